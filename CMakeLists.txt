@@ -1,0 +1,44 @@
+cmake_minimum_required(VERSION 3.20)
+project(pare VERSION 0.1.0 LANGUAGES C)
+
+option(PARE_WERROR "Treat warnings as errors" OFF)
+option(PARE_SANITIZE "Build with AddressSanitizer and UndefinedBehaviorSanitizer" OFF)
+option(PARE_TESTS "Build the tests" ON)
+
+if(NOT CMAKE_BUILD_TYPE)
+    set(CMAKE_BUILD_TYPE Release CACHE STRING "Build type" FORCE)
+endif()
+set(CMAKE_C_FLAGS_RELEASE "-O3 -g1")
+set(CMAKE_C_STANDARD 11)
+set(CMAKE_C_EXTENSIONS OFF)
+set(CMAKE_C_VISIBILITY_PRESET hidden)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+set(CMAKE_BUILD_RPATH_USE_ORIGIN ON)
+
+# A compiler that fused multiplies and adds by itself would change how INT8 results round.
+add_compile_options(-Wall -Wextra -Wshadow -Wstrict-prototypes -Wmissing-prototypes
+                    -ffp-contract=off -fno-math-errno)
+add_compile_definitions(_GNU_SOURCE PARE_VERSION="${PROJECT_VERSION}")
+include_directories(include src)
+if(PARE_WERROR)
+    add_compile_options(-Werror)
+endif()
+if(PARE_SANITIZE)
+    add_compile_options(-O1 -g -fsanitize=address,undefined -fno-sanitize-recover=all)
+    add_link_options(-fsanitize=address,undefined)
+endif()
+
+# Every C file beneath the named folders of src/.
+function(pare_sources variable)
+    list(TRANSFORM ARGN REPLACE "(.+)" "${PROJECT_SOURCE_DIR}/src/\\1/*.c")
+    file(GLOB_RECURSE files CONFIGURE_DEPENDS ${ARGN})
+    set(${variable} ${files} PARENT_SCOPE)
+endfunction()
+
+include(cmake/runtime.cmake)
+include(cmake/toolkit.cmake)
+if(PARE_TESTS)
+    enable_testing()
+    include(cmake/tests.cmake)
+endif()

@@ -1,0 +1,22 @@
+# libpare_rt: loads and runs engines, with nothing beneath it but libc, libm and pthreads.
+find_package(Threads REQUIRED)
+
+pare_sources(runtime_sources base kernels ops runtime)
+
+# Only an instruction set's own folder is compiled for it; the choice is made at run time.
+pare_sources(avx2_sources kernels/avx2)
+pare_sources(avx512_sources kernels/avx512)
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
+    set_source_files_properties(${avx2_sources} PROPERTIES COMPILE_OPTIONS "-mavx2;-mfma")
+    set_source_files_properties(${avx512_sources} PROPERTIES COMPILE_OPTIONS
+        "-mavx512f;-mavx512bw;-mavx512dq;-mavx512vl;-mavx512vnni;-mfma")
+else()
+    list(REMOVE_ITEM runtime_sources ${avx2_sources} ${avx512_sources})
+endif()
+
+add_library(pare_rt_objects OBJECT ${runtime_sources})
+target_link_libraries(pare_rt_objects PUBLIC Threads::Threads m)
+
+add_library(pare_rt SHARED)
+target_link_libraries(pare_rt PRIVATE pare_rt_objects)
+target_link_options(pare_rt PRIVATE -Wl,--no-undefined)

@@ -1,0 +1,32 @@
+# libpare and the pare program: everything above the runtime.
+find_package(PkgConfig REQUIRED)
+pkg_check_modules(LIBRARIES REQUIRED IMPORTED_TARGET
+    jansson libcurl libexif libjpeg libpng libprotobuf-c libsodium libwebp libwebpdemux libxxhash
+    stb yaml-0.1 zlib)
+
+find_program(PROTOC_C protoc-c REQUIRED)
+find_path(ONNX_PROTO_FOLDER onnx.proto PATH_SUFFIXES onnx REQUIRED)
+set(generated ${PROJECT_BINARY_DIR}/generated)
+add_custom_command(
+    OUTPUT ${generated}/onnx.pb-c.c ${generated}/onnx.pb-c.h
+    COMMAND ${CMAKE_COMMAND} -E make_directory ${generated}
+    COMMAND ${PROTOC_C} --c_out=${generated} --proto_path=${ONNX_PROTO_FOLDER} onnx.proto
+    DEPENDS ${ONNX_PROTO_FOLDER}/onnx.proto)
+
+pare_sources(toolkit_sources
+    graph formats passes compiler data models tasks train prune quant workflow steps)
+list(FILTER toolkit_sources EXCLUDE REGEX "/src/train/backends/")
+
+add_library(pare_objects OBJECT ${toolkit_sources} ${generated}/onnx.pb-c.c)
+target_include_directories(pare_objects SYSTEM PUBLIC ${generated})
+target_link_libraries(pare_objects PUBLIC PkgConfig::LIBRARIES Threads::Threads m ${CMAKE_DL_LIBS})
+
+# The program and the tests use internal functions, which the shared library hides.
+add_library(pare_internal STATIC $<TARGET_OBJECTS:pare_rt_objects>)
+target_link_libraries(pare_internal PUBLIC pare_objects)
+
+pare_sources(cli_sources cli)
+if(cli_sources)
+    add_executable(pare ${cli_sources})
+    target_link_libraries(pare PRIVATE pare_internal)
+endif()

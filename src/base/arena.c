@@ -1,0 +1,121 @@
+/* A bump allocator over a list of blocks. */
+#include "base/arena.h"
+
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+/* Under AddressSanitizer every request gets its own block, so that overruns are caught. */
+#ifdef __SANITIZE_ADDRESS__
+#define SHARED_BLOCK_BYTES 0
+#else
+#define SHARED_BLOCK_BYTES 32768
+#endif
+
+#define FIRST_CAPACITY 4
+
+struct arena_block {
+    struct arena_block *previous;
+};
+
+void *memory_allocate_aligned(size_t count, size_t element_bytes) {
+    size_t bytes;
+    void *memory;
+    if (!size_multiply(count, element_bytes, &bytes) || bytes > PTRDIFF_MAX ||
+        posix_memalign(&memory, MEMORY_ALIGNMENT, MAX(bytes, 1)) != 0) {
+        return NULL;
+    }
+    return memset(memory, 0, bytes);
+}
+
+static void *fail(arena *memory) {
+    memory->failed = true;
+    return NULL;
+}
+
+static char *add_block(arena *memory, size_t bytes) {
+    struct arena_block *block = NULL;
+    if (size_add(bytes, MEMORY_ALIGNMENT, &bytes)) {
+        block = memory_allocate_aligned(bytes, 1);
+    }
+    if (block == NULL) {
+        return fail(memory);
+    }
+    block->previous = memory->blocks;
+    memory->blocks = block;
+    return (char *)block + MEMORY_ALIGNMENT;
+}
+
+void *arena_allocate(arena *memory, size_t count, size_t element_bytes) {
+    size_t bytes;
+    if (!size_multiply(count, element_bytes, &bytes)) {
+        return fail(memory);
+    }
+    if (bytes + (bytes == 0) > SHARED_BLOCK_BYTES / 4) {
+        return add_block(memory, bytes);
+    }
+
+    size_t alignment = bytes >= MEMORY_ALIGNMENT ? MEMORY_ALIGNMENT : _Alignof(max_align_t);
+    size_t skipped = (0 - (uintptr_t)memory->next) % alignment;
+    if (memory->next == NULL || skipped + bytes > memory->left_bytes) {
+        memory->next = add_block(memory, SHARED_BLOCK_BYTES);
+        if (memory->next == NULL) {
+            return NULL;
+        }
+        memory->left_bytes = SHARED_BLOCK_BYTES;
+        skipped = 0;
+    }
+    char *result = memory->next + skipped;
+    memory->next = result + bytes;
+    memory->left_bytes -= skipped + bytes;
+    return result;
+}
+
+void *arena_copy(arena *memory, const void *source, size_t count, size_t element_bytes) {
+    void *copy = arena_allocate(memory, count, element_bytes);
+    if (copy != NULL && count > 0) {
+        memcpy(copy, source, count * element_bytes);
+    }
+    return copy;
+}
+
+char *arena_text(arena *memory, const char *text) {
+    return text == NULL ? NULL : arena_copy(memory, text, strlen(text) + 1, 1);
+}
+
+char *arena_format(arena *memory, const char *format, ...) {
+    va_list arguments;
+    va_start(arguments, format);
+    char *text = NULL;
+    int length = vasprintf(&text, format, arguments);
+    va_end(arguments);
+    if (length < 0) {
+        return fail(memory);
+    }
+    char *copy = arena_text(memory, text);
+    free(text);
+    return copy;
+}
+
+void *arena_grow(arena *memory, void *items, size_t count, size_t element_bytes) {
+    /* The capacity is not stored: it is the next power of two. */
+    bool is_full = count == 0 || (count >= FIRST_CAPACITY && (count & (count - 1)) == 0);
+    if (!is_full) {
+        return items;
+    }
+    void *larger = arena_allocate(memory, MAX(2 * count, FIRST_CAPACITY), element_bytes);
+    if (larger != NULL && count > 0) {
+        memcpy(larger, items, count * element_bytes);
+    }
+    return larger;
+}
+
+void arena_release(arena *memory) {
+    while (memory->blocks != NULL) {
+        struct arena_block *previous = memory->blocks->previous;
+        free(memory->blocks);
+        memory->blocks = previous;
+    }
+    *memory = (arena){0};
+}

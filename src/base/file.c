@@ -1,0 +1,204 @@
+/* Files and folders. */
+#include "base/file.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <ftw.h>
+#include <libgen.h>
+#include <stdarg.h>
+#include <stdatomic.h>
+#include <stdlib.h>
+#include <string.h>
+#include <strings.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+static pare_status system_error(pare_error *error, const char *action, const char *path) {
+    return error_set(error, PARE_IO_ERROR, "cannot %s '%s': %s", action, path, strerror(errno));
+}
+
+static pare_status read_descriptor(int descriptor, const char *path, uint8_t **data, size_t *size,
+                                   pare_error *error) {
+    struct stat info;
+    if (fstat(descriptor, &info) != 0) {
+        return system_error(error, "read", path);
+    }
+    if (!S_ISREG(info.st_mode)) {
+        return error_set(error, PARE_IO_ERROR, "cannot read '%s': it is %s", path,
+                         S_ISDIR(info.st_mode) ? "a folder" : "not a regular file");
+    }
+    uint8_t *bytes = malloc((size_t)info.st_size + 1);
+    if (bytes == NULL) {
+        return error_set(error, PARE_OUT_OF_MEMORY, "cannot read '%s': out of memory", path);
+    }
+    size_t done = 0;
+    while (done < (size_t)info.st_size) {
+        ssize_t count = read(descriptor, bytes + done, (size_t)info.st_size - done);
+        if (count == 0) {
+            break;
+        }
+        if (count < 0 && errno != EINTR) {
+            free(bytes);
+            return system_error(error, "read", path);
+        }
+        done += (size_t)MAX(count, 0);
+    }
+    bytes[done] = 0;
+    *data = bytes;
+    *size = done;
+    return PARE_OK;
+}
+
+pare_status file_read(const char *path, uint8_t **data, size_t *size, pare_error *error) {
+    *data = NULL;
+    *size = 0;
+    /* Without O_NONBLOCK, opening a named pipe would wait for a writer. */
+    int descriptor = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+    if (descriptor < 0) {
+        return system_error(error, "read", path);
+    }
+    pare_status status = read_descriptor(descriptor, path, data, size, error);
+    close(descriptor);
+    return status;
+}
+
+pare_status file_write(const char *path, const void *data, size_t size, pare_error *error) {
+    atomic_file file;
+    TRY(atomic_file_open(&file, path, error));
+    if (size > 0) {
+        fwrite(data, 1, size, file.stream);
+    }
+    return atomic_file_commit(&file, error);
+}
+
+pare_status atomic_file_open(atomic_file *file, const char *path, pare_error *error) {
+    static atomic_uint serial;
+    char copy[PATH_MAX];
+    file->stream = NULL;
+    TRY(path_format(file->path, error, "%s", path));
+    TRY(path_format(copy, error, "%s", path));
+
+    /* Renaming over a device such as /dev/null would replace it. */
+    struct stat info;
+    if (stat(path, &info) == 0 && !S_ISREG(info.st_mode)) {
+        return error_set(error, PARE_IO_ERROR, "cannot write '%s': it is %s", path,
+                         S_ISDIR(info.st_mode) ? "a folder" : "not a regular file");
+    }
+
+    const char *folder = dirname(copy);
+    TRY(folder_create(folder, error));
+    TRY(path_format(file->temporary_path, error, "%s/.pare-%ld-%u.partial", folder, (long)getpid(),
+                    atomic_fetch_add(&serial, 1)));
+    file->stream = fopen(file->temporary_path, "wbe");
+    return file->stream == NULL ? system_error(error, "write", path) : PARE_OK;
+}
+
+pare_status atomic_file_commit(atomic_file *file, pare_error *error) {
+    pare_status status = PARE_OK;
+    if (fflush(file->stream) != 0 || ferror(file->stream) || fsync(fileno(file->stream)) != 0) {
+        status = system_error(error, "write", file->path);
+    }
+    if (fclose(file->stream) != 0 && status == PARE_OK) {
+        status = system_error(error, "write", file->path);
+    }
+    file->stream = NULL;
+    if (status == PARE_OK) {
+        status = path_rename(file->temporary_path, file->path, error);
+    }
+    if (status != PARE_OK) {
+        unlink(file->temporary_path);
+    }
+    return status;
+}
+
+void atomic_file_abandon(atomic_file *file) {
+    if (file->stream != NULL) {
+        fclose(file->stream);
+        file->stream = NULL;
+        unlink(file->temporary_path);
+    }
+}
+
+pare_status path_format(char path[PATH_MAX], pare_error *error, const char *format, ...) {
+    va_list arguments;
+    va_start(arguments, format);
+    int length = vsnprintf(path, PATH_MAX, format, arguments);
+    va_end(arguments);
+    if (length < 0 || length >= PATH_MAX) {
+        return error_set(error, PARE_IO_ERROR, "the path '%.80s...' is too long", path);
+    }
+    return PARE_OK;
+}
+
+bool path_exists(const char *path) {
+    return access(path, F_OK) == 0;
+}
+
+bool path_is_folder(const char *path) {
+    struct stat info;
+    return stat(path, &info) == 0 && S_ISDIR(info.st_mode);
+}
+
+bool path_is_same_file(const char *a, const char *b) {
+    struct stat first;
+    struct stat second;
+    return stat(a, &first) == 0 && stat(b, &second) == 0 && first.st_dev == second.st_dev &&
+           first.st_ino == second.st_ino;
+}
+
+bool path_has_extension(const char *path, const char *extension) {
+    size_t length = strlen(path);
+    size_t extension_length = strlen(extension);
+    return length >= extension_length &&
+           strcasecmp(path + length - extension_length, extension) == 0;
+}
+
+pare_status path_rename(const char *from, const char *to, pare_error *error) {
+    char copy[PATH_MAX];
+    TRY(path_format(copy, error, "%s", to));
+    if (rename(from, to) != 0) {
+        return system_error(error, "write", to);
+    }
+    /* Some file systems cannot sync a folder; the rename has happened either way. */
+    int folder = open(dirname(copy), O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    if (folder >= 0) {
+        fsync(folder);
+        close(folder);
+    }
+    return PARE_OK;
+}
+
+static int remove_entry(const char *path, const struct stat *info, int kind, struct FTW *walk) {
+    (void)info;
+    (void)kind;
+    (void)walk;
+    return remove(path);
+}
+
+pare_status path_remove(const char *path, pare_error *error) {
+    if (nftw(path, remove_entry, 16, FTW_DEPTH | FTW_PHYS) != 0 && errno != ENOENT) {
+        return system_error(error, "remove", path);
+    }
+    return PARE_OK;
+}
+
+pare_status folder_create(const char *path, pare_error *error) {
+    char prefix[PATH_MAX];
+    TRY(path_format(prefix, error, "%s", path));
+    size_t length = strlen(prefix);
+    for (size_t end = MIN(1, length); end <= length; end++) {
+        if (path[end] != '/' && path[end] != '\0') {
+            continue;
+        }
+        prefix[end] = '\0';
+        if (mkdir(prefix, 0777) != 0) {
+            int cause = errno;
+            if (!path_is_folder(prefix)) {
+                errno = cause;
+                return system_error(error, "create the folder", prefix);
+            }
+        }
+        prefix[end] = path[end];
+    }
+    return PARE_OK;
+}

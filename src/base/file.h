@@ -1,0 +1,52 @@
+/* Whole files in, atomic files out. Every error names its path. */
+#ifndef PARE_BASE_FILE_H
+#define PARE_BASE_FILE_H
+
+#include "base/error.h"
+
+#include <limits.h>
+#include <stdio.h>
+
+/* Reads a regular file. *data, for free(), is followed by a zero byte that *size leaves out. */
+pare_status file_read(const char *path, uint8_t **data, size_t *size, pare_error *error);
+
+/* Replaces a file atomically, making its folder if need be. */
+pare_status file_write(const char *path, const void *data, size_t size, pare_error *error);
+
+/* A file that appears under its name only when it is whole. Write to `stream`, then commit or
+ * abandon; commit reports any write that failed. */
+typedef struct atomic_file {
+    FILE *stream;
+    char path[PATH_MAX];
+    char temporary_path[PATH_MAX];
+} atomic_file;
+
+pare_status atomic_file_open(atomic_file *file, const char *path, pare_error *error);
+pare_status atomic_file_commit(atomic_file *file, pare_error *error);
+
+/* Does nothing to a file that is zeroed, committed or abandoned already. */
+void atomic_file_abandon(atomic_file *file);
+
+/* Formats a path, and fails rather than cut it short. */
+pare_status path_format(char path[PATH_MAX], pare_error *error, const char *format, ...)
+    PRINTF_LIKE(3, 4);
+
+bool path_exists(const char *path);
+bool path_is_folder(const char *path);
+
+/* Whether both exist and are one file, under whatever names. */
+bool path_is_same_file(const char *a, const char *b);
+
+/* Ignores letter case. The extension includes its dot. */
+bool path_has_extension(const char *path, const char *extension);
+
+/* Renames a file or folder, and syncs the folder that now holds it. */
+pare_status path_rename(const char *from, const char *to, pare_error *error);
+
+/* Removes a file, or a folder with all it holds. Follows no link. A missing path is no error. */
+pare_status path_remove(const char *path, pare_error *error);
+
+/* Makes a folder and its parents. */
+pare_status folder_create(const char *path, pare_error *error);
+
+#endif

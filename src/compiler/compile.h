@@ -1,0 +1,21 @@
+/* From a model to an engine, in memory. */
+#ifndef PARE_COMPILER_COMPILE_H
+#define PARE_COMPILER_COMPILE_H
+
+#include "runtime/context.h"
+
+/* {0} compiles quickly, without tuning. */
+typedef struct compile_options {
+    bool tune; /* Time the kernels that could serve each layer, and record the fastest. */
+    int thread_count;
+
+    /* Tensors of the simplified graph that become outputs, after the model's own. */
+    const char *const *taps;
+    size_t tap_count;
+} compile_options;
+
+/* The engine copies all that it needs from the model. */
+pare_status compile_model(const model *source, const compile_options *options, pare_engine **out,
+                          pare_error *error);
+
+#endif

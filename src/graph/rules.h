@@ -1,0 +1,42 @@
+/* What editing needs to know of each operator. The trainer, the pruner and the quantizer ask these
+ * rules; they never switch on an operator. */
+#ifndef PARE_GRAPH_RULES_H
+#define PARE_GRAPH_RULES_H
+
+#include "graph/channels.h"
+#include "ops/op.h"
+
+typedef struct gradient_builder gradient_builder;
+
+typedef enum quant_rule {
+    QUANT_FLOAT,      /* Stays in float. */
+    QUANT_WEIGHTED,   /* Input 0 and the output get ranges; input 1 is a weight, input 2 a bias. */
+    QUANT_OWN_RANGE,  /* Runs in integers if every input does, with a range of its own. */
+    QUANT_KEEP_RANGE, /* Only moves or picks values, so the output shares the input's range. */
+    QUANT_CLAMP,      /* Its work is done by the saturation of the quantizer after it. */
+} quant_rule;
+
+typedef struct op_rules {
+    const op_def *op;
+
+    /* Appends the nodes that give the inputs' gradients from the output's; computes nothing.
+     * NULL when the operator cannot be trained through. */
+    pare_status (*append_gradient)(gradient_builder *builder, const graph_node *node,
+                                   pare_error *error);
+
+    /* States which channels of an inferred node go together. NULL keeps all its channels. */
+    void (*link_channels)(channel_links *links, const graph_node *node);
+
+    quant_rule quant_rule;
+
+    /* For a layer, whose input 1 holds filters: the axis of that input which counts them. */
+    int (*filter_axis)(const graph_node *node);
+} op_rules;
+
+/* Never NULL: an operator without rules has none of these abilities. */
+const op_rules *rules_of(const graph_node *node);
+
+/* The constant filters of a convolution or dense layer; NULL for any other node. */
+graph_value *layer_weights(const graph_node *node);
+
+#endif

@@ -1,0 +1,14 @@
+/* Models on disk: ONNX, with the task, classes and preprocessing in its metadata. */
+#ifndef PARE_MODELS_MODEL_FILE_H
+#define PARE_MODELS_MODEL_FILE_H
+
+#include "runtime/model.h"
+
+/* Reads an ONNX file and brings it to the canonical opset. Shapes are not inferred yet.
+ * On failure *out is left as {0}. */
+pare_status model_load(const char *path, model *out, pare_error *error);
+
+/* Writes the model atomically. The same model always gives the same bytes. */
+pare_status model_save(const model *subject, const char *path, pare_error *error);
+
+#endif

@@ -1,0 +1,27 @@
+/* Works out every value's type and shape, and runs a graph on the reference operators. */
+#ifndef PARE_OPS_INFER_H
+#define PARE_OPS_INFER_H
+
+#include "ops/graph.h"
+
+/* Gives each input a concrete shape. A dynamic first axis becomes batch_size; the dynamic image
+ * axes of a rank-4 input become height and width, which are 0 when unknown. Any other dynamic
+ * axis is an error. An input whose first axis is fixed keeps it. */
+pare_status graph_bind_inputs(graph *network, int64_t batch_size, int64_t height, int64_t width,
+                              pare_error *error);
+
+/* Checks every node and infers its outputs from the inputs' concrete shapes. Links the graph too.
+ * An error names the node. */
+pare_status graph_infer(graph *network, pare_error *error);
+
+/* The same for one node, whose inputs are inferred already. */
+pare_status node_infer(graph_node *node, pare_error *error);
+
+/* Gives an inferred node's outputs memory of their own, and computes them from its inputs' data. */
+pare_status node_evaluate(graph_node *node, pare_error *error);
+
+/* Runs an inferred graph slowly and plainly: the oracle for every fast path. inputs holds the data
+ * of each graph input. Every value keeps its data until the next inference. */
+pare_status graph_evaluate(graph *network, const void *const *inputs, pare_error *error);
+
+#endif

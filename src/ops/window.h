@@ -1,0 +1,40 @@
+/* The sliding window of a two-dimensional convolution or pooling. */
+#ifndef PARE_OPS_WINDOW_H
+#define PARE_OPS_WINDOW_H
+
+#include "ops/graph.h"
+
+typedef struct window_axis {
+    int input;
+    int output;
+    int kernel;
+    int stride;
+    int dilation; /* 1 when the taps are adjacent. */
+    int pad_begin;
+    int pad_end;
+} window_axis;
+
+typedef struct window {
+    window_axis y;
+    window_axis x;
+} window;
+
+/* Reads kernel_shape, strides, dilations, pads, auto_pad and ceil_mode for an input of shape
+ * [N, C, H, W]. weights, of shape [M, C / group, KH, KW], is NULL for pooling. */
+pare_status window_read(const graph_node *node, const shape *input, const shape *weights,
+                        window *out, pare_error *error);
+
+/* The window of a Conv, MaxPool or AveragePool node that was inferred. */
+window window_of(const graph_node *node);
+
+/* Where a tap of an output position falls; outside 0 .. input - 1 it is in the padding. */
+static inline int window_tap(const window_axis *axis, int position, int tap) {
+    return position * axis->stride - axis->pad_begin + tap * axis->dilation;
+}
+
+/* How much of the padded input the outputs read. */
+static inline int window_extent(const window_axis *axis) {
+    return (axis->output - 1) * axis->stride + (axis->kernel - 1) * axis->dilation + 1;
+}
+
+#endif

@@ -1,0 +1,37 @@
+/* A model: its graph, and what a program must know to feed it and to read its answers. */
+#ifndef PARE_RUNTIME_MODEL_H
+#define PARE_RUNTIME_MODEL_H
+
+#include "ops/graph.h"
+#include "runtime/preprocess.h"
+
+/* A metadata entry that is not pare's own, and is passed on as it came. */
+typedef struct model_property {
+    const char *key;
+    const char *value;
+} model_property;
+
+/* Starts as {0}. All text lives in the graph's arena. */
+typedef struct model {
+    graph *graph;
+    const char *task; /* Such as "classify"; NULL when the file did not say. */
+    const char **class_names;
+    size_t class_count;         /* 0 when the file has no names. */
+    preprocess_spec preprocess; /* channels is 0 when the file did not say. */
+    model_property *properties;
+    size_t property_count;
+} model;
+
+void model_release(model *subject);
+
+/* On failure *out is left as {0}. */
+pare_status model_clone(const model *source, clone_mode mode, model *out, pare_error *error);
+
+/* Copies the names. */
+pare_status model_set_classes(model *subject, const char *const *names, size_t count,
+                              pare_error *error);
+
+/* Infers the graph at a batch size, taking dynamic image sizes from the preprocessing. */
+pare_status model_infer(model *subject, int64_t batch_size, pare_error *error);
+
+#endif
