@@ -6,9 +6,8 @@
 
 /* Engine files store the numbers of these two enumerations. */
 typedef enum resize_rule {
-    RESIZE_STRETCH = 0, /* To width x height, whatever the aspect ratio. */
-    RESIZE_CENTER_CROP =
-        1, /* Keep the aspect ratio, cover size / crop_fraction, take the middle. */
+    RESIZE_STRETCH = 0,     /* To width x height, whatever the aspect ratio. */
+    RESIZE_CENTER_CROP = 1, /* Scale evenly to cover size / crop_fraction; take the middle. */
 } resize_rule;
 
 typedef enum resize_filter {
@@ -16,6 +15,9 @@ typedef enum resize_filter {
     FILTER_BICUBIC = 1,
     FILTER_NEAREST = 2,
 } resize_filter;
+
+/* The most pixels along one side of a model's input. */
+#define PREPROCESS_SIDE_LIMIT 16384
 
 typedef struct preprocess_spec {
     int width;
@@ -55,5 +57,40 @@ pare_status preprocess_check(const preprocess_spec *spec, pare_error *error);
 /* Resizes, crops and normalizes one image into width * height * channels floats. */
 pare_status preprocess_image(const preprocess_spec *spec, const image_view *image,
                              preprocess_scratch *scratch, float *output, pare_error *error);
+
+/* The parts of preprocess_image, between which training puts its augmentation. */
+
+/* Along one axis: source[begin, end) is scaled to `scaled` pixels, of which `count` are kept,
+ * from number `first`. The ends are floats, as in Pillow. */
+typedef struct resize_axis {
+    float begin;
+    float end;
+    int64_t scaled;
+    int64_t first;
+    int count;
+} resize_axis;
+
+typedef struct resize_plan {
+    resize_axis x;
+    resize_axis y;
+    resize_filter filter;
+    int channels; /* Of the result. */
+} resize_plan;
+
+/* What a checked specification does to an image of this size, by timm's arithmetic. */
+resize_plan preprocess_plan(const preprocess_spec *spec, int image_width, int image_height);
+
+/* Gives the bytes of Pillow's convert(), resize(box=) and crop(), and computes only those that are
+ * kept. *out lies in the scratch memory, or in the image if no pixel has to change. */
+pare_status preprocess_resize(const resize_plan *plan, const image_view *image,
+                              preprocess_scratch *scratch, image_view *out, pare_error *error);
+
+/* For an image that has the specification's size and channel count already. */
+void preprocess_normalize(const preprocess_spec *spec, const image_view *image, float *output);
+
+/* Pillow's grey: the weights of ITU-R BT.601 in 16 bits. */
+static inline uint8_t grey_of_rgb(const uint8_t *rgb) {
+    return (uint8_t)((rgb[0] * 19595 + rgb[1] * 38470 + rgb[2] * 7471 + 0x8000) >> 16);
+}
 
 #endif

@@ -1,0 +1,35 @@
+/* Random changes to training images. */
+#ifndef PARE_DATA_AUGMENT_H
+#define PARE_DATA_AUGMENT_H
+
+#include "base/random.h"
+#include "data/sample.h"
+
+/* {0} changes nothing, and gives what preprocess_image gives. */
+typedef struct augment_options {
+    /* Above 0: a random resized crop of this share of the area or more, with an aspect ratio
+     * within 4/3 of the model's, takes the place of the model's own resize rule. */
+    double min_crop_area;
+
+    int shift_pixels; /* For tiny images: moves by up to this many each way, padding with black. */
+    bool flip;        /* Mirrors half the images, left to right. */
+
+    /* Brightness, contrast and saturation are each scaled by a factor within 1 +- this. */
+    double color_jitter;
+
+    /* Above 0: the loader blends each batch with its own reverse, by a Beta(alpha, alpha) weight.
+     */
+    double mixup_alpha;
+} augment_options;
+
+pare_status augment_check(const augment_options *options, pare_error *error);
+
+/* Makes `out`, another sample, at the specification's size and channel count, not normalized. */
+pare_status augment_sample(const augment_options *options, const preprocess_spec *spec,
+                           const sample *source, random_stream *random, preprocess_scratch *scratch,
+                           sample *out, pare_error *error);
+
+/* Draws from Beta(alpha, alpha). */
+double augment_mixup_weight(double alpha, random_stream *random);
+
+#endif

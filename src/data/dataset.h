@@ -1,0 +1,88 @@
+/* One split of a data set, whose layout is recognised from its folder. */
+#ifndef PARE_DATA_DATASET_H
+#define PARE_DATA_DATASET_H
+
+#include "base/arena.h"
+#include "data/sample.h"
+
+typedef struct dataset dataset;
+
+/* Data without a validation split gives up a fifth of each class, always the same images, or
+ * lends its test split. */
+typedef enum dataset_split {
+    SPLIT_TRAIN,
+    SPLIT_VAL,
+    SPLIT_TEST,
+    SPLIT_ANY, /* For calibration: the first of those that exists, or images without labels. */
+} dataset_split;
+
+#define SPLIT_COUNT 3
+
+/* "train", "val" or "test", in any letter case; "valid" and "validation" too. */
+pare_status dataset_split_parse(const char *name, dataset_split *out, pare_error *error);
+const char *dataset_split_name(dataset_split split);
+
+typedef struct dataset_options {
+    dataset_split split;
+
+    /* A model's stored names, which the labels then index; images of another class are an error.
+     * With none, the data's own order holds. */
+    const char *const *class_names;
+    size_t class_count;
+
+    bool is_strict; /* A broken image is an error, instead of being skipped. */
+} dataset_options;
+
+/* Lists the images and decodes none. Never gives an empty set, and only for SPLIT_ANY one without
+ * labels. */
+pare_status dataset_open(const char *folder, const dataset_options *options, dataset **out,
+                         pare_error *error);
+
+/* For prediction: these files, and every image beneath these folders, without labels. */
+pare_status dataset_open_images(const char *const *paths, size_t path_count, bool is_strict,
+                                dataset **out, pare_error *error);
+
+/* Accepts NULL. */
+void dataset_free(dataset *data);
+
+size_t dataset_count(const dataset *data);
+
+/* Owned by the data set. The count is 0 for images without labels. */
+size_t dataset_class_count(const dataset *data);
+const char *const *dataset_class_names(const dataset *data);
+
+/* LABEL_NONE for an image without one. */
+int32_t dataset_label(const dataset *data, size_t index);
+
+/* For people: the image's path, or "file#number". name_bytes of PATH_MAX are enough. */
+void dataset_sample_name(const dataset *data, size_t index, char *name, size_t name_bytes);
+
+/* Decodes one sample; threads may share the data set. Unless it is strict, a broken image is no
+ * error: it sets *is_broken, is counted, and is named in a warning the first time. */
+pare_status dataset_read(dataset *data, size_t index, sample *out, bool *is_broken,
+                         pare_error *error);
+
+/* How many different images were found broken so far. */
+size_t dataset_broken_count(const dataset *data);
+
+/* What `pare init` needs to know. Starts as {0}; its text lives in `memory`. */
+typedef struct dataset_summary {
+    arena memory;
+    const char *layout;               /* Such as "class folders". */
+    size_t image_counts[SPLIT_COUNT]; /* By dataset_split; 0 for one that cannot be opened. */
+    const char **class_names;
+    size_t class_count; /* 0 without labels; the images then count as SPLIT_TRAIN. */
+
+    /* From a sample of the images. */
+    int width; /* The medians. */
+    int height;
+    int channels;  /* 1 when every one is grey. */
+    float mean[3]; /* Of R, G and B, for pixels of 0 to 255. */
+    float deviation[3];
+} dataset_summary;
+
+/* On failure *out is left as {0}. */
+pare_status dataset_summarize(const char *folder, dataset_summary *out, pare_error *error);
+void dataset_summary_release(dataset_summary *summary);
+
+#endif

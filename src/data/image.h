@@ -1,0 +1,44 @@
+/* Decodes JPEG, PNG, WebP, BMP and GIF, told apart by content. */
+#ifndef PARE_DATA_IMAGE_H
+#define PARE_DATA_IMAGE_H
+
+#include "runtime/preprocess.h"
+
+/* A larger image is refused from its header, with PARE_UNSUPPORTED. */
+#define IMAGE_PIXEL_LIMIT 210000000
+
+/* Dense rows of 8-bit grey or RGB. Starts as {0}; its memory is reused by the next image. */
+typedef struct image {
+    uint8_t *pixels;
+    int width;
+    int height;
+    int channels; /* 1 or 3. */
+    size_t capacity_bytes;
+} image;
+
+void image_release(image *picture);
+
+/* Sets the size and makes room; the pixels are then undefined. */
+pare_status image_reserve(image *picture, int64_t width, int64_t height, int channels,
+                          pare_error *error);
+
+/* Gives the first frame, upright by its EXIF orientation, without alpha. A file that is damaged,
+ * cut off or no image is PARE_BAD_FILE. */
+pare_status image_decode(const uint8_t *data, size_t size, image *out, pare_error *error);
+
+/* The same for a file, which the error names. */
+pare_status image_load(const char *path, image *out, pare_error *error);
+
+static inline size_t image_bytes(const image *picture) {
+    return (size_t)picture->width * (size_t)picture->height * (size_t)picture->channels;
+}
+
+static inline image_view image_as_view(const image *picture) {
+    return (image_view){.pixels = picture->pixels,
+                        .width = picture->width,
+                        .height = picture->height,
+                        .channels = picture->channels,
+                        .row_bytes = (size_t)picture->width * (size_t)picture->channels};
+}
+
+#endif

@@ -1,0 +1,61 @@
+/* Batches of model input, decoded ahead on other threads, in constant memory.
+ *
+ * A batch is a pure function of the data, the options, the epoch and its number: neither the
+ * thread count nor what was asked for before changes it. So a run resumes by asking. */
+#ifndef PARE_DATA_LOADER_H
+#define PARE_DATA_LOADER_H
+
+#include "data/augment.h"
+#include "data/dataset.h"
+
+typedef struct loader loader;
+
+typedef struct loader_options {
+    preprocess_spec preprocess; /* Gives the batch its size and its layout, NCHW or NHWC. */
+    augment_options augment;
+    size_t batch_size;
+    uint64_t seed;
+    bool shuffle; /* A new order for each epoch; and prefetching runs on into the next epoch. */
+
+    /* For training: every batch is full. Other images, drawn by the seed, take the places of
+     * broken ones and of those that the last batch lacks. */
+    bool fill_batches;
+
+    /* Above 0: use only this many images, spread over the classes; the same whatever the seed. */
+    size_t limit;
+
+    int thread_count; /* 0 takes every core. They sleep once they are a few batches ahead. */
+} loader_options;
+
+typedef struct batch {
+    /* Without fill_batches, the last batch may be short and broken images are left out, so this
+     * can be anything from 0 to batch_size. */
+    size_t count;
+
+    const float *images;   /* Always batch_size of them, 64-byte aligned; zeros beyond count. */
+    const size_t *indices; /* In the data set. */
+    const int32_t *labels;
+
+    /* The target is mix_weight of `labels` and the rest of `mixed_labels`. Without mixup the
+     * weight is 1 and the two lists are equal. */
+    const int32_t *mixed_labels;
+    float mix_weight;
+} batch;
+
+/* The data set must outlive the loader. */
+pare_status loader_create(dataset *data, const loader_options *options, loader **out,
+                          pare_error *error);
+
+/* Accepts NULL. */
+void loader_free(loader *source);
+
+/* In one epoch. */
+size_t loader_image_count(const loader *source);
+size_t loader_batch_count(const loader *source);
+
+/* Waits for a batch, which lasts until the next call, and starts on those after it. Any order
+ * works; counting up is the fast one. For one caller at a time. */
+pare_status loader_get(loader *source, uint64_t epoch, size_t batch_number, const batch **out,
+                       pare_error *error);
+
+#endif

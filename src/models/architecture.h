@@ -1,0 +1,47 @@
+/* Built-in architectures: functions that build a model. */
+#ifndef PARE_MODELS_ARCHITECTURE_H
+#define PARE_MODELS_ARCHITECTURE_H
+
+#include "runtime/model.h"
+
+/* A size or count of 0 takes the architecture's default. */
+typedef struct architecture_options {
+    int class_count;
+    int channels; /* 1 or 3. */
+    int width;
+    int height;
+    uint64_t seed;
+} architecture_options;
+
+typedef struct layer_builder layer_builder;
+
+typedef struct architecture {
+    const char *name;
+    int default_size;
+    int default_class_count;
+    double crop_fraction; /* Of the centre crop; 0 stretches the image instead. */
+
+    /* Whose axis 1 counts the input channels, and whose axis 0 the classes. */
+    const char *first_weight;
+    const char *last_weight;
+
+    /* Appends the layers, and returns the last one's output. */
+    graph_value *(*build)(layer_builder *builder, const void *variant, graph_value *input,
+                          int class_count);
+    const void *variant;
+} architecture;
+
+extern const architecture architecture_table[];
+extern const size_t architecture_table_count;
+
+/* Ignores letter case. NULL when there is none. */
+const architecture *architecture_find(const char *name);
+
+/* Builds a classifier from "input", of shape ["batch", channels, height, width], to "logits", with
+ * seeded weights under PyTorch's names, batch norm unfolded, and ImageNet's normalization. It has
+ * no class names, and its shapes are not inferred yet. An unknown name is PARE_INVALID_ARGUMENT,
+ * with the nearest right one. On failure *out is left as {0}. */
+pare_status architecture_build(const char *name, const architecture_options *options, model *out,
+                               pare_error *error);
+
+#endif
