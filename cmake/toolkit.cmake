@@ -4,6 +4,8 @@ pkg_check_modules(LIBRARIES REQUIRED IMPORTED_TARGET
     jansson libcurl libexif libjpeg libpng libprotobuf-c libsodium libwebp libwebpdemux libxxhash
     stb yaml-0.1 zlib)
 
+find_library(UNISTRING_LIBRARY unistring REQUIRED)
+
 find_program(PROTOC_C protoc-c REQUIRED)
 find_path(ONNX_PROTO_FOLDER onnx.proto PATH_SUFFIXES onnx REQUIRED)
 set(generated ${PROJECT_BINARY_DIR}/generated)
@@ -20,6 +22,7 @@ list(FILTER toolkit_sources EXCLUDE REGEX "/src/train/backends/")
 add_library(pare_objects OBJECT ${toolkit_sources} ${generated}/onnx.pb-c.c)
 target_include_directories(pare_objects SYSTEM PUBLIC ${generated})
 target_link_libraries(pare_objects PUBLIC PkgConfig::LIBRARIES Threads::Threads m ${CMAKE_DL_LIBS})
+target_link_libraries(pare_objects PUBLIC ${UNISTRING_LIBRARY})
 
 # The program and the tests use internal functions, which the shared library hides.
 add_library(pare_internal STATIC $<TARGET_OBJECTS:pare_rt_objects>)

@@ -1,0 +1,75 @@
+/* The text of --help. */
+#include "cli/help.h"
+
+#include "workflow/call.h"
+#include "workflow/text_table.h"
+
+#include <string.h>
+
+#define HELP_COLUMN 28
+
+void help_write_overview(const step_def *const *table, FILE *out) {
+    fputs("pare makes a vision model small and fast.\n\n"
+          "usage: pare COMMAND [ARGUMENT...]\n\n",
+          out);
+    for (; *table != NULL; table++) {
+        fprintf(out, "  %-10s %s\n", (*table)->name, (*table)->summary);
+    }
+    fputs("\nTo begin: pare init --data FOLDER && pare run pipeline.yaml\n"
+          "'pare COMMAND --help' lists a command's options; 'pare --version' gives the release.\n",
+          out);
+}
+
+static option_phrase option_usage(const step_option *option) {
+    static const char *const placeholders[] = {
+        [OPTION_FLAG] = "",        [OPTION_INTEGER] = " N",          [OPTION_NUMBER] = " X",
+        [OPTION_TEXT] = " TEXT",   [OPTION_CHOICE] = " NAME",        [OPTION_INPUT] = " PATH",
+        [OPTION_MODEL] = " MODEL", [OPTION_INPUT_OR_NAME] = " NAME", [OPTION_OUTPUT] = " PATH",
+    };
+    bool is_on = option->type == OPTION_FLAG && option->fallback != NULL &&
+                 strcmp(option->fallback, "true") == 0;
+    option_phrase usage;
+    if (option->is_positional) {
+        snprintf(usage.text, sizeof usage.text, "%.99s%s", option_label(option).text,
+                 option->is_list ? "..." : "");
+    } else {
+        snprintf(usage.text, sizeof usage.text, "--%s%s%s", is_on ? "[no-]" : "", option->name,
+                 placeholders[option->type]);
+    }
+    return usage;
+}
+
+static void write_entry(char letter, const char *usage, const char *help, FILE *out) {
+    int width =
+        letter == '\0' ? fprintf(out, "  %s", usage) : fprintf(out, "  -%c, %s", letter, usage);
+    fputs(width + 2 > HELP_COLUMN ? "\n" : "", out);
+    fprintf(out, "%*s", width + 2 > HELP_COLUMN ? HELP_COLUMN : HELP_COLUMN - width, "");
+    text_write_wrapped(help, HELP_COLUMN, out);
+}
+
+static void write_option(const step_option *option, FILE *out) {
+    bool shows_domain = option->type == OPTION_CHOICE || option->max != 0;
+    char help[1024];
+    snprintf(help, sizeof help, "%s%s%s%s%s%s", option->help, shows_domain ? "; " : "",
+             shows_domain ? option_domain(option).text : "",
+             option->is_list && !option->is_positional ? "; may be repeated" : "",
+             option->fallback != NULL ? "; default " : "",
+             option->fallback != NULL ? option->fallback : "");
+    write_entry(option->letter, option_usage(option).text, help, out);
+}
+
+void help_write_step(const step_def *step, FILE *out) {
+    fprintf(out, "%s.\n\nusage: pare %s", step->summary, step->name);
+    const step_option *option;
+    for (size_t i = 0; (option = step_option_at(step, i)) != NULL; i++) {
+        if (option->is_required || option->is_positional) {
+            fprintf(out, option->is_required ? " %s" : " [%s]", option_usage(option).text);
+        }
+    }
+    fputs(" [OPTION...]\n\n", out);
+    for (size_t i = 0; (option = step_option_at(step, i)) != NULL; i++) {
+        write_option(option, out);
+    }
+    write_entry('\0', "--json", "write the result as one JSON object", out);
+    write_entry('h', "--help", "show this text", out);
+}

@@ -1,0 +1,35 @@
+/* Additions to jansson, for building and reading results. */
+#ifndef PARE_FORMATS_JSON_H
+#define PARE_FORMATS_JSON_H
+
+#include "base/error.h"
+
+#include <jansson.h>
+
+/* For json_dumps and its kin. With 15 digits, 0.936 does not become 0.93600000000000005. */
+#define JSON_STYLE (JSON_INDENT(2) | JSON_REAL_PRECISION(15))
+
+/* A string for a path or a name, in which bytes that are not UTF-8 become U+FFFD; null for NULL.
+ * json_pack's "s" would fail on them, so pass this to its "o". NULL when out of memory. */
+json_t *json_text(const char *text);
+
+/* A real, or null for NaN and infinity, on which json_pack's "f" would fail. */
+json_t *json_finite(double number);
+
+/* Appends an item, which it takes over. On failure *array is freed and becomes NULL, which a
+ * later json_pack passes on, so a loop needs no check. */
+void json_push(json_t **array, json_t *item);
+
+/* Follows keys and indices joined by dots, as in "latency_ms.median" or "layers.0.name".
+ * NULL when there is nothing there. */
+json_t *json_at(const json_t *root, const char *path);
+
+/* These give "" or 0 when there is nothing there. */
+const char *json_text_at(const json_t *root, const char *path);
+double json_number_at(const json_t *root, const char *path);
+long long json_integer_at(const json_t *root, const char *path);
+
+/* Writes a file atomically. A NULL root counts as out of memory. */
+pare_status json_save(const json_t *root, const char *path, pare_error *error);
+
+#endif

@@ -1,0 +1,18 @@
+/* The table of steps. Each is defined in the file of its name. */
+#include "steps/table.h"
+
+extern const step_def step_info;
+
+const step_def *const step_table[] = {
+    /* The whole job. */
+
+    /* Getting a model. */
+
+    /* Using it. */
+
+    /* Making it small and fast. */
+
+    /* Measuring. */
+    &step_info,
+    NULL,
+};

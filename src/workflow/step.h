@@ -1,0 +1,135 @@
+/* A step is declared once. The command line, --help, pipeline files, the cache key and the C
+ * interface all derive from the declaration. For example:
+ *
+ *     static const step_option options[] = {
+ *         {.name = "model", .type = OPTION_INPUT, .is_positional = true, .is_required = true,
+ *          .help = "an ONNX file"},
+ *         {.name = "output", .letter = 'o', .type = OPTION_OUTPUT, .is_required = true,
+ *          .file_name = "model.onnx", .help = "the file to write"},
+ *         {.name = "rounds", .type = OPTION_INTEGER, .min = 1, .fallback = "3", .help = "..."},
+ *         {0},
+ *     };
+ *     const step_def step_polish = {.name = "polish", .version = 1, .summary = "...",
+ *         .options = options, .run = polish_run, .render = polish_render, .is_cacheable = true};
+ */
+#ifndef PARE_WORKFLOW_STEP_H
+#define PARE_WORKFLOW_STEP_H
+
+#include "base/arena.h"
+#include "base/error.h"
+#include "formats/json.h"
+
+#include <stdio.h>
+
+/* A list of words that ends with NULL: NAMES("minmax", "entropy"). */
+#define NAMES(...) ((const char *const[]){__VA_ARGS__, NULL})
+
+typedef enum option_type {
+    OPTION_FLAG, /* --name, --no-name, or --name=true. */
+    OPTION_INTEGER,
+    OPTION_NUMBER,
+    OPTION_TEXT,
+    OPTION_CHOICE,
+    OPTION_INPUT,         /* A file or folder, which must exist. */
+    OPTION_MODEL,         /* An input, or else the name of a built-in architecture. */
+    OPTION_INPUT_OR_NAME, /* An input if it exists, or else any text. */
+    OPTION_OUTPUT,        /* A file or folder. Refused when it is one of the inputs. */
+} option_type;
+
+typedef struct step_option {
+    const char *name; /* Such as "batch-size". */
+    option_type type;
+    char letter;      /* 'o' gives -o. */
+    const char *help; /* A phrase. --help appends the choices, the range and the default. */
+
+    /* The default, as a user would type it; or NULL. */
+    const char *fallback;
+
+    /* For numbers. min is 0 unless set; a max of 0 sets no upper bound, though an integer is then
+     * held to INT32_MAX. */
+    double min;
+    double max;
+    bool excludes_min;
+    bool excludes_max;
+
+    const char *const *choices; /* NAMES(...) */
+
+    /* For an output: its name in the step's folder, when a pipeline gives no path. Without one,
+     * a pipeline writes this output only when asked to. */
+    const char *file_name;
+
+    bool is_positional; /* In the order of declaration. --name works too. */
+    bool is_list;       /* May be repeated; a positional list takes all remaining arguments.
+                           Numbers may also be joined by commas. */
+    bool is_required;
+    bool is_secret;      /* Never shown or stored, and outside the cache key. */
+    bool is_outside_key; /* Does not change what the step makes. */
+} step_option;
+
+/* One use of a step: the values of its options. */
+typedef struct step_call step_call;
+
+typedef struct step_def {
+    const char *name;
+    int version;         /* Raise it when the same options come to give other outputs. */
+    const char *summary; /* One line, without a full stop. */
+
+    /* Ends with {0}. Every step also has "threads". */
+    const step_option *options;
+
+    /* Optional. Refuses combinations of options, with PARE_INVALID_ARGUMENT. A pipeline calls it
+     * before any step runs, so it must not open the inputs. */
+    pare_status (*check)(const step_call *call, pare_error *error);
+
+    /* Sets *result to a JSON object; a NULL there counts as out of memory, so `*result =
+     * json_pack(...)` needs no check. A result that is set along with a failure is still shown.
+     * PARE_INVALID_ARGUMENT becomes exit status 2, any other failure 1. */
+    pare_status (*run)(step_call *call, json_t **result, pare_error *error);
+
+    /* Writes text for people, from the result alone. */
+    void (*render)(const json_t *result, FILE *out);
+
+    /* Optional: NAMES(...) of the result's keys, so that a pipeline's references to them are
+     * checked before anything runs. */
+    const char *const *result_keys;
+
+    /* Optional: the option that names the model file of which the result gives top1, params, macs,
+     * file_bytes or latency_ms. Those figures go into that file's row of a run's final table. */
+    const char *measured_option;
+
+    /* Optional: a flag that a pipeline sets when an attempt with the same cache key was cut short.
+     * Without the flag the step must start clean, and drop what an earlier attempt left. */
+    const char *resume_option;
+
+    bool is_cacheable;       /* A pipeline may skip it when nothing has changed. */
+    bool depends_on_threads; /* The thread count belongs in the cache key, as for a timing. */
+    bool is_command_only;    /* Cannot be part of a pipeline. */
+} step_def;
+
+/* Reading options. Values were checked already; a name that is not declared is a bug. An option
+ * with neither a value nor a default gives false, 0 or NULL. */
+
+/* Whether the user gave it, rather than leave it at its default. */
+bool step_given(const step_call *call, const char *name);
+
+bool step_flag(const step_call *call, const char *name);
+int64_t step_integer(const step_call *call, const char *name);
+double step_number(const step_call *call, const char *name);
+
+/* For text, choices and paths. Lasts as long as the call. */
+const char *step_text(const step_call *call, const char *name);
+
+/* The index into the option's choices, or -1 when it has no value. */
+int step_choice(const step_call *call, const char *name);
+
+/* Returns how many items a list has. */
+size_t step_list(const step_call *call, const char *name, const char *const **items);
+double step_list_number(const step_call *call, const char *name, size_t index);
+
+/* --threads, or else the number of cores: at least 1. */
+int step_threads(const step_call *call);
+
+/* Memory that is released after the step has run. */
+arena *step_memory(step_call *call);
+
+#endif
