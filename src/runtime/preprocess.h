@@ -43,6 +43,8 @@ typedef struct image_view {
     size_t row_bytes;
 } image_view;
 
+pare_status image_view_check(const image_view *image, pare_error *error);
+
 /* Working memory that grows to fit and is then reused. Starts as {0}; one for each thread. */
 typedef struct preprocess_scratch {
     void *memory;

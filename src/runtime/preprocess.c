@@ -1,0 +1,130 @@
+/* The resize rules, and normalization. resize.c does the resampling. */
+#include "runtime/preprocess.h"
+
+#include <math.h>
+#include <stdlib.h>
+
+#define LEAST_CROP_FRACTION 0.01
+
+void preprocess_scratch_release(preprocess_scratch *scratch) {
+    free(scratch->memory);
+    *scratch = (preprocess_scratch){0};
+}
+
+pare_status image_view_check(const image_view *image, pare_error *error) {
+    if (image->pixels == NULL || image->width < 1 || image->height < 1) {
+        return error_set(error, PARE_INVALID_ARGUMENT, "the image has no pixels");
+    }
+    if (image->channels != 1 && image->channels != 3) {
+        return error_set(error, PARE_INVALID_ARGUMENT,
+                         "an image has 1 channel (grey) or 3 (RGB), not %d", image->channels);
+    }
+    if (image->row_bytes < (size_t)image->width * image->channels) {
+        return error_set(error, PARE_INVALID_ARGUMENT,
+                         "a row of %zu bytes cannot hold %d pixels of %d channels",
+                         image->row_bytes, image->width, image->channels);
+    }
+    return PARE_OK;
+}
+
+pare_status preprocess_check(const preprocess_spec *spec, pare_error *error) {
+    if (MIN(spec->width, spec->height) < 1 ||
+        MAX(spec->width, spec->height) > PREPROCESS_SIDE_LIMIT) {
+        return error_set(error, PARE_INVALID_ARGUMENT,
+                         "the input size must be 1 to %d pixels a side, not %dx%d",
+                         PREPROCESS_SIDE_LIMIT, spec->width, spec->height);
+    }
+    if (spec->channels != 1 && spec->channels != 3) {
+        return error_set(error, PARE_INVALID_ARGUMENT,
+                         "the input must have 1 or 3 channels, not %d", spec->channels);
+    }
+    if ((unsigned)spec->rule > RESIZE_CENTER_CROP || (unsigned)spec->filter > FILTER_NEAREST) {
+        return error_set(error, PARE_INVALID_ARGUMENT, "the resize rule or filter is unknown");
+    }
+    if (spec->rule == RESIZE_CENTER_CROP &&
+        !(spec->crop_fraction >= LEAST_CROP_FRACTION && spec->crop_fraction <= 1)) {
+        return error_set(error, PARE_INVALID_ARGUMENT, "the crop fraction must be %g to 1, not %g",
+                         LEAST_CROP_FRACTION, spec->crop_fraction);
+    }
+    for (int c = 0; c < spec->channels; c++) {
+        if (!isfinite(spec->mean[c]) || !isfinite(spec->scale[c])) {
+            return error_set(error, PARE_INVALID_ARGUMENT, "the mean and scale must be finite");
+        }
+    }
+    return PARE_OK;
+}
+
+/* Python rounds a half to the even number, as llrint does. */
+static void keep_middle(resize_axis *axis, int64_t scaled) {
+    axis->scaled = MAX(scaled, axis->count);
+    axis->first = llrint((double)(axis->scaled - axis->count) / 2);
+}
+
+resize_plan preprocess_plan(const preprocess_spec *spec, int image_width, int image_height) {
+    resize_plan plan = {
+        .x = {.end = (float)image_width, .scaled = spec->width, .count = spec->width},
+        .y = {.end = (float)image_height, .scaled = spec->height, .count = spec->height},
+        .filter = spec->filter,
+        .channels = spec->channels,
+    };
+    if (spec->rule == RESIZE_STRETCH) {
+        return plan;
+    }
+    double cover_width = floor(spec->width / spec->crop_fraction);
+    double cover_height = floor(spec->height / spec->crop_fraction);
+    if (cover_width == cover_height) {
+        /* torchvision's Resize, which rounds the longer side down. */
+        int shorter = MIN(image_width, image_height);
+        keep_middle(&plan.x, (int64_t)cover_width * image_width / shorter);
+        keep_middle(&plan.y, (int64_t)cover_height * image_height / shorter);
+    } else {
+        /* timm's ResizeKeepRatio. */
+        double ratio = fmin(image_width / cover_width, image_height / cover_height);
+        keep_middle(&plan.x, llrint(image_width / ratio));
+        keep_middle(&plan.y, llrint(image_height / ratio));
+    }
+    return plan;
+}
+
+/* Inlined with constant strides, so that the loop vectorizes. */
+static inline void normalize_run(const uint8_t *restrict pixels, size_t pixel_stride, size_t count,
+                                 float mean, float scale, float *restrict out, size_t out_stride) {
+    for (size_t i = 0; i < count; i++) {
+        out[i * out_stride] = ((float)pixels[i * pixel_stride] - mean) * scale;
+    }
+}
+
+void preprocess_normalize(const preprocess_spec *spec, const image_view *image, float *output) {
+    size_t width = (size_t)spec->width;
+    size_t height = (size_t)spec->height;
+    if (image->row_bytes == width * spec->channels && spec->channels == 1) {
+        normalize_run(image->pixels, 1, width * height, spec->mean[0], spec->scale[0], output, 1);
+        return;
+    }
+    for (size_t y = 0; y < height; y++) {
+        for (int c = 0; c < spec->channels; c++) {
+            int source = spec->is_bgr ? spec->channels - 1 - c : c;
+            const uint8_t *row = image->pixels + y * image->row_bytes + source;
+            float mean = spec->mean[c];
+            float scale = spec->scale[c];
+            if (spec->channels == 1) {
+                normalize_run(row, 1, width, mean, scale, output + y * width, 1);
+            } else if (spec->is_channels_last) {
+                normalize_run(row, 3, width, mean, scale, output + y * width * 3 + c, 3);
+            } else {
+                normalize_run(row, 3, width, mean, scale, output + (c * height + y) * width, 1);
+            }
+        }
+    }
+}
+
+pare_status preprocess_image(const preprocess_spec *spec, const image_view *image,
+                             preprocess_scratch *scratch, float *output, pare_error *error) {
+    TRY(preprocess_check(spec, error));
+    TRY(image_view_check(image, error));
+    resize_plan plan = preprocess_plan(spec, image->width, image->height);
+    image_view resized;
+    TRY(preprocess_resize(&plan, image, scratch, &resized, error));
+    preprocess_normalize(spec, &resized, output);
+    return PARE_OK;
+}

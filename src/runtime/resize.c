@@ -1,0 +1,299 @@
+/* Resizing that gives Pillow's bytes: one pass along each axis, with a filter that widens as the
+ * image shrinks, weights in 22-bit fixed point, and 8-bit pixels between the passes. */
+#include "runtime/preprocess.h"
+
+#include "base/arena.h"
+
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+
+#define WEIGHT_BITS 22
+#define WEIGHT_ONE (1 << WEIGHT_BITS)
+
+/* Columns that the vertical pass sums at a time. */
+#define COLUMN_BLOCK 256
+
+/* Past this many steps, nearest-pixel positions are multiplied out rather than summed. */
+#define NEAREST_STEP_LIMIT (1 << 24)
+
+/* Source pixels first .. first + count - 1. */
+typedef struct span {
+    int first;
+    int count;
+} span;
+
+typedef struct axis_pass {
+    const resize_axis *axis;
+    resize_filter filter;
+    int source_size;
+    double step;  /* Source pixels for each pixel of the result. */
+    double reach; /* The filter's radius, in source pixels. */
+    bool is_copy;
+    span window; /* All that the pass reads. */
+
+    /* For each pixel of the result: its span within the window, and tap_stride weights. */
+    span *spans;
+    int32_t *weights;
+    size_t tap_stride;
+} axis_pass;
+
+/* The bicubic one is Keys's, with a = -1/2. */
+static double filter_value(resize_filter filter, double distance) {
+    double x = fabs(distance);
+    if (filter == FILTER_BILINEAR) {
+        return x < 1 ? 1 - x : 0;
+    }
+    if (x < 1) {
+        return (1.5 * x - 2.5) * x * x + 1;
+    }
+    return x < 2 ? (((x - 5) * x + 8) * x - 4) * -0.5 : 0;
+}
+
+static double center_of(const axis_pass *pass, int index) {
+    return pass->axis->begin + ((double)(pass->axis->first + index) + 0.5) * pass->step;
+}
+
+static span span_of(const axis_pass *pass, int index) {
+    double center = center_of(pass, index);
+    int first = (int)CLAMP(center - pass->reach + 0.5, 0, pass->source_size - 1);
+    int end = (int)CLAMP(center + pass->reach + 0.5, first + 1, pass->source_size);
+    return (span){first, end - first};
+}
+
+static axis_pass pass_measure(const resize_axis *axis, resize_filter filter, int source_size) {
+    axis_pass pass = {.axis = axis, .filter = filter, .source_size = source_size};
+    pass.step = (double)(axis->end - axis->begin) / (double)axis->scaled;
+    pass.is_copy = pass.step == 1 && axis->begin == floorf(axis->begin) &&
+                   (int64_t)axis->begin + axis->first + axis->count <= source_size;
+    if (pass.is_copy) {
+        pass.window = (span){(int)axis->begin + (int)axis->first, axis->count};
+        return pass;
+    }
+    pass.reach = (filter == FILTER_BICUBIC ? 2 : 1) * MAX(pass.step, 1);
+    pass.tap_stride = filter == FILTER_NEAREST ? 1 : 2 * (size_t)ceil(pass.reach) + 1;
+    span last = span_of(&pass, axis->count - 1);
+    pass.window.first = span_of(&pass, 0).first;
+    pass.window.count = last.first + last.count - pass.window.first;
+    return pass;
+}
+
+/* Pillow adds the step again and again, and its rounding decides pixels that lie on an edge. */
+static void fill_nearest_taps(const axis_pass *pass) {
+    int64_t start = pass->axis->first < NEAREST_STEP_LIMIT ? -pass->axis->first : 0;
+    double position = center_of(pass, (int)start);
+    for (int64_t i = start; i < pass->axis->count; i++) {
+        if (i >= 0) {
+            int pixel = (int)position - pass->window.first;
+            pass->spans[i] = (span){CLAMP(pixel, 0, pass->window.count - 1), 1};
+            pass->weights[i] = WEIGHT_ONE;
+        }
+        position += pass->step;
+    }
+}
+
+static void fill_filter_taps(const axis_pass *pass) {
+    double narrowing = 1 / MAX(pass->step, 1);
+    for (int i = 0; i < pass->axis->count; i++) {
+        span taps = span_of(pass, i);
+        double center = center_of(pass, i);
+        double total = 0;
+        for (int tap = taps.first; tap < taps.first + taps.count; tap++) {
+            total += filter_value(pass->filter, (tap - center + 0.5) * narrowing);
+        }
+        int32_t *weights = pass->weights + i * pass->tap_stride;
+        for (int tap = taps.first; tap < taps.first + taps.count; tap++) {
+            double value = filter_value(pass->filter, (tap - center + 0.5) * narrowing);
+            double weight = (total == 0 ? value : value / total) * WEIGHT_ONE;
+            *weights++ = (int32_t)(weight + copysign(0.5, weight));
+        }
+        pass->spans[i] = (span){taps.first - pass->window.first, taps.count};
+    }
+}
+
+static size_t table_bytes(const axis_pass *pass) {
+    size_t each = sizeof(span) + pass->tap_stride * sizeof(int32_t);
+    return pass->is_copy ? 0 : (size_t)pass->axis->count * each;
+}
+
+static void pass_fill_table(axis_pass *pass, void *table) {
+    pass->spans = table;
+    pass->weights = (int32_t *)(pass->spans + pass->axis->count);
+    if (pass->filter == FILTER_NEAREST) {
+        fill_nearest_taps(pass);
+    } else {
+        fill_filter_taps(pass);
+    }
+}
+
+static inline uint8_t pixel_of_sum(int32_t sum) {
+    int32_t value = sum >> WEIGHT_BITS;
+    return (uint8_t)CLAMP(value, 0, 255);
+}
+
+/* Inlined with a constant channel count, which keeps the sums in registers. */
+static inline void resize_row(const axis_pass *pass, const uint8_t *restrict row, int channels,
+                              uint8_t *restrict out) {
+    const int32_t *weights = pass->weights;
+    for (int x = 0, count = pass->axis->count; x < count; x++, weights += pass->tap_stride) {
+        span taps = pass->spans[x];
+        const uint8_t *pixel = row + (size_t)taps.first * channels;
+        int32_t sums[3] = {WEIGHT_ONE / 2, WEIGHT_ONE / 2, WEIGHT_ONE / 2};
+        for (int tap = 0; tap < taps.count; tap++, pixel += channels) {
+            for (int c = 0; c < channels; c++) {
+                sums[c] += pixel[c] * weights[tap];
+            }
+        }
+        for (int c = 0; c < channels; c++) {
+            *out++ = pixel_of_sum(sums[c]);
+        }
+    }
+}
+
+static image_view dense_view(const uint8_t *pixels, int width, int height, int channels) {
+    return (image_view){pixels, width, height, channels, (size_t)width * channels};
+}
+
+static image_view resize_across(const axis_pass *pass, const image_view *source, uint8_t *pixels) {
+    image_view result = dense_view(pixels, pass->axis->count, source->height, source->channels);
+    for (int y = 0; y < source->height; y++, pixels += result.row_bytes) {
+        const uint8_t *row = source->pixels + y * source->row_bytes;
+        if (source->channels == 3) {
+            resize_row(pass, row, 3, pixels);
+        } else {
+            resize_row(pass, row, 1, pixels);
+        }
+    }
+    return result;
+}
+
+static void blend_rows(const uint8_t *restrict rows, size_t row_bytes, const int32_t *weights,
+                       int tap_count, size_t count, uint8_t *restrict out) {
+    int32_t sums[COLUMN_BLOCK];
+    for (size_t i = 0; i < count; i++) {
+        sums[i] = WEIGHT_ONE / 2;
+    }
+    for (int tap = 0; tap < tap_count; tap++, rows += row_bytes) {
+        for (size_t i = 0; i < count; i++) {
+            sums[i] += rows[i] * weights[tap];
+        }
+    }
+    for (size_t i = 0; i < count; i++) {
+        out[i] = pixel_of_sum(sums[i]);
+    }
+}
+
+static image_view resize_down(const axis_pass *pass, const image_view *source, uint8_t *pixels) {
+    image_view result = dense_view(pixels, source->width, pass->axis->count, source->channels);
+    for (int y = 0; y < result.height; y++, pixels += result.row_bytes) {
+        const uint8_t *rows = source->pixels + pass->spans[y].first * source->row_bytes;
+        for (size_t x = 0; x < result.row_bytes; x += COLUMN_BLOCK) {
+            blend_rows(rows + x, source->row_bytes, pass->weights + y * pass->tap_stride,
+                       pass->spans[y].count, MIN(COLUMN_BLOCK, result.row_bytes - x), pixels + x);
+        }
+    }
+    return result;
+}
+
+/* Grey to RGB, or RGB to grey. */
+static image_view convert_channels(const image_view *source, uint8_t *pixels) {
+    image_view result =
+        dense_view(pixels, source->width, source->height, source->channels == 1 ? 3 : 1);
+    for (int y = 0; y < result.height; y++, pixels += result.row_bytes) {
+        const uint8_t *row = source->pixels + y * source->row_bytes;
+        for (size_t x = 0; x < (size_t)result.width; x++) {
+            if (result.channels == 1) {
+                pixels[x] = grey_of_rgb(row + 3 * x);
+            } else {
+                memset(pixels + 3 * x, row[x], 3);
+            }
+        }
+    }
+    return result;
+}
+
+static bool axis_fits(const resize_axis *axis, int source_size) {
+    return axis->begin >= 0 && axis->begin < axis->end && axis->end <= (float)source_size &&
+           axis->count > 0 && axis->count <= PREPROCESS_SIDE_LIMIT && axis->first >= 0 &&
+           axis->first <= axis->scaled - axis->count;
+}
+
+static pare_status check_request(const resize_plan *plan, const image_view *image,
+                                 pare_error *error) {
+    TRY(image_view_check(image, error));
+    if (!axis_fits(&plan->x, image->width) || !axis_fits(&plan->y, image->height)) {
+        return error_set(error, PARE_INVALID_ARGUMENT, "the crop lies outside the %dx%d image",
+                         image->width, image->height);
+    }
+    return PARE_OK;
+}
+
+enum scratch_part {
+    PART_GREY,
+    PART_X_TABLE,
+    PART_ACROSS,
+    PART_Y_TABLE,
+    PART_DOWN,
+    PART_RGB,
+    PART_COUNT,
+};
+
+static pare_status divide_scratch(preprocess_scratch *scratch, const size_t sizes[PART_COUNT],
+                                  uint8_t *parts[PART_COUNT], pare_error *error) {
+    size_t offsets[PART_COUNT + 1] = {0};
+    for (int i = 0; i < PART_COUNT; i++) {
+        offsets[i + 1] = offsets[i] + (size_t)round_up((int64_t)sizes[i] + 1, MEMORY_ALIGNMENT);
+    }
+    if (scratch->bytes < offsets[PART_COUNT]) {
+        preprocess_scratch_release(scratch);
+        scratch->memory = malloc(offsets[PART_COUNT]);
+        if (scratch->memory == NULL) {
+            return error_out_of_memory(error);
+        }
+        scratch->bytes = offsets[PART_COUNT];
+    }
+    for (int i = 0; i < PART_COUNT; i++) {
+        parts[i] = (uint8_t *)scratch->memory + offsets[i];
+    }
+    return PARE_OK;
+}
+
+pare_status preprocess_resize(const resize_plan *plan, const image_view *image,
+                              preprocess_scratch *scratch, image_view *out, pare_error *error) {
+    TRY(check_request(plan, image, error));
+    axis_pass across = pass_measure(&plan->x, plan->filter, image->width);
+    axis_pass down = pass_measure(&plan->y, plan->filter, image->height);
+
+    /* The passes work on one channel whenever either end is grey. */
+    size_t row_bytes = (size_t)plan->x.count * MIN(image->channels, plan->channels);
+    bool to_grey = plan->channels < image->channels;
+    bool to_rgb = plan->channels > image->channels;
+    size_t sizes[PART_COUNT] = {
+        [PART_GREY] = to_grey ? (size_t)across.window.count * down.window.count : 0,
+        [PART_X_TABLE] = table_bytes(&across),
+        [PART_ACROSS] = across.is_copy ? 0 : row_bytes * down.window.count,
+        [PART_Y_TABLE] = table_bytes(&down),
+        [PART_DOWN] = down.is_copy ? 0 : row_bytes * plan->y.count,
+        [PART_RGB] = to_rgb ? 3 * row_bytes * plan->y.count : 0,
+    };
+    uint8_t *parts[PART_COUNT];
+    TRY(divide_scratch(scratch, sizes, parts, error));
+
+    image_view view = *image;
+    view.pixels += down.window.first * view.row_bytes + (size_t)across.window.first * view.channels;
+    view.width = across.window.count;
+    view.height = down.window.count;
+    if (to_grey) {
+        view = convert_channels(&view, parts[PART_GREY]);
+    }
+    if (!across.is_copy) {
+        pass_fill_table(&across, parts[PART_X_TABLE]);
+        view = resize_across(&across, &view, parts[PART_ACROSS]);
+    }
+    if (!down.is_copy) {
+        pass_fill_table(&down, parts[PART_Y_TABLE]);
+        view = resize_down(&down, &view, parts[PART_DOWN]);
+    }
+    *out = to_rgb ? convert_channels(&view, parts[PART_RGB]) : view;
+    return PARE_OK;
+}
