@@ -1,0 +1,53 @@
+/* Read-only mappings of files. */
+#include "formats/mapped_file.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+static pare_status cannot_read(const char *path, const char *cause, pare_error *error) {
+    return error_set(error, PARE_IO_ERROR, "cannot read '%s': %s", path, cause);
+}
+
+pare_status mapped_file_from_descriptor(int descriptor, const char *path, mapped_file *out,
+                                        pare_error *error) {
+    *out = (mapped_file){0};
+    struct stat info;
+    if (fstat(descriptor, &info) != 0) {
+        return cannot_read(path, strerror(errno), error);
+    }
+    if (!S_ISREG(info.st_mode)) {
+        return cannot_read(
+            path, S_ISDIR(info.st_mode) ? "it is a folder" : "it is not a regular file", error);
+    }
+    if (info.st_size == 0) {
+        return PARE_OK;
+    }
+    void *data = mmap(NULL, (size_t)info.st_size, PROT_READ, MAP_PRIVATE, descriptor, 0);
+    if (data == MAP_FAILED) {
+        return cannot_read(path, strerror(errno), error);
+    }
+    *out = (mapped_file){.data = data, .size = (size_t)info.st_size};
+    return PARE_OK;
+}
+
+pare_status mapped_file_open(const char *path, mapped_file *out, pare_error *error) {
+    *out = (mapped_file){0};
+    int descriptor = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+    if (descriptor < 0) {
+        return cannot_read(path, strerror(errno), error);
+    }
+    pare_status status = mapped_file_from_descriptor(descriptor, path, out, error);
+    close(descriptor);
+    return status;
+}
+
+void mapped_file_release(mapped_file *file) {
+    if (file->data != NULL) {
+        munmap(file->data, file->size);
+    }
+    *file = (mapped_file){0};
+}
