@@ -11,6 +11,7 @@ typedef struct architecture_options {
     int width;
     int height;
     uint64_t seed;
+    bool is_blank; /* Leaves every parameter zero, for weights that will be loaded. */
 } architecture_options;
 
 typedef struct layer_builder layer_builder;
@@ -37,10 +38,12 @@ extern const size_t architecture_table_count;
 /* Ignores letter case. NULL when there is none. */
 const architecture *architecture_find(const char *name);
 
+/* The same, but an unknown name is PARE_INVALID_ARGUMENT, with the nearest right one. */
+pare_status architecture_require(const char *name, const architecture **out, pare_error *error);
+
 /* Builds a classifier from "input", of shape ["batch", channels, height, width], to "logits", with
  * seeded weights under PyTorch's names, batch norm unfolded, and ImageNet's normalization. It has
- * no class names, and its shapes are not inferred yet. An unknown name is PARE_INVALID_ARGUMENT,
- * with the nearest right one. On failure *out is left as {0}. */
+ * no class names, and its shapes are not inferred yet. On failure *out is left as {0}. */
 pare_status architecture_build(const char *name, const architecture_options *options, model *out,
                                pare_error *error);
 

@@ -1,0 +1,121 @@
+/* The table of architectures, and what building any of them involves. */
+#include "models/architecture.h"
+
+#include "graph/edit.h"
+#include "models/layers.h"
+#include "models/resnet.h"
+
+#include <strings.h>
+
+#define CLASS_COUNT_LIMIT 1000000
+
+#define RESNET(title, size, classes, crop, ...)                                                    \
+    {                                                                                              \
+        .name = (title), .default_size = (size), .default_class_count = (classes),                 \
+        .crop_fraction = (crop), .first_weight = "conv1.weight", .last_weight = "fc.weight",       \
+        .build = resnet_build, .variant = &(const resnet_variant){__VA_ARGS__},                    \
+    }
+
+const architecture architecture_table[] = {
+    RESNET("resnet8", 32, 10, 0, {1, 1, 1}, .width = 16, .has_small_stem = true),
+    RESNET("resnet14", 32, 10, 0, {2, 2, 2}, .width = 16, .has_small_stem = true),
+    RESNET("resnet20", 32, 10, 0, {3, 3, 3}, .width = 16, .has_small_stem = true),
+    RESNET("resnet10", 224, 1000, 0.875, {1, 1, 1, 1}, .width = 64),
+    RESNET("resnet18", 224, 1000, 0.875, {2, 2, 2, 2}, .width = 64),
+    RESNET("resnet34", 224, 1000, 0.875, {3, 4, 6, 3}, .width = 64),
+    RESNET("resnet50", 224, 1000, 0.875, {3, 4, 6, 3}, .width = 64, .has_bottlenecks = true),
+    RESNET("resnet101", 224, 1000, 0.875, {3, 4, 23, 3}, .width = 64, .has_bottlenecks = true),
+};
+
+const size_t architecture_table_count = ARRAY_COUNT(architecture_table);
+
+const architecture *architecture_find(const char *name) {
+    for (size_t i = 0; i < architecture_table_count; i++) {
+        if (strcasecmp(architecture_table[i].name, name) == 0) {
+            return &architecture_table[i];
+        }
+    }
+    return NULL;
+}
+
+pare_status architecture_require(const char *name, const architecture **out, pare_error *error) {
+    *out = architecture_find(name);
+    if (*out != NULL) {
+        return PARE_OK;
+    }
+    name_guess guess = {.typed = name};
+    for (size_t i = 0; i < architecture_table_count; i++) {
+        name_guess_offer(&guess, architecture_table[i].name);
+    }
+    return error_set(error, PARE_INVALID_ARGUMENT,
+                     "there is no built-in architecture '%s'; the nearest is '%s', and other "
+                     "networks come in as ONNX",
+                     name, guess.nearest);
+}
+
+static int or_default(int value, int fallback) {
+    return value == 0 ? fallback : value;
+}
+
+static preprocess_spec default_preprocessing(const architecture *design,
+                                             const architecture_options *options) {
+    /* ImageNet's statistics for red, green and blue, and their averages for grey. */
+    static const double means[] = {0.485, 0.456, 0.406, 0.449};
+    static const double deviations[] = {0.229, 0.224, 0.225, 0.226};
+    preprocess_spec spec = {
+        .width = or_default(options->width, design->default_size),
+        .height = or_default(options->height, design->default_size),
+        .channels = or_default(options->channels, 3),
+        .rule = design->crop_fraction > 0 ? RESIZE_CENTER_CROP : RESIZE_STRETCH,
+        .filter = FILTER_BILINEAR,
+        .crop_fraction = design->crop_fraction > 0 ? design->crop_fraction : 1,
+    };
+    for (int c = 0; c < MIN(spec.channels, 3); c++) {
+        int row = spec.channels == 1 ? 3 : c;
+        spec.mean[c] = (float)(255 * means[row]);
+        spec.scale[c] = (float)(1 / (255 * deviations[row]));
+    }
+    return spec;
+}
+
+static pare_status build_graph(const architecture *design, const architecture_options *options,
+                               int class_count, model *out, pare_error *error) {
+    graph *network = out->graph;
+    const preprocess_spec *spec = &out->preprocess;
+    graph_value *input =
+        graph_add_input(network, "input", PARE_FLOAT32,
+                        SHAPE(DIM_DYNAMIC, spec->channels, spec->height, spec->width));
+    layer_builder builder = {
+        .network = network, .seed = options->seed, .leaves_zeros = options->is_blank, .scope = ""};
+    graph_value *last = design->build(&builder, design->variant, input, class_count);
+    graph_value *logits = graph_add_value(network, "logits");
+    if (input == NULL || last == NULL || logits == NULL) {
+        return error_out_of_memory(error);
+    }
+    input->dim_names[0] = "batch";
+    node_replace_output(last->producer, logits);
+    graph_add_output(network, logits);
+    return graph_tidy(network, error);
+}
+
+pare_status architecture_build(const char *name, const architecture_options *options, model *out,
+                               pare_error *error) {
+    *out = (model){0};
+    const architecture *design;
+    TRY(architecture_require(name, &design, error));
+    preprocess_spec spec = default_preprocessing(design, options);
+    TRY(preprocess_check(&spec, error));
+    int class_count = or_default(options->class_count, design->default_class_count);
+    if (class_count < 1 || class_count > CLASS_COUNT_LIMIT) {
+        return error_set(error, PARE_INVALID_ARGUMENT, "a model has 1 to %d classes, not %d",
+                         CLASS_COUNT_LIMIT, class_count);
+    }
+
+    *out = (model){.graph = graph_create(), .task = "classify", .preprocess = spec};
+    pare_status status = out->graph == NULL ? error_out_of_memory(error)
+                                            : build_graph(design, options, class_count, out, error);
+    if (status != PARE_OK) {
+        model_release(out);
+    }
+    return status;
+}

@@ -1,0 +1,118 @@
+/* Layers, with PyTorch's names and initialization. */
+#include "models/layers.h"
+
+#include "base/random.h"
+#include "ops/op.h"
+
+#include <math.h>
+
+#define BATCH_NORM_EPSILON 1e-5F
+
+/* Shapes are inferred later, so each layer notes its channels in its output's declared shape. */
+int layer_channels(const graph_value *features) {
+    return features == NULL ? 1 : (int)features->declared.dims[1];
+}
+
+static const char *scoped_name(layer_builder *builder, const char *name, const char *suffix) {
+    const char *full =
+        arena_format(&builder->network->memory, "%s%s%s", builder->scope, name, suffix);
+    return full == NULL ? name : full;
+}
+
+static graph_value *apply(layer_builder *builder, const op_def *op, const char *name, int channels,
+                          graph_value *const *inputs, size_t input_count) {
+    graph_value *output =
+        graph_apply(builder->network, op, scoped_name(builder, name, ""), inputs, input_count);
+    if (output != NULL) {
+        output->declared.dims[1] = channels;
+    }
+    return output;
+}
+
+typedef enum fill_kind {
+    FILL_CONSTANT,
+    FILL_NORMAL,
+    FILL_UNIFORM,
+} fill_kind;
+
+/* The random numbers are keyed by the name, so one layer's size never changes another's weights. */
+static graph_value *add_parameter(layer_builder *builder, const char *name, const char *suffix,
+                                  shape dims, fill_kind kind, double size) {
+    graph_value *value = graph_add_constant(builder->network, scoped_name(builder, name, suffix),
+                                            PARE_FLOAT32, dims, NULL);
+    if (value == NULL || value->tensor.data == NULL || builder->leaves_zeros) {
+        return value;
+    }
+    random_stream random = random_open(builder->seed, value->name, 0, 0);
+    float *data = value->tensor.data;
+    for (int64_t i = 0, count = shape_count(&dims); i < count; i++) {
+        data[i] = (float)(kind == FILL_NORMAL    ? size * random_normal(&random)
+                          : kind == FILL_UNIFORM ? random_uniform(&random, -size, size)
+                                                 : size);
+    }
+    return value;
+}
+
+static graph_value *set_window(layer_builder *builder, graph_value *output, int kernel,
+                               int stride) {
+    graph_node *node = value_producer(output);
+    int pad = kernel / 2;
+    node_set_ints(builder->network, node, "kernel_shape", (int64_t[]){kernel, kernel}, 2);
+    node_set_ints(builder->network, node, "strides", (int64_t[]){stride, stride}, 2);
+    node_set_ints(builder->network, node, "pads", (int64_t[]){pad, pad, pad, pad}, 4);
+    return output;
+}
+
+graph_value *layer_conv(layer_builder *builder, const char *name, graph_value *input, int channels,
+                        int kernel, int stride) {
+    graph_value *weight = add_parameter(builder, name, ".weight",
+                                        SHAPE(channels, layer_channels(input), kernel, kernel),
+                                        FILL_NORMAL, sqrt(2.0 / (channels * kernel * kernel)));
+    graph_value *output = apply(builder, &op_conv, name, channels, INPUTS(input, weight));
+    return set_window(builder, output, kernel, stride);
+}
+
+graph_value *layer_batch_norm(layer_builder *builder, const char *name, graph_value *input) {
+    int channels = layer_channels(input);
+    shape dims = SHAPE(channels);
+    graph_value *scale = add_parameter(builder, name, ".weight", dims, FILL_CONSTANT, 1);
+    graph_value *bias = add_parameter(builder, name, ".bias", dims, FILL_CONSTANT, 0);
+    graph_value *mean = add_parameter(builder, name, ".running_mean", dims, FILL_CONSTANT, 0);
+    graph_value *variance = add_parameter(builder, name, ".running_var", dims, FILL_CONSTANT, 1);
+    graph_value *output = apply(builder, &op_batch_normalization, name, channels,
+                                INPUTS(input, scale, bias, mean, variance));
+    node_set_float(builder->network, value_producer(output), "epsilon", BATCH_NORM_EPSILON);
+    return output;
+}
+
+graph_value *layer_relu(layer_builder *builder, const char *name, graph_value *input) {
+    return apply(builder, &op_relu, name, layer_channels(input), INPUTS(input));
+}
+
+graph_value *layer_add(layer_builder *builder, const char *name, graph_value *a, graph_value *b) {
+    return apply(builder, &op_add, name, layer_channels(a), INPUTS(a, b));
+}
+
+graph_value *layer_max_pool(layer_builder *builder, const char *name, graph_value *input,
+                            int kernel, int stride) {
+    graph_value *output = apply(builder, &op_max_pool, name, layer_channels(input), INPUTS(input));
+    return set_window(builder, output, kernel, stride);
+}
+
+graph_value *layer_global_pool(layer_builder *builder, const char *name, graph_value *input) {
+    int channels = layer_channels(input);
+    graph_value *pooled = apply(builder, &op_global_average_pool, name, channels, INPUTS(input));
+    return apply(builder, &op_flatten, "flatten", channels, INPUTS(pooled));
+}
+
+graph_value *layer_linear(layer_builder *builder, const char *name, graph_value *input,
+                          int channels) {
+    int inputs = layer_channels(input);
+    double bound = 1 / sqrt(inputs);
+    graph_value *weight =
+        add_parameter(builder, name, ".weight", SHAPE(channels, inputs), FILL_UNIFORM, bound);
+    graph_value *bias = add_parameter(builder, name, ".bias", SHAPE(channels), FILL_UNIFORM, bound);
+    graph_value *output = apply(builder, &op_gemm, name, channels, INPUTS(input, weight, bias));
+    node_set_int(builder->network, value_producer(output), "transB", 1);
+    return output;
+}

@@ -1,0 +1,36 @@
+/* The layers that architectures are made of. Each is named as its PyTorch module would be, and
+ * its parameters as that module's are: "layer1.0.conv1" has "layer1.0.conv1.weight". */
+#ifndef PARE_MODELS_LAYERS_H
+#define PARE_MODELS_LAYERS_H
+
+#include "models/architecture.h"
+
+/* As in ops/graph.h, a lack of memory yields NULL, which every function here accepts. */
+struct layer_builder {
+    graph *network;
+    uint64_t seed;
+    bool leaves_zeros; /* For a model whose weights will be loaded. */
+    const char *scope; /* What every name starts with, such as "layer1.0." or "". */
+};
+
+/* The channels of the graph's input, or of a layer's output. */
+int layer_channels(const graph_value *features);
+
+/* A square convolution without bias, padded by half its kernel. He's initialization, by fan-out. */
+graph_value *layer_conv(layer_builder *builder, const char *name, graph_value *input, int channels,
+                        int kernel, int stride);
+
+graph_value *layer_batch_norm(layer_builder *builder, const char *name, graph_value *input);
+graph_value *layer_relu(layer_builder *builder, const char *name, graph_value *input);
+graph_value *layer_add(layer_builder *builder, const char *name, graph_value *a, graph_value *b);
+graph_value *layer_max_pool(layer_builder *builder, const char *name, graph_value *input,
+                            int kernel, int stride);
+
+/* Averages each channel and flattens. */
+graph_value *layer_global_pool(layer_builder *builder, const char *name, graph_value *input);
+
+/* Weights and biases are uniform within 1 / sqrt(inputs). */
+graph_value *layer_linear(layer_builder *builder, const char *name, graph_value *input,
+                          int channels);
+
+#endif
