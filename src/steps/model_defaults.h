@@ -1,0 +1,14 @@
+/* What steps assume of a model that somebody else exported. */
+#ifndef PARE_STEPS_MODEL_DEFAULTS_H
+#define PARE_STEPS_MODEL_DEFAULTS_H
+
+#include "runtime/model.h"
+
+/* Gives the preprocessing that the model stores. Without any, gives ImageNet's at the size and in
+ * the layout of the model's input, 224 where that is dynamic, and logs a note that says so. Fails
+ * for a model that does not take one batch of images. `path` is for messages.
+ * `out` may be the model's own field. */
+pare_status step_model_preprocess(const model *subject, const char *path, preprocess_spec *out,
+                                  pare_error *error);
+
+#endif
