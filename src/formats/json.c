@@ -56,6 +56,15 @@ long long json_integer_at(const json_t *root, const char *path) {
     return json_integer_value(json_at(root, path));
 }
 
+const char *json_scalar_text(const json_t *scalar, arena *memory) {
+    if (json_is_string(scalar)) {
+        return json_string_value(scalar);
+    }
+    char text[32] = "";
+    size_t length = json_dumpb(scalar, text, sizeof text - 1, JSON_STYLE | JSON_ENCODE_ANY);
+    return length == 0 ? NULL : arena_text(memory, text);
+}
+
 pare_status json_save(const json_t *root, const char *path, pare_error *error) {
     char *text = json_dumps(root, JSON_STYLE);
     if (text == NULL) {

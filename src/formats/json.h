@@ -2,6 +2,7 @@
 #ifndef PARE_FORMATS_JSON_H
 #define PARE_FORMATS_JSON_H
 
+#include "base/arena.h"
 #include "base/error.h"
 
 #include <jansson.h>
@@ -28,6 +29,9 @@ json_t *json_at(const json_t *root, const char *path);
 const char *json_text_at(const json_t *root, const char *path);
 double json_number_at(const json_t *root, const char *path);
 long long json_integer_at(const json_t *root, const char *path);
+
+/* A string's text, or a number or boolean as JSON spells it. NULL when out of memory. */
+const char *json_scalar_text(const json_t *scalar, arena *memory);
 
 /* Writes a file atomically. A NULL root counts as out of memory. */
 pare_status json_save(const json_t *root, const char *path, pare_error *error);

@@ -2,9 +2,11 @@
 #include "steps/table.h"
 
 extern const step_def step_info;
+extern const step_def step_run;
 
 const step_def *const step_table[] = {
     /* The whole job. */
+    &step_run,
 
     /* Getting a model. */
 

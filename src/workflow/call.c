@@ -11,7 +11,7 @@
 static const step_option threads_option = {
     .name = "threads",
     .type = OPTION_INTEGER,
-    .help = "threads to use; 0 takes every core",
+    .help = "threads to use, 0 for every core",
     .max = THREAD_COUNT_LIMIT,
     .is_outside_key = true,
 };
@@ -43,6 +43,14 @@ const step_option *step_option_at(const step_def *step, size_t index) {
     return index < count ? &step->options[index] : index == count ? &threads_option : NULL;
 }
 
+size_t step_option_count(const step_def *step) {
+    return own_option_count(step) + 1;
+}
+
+size_t step_option_index(const step_def *step, const step_option *option) {
+    return option == &threads_option ? own_option_count(step) : (size_t)(option - step->options);
+}
+
 static bool is_spelling_of(const char *typed, const char *name) {
     while (*name != '\0' && (*typed == *name || (*typed == '_' && *name == '-'))) {
         typed++;
@@ -70,7 +78,7 @@ pare_status step_find_option(const step_def *step, const char *name, const char 
 
 pare_status step_call_init(step_call *call, const step_def *step, pare_error *error) {
     *call = (step_call){.step = step};
-    call->values = arena_allocate(&call->memory, own_option_count(step) + 1, sizeof *call->values);
+    call->values = arena_allocate(&call->memory, step_option_count(step), sizeof *call->values);
     return call->values == NULL ? error_out_of_memory(error) : PARE_OK;
 }
 
@@ -79,8 +87,7 @@ void step_call_release(step_call *call) {
 }
 
 static option_value *value_of(const step_call *call, const step_option *option) {
-    return &call->values[option == &threads_option ? own_option_count(call->step)
-                                                   : (size_t)(option - call->step->options)];
+    return &call->values[step_option_index(call->step, option)];
 }
 
 static pare_status add_item(step_call *call, const step_option *option, const char *text,

@@ -22,6 +22,8 @@ pare_status step_find(const step_def *const *table, const char *name, const char
 
 /* The step's own options and then "threads"; NULL past the last. */
 const step_option *step_option_at(const step_def *step, size_t index);
+size_t step_option_count(const step_def *step);
+size_t step_option_index(const step_def *step, const step_option *option);
 
 /* Takes '_' for '-'. The message puts `prefix`, such as "--", before names. */
 pare_status step_find_option(const step_def *step, const char *name, const char *prefix,

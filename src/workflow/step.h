@@ -89,8 +89,7 @@ typedef struct step_def {
     /* Writes text for people, from the result alone. */
     void (*render)(const json_t *result, FILE *out);
 
-    /* Optional: NAMES(...) of the result's keys, so that a pipeline's references to them are
-     * checked before anything runs. */
+    /* NAMES(...) of the result's keys that later steps of a pipeline may refer to; or NULL. */
     const char *const *result_keys;
 
     /* Optional: the option that names the model file of which the result gives top1, params, macs,

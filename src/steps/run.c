@@ -1,0 +1,52 @@
+/* pare run: a pipeline file. */
+#include "steps/table.h"
+#include "workflow/runner.h"
+#include "workflow/stages.h"
+#include "workflow/text_table.h"
+
+static const step_option options[] = {
+    {.name = "pipeline",
+     .type = OPTION_INPUT,
+     .is_positional = true,
+     .is_required = true,
+     .help = "a YAML file, such as 'pare init' writes"},
+    {.name = "workdir",
+     .type = OPTION_OUTPUT,
+     .help = "the run folder; by default NAME.run, beside NAME.yaml"},
+    {.name = "set",
+     .type = OPTION_TEXT,
+     .is_list = true,
+     .is_secret = true,
+     .help = "parameter=value or step.option=value, in place of the file's"},
+    {.name = "recreate", .type = OPTION_FLAG, .help = "run every step again, from its start"},
+    {0},
+};
+
+static pare_status run_run(step_call *call, json_t **result, pare_error *error) {
+    runner_options run = {.source = {.path = step_text(call, "pipeline"),
+                                     .run_folder = step_text(call, "workdir"),
+                                     .table = step_table},
+                          .threads = step_text(call, "threads"),
+                          .recreate = step_flag(call, "recreate")};
+    run.source.override_count = step_list(call, "set", &run.source.overrides);
+    return pipeline_run(&run, result, error);
+}
+
+static void run_render(const json_t *result, FILE *out) {
+    fprintf(out, "Done in %s. Each step's files are in its folder in %s\n",
+            duration_text(json_number_at(result, "seconds")).text, json_text_at(result, "workdir"));
+    if (json_array_size(json_at(result, "stages")) > 0) {
+        fputc('\n', out);
+        stages_render(json_at(result, "stages"), out);
+    }
+}
+
+const step_def step_run = {
+    .name = "run",
+    .version = 1,
+    .summary = "Run a pipeline, skipping the steps that are unchanged",
+    .options = options,
+    .run = run_run,
+    .render = run_render,
+    .is_command_only = true,
+};

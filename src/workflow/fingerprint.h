@@ -1,0 +1,22 @@
+/* Short hashes that tell whether a step's inputs or outputs have changed. Run folders store them,
+ * so a change to what they cover makes every step of every run start again. */
+#ifndef PARE_WORKFLOW_FINGERPRINT_H
+#define PARE_WORKFLOW_FINGERPRINT_H
+
+#include "workflow/call.h"
+
+typedef struct fingerprint {
+    char text[33];
+} fingerprint;
+
+/* A file counts by its content. A folder counts by the names, sizes and times of the files beneath
+ * it, but for hidden ones and the resolved paths in `ignored`, which ends with NULL. */
+
+/* The cache key: the step's name and version, its options and its inputs. */
+pare_status fingerprint_inputs(const step_call *call, const char *const *ignored, fingerprint *out,
+                               pare_error *error);
+
+/* The outputs as they now are; one that is missing counts as that. */
+pare_status fingerprint_outputs(const step_call *call, fingerprint *out, pare_error *error);
+
+#endif

@@ -1,0 +1,224 @@
+/* Finds a pipeline's mistakes before any step runs. */
+#include "workflow/pipeline_check.h"
+
+#include "base/file.h"
+#include "base/log.h"
+#include "workflow/paths.h"
+#include "workflow/pipeline_value.h"
+
+#include <string.h>
+
+/* A resolved path that a step may replace: its own folder, or an output that lies elsewhere. */
+typedef struct written_path {
+    const char *path;
+    pipeline_step *writer;
+} written_path;
+
+typedef struct checker {
+    pipeline *plan;
+    written_path *written;
+    size_t written_count;
+    size_t ordered_count;
+} checker;
+
+typedef pare_status option_visitor(checker *state, pipeline_step *step, const step_option *option,
+                                   pare_error *error);
+
+static pare_status visit_options(checker *state, option_visitor *visit, pare_error *error) {
+    for (size_t i = 0; i < state->plan->step_count; i++) {
+        pipeline_step *step = &state->plan->steps[i];
+        const step_option *option;
+        for (size_t j = 0; (option = step_option_at(step->def, j)) != NULL; j++) {
+            pare_status status = visit(state, step, option, error);
+            if (status != PARE_OK) {
+                const char *origin = step->settings[j].origin;
+                return error_prepend(error, status, "%s", origin == NULL ? step->origin : origin);
+            }
+        }
+    }
+    return PARE_OK;
+}
+
+static pare_status parse_option(checker *state, pipeline_step *step, const step_option *option,
+                                pare_error *error) {
+    TRY(pipeline_parse_values(state->plan, step, option, error));
+    size_t count = pipeline_setting_of(step, option)->value_count;
+    if (count == 0 && option->is_required) {
+        return error_set(error, PARE_INVALID_ARGUMENT, "step '%s' needs a value for '%s': %s",
+                         step->name, option->name, option->help);
+    }
+    const char *resume = step->def->resume_option;
+    if (count > 0 && resume != NULL && strcmp(option->name, resume) == 0) {
+        return error_set(error, PARE_INVALID_ARGUMENT,
+                         "leave out '%s': a run resumes its steps by itself", resume);
+    }
+    return PARE_OK;
+}
+
+static pare_status add_written(checker *state, const char *path, pipeline_step *writer,
+                               pare_error *error) {
+    state->written = arena_grow(&state->plan->memory, state->written, state->written_count,
+                                sizeof *state->written);
+    if (state->written == NULL) {
+        return error_out_of_memory(error);
+    }
+    state->written[state->written_count++] = (written_path){path, writer};
+    return PARE_OK;
+}
+
+static pipeline_step *find_writer(const checker *state, const char *path) {
+    for (size_t i = 0; i < state->written_count; i++) {
+        if (path_is_within(path, state->written[i].path)) {
+            return state->written[i].writer;
+        }
+    }
+    return NULL;
+}
+
+static pare_status check_output(checker *state, pipeline_step *step, const step_option *option,
+                                pare_error *error) {
+    const pipeline_setting *setting = pipeline_setting_of(step, option);
+    for (size_t i = 0; option->type == OPTION_OUTPUT && i < setting->value_count; i++) {
+        if (!value_is_plain(setting->values[i])) {
+            return error_set(error, PARE_INVALID_ARGUMENT,
+                             "an output's path cannot refer to another step");
+        }
+        const char *path;
+        TRY(path_resolve(setting->values[i]->text, &state->plan->memory, &path, error));
+        if (path_is_within(path, step->folder) || setting->origin == NULL) {
+            continue;
+        }
+        if (path_is_within(path, state->plan->run_folder) ||
+            path_is_within(state->plan->run_folder, path) ||
+            path_is_same_file(path, state->plan->path)) {
+            return error_set(error, PARE_INVALID_ARGUMENT,
+                             "'%s' overlaps the run folder or the pipeline file; give another path",
+                             path);
+        }
+        const pipeline_step *writer = find_writer(state, path);
+        if (writer != NULL) {
+            return error_set(error, PARE_INVALID_ARGUMENT, "step '%s' writes '%s' too",
+                             writer->name, path);
+        }
+        TRY(add_written(state, path, step, error));
+    }
+    return PARE_OK;
+}
+
+static pare_status add_need(checker *state, pipeline_step *step, pipeline_step *needed,
+                            pare_error *error) {
+    step->needs =
+        arena_grow(&state->plan->memory, step->needs, step->need_count, sizeof *step->needs);
+    if (step->needs == NULL) {
+        return error_out_of_memory(error);
+    }
+    step->needs[step->need_count++] = needed;
+    return PARE_OK;
+}
+
+/* A path that a step further up the file writes is as good as a reference to that step. */
+static pare_status check_plain_input(checker *state, pipeline_step *step, const step_option *option,
+                                     const char *text, pare_error *error) {
+    pipeline_step *writer = NULL;
+    if (text[0] == '/') {
+        const char *path;
+        TRY(path_resolve(text, &state->plan->memory, &path, error));
+        writer = find_writer(state, path);
+    }
+    if (writer == NULL) {
+        return option_check_input(option, text, error);
+    }
+    if (writer >= step) {
+        return error_set(error, PARE_INVALID_ARGUMENT,
+                         "step '%s' would replace the input '%s'; copy that file elsewhere",
+                         writer->name, text);
+    }
+    return add_need(state, step, writer, error);
+}
+
+static pare_status check_sources(checker *state, pipeline_step *step, const step_option *option,
+                                 pare_error *error) {
+    const pipeline_setting *setting = pipeline_setting_of(step, option);
+    for (size_t i = 0; i < setting->value_count; i++) {
+        if (option_is_input(option) && value_is_plain(setting->values[i])) {
+            TRY(check_plain_input(state, step, option, setting->values[i]->text, error));
+        }
+        for (const value_piece *piece = setting->values[i]; piece != NULL; piece = piece->next) {
+            if (piece->output != NULL &&
+                pipeline_setting_of(piece->source, piece->output)->value_count != 1) {
+                return error_set(error, PARE_INVALID_ARGUMENT,
+                                 "step '%s' must be given one path as its '%s'",
+                                 piece->source->name, piece->output->name);
+            }
+            if (piece->source != NULL) {
+                TRY(add_need(state, step, piece->source, error));
+            }
+        }
+    }
+    return PARE_OK;
+}
+
+typedef enum visit_mark {
+    MARK_NONE,
+    MARK_OPEN,
+    MARK_ORDERED,
+} visit_mark;
+
+static pare_status order_step(checker *state, pipeline_step *step, visit_mark *marks,
+                              pare_error *error) {
+    pipeline *plan = state->plan;
+    if (marks[step - plan->steps] == MARK_ORDERED) {
+        return PARE_OK;
+    }
+    marks[step - plan->steps] = MARK_OPEN;
+    for (size_t i = 0; i < step->need_count; i++) {
+        if (marks[step->needs[i] - plan->steps] == MARK_OPEN) {
+            return error_set(error, PARE_INVALID_ARGUMENT,
+                             "%s: step '%s' refers to '%s', which cannot run before it",
+                             step->origin, step->name, step->needs[i]->name);
+        }
+        TRY(order_step(state, step->needs[i], marks, error));
+    }
+    marks[step - plan->steps] = MARK_ORDERED;
+    plan->order[state->ordered_count++] = step;
+    return PARE_OK;
+}
+
+/* The step's own check needs every value, so it waits where one comes from a result. */
+static pare_status check_call(const pipeline_step *step, pare_error *error) {
+    step_call call;
+    bool is_complete;
+    pare_status status = pipeline_make_call(step, &call, &is_complete, error);
+    if (status == PARE_OK && is_complete && (status = step_call_check(&call, error)) != PARE_OK) {
+        error_format_prefix(error, "%s: step '%s'", step->origin, step->name);
+    }
+    step_call_release(&call);
+    return status;
+}
+
+pare_status pipeline_check(pipeline *plan, pare_error *error) {
+    checker state = {.plan = plan};
+    for (size_t i = 0; i < plan->step_count; i++) {
+        TRY(add_written(&state, plan->steps[i].folder, &plan->steps[i], error));
+    }
+    TRY(visit_options(&state, parse_option, error));
+    TRY(visit_options(&state, check_output, error));
+    TRY(visit_options(&state, check_sources, error));
+
+    visit_mark *marks = arena_allocate(&plan->memory, plan->step_count, sizeof *marks);
+    plan->order = arena_allocate(&plan->memory, plan->step_count, sizeof *plan->order);
+    if (marks == NULL || plan->order == NULL) {
+        return error_out_of_memory(error);
+    }
+    for (size_t i = 0; i < plan->step_count; i++) {
+        TRY(order_step(&state, &plan->steps[i], marks, error));
+        TRY(check_call(&plan->steps[i], error));
+    }
+    for (size_t i = 0; i < plan->parameter_count; i++) {
+        if (!plan->parameters[i].is_used) {
+            log_warning("%s: no step uses the parameter '%s'", plan->parameters[i].setting.origin,
+                        plan->parameters[i].name);
+        }
+    }
+    return PARE_OK;
+}

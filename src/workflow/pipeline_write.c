@@ -1,0 +1,81 @@
+/* The resolved configuration of a run. */
+#include "workflow/pipeline_write.h"
+
+#include "base/file.h"
+#include "formats/yaml.h"
+#include "workflow/pipeline_value.h"
+
+#include <string.h>
+
+static const char *quote_value(const value_piece *value, arena *memory) {
+    const char *text = value_source_text(value, memory);
+    return text == NULL ? NULL : yaml_quote(text, memory);
+}
+
+const char *pipeline_quote(const char *text, arena *memory) {
+    return quote_value(&(value_piece){.text = text}, memory);
+}
+
+static const char *format_value(const step_option *option, const value_piece *value,
+                                arena *memory) {
+    bool is_word = option->type == OPTION_FLAG || option->type == OPTION_INTEGER ||
+                   option->type == OPTION_NUMBER;
+    if (is_word && value_is_plain(value) && strpbrk(value->text, ", \t\n\v\f\r") == NULL) {
+        return value->text;
+    }
+    return quote_value(value, memory);
+}
+
+/* Defaults are comments, since a step may treat an option that was given differently. */
+static pare_status write_option(const step_option *option, const pipeline_setting *setting,
+                                arena *memory, FILE *out, pare_error *error) {
+    if (setting->origin == NULL || setting->value_count == 0) {
+        if (option->fallback != NULL) {
+            fprintf(out, "    # %s: %s\n", option->name, option->fallback);
+        }
+        return PARE_OK;
+    }
+    if (option->is_secret) {
+        fprintf(out, "    # %s is secret; give it again with --set\n", option->name);
+        return PARE_OK;
+    }
+    fprintf(out, "    %s:", option->name);
+    for (size_t i = 0; i < setting->value_count; i++) {
+        const char *text = format_value(option, setting->values[i], memory);
+        if (text == NULL) {
+            return error_out_of_memory(error);
+        }
+        fprintf(out, "%s%s", option->is_list ? "\n      - " : " ", text);
+    }
+    fputc('\n', out);
+    return PARE_OK;
+}
+
+static pare_status write_steps(const pipeline *plan, arena *memory, FILE *out, pare_error *error) {
+    fprintf(out,
+            "# The pipeline as pare %s ran it. Options in comments were left at their defaults.\n"
+            "version: %d\nsteps:\n",
+            pare_version(), PIPELINE_VERSION);
+    for (size_t i = 0; i < plan->step_count; i++) {
+        const pipeline_step *step = &plan->steps[i];
+        fprintf(out, "  \"%s\":\n    command: %s\n", step->name, step->def->name);
+        const step_option *option;
+        for (size_t j = 0; (option = step_option_at(step->def, j)) != NULL; j++) {
+            TRY(write_option(option, &step->settings[j], memory, out, error));
+        }
+    }
+    return PARE_OK;
+}
+
+pare_status pipeline_save_resolved(const pipeline *plan, const char *path, pare_error *error) {
+    atomic_file file;
+    TRY(atomic_file_open(&file, path, error));
+    arena memory = {0};
+    pare_status status = write_steps(plan, &memory, file.stream, error);
+    arena_release(&memory);
+    if (status == PARE_OK) {
+        status = atomic_file_commit(&file, error);
+    }
+    atomic_file_abandon(&file);
+    return status;
+}

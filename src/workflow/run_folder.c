@@ -1,0 +1,90 @@
+/* A run folder's mark and lock. */
+#include "workflow/run_folder.h"
+
+#include "base/file.h"
+#include "formats/json.h"
+
+#include <dirent.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <string.h>
+#include <sys/file.h>
+#include <unistd.h>
+
+#define MARK_NAME "pare-run.json"
+
+/* Hidden files are the lock, what a killed writer left, and the desktop's. */
+static bool holds_visible_files(const char *path) {
+    DIR *folder = opendir(path);
+    bool found = false;
+    for (struct dirent *entry; folder != NULL && !found && (entry = readdir(folder)) != NULL;) {
+        found = entry->d_name[0] != '.' && strcmp(entry->d_name, "lost+found") != 0;
+    }
+    if (folder != NULL) {
+        closedir(folder);
+    }
+    return found;
+}
+
+static pare_status check_mark(const char *folder, const char *mark_path, pare_error *error) {
+    json_t *mark = json_load_file(mark_path, 0, NULL);
+    long long version = json_integer_at(mark, "version");
+    json_decref(mark);
+    if (version > RUN_FOLDER_VERSION) {
+        return error_set(error, PARE_NEWER_VERSION,
+                         "the run folder '%s' has version %lld, and this release reads up to %d; "
+                         "upgrade pare, or give another --workdir",
+                         folder, version, RUN_FOLDER_VERSION);
+    }
+    if (version < 1) {
+        return error_set(error, PARE_BAD_FILE,
+                         "'%s' is damaged; remove the run folder, or give another --workdir",
+                         mark_path);
+    }
+    return PARE_OK;
+}
+
+static pare_status write_mark(const char *folder, const char *mark_path, pare_error *error) {
+    TRY(folder_create(folder, error));
+    json_t *mark = json_pack("{s:i}", "version", RUN_FOLDER_VERSION);
+    pare_status status = json_save(mark, mark_path, error);
+    json_decref(mark);
+    return status;
+}
+
+static pare_status take_lock(const char *folder, int *lock, pare_error *error) {
+    char path[PATH_MAX];
+    TRY(path_format(path, error, "%s/.lock", folder));
+    *lock = open(path, O_RDWR | O_CREAT | O_CLOEXEC, 0666);
+    if (*lock >= 0 && flock(*lock, LOCK_EX | LOCK_NB) == 0) {
+        return PARE_OK;
+    }
+    int cause = errno;
+    if (*lock >= 0) {
+        close(*lock);
+    }
+    if (cause == EWOULDBLOCK) {
+        return error_set(error, PARE_FAILED,
+                         "another run is using '%s'; wait for it, or give another --workdir",
+                         folder);
+    }
+    return error_set(error, PARE_IO_ERROR, "cannot lock '%s': %s", path, strerror(cause));
+}
+
+pare_status run_folder_open(const char *path, int *lock, pare_error *error) {
+    char mark_path[PATH_MAX];
+    TRY(path_format(mark_path, error, "%s/" MARK_NAME, path));
+    /* In this order, a mark that another run writes meanwhile is not taken for a user's file. */
+    bool holds_files = holds_visible_files(path);
+    if (path_exists(mark_path)) {
+        TRY(check_mark(path, mark_path, error));
+    } else if (holds_files) {
+        return error_set(error, PARE_INVALID_ARGUMENT,
+                         "'%s' holds other files and is no run folder; give a new or empty folder "
+                         "as --workdir",
+                         path);
+    } else {
+        TRY(write_mark(path, mark_path, error));
+    }
+    return take_lock(path, lock, error);
+}

@@ -1,0 +1,13 @@
+/* The folder in which a run keeps its steps' outputs and records. */
+#ifndef PARE_WORKFLOW_RUN_FOLDER_H
+#define PARE_WORKFLOW_RUN_FOLDER_H
+
+#include "base/error.h"
+
+#define RUN_FOLDER_VERSION 1
+
+/* Makes or reopens the folder, and locks it until *lock is closed or the process ends. As steps'
+ * folders get emptied, a folder that holds anything but a run is refused. */
+pare_status run_folder_open(const char *path, int *lock, pare_error *error);
+
+#endif

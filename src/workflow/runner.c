@@ -1,0 +1,209 @@
+/* Runs the steps of a pipeline in order.
+ *
+ * A step's record gets its key before the step starts, and its result and the fingerprint of its
+ * outputs once it is done. So a record with a key alone marks an attempt that can be resumed. */
+#include "workflow/runner.h"
+
+#include "base/cancel.h"
+#include "base/clock.h"
+#include "base/file.h"
+#include "base/log.h"
+#include "workflow/fingerprint.h"
+#include "workflow/paths.h"
+#include "workflow/pipeline_value.h"
+#include "workflow/pipeline_write.h"
+#include "workflow/run_folder.h"
+#include "workflow/stages.h"
+
+#include <string.h>
+#include <unistd.h>
+
+#define RECORD_NAME "step.json"
+#define RESOLVED_NAME "resolved.yaml"
+#define RESULT_NAME "result.json"
+
+typedef enum step_start {
+    START_CLEAN,
+    START_RESUMED,
+    START_SKIPPED,
+} step_start;
+
+typedef struct runner {
+    const runner_options *options;
+    pipeline plan;
+    const char *resolved_source; /* The pipeline file's path. */
+    json_t *reports;
+} runner;
+
+/* One step, while it is being dealt with. */
+typedef struct attempt {
+    pipeline_step *step;
+    step_call call;
+    fingerprint key;
+    char record_path[PATH_MAX];
+    json_t *record;
+} attempt;
+
+static pare_status set_option(step_call *call, const char *name, const char *text,
+                              pare_error *error) {
+    const step_option *option;
+    TRY(step_find_option(call->step, name, "", &option, error));
+    return step_call_set(call, option, text, error);
+}
+
+static pare_status prepare(const runner *run, attempt *current, pare_error *error) {
+    bool is_complete;
+    TRY(pipeline_make_call(current->step, &current->call, &is_complete, error));
+    if (run->options->threads != NULL && !step_given(&current->call, "threads")) {
+        TRY(set_option(&current->call, "threads", run->options->threads, error));
+    }
+    TRY(step_call_check(&current->call, error));
+    TRY(path_format(current->record_path, error, "%s/" RECORD_NAME, current->step->folder));
+    /* A record that is missing or damaged matches no key. */
+    current->record = json_load_file(current->record_path, 0, NULL);
+    return fingerprint_inputs(&current->call, NAMES(run->plan.run_folder, run->resolved_source),
+                              &current->key, error);
+}
+
+static pare_status choose_start(const runner *run, const attempt *current, step_start *start,
+                                pare_error *error) {
+    const step_def *def = current->step->def;
+    *start = START_CLEAN;
+    if (run->options->recreate ||
+        strcmp(json_text_at(current->record, "key"), current->key.text) != 0) {
+        return PARE_OK;
+    }
+    if (!json_is_object(json_at(current->record, "result"))) {
+        *start = def->resume_option == NULL ? START_CLEAN : START_RESUMED;
+    } else if (def->is_cacheable) {
+        fingerprint outputs;
+        TRY(fingerprint_outputs(&current->call, &outputs, error));
+        bool is_intact = strcmp(json_text_at(current->record, "outputs"), outputs.text) == 0;
+        *start = is_intact ? START_SKIPPED : START_CLEAN;
+    }
+    return PARE_OK;
+}
+
+/* Takes over the record. */
+static pare_status save_record(attempt *current, json_t *record, pare_error *error) {
+    json_decref(current->record);
+    current->record = record;
+    return json_save(record, current->record_path, error);
+}
+
+static pare_status start_clean(attempt *current, pare_error *error) {
+    /* The record goes first, or a kill could leave it to vouch for half a folder. */
+    TRY(path_remove(current->record_path, error));
+    TRY(path_remove(current->step->folder, error));
+    return save_record(current, json_pack("{s:s}", "key", current->key.text), error);
+}
+
+static pare_status execute(attempt *current, pare_error *error) {
+    double start_seconds = clock_seconds();
+    json_t *result;
+    fingerprint outputs;
+    pare_status status = step_call_run(&current->call, &result, error);
+    if (status == PARE_OK) {
+        status = fingerprint_outputs(&current->call, &outputs, error);
+    }
+    if (status == PARE_OK) {
+        json_t *record =
+            json_pack("{s:s, s:s, s:f, s:O}", "key", current->key.text, "outputs", outputs.text,
+                      "seconds", clock_seconds() - start_seconds, "result", result);
+        status = save_record(current, record, error);
+    }
+    json_decref(result);
+    return status;
+}
+
+static pare_status run_attempt(runner *run, size_t number, attempt *current, pare_error *error) {
+    static const char *const notes[] = {"", ": going on where it stopped", ": unchanged, skipped"};
+    static const char *const statuses[] = {"ran", "resumed", "skipped"};
+    pipeline_step *step = current->step;
+    step_start start;
+    TRY(prepare(run, current, error));
+    TRY(choose_start(run, current, &start, error));
+    log_note("[%zu/%zu] %s%s", number, run->plan.step_count, step->name, notes[start]);
+    if (start == START_CLEAN) {
+        TRY(start_clean(current, error));
+    } else if (start == START_RESUMED) {
+        TRY(set_option(&current->call, step->def->resume_option, "true", error));
+    }
+    if (start != START_SKIPPED) {
+        TRY(execute(current, error));
+    }
+    step->result = json_incref(json_at(current->record, "result"));
+    json_push(&run->reports,
+              json_pack("{s:s, s:s, s:s, s:f, s:O}", "name", step->name, "command", step->def->name,
+                        "status", statuses[start], "seconds",
+                        json_number_at(current->record, "seconds"), "result", step->result));
+    return PARE_OK;
+}
+
+static pare_status run_steps(runner *run, pare_error *error) {
+    for (size_t i = 0; i < run->plan.step_count; i++) {
+        attempt current = {.step = run->plan.order[i]};
+        pare_status status = cancel_check(error);
+        if (status == PARE_OK) {
+            status = run_attempt(run, i + 1, &current, error);
+        }
+        step_call_release(&current.call);
+        json_decref(current.record);
+        if (status == PARE_CANCELLED) {
+            return error_set(error, status,
+                             "interrupted at step '%s'; 'pare run' goes on from there",
+                             current.step->name);
+        }
+        if (status != PARE_OK) {
+            return error_prepend(error, status, "step '%s'", current.step->name);
+        }
+    }
+    return PARE_OK;
+}
+
+static pare_status save_configuration(const runner *run, pare_error *error) {
+    char path[PATH_MAX];
+    TRY(path_format(path, error, "%s/" RESOLVED_NAME, run->plan.run_folder));
+    if (!path_is_same_file(path, run->plan.path)) {
+        return pipeline_save_resolved(&run->plan, path, error);
+    }
+    if (run->options->source.override_count > 0) {
+        return error_set(error, PARE_INVALID_ARGUMENT,
+                         "--set would change '%s' itself; run a copy of it", run->plan.path);
+    }
+    return PARE_OK;
+}
+
+static pare_status run_locked(runner *run, json_t **result, pare_error *error) {
+    char result_path[PATH_MAX];
+    TRY(path_format(result_path, error, "%s/" RESULT_NAME, run->plan.run_folder));
+    TRY(path_resolve(run->plan.path, &run->plan.memory, &run->resolved_source, error));
+    TRY(save_configuration(run, error));
+    TRY(path_remove(result_path, error));
+    double start_seconds = clock_seconds();
+    TRY(run_steps(run, error));
+
+    json_t *stages;
+    TRY(stages_collect(&run->plan, &stages, error));
+    *result =
+        json_pack("{s:o, s:f, s:o, s:O}", "workdir", json_text(run->plan.run_folder), "seconds",
+                  clock_seconds() - start_seconds, "stages", stages, "steps", run->reports);
+    return json_save(*result, result_path, error);
+}
+
+pare_status pipeline_run(const runner_options *options, json_t **result, pare_error *error) {
+    *result = NULL;
+    runner run = {.options = options, .reports = json_array()};
+    int lock;
+    pare_status status = pipeline_load(&options->source, &run.plan, error);
+    if (status == PARE_OK) {
+        status = run_folder_open(run.plan.run_folder, &lock, error);
+    }
+    if (status == PARE_OK) {
+        status = run_locked(&run, result, error);
+        close(lock);
+    }
+    json_decref(run.reports);
+    pipeline_release(&run.plan);
+    return status;
+}

@@ -1,0 +1,17 @@
+/* Runs a pipeline: skips what is unchanged, and resumes what was cut short. */
+#ifndef PARE_WORKFLOW_RUNNER_H
+#define PARE_WORKFLOW_RUNNER_H
+
+#include "workflow/pipeline.h"
+
+typedef struct runner_options {
+    pipeline_source source;
+    const char *threads; /* For steps that set none; or NULL. */
+    bool recreate;       /* Every step starts clean. */
+} runner_options;
+
+/* The result has "workdir", "steps" (each one's name, command, status, seconds and result) and
+ * "stages", as workflow/stages.h gives them. */
+pare_status pipeline_run(const runner_options *options, json_t **result, pare_error *error);
+
+#endif
