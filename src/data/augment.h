@@ -29,6 +29,9 @@ pare_status augment_sample(const augment_options *options, const preprocess_spec
                            const sample *source, random_stream *random, preprocess_scratch *scratch,
                            sample *out, pare_error *error);
 
+/* Scales each quality in turn, as Pillow's ImageEnhance does; 1 leaves it as it is. */
+void augment_colors(image *picture, float brightness, float contrast, float saturation);
+
 /* Draws from Beta(alpha, alpha). */
 double augment_mixup_weight(double alpha, random_stream *random);
 

@@ -14,11 +14,12 @@ typedef enum dataset_split {
     SPLIT_VAL,
     SPLIT_TEST,
     SPLIT_ANY, /* For calibration: the first of those that exists, or images without labels. */
+    SPLIT_ALL, /* The whole of data that has only one split, with nothing held out. */
 } dataset_split;
 
 #define SPLIT_COUNT 3
 
-/* "train", "val" or "test", in any letter case; "valid" and "validation" too. */
+/* "train", "val", "test" or "all", in any letter case; "valid" and "validation" too. */
 pare_status dataset_split_parse(const char *name, dataset_split *out, pare_error *error);
 const char *dataset_split_name(dataset_split split);
 
@@ -31,6 +32,7 @@ typedef struct dataset_options {
     size_t class_count;
 
     bool is_strict; /* A broken image is an error, instead of being skipped. */
+    bool is_quiet;  /* No notes or warnings about the listing, for data that was opened before. */
 } dataset_options;
 
 /* Lists the images and decodes none. Never gives an empty set, and only for SPLIT_ANY one without
@@ -69,7 +71,7 @@ size_t dataset_broken_count(const dataset *data);
 typedef struct dataset_summary {
     arena memory;
     const char *layout;               /* Such as "class folders". */
-    size_t image_counts[SPLIT_COUNT]; /* By dataset_split; 0 for one that cannot be opened. */
+    size_t image_counts[SPLIT_COUNT]; /* By dataset_split; 0 for one that is absent. */
     const char **class_names;
     size_t class_count; /* 0 without labels; the images then count as SPLIT_TRAIN. */
 

@@ -6,6 +6,7 @@
 
 /* A larger image is refused from its header, with PARE_UNSUPPORTED. */
 #define IMAGE_PIXEL_LIMIT 210000000
+#define IMAGE_FILE_BYTE_LIMIT (1 << 30)
 
 /* Dense rows of 8-bit grey or RGB. Starts as {0}; its memory is reused by the next image. */
 typedef struct image {
@@ -26,7 +27,11 @@ pare_status image_reserve(image *picture, int64_t width, int64_t height, int cha
  * cut off or no image is PARE_BAD_FILE. */
 pare_status image_decode(const uint8_t *data, size_t size, image *out, pare_error *error);
 
-/* The same for a file, which the error names. */
+/* Whether the first IMAGE_SIGNATURE_BYTES of a file are those of a known format. */
+#define IMAGE_SIGNATURE_BYTES 18
+bool image_has_signature(const uint8_t *data, size_t size);
+
+/* Decodes a file, which the error names. */
 pare_status image_load(const char *path, image *out, pare_error *error);
 
 static inline size_t image_bytes(const image *picture) {

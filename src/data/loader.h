@@ -24,7 +24,7 @@ typedef struct loader_options {
     /* Above 0: use only this many images, spread over the classes; the same whatever the seed. */
     size_t limit;
 
-    int thread_count; /* 0 takes every core. They sleep once they are a few batches ahead. */
+    int thread_count; /* With the caller, who works while it waits; 0 takes every core. */
 } loader_options;
 
 typedef struct batch {

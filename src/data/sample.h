@@ -30,6 +30,9 @@ typedef struct sample {
 } sample;
 
 void sample_release(sample *item);
+
+/* Drops the boxes and the mask, and keeps the memory. */
+void sample_reset(sample *item, int32_t label);
 pare_status sample_add_box(sample *item, labelled_box box, pare_error *error);
 
 /* Each transform clips boxes to the new picture and drops those that nothing is left of. */

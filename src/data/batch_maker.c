@@ -1,0 +1,183 @@
+/* Chooses, decodes, augments and mixes the images of a batch. */
+#include "data/batch_maker.h"
+
+#include "data/subset.h"
+#include "ops/tensor.h"
+
+#include <string.h>
+
+/* In a draft's indices: a place that has no image. */
+#define VACANT SIZE_MAX
+
+void batch_tools_release(batch_tools *tools) {
+    sample_release(&tools->decoded);
+    sample_release(&tools->augmented);
+    preprocess_scratch_release(&tools->scratch);
+}
+
+pare_status batch_maker_init(batch_maker *maker, dataset *data, const loader_options *options,
+                             arena *memory, pare_error *error) {
+    const preprocess_spec *spec = &options->preprocess;
+    TRY(preprocess_check(spec, error));
+    TRY(augment_check(&options->augment, error));
+    size_t count = dataset_count(data);
+    *maker = (batch_maker){
+        .data = data,
+        .options = *options,
+        .image_floats = (size_t)spec->width * spec->height * spec->channels,
+        .member_count = options->limit > 0 ? MIN(options->limit, count) : count,
+    };
+    size_t size_limit = ELEMENT_COUNT_LIMIT / maker->image_floats;
+    if (options->batch_size < 1 || options->batch_size > size_limit) {
+        return error_set(error, PARE_INVALID_ARGUMENT,
+                         "at %dx%d pixels the batch size must be 1 to %zu, not %zu", spec->width,
+                         spec->height, size_limit, options->batch_size);
+    }
+
+    maker->members = arena_allocate(memory, maker->member_count, sizeof(size_t));
+    maker->order =
+        arena_allocate(memory, options->shuffle ? maker->member_count : 0, sizeof(size_t));
+    if (maker->members == NULL || maker->order == NULL) {
+        return error_out_of_memory(error);
+    }
+    if (maker->member_count < count) {
+        return dataset_spread(data, maker->member_count, maker->members, error);
+    }
+    for (size_t i = 0; i < count; i++) {
+        maker->members[i] = i;
+    }
+    return PARE_OK;
+}
+
+pare_status batch_draft_init(batch_draft *draft, const batch_maker *maker, arena *memory,
+                             pare_error *error) {
+    size_t size = maker->options.batch_size;
+    /* The arena aligns only what is as large as its alignment. */
+    size_t floats = MAX(size * maker->image_floats, MEMORY_ALIGNMENT);
+    *draft = (batch_draft){
+        .images = arena_allocate(memory, floats, sizeof(float)),
+        .indices = arena_allocate(memory, size, sizeof(size_t)),
+        .labels = arena_allocate(memory, size, sizeof(int32_t)),
+        .mixed_labels = arena_allocate(memory, size, sizeof(int32_t)),
+    };
+    return memory->failed ? error_out_of_memory(error) : PARE_OK;
+}
+
+void batch_plan(batch_maker *maker, uint64_t epoch, size_t number, batch_draft *draft) {
+    const loader_options *options = &maker->options;
+    if (options->shuffle && (!maker->has_order || maker->order_epoch != epoch)) {
+        random_stream random = random_open(options->seed, "shuffle", epoch, 0);
+        random_permutation(&random, maker->order, maker->member_count);
+        maker->order_epoch = epoch;
+        maker->has_order = true;
+    }
+    size_t first = number * options->batch_size;
+    size_t count = MIN(options->batch_size, maker->member_count - first);
+    draft->epoch = epoch;
+    draft->number = number;
+    draft->place_count = options->fill_batches ? options->batch_size : count;
+    for (size_t place = 0; place < draft->place_count; place++) {
+        size_t position = first + place;
+        draft->indices[place] =
+            place >= count ? VACANT
+                           : maker->members[options->shuffle ? maker->order[position] : position];
+    }
+}
+
+/* Takes the first image that can be read, from a random start. */
+static pare_status read_stand_in(const batch_maker *maker, random_stream *random, size_t *index,
+                                 sample *out, pare_error *error) {
+    size_t start = random_below(random, maker->member_count);
+    for (size_t i = 0; i < maker->member_count; i++) {
+        bool is_broken;
+        *index = maker->members[(start + i) % maker->member_count];
+        TRY(dataset_read(maker->data, *index, out, &is_broken, error));
+        if (!is_broken) {
+            return PARE_OK;
+        }
+    }
+    return error_set(error, PARE_BAD_FILE, "none of the %zu images can be read",
+                     maker->member_count);
+}
+
+pare_status batch_fill_place(const batch_maker *maker, const batch_draft *draft, size_t place,
+                             batch_tools *tools, pare_error *error) {
+    const loader_options *options = &maker->options;
+    size_t *index = &draft->indices[place];
+    bool is_missing = *index == VACANT;
+    if (!is_missing) {
+        TRY(dataset_read(maker->data, *index, &tools->decoded, &is_missing, error));
+    }
+    if (is_missing && !options->fill_batches) {
+        *index = VACANT;
+        return PARE_OK;
+    }
+    random_stream random = random_open(options->seed, "augment", draft->epoch, *index);
+    if (is_missing) {
+        random = random_open(options->seed, "stand-in", draft->epoch,
+                             draft->number * options->batch_size + place);
+        TRY(read_stand_in(maker, &random, index, &tools->decoded, error));
+    }
+    TRY(augment_sample(&options->augment, &options->preprocess, &tools->decoded, &random,
+                       &tools->scratch, &tools->augmented, error));
+    image_view pixels = image_as_view(&tools->augmented.picture);
+    preprocess_normalize(&options->preprocess, &pixels,
+                         draft->images + place * maker->image_floats);
+    draft->labels[place] = tools->augmented.label;
+    return PARE_OK;
+}
+
+/* Returns how many images there are. */
+static size_t close_gaps(const batch_maker *maker, const batch_draft *draft) {
+    size_t floats = maker->image_floats;
+    size_t count = 0;
+    for (size_t place = 0; place < draft->place_count; place++) {
+        if (draft->indices[place] == VACANT) {
+            continue;
+        }
+        if (count < place) {
+            memcpy(draft->images + count * floats, draft->images + place * floats,
+                   floats * sizeof(float));
+            draft->indices[count] = draft->indices[place];
+            draft->labels[count] = draft->labels[place];
+        }
+        count++;
+    }
+    memset(draft->images + count * floats, 0,
+           (maker->options.batch_size - count) * floats * sizeof(float));
+    return count;
+}
+
+static void mix_pair(float *restrict a, float *restrict b, size_t count, float weight) {
+    for (size_t i = 0; i < count; i++) {
+        float moved = (1 - weight) * (b[i] - a[i]);
+        a[i] += moved;
+        b[i] -= moved;
+    }
+}
+
+void batch_finish(const batch_maker *maker, batch_draft *draft) {
+    size_t count = close_gaps(maker, draft);
+    draft->result = (batch){.count = count,
+                            .images = draft->images,
+                            .indices = draft->indices,
+                            .labels = draft->labels,
+                            .mixed_labels = draft->labels,
+                            .mix_weight = 1};
+    double alpha = maker->options.augment.mixup_alpha;
+    if (alpha == 0) {
+        return;
+    }
+    random_stream random = random_open(maker->options.seed, "mixup", draft->epoch, draft->number);
+    draft->result.mix_weight = (float)augment_mixup_weight(alpha, &random);
+    draft->result.mixed_labels = draft->mixed_labels;
+    for (size_t i = 0; i < count; i++) {
+        size_t other = count - 1 - i;
+        draft->mixed_labels[i] = draft->labels[other];
+        if (i < other) {
+            mix_pair(draft->images + i * maker->image_floats,
+                     draft->images + other * maker->image_floats, maker->image_floats,
+                     draft->result.mix_weight);
+        }
+    }
+}

@@ -1,0 +1,286 @@
+/* Opens one split of a data set in any layout, and reads its samples. */
+#include "data/dataset.h"
+
+#include "base/file.h"
+#include "base/log.h"
+#include "data/classes.h"
+#include "data/subset.h"
+
+#include <stdlib.h>
+#include <string.h>
+#include <strings.h>
+
+/* The first that finds a split is taken. */
+static const dataset_layout *const layouts[] = {&layout_idx, &layout_class_folders,
+                                                &layout_plain_images};
+
+/* A split's first name is the one that messages use. */
+static const struct {
+    const char *name;
+    dataset_split split;
+} split_names[] = {
+    {"train", SPLIT_TRAIN},  {"training", SPLIT_TRAIN}, {"val", SPLIT_VAL},
+    {"valid", SPLIT_VAL},    {"validation", SPLIT_VAL}, {"test", SPLIT_TEST},
+    {"testing", SPLIT_TEST}, {"all", SPLIT_ALL},
+};
+
+pare_status dataset_split_parse(const char *name, dataset_split *out, pare_error *error) {
+    for (size_t i = 0; i < ARRAY_COUNT(split_names); i++) {
+        if (strcasecmp(split_names[i].name, name) == 0) {
+            *out = split_names[i].split;
+            return PARE_OK;
+        }
+    }
+    return error_set(error, PARE_INVALID_ARGUMENT, "a split is train, val, test or all, not '%s'",
+                     name);
+}
+
+const char *dataset_split_name(dataset_split split) {
+    for (size_t i = 0; i < ARRAY_COUNT(split_names); i++) {
+        if (split_names[i].split == split) {
+            return split_names[i].name;
+        }
+    }
+    return "any";
+}
+
+int split_of_name(const char *name) {
+    dataset_split split;
+    bool is_known = dataset_split_parse(name, &split, NULL) == PARE_OK;
+    return is_known && split < SPLIT_COUNT ? (int)split : SPLIT_COUNT;
+}
+
+pare_status dataset_add_entry(dataset *data, dataset_entry entry, pare_error *error) {
+    dataset_entry *entries = arena_grow(&data->memory, data->entries, data->count, sizeof entry);
+    if (entries == NULL) {
+        return error_out_of_memory(error);
+    }
+    data->entries = entries;
+    entries[data->count++] = entry;
+    return PARE_OK;
+}
+
+/* What a folder was found to hold. */
+typedef struct survey {
+    folder_listing top;
+    split_source sources[SPLIT_COUNT];
+    int source_count;
+    dataset_split first;
+} survey;
+
+static pare_status survey_folder(dataset *data, const char *folder, survey *found,
+                                 pare_error *error) {
+    *found = (survey){0};
+    char *path = arena_text(&data->memory, folder);
+    if (path == NULL) {
+        return error_out_of_memory(error);
+    }
+    for (size_t length = strlen(path); length > 1 && path[length - 1] == '/'; length--) {
+        path[length - 1] = '\0';
+    }
+    TRY(folder_list(path, &data->memory, &found->top, error));
+    for (size_t i = 0; i < ARRAY_COUNT(layouts); i++) {
+        data->layout = layouts[i];
+        TRY(data->layout->find_splits(data, &found->top, found->sources, error));
+        for (int split = SPLIT_COUNT - 1; split >= 0; split--) {
+            if (found->sources[split].images != NULL) {
+                found->source_count++;
+                found->first = split;
+            }
+        }
+        if (found->source_count > 0) {
+            return PARE_OK;
+        }
+    }
+    return error_set(error, PARE_BAD_FILE,
+                     "'%s' holds no images; give a folder with one folder of images for each "
+                     "class, or with IDX files",
+                     path);
+}
+
+static pare_status choose_source(const dataset *data, const survey *found, dataset_split split,
+                                 const split_source **out, pare_error *error) {
+    if (split != SPLIT_ANY && !data->layout->has_labels) {
+        return error_set(error, PARE_BAD_FILE,
+                         "the images in '%s' have no labels; put them in one folder for each class",
+                         found->top.path);
+    }
+    if (split == SPLIT_ALL && found->source_count > 1) {
+        return error_set(error, PARE_INVALID_ARGUMENT,
+                         "'%s' is split already; choose train, val or test", found->top.path);
+    }
+    dataset_split chosen = split >= SPLIT_COUNT ? found->first : split;
+    if (split == SPLIT_VAL && found->sources[SPLIT_VAL].images == NULL) {
+        chosen = found->sources[SPLIT_TEST].images != NULL ? SPLIT_TEST : SPLIT_TRAIN;
+    }
+    *out = &found->sources[chosen];
+    if ((*out)->images == NULL) {
+        bool is_itself = found->sources[found->first].images == found->top.path;
+        return error_set(error, PARE_BAD_FILE, "'%s' has no %s split; %s", found->top.path,
+                         dataset_split_name(split),
+                         is_itself && found->first != SPLIT_TRAIN
+                             ? "its name says that it is another, so give the folder above it"
+                             : "add it, or choose another split");
+    }
+    if (split == SPLIT_VAL && chosen != SPLIT_VAL && !data->is_quiet) {
+        log_note("'%s' has no val split, so %s as one", found->top.path,
+                 chosen == SPLIT_TEST ? "its test split serves"
+                                      : "a fixed fifth of each class is set aside");
+    }
+    return PARE_OK;
+}
+
+static pare_status list_split(dataset *data, const char *folder, const dataset_options *options,
+                              pare_error *error) {
+    survey found;
+    const split_source *source;
+    TRY(survey_folder(data, folder, &found, error));
+    TRY(choose_source(data, &found, options->split, &source, error));
+    for (int split = 0; split < SPLIT_COUNT; split++) {
+        data->offers_split[split] = split == SPLIT_VAL || found.sources[split].images != NULL;
+    }
+    TRY(data->layout->list_samples(data, source, error));
+    if (!data->layout->has_labels) {
+        return PARE_OK;
+    }
+    TRY(dataset_match_classes(data, &found.top, source, &found.sources[found.first], options,
+                              error));
+    if (options->split == SPLIT_TRAIN && data->class_names.count < 2) {
+        return error_set(error, PARE_BAD_FILE,
+                         "'%s' holds one class, '%s'; give the folder that holds two or more",
+                         source->images, data->class_names.items[0]);
+    }
+    if (found.source_count == 1 && found.first == SPLIT_TRAIN && options->split != SPLIT_ALL) {
+        TRY(dataset_hold_out(data, source->images, options->split == SPLIT_VAL, error));
+    }
+    if (data->count == 0) {
+        return error_set(error, PARE_BAD_FILE,
+                         "'%s' has too few images for a %s split; a class needs two or more",
+                         found.top.path, dataset_split_name(options->split));
+    }
+    return PARE_OK;
+}
+
+/* Hands over a data set whose listing ended with this status, or frees it. */
+static pare_status finish_opening(dataset *data, pare_status status, dataset **out,
+                                  pare_error *error) {
+    if (status == PARE_OK) {
+        data->is_broken = arena_allocate(&data->memory, data->count, sizeof *data->is_broken);
+        status = data->is_broken == NULL ? error_out_of_memory(error) : PARE_OK;
+    }
+    if (status != PARE_OK) {
+        dataset_free(data);
+        return status;
+    }
+    *out = data;
+    return PARE_OK;
+}
+
+pare_status dataset_open(const char *folder, const dataset_options *options, dataset **out,
+                         pare_error *error) {
+    *out = NULL;
+    dataset *data = calloc(1, sizeof *data);
+    if (data == NULL) {
+        return error_out_of_memory(error);
+    }
+    data->is_strict = options->is_strict;
+    data->is_quiet = options->is_quiet;
+    return finish_opening(data, list_split(data, folder, options, error), out, error);
+}
+
+static pare_status list_paths(dataset *data, const char *const *paths, size_t path_count,
+                              pare_error *error) {
+    for (size_t i = 0; i < path_count; i++) {
+        const char *path = arena_text(&data->memory, paths[i]);
+        size_t count_before = data->count;
+        if (path == NULL) {
+            return error_out_of_memory(error);
+        }
+        if (path_is_folder(path)) {
+            TRY(dataset_add_folder(data, path, LABEL_NONE, error));
+        } else if (path_exists(path)) {
+            TRY(dataset_add_entry(data, (dataset_entry){.path = path, .label = LABEL_NONE}, error));
+        } else {
+            return error_set(error, PARE_IO_ERROR, "there is no file or folder '%s'", path);
+        }
+        if (data->count == count_before) {
+            return error_set(error, PARE_BAD_FILE, "'%s' holds no images", path);
+        }
+    }
+    return path_count > 0 ? PARE_OK : error_set(error, PARE_INVALID_ARGUMENT, "no image was given");
+}
+
+pare_status dataset_open_images(const char *const *paths, size_t path_count, bool is_strict,
+                                dataset **out, pare_error *error) {
+    *out = NULL;
+    dataset *data = calloc(1, sizeof *data);
+    if (data == NULL) {
+        return error_out_of_memory(error);
+    }
+    data->layout = &layout_plain_images;
+    data->is_strict = is_strict;
+    return finish_opening(data, list_paths(data, paths, path_count, error), out, error);
+}
+
+void dataset_free(dataset *data) {
+    if (data == NULL) {
+        return;
+    }
+    if (data->layout != NULL && data->layout->release != NULL) {
+        data->layout->release(data->state);
+    }
+    arena_release(&data->memory);
+    free(data);
+}
+
+size_t dataset_count(const dataset *data) {
+    return data->count;
+}
+
+size_t dataset_class_count(const dataset *data) {
+    return data->class_names.count;
+}
+
+const char *const *dataset_class_names(const dataset *data) {
+    return data->class_names.items;
+}
+
+int32_t dataset_label(const dataset *data, size_t index) {
+    return data->entries[index].label;
+}
+
+void dataset_sample_name(const dataset *data, size_t index, char *name, size_t name_bytes) {
+    const dataset_entry *entry = &data->entries[index];
+    if (data->layout->has_records) {
+        snprintf(name, name_bytes, "%s#%u", entry->path, entry->record);
+    } else {
+        snprintf(name, name_bytes, "%s", entry->path);
+    }
+}
+
+pare_status dataset_read(dataset *data, size_t index, sample *out, bool *is_broken,
+                         pare_error *error) {
+    *is_broken = atomic_load(&data->is_broken[index]);
+    if (*is_broken) {
+        return PARE_OK;
+    }
+    pare_error cause;
+    sample_reset(out, data->entries[index].label);
+    pare_status status = data->layout->read(data, &data->entries[index], out, &cause);
+    if (status == PARE_OK) {
+        return PARE_OK;
+    }
+    if (data->is_strict || status == PARE_OUT_OF_MEMORY) {
+        return error_set(error, status, "%s", cause.message);
+    }
+    *is_broken = true;
+    if (!atomic_exchange(&data->is_broken[index], true)) {
+        atomic_fetch_add(&data->broken_count, 1);
+        log_warning("skipped an image: %s", cause.message);
+    }
+    return PARE_OK;
+}
+
+size_t dataset_broken_count(const dataset *data) {
+    return atomic_load(&data->broken_count);
+}

@@ -1,0 +1,101 @@
+/* Images in memory, and the choice of a decoder. */
+#include "data/image.h"
+
+#include "base/file.h"
+#include "data/decoders/decoder.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+#include <sys/stat.h>
+
+/* In a signature, '?' stands for any byte. */
+#define FORMAT(signature, decoder)                                                                 \
+    { signature, sizeof(signature) - 1, decoder }
+
+static const struct {
+    const char *signature;
+    size_t length;
+    image_decoder *decode;
+} formats[] = {
+    FORMAT("\xFF\xD8\xFF", decode_jpeg),
+    FORMAT("\x89PNG\r\n\x1A\n", decode_png),
+    FORMAT("RIFF????WEBP", decode_webp),
+    FORMAT("BM?????????????\0\0\0", decode_bmp), /* The zeros end the size of its header. */
+    FORMAT("GIF8?a", decode_gif),
+};
+
+static image_decoder *find_decoder(const uint8_t *data, size_t size) {
+    for (size_t i = 0; i < ARRAY_COUNT(formats); i++) {
+        const uint8_t *signature = (const uint8_t *)formats[i].signature;
+        size_t at = 0;
+        while (at < MIN(size, formats[i].length) &&
+               (signature[at] == '?' || signature[at] == data[at])) {
+            at++;
+        }
+        if (at == formats[i].length) {
+            return formats[i].decode;
+        }
+    }
+    return NULL;
+}
+
+bool image_has_signature(const uint8_t *data, size_t size) {
+    return find_decoder(data, size) != NULL;
+}
+
+void image_release(image *picture) {
+    free(picture->pixels);
+    *picture = (image){0};
+}
+
+pare_status image_reserve(image *picture, int64_t width, int64_t height, int channels,
+                          pare_error *error) {
+    if (width < 1 || height < 1) {
+        return error_set(error, PARE_BAD_FILE, "the image has no pixels");
+    }
+    if (width > IMAGE_PIXEL_LIMIT / height) {
+        return error_set(error, PARE_UNSUPPORTED,
+                         "%" PRId64 "x%" PRId64 " is past the limit of %d pixels; scale it down",
+                         width, height, IMAGE_PIXEL_LIMIT);
+    }
+    size_t bytes = (size_t)(width * height * channels);
+    if (bytes > picture->capacity_bytes) {
+        image_release(picture);
+        picture->pixels = malloc(bytes);
+        if (picture->pixels == NULL) {
+            return error_out_of_memory(error);
+        }
+        picture->capacity_bytes = bytes;
+    }
+    picture->width = (int)width;
+    picture->height = (int)height;
+    picture->channels = channels;
+    return PARE_OK;
+}
+
+pare_status image_decode(const uint8_t *data, size_t size, image *out, pare_error *error) {
+    image_decoder *decode = find_decoder(data, size);
+    if (decode == NULL) {
+        return error_set(error, PARE_BAD_FILE,
+                         size == 0 ? "the file is empty"
+                                   : "it is not a JPEG, PNG, WebP, BMP or GIF image");
+    }
+    int orientation = 0;
+    TRY(decode(data, size, out, &orientation, error));
+    return image_make_upright(out, orientation, error);
+}
+
+pare_status image_load(const char *path, image *out, pare_error *error) {
+    struct stat info;
+    if (stat(path, &info) == 0 && info.st_size > IMAGE_FILE_BYTE_LIMIT) {
+        return error_set(error, PARE_UNSUPPORTED,
+                         "cannot read '%s': it is past the limit of %d MiB for an image", path,
+                         IMAGE_FILE_BYTE_LIMIT >> 20);
+    }
+    uint8_t *data;
+    size_t size;
+    TRY(file_read(path, &data, &size, error));
+    pare_status status = image_decode(data, size, out, error);
+    free(data);
+    return status == PARE_OK ? PARE_OK : error_prepend(error, status, "cannot read '%s'", path);
+}

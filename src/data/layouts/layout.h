@@ -1,0 +1,74 @@
+/* A layout is one way of keeping a data set in a folder. It says what is there; dataset.c does all
+ * that layouts have in common: splitting, matching classes and skipping broken images. */
+#ifndef PARE_DATA_LAYOUTS_LAYOUT_H
+#define PARE_DATA_LAYOUTS_LAYOUT_H
+
+#include "data/dataset.h"
+#include "data/listing.h"
+
+#include <stdatomic.h>
+
+typedef struct dataset_entry {
+    const char *path;
+    uint32_t record; /* Within a file that holds many samples. */
+    int32_t label;
+} dataset_entry;
+
+/* Where one split is kept. Both are NULL for a split that is absent. */
+typedef struct split_source {
+    const char *images;
+    const char *labels; /* For layouts that keep them apart. */
+} split_source;
+
+typedef struct dataset_layout {
+    const char *name;
+    bool has_labels;
+    bool has_records;          /* A file holds many samples. */
+    bool has_numbered_classes; /* Line n of labels.txt names class number n. */
+
+    /* Sets no source when the folder has another layout. Data that is not split is SPLIT_TRAIN. */
+    pare_status (*find_splits)(dataset *data, const folder_listing *top,
+                               split_source sources[SPLIT_COUNT], pare_error *error);
+
+    /* The classes of one split, in the data's order, empty ones too. */
+    pare_status (*list_classes)(dataset *data, const split_source *source, text_list *names,
+                                pare_error *error);
+
+    /* Adds an entry for each sample, whose label indexes what list_classes gives. */
+    pare_status (*list_samples)(dataset *data, const split_source *source, pare_error *error);
+
+    /* For many threads at once. The sample comes reset, with its label. */
+    pare_status (*read)(const dataset *data, const dataset_entry *entry, sample *out,
+                        pare_error *error);
+
+    /* Optional. Releases what `state` holds; it may be NULL. */
+    void (*release)(void *state);
+} dataset_layout;
+
+extern const dataset_layout layout_idx, layout_class_folders, layout_plain_images;
+
+struct dataset {
+    arena memory;
+    const dataset_layout *layout;
+    void *state; /* The layout's own. */
+    dataset_entry *entries;
+    size_t count;
+    text_list class_names;
+    bool offers_split[SPLIT_COUNT]; /* Which splits of its folder can be opened. */
+    bool is_strict;
+    bool is_quiet; /* Gives no notes or warnings while it is listed. */
+    atomic_bool *is_broken;
+    atomic_size_t broken_count;
+};
+
+pare_status dataset_add_entry(dataset *data, dataset_entry entry, pare_error *error);
+
+/* For layouts with a file for each image: adds those in and beneath a folder, and reads one. */
+pare_status dataset_add_folder(dataset *data, const char *folder, int32_t label, pare_error *error);
+pare_status dataset_read_file(const dataset *data, const dataset_entry *entry, sample *out,
+                              pare_error *error);
+
+/* The split that a folder's name stands for, or SPLIT_COUNT. */
+int split_of_name(const char *name);
+
+#endif

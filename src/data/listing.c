@@ -1,0 +1,135 @@
+/* Reads folders. */
+#include "data/listing.h"
+
+#include "base/cancel.h"
+#include "base/file.h"
+#include "data/image.h"
+
+#include <dirent.h>
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+#include <strings.h>
+#include <sys/stat.h>
+
+/* Beside every name that starts with a dot. */
+static const char *const clutter[] = {
+    "__MACOSX", "__pycache__", "@eaDir", "$RECYCLE.BIN", "System Volume Information", "lost+found"};
+
+/* With some that pare cannot decode, so that those are reported and do not just go missing. */
+static const char *const image_extensions[] = {".jpg", ".jpeg", ".png",  ".webp", ".bmp",
+                                               ".gif", ".tif",  ".tiff", ".heic", ".avif",
+                                               ".ppm", ".pgm",  ".jp2",  ".jxl"};
+
+pare_status text_list_add(text_list *list, const char *text, arena *memory, pare_error *error) {
+    const char **items = arena_grow(memory, list->items, list->count, sizeof *items);
+    if (items == NULL || text == NULL) {
+        return error_out_of_memory(error);
+    }
+    list->items = items;
+    list->items[list->count++] = text;
+    return PARE_OK;
+}
+
+const char *path_last_part(const char *path) {
+    const char *slash = strrchr(path, '/');
+    return slash == NULL ? path : slash + 1;
+}
+
+static int is_wanted(const struct dirent *entry) {
+    for (size_t i = 0; i < ARRAY_COUNT(clutter); i++) {
+        if (strcasecmp(entry->d_name, clutter[i]) == 0) {
+            return false;
+        }
+    }
+    return entry->d_name[0] != '.';
+}
+
+static int compare_names(const struct dirent **a, const struct dirent **b) {
+    return strcmp((*a)->d_name, (*b)->d_name);
+}
+
+static bool starts_like_image(const char *path) {
+    FILE *file = fopen(path, "rbe");
+    if (file == NULL) {
+        return false;
+    }
+    uint8_t start[IMAGE_SIGNATURE_BYTES];
+    size_t size = fread(start, 1, sizeof start, file);
+    fclose(file);
+    return image_has_signature(start, size);
+}
+
+static text_list *list_for(folder_listing *listing, const char *path, unsigned type) {
+    struct stat info;
+    if ((type == DT_LNK || type == DT_UNKNOWN) && stat(path, &info) == 0) {
+        type = IFTODT(info.st_mode);
+    }
+    if (type == DT_DIR) {
+        return &listing->folders;
+    }
+    for (size_t i = 0; i < ARRAY_COUNT(image_extensions); i++) {
+        if (path_has_extension(path, image_extensions[i])) {
+            return &listing->images;
+        }
+    }
+    return type == DT_REG && starts_like_image(path) ? &listing->images : &listing->other_files;
+}
+
+pare_status folder_list(const char *path, arena *memory, folder_listing *out, pare_error *error) {
+    *out = (folder_listing){.path = path};
+    TRY(cancel_check(error));
+    struct dirent **entries;
+    int count = scandir(path, &entries, is_wanted, compare_names);
+    if (count < 0) {
+        return error_set(error, PARE_IO_ERROR, "cannot read the folder '%s': %s", path,
+                         strerror(errno));
+    }
+    const char *slash = *path_last_part(path) == '\0' ? "" : "/";
+    pare_status status = PARE_OK;
+    for (int i = 0; i < count; i++) {
+        const char *child = arena_format(memory, "%s%s%s", path, slash, entries[i]->d_name);
+        if (status == PARE_OK) {
+            status = child == NULL ? error_out_of_memory(error)
+                                   : text_list_add(list_for(out, child, entries[i]->d_type), child,
+                                                   memory, error);
+        }
+        free(entries[i]);
+    }
+    free(entries);
+    return status;
+}
+
+/* The folders that a search is inside of, so that it does not follow a link back into one. */
+typedef struct trail {
+    const char *path;
+    const struct trail *outer;
+} trail;
+
+static pare_status search(const trail *here, size_t enough, arena *memory, text_list *images,
+                          pare_error *error) {
+    for (const trail *outer = here->outer; outer != NULL; outer = outer->outer) {
+        if (path_is_same_file(outer->path, here->path)) {
+            return PARE_OK;
+        }
+    }
+    folder_listing listing;
+    TRY(folder_list(here->path, memory, &listing, error));
+    for (size_t i = 0; i < listing.images.count && images->count < enough; i++) {
+        TRY(text_list_add(images, listing.images.items[i], memory, error));
+    }
+    for (size_t i = 0; i < listing.folders.count && images->count < enough; i++) {
+        TRY(search(&(trail){listing.folders.items[i], here}, enough, memory, images, error));
+    }
+    return PARE_OK;
+}
+
+pare_status folder_find_images(const char *path, size_t enough, arena *memory, text_list *images,
+                               pare_error *error) {
+    /* A link from a class's folder to the one above it would bring in every other class. */
+    char above[PATH_MAX];
+    TRY(path_format(above, error, "%s/..", path));
+    trail outer = {above, NULL};
+    return search(&(trail){path, path_is_same_file(above, path) ? NULL : &outer}, enough, memory,
+                  images, error);
+}

@@ -1,0 +1,34 @@
+/* What a folder holds, in byte order and without the clutter that other programs leave. */
+#ifndef PARE_DATA_LISTING_H
+#define PARE_DATA_LISTING_H
+
+#include "base/arena.h"
+#include "base/error.h"
+
+/* Starts as {0} and lives in an arena. */
+typedef struct text_list {
+    const char **items;
+    size_t count;
+} text_list;
+
+/* Borrows the text. A NULL text counts as a lack of memory. */
+pare_status text_list_add(text_list *list, const char *text, arena *memory, pare_error *error);
+
+/* Whole paths. Links are followed. */
+typedef struct folder_listing {
+    const char *path;
+    text_list folders;
+    text_list images; /* By their extension, or else by their first bytes. */
+    text_list other_files;
+} folder_listing;
+
+pare_status folder_list(const char *path, arena *memory, folder_listing *out, pare_error *error);
+
+/* Appends the images in and beneath a folder, and stops early once the list has `enough`. */
+pare_status folder_find_images(const char *path, size_t enough, arena *memory, text_list *images,
+                               pare_error *error);
+
+/* What follows the last slash. */
+const char *path_last_part(const char *path);
+
+#endif
