@@ -1,0 +1,35 @@
+/* Checked downloads over HTTP and HTTPS. */
+#ifndef PARE_MODELS_DOWNLOAD_H
+#define PARE_MODELS_DOWNLOAD_H
+
+#include "base/error.h"
+
+/* 64 hexadecimal digits and a terminator. */
+typedef struct sha256_text {
+    char digits[65];
+} sha256_text;
+
+typedef struct download_request {
+    const char *url;
+    const char *token; /* Or NULL. Only the URL's own host gets it. */
+    const char *label; /* For the progress bar. */
+    int64_t byte_limit;
+} download_request;
+
+typedef struct download_result {
+    long http_status; /* 0 when no server answered. */
+    sha256_text sha256;
+} download_result;
+
+/* Writes `path` atomically, and only if the size and SHA-256 are those that the server stated.
+ * Honours the proxy and certificate variables, and cancellation. No message holds the URL or the
+ * token. */
+pare_status download_file(const download_request *request, const char *path,
+                          download_result *result, pare_error *error);
+
+pare_status file_sha256(const char *path, sha256_text *out, pare_error *error);
+
+/* NULL when the variable is unset or empty. */
+const char *environment_text(const char *name);
+
+#endif
