@@ -29,6 +29,6 @@ pare_status folder_find_images(const char *path, size_t enough, arena *memory, t
                                pare_error *error);
 
 /* What follows the last slash. */
-const char *path_last_part(const char *path);
+const char *entry_name(const char *path);
 
 #endif

@@ -25,7 +25,7 @@ static pare_status find_split_folders(const folder_listing *top, split_source so
                                       size_t *named_count, pare_error *error) {
     for (size_t i = 0; i < top->folders.count; i++) {
         const char *folder = top->folders.items[i];
-        int split = split_of_name(path_last_part(folder));
+        int split = split_of_name(entry_name(folder));
         bool is_split = false;
         if (split != SPLIT_COUNT) {
             ++*named_count;
@@ -47,7 +47,7 @@ static void note_unused_folders(const folder_listing *top,
                                 const split_source sources[SPLIT_COUNT]) {
     for (size_t i = 0; i < top->folders.count; i++) {
         const char *folder = top->folders.items[i];
-        int split = split_of_name(path_last_part(folder));
+        int split = split_of_name(entry_name(folder));
         if (split == SPLIT_COUNT || sources[split].images != folder) {
             log_note("'%s' is not used: it is no train, val or test folder of classes", folder);
         }
@@ -72,7 +72,7 @@ static pare_status find_splits(dataset *data, const folder_listing *top,
     }
     if (is_one_folder) {
         /* Whoever names "photos/val" wants all of it, and not a fifth. */
-        int split = split_of_name(path_last_part(top->path));
+        int split = split_of_name(entry_name(top->path));
         sources[split == SPLIT_COUNT ? SPLIT_TRAIN : split].images = top->path;
     }
     return PARE_OK;
@@ -83,7 +83,7 @@ static pare_status list_classes(dataset *data, const split_source *source, text_
     folder_listing listing;
     TRY(folder_list(source->images, &data->memory, &listing, error));
     for (size_t i = 0; i < listing.folders.count; i++) {
-        TRY(text_list_add(names, path_last_part(listing.folders.items[i]), &data->memory, error));
+        TRY(text_list_add(names, entry_name(listing.folders.items[i]), &data->memory, error));
     }
     return PARE_OK;
 }
