@@ -41,6 +41,12 @@ void channels_tie(channel_links *links, graph_value *a, int a_axis, graph_value 
 void channels_pin_axes(channel_links *links, const graph_node *node, graph_value *value, int first,
                        int end);
 
+/* Ties each axis of an input that is not broadcast to the output's. Accepts NULL. */
+void channels_tie_broadcast(channel_links *links, const graph_node *node, graph_value *input);
+
+/* For windows over [N, C, H, W]: ties the batch axes, and pins the image axes. */
+void channels_keep_image_axes(channel_links *links, const graph_node *node);
+
 /* Rules that many operators share. */
 void channels_pin_all(channel_links *links, const graph_node *node);
 void channels_pass_through(channel_links *links, const graph_node *node);

@@ -6,7 +6,7 @@
 
 /* Makes the readers of `old`, as of the last graph_link, read `replacement`. A graph output keeps
  * its value. */
-void graph_replace_uses(graph_value *old, graph_value *replacement);
+void graph_replace_uses(graph *network, graph_value *old, graph_value *replacement);
 
 /* Removes a node whose one output equals `source`, which its readers then read. A graph output
  * keeps its name. Needs a linked graph. */

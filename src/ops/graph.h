@@ -40,6 +40,7 @@ typedef struct graph_value {
     /* Nodes that read it, in order, once for each use. As of the last graph_link. */
     graph_node **consumers;
     size_t consumer_count;
+    size_t consumer_capacity;
 } graph_value;
 
 struct graph_node {
@@ -138,6 +139,12 @@ void node_set_input(graph *network, graph_node *node, size_t index, graph_value 
 
 /* Refreshes every value's consumers. */
 void graph_link(graph *network);
+
+/* Records one more reader, for edits that keep the graph linked as they go. */
+void value_add_consumer(graph *network, graph_value *value, graph_node *node);
+
+/* Forgets the value's data, and frees it if the value owns it. */
+void value_drop_data(graph_value *value);
 
 /* Attributes. A getter yields its fallback when the name is absent or of another kind. */
 const attribute *node_attribute(const graph_node *node, const char *name);

@@ -20,6 +20,9 @@ pare_status node_infer(graph_node *node, pare_error *error);
 /* Gives an inferred node's outputs memory of their own, and computes them from its inputs' data. */
 pare_status node_evaluate(graph_node *node, pare_error *error);
 
+/* The same into memory that the outputs have already. */
+pare_status node_forward(const graph_node *node, pare_error *error);
+
 /* Runs an inferred graph slowly and plainly: the oracle for every fast path. inputs holds the data
  * of each graph input. Every value keeps its data until the next inference. */
 pare_status graph_evaluate(graph *network, const void *const *inputs, pare_error *error);

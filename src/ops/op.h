@@ -69,7 +69,32 @@ pare_status op_resolve_axis(int64_t axis, int rank, int *resolved, pare_error *e
 /* The node's "axis" attribute, counted from the front. For nodes that were inferred. */
 int op_axis(const graph_node *node, int64_t fallback, int rank);
 
+/* Fails unless an input that decides a shape is a short list of int64 whose data is known. */
+pare_status op_require_list(const tensor *list, const char *role, pare_error *error);
+
 /* Reads an input that lists axes, and whose data is known, into one bit for each axis. */
 pare_status op_axes_mask(const tensor *axes, int rank, unsigned *mask, pare_error *error);
+
+/* The forward function of a view. */
+bool op_copy_input(const graph_node *node);
+
+/* What other parts need to know of particular operators. */
+
+/* The input axis that an inferred Transpose node puts at `axis`. */
+int transpose_source_axis(const graph_node *node, int axis);
+
+/* One bit for each axis that an inferred ReduceMean node averages over. */
+unsigned reduce_axes(const graph_node *node);
+
+/* The bounds of a Relu, or of a Clip whose bounds are known. False for any other node. */
+bool clamp_bounds(const graph_node *node, float *low, float *high);
+
+/* What an inferred BatchNormalization node does to one channel: y = x * factor + offset. */
+typedef struct channel_affine {
+    double factor;
+    double offset;
+} channel_affine;
+
+channel_affine batch_normalization_affine(const graph_node *node, int64_t channel);
 
 #endif

@@ -32,6 +32,14 @@ static inline int window_tap(const window_axis *axis, int position, int tap) {
     return position * axis->stride - axis->pad_begin + tap * axis->dilation;
 }
 
+/* The input pixel, counted along rows, under one tap of output (y, x); -1 in the padding. */
+static inline int64_t window_pixel(const window *frame, int y, int x, int tap_y, int tap_x) {
+    int row = window_tap(&frame->y, y, tap_y);
+    int column = window_tap(&frame->x, x, tap_x);
+    bool is_inside = row >= 0 && row < frame->y.input && column >= 0 && column < frame->x.input;
+    return is_inside ? (int64_t)row * frame->x.input + column : -1;
+}
+
 /* How much of the padded input the outputs read. */
 static inline int window_extent(const window_axis *axis) {
     return (axis->output - 1) * axis->stride + (axis->kernel - 1) * axis->dilation + 1;

@@ -1,0 +1,200 @@
+/* The task, classes and preprocessing as text. */
+#include "models/metadata.h"
+
+#include <jansson.h>
+#include <stdlib.h>
+#include <string.h>
+
+#define METADATA_VERSION "1"
+#define OWN_PROPERTY_COUNT 4
+
+static const char *const rule_names[] = {
+    [RESIZE_STRETCH] = "stretch", [RESIZE_CENTER_CROP] = "center_crop", NULL};
+static const char *const filter_names[] = {[FILTER_BILINEAR] = "bilinear",
+                                           [FILTER_BICUBIC] = "bicubic",
+                                           [FILTER_NEAREST] = "nearest",
+                                           NULL};
+static const char *const color_names[] = {"rgb", "bgr", "gray", NULL};
+static const char *const layout_names[] = {"nchw", "nhwc", NULL};
+
+enum {
+    COLOR_RGB,
+    COLOR_BGR,
+    COLOR_GRAY
+};
+
+static pare_status read_choice(const char *const *names, const char *name, int *index,
+                               pare_error *error) {
+    for (*index = 0; names[*index] != NULL; ++*index) {
+        if (strcmp(names[*index], name) == 0) {
+            return PARE_OK;
+        }
+    }
+    return error_set(error, PARE_BAD_FILE, "'%s' is not a known setting", name);
+}
+
+static pare_status read_channels(const json_t *list, int count, float *values, pare_error *error) {
+    for (int i = 0; i < count; i++) {
+        const json_t *number = json_array_get(list, (size_t)i);
+        if (json_array_size(list) != (size_t)count || !json_is_number(number)) {
+            return error_set(error, PARE_BAD_FILE, "mean and scale need %d numbers each", count);
+        }
+        values[i] = (float)json_number_value(number);
+    }
+    return PARE_OK;
+}
+
+static pare_status decode_preprocess(model *subject, json_t *root, pare_error *error) {
+    preprocess_spec *spec = &subject->preprocess;
+    const char *texts[4];
+    json_t *mean;
+    json_t *scale;
+    json_error_t problem;
+    if (json_unpack_ex(root, &problem, 0, "{s:i, s:i, s:s, s:s, s:s, s:s, s:F, s:o, s:o}", "width",
+                       &spec->width, "height", &spec->height, "color", &texts[0], "layout",
+                       &texts[1], "resize", &texts[2], "filter", &texts[3], "crop_fraction",
+                       &spec->crop_fraction, "mean", &mean, "scale", &scale) != 0) {
+        return error_set(error, PARE_BAD_FILE, "%s", problem.text);
+    }
+    int color;
+    int layout;
+    int rule;
+    int filter;
+    TRY(read_choice(color_names, texts[0], &color, error));
+    TRY(read_choice(layout_names, texts[1], &layout, error));
+    TRY(read_choice(rule_names, texts[2], &rule, error));
+    TRY(read_choice(filter_names, texts[3], &filter, error));
+    spec->channels = color == COLOR_GRAY ? 1 : 3;
+    spec->is_bgr = color == COLOR_BGR;
+    spec->is_channels_last = layout == 1;
+    spec->rule = (resize_rule)rule;
+    spec->filter = (resize_filter)filter;
+    TRY(read_channels(mean, spec->channels, spec->mean, error));
+    TRY(read_channels(scale, spec->channels, spec->scale, error));
+    return preprocess_check(spec, error);
+}
+
+static pare_status decode_classes(model *subject, json_t *root, pare_error *error) {
+    size_t count = json_array_size(root);
+    const char **names = arena_allocate(&subject->graph->memory, count, sizeof *names);
+    if (names == NULL) {
+        return error_out_of_memory(error);
+    }
+    bool is_valid = json_is_array(root);
+    for (size_t i = 0; i < count && is_valid; i++) {
+        names[i] = json_string_value(json_array_get(root, i));
+        is_valid = names[i] != NULL;
+    }
+    if (!is_valid) {
+        return error_set(error, PARE_BAD_FILE, "it must be a list of names");
+    }
+    return model_set_classes(subject, names, count, error);
+}
+
+static pare_status decode_json(model *subject, const model_property *property,
+                               pare_status (*decode)(model *, json_t *, pare_error *),
+                               pare_error *error) {
+    json_error_t problem;
+    json_t *root = json_loads(property->value, 0, &problem);
+    pare_status status = root == NULL ? error_set(error, PARE_BAD_FILE, "%s", problem.text)
+                                      : decode(subject, root, error);
+    json_decref(root);
+    return status == PARE_OK ? PARE_OK
+                             : error_prepend(error, status, "metadata '%s'", property->key);
+}
+
+pare_status metadata_decode(model *subject, pare_error *error) {
+    for (size_t i = 0; i < subject->property_count; i++) {
+        const model_property *property = &subject->properties[i];
+        if (strcmp(property->key, "pare.version") == 0 &&
+            strcmp(property->value, METADATA_VERSION) != 0) {
+            return error_set(error, PARE_NEWER_VERSION,
+                             "a newer pare wrote it (metadata version %s); upgrade pare",
+                             property->value);
+        }
+    }
+    size_t kept = 0;
+    for (size_t i = 0; i < subject->property_count; i++) {
+        const model_property *property = &subject->properties[i];
+        if (strcmp(property->key, "pare.task") == 0) {
+            subject->task = property->value;
+        } else if (strcmp(property->key, "pare.classes") == 0) {
+            TRY(decode_json(subject, property, decode_classes, error));
+        } else if (strcmp(property->key, "pare.preprocess") == 0) {
+            TRY(decode_json(subject, property, decode_preprocess, error));
+        } else if (strcmp(property->key, "pare.version") != 0) {
+            subject->properties[kept++] = *property;
+        }
+    }
+    subject->property_count = kept;
+    return PARE_OK;
+}
+
+static json_t *encode_channels(const float *values, int count) {
+    return json_pack(count == 1 ? "[f]" : "[f, f, f]", values[0], values[1], values[2]);
+}
+
+static json_t *encode_preprocess(const preprocess_spec *spec) {
+    int color = spec->channels == 1 ? COLOR_GRAY : spec->is_bgr ? COLOR_BGR : COLOR_RGB;
+    return json_pack("{s:i, s:i, s:s, s:s, s:s, s:s, s:f, s:o, s:o}", "width", spec->width,
+                     "height", spec->height, "color", color_names[color], "layout",
+                     layout_names[spec->is_channels_last], "resize", rule_names[spec->rule],
+                     "filter", filter_names[spec->filter], "crop_fraction", spec->crop_fraction,
+                     "mean", encode_channels(spec->mean, spec->channels), "scale",
+                     encode_channels(spec->scale, spec->channels));
+}
+
+static json_t *encode_classes(const model *subject) {
+    json_t *names = json_array();
+    for (size_t i = 0; i < subject->class_count; i++) {
+        if (json_array_append_new(names, json_string(subject->class_names[i])) != 0) {
+            json_decref(names);
+            return NULL;
+        }
+    }
+    return names;
+}
+
+/* Takes the JSON. NULL when that is NULL. */
+static const char *json_as_text(arena *memory, json_t *root) {
+    char *text = root == NULL ? NULL : json_dumps(root, JSON_COMPACT);
+    const char *copy = arena_text(memory, text);
+    free(text);
+    json_decref(root);
+    return copy;
+}
+
+pare_status metadata_encode(model *subject, pare_error *error) {
+    arena *memory = &subject->graph->memory;
+    model_property *all =
+        arena_allocate(memory, OWN_PROPERTY_COUNT + subject->property_count, sizeof *all);
+    if (all == NULL) {
+        return error_out_of_memory(error);
+    }
+    size_t count = 0;
+    all[count++] = (model_property){"pare.version", METADATA_VERSION};
+    if (subject->task != NULL) {
+        all[count++] = (model_property){"pare.task", subject->task};
+    }
+    if (subject->class_count > 0) {
+        all[count++] =
+            (model_property){"pare.classes", json_as_text(memory, encode_classes(subject))};
+    }
+    if (subject->preprocess.channels > 0) {
+        all[count++] = (model_property){
+            "pare.preprocess", json_as_text(memory, encode_preprocess(&subject->preprocess))};
+    }
+    for (size_t i = 0; i < count; i++) {
+        if (all[i].value == NULL) {
+            return error_set(error, PARE_FAILED,
+                             "cannot store '%s': names must be UTF-8 and numbers finite",
+                             all[i].key);
+        }
+    }
+    for (size_t i = 0; i < subject->property_count; i++) {
+        all[count++] = subject->properties[i];
+    }
+    subject->properties = all;
+    subject->property_count = count;
+    return PARE_OK;
+}

@@ -1,0 +1,92 @@
+/* Loading and saving models. */
+#include "models/model_file.h"
+
+#include "base/file.h"
+#include "formats/onnx.h"
+#include "graph/edit.h"
+#include "models/metadata.h"
+#include "ops/infer.h"
+#include "passes/normalize.h"
+
+#include <stdlib.h>
+
+static pare_status parse_model(const uint8_t *bytes, size_t size, model *out, pare_error *error) {
+    int opset;
+    TRY(onnx_read(bytes, size, out, &opset, error));
+    TRY(metadata_decode(out, error));
+    return pass_normalize(out->graph, opset, error);
+}
+
+pare_status model_load(const char *path, model *out, pare_error *error) {
+    *out = (model){0};
+    uint8_t *bytes;
+    size_t size;
+    TRY(file_read(path, &bytes, &size, error));
+    pare_status status = parse_model(bytes, size, out, error);
+    free(bytes);
+    if (status != PARE_OK) {
+        model_release(out);
+        return error_prepend(error, status, "cannot load '%s'", path);
+    }
+    return PARE_OK;
+}
+
+/* Marks as dynamic each output axis that differs at other input sizes. A graph that fits only its
+ * first sizes has none. */
+static void mark_changed_axes(graph *network, int64_t batch_size, int64_t height, int64_t width) {
+    if (graph_bind_inputs(network, batch_size, height, width, NULL) != PARE_OK ||
+        graph_infer(network, NULL) != PARE_OK) {
+        return;
+    }
+    for (size_t i = 0; i < network->output_count; i++) {
+        graph_value *output = network->outputs[i];
+        for (int axis = 0; axis < output->declared.rank && output->kind != VALUE_INPUT; axis++) {
+            int64_t *declared = &output->declared.dims[axis];
+            int64_t size = output->tensor.shape.dims[axis];
+            if (*declared != size && *declared != DIM_DYNAMIC) {
+                bool is_batch = *declared == 1 && size == batch_size;
+                output->dim_names[axis] = is_batch ? network->inputs[0]->dim_names[0] : NULL;
+                *declared = DIM_DYNAMIC;
+            }
+        }
+    }
+}
+
+static pare_status declare_outputs(model *subject, pare_error *error) {
+    graph *network = subject->graph;
+    bool has_size = subject->preprocess.channels > 0;
+    int64_t height = has_size ? subject->preprocess.height : TYPICAL_IMAGE_SIDE;
+    int64_t width = has_size ? subject->preprocess.width : TYPICAL_IMAGE_SIDE;
+    TRY(graph_bind_inputs(network, 1, height, width, error));
+    TRY(graph_infer(network, error));
+    for (size_t i = 0; i < network->output_count; i++) {
+        if (network->outputs[i]->kind != VALUE_INPUT) {
+            network->outputs[i]->declared = network->outputs[i]->tensor.shape;
+        }
+    }
+    mark_changed_axes(network, 2, height, width);
+    mark_changed_axes(network, 1, 2 * height, 2 * width);
+
+    /* A failed trial leaves the outputs without types. */
+    TRY(graph_bind_inputs(network, 1, height, width, error));
+    return graph_infer(network, error);
+}
+
+static pare_status prepare_copy(model *copy, pare_error *error) {
+    TRY(graph_tidy(copy->graph, error));
+    TRY(declare_outputs(copy, error));
+    return metadata_encode(copy, error);
+}
+
+pare_status model_save(const model *subject, const char *path, pare_error *error) {
+    model copy;
+    TRY(model_clone(subject, CLONE_SHARE_CONSTANTS, &copy, error));
+    pare_status status = prepare_copy(&copy, error);
+    if (status == PARE_OK) {
+        status = onnx_write(&copy, path, error);
+    } else {
+        error_format_prefix(error, "cannot write '%s'", path);
+    }
+    model_release(&copy);
+    return status;
+}

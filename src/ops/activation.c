@@ -1,0 +1,128 @@
+/* Element-wise functions of one float tensor. */
+#include "ops/op.h"
+
+#include <math.h>
+
+/* Inlined into each caller, where the function is a constant. */
+static inline bool map_elements(const graph_node *node, float (*function)(float, float, float),
+                                float first_setting, float second_setting) {
+    const float *input = node->inputs[0]->tensor.data;
+    float *output = op_output(node)->data;
+    int64_t count = shape_count(&op_output(node)->shape);
+    for (int64_t i = 0; i < count; i++) {
+        output[i] = function(input[i], first_setting, second_setting);
+    }
+    return true;
+}
+
+/* Lets NaN through. When the bounds cross, the upper one wins, as ONNX says. */
+static float clamp(float x, float low, float high) {
+    x = x < low ? low : x;
+    return x > high ? high : x;
+}
+
+static bool read_bound(const graph_node *node, size_t index, float *bound) {
+    const tensor *given = op_input(node, index);
+    if (given != NULL && given->data != NULL) {
+        *bound = (float)tensor_get(given, 0);
+    }
+    return given == NULL || given->data != NULL;
+}
+
+bool clamp_bounds(const graph_node *node, float *low, float *high) {
+    *low = node->op == &op_relu ? 0 : -INFINITY;
+    *high = INFINITY;
+    return node->op == &op_relu ||
+           (node->op == &op_clip && read_bound(node, 1, low) && read_bound(node, 2, high));
+}
+
+static bool clamp_forward(const graph_node *node) {
+    float low;
+    float high;
+    return clamp_bounds(node, &low, &high) && map_elements(node, clamp, low, high);
+}
+
+const op_def op_relu = {
+    .name = "Relu",
+    .input_count = {.min = 1, .max = 1},
+    .infer = op_infer_like_input,
+    .forward = clamp_forward,
+};
+
+static pare_status clip_infer(const graph_node *node, pare_error *error) {
+    for (size_t i = 1; i < node->input_count; i++) {
+        if (node->inputs[i] != NULL && shape_count(&node->inputs[i]->tensor.shape) != 1) {
+            return error_set(error, PARE_BAD_FILE, "the bound '%s' must be one number",
+                             node->inputs[i]->name);
+        }
+    }
+    return op_infer_like_input(node, error);
+}
+
+const op_def op_clip = {
+    .name = "Clip",
+    .input_count = {.min = 1, .max = 3},
+    .infer = clip_infer,
+    .forward = clamp_forward,
+};
+
+static float two_slopes(float x, float below_zero, float above_zero) {
+    return x * (x < 0 ? below_zero : above_zero);
+}
+
+static bool leaky_relu_forward(const graph_node *node) {
+    return map_elements(node, two_slopes, node_float(node, "alpha", 0.01F), 1);
+}
+
+const op_def op_leaky_relu = {
+    .name = "LeakyRelu",
+    .input_count = {.min = 1, .max = 1},
+    .infer = op_infer_like_input,
+    .forward = leaky_relu_forward,
+};
+
+static float logistic(float x, float slope, float height) {
+    return height / (1 + expf(-slope * x));
+}
+
+static bool sigmoid_forward(const graph_node *node) {
+    return map_elements(node, logistic, 1, 1);
+}
+
+const op_def op_sigmoid = {
+    .name = "Sigmoid",
+    .input_count = {.min = 1, .max = 1},
+    .infer = op_infer_like_input,
+    .forward = sigmoid_forward,
+};
+
+static float hard_sigmoid(float x, float alpha, float beta) {
+    return clamp(alpha * x + beta, 0, 1);
+}
+
+static bool hard_sigmoid_forward(const graph_node *node) {
+    return map_elements(node, hard_sigmoid, node_float(node, "alpha", 0.2F),
+                        node_float(node, "beta", 0.5F));
+}
+
+const op_def op_hard_sigmoid = {
+    .name = "HardSigmoid",
+    .input_count = {.min = 1, .max = 1},
+    .infer = op_infer_like_input,
+    .forward = hard_sigmoid_forward,
+};
+
+static float hard_swish(float x, float alpha, float beta) {
+    return x * hard_sigmoid(x, alpha, beta);
+}
+
+static bool hard_swish_forward(const graph_node *node) {
+    return map_elements(node, hard_swish, 1.0F / 6, 0.5F);
+}
+
+const op_def op_hard_swish = {
+    .name = "HardSwish",
+    .input_count = {.min = 1, .max = 1},
+    .infer = op_infer_like_input,
+    .forward = hard_swish_forward,
+};

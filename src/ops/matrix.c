@@ -1,0 +1,158 @@
+/* Gemm and MatMul. */
+#include "ops/op.h"
+#include "ops/strides.h"
+
+static double dot(const float *a, int64_t a_step, const float *b, int64_t b_step, int64_t depth) {
+    double sum = 0;
+    for (int64_t k = 0; k < depth; k++) {
+        sum += (double)a[k * a_step] * b[k * b_step];
+    }
+    return sum;
+}
+
+static pare_status mismatch(const graph_node *node, pare_error *error) {
+    return error_set(error, PARE_BAD_FILE, "the shapes %s and %s cannot be multiplied",
+                     shape_text(&node->inputs[0]->tensor.shape).text,
+                     shape_text(&node->inputs[1]->tensor.shape).text);
+}
+
+static int64_t gemm_depth(const graph_node *node) {
+    return node->inputs[0]->tensor.shape.dims[node_int(node, "transA", 0) ? 0 : 1];
+}
+
+static pare_status gemm_infer(const graph_node *node, pare_error *error) {
+    TRY(op_require_floats(node, error));
+    const shape *a = &node->inputs[0]->tensor.shape;
+    const shape *b = &node->inputs[1]->tensor.shape;
+    bool transposes_a = node_int(node, "transA", 0) != 0;
+    bool transposes_b = node_int(node, "transB", 0) != 0;
+    if (a->rank != 2 || b->rank != 2 || gemm_depth(node) != b->dims[transposes_b]) {
+        return mismatch(node, error);
+    }
+    shape dims = SHAPE(a->dims[transposes_a], b->dims[!transposes_b]);
+    const tensor *bias = op_input(node, 2);
+    shape joint = dims;
+    if (bias != NULL) {
+        TRY(shape_broadcast(&bias->shape, &dims, &joint, error));
+    }
+    if (!shape_equal(&joint, &dims)) {
+        return error_set(error, PARE_BAD_FILE, "the bias is larger than the product");
+    }
+    return op_set_output(node, PARE_FLOAT32, dims);
+}
+
+static bool gemm_forward(const graph_node *node) {
+    const float *a = node->inputs[0]->tensor.data;
+    const float *b = node->inputs[1]->tensor.data;
+    const tensor *bias = op_input(node, 2);
+    float *output = op_output(node)->data;
+    int64_t rows = op_output(node)->shape.dims[0];
+    int64_t columns = op_output(node)->shape.dims[1];
+    int64_t depth = gemm_depth(node);
+    bool transposes_a = node_int(node, "transA", 0) != 0;
+    bool transposes_b = node_int(node, "transB", 0) != 0;
+    double alpha = node_float(node, "alpha", 1);
+    double beta = node_float(node, "beta", 1);
+    strides bias_layout = bias == NULL ? (strides){{0}} : strides_broadcast(&bias->shape, 2);
+
+    for (int64_t i = 0; i < rows; i++) {
+        for (int64_t j = 0; j < columns; j++) {
+            double sum =
+                alpha * dot(a + (transposes_a ? i : i * depth), transposes_a ? rows : 1,
+                            b + (transposes_b ? j * depth : j), transposes_b ? 1 : columns, depth);
+            if (bias != NULL) {
+                sum += beta * tensor_get(bias, i * bias_layout.steps[0] + j * bias_layout.steps[1]);
+            }
+            output[i * columns + j] = (float)sum;
+        }
+    }
+    return true;
+}
+
+static int64_t gemm_macs(const graph_node *node) {
+    return shape_count(&op_output(node)->shape) * gemm_depth(node);
+}
+
+const op_def op_gemm = {
+    .name = "Gemm",
+    .input_count = {.min = 2, .max = 3},
+    .infer = gemm_infer,
+    .forward = gemm_forward,
+    .count_macs = gemm_macs,
+};
+
+/* Stacks of [rows, depth] and [depth, columns] matrices. A vector is one row or one column. */
+typedef struct matrix_product {
+    shape a_stack;
+    shape b_stack;
+    shape stack;
+    int64_t rows;
+    int64_t depth;
+    int64_t columns;
+} matrix_product;
+
+static pare_status read_product(const graph_node *node, matrix_product *product,
+                                pare_error *error) {
+    const shape *a = &node->inputs[0]->tensor.shape;
+    const shape *b = &node->inputs[1]->tensor.shape;
+    if (a->rank == 0 || b->rank == 0 || a->dims[a->rank - 1] != b->dims[MAX(b->rank - 2, 0)]) {
+        return mismatch(node, error);
+    }
+    *product = (matrix_product){.a_stack = *a,
+                                .b_stack = *b,
+                                .rows = a->rank == 1 ? 1 : a->dims[a->rank - 2],
+                                .depth = a->dims[a->rank - 1],
+                                .columns = b->rank == 1 ? 1 : b->dims[b->rank - 1]};
+    product->a_stack.rank = MAX(a->rank - 2, 0);
+    product->b_stack.rank = MAX(b->rank - 2, 0);
+    return shape_broadcast(&product->a_stack, &product->b_stack, &product->stack, error);
+}
+
+static pare_status matmul_infer(const graph_node *node, pare_error *error) {
+    TRY(op_require_floats(node, error));
+    matrix_product product;
+    TRY(read_product(node, &product, error));
+    shape dims = product.stack;
+    if (node->inputs[0]->tensor.shape.rank > 1) {
+        dims.dims[dims.rank++] = product.rows;
+    }
+    if (node->inputs[1]->tensor.shape.rank > 1) {
+        dims.dims[dims.rank++] = product.columns;
+    }
+    return op_set_output(node, PARE_FLOAT32, dims);
+}
+
+static bool matmul_forward(const graph_node *node) {
+    matrix_product product;
+    if (read_product(node, &product, NULL) != PARE_OK) {
+        return false;
+    }
+    strides a_layout = strides_broadcast(&product.a_stack, product.stack.rank);
+    strides b_layout = strides_broadcast(&product.b_stack, product.stack.rank);
+    float *output = op_output(node)->data;
+    for (int64_t matrix = 0; matrix < shape_count(&product.stack); matrix++) {
+        const float *a = node->inputs[0]->tensor.data;
+        const float *b = node->inputs[1]->tensor.data;
+        a += strides_offset(&a_layout, &product.stack, matrix) * product.rows * product.depth;
+        b += strides_offset(&b_layout, &product.stack, matrix) * product.depth * product.columns;
+        for (int64_t i = 0; i < product.rows; i++) {
+            for (int64_t j = 0; j < product.columns; j++) {
+                *output++ =
+                    (float)dot(a + i * product.depth, 1, b + j, product.columns, product.depth);
+            }
+        }
+    }
+    return true;
+}
+
+static int64_t matmul_macs(const graph_node *node) {
+    return shape_count(&op_output(node)->shape) * shape_row_length(&node->inputs[0]->tensor.shape);
+}
+
+const op_def op_matmul = {
+    .name = "MatMul",
+    .input_count = {.min = 2, .max = 2},
+    .infer = matmul_infer,
+    .forward = matmul_forward,
+    .count_macs = matmul_macs,
+};

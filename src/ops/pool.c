@@ -1,0 +1,116 @@
+/* MaxPool, AveragePool and GlobalAveragePool, over the image axes of [N, C, H, W]. */
+#include "ops/op.h"
+#include "ops/window.h"
+
+#include <math.h>
+
+static pare_status pool_infer(const graph_node *node, pare_error *error) {
+    const tensor *input = &node->inputs[0]->tensor;
+    bool is_bytes = input->type == PARE_UINT8 || input->type == PARE_INT8;
+    if (node->op != &op_max_pool || !is_bytes) {
+        TRY(op_require_floats(node, error));
+    }
+    window frame;
+    TRY(window_read(node, &input->shape, NULL, &frame, error));
+    const int64_t *dims = input->shape.dims;
+    return op_set_output(node, input->type,
+                         SHAPE(dims[0], dims[1], frame.y.output, frame.x.output));
+}
+
+/* How many taps an average divides by. What ceil_mode adds past the padding never counts. */
+static int counted_taps(const window_axis *axis, int position, bool counts_padding) {
+    int first = counts_padding ? -axis->pad_begin : 0;
+    int end = axis->input + (counts_padding ? axis->pad_end : 0);
+    int count = 0;
+    for (int tap = 0; tap < axis->kernel; tap++) {
+        int place = window_tap(axis, position, tap);
+        count += place >= first && place < end;
+    }
+    return count;
+}
+
+static double gather_window(const window *frame, const tensor *input, int64_t plane, int y, int x,
+                            bool takes_max) {
+    double result = takes_max ? -INFINITY : 0;
+    for (int ky = 0; ky < frame->y.kernel; ky++) {
+        for (int kx = 0; kx < frame->x.kernel; kx++) {
+            int64_t pixel = window_pixel(frame, y, x, ky, kx);
+            if (pixel >= 0) {
+                double value = tensor_get(input, plane * frame->y.input * frame->x.input + pixel);
+                result = takes_max ? MAX(result, value) : result + value;
+            }
+        }
+    }
+    return result;
+}
+
+static bool pool_forward(const graph_node *node) {
+    const tensor *input = &node->inputs[0]->tensor;
+    window frame = window_of(node);
+    bool takes_max = node->op == &op_max_pool;
+    bool counts_padding = node_int(node, "count_include_pad", 0) != 0;
+    int64_t index = 0;
+    for (int64_t plane = 0; plane < shape_product(&input->shape, 0, 2); plane++) {
+        for (int y = 0; y < frame.y.output; y++) {
+            for (int x = 0; x < frame.x.output; x++) {
+                double result = gather_window(&frame, input, plane, y, x, takes_max);
+                if (!takes_max) {
+                    int count = counted_taps(&frame.y, y, counts_padding) *
+                                counted_taps(&frame.x, x, counts_padding);
+                    result /= MAX(count, 1);
+                }
+                tensor_set(op_output(node), index++, result);
+            }
+        }
+    }
+    return true;
+}
+
+const op_def op_max_pool = {
+    .name = "MaxPool",
+    .input_count = {.min = 1, .max = 1},
+    .infer = pool_infer,
+    .forward = pool_forward,
+};
+
+const op_def op_average_pool = {
+    .name = "AveragePool",
+    .input_count = {.min = 1, .max = 1},
+    .infer = pool_infer,
+    .forward = pool_forward,
+};
+
+static pare_status global_average_infer(const graph_node *node, pare_error *error) {
+    TRY(op_require_floats(node, error));
+    shape dims = node->inputs[0]->tensor.shape;
+    if (dims.rank < 3 || shape_count(&dims) == 0) {
+        return error_set(error, PARE_BAD_FILE, "an input of shape %s has no image to average",
+                         shape_text(&dims).text);
+    }
+    for (int axis = 2; axis < dims.rank; axis++) {
+        dims.dims[axis] = 1;
+    }
+    return op_set_output(node, PARE_FLOAT32, dims);
+}
+
+static bool global_average_forward(const graph_node *node) {
+    const tensor *input = &node->inputs[0]->tensor;
+    const float *values = input->data;
+    float *output = op_output(node)->data;
+    int64_t pixels = shape_product(&input->shape, 2, input->shape.rank);
+    for (int64_t plane = 0; plane < shape_product(&input->shape, 0, 2); plane++) {
+        double sum = 0;
+        for (int64_t i = 0; i < pixels; i++) {
+            sum += values[plane * pixels + i];
+        }
+        output[plane] = (float)(sum / (double)pixels);
+    }
+    return true;
+}
+
+const op_def op_global_average_pool = {
+    .name = "GlobalAveragePool",
+    .input_count = {.min = 1, .max = 1},
+    .infer = global_average_infer,
+    .forward = global_average_forward,
+};

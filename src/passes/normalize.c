@@ -1,0 +1,144 @@
+/* Rewrites the forms that operators had in other opsets. */
+#include "passes/normalize.h"
+
+#include "graph/edit.h"
+#include "ops/infer.h"
+#include "ops/op.h"
+
+/* Attributes that became inputs. */
+static const struct {
+    const op_def *op;
+    const char *name;
+    size_t input;
+} moved_attributes[] = {
+    {&op_clip, "min", 1},     {&op_clip, "max", 2},       {&op_dropout, "ratio", 1},
+    {&op_squeeze, "axes", 1}, {&op_unsqueeze, "axes", 1}, {&op_reduce_mean, "axes", 1},
+};
+
+/* Attributes that the canonical opset lacks. Those that matter only to 8-bit floats go whatever
+ * their value; the others go when they have the value that means nothing. */
+static const struct {
+    const op_def *op;
+    const char *name;
+    bool always_idle;
+    int64_t idle_value;
+} foreign_attributes[] = {
+    {&op_batch_normalization, "spatial", false, 1},
+    {&op_cast, "round_mode", true, 0},
+    {&op_cast, "saturate", true, 0},
+    {&op_dequantize_linear, "block_size", false, 0},
+    {&op_dequantize_linear, "output_dtype", false, 0},
+    {&op_quantize_linear, "block_size", false, 0},
+    {&op_quantize_linear, "output_dtype", false, 0},
+    {&op_quantize_linear, "precision", false, 0},
+    {&op_quantize_linear, "saturate", true, 0},
+};
+
+static void move_attributes(graph *network, graph_node *node) {
+    for (size_t i = 0; i < ARRAY_COUNT(moved_attributes); i++) {
+        const attribute *old = node_attribute(node, moved_attributes[i].name);
+        if (node->op != moved_attributes[i].op || old == NULL) {
+            continue;
+        }
+        const char *name = arena_format(&network->memory, "%s.%s", node->name, old->name);
+        node_set_input(
+            network, node, moved_attributes[i].input,
+            graph_add_constant(network, name, old->value.type, old->value.shape, old->value.data));
+        node_remove_attribute(node, moved_attributes[i].name);
+    }
+}
+
+static pare_status drop_foreign_attributes(graph_node *node, pare_error *error) {
+    for (size_t i = 0; i < ARRAY_COUNT(foreign_attributes); i++) {
+        const char *name = foreign_attributes[i].name;
+        int64_t idle = foreign_attributes[i].idle_value;
+        if (node->op != foreign_attributes[i].op) {
+            continue;
+        }
+        if (!foreign_attributes[i].always_idle && node_int(node, name, idle) != idle) {
+            return error_set(error, PARE_UNSUPPORTED, "%s node '%s': '%s' is not supported",
+                             node->op->name, node->name, name);
+        }
+        node_remove_attribute(node, name);
+    }
+    return PARE_OK;
+}
+
+/* Exporters name optional outputs, such as a dropout mask, that nothing reads. */
+static void drop_unread_outputs(graph_node *node) {
+    while (node->output_count > MAX(node->op->output_limit, 1)) {
+        graph_value *last = node->outputs[node->output_count - 1];
+        if (last->consumer_count > 0 || last->is_output) {
+            return;
+        }
+        last->producer = NULL;
+        node->output_count--;
+    }
+}
+
+/* PyTorch stores equal weights once and copies them with Identity; each must train by itself. */
+static pare_status make_constant(graph *network, graph_node *node, pare_error *error) {
+    bool copies_constant = node->op == &op_identity && value_is_constant(node_input(node, 0));
+    if (node->op != &op_constant && !copies_constant) {
+        return PARE_OK;
+    }
+    TRY(node_infer(node, error));
+    const tensor *content = copies_constant ? &node->inputs[0]->tensor : &node->attributes[0].value;
+    graph_set_constant(network, node->outputs[0], content->type, content->shape, content->data);
+    node->is_removed = true;
+    return graph_check(network, error);
+}
+
+pare_status graph_infer_typical(graph *network, pare_error *error) {
+    TRY(graph_bind_inputs(network, 1, TYPICAL_IMAGE_SIDE, TYPICAL_IMAGE_SIDE, error));
+    return graph_infer(network, error);
+}
+
+/* Before opset 13, Softmax worked on all axes from its own to the last, as one. */
+static void flatten_around_softmax(graph *network, graph_node *node) {
+    graph_value *input = node->inputs[0];
+    graph_value *flat = graph_apply(network, &op_flatten, node->name, INPUTS(input));
+    node_set_int(network, value_producer(flat), "axis", node_int(node, "axis", 1));
+    graph_value *result = graph_apply(network, &op_softmax, node->name, INPUTS(flat));
+    graph_value *dims = graph_apply(network, &op_shape, node->name, INPUTS(input));
+    node->op = &op_reshape;
+    node->attribute_count = 0;
+    node_set_input(network, node, 0, result);
+    node_set_input(network, node, 1, dims);
+}
+
+static void upgrade_softmaxes(graph *network) {
+    bool has_ranks = graph_infer_typical(network, NULL) == PARE_OK;
+    size_t node_count = network->node_count;
+    for (size_t i = 0; i < node_count; i++) {
+        graph_node *node = network->nodes[i];
+        if (node->op != &op_softmax || node_input(node, 0) == NULL) {
+            continue;
+        }
+        int64_t axis = node_int(node, "axis", 1);
+        if (axis == -1 || (has_ranks && axis == node->inputs[0]->tensor.shape.rank - 1)) {
+            node_set_int(network, node, "axis", -1);
+        } else {
+            flatten_around_softmax(network, node);
+        }
+    }
+}
+
+pare_status pass_normalize(graph *network, int opset, pare_error *error) {
+    if (opset < OLDEST_OPSET || opset > NEWEST_OPSET) {
+        return error_set(error, PARE_UNSUPPORTED, "it uses opset %d; pare reads %d to %d", opset,
+                         OLDEST_OPSET, NEWEST_OPSET);
+    }
+    TRY(graph_tidy(network, error));
+    for (size_t i = 0; i < network->node_count; i++) {
+        graph_node *node = network->nodes[i];
+        move_attributes(network, node);
+        drop_unread_outputs(node);
+        TRY(drop_foreign_attributes(node, error));
+        TRY(make_constant(network, node, error));
+    }
+    if (opset < 13) {
+        upgrade_softmaxes(network);
+    }
+    return graph_tidy(network, error);
+}
