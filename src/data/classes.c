@@ -68,7 +68,7 @@ static pare_status read_names(const char *path, arena *memory, text_list *names,
 
 static const char *find_labels_file(const folder_listing *top) {
     for (size_t i = 0; i < top->other_files.count; i++) {
-        if (strcasecmp(entry_name(top->other_files.items[i]), LABELS_FILE) == 0) {
+        if (strcasecmp(basename(top->other_files.items[i]), LABELS_FILE) == 0) {
             return top->other_files.items[i];
         }
     }

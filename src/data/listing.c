@@ -31,11 +31,6 @@ pare_status text_list_add(text_list *list, const char *text, arena *memory, pare
     return PARE_OK;
 }
 
-const char *entry_name(const char *path) {
-    const char *slash = strrchr(path, '/');
-    return slash == NULL ? path : slash + 1;
-}
-
 static int is_wanted(const struct dirent *entry) {
     for (size_t i = 0; i < ARRAY_COUNT(clutter); i++) {
         if (strcasecmp(entry->d_name, clutter[i]) == 0) {
@@ -85,7 +80,7 @@ pare_status folder_list(const char *path, arena *memory, folder_listing *out, pa
         return error_set(error, PARE_IO_ERROR, "cannot read the folder '%s': %s", path,
                          strerror(errno));
     }
-    const char *slash = *entry_name(path) == '\0' ? "" : "/";
+    const char *slash = *basename(path) == '\0' ? "" : "/";
     pare_status status = PARE_OK;
     for (int i = 0; i < count; i++) {
         const char *child = arena_format(memory, "%s%s%s", path, slash, entries[i]->d_name);

@@ -28,7 +28,4 @@ pare_status folder_list(const char *path, arena *memory, folder_listing *out, pa
 pare_status folder_find_images(const char *path, size_t enough, arena *memory, text_list *images,
                                pare_error *error);
 
-/* What follows the last slash. */
-const char *entry_name(const char *path);
-
 #endif

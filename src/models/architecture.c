@@ -59,9 +59,6 @@ static int or_default(int value, int fallback) {
 
 static preprocess_spec default_preprocessing(const architecture *design,
                                              const architecture_options *options) {
-    /* ImageNet's statistics for red, green and blue, and their averages for grey. */
-    static const double means[] = {0.485, 0.456, 0.406, 0.449};
-    static const double deviations[] = {0.229, 0.224, 0.225, 0.226};
     preprocess_spec spec = {
         .width = or_default(options->width, design->default_size),
         .height = or_default(options->height, design->default_size),
@@ -70,11 +67,7 @@ static preprocess_spec default_preprocessing(const architecture *design,
         .filter = FILTER_BILINEAR,
         .crop_fraction = design->crop_fraction > 0 ? design->crop_fraction : 1,
     };
-    for (int c = 0; c < MIN(spec.channels, 3); c++) {
-        int row = spec.channels == 1 ? 3 : c;
-        spec.mean[c] = (float)(255 * means[row]);
-        spec.scale[c] = (float)(1 / (255 * deviations[row]));
-    }
+    preprocess_set_imagenet_statistics(&spec);
     return spec;
 }
 

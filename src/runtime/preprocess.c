@@ -54,6 +54,16 @@ pare_status preprocess_check(const preprocess_spec *spec, pare_error *error) {
     return PARE_OK;
 }
 
+void preprocess_set_imagenet_statistics(preprocess_spec *spec) {
+    static const double means[] = {0.485, 0.456, 0.406, 0.449};
+    static const double deviations[] = {0.229, 0.224, 0.225, 0.226};
+    for (int c = 0; c < MIN(spec->channels, 3); c++) {
+        int row = spec->channels == 1 ? 3 : spec->is_bgr ? 2 - c : c;
+        spec->mean[c] = (float)(255 * means[row]);
+        spec->scale[c] = (float)(1 / (255 * deviations[row]));
+    }
+}
+
 /* Python rounds a half to the even number, as llrint does. */
 static void keep_middle(resize_axis *axis, int64_t scaled) {
     axis->scaled = MAX(scaled, axis->count);

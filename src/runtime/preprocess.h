@@ -56,6 +56,9 @@ void preprocess_scratch_release(preprocess_scratch *scratch);
 /* Refuses a specification that cannot be carried out; for those that come from files. */
 pare_status preprocess_check(const preprocess_spec *spec, pare_error *error);
 
+/* Sets the mean and scale that most pretrained models use; for grey, the average of the three. */
+void preprocess_set_imagenet_statistics(preprocess_spec *spec);
+
 /* Resizes, crops and normalizes one image into width * height * channels floats. */
 pare_status preprocess_image(const preprocess_spec *spec, const image_view *image,
                              preprocess_scratch *scratch, float *output, pare_error *error);

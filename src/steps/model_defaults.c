@@ -37,16 +37,6 @@ static pare_status describe_input(const graph *network, preprocess_spec *spec, p
     return PARE_OK;
 }
 
-static void set_imagenet_statistics(preprocess_spec *spec) {
-    static const double means[] = {0.485, 0.456, 0.406, 0.449};
-    static const double deviations[] = {0.229, 0.224, 0.225, 0.226};
-    int first = spec->channels == 1 ? 3 : 0; /* Grey takes the average of R, G and B. */
-    for (int i = 0; i < spec->channels; i++) {
-        spec->mean[i] = (float)(255 * means[first + i]);
-        spec->scale[i] = (float)(1 / (255 * deviations[first + i]));
-    }
-}
-
 pare_status step_model_preprocess(const model *subject, const char *path, preprocess_spec *out,
                                   pare_error *error) {
     if (subject->preprocess.channels != 0) {
@@ -58,7 +48,7 @@ pare_status step_model_preprocess(const model *subject, const char *path, prepro
     if (status != PARE_OK) {
         return error_prepend(error, status, "'%s' does not take one batch of float32 images", path);
     }
-    set_imagenet_statistics(&spec);
+    preprocess_set_imagenet_statistics(&spec);
     log_note("'%s' stores no preprocessing, so ImageNet's is used: %s, a centre crop of %dx%d, "
              "and ImageNet's mean and deviation",
              path, spec.channels == 1 ? "grey" : "RGB", spec.width, spec.height);

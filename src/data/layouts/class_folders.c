@@ -3,6 +3,8 @@
 
 #include "base/log.h"
 
+#include <string.h>
+
 /* One sub-folder beside loose images is more likely to hold thumbnails than a class. */
 static pare_status holds_classes(const char *folder, bool *holds, pare_error *error) {
     arena memory = {0};
@@ -25,7 +27,7 @@ static pare_status find_split_folders(const folder_listing *top, split_source so
                                       size_t *named_count, pare_error *error) {
     for (size_t i = 0; i < top->folders.count; i++) {
         const char *folder = top->folders.items[i];
-        int split = split_of_name(entry_name(folder));
+        int split = split_of_name(basename(folder));
         bool is_split = false;
         if (split != SPLIT_COUNT) {
             ++*named_count;
@@ -47,7 +49,7 @@ static void note_unused_folders(const folder_listing *top,
                                 const split_source sources[SPLIT_COUNT]) {
     for (size_t i = 0; i < top->folders.count; i++) {
         const char *folder = top->folders.items[i];
-        int split = split_of_name(entry_name(folder));
+        int split = split_of_name(basename(folder));
         if (split == SPLIT_COUNT || sources[split].images != folder) {
             log_note("'%s' is not used: it is no train, val or test folder of classes", folder);
         }
@@ -72,7 +74,7 @@ static pare_status find_splits(dataset *data, const folder_listing *top,
     }
     if (is_one_folder) {
         /* Whoever names "photos/val" wants all of it, and not a fifth. */
-        int split = split_of_name(entry_name(top->path));
+        int split = split_of_name(basename(top->path));
         sources[split == SPLIT_COUNT ? SPLIT_TRAIN : split].images = top->path;
     }
     return PARE_OK;
@@ -83,7 +85,7 @@ static pare_status list_classes(dataset *data, const split_source *source, text_
     folder_listing listing;
     TRY(folder_list(source->images, &data->memory, &listing, error));
     for (size_t i = 0; i < listing.folders.count; i++) {
-        TRY(text_list_add(names, entry_name(listing.folders.items[i]), &data->memory, error));
+        TRY(text_list_add(names, basename(listing.folders.items[i]), &data->memory, error));
     }
     return PARE_OK;
 }

@@ -32,7 +32,7 @@ static pare_status find_splits(dataset *data, const folder_listing *top,
     (void)data;
     for (size_t i = 0; i < top->other_files.count; i++) {
         const char *path = top->other_files.items[i];
-        const char **role = role_of(entry_name(path), sources);
+        const char **role = role_of(basename(path), sources);
         if (role != NULL && *role == NULL) {
             *role = path;
         } else if (role != NULL && strncmp(*role, path, strlen(*role)) != 0) {
