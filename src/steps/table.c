@@ -2,6 +2,7 @@
 #include "steps/table.h"
 
 extern const step_def step_info;
+extern const step_def step_pull;
 extern const step_def step_run;
 
 const step_def *const step_table[] = {
@@ -9,6 +10,7 @@ const step_def *const step_table[] = {
     &step_run,
 
     /* Getting a model. */
+    &step_pull,
 
     /* Using it. */
 
