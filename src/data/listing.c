@@ -61,7 +61,10 @@ static text_list *list_for(folder_listing *listing, const char *path, unsigned t
         type = IFTODT(info.st_mode);
     }
     if (type == DT_DIR) {
-        return &listing->folders;
+        char mark[PATH_MAX];
+        bool is_run =
+            path_format(mark, NULL, "%s/" RUN_FOLDER_MARK, path) == PARE_OK && path_exists(mark);
+        return is_run ? &listing->other_files : &listing->folders;
     }
     for (size_t i = 0; i < ARRAY_COUNT(image_extensions); i++) {
         if (path_has_extension(path, image_extensions[i])) {

@@ -5,6 +5,9 @@
 #include "base/arena.h"
 #include "base/error.h"
 
+/* A folder with this file in it is a pipeline's run folder, and never a class. */
+#define RUN_FOLDER_MARK "pare-run.json"
+
 /* Starts as {0} and lives in an arena. */
 typedef struct text_list {
     const char **items;

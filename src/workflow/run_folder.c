@@ -2,6 +2,7 @@
 #include "workflow/run_folder.h"
 
 #include "base/file.h"
+#include "data/listing.h"
 #include "formats/json.h"
 
 #include <dirent.h>
@@ -10,8 +11,6 @@
 #include <string.h>
 #include <sys/file.h>
 #include <unistd.h>
-
-#define MARK_NAME "pare-run.json"
 
 /* Hidden files are the lock, what a killed writer left, and the desktop's. */
 static bool holds_visible_files(const char *path) {
@@ -73,7 +72,7 @@ static pare_status take_lock(const char *folder, int *lock, pare_error *error) {
 
 pare_status run_folder_open(const char *path, int *lock, pare_error *error) {
     char mark_path[PATH_MAX];
-    TRY(path_format(mark_path, error, "%s/" MARK_NAME, path));
+    TRY(path_format(mark_path, error, "%s/" RUN_FOLDER_MARK, path));
     /* In this order, a mark that another run writes meanwhile is not taken for a user's file. */
     bool holds_files = holds_visible_files(path);
     if (path_exists(mark_path)) {
