@@ -29,6 +29,13 @@ void json_push(json_t **array, json_t *item) {
     }
 }
 
+void json_merge(json_t **object, json_t *members) {
+    if (json_object_update_new(*object, members) != 0) {
+        json_decref(*object);
+        *object = NULL;
+    }
+}
+
 json_t *json_at(const json_t *root, const char *path) {
     for (;;) {
         size_t length = strcspn(path, ".");

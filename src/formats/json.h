@@ -21,6 +21,9 @@ json_t *json_finite(double number);
  * later json_pack passes on, so a loop needs no check. */
 void json_push(json_t **array, json_t *item);
 
+/* The same for adding one object's members to another. */
+void json_merge(json_t **object, json_t *members);
+
 /* Follows keys and indices joined by dots, as in "latency_ms.median" or "layers.0.name".
  * NULL when there is nothing there. */
 json_t *json_at(const json_t *root, const char *path);

@@ -3,7 +3,6 @@
 
 #include "base/cancel.h"
 #include "base/file.h"
-#include "workflow/paths.h"
 
 #include <errno.h>
 #include <fts.h>
@@ -104,7 +103,7 @@ static pare_status hash_item(hasher *hash, const step_option *option, const char
                              pare_error *error) {
     bool is_input = option_is_input(option) && path_exists(text);
     if (option->type == OPTION_OUTPUT || (is_input && option->is_list)) {
-        hash_text(hash, path_last_part(text));
+        hash_text(hash, basename(text));
     } else if (!is_input) {
         hash_text(hash, text);
     }

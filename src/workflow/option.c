@@ -2,11 +2,11 @@
 #include "workflow/option.h"
 
 #include "base/file.h"
+#include "models/architecture.h"
 
 #include <ctype.h>
 #include <errno.h>
 #include <inttypes.h>
-#include <locale.h>
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
@@ -62,21 +62,9 @@ bool option_is_input(const step_option *option) {
            option->type == OPTION_INPUT_OR_NAME;
 }
 
-/* A program that links libpare may have chosen a locale with a decimal comma. The C locale is
- * built in, so asking for it allocates nothing. */
-static locale_t enter_plain_locale(void) {
-    return uselocale(newlocale(LC_ALL_MASK, "C", (locale_t)0));
-}
-
-static void leave_plain_locale(locale_t previous) {
-    freelocale(uselocale(previous));
-}
-
 double option_number(const char *text) {
-    locale_t previous = enter_plain_locale();
     char *end;
     double number = strtod(text, &end);
-    leave_plain_locale(previous);
     return end == text || *end != '\0' ? NAN : number;
 }
 
@@ -126,12 +114,10 @@ static pare_status parse_number(const step_option *option, const char *text, are
         return refuse(option, text, option_domain(option).text, "", error);
     }
     /* Fifteen digits give back any number that a person typed, without a tail of noise. */
-    locale_t previous = enter_plain_locale();
     *out = arena_format(memory, "%.15g", number);
     if (*out != NULL && strtod(*out, NULL) != number) {
         *out = arena_format(memory, "%.17g", number);
     }
-    leave_plain_locale(previous);
     return PARE_OK;
 }
 
@@ -170,9 +156,17 @@ pare_status option_parse(const step_option *option, const char *text, arena *mem
     return *out == NULL ? error_out_of_memory(error) : PARE_OK;
 }
 
+bool option_may_name_architecture(const step_option *option, const char *text) {
+    return option->type == OPTION_MODEL && strpbrk(text, "./") == NULL;
+}
+
 pare_status option_check_input(const step_option *option, const char *path, pare_error *error) {
-    if (option->type != OPTION_INPUT || path_exists(path)) {
+    if (option->type == OPTION_INPUT_OR_NAME || path_exists(path)) {
         return PARE_OK;
+    }
+    if (option_may_name_architecture(option, path)) {
+        const architecture *design;
+        return architecture_require(path, &design, error);
     }
     return error_set(error, PARE_IO_ERROR, "cannot read '%s', given as %s: %s", path,
                      option_label(option).text, strerror(errno));

@@ -24,8 +24,11 @@ bool option_is_input(const step_option *option);
 pare_status option_parse(const step_option *option, const char *text, arena *memory,
                          const char **out, pare_error *error);
 
-/* The value of a number that option_parse gave. Ignores the locale. */
+/* NaN unless the whole text is a number. */
 double option_number(const char *text);
+
+/* Whether the text, if no file has that name, is meant as an architecture's. */
+bool option_may_name_architecture(const step_option *option, const char *text);
 
 /* Fails unless an input's value is an existing path, or a name that the option takes. */
 pare_status option_check_input(const step_option *option, const char *path, pare_error *error);

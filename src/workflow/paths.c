@@ -37,11 +37,6 @@ bool path_is_within(const char *path, const char *folder) {
     return strncmp(path, folder, length) == 0 && (path[length] == '/' || path[length] == '\0');
 }
 
-const char *path_last_part(const char *path) {
-    const char *slash = strrchr(path, '/');
-    return slash == NULL ? path : slash + 1;
-}
-
 const char *path_default_run_folder(const char *pipeline_path, arena *memory) {
     bool is_yaml =
         path_has_extension(pipeline_path, ".yaml") || path_has_extension(pipeline_path, ".yml");

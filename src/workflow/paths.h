@@ -11,9 +11,6 @@ pare_status path_resolve(const char *path, arena *memory, const char **out, pare
 /* For resolved paths: whether the path is the folder, or lies beneath it. */
 bool path_is_within(const char *path, const char *folder);
 
-/* What follows the last slash. */
-const char *path_last_part(const char *path);
-
 /* "a/pipeline.run" for "a/pipeline.yaml". NULL when out of memory. */
 const char *path_default_run_folder(const char *pipeline_path, arena *memory);
 

@@ -147,8 +147,8 @@ static pare_status anchor_path(value_parser *parser, const step_option *option, 
     if (path == NULL) {
         return error_out_of_memory(error);
     }
-    bool may_be_name = option->type == OPTION_INPUT_OR_NAME ||
-                       (option->type == OPTION_MODEL && strpbrk(first->text, "./") == NULL);
+    bool may_be_name =
+        option->type == OPTION_INPUT_OR_NAME || option_may_name_architecture(option, first->text);
     if (!may_be_name || path_exists(path)) {
         first->text = path;
     }

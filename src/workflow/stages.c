@@ -39,7 +39,7 @@ static const char *stage_name(const pipeline *plan, const char *path) {
             }
         }
     }
-    return path_last_part(path);
+    return basename(path);
 }
 
 /* `model` is a path, or an architecture's name. */
