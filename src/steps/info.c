@@ -1,6 +1,10 @@
 /* pare info: what this build can do on this machine. */
 #include "base/cpu.h"
+#include "models/architecture.h"
+#include "ops/op.h"
 #include "workflow/text_table.h"
+
+#define VALUE_COLUMN 15
 
 static json_t *list_features(unsigned features) {
     json_t *names = json_array();
@@ -12,24 +16,56 @@ static json_t *list_features(unsigned features) {
     return names;
 }
 
+static json_t *list_operators(void) {
+    json_t *names = json_array();
+    for (size_t i = 0; i < op_table_count; i++) {
+        json_push(&names, json_string(op_table[i]->name));
+    }
+    return names;
+}
+
+static json_t *list_architectures(void) {
+    json_t *names = json_array();
+    for (size_t i = 0; i < architecture_table_count; i++) {
+        json_push(&names, json_string(architecture_table[i].name));
+    }
+    return names;
+}
+
 static pare_status info_run(step_call *call, json_t **result, pare_error *error) {
     unsigned features;
     TRY(cpu_features(&features, error));
     char name[CPU_NAME_BYTES];
     cpu_name(name);
-    *result = json_pack("{s:s, s:o, s:o, s:i}", "version", pare_version(), "cpu", json_text(name),
-                        "features", list_features(features), "threads", step_threads(call));
+    *result = json_pack("{s:s, s:o, s:o, s:i, s:o, s:o}", "version", pare_version(), "cpu",
+                        json_text(name), "features", list_features(features), "threads",
+                        step_threads(call), "operators", list_operators(), "architectures",
+                        list_architectures());
     return PARE_OK;
 }
 
+static void render_line(const char *title, const char *text, FILE *out) {
+    fprintf(out, "%-*s", VALUE_COLUMN, title);
+    text_write_wrapped(text, VALUE_COLUMN, out);
+}
+
+static void render_names(const char *title, const json_t *names, FILE *out) {
+    char text[4096] = "none";
+    size_t length = 0;
+    for (size_t i = 0; i < json_array_size(names) && length < sizeof text; i++) {
+        length += (size_t)snprintf(text + length, sizeof text - length, "%s ",
+                                   json_string_value(json_array_get(names, i)));
+    }
+    render_line(title, text, out);
+}
+
 static void info_render(const json_t *result, FILE *out) {
-    text_table table = {0};
-    text_table_columns(&table, NAMES("<", "<"));
-    text_table_cell(&table, "version");
-    text_table_cell(&table, "%s", json_text_at(result, "version"));
-    text_table_cell(&table, "CPU");
-    text_table_cell(&table, "%s", json_text_at(result, "cpu"));
-    text_table_finish(&table, out);
+    render_line("version", json_text_at(result, "version"), out);
+    render_line("CPU", json_text_at(result, "cpu"), out);
+    render_names("features", json_at(result, "features"), out);
+    fprintf(out, "%-*s%lld\n", VALUE_COLUMN, "threads", json_integer_at(result, "threads"));
+    render_names("operators", json_at(result, "operators"), out);
+    render_names("architectures", json_at(result, "architectures"), out);
 }
 
 const step_def step_info = {
@@ -38,4 +74,5 @@ const step_def step_info = {
     .summary = "Show the version, and what this build can do on this machine",
     .run = info_run,
     .render = info_render,
+    .result_keys = NAMES("version", "cpu", "threads"),
 };

@@ -1,0 +1,46 @@
+/* Runs pare's steps from a program: whatever a command does, with JSON in and out.
+ * Link with -lpare, which also holds all of pare/runtime.h. */
+#ifndef PARE_PARE_H
+#define PARE_PARE_H
+
+#include "pare/runtime.h"
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* Runs the command `name`, such as "evaluate". `options` is a JSON object of its options, named as
+ * in pipeline files: {"model": "m.onnx", "data": "flowers", "batch-size": 8}. NULL stands for {}.
+ *
+ * *result becomes the JSON object that --json would print, for pare_text_free. After a failure it
+ * is NULL, unless the step has something to report all the same. result may be NULL.
+ *
+ * One step runs at a time; a caller on another thread waits its turn. */
+PARE_API pare_status pare_step_run(const char *name, const char *options, char **result,
+                                   pare_error *error);
+
+/* Accepts NULL. */
+PARE_API void pare_text_free(char *text);
+
+/* Asks the step that is running to stop at its next safe point, with PARE_CANCELLED. It has no
+ * effect on later steps. Safe from any thread, and in a signal handler. */
+PARE_API void pare_step_cancel(void);
+
+/* Later releases may add values. */
+typedef enum pare_log_level {
+    PARE_LOG_NOTE = 0,
+    PARE_LOG_WARNING = 1,
+} pare_log_level;
+
+/* Called from any thread, one call at a time. The text lasts until it returns. Of this header it
+ * may call only pare_step_cancel. */
+typedef void pare_log_handler(void *user, pare_log_level level, const char *text);
+
+/* For the whole process. NULL silences the library, as it starts. */
+PARE_API void pare_log_set_handler(pare_log_handler *handler, void *user);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

@@ -1,0 +1,111 @@
+/* The functions of pare/pare.h. */
+#include "pare/pare.h"
+
+#include "base/cancel.h"
+#include "base/log.h"
+#include "steps/table.h"
+#include "workflow/call.h"
+
+#include <locale.h>
+#include <pthread.h>
+#include <stdlib.h>
+
+static pthread_mutex_t step_lock = PTHREAD_MUTEX_INITIALIZER;
+static pthread_mutex_t handler_lock = PTHREAD_MUTEX_INITIALIZER;
+static pare_log_handler *log_handler;
+
+static pare_status set_from_json(step_call *call, const step_option *option, const json_t *value,
+                                 pare_error *error) {
+    bool is_list = json_is_array(value) && option->is_list;
+    size_t count = is_list ? json_array_size(value) : !json_is_null(value);
+    for (size_t i = 0; i < count; i++) {
+        const json_t *item = is_list ? json_array_get(value, i) : value;
+        if (json_is_array(item) || json_is_object(item) || json_is_null(item)) {
+            return error_set(error, PARE_INVALID_ARGUMENT, "'%s' takes %s", option->name,
+                             option->is_list ? "a list of plain values" : "one plain value");
+        }
+        const char *text = json_scalar_text(item, &call->memory);
+        TRY(text == NULL ? error_out_of_memory(error) : step_call_set(call, option, text, error));
+    }
+    return PARE_OK;
+}
+
+static pare_status run_call(step_call *call, const char *name, json_t *options, json_t **result,
+                            pare_error *error) {
+    const step_def *step;
+    TRY(step_find(step_table, name, "command", &step, error));
+    TRY(step_call_init(call, step, error));
+    for (void *at = json_object_iter(options); at != NULL;
+         at = json_object_iter_next(options, at)) {
+        const step_option *option;
+        TRY(step_find_option(step, json_object_iter_key(at), "", &option, error));
+        TRY(set_from_json(call, option, json_object_iter_value(at), error));
+    }
+    return step_call_run(call, result, error);
+}
+
+static pare_status run_named(const char *name, const char *options_text, char **result_text,
+                             pare_error *error) {
+    json_error_t cause;
+    json_t *options = json_loads(options_text, JSON_REJECT_DUPLICATES, &cause);
+    if (!json_is_object(options)) {
+        const char *reason = options == NULL ? cause.text : "they are a list";
+        json_decref(options);
+        return error_set(error, PARE_INVALID_ARGUMENT, "the options are no JSON object: %s",
+                         reason);
+    }
+    step_call call = {0};
+    json_t *result = NULL;
+    pare_status status = run_call(&call, name, options, &result, error);
+    step_call_release(&call);
+    json_decref(options);
+    if (result != NULL && result_text != NULL) {
+        *result_text = json_dumps(result, JSON_STYLE);
+        status = *result_text == NULL && status == PARE_OK ? error_out_of_memory(error) : status;
+    }
+    json_decref(result);
+    return status;
+}
+
+pare_status pare_step_run(const char *name, const char *options, char **result, pare_error *error) {
+    if (result != NULL) {
+        *result = NULL;
+    }
+    if (name == NULL) {
+        return error_set(error, PARE_INVALID_ARGUMENT, "the step's name is NULL");
+    }
+    /* The program may have chosen a locale with a decimal comma, which no file or option has. */
+    locale_t plain = newlocale(LC_ALL_MASK, "C", (locale_t)0);
+    if (plain == (locale_t)0) {
+        return error_out_of_memory(error);
+    }
+    locale_t previous = uselocale(plain);
+    pthread_mutex_lock(&step_lock);
+    cancel_clear();
+    pare_status status = run_named(name, options == NULL ? "{}" : options, result, error);
+    pthread_mutex_unlock(&step_lock);
+    uselocale(previous);
+    freelocale(plain);
+    return status;
+}
+
+void pare_text_free(char *text) {
+    free(text);
+}
+
+void pare_step_cancel(void) {
+    cancel_request();
+}
+
+static void pass_message(void *user, log_level level, const char *text) {
+    log_handler(user, level == LOG_WARNING ? PARE_LOG_WARNING : PARE_LOG_NOTE, text);
+}
+
+void pare_log_set_handler(pare_log_handler *handler, void *user) {
+    pthread_mutex_lock(&handler_lock);
+    /* Once the sink is off, no thread is reading log_handler. */
+    log_set_sink(NULL);
+    log_handler = handler;
+    log_set_sink(&(log_sink){.message = handler == NULL ? NULL : pass_message, .user = user});
+    pthread_mutex_unlock(&handler_lock);
+}
