@@ -1,0 +1,254 @@
+/* pare init: looks at a data set, and writes a pipeline that suits it. */
+#include "base/file.h"
+#include "data/dataset.h"
+#include "workflow/paths.h"
+#include "workflow/pipeline_write.h"
+
+#include <libgen.h>
+#include <string.h>
+
+/* Images up to this size gain little from weights that were trained on photos. */
+#define TINY_SIDE_LIMIT 48
+
+/* Photos are used at their own size within these bounds, in multiples of the network's stride. */
+#define PHOTO_SIDE_MIN 64
+#define PHOTO_SIDE_MAX 224
+#define PHOTO_SIDE_STEP 32
+
+#define EPOCH_LIMIT 60
+#define PREDICTION_TOP_COUNT 3
+
+typedef struct training_settings {
+    int epochs;
+    int min_step_count; /* Small data sets get more epochs, until they make this many steps. */
+    int batch_size;
+    const char *lr;
+    const char *more; /* Further lines of options. */
+} training_settings;
+
+typedef struct starter {
+    const char *model;
+    bool is_pretrained;
+    training_settings train;
+    training_settings retrain;
+} starter;
+
+static const starter photo_starter = {
+    .model = "timm/resnet18.a1_in1k",
+    .is_pretrained = true,
+    .train = {.epochs = 4, .min_step_count = 100, .batch_size = 32, .lr = "0.02", .more = ""},
+    .retrain = {.epochs = 8, .min_step_count = 200, .batch_size = 32, .lr = "0.02", .more = ""},
+};
+
+static const starter tiny_starter = {
+    .model = "resnet14",
+    .train = {.epochs = 5, .min_step_count = 300, .batch_size = 128, .lr = "0.2", .more = ""},
+    .retrain = {.epochs = 2, .min_step_count = 150, .batch_size = 128, .lr = "0.05", .more = ""},
+};
+
+static const step_option options[] = {
+    {.name = "data", .type = OPTION_INPUT, .is_required = true, .help = "a data set's folder"},
+    {.name = "output",
+     .letter = 'o',
+     .type = OPTION_OUTPUT,
+     .fallback = "pipeline.yaml",
+     .help = "the pipeline file to write"},
+    {.name = "force", .type = OPTION_FLAG, .help = "replace that file if it exists"},
+    {0},
+};
+
+typedef struct starter_plan {
+    dataset_summary data;
+    const starter *settings;
+    int side; /* 0 keeps the images' own size. */
+    const char *quoted_data_path;
+} starter_plan;
+
+static void choose_model(starter_plan *plan) {
+    const dataset_summary *data = &plan->data;
+    if (MAX(data->width, data->height) <= TINY_SIDE_LIMIT) {
+        plan->settings = &tiny_starter;
+        return;
+    }
+    int side = CLAMP(MIN(data->width, data->height), PHOTO_SIDE_MIN, PHOTO_SIDE_MAX);
+    plan->settings = &photo_starter;
+    plan->side = (side + PHOTO_SIDE_STEP / 2) / PHOTO_SIDE_STEP * PHOTO_SIDE_STEP;
+}
+
+static void write_heading(const starter_plan *plan, FILE *out) {
+    const dataset_summary *data = &plan->data;
+    fprintf(out,
+            "# From labelled images to a pruned INT8 engine. Start it with 'pare run' and this\n"
+            "# file's name; a second run skips the steps that are unchanged.\n"
+            "#\n"
+            "# Each step takes the options of its command: see 'pare COMMAND --help'. To try a\n"
+            "# change without editing, add --set keep_macs=0.3 or --set dense.epochs=10.\n"
+            "version: %d\n\n"
+            "parameters:\n"
+            "  # %zu classes; %zu training and %zu validation images of about %dx%d pixels.\n"
+            "  data: %s\n"
+            "  # The share of the multiply-accumulates that pruning leaves.\n"
+            "  keep_macs: 0.5\n\n"
+            "steps:\n",
+            PIPELINE_VERSION, data->class_count, data->image_counts[SPLIT_TRAIN],
+            data->image_counts[SPLIT_VAL], data->width, data->height, plan->quoted_data_path);
+}
+
+static void write_training(const starter_plan *plan, const training_settings *settings, FILE *out) {
+    int64_t image_count = (int64_t)plan->data.image_counts[SPLIT_TRAIN];
+    int64_t epoch_step_count = divide_up(image_count, settings->batch_size);
+    int64_t epochs = divide_up(settings->min_step_count, epoch_step_count);
+    fprintf(out, "    data: ${data}\n    epochs: %d\n    batch-size: %d\n    lr: %s\n%s",
+            (int)CLAMP(epochs, settings->epochs, MAX(EPOCH_LIMIT, settings->epochs)),
+            settings->batch_size, settings->lr, settings->more);
+}
+
+static void write_evaluation(const char *stage, FILE *out) {
+    fprintf(out,
+            "  evaluate-%s:\n    command: evaluate\n    model: ${%s.output}\n    data: ${data}\n\n",
+            stage, stage);
+}
+
+static void write_dense_steps(const starter_plan *plan, FILE *out) {
+    const starter *settings = plan->settings;
+    if (settings->is_pretrained) {
+        fprintf(out,
+                "  # Weights trained on ImageNet, downloaded once.\n"
+                "  pull:\n    model: %s\n\n"
+                "  # Fit them to the data.\n"
+                "  dense:\n    command: train\n    model: ${pull.output}\n    size: %d\n",
+                settings->model, plan->side);
+    } else {
+        fprintf(out,
+                "  # Images this small train quickly from scratch, with nothing downloaded.\n"
+                "  dense:\n    command: train\n    model: %s\n",
+                settings->model);
+    }
+    write_training(plan, &settings->train, out);
+    write_evaluation("dense", out);
+}
+
+static void write_pruning_steps(const starter_plan *plan, FILE *out) {
+    fputs("  # Remove the channels that matter least.\n"
+          "  prune:\n    model: ${dense.output}\n    keep-macs: ${keep_macs}\n\n"
+          "  # Win back the accuracy, with the dense model as the teacher.\n"
+          "  pruned:\n    command: train\n    model: ${prune.output}\n"
+          "    teacher: ${dense.output}\n",
+          out);
+    write_training(plan, &plan->settings->retrain, out);
+    write_evaluation("pruned", out);
+    fprintf(out,
+            "  # The answer for each validation image, as JSON and CSV.\n"
+            "  predict:\n    model: ${pruned.output}\n    data: ${data}\n    top: %d\n\n",
+            PREDICTION_TOP_COUNT);
+}
+
+static void write_deployment_steps(FILE *out) {
+    fputs("  # A float ONNX file for any runtime.\n"
+          "  export:\n    model: ${pruned.output}\n\n"
+          "  # Measure each tensor's range on training images, and write INT8 ONNX.\n"
+          "  calibrate:\n    model: ${export.output}\n    data: ${data}\n"
+          "  quantize:\n    model: ${export.output}\n    calibration: ${calibrate.output}\n\n"
+          "  # The file to ship.\n"
+          "  engine:\n    command: compile\n    model: ${quantize.output}\n",
+          out);
+    write_evaluation("engine", out);
+    fputs("  # Time each stage: one image, on one thread.\n", out);
+    for (const char *const *stage = NAMES("dense", "pruned", "engine"); *stage != NULL; stage++) {
+        fprintf(out, "  bench-%s:\n    command: bench\n    model: ${%s.output}\n    threads: 1\n",
+                *stage, *stage);
+    }
+}
+
+/* Data beneath the pipeline's folder gets a relative path, so the two can move together. */
+static pare_status quote_data_path(step_call *call, const char **quoted, pare_error *error) {
+    arena *memory = step_memory(call);
+    char output[PATH_MAX];
+    const char *folder;
+    const char *data;
+    TRY(path_format(output, error, "%s", step_text(call, "output")));
+    TRY(path_resolve(dirname(output), memory, &folder, error));
+    TRY(path_resolve(step_text(call, "data"), memory, &data, error));
+    if (path_is_within(data, folder)) {
+        data += strlen(folder);
+        data = *data == '\0' ? "." : data + (*data == '/');
+    }
+    *quoted = pipeline_quote(data, memory);
+    return *quoted == NULL ? error_out_of_memory(error) : PARE_OK;
+}
+
+static pare_status check_data(const dataset_summary *data, const char *path, pare_error *error) {
+    if (data->class_count < 2 || data->image_counts[SPLIT_TRAIN] == 0) {
+        return error_set(error, PARE_BAD_FILE,
+                         "'%s' has no training images of two or more classes; put each class's "
+                         "images into a folder of its name",
+                         path);
+    }
+    if (data->image_counts[SPLIT_VAL] == 0) {
+        return error_set(error, PARE_BAD_FILE,
+                         "'%s' has no images to validate on; add more, or a 'val' folder with the "
+                         "same classes",
+                         path);
+    }
+    return PARE_OK;
+}
+
+static pare_status write_starter(step_call *call, starter_plan *plan, json_t **result,
+                                 pare_error *error) {
+    const char *output = step_text(call, "output");
+    const dataset_summary *data = &plan->data;
+    TRY(check_data(data, step_text(call, "data"), error));
+    TRY(quote_data_path(call, &plan->quoted_data_path, error));
+    choose_model(plan);
+
+    atomic_file file;
+    TRY(atomic_file_open(&file, output, error));
+    write_heading(plan, file.stream);
+    write_dense_steps(plan, file.stream);
+    write_pruning_steps(plan, file.stream);
+    write_deployment_steps(file.stream);
+    TRY(atomic_file_commit(&file, error));
+
+    *result = json_pack("{s:o, s:s, s:I, s:I, s:I, s:s, s:i, s:i}", "output", json_text(output),
+                        "layout", data->layout, "classes", (json_int_t)data->class_count,
+                        "train_images", (json_int_t)data->image_counts[SPLIT_TRAIN], "val_images",
+                        (json_int_t)data->image_counts[SPLIT_VAL], "model", plan->settings->model,
+                        "width", plan->side > 0 ? plan->side : data->width, "height",
+                        plan->side > 0 ? plan->side : data->height);
+    return PARE_OK;
+}
+
+static pare_status init_run(step_call *call, json_t **result, pare_error *error) {
+    if (path_exists(step_text(call, "output")) && !step_flag(call, "force")) {
+        return error_set(error, PARE_FAILED,
+                         "'%s' exists; add --force to replace it, or give another name with -o",
+                         step_text(call, "output"));
+    }
+    starter_plan plan = {0};
+    TRY(dataset_summarize(step_text(call, "data"), &plan.data, error));
+    pare_status status = write_starter(call, &plan, result, error);
+    dataset_summary_release(&plan.data);
+    return status;
+}
+
+static void init_render(const json_t *result, FILE *out) {
+    const char *output = json_text_at(result, "output");
+    fprintf(out,
+            "Found %s: %lld classes, %lld training and %lld validation images.\n"
+            "Wrote %s, which trains %s at %lldx%lld pixels, prunes it and makes it INT8.\n"
+            "Next: pare run %s\n",
+            json_text_at(result, "layout"), json_integer_at(result, "classes"),
+            json_integer_at(result, "train_images"), json_integer_at(result, "val_images"), output,
+            json_text_at(result, "model"), json_integer_at(result, "width"),
+            json_integer_at(result, "height"), output);
+}
+
+const step_def step_init = {
+    .name = "init",
+    .version = 1,
+    .summary = "Look at a data set, and write a pipeline for it",
+    .options = options,
+    .run = init_run,
+    .render = init_render,
+    .is_command_only = true,
+};
