@@ -1,5 +1,5 @@
-/* Resizing that gives Pillow's bytes: one pass along each axis, with a filter that widens as the
- * image shrinks, weights in 22-bit fixed point, and 8-bit pixels between the passes. */
+/* Resizing that gives the bytes of Pillow 13: one pass along each axis, with a filter that widens
+ * as the image shrinks, weights in 22-bit fixed point, and 8-bit pixels between the passes. */
 #include "runtime/preprocess.h"
 
 #include "base/arena.h"
@@ -117,6 +117,9 @@ static size_t table_bytes(const axis_pass *pass) {
 }
 
 static void pass_fill_table(axis_pass *pass, void *table) {
+    if (pass->is_copy) {
+        return;
+    }
     pass->spans = table;
     pass->weights = (int32_t *)(pass->spans + pass->axis->count);
     if (pass->filter == FILTER_NEAREST) {
@@ -155,6 +158,9 @@ static image_view dense_view(const uint8_t *pixels, int width, int height, int c
 }
 
 static image_view resize_across(const axis_pass *pass, const image_view *source, uint8_t *pixels) {
+    if (pass->is_copy) {
+        return *source;
+    }
     image_view result = dense_view(pixels, pass->axis->count, source->height, source->channels);
     for (int y = 0; y < source->height; y++, pixels += result.row_bytes) {
         const uint8_t *row = source->pixels + y * source->row_bytes;
@@ -184,6 +190,9 @@ static void blend_rows(const uint8_t *restrict rows, size_t row_bytes, const int
 }
 
 static image_view resize_down(const axis_pass *pass, const image_view *source, uint8_t *pixels) {
+    if (pass->is_copy) {
+        return *source;
+    }
     image_view result = dense_view(pixels, source->width, pass->axis->count, source->channels);
     for (int y = 0; y < result.height; y++, pixels += result.row_bytes) {
         const uint8_t *rows = source->pixels + pass->spans[y].first * source->row_bytes;
@@ -264,17 +273,24 @@ pare_status preprocess_resize(const resize_plan *plan, const image_view *image,
     axis_pass across = pass_measure(&plan->x, plan->filter, image->width);
     axis_pass down = pass_measure(&plan->y, plan->filter, image->height);
 
+    /* The order of the passes shows in the rounding, so it is Pillow's. */
+    int64_t height_lost = image->height - plan->y.scaled;
+    bool is_down_first = height_lost > 0 && height_lost > 2 * (image->width - plan->x.scaled);
+
     /* The passes work on one channel whenever either end is grey. */
-    size_t row_bytes = (size_t)plan->x.count * MIN(image->channels, plan->channels);
+    size_t channels = (size_t)MIN(image->channels, plan->channels);
+    size_t last_bytes = channels * plan->x.count * plan->y.count;
+    size_t across_bytes = is_down_first ? last_bytes : channels * plan->x.count * down.window.count;
+    size_t down_bytes = is_down_first ? channels * across.window.count * plan->y.count : last_bytes;
     bool to_grey = plan->channels < image->channels;
     bool to_rgb = plan->channels > image->channels;
     size_t sizes[PART_COUNT] = {
         [PART_GREY] = to_grey ? (size_t)across.window.count * down.window.count : 0,
         [PART_X_TABLE] = table_bytes(&across),
-        [PART_ACROSS] = across.is_copy ? 0 : row_bytes * down.window.count,
+        [PART_ACROSS] = across.is_copy ? 0 : across_bytes,
         [PART_Y_TABLE] = table_bytes(&down),
-        [PART_DOWN] = down.is_copy ? 0 : row_bytes * plan->y.count,
-        [PART_RGB] = to_rgb ? 3 * row_bytes * plan->y.count : 0,
+        [PART_DOWN] = down.is_copy ? 0 : down_bytes,
+        [PART_RGB] = to_rgb ? 3 * last_bytes : 0,
     };
     uint8_t *parts[PART_COUNT];
     TRY(divide_scratch(scratch, sizes, parts, error));
@@ -283,15 +299,16 @@ pare_status preprocess_resize(const resize_plan *plan, const image_view *image,
     view.pixels += down.window.first * view.row_bytes + (size_t)across.window.first * view.channels;
     view.width = across.window.count;
     view.height = down.window.count;
+    pass_fill_table(&across, parts[PART_X_TABLE]);
+    pass_fill_table(&down, parts[PART_Y_TABLE]);
     if (to_grey) {
         view = convert_channels(&view, parts[PART_GREY]);
     }
-    if (!across.is_copy) {
-        pass_fill_table(&across, parts[PART_X_TABLE]);
-        view = resize_across(&across, &view, parts[PART_ACROSS]);
+    if (is_down_first) {
+        view = resize_down(&down, &view, parts[PART_DOWN]);
     }
-    if (!down.is_copy) {
-        pass_fill_table(&down, parts[PART_Y_TABLE]);
+    view = resize_across(&across, &view, parts[PART_ACROSS]);
+    if (!is_down_first) {
         view = resize_down(&down, &view, parts[PART_DOWN]);
     }
     *out = to_rgb ? convert_channels(&view, parts[PART_RGB]) : view;
