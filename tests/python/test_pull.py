@@ -1,0 +1,134 @@
+"""Architectures and `pare pull` from files, against timm."""
+
+import json
+
+import numpy as np
+import onnx
+import onnxruntime
+import pytest
+import safetensors.numpy
+from data_jobs import arrays, noise, resnet8_weights
+from harness import import_peer, pare, pare_error, relative_error
+
+
+def logits_of(path, images):
+    onnx.checker.check_model(path, full_check=True)
+    return onnxruntime.InferenceSession(path).run(["logits"], {"input": images})[0]
+
+
+def randomized(network, images):
+    """Gives every parameter a part in the result, and fits the batch norms to the images."""
+    torch = import_peer("torch")
+    with torch.no_grad():
+        for module in network.modules():
+            if isinstance(module, torch.nn.BatchNorm2d):
+                module.weight.uniform_(0.2, 1)
+                module.bias.normal_(0, 0.2)
+                module.momentum = 1
+        network.train()(images)
+    return network.eval()
+
+
+@pytest.mark.parametrize(
+    "name, channels, dtype, prefix",
+    [
+        ("resnet10", 1, "float16", "module."),
+        ("resnet18", 3, "bfloat16", ""),
+        ("resnet50", 3, "float32", ""),
+        pytest.param("resnet34", 3, "float32", "", marks=pytest.mark.slow),
+        pytest.param("resnet101", 3, "float32", "", marks=pytest.mark.slow),
+    ],
+)
+def test_a_local_file_gives_timms_logits(tmp_path, name, channels, dtype, prefix):
+    torch, timm = import_peer("torch"), import_peer("timm")
+    torch.manual_seed(0)
+    images = torch.randn(4, channels, 64, 64)
+    if name == "resnet10":
+        network = timm.models.ResNet(timm.models.BasicBlock, [1] * 4, 7, channels)
+    else:
+        network = timm.create_model(name, num_classes=7)
+    network = randomized(network, images).to(getattr(torch, dtype))
+    weights = {prefix + key: value for key, value in network.state_dict().items()}
+    import_peer("safetensors.torch").save_file(weights, tmp_path / "w.safetensors")
+
+    result = pare("pull", tmp_path / "w.safetensors", "--size", 64, "-o", tmp_path / "m.onnx")
+    assert (result["architecture"], result["classes"], result["channels"]) == (name, 7, channels)
+    expected = network.float()(images).detach().numpy()
+    assert relative_error(logits_of(tmp_path / "m.onnx", images.numpy()), expected) < 1e-3
+
+    graph = onnx.load(tmp_path / "m.onnx").graph
+    assert graph.input[0].type.tensor_type.shape.dim[0].dim_param == "batch"
+    layers = [node for node in graph.node if node.op_type in ("Conv", "BatchNormalization", "Gemm")]
+    modules = {key.removeprefix(prefix).rpartition(".")[0] for key in weights}
+    assert {node.name for node in layers} == modules
+
+
+@pytest.mark.parametrize(
+    "change, message",
+    [
+        ({"bn1.bias": None}, "'bn1.bias' is missing (1 mismatch in all)"),
+        ({"head.weight": np.ones(1, "f")}, "'head.weight' is extra"),
+        ({"fc.bias": np.ones(3, "f")}, "'fc.bias' has shape [3], not [10]"),
+        ({"fc.bias": np.ones(10, "i1")}, "'fc.bias' holds int8"),
+    ],
+)
+def test_weights_that_do_not_fit(tmp_path, change, message):
+    changed = resnet8_weights(tmp_path) | change
+    weights = {name: array for name, array in changed.items() if array is not None}
+    safetensors.numpy.save_file(weights, tmp_path / "w.safetensors")
+    error = pare_error("pull", tmp_path / "w.safetensors", "-o", tmp_path / "m.onnx")
+    assert "w.safetensors" in error and "resnet8" in error and message in error
+    assert not (tmp_path / "m.onnx").exists()
+
+
+def test_arch_names_the_architecture(tmp_path):
+    safetensors.numpy.save_file(resnet8_weights(tmp_path), tmp_path / "w.safetensors")
+    command = ["pull", tmp_path / "w.safetensors", "-o", tmp_path / "m.onnx", "--arch"]
+    assert pare(*command, "resnet8")["architecture"] == "resnet8"
+    assert "does not fit resnet14: the tensor 'layer1.1" in pare_error(*command, "resnet14")
+    assert "the nearest is 'resnet8'" in pare_error(*command, "resnt8", status=2)
+
+
+def test_a_folders_config_gives_preprocessing_and_names(tmp_path):
+    """A picture must come out as the tensor does that timm makes from the same settings."""
+    settings = dict(
+        input_size=[3, 24, 40],
+        interpolation="bicubic",
+        crop_pct=0.9,
+        mean=[0.1, 0.5, 0.7],
+        std=[0.3, 0.2, 0.6],
+    )
+    names = [f"é {number}" for number in range(10)]
+    config = dict(architecture="resnet8", label_names=names, pretrained_cfg=settings)
+    (tmp_path / "config.json").write_text(json.dumps(config), encoding="utf-8-sig")
+    safetensors.numpy.save_file(resnet8_weights(tmp_path), tmp_path / "model.safetensors")
+    pare("pull", tmp_path, "-o", tmp_path / "m.onnx")
+
+    picture = noise(90, 70)
+    picture.save(tmp_path / "a.png")
+    job = dict(kind="preprocess", input=tmp_path / "a.png", model=tmp_path / "m.onnx")
+    expected = import_peer("timm").data.create_transform(**settings)(picture).numpy()
+    assert np.abs(arrays(tmp_path, [job])[0] - expected.ravel()).max() < 1e-5
+    stored = " ".join(entry.value for entry in onnx.load(tmp_path / "m.onnx").metadata_props)
+    assert all(name in stored for name in names)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["resnet18.a1_in1k", "resnet50.a1_in1k"])
+def test_the_hubs_models_give_timms_logits(tmp_path, sample_data, name):
+    torch, timm = import_peer("torch"), import_peer("timm")
+    pare("pull", f"timm/{name}", "-o", tmp_path / "m.onnx")
+    network = timm.create_model(name, pretrained=True).eval()
+    transform = timm.data.create_transform(**timm.data.resolve_model_data_config(network))
+    photos = import_peer("torchvision").datasets.ImageFolder(
+        sample_data("imagenet-sample") / "val", transform
+    )
+    images = torch.stack([photos[index][0] for index in range(0, len(photos), 32)])
+    expected = network(images).detach().numpy()
+
+    np.save(tmp_path / "x.npy", images.numpy())
+    pare("predict", tmp_path / "m.onnx", "--input", tmp_path / "x.npy", "-o", tmp_path / "out")
+    peer = np.abs(logits_of(tmp_path / "m.onnx", images.numpy()) - expected).max()
+    ours = np.abs(np.load(tmp_path / "out" / "output_0.npy") - expected).max()
+    print(f"{name}: ONNX Runtime is within {peer:.1e} of timm, the engine within {ours:.1e}")
+    assert max(peer, ours) < 1e-3
