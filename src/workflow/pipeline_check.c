@@ -108,7 +108,7 @@ static pare_status check_output(checker *state, pipeline_step *step, const step_
 static pare_status add_need(checker *state, pipeline_step *step, pipeline_step *needed,
                             pare_error *error) {
     step->needs =
-        arena_grow(&state->plan->memory, step->needs, step->need_count, sizeof *step->needs);
+        arena_grow(&state->plan->memory, step->needs, step->need_count, sizeof(pipeline_step *));
     if (step->needs == NULL) {
         return error_out_of_memory(error);
     }
@@ -206,7 +206,7 @@ pare_status pipeline_check(pipeline *plan, pare_error *error) {
     TRY(visit_options(&state, check_sources, error));
 
     visit_mark *marks = arena_allocate(&plan->memory, plan->step_count, sizeof *marks);
-    plan->order = arena_allocate(&plan->memory, plan->step_count, sizeof *plan->order);
+    plan->order = arena_allocate(&plan->memory, plan->step_count, sizeof(pipeline_step *));
     if (marks == NULL || plan->order == NULL) {
         return error_out_of_memory(error);
     }

@@ -25,7 +25,11 @@ static pare_status add_piece(value_parser *parser, value_piece piece, pare_error
     if (stored == NULL || piece.text == NULL) {
         return error_out_of_memory(error);
     }
-    *(parser->last == NULL ? &parser->first : &parser->last->next) = stored;
+    if (parser->last == NULL) {
+        parser->first = stored;
+    } else {
+        parser->last->next = stored;
+    }
     parser->last = stored;
     return PARE_OK;
 }
@@ -158,7 +162,7 @@ static pare_status anchor_path(value_parser *parser, const step_option *option, 
 static pare_status add_value(pipeline *plan, pipeline_setting *target, value_piece *value,
                              pare_error *error) {
     target->values =
-        arena_grow(&plan->memory, target->values, target->value_count, sizeof *target->values);
+        arena_grow(&plan->memory, target->values, target->value_count, sizeof(value_piece *));
     if (target->values == NULL) {
         return error_out_of_memory(error);
     }
@@ -191,7 +195,7 @@ static pare_status parse_setting(value_parser *parser, const pipeline_setting *s
         }
         parser->first = parser->last = NULL;
         TRY(parse_text(parser, setting, setting->texts[i], error));
-        if (parser->first == NULL) {
+        if (parser->last == NULL) {
             TRY(add_piece(parser, (value_piece){.text = ""}, error));
         }
         TRY(anchor_path(parser, option, error));

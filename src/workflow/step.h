@@ -38,8 +38,6 @@ typedef enum option_type {
 
 typedef struct step_option {
     const char *name; /* Such as "batch-size". */
-    option_type type;
-    char letter;      /* 'o' gives -o. */
     const char *help; /* A phrase. --help appends the choices, the range and the default. */
 
     /* The default, as a user would type it; or NULL. */
@@ -49,8 +47,6 @@ typedef struct step_option {
      * held to INT32_MAX. */
     double min;
     double max;
-    bool excludes_min;
-    bool excludes_max;
 
     const char *const *choices; /* NAMES(...) */
 
@@ -58,6 +54,10 @@ typedef struct step_option {
      * a pipeline writes this output only when asked to. */
     const char *file_name;
 
+    option_type type;
+    char letter; /* 'o' gives -o. */
+    bool excludes_min;
+    bool excludes_max;
     bool is_positional; /* In the order of declaration. --name works too. */
     bool is_list;       /* May be repeated; a positional list takes all remaining arguments.
                            Numbers may also be joined by commas. */
