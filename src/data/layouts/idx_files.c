@@ -6,25 +6,21 @@
 
 #include <string.h>
 
-/* Where a source is recorded, or NULL for a file that is no part of the data. */
-static const char **role_of(const char *name, split_source sources[SPLIT_COUNT]) {
+/* The split that a file belongs to, or SPLIT_COUNT. */
+static int split_of_file(const char *name) {
     static const struct {
         const char *word;
         dataset_split split;
     } words[] = {
         {"train", SPLIT_TRAIN}, {"t10k", SPLIT_TEST}, {"test", SPLIT_TEST}, {"val", SPLIT_VAL}};
-    if (!path_has_extension(name, "ubyte") && !path_has_extension(name, "ubyte.gz")) {
-        return NULL;
-    }
-    for (size_t i = 0; i < ARRAY_COUNT(words); i++) {
+    bool is_idx = path_has_extension(name, "ubyte") || path_has_extension(name, "ubyte.gz");
+    bool has_role = strcasestr(name, "labels") != NULL || strcasestr(name, "images") != NULL;
+    for (size_t i = 0; is_idx && has_role && i < ARRAY_COUNT(words); i++) {
         if (strcasestr(name, words[i].word) != NULL) {
-            split_source *source = &sources[words[i].split];
-            return strcasestr(name, "labels") != NULL   ? &source->labels
-                   : strcasestr(name, "images") != NULL ? &source->images
-                                                        : NULL;
+            return words[i].split;
         }
     }
-    return NULL;
+    return SPLIT_COUNT;
 }
 
 static pare_status find_splits(dataset *data, const folder_listing *top,
@@ -32,10 +28,15 @@ static pare_status find_splits(dataset *data, const folder_listing *top,
     (void)data;
     for (size_t i = 0; i < top->other_files.count; i++) {
         const char *path = top->other_files.items[i];
-        const char **role = role_of(basename(path), sources);
-        if (role != NULL && *role == NULL) {
+        int split = split_of_file(basename(path));
+        if (split == SPLIT_COUNT) {
+            continue;
+        }
+        bool holds_labels = strcasestr(basename(path), "labels") != NULL;
+        const char **role = holds_labels ? &sources[split].labels : &sources[split].images;
+        if (*role == NULL) {
             *role = path;
-        } else if (role != NULL && strncmp(*role, path, strlen(*role)) != 0) {
+        } else if (strncmp(*role, path, strlen(*role)) != 0) {
             /* That lets a file's packed copy, which sorts after it, lie beside it. */
             return error_set(error, PARE_BAD_FILE,
                              "'%s' and '%s' serve the same purpose; move one of them away", *role,
