@@ -184,7 +184,7 @@ static pare_status start(loader *source, dataset *data, const loader_options *op
                          pare_error *error) {
     TRY(batch_maker_init(&source->maker, data, options, &source->memory, error));
     int thread_count = options->thread_count > 0 ? options->thread_count : thread_count_available();
-    source->slot_count = thread_count == 1 ? 1 : SLOT_LIMIT;
+    source->slot_count = thread_count == 1 || options->is_on_demand ? 1 : SLOT_LIMIT;
     for (size_t i = 0; i < source->slot_count; i++) {
         TRY(batch_draft_init(&source->slots[i].draft, &source->maker, &source->memory, error));
     }

@@ -25,6 +25,10 @@ typedef struct loader_options {
     size_t limit;
 
     int thread_count; /* With the caller, who works while it waits; 0 takes every core. */
+
+    /* Works on a batch only while the caller waits for it. For a caller that keeps every core busy
+     * with threads that wait for each other, where one that is held up stalls them all. */
+    bool is_on_demand;
 } loader_options;
 
 typedef struct batch {
