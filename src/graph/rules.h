@@ -24,6 +24,11 @@ typedef struct op_rules {
     pare_status (*append_gradient)(gradient_builder *builder, const graph_node *node,
                                    pare_error *error);
 
+    /* One bit for each input that training changes when it is a constant. Bias inputs count only
+     * after a layer: what is added to the image itself is preprocessing. */
+    unsigned parameter_inputs;
+    unsigned bias_inputs;
+
     /* States which channels of an inferred node go together. NULL keeps all its channels. */
     void (*link_channels)(channel_links *links, const graph_node *node);
 

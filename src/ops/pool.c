@@ -17,18 +17,6 @@ static pare_status pool_infer(const graph_node *node, pare_error *error) {
                          SHAPE(dims[0], dims[1], frame.y.output, frame.x.output));
 }
 
-/* How many taps an average divides by. What ceil_mode adds past the padding never counts. */
-static int counted_taps(const window_axis *axis, int position, bool counts_padding) {
-    int first = counts_padding ? -axis->pad_begin : 0;
-    int end = axis->input + (counts_padding ? axis->pad_end : 0);
-    int count = 0;
-    for (int tap = 0; tap < axis->kernel; tap++) {
-        int place = window_tap(axis, position, tap);
-        count += place >= first && place < end;
-    }
-    return count;
-}
-
 static double gather_window(const window *frame, const tensor *input, int64_t plane, int y, int x,
                             bool takes_max) {
     double result = takes_max ? -INFINITY : 0;
@@ -55,9 +43,7 @@ static bool pool_forward(const graph_node *node) {
             for (int x = 0; x < frame.x.output; x++) {
                 double result = gather_window(&frame, input, plane, y, x, takes_max);
                 if (!takes_max) {
-                    int count = counted_taps(&frame.y, y, counts_padding) *
-                                counted_taps(&frame.x, x, counts_padding);
-                    result /= MAX(count, 1);
+                    result /= window_divisor(&frame, y, x, counts_padding);
                 }
                 tensor_set(op_output(node), index++, result);
             }

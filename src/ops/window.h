@@ -40,6 +40,24 @@ static inline int64_t window_pixel(const window *frame, int y, int x, int tap_y,
     return is_inside ? (int64_t)row * frame->x.input + column : -1;
 }
 
+static inline int window_counted_taps(const window_axis *axis, int position, bool counts_padding) {
+    int first = counts_padding ? -axis->pad_begin : 0;
+    int end = axis->input + (counts_padding ? axis->pad_end : 0);
+    int count = 0;
+    for (int tap = 0; tap < axis->kernel; tap++) {
+        int place = window_tap(axis, position, tap);
+        count += place >= first && place < end;
+    }
+    return count;
+}
+
+/* What an average divides by. What ceil_mode adds past the padding never counts. */
+static inline int window_divisor(const window *frame, int y, int x, bool counts_padding) {
+    int count = window_counted_taps(&frame->y, y, counts_padding) *
+                window_counted_taps(&frame->x, x, counts_padding);
+    return MAX(count, 1);
+}
+
 /* How much of the padded input the outputs read. */
 static inline int window_extent(const window_axis *axis) {
     return (axis->output - 1) * axis->stride + (axis->kernel - 1) * axis->dilation + 1;

@@ -1,5 +1,36 @@
 /* Rules for BatchNormalization. */
-#include "graph/rules.h"
+#include "graph/gradient.h"
+
+/* With the batch's own statistics, the input's gradient takes in the path through them too. */
+static pare_status batch_normalization_append_gradient(gradient_builder *builder,
+                                                       const graph_node *node, pare_error *error) {
+    (void)error;
+    graph *network = builder->network;
+    graph_value *x = node->inputs[0];
+    graph_value *scale = node->inputs[1];
+    graph_value *bias = node->inputs[2];
+    graph_value *mean = node->inputs[3];
+    graph_value *variance = node->inputs[4];
+    bool is_training = mean->producer != NULL && mean->producer->op == &op_batch_statistics;
+
+    graph_value *dscale = NULL;
+    graph_value *dbias = NULL;
+    if (is_training || gradient_is_wanted(builder, scale) || gradient_is_wanted(builder, bias)) {
+        dscale = gradient_apply(builder, scale, &op_batch_norm_parameter_gradient,
+                                INPUTS(x, builder->dy, mean, variance));
+        dbias = graph_add_value(network, arena_format(&network->memory, "%s.gradient", bias->name));
+        node_add_output(network, value_producer(dscale), dbias);
+        node_copy_attributes(network, value_producer(dscale), node);
+    }
+    graph_value *inputs[] = {builder->dy, scale, mean, variance, x, dscale, dbias};
+    node_copy_attributes(
+        network,
+        gradient_add_node(builder, x, &op_batch_norm_input_gradient, inputs, is_training ? 7 : 4),
+        node);
+    gradient_add(builder, scale, dscale);
+    gradient_add(builder, bias, dbias);
+    return PARE_OK;
+}
 
 static void batch_normalization_link_channels(channel_links *links, const graph_node *node) {
     channels_pass_through(links, node);
@@ -10,5 +41,7 @@ static void batch_normalization_link_channels(channel_links *links, const graph_
 
 const op_rules batch_normalization_rules = {
     .op = &op_batch_normalization,
+    .append_gradient = batch_normalization_append_gradient,
+    .parameter_inputs = 1U << 1 | 1U << 2,
     .link_channels = batch_normalization_link_channels,
 };

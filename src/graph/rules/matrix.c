@@ -1,5 +1,79 @@
 /* Rules for Gemm and MatMul. */
-#include "graph/rules.h"
+#include "graph/gradient.h"
+
+typedef struct factor {
+    graph_value *matrix;
+    bool is_transposed;
+} factor;
+
+static factor transposed(factor matrix) {
+    return (factor){matrix.matrix, !matrix.is_transposed};
+}
+
+/* Appends alpha a b, or its transpose, which is alpha b' a'. */
+static graph_value *multiply(gradient_builder *builder, const graph_value *named_after, factor a,
+                             factor b, float alpha, bool transposes) {
+    factor left = transposes ? transposed(b) : a;
+    factor right = transposes ? transposed(a) : b;
+    graph_value *product =
+        gradient_apply(builder, named_after, &op_gemm, INPUTS(left.matrix, right.matrix));
+    node_set_int(builder->network, value_producer(product), "transA", left.is_transposed);
+    node_set_int(builder->network, value_producer(product), "transB", right.is_transposed);
+    node_set_float(builder->network, value_producer(product), "alpha", alpha);
+    return product;
+}
+
+/* For y = alpha a b + beta c: da = alpha dy b', and db = alpha a' dy. */
+static pare_status gemm_append_gradient(gradient_builder *builder, const graph_node *node,
+                                        pare_error *error) {
+    (void)error;
+    const factor a = {node->inputs[0], node_int(node, "transA", 0) != 0};
+    const factor b = {node->inputs[1], node_int(node, "transB", 0) != 0};
+    const factor dy = {builder->dy, false};
+    const float alpha = node_float(node, "alpha", 1);
+    const float beta = node_float(node, "beta", 1);
+    graph_value *c = node_input(node, 2);
+    if (gradient_is_wanted(builder, c)) {
+        graph_value *dc = gradient_apply(builder, c, &op_broadcast_gradient, INPUTS(c, dy.matrix));
+        if (beta != 1) {
+            graph_value *scalar =
+                graph_add_constant(builder->network, "beta", PARE_FLOAT32, (shape){0}, &beta);
+            dc = gradient_apply(builder, c, &op_mul, INPUTS(dc, scalar));
+        }
+        gradient_add(builder, c, dc);
+    }
+    if (gradient_is_wanted(builder, a.matrix)) {
+        gradient_add(builder, a.matrix,
+                     multiply(builder, a.matrix, dy, transposed(b), alpha, a.is_transposed));
+    }
+    if (gradient_is_wanted(builder, b.matrix)) {
+        gradient_add(builder, b.matrix,
+                     multiply(builder, b.matrix, transposed(a), dy, alpha, b.is_transposed));
+    }
+    return PARE_OK;
+}
+
+/* All leading axes of the first input count as rows. */
+static pare_status matmul_append_gradient(gradient_builder *builder, const graph_node *node,
+                                          pare_error *error) {
+    graph_value *a = node->inputs[0];
+    graph_value *b = node->inputs[1];
+    if (b->tensor.shape.rank != 2) {
+        return error_set(error, PARE_UNSUPPORTED, "its second input is not a matrix");
+    }
+    const int64_t *dims = b->tensor.shape.dims;
+    const factor dy = {gradient_reshape(builder, node->outputs[0], builder->dy, SHAPE(-1, dims[1])),
+                       false};
+    if (gradient_is_wanted(builder, a)) {
+        graph_value *rows = multiply(builder, a, dy, (factor){b, true}, 1, false);
+        gradient_add(builder, a, gradient_reshape(builder, a, rows, a->tensor.shape));
+    }
+    if (gradient_is_wanted(builder, b)) {
+        const factor columns = {gradient_reshape(builder, a, a, SHAPE(-1, dims[0])), true};
+        gradient_add(builder, b, multiply(builder, b, columns, dy, 1, false));
+    }
+    return PARE_OK;
+}
 
 static int gemm_filter_axis(const graph_node *node) {
     return node_int(node, "transB", 0) ? 0 : 1;
@@ -16,6 +90,8 @@ static void gemm_link_channels(channel_links *links, const graph_node *node) {
 
 const op_rules gemm_rules = {
     .op = &op_gemm,
+    .append_gradient = gemm_append_gradient,
+    .parameter_inputs = 1U << 1 | 1U << 2,
     .link_channels = gemm_link_channels,
     .quant_rule = QUANT_WEIGHTED,
     .filter_axis = gemm_filter_axis,
@@ -40,6 +116,8 @@ static void matmul_link_channels(channel_links *links, const graph_node *node) {
 
 const op_rules matmul_rules = {
     .op = &op_matmul,
+    .append_gradient = matmul_append_gradient,
+    .parameter_inputs = 1U << 1,
     .link_channels = matmul_link_channels,
     .quant_rule = QUANT_WEIGHTED,
     .filter_axis = matmul_filter_axis,

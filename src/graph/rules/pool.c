@@ -1,5 +1,28 @@
 /* Rules for pooling and for means. */
-#include "graph/rules.h"
+#include "graph/gradient.h"
+
+static pare_status pool_append_gradient(gradient_builder *builder, const graph_node *node,
+                                        pare_error *error) {
+    (void)error;
+    graph_value *inputs[] = {node->inputs[0], builder->dy, node->outputs[0]};
+    graph_node *gradient =
+        node->op == &op_max_pool
+            ? gradient_add_node(builder, inputs[0], &op_max_pool_gradient, inputs, 3)
+            : gradient_add_node(builder, inputs[0], &op_average_pool_gradient, inputs, 2);
+    node_copy_attributes(builder->network, gradient, node);
+    return PARE_OK;
+}
+
+static pare_status mean_append_gradient(gradient_builder *builder, const graph_node *node,
+                                        pare_error *error) {
+    (void)error;
+    graph_value *x = node->inputs[0];
+    unsigned image_axes = (1U << x->tensor.shape.rank) - 4;
+    node_set_int(builder->network,
+                 gradient_add_node(builder, x, &op_mean_gradient, INPUTS(x, builder->dy)),
+                 "axis_mask", node->op == &op_reduce_mean ? reduce_axes(node) : image_axes);
+    return PARE_OK;
+}
 
 static void pool_link_channels(channel_links *links, const graph_node *node) {
     channels_keep_image_axes(links, node);
@@ -8,18 +31,21 @@ static void pool_link_channels(channel_links *links, const graph_node *node) {
 
 const op_rules max_pool_rules = {
     .op = &op_max_pool,
+    .append_gradient = pool_append_gradient,
     .link_channels = pool_link_channels,
     .quant_rule = QUANT_KEEP_RANGE,
 };
 
 const op_rules average_pool_rules = {
     .op = &op_average_pool,
+    .append_gradient = pool_append_gradient,
     .link_channels = pool_link_channels,
     .quant_rule = QUANT_OWN_RANGE,
 };
 
 const op_rules global_average_pool_rules = {
     .op = &op_global_average_pool,
+    .append_gradient = mean_append_gradient,
     .link_channels = pool_link_channels,
     .quant_rule = QUANT_OWN_RANGE,
 };
@@ -39,5 +65,6 @@ static void reduce_link_channels(channel_links *links, const graph_node *node) {
 
 const op_rules reduce_mean_rules = {
     .op = &op_reduce_mean,
+    .append_gradient = mean_append_gradient,
     .link_channels = reduce_link_channels,
 };

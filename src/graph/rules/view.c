@@ -1,5 +1,16 @@
 /* Rules for operators that only move elements, or change a shape. */
-#include "graph/rules.h"
+#include "graph/gradient.h"
+
+static pare_status view_append_gradient(gradient_builder *builder, const graph_node *node,
+                                        pare_error *error) {
+    (void)error;
+    graph_value *x = node->inputs[0];
+    bool keeps_shape = shape_equal(&x->tensor.shape, &op_output(node)->shape);
+    gradient_add(builder, x,
+                 keeps_shape ? builder->dy
+                             : gradient_reshape(builder, x, builder->dy, x->tensor.shape));
+    return PARE_OK;
+}
 
 /* Axis 1 may grow by taking in later axes, as when an image is flattened. */
 static void view_link_channels(channel_links *links, const graph_node *node) {
@@ -20,29 +31,34 @@ static void view_link_channels(channel_links *links, const graph_node *node) {
 
 const op_rules identity_rules = {
     .op = &op_identity,
+    .append_gradient = view_append_gradient,
     .link_channels = channels_pass_through,
     .quant_rule = QUANT_KEEP_RANGE,
 };
 
 const op_rules dropout_rules = {
     .op = &op_dropout,
+    .append_gradient = view_append_gradient,
     .link_channels = channels_pass_through,
 };
 
 const op_rules flatten_rules = {
     .op = &op_flatten,
+    .append_gradient = view_append_gradient,
     .link_channels = view_link_channels,
     .quant_rule = QUANT_KEEP_RANGE,
 };
 
 const op_rules squeeze_rules = {
     .op = &op_squeeze,
+    .append_gradient = view_append_gradient,
     .link_channels = view_link_channels,
     .quant_rule = QUANT_KEEP_RANGE,
 };
 
 const op_rules unsqueeze_rules = {
     .op = &op_unsqueeze,
+    .append_gradient = view_append_gradient,
     .link_channels = view_link_channels,
     .quant_rule = QUANT_KEEP_RANGE,
 };
@@ -59,6 +75,7 @@ static void reshape_link_channels(channel_links *links, const graph_node *node) 
 
 const op_rules reshape_rules = {
     .op = &op_reshape,
+    .append_gradient = view_append_gradient,
     .link_channels = reshape_link_channels,
     .quant_rule = QUANT_KEEP_RANGE,
 };

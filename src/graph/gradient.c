@@ -1,0 +1,144 @@
+/* Reverse-mode differentiation. */
+#include "graph/gradient.h"
+
+/* For each value of the forward pass. */
+struct gradient_sum {
+    bool is_wanted;
+    graph_value *total;
+};
+
+static bool is_float_constant(const graph_value *value) {
+    return value_is_constant(value) && value->tensor.type == PARE_FLOAT32;
+}
+
+graph_value **graph_parameters(const graph *network, arena *memory, size_t *count) {
+    *count = 0;
+    graph_value **parameters = arena_allocate(memory, network->value_count, sizeof *parameters);
+    bool *is_learned = arena_allocate(memory, network->value_count, sizeof *is_learned);
+    if (memory->failed) {
+        return NULL;
+    }
+    for (size_t i = 0; i < network->node_count; i++) {
+        const graph_node *node = network->nodes[i];
+        const op_rules *rules = rules_of(node);
+        bool follows_layer = false;
+        for (size_t k = 0; k < node->input_count; k++) {
+            follows_layer |= node->inputs[k] != NULL && is_learned[node->inputs[k]->index];
+        }
+        bool learns = follows_layer;
+        unsigned mask = rules->parameter_inputs | (follows_layer ? rules->bias_inputs : 0);
+        for (size_t k = 0; k < node->input_count && mask != 0; k++, mask >>= 1) {
+            graph_value *input = node->inputs[k];
+            if ((mask & 1) != 0 && is_float_constant(input) && !is_learned[input->index]) {
+                parameters[(*count)++] = input;
+                is_learned[input->index] = learns = true;
+            }
+        }
+        for (size_t k = 0; k < node->output_count; k++) {
+            is_learned[node->outputs[k]->index] = learns;
+        }
+    }
+    return *count == 0 ? NULL : parameters;
+}
+
+bool gradient_is_wanted(const gradient_builder *builder, const graph_value *value) {
+    return value != NULL && builder->sums[value->index].is_wanted;
+}
+
+graph_value *gradient_apply(gradient_builder *builder, const graph_value *value, const op_def *op,
+                            graph_value *const *inputs, size_t input_count) {
+    const char *name = arena_format(&builder->network->memory, "%s.gradient", value->name);
+    return graph_apply(builder->network, op, name, inputs, input_count);
+}
+
+void gradient_add(gradient_builder *builder, graph_value *value, graph_value *term) {
+    if (!gradient_is_wanted(builder, value)) {
+        return;
+    }
+    graph_value **total = &builder->sums[value->index].total;
+    *total = *total == NULL ? term : gradient_apply(builder, value, &op_add, INPUTS(term, *total));
+}
+
+graph_node *gradient_add_node(gradient_builder *builder, graph_value *value, const op_def *op,
+                              graph_value *const *inputs, size_t input_count) {
+    if (!gradient_is_wanted(builder, value)) {
+        return NULL;
+    }
+    graph_value *term = gradient_apply(builder, value, op, inputs, input_count);
+    gradient_add(builder, value, term);
+    return value_producer(term);
+}
+
+graph_value *gradient_reshape(gradient_builder *builder, const graph_value *value,
+                              graph_value *source, shape dims) {
+    graph_value *target = graph_add_constant(builder->network, "gradient.shape", PARE_INT64,
+                                             SHAPE(dims.rank), dims.dims);
+    return gradient_apply(builder, value, &op_reshape, INPUTS(source, target));
+}
+
+static void mark_wanted(gradient_builder *builder) {
+    for (size_t i = 0; i < builder->network->node_count; i++) {
+        const graph_node *node = builder->network->nodes[i];
+        bool is_wanted = false;
+        for (size_t k = 0; k < node->input_count && !node->op->reads_only_shapes; k++) {
+            is_wanted |= gradient_is_wanted(builder, node->inputs[k]);
+        }
+        for (size_t k = 0; k < node->output_count; k++) {
+            builder->sums[node->outputs[k]->index].is_wanted = is_wanted;
+        }
+    }
+}
+
+static pare_status apply_rule(gradient_builder *builder, const graph_node *node,
+                              pare_error *error) {
+    builder->dy = builder->sums[node->outputs[0]->index].total;
+    if (builder->dy == NULL) {
+        return PARE_OK;
+    }
+    const op_rules *rules = rules_of(node);
+    pare_status status =
+        rules->append_gradient == NULL
+            ? error_set(error, PARE_UNSUPPORTED,
+                        "this operator has no gradient yet; freeze the layers before it")
+            : rules->append_gradient(builder, node, error);
+    if (status != PARE_OK) {
+        return error_prepend(error, status, "cannot train through %s node '%s'", node->op->name,
+                             node->name);
+    }
+    return graph_check(builder->network, error);
+}
+
+static pare_status walk_backward(gradient_builder *builder, gradient_listener *listener, void *user,
+                                 pare_error *error) {
+    for (size_t i = builder->network->node_count; i-- > 0;) {
+        const graph_node *node = builder->network->nodes[i];
+        TRY(apply_rule(builder, node, error));
+        for (size_t k = 0; k < node->input_count; k++) {
+            graph_value *input = node->inputs[k];
+            if (value_is_constant(input) && input->consumers[0] == node &&
+                builder->sums[input->index].total != NULL) {
+                TRY(listener(user, input, builder->sums[input->index].total, error));
+                builder->sums[input->index].total = NULL;
+            }
+        }
+    }
+    return graph_check(builder->network, error);
+}
+
+pare_status graph_differentiate(graph *network, graph_value *loss, graph_value *const *parameters,
+                                size_t parameter_count, gradient_listener *listener, void *user,
+                                pare_error *error) {
+    gradient_builder builder = {
+        .network = network,
+        .sums = arena_allocate(&network->memory, network->value_count, sizeof *builder.sums),
+    };
+    TRY(graph_check(network, error));
+    for (size_t i = 0; i < parameter_count; i++) {
+        builder.sums[parameters[i]->index].is_wanted = true;
+    }
+    mark_wanted(&builder);
+    const float one = 1;
+    gradient_add(&builder, loss,
+                 graph_add_constant(network, "gradient.seed", PARE_FLOAT32, (shape){0}, &one));
+    return walk_backward(&builder, listener, user, error);
+}

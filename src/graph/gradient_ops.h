@@ -1,0 +1,73 @@
+/* Operators that only training graphs hold; no file ever does. Their plain-C forward functions are
+ * the oracle for every back end. An input in braces is there only for its shape. */
+#ifndef PARE_GRAPH_GRADIENT_OPS_H
+#define PARE_GRAPH_GRADIENT_OPS_H
+
+#include "ops/op.h"
+#include "ops/window.h"
+
+#include <string.h>
+
+/* With the attributes of the Conv. */
+extern const op_def op_conv_input_gradient;  /* {x}, weights, dy -> dx */
+extern const op_def op_conv_weight_gradient; /* x, {weights}, dy -> dweights */
+
+/* With the attributes of the pooling. */
+extern const op_def op_max_pool_gradient;     /* x, dy, {y} -> dx */
+extern const op_def op_average_pool_gradient; /* {x}, dy -> dx */
+window pool_gradient_window(const graph_node *node);
+
+/* {x}, dy -> dx, for a mean over the axes whose bits are in "axis_mask". */
+extern const op_def op_mean_gradient;
+
+/* y, dy -> dy where "low" < y < "high", and 0 elsewhere. */
+extern const op_def op_clamp_gradient;
+
+/* {x}, dy -> dy summed over the axes along which x was broadcast. The first axis of x lies at
+ * "axis" of dy; by default the last axes of the two are aligned. */
+extern const op_def op_broadcast_gradient;
+
+/* That shape of x, lengthened with ones to the rank of dy. */
+shape broadcast_gradient_source(const graph_node *node);
+
+/* x -> mean, variance: for each channel, divided by the count. A BatchNormalization that reads them
+ * is one in training mode. */
+extern const op_def op_batch_statistics;
+
+/* With the "epsilon" of the BatchNormalization. The last three inputs of the second are there when
+ * the statistics are the batch's own. */
+extern const op_def op_batch_norm_parameter_gradient; /* x, dy, mean, variance -> dscale, dbias */
+extern const op_def op_batch_norm_input_gradient; /* dy, scale, mean, variance, x, dscale, dbias */
+
+/* logits [N, C], targets [N, C] -> "weight" times the mean over N of the cross entropy between the
+ * targets and softmax(logits / "temperature"). With "is_relative" the targets' own entropy is taken
+ * off, which leaves the Kullback-Leibler divergence. */
+extern const op_def op_cross_entropy;
+extern const op_def op_cross_entropy_gradient; /* logits, targets, dloss -> dlogits */
+
+/* Sets probabilities to softmax(logits / temperature). */
+void softmax_with_temperature(const float *logits, int64_t count, double temperature,
+                              float *probabilities);
+
+/* Updates. Output i is the next value of input i, a constant, which a back end overwrites. */
+
+/* average, x -> "keep" average + "take" x */
+extern const op_def op_moving_average;
+
+/* With "is_regularized"; graph/update_math.h gives the rates and the arithmetic. */
+extern const op_def op_sgd_update;   /* weights, momentum, gradient, rates */
+extern const op_def op_adamw_update; /* weights, momentum, squares, gradient, rates */
+
+bool op_is_update(const op_def *op);
+
+/* For writing these operators. */
+
+static inline void op_clear_output(const graph_node *node) {
+    memset(op_output(node)->data, 0, tensor_bytes(op_output(node)));
+}
+
+static inline const float *op_floats(const graph_node *node, size_t index) {
+    return node->inputs[index]->tensor.data;
+}
+
+#endif

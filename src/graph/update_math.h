@@ -1,0 +1,61 @@
+/* One weight's update, for the reference operators and for every back end. */
+#ifndef PARE_GRAPH_UPDATE_MATH_H
+#define PARE_GRAPH_UPDATE_MATH_H
+
+#include "base/common.h"
+
+#include <math.h>
+
+#define ADAM_BETA2 0.999
+#define ADAM_EPSILON 1e-8F
+
+/* What may change from step to step. It reaches the graph as an input of floats. */
+typedef struct update_rates {
+    float learning_rate;
+    float weight_decay;
+    float l1;
+    float momentum;            /* Adam's beta1. */
+    float momentum_correction; /* 1 / (1 - beta1^t) */
+    float squares_correction;  /* 1 / sqrt(1 - beta2^t) */
+} update_rates;
+
+#define UPDATE_RATE_COUNT ((int64_t)(sizeof(update_rates) / sizeof(float)))
+
+/* Biases and batch norm are not regularized. */
+static inline update_rates update_rates_for(const update_rates *rates, bool is_regularized) {
+    update_rates own = *rates;
+    if (!is_regularized) {
+        own.weight_decay = 0;
+        own.l1 = 0;
+    }
+    return own;
+}
+
+/* The gradient of l1 |w|. */
+static inline float l1_gradient(float l1, float weight) {
+    return weight == 0 ? 0 : copysignf(l1, weight);
+}
+
+/* Nesterov momentum, with weight decay as an L2 penalty. */
+static inline void update_sgd(const update_rates *rates, float gradient, float *weight,
+                              float *momentum) {
+    gradient += rates->weight_decay * *weight + l1_gradient(rates->l1, *weight);
+    float velocity = rates->momentum * *momentum + gradient;
+    *weight -= rates->learning_rate * (gradient + rates->momentum * velocity);
+    *momentum = velocity;
+}
+
+/* Adam with decoupled weight decay (Loshchilov and Hutter). */
+static inline void update_adamw(const update_rates *rates, float gradient, float *weight,
+                                float *momentum, float *squares) {
+    gradient += l1_gradient(rates->l1, *weight);
+    float first = rates->momentum * *momentum + (1 - rates->momentum) * gradient;
+    float second = (float)ADAM_BETA2 * *squares + (float)(1 - ADAM_BETA2) * gradient * gradient;
+    float step = first / (sqrtf(second) * rates->squares_correction + ADAM_EPSILON);
+    *weight = *weight * (1 - rates->learning_rate * rates->weight_decay) -
+              rates->learning_rate * rates->momentum_correction * step;
+    *momentum = first;
+    *squares = second;
+}
+
+#endif

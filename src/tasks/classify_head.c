@@ -1,0 +1,165 @@
+/* Replaces a classifier's last layer, and gives the new one a good start. */
+#include "graph/edit.h"
+#include "graph/rules.h"
+#include "ops/infer.h"
+#include "tasks/classify.h"
+#include "tasks/ridge.h"
+
+#include <math.h>
+
+/* Fitting costs the cube of the width. */
+#define FIT_WIDTH_LIMIT 2560
+
+typedef struct head {
+    graph_node *layer; /* NULL when there is none. */
+    graph_value *weights;
+    int filter_axis;
+    graph_node *bias_node; /* The layer or an Add after it; NULL without a bias. */
+    size_t bias_input;
+} head;
+
+/* The last layer on the way to the first output. */
+static head find_head(const graph *network) {
+    head found = {0};
+    graph_node *node = network->outputs[0]->producer;
+    while (node != NULL && node->input_count > 0 && layer_weights(node) == NULL) {
+        size_t data_input = node->op == &op_add && value_is_constant(node->inputs[0]) ? 1 : 0;
+        if (node->op == &op_add && value_is_constant(node->inputs[1 - data_input])) {
+            found.bias_node = node;
+            found.bias_input = 1 - data_input;
+        }
+        node = node->inputs[data_input]->producer;
+    }
+    if (node != NULL && layer_weights(node) != NULL) {
+        found.layer = node;
+        found.weights = layer_weights(node);
+        found.filter_axis = rules_of(node)->filter_axis(node);
+        if (value_is_constant(node_input(node, 2))) {
+            found.bias_node = node;
+            found.bias_input = 2;
+        }
+    }
+    return found;
+}
+
+/* Gives a constant input zeros, with its axis over the classes at a new length. */
+static graph_value *resize_input(graph *network, graph_node *node, size_t index, int axis,
+                                 int64_t length) {
+    graph_value *value = node_own_constant(network, node, index);
+    if (value != NULL) {
+        shape dims = value->tensor.shape;
+        dims.dims[axis] = length;
+        graph_set_constant(network, value, PARE_FLOAT32, dims, NULL);
+    }
+    return value;
+}
+
+static pare_status replace_head(graph *network, size_t class_count, uint64_t seed,
+                                pare_error *error) {
+    const head last = find_head(network);
+    if (last.layer == NULL) {
+        return error_set(error, PARE_UNSUPPORTED, "no convolution or dense layer leads to it");
+    }
+    if (last.bias_node != NULL) {
+        const shape *dims = &last.bias_node->inputs[last.bias_input]->tensor.shape;
+        int axis = MAX(dims->rank - 1, 0);
+        while (axis > 0 && dims->dims[axis] == 1) {
+            axis--;
+        }
+        resize_input(network, last.bias_node, last.bias_input, axis, (int64_t)class_count);
+    }
+    graph_value *weights =
+        resize_input(network, last.layer, 1, last.filter_axis, (int64_t)class_count);
+    TRY(graph_check(network, error));
+
+    /* Small weights, so that the first gradients do little harm to the layers beneath. */
+    const int64_t count = shape_count(&weights->tensor.shape);
+    const double bound = 0.1 / sqrt((double)count / (double)class_count);
+    random_stream random = random_open(seed, "head", 0, 0);
+    for (int64_t i = 0; i < count; i++) {
+        tensor_set(&weights->tensor, i, random_uniform(&random, -bound, bound));
+    }
+    size_t score_count;
+    TRY(graph_infer(network, error));
+    TRY(classify_score_count(&network->outputs[0]->tensor, &score_count, error));
+    if (score_count != class_count) {
+        return error_set(error, PARE_UNSUPPORTED, "node '%s' does not set the number of scores",
+                         last.layer->name);
+    }
+    return PARE_OK;
+}
+
+/* In any order: labels are matched by name. */
+static bool has_classes_of(const model *subject, const dataset *data, arena *memory) {
+    name_map names = {0};
+    for (size_t i = 0; i < subject->class_count; i++) {
+        name_map_put(&names, memory, subject->class_names[i], memory);
+    }
+    bool matches = subject->class_count == dataset_class_count(data);
+    for (size_t i = 0; matches && i < subject->class_count; i++) {
+        matches = name_map_get(&names, dataset_class_names(data)[i]) != NULL;
+    }
+    return matches;
+}
+
+pare_status classify_attach_head(model *subject, const dataset *data, uint64_t seed, bool *is_new,
+                                 pare_error *error) {
+    size_t score_count;
+    TRY(classify_score_count(&subject->graph->outputs[0]->tensor, &score_count, error));
+    const size_t class_count = dataset_class_count(data);
+    if (class_count < 2) {
+        return error_set(error, PARE_FAILED, "the data has one class; a classifier needs two");
+    }
+    const bool is_named = subject->class_count != 0;
+    subject->task = task_classify.name;
+    *is_new = score_count != class_count ||
+              (is_named && !has_classes_of(subject, data, &subject->graph->memory));
+    if (*is_new) {
+        pare_status status = replace_head(subject->graph, class_count, seed, error);
+        if (status != PARE_OK) {
+            return error_prepend(error, status, "cannot give the output a head for %zu classes",
+                                 class_count);
+        }
+    }
+    return is_named && !*is_new
+               ? PARE_OK
+               : model_set_classes(subject, dataset_class_names(data), class_count, error);
+}
+
+graph_value *classify_head_features(const graph *network) {
+    const head last = find_head(network);
+    if (last.layer == NULL || last.bias_node == NULL) {
+        return NULL;
+    }
+    graph_value *features = last.layer->inputs[0];
+    const shape *dims = &features->tensor.shape;
+    const int64_t width = shape_product(dims, 1, dims->rank);
+    const int64_t class_count = last.weights->tensor.shape.dims[last.filter_axis];
+    bool is_dense =
+        width * class_count == shape_count(&last.weights->tensor.shape) &&
+        class_count == shape_count(&last.bias_node->inputs[last.bias_input]->tensor.shape);
+    return is_dense && width <= FIT_WIDTH_LIMIT ? features : NULL;
+}
+
+/* A random head sends noise down the network until it has learnt, which undoes part of the
+ * pretraining. So it starts as the least-squares fit of logits that give the right class odds of
+ * about fifty to one. */
+pare_status classify_fit_head(graph *network, const tensor *features, const int32_t *labels,
+                              pare_error *error) {
+    const head last = find_head(network);
+    const int64_t class_count = last.weights->tensor.shape.dims[last.filter_axis];
+    const int64_t width = shape_product(&features->shape, 1, features->shape.rank);
+    const ridge_problem problem = {
+        .features = features->data,
+        .labels = labels,
+        .row_count = features->shape.dims[0],
+        .width = width,
+        .class_count = class_count,
+        .target = log(50 * (double)(class_count - 1)),
+        .weights = last.weights->tensor.data,
+        .class_stride = last.filter_axis == 0 ? width : 1,
+        .feature_stride = last.filter_axis == 0 ? 1 : class_count,
+        .bias = last.bias_node->inputs[last.bias_input]->tensor.data,
+    };
+    return ridge_solve(&problem, error);
+}
