@@ -15,6 +15,7 @@ set(CMAKE_C_VISIBILITY_PRESET hidden)
 set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 set(CMAKE_BUILD_RPATH_USE_ORIGIN ON)
+set(CMAKE_BUILD_RPATH "$ORIGIN") # Where plug-ins are found.
 
 # A compiler that fused multiplies and adds by itself would change how INT8 results round.
 add_compile_options(-Wall -Wextra -Wshadow -Wstrict-prototypes -Wmissing-prototypes
@@ -26,7 +27,8 @@ if(PARE_WERROR)
 endif()
 if(PARE_SANITIZE)
     add_compile_options(-O1 -g -fsanitize=address,undefined -fno-sanitize-recover=all)
-    add_link_options(-fsanitize=address,undefined)
+    # ASan calls dlopen from its own library, which sees our RPATH but would not see a RUNPATH.
+    add_link_options(-fsanitize=address,undefined -Wl,--disable-new-dtags)
 endif()
 
 # Every C file beneath the named folders of src/.
@@ -38,6 +40,7 @@ endfunction()
 
 include(cmake/runtime.cmake)
 include(cmake/toolkit.cmake)
+include(cmake/backends.cmake)
 if(PARE_TESTS)
     enable_testing()
     include(cmake/tests.cmake)

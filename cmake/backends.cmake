@@ -1,0 +1,32 @@
+# Training back ends are plug-ins, so commands that only run a model never load their libraries.
+find_package(OpenMP REQUIRED COMPONENTS C)
+find_path(DNNL_INCLUDE_FOLDER dnnl.h REQUIRED)
+find_library(DNNL_LIBRARY dnnl REQUIRED)
+
+pare_sources(onednn_sources train/backends/onednn)
+list(FILTER onednn_sources EXCLUDE REGEX "/loops\\.c$")
+add_library(pare_onednn MODULE ${onednn_sources} src/base/error.c src/ops/tensor.c)
+target_include_directories(pare_onednn SYSTEM PRIVATE ${DNNL_INCLUDE_FOLDER})
+target_link_libraries(pare_onednn PRIVATE ${DNNL_LIBRARY} OpenMP::OpenMP_C m)
+target_link_options(pare_onednn PRIVATE -Wl,--no-undefined)
+
+# The inner loops, for one instruction set and both element types.
+function(pare_onednn_loops instruction_set)
+    foreach(type f32 bf16)
+        set(name loops_${type}_${instruction_set})
+        add_library(${name} OBJECT src/train/backends/onednn/loops.c)
+        target_compile_definitions(${name} PRIVATE
+            LOOP_TABLE=${name} LOOP_BF16=$<STREQUAL:${type},bf16>)
+        target_compile_options(${name} PRIVATE -fopenmp-simd -fno-trapping-math ${ARGN})
+        target_link_libraries(pare_onednn PRIVATE ${name})
+    endforeach()
+endfunction()
+
+pare_onednn_loops(baseline)
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
+    pare_onednn_loops(avx2 -mavx2 -mfma)
+    pare_onednn_loops(avx512 -mavx512f -mavx512bw -mavx512dq -mavx512vl -mfma
+                      -mprefer-vector-width=512)
+endif()
+
+add_dependencies(pare_objects pare_onednn)

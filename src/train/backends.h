@@ -1,0 +1,15 @@
+/* Finds and loads the back ends' plug-ins. */
+#ifndef PARE_TRAIN_BACKENDS_H
+#define PARE_TRAIN_BACKENDS_H
+
+#include "formats/json.h"
+#include "train/backend.h"
+
+/* The back end for a device such as "cpu". It stays loaded until the process ends. */
+pare_status backend_load(const char *device_name, const backend **out, pare_error *error);
+
+/* Loads each back end, and gives a new array of {"device", "available", "detail"}: its library, or
+ * why it is missing. NULL when out of memory. */
+json_t *backends_describe(void);
+
+#endif
