@@ -1,0 +1,328 @@
+/* pare train: trains a built-in architecture from scratch, or fine-tunes a model. */
+#include "base/log.h"
+#include "models/model_file.h"
+#include "steps/train_job.h"
+#include "train/backends.h"
+#include "train/checkpoint.h"
+#include "workflow/text_table.h"
+
+#include <string.h>
+
+/* A dry run shows the rate at no more than this many points. */
+#define SCHEDULE_POINT_LIMIT 20
+
+/* The choices of optimizer, schedule and precision are in the order of their enumerations. */
+static const step_option options[] = {
+    {.name = "model",
+     .type = OPTION_MODEL,
+     .is_positional = true,
+     .is_required = true,
+     .help = "an ONNX file to fine-tune, or an architecture to train from scratch"},
+    {.name = "data", .type = OPTION_INPUT, .is_required = true, .help = "a data set's folder"},
+    {.name = "output",
+     .letter = 'o',
+     .type = OPTION_OUTPUT,
+     .is_required = true,
+     .file_name = "model.onnx",
+     .help = "the ONNX file to write"},
+    {.name = "epochs",
+     .type = OPTION_NUMBER,
+     .excludes_min = true,
+     .max = 1e6,
+     .help = "passes over the data; if not given, 10 from scratch and else 5"},
+    {.name = "batch-size",
+     .type = OPTION_INTEGER,
+     .min = 1,
+     .max = 65536,
+     .help = "images in a step; if not given, 32, or 128 for many tiny images"},
+    {.name = "size",
+     .type = OPTION_INTEGER,
+     .min = 1,
+     .max = 8192,
+     .help = "the width and height to train at, which the saved model then takes"},
+    {.name = "seed",
+     .type = OPTION_INTEGER,
+     .fallback = "0",
+     .help = "for new weights, the order of the images and their augmentation"},
+    {.name = "optimizer",
+     .type = OPTION_CHOICE,
+     .choices = NAMES("sgd", "adamw"),
+     .fallback = "sgd",
+     .help = "SGD with Nesterov momentum, or AdamW"},
+    {.name = "lr",
+     .type = OPTION_NUMBER,
+     .help = "the peak learning rate; if not given, one that suits the model and the batch"},
+    {.name = "momentum",
+     .type = OPTION_NUMBER,
+     .max = 1,
+     .excludes_max = true,
+     .fallback = "0.9",
+     .help = "SGD's momentum, or AdamW's beta1"},
+    {.name = "weight-decay",
+     .type = OPTION_NUMBER,
+     .help = "the L2 penalty on layers' weights; if not given, 5e-4, or 0.05 with AdamW"},
+    {.name = "l1",
+     .type = OPTION_NUMBER,
+     .fallback = "0",
+     .help = "the L1 penalty on layers' weights"},
+    {.name = "schedule",
+     .type = OPTION_CHOICE,
+     .choices = NAMES("cosine", "step", "constant"),
+     .fallback = "cosine",
+     .help = "how the rate falls after the warm-up"},
+    {.name = "warmup-epochs",
+     .type = OPTION_NUMBER,
+     .help = "how long the rate climbs; if not given, a fifth of the epochs and at most 5"},
+    {.name = "step-epochs",
+     .type = OPTION_NUMBER,
+     .is_list = true,
+     .help = "where a step schedule drops; if not given, at half and three quarters"},
+    {.name = "step-factor",
+     .type = OPTION_NUMBER,
+     .max = 1,
+     .fallback = "0.1",
+     .help = "what each drop multiplies the rate by"},
+    {.name = "label-smoothing",
+     .type = OPTION_NUMBER,
+     .max = 1,
+     .excludes_max = true,
+     .fallback = "0.1",
+     .help = "the share of each label that is spread over all classes"},
+    {.name = "min-crop",
+     .type = OPTION_NUMBER,
+     .max = 1,
+     .help = "random crops keep this share of the area or more, and 0 turns them off; if not "
+             "given, 0.35 above 64 pixels and else 0"},
+    {.name = "shift",
+     .type = OPTION_INTEGER,
+     .max = 8192,
+     .fallback = "0",
+     .help = "move images by up to this many pixels"},
+    {.name = "flip",
+     .type = OPTION_FLAG,
+     .fallback = "true",
+     .help = "mirror half the images; turn it off for digits and text"},
+    {.name = "color-jitter",
+     .type = OPTION_NUMBER,
+     .max = 1,
+     .fallback = "0",
+     .help = "vary brightness, contrast and saturation by this share"},
+    {.name = "mixup",
+     .type = OPTION_NUMBER,
+     .max = 100,
+     .fallback = "0",
+     .help = "blend pairs of images, with this alpha"},
+    {.name = "freeze",
+     .type = OPTION_TEXT,
+     .is_list = true,
+     .help = "leave alone the parameters with this name, start or pattern, such as 'layer[12]'"},
+    {.name = "freeze-statistics",
+     .type = OPTION_FLAG,
+     .help = "batch norm keeps its stored mean and variance"},
+    {.name = "teacher",
+     .type = OPTION_INPUT,
+     .help = "a model or engine with the same classes, to distil from"},
+    {.name = "teacher-weight",
+     .type = OPTION_NUMBER,
+     .excludes_min = true,
+     .max = 1,
+     .fallback = "0.5",
+     .help = "the teacher's share of the loss"},
+    {.name = "temperature",
+     .type = OPTION_NUMBER,
+     .min = 0.01,
+     .max = 100,
+     .fallback = "2",
+     .help = "softens the teacher's and the student's scores"},
+    {.name = "precision",
+     .type = OPTION_CHOICE,
+     .choices = NAMES("auto", "fp32", "bf16"),
+     .fallback = "auto",
+     .help = "of the activations; auto takes bf16 where the CPU has it"},
+    {.name = "device",
+     .type = OPTION_CHOICE,
+     .choices = NAMES("cpu", "cuda"),
+     .fallback = "cpu",
+     .help = "where to train"},
+    {.name = "validate",
+     .type = OPTION_FLAG,
+     .fallback = "true",
+     .help = "measure the validation split after each epoch"},
+    {.name = "strict",
+     .type = OPTION_FLAG,
+     .help = "fail on a broken image instead of skipping it"},
+    {.name = "max-steps",
+     .type = OPTION_INTEGER,
+     .min = 1,
+     .help = "save and stop after this many steps of the schedule"},
+    {.name = "resume",
+     .type = OPTION_FLAG,
+     .is_outside_key = true,
+     .help = "go on from the checkpoint beside the output, if there is one"},
+    {.name = "dry-run",
+     .type = OPTION_FLAG,
+     .help = "show the plan and the schedule, and write nothing"},
+    {0},
+};
+
+static pare_status refuse_unused(const step_call *call, const char *const *names, const char *need,
+                                 pare_error *error) {
+    for (; *names != NULL; names++) {
+        if (step_given(call, *names)) {
+            return error_set(error, PARE_INVALID_ARGUMENT, "--%s needs %s", *names, need);
+        }
+    }
+    return PARE_OK;
+}
+
+static pare_status train_check(const step_call *call, pare_error *error) {
+    if (!step_given(call, "teacher")) {
+        TRY(refuse_unused(call, NAMES("teacher-weight", "temperature"), "--teacher", error));
+    }
+    if (step_choice(call, "schedule") != SCHEDULE_STEP) {
+        TRY(refuse_unused(call, NAMES("step-epochs", "step-factor"), "--schedule step", error));
+    }
+    return PARE_OK;
+}
+
+static const char *precision_name(const train_job *job) {
+    return job->trainer.store.activation_type == PARE_BFLOAT16 ? "bf16" : "fp32";
+}
+
+static json_t *describe_schedule(const schedule *rates) {
+    const double stride =
+        rates->epochs < 4 ? rates->epochs / 10 : ceil(2 * rates->epochs / SCHEDULE_POINT_LIMIT) / 2;
+    json_t *points = json_array();
+    for (int i = 0; i <= (int)ceil(rates->epochs / stride - 1e-9); i++) {
+        const double epoch = MIN(i * stride, rates->epochs);
+        json_push(&points,
+                  json_pack("{s:f, s:f}", "epoch", epoch, "lr", schedule_rate(rates, epoch)));
+    }
+    return points;
+}
+
+static json_t *describe_plan(const train_job *job) {
+    const program_summary step = program_summarize(job->trainer.step_program);
+    const size_t validation_count =
+        job->validation_data == NULL ? 0 : dataset_count(job->validation_data);
+    return json_pack(
+        "{s:b, s:{s:I, s:I, s:I, s:b, s:I, s:I, s:I, s:s, s:I, s:I, s:I}, s:O, s:o}", "dry_run",
+        true, "plan", "train_images", (json_int_t)dataset_count(job->data), "val_images",
+        (json_int_t)validation_count, "classes", (json_int_t)job->subject.class_count, "new_head",
+        job->has_new_head, "trained_params", (json_int_t)job->trainer.step.trained_count,
+        "frozen_params", (json_int_t)job->trainer.step.frozen_count, "steps",
+        (json_int_t)train_loop_step_count(&job->loop), "precision", precision_name(job), "kernels",
+        (json_int_t)step.kernel_count, "host_nodes", (json_int_t)step.host_count, "workspace_bytes",
+        (json_int_t)step.workspace_bytes, "settings", job->settings, "schedule",
+        describe_schedule(&job->loop.schedule));
+}
+
+static pare_status start_afresh(train_job *job, pare_error *error) {
+    TRY(checkpoint_remove(job->loop.checkpoint_folder, error));
+    if (!job->has_new_head) {
+        return PARE_OK;
+    }
+    log_note("the data has other classes than the model, so it gets a new head for %zu",
+             job->subject.class_count);
+    return trainer_fit_head(&job->trainer, job->loop.batches, error);
+}
+
+static pare_status train(train_job *job, json_t **result, pare_error *error) {
+    const char *output = step_text(job->call, "output");
+    if (program_summarize(job->trainer.step_program).emulated_count > 0) {
+        log_warning("oneDNN has no bf16 convolution for this CPU, so training widens to fp32 and "
+                    "back, which is slow; use --precision fp32");
+    }
+    if (job->resumed == NULL) {
+        TRY(start_afresh(job, error));
+    }
+    json_t *figures;
+    TRY(train_loop_run(&job->loop, &figures, error));
+    const size_t broken_count =
+        dataset_broken_count(job->data) +
+        (job->validation_data == NULL ? 0 : dataset_broken_count(job->validation_data));
+    json_t *whole =
+        json_pack("{s:o, s:o, s:o, s:s, s:I, s:I}", "output", json_text(output), "checkpoint",
+                  json_text(job->loop.checkpoint_folder), "logs", json_text(job->log.folder),
+                  "precision", precision_name(job), "batch_size",
+                  (json_int_t)job->batching.batch_size, "skipped", (json_int_t)broken_count);
+    pare_status status = json_object_update_new(whole, figures) == 0
+                             ? model_save(&job->subject, output, error)
+                             : error_out_of_memory(error);
+    *result = status == PARE_OK ? json_incref(whole) : NULL;
+    json_decref(whole);
+    return status;
+}
+
+static pare_status train_run(step_call *call, json_t **result, pare_error *error) {
+    const backend *kernels;
+    TRY(backend_load(step_text(call, "device"), &kernels, error));
+    train_job job = {.call = call};
+    pare_status status = train_job_open(&job, error);
+    if (status == PARE_OK && step_flag(call, "dry-run")) {
+        *result = describe_plan(&job);
+    } else if (status == PARE_OK) {
+        status = train(&job, result, error);
+    }
+    train_job_release(&job);
+    return status;
+}
+
+static void render_pairs(json_t *object, FILE *out) {
+    text_table table = {0};
+    text_table_columns(&table, NAMES("<", "<"));
+    const char *name;
+    json_t *value;
+    json_object_foreach(object, name, value) {
+        char text[256] = "";
+        json_dumpb(value, text, sizeof text - 1, JSON_ENCODE_ANY | JSON_REAL_PRECISION(6));
+        text_table_cell(&table, "%s", name);
+        text_table_cell(&table, "%s", json_is_string(value) ? json_string_value(value) : text);
+    }
+    text_table_finish(&table, out);
+    fputc('\n', out);
+}
+
+static void render_plan(const json_t *result, FILE *out) {
+    render_pairs(json_object_get(result, "plan"), out);
+    render_pairs(json_object_get(result, "settings"), out);
+    text_table table = {0};
+    text_table_columns(&table, NAMES(">epoch", ">lr"));
+    const json_t *points = json_object_get(result, "schedule");
+    for (size_t i = 0; i < json_array_size(points); i++) {
+        text_table_cell(&table, "%g", json_number_at(json_array_get(points, i), "epoch"));
+        text_table_cell(&table, "%.3g", json_number_at(json_array_get(points, i), "lr"));
+    }
+    text_table_finish(&table, out);
+}
+
+static void train_render(const json_t *result, FILE *out) {
+    if (json_is_true(json_object_get(result, "dry_run"))) {
+        render_plan(result, out);
+        return;
+    }
+    fprintf(out, "Wrote %s after %lld steps (%.3g epochs): loss %.4g",
+            json_text_at(result, "output"), json_integer_at(result, "steps"),
+            json_number_at(result, "epochs"), json_number_at(result, "loss"));
+    if (json_is_number(json_object_get(result, "top1"))) {
+        fprintf(out, ", validation top-1 %s", percent_text(json_number_at(result, "top1")).text);
+    }
+    fprintf(out, ".\nIt took %s, at %.1f images a second in %s.\n",
+            duration_text(json_number_at(result, "seconds")).text,
+            json_number_at(result, "images_per_second"), json_text_at(result, "precision"));
+}
+
+const step_def step_train = {
+    .name = "train",
+    .version = 1,
+    .summary = "Train a network from scratch, or fine-tune a model",
+    .options = options,
+    .check = train_check,
+    .run = train_run,
+    .render = train_render,
+    .result_keys = NAMES("output", "checkpoint", "logs", "precision", "batch_size", "skipped",
+                         "steps", "epochs", "finished", "loss", "seconds", "images_per_second",
+                         "step_images_per_second", "top1", "top5"),
+    .resume_option = "resume",
+    .is_cacheable = true,
+};

@@ -1,0 +1,266 @@
+/* Opens what `pare train` works on. */
+#include "steps/train_job.h"
+
+#include "base/log.h"
+#include "base/thread_pool.h"
+#include "models/architecture.h"
+#include "steps/model_defaults.h"
+#include "steps/model_input.h"
+#include "train/checkpoint.h"
+#include "train/fingerprint.h"
+#include "train/guard.h"
+#include "train/trainable.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+/* With the model's class names once it has them, so that labels index its scores. */
+static pare_status open_split(const train_job *job, dataset_split split, dataset **out,
+                              pare_error *error) {
+    const dataset_options options = {.split = split,
+                                     .class_names = job->subject.class_names,
+                                     .class_count = job->subject.class_count,
+                                     .is_strict = step_flag(job->call, "strict")};
+    return dataset_open(step_text(job->call, "data"), &options, out, error);
+}
+
+/* A new network takes the data's channels and statistics, and is never given larger images than
+ * the data has. */
+static pare_status build_for(train_job *job, const architecture *design,
+                             const dataset_summary *data, pare_error *error) {
+    architecture_options options = {.class_count = (int)dataset_class_count(job->data),
+                                    .channels = data->channels,
+                                    .seed = (uint64_t)step_integer(job->call, "seed")};
+    options.width = options.height =
+        step_given(job->call, "size") ? (int)step_integer(job->call, "size")
+                                      : MIN(design->default_size, MIN(data->width, data->height));
+    TRY(architecture_build(design->name, &options, &job->subject, error));
+    preprocess_spec *spec = &job->subject.preprocess;
+    for (int i = 0; i < spec->channels; i++) {
+        spec->mean[i] = data->mean[i];
+        spec->scale[i] = 1 / MAX(data->deviation[i], 1);
+    }
+    if (data->width == data->height && data->width <= options.width) {
+        spec->crop_fraction = 1;
+    }
+    return PARE_OK;
+}
+
+static pare_status open_model(train_job *job, pare_error *error) {
+    const char *name = step_text(job->call, "model");
+    const architecture *design =
+        path_exists(name) && !path_is_folder(name) ? NULL : architecture_find(name);
+    job->is_from_scratch = design != NULL;
+    if (design != NULL) {
+        dataset_summary summary;
+        TRY(dataset_summarize(step_text(job->call, "data"), &summary, error));
+        pare_status status = build_for(job, design, &summary, error);
+        dataset_summary_release(&summary);
+        return status;
+    }
+    TRY(step_open_model(name, &job->subject, error));
+    return step_model_preprocess(&job->subject, name, &job->subject.preprocess, error);
+}
+
+static pare_status prepare_model(train_job *job, pare_error *error) {
+    TRY(task_of(&job->subject, &job->task, error));
+    TRY(model_make_trainable(&job->subject, (int)step_integer(job->call, "size"), error));
+    return job->task->attach_head(&job->subject, job->data,
+                                  (uint64_t)step_integer(job->call, "seed"), &job->has_new_head,
+                                  error);
+}
+
+static pare_status name_model(const train_job *job, pare_status status, pare_error *error) {
+    return status == PARE_OK ? PARE_OK
+                             : error_prepend(error, status, "'%s'", step_text(job->call, "model"));
+}
+
+static pare_status open_data(train_job *job, pare_error *error) {
+    bool is_in_order = true;
+    for (size_t i = 0; i < job->subject.class_count; i++) {
+        is_in_order &= strcmp(job->subject.class_names[i], dataset_class_names(job->data)[i]) == 0;
+    }
+    if (!is_in_order) {
+        dataset_free(job->data);
+        job->data = NULL;
+        TRY(open_split(job, SPLIT_TRAIN, &job->data, error));
+    }
+    pare_status status = step_flag(job->call, "validate")
+                             ? open_split(job, SPLIT_VAL, &job->validation_data, error)
+                             : PARE_OK;
+    return status == PARE_OK
+               ? PARE_OK
+               : error_prepend(error, status, "cannot validate (--no-validate skips that)");
+}
+
+static pare_status open_loaders(train_job *job, pare_error *error) {
+    /* Decoding ahead pays only where it has cores of its own. */
+    job->batching.is_on_demand = job->batching.thread_count >= thread_count_available();
+    TRY(loader_create(job->data, &job->batching, &job->loop.batches, error));
+    if (job->validation_data == NULL) {
+        return PARE_OK;
+    }
+    loader_options plain = job->batching;
+    plain.augment = (augment_options){0};
+    plain.shuffle = plain.fill_batches = false;
+    job->loop.validation_data = job->validation_data;
+    return loader_create(job->validation_data, &plain, &job->loop.validation_batches, error);
+}
+
+static pare_status start_teacher(train_job *job, const char *path, pare_error *error) {
+    const model *guide = engine_model(job->teacher_engine);
+    preprocess_spec spec;
+    TRY(step_model_preprocess(guide, path, &spec, error));
+    TRY(teacher_init(&job->teacher, job->teacher_engine, &spec, &job->subject.preprocess,
+                     job->options.step.batch_size, job->options.thread_count, error));
+    return job->task->check_teacher(&job->subject, guide, &job->teacher.outputs, error);
+}
+
+static pare_status open_teacher(train_job *job, pare_error *error) {
+    const char *path = step_text(job->call, "teacher");
+    if (path == NULL) {
+        train_job_record(job, "teacher", json_null());
+        return PARE_OK;
+    }
+    TRY(step_open_engine(path, &job->teacher_engine, error));
+    pare_status status = start_teacher(job, path, error);
+    if (status != PARE_OK) {
+        return error_prepend(error, status, "'%s' cannot be the teacher", path);
+    }
+    job->loop.teacher = &job->teacher;
+    train_job_record(job, "teacher", json_string(model_fingerprint(job->teacher.model).text));
+    return PARE_OK;
+}
+
+/* Compares them as they are stored, where numbers have lost their last digits. */
+static pare_status check_setting(const char *name, const json_t *stored, const json_t *wanted,
+                                 pare_error *error) {
+    const size_t style = JSON_ENCODE_ANY | JSON_REAL_PRECISION(15);
+    char *before = json_dumps(stored == NULL ? json_null() : stored, style);
+    char *now = json_dumps(wanted, style);
+    const bool is_input =
+        strcmp(name, "data") == 0 || strcmp(name, "model") == 0 || strcmp(name, "teacher") == 0;
+    pare_status status = PARE_OK;
+    if (before == NULL || now == NULL) {
+        status = error_out_of_memory(error);
+    } else if (strcmp(before, now) != 0 && is_input) {
+        status = error_set(error, PARE_FAILED, "the %s has changed", name);
+    } else if (strcmp(before, now) != 0) {
+        status =
+            error_set(error, PARE_FAILED, "it was made with --%s %s, not %s", name, before, now);
+    }
+    free(before);
+    free(now);
+    return status;
+}
+
+/* What was given comes before the defaults that follow from it. */
+static pare_status check_settings(const train_job *job, pare_error *error) {
+    const json_t *stored = json_object_get(job->resumed, "settings");
+    for (const char *const *name = NAMES("data", "teacher", "size", "seed"); *name != NULL;
+         name++) {
+        TRY(check_setting(*name, json_object_get(stored, *name),
+                          json_object_get(job->settings, *name), error));
+    }
+    const char *name;
+    json_t *wanted;
+    json_object_foreach(job->settings, name, wanted) {
+        TRY(check_setting(name, json_object_get(stored, name), wanted, error));
+    }
+    return PARE_OK;
+}
+
+static pare_status resume(train_job *job, pare_error *error) {
+    const char *folder = job->loop.checkpoint_folder;
+    TRY(checkpoint_read_state(folder, &job->resumed, error));
+    if (job->resumed == NULL) {
+        log_note("there is no checkpoint at '%s', so training starts afresh", folder);
+        return PARE_OK;
+    }
+    pare_error cause;
+    pare_status status = check_settings(job, &cause);
+    if (status != PARE_OK) {
+        return error_set(error, status,
+                         "cannot resume from '%s': %s; repeat the first command, or leave out "
+                         "--resume to start afresh",
+                         folder, cause.message);
+    }
+    log_note("resuming after step %lld", json_integer_at(job->resumed, "step"));
+    job->loop.resumed = job->resumed;
+    model_release(&job->subject);
+    return checkpoint_read_model(folder, &job->subject, error);
+}
+
+static pare_status name_folders(train_job *job, pare_error *error) {
+    arena *memory = step_memory(job->call);
+    const char *output = step_text(job->call, "output");
+    const char *folder = arena_format(memory, "%s.checkpoint", output);
+    const char *stored_model = arena_format(memory, "%s.checkpoint/model.onnx", output);
+    job->log.folder = arena_format(memory, "%s.logs", output);
+    job->loop.checkpoint_folder = folder;
+    job->loop.settings = job->settings = json_object();
+    if (memory->failed || job->settings == NULL) {
+        return error_out_of_memory(error);
+    }
+    if (path_is_folder(output)) {
+        return error_set(error, PARE_INVALID_ARGUMENT, "--output '%s' is a folder; name a file",
+                         output);
+    }
+    for (const char *const *name = NAMES("model", "teacher"); *name != NULL; name++) {
+        const char *path = step_text(job->call, *name);
+        if (path != NULL && path_is_same_file(path, stored_model)) {
+            return error_set(error, PARE_INVALID_ARGUMENT,
+                             "'%s' lies in the checkpoint that this run would replace; give "
+                             "another --output",
+                             path);
+        }
+    }
+    return PARE_OK;
+}
+
+pare_status train_job_open(train_job *job, pare_error *error) {
+    TRY(name_folders(job, error));
+    TRY(open_split(job, SPLIT_TRAIN, &job->data, error));
+    TRY(open_model(job, error));
+    const fingerprint source = model_fingerprint(&job->subject);
+    TRY(name_model(job, prepare_model(job, error), error));
+    TRY(open_data(job, error));
+    fingerprint data;
+    TRY(dataset_fingerprint(job->data, &data, error));
+    train_job_record(job, "model", json_string(source.text));
+    train_job_record(job, "data", json_string(data.text));
+    TRY(train_job_settle(job, error));
+    TRY(open_teacher(job, error));
+    if (job->lacks_memory) {
+        return error_out_of_memory(error);
+    }
+    if (step_flag(job->call, "resume")) {
+        TRY(resume(job, error));
+    }
+
+    job->hooks[0] = guard_hooks;
+    job->hooks[1] = run_log_hooks(&job->log);
+    job->options.step.hooks = job->hooks;
+    job->options.step.hook_count = ARRAY_COUNT(job->hooks);
+    job->loop.trainer = &job->trainer;
+    TRY(name_model(job, trainer_init(&job->trainer, &job->subject, job->task, &job->options, error),
+                   error));
+    if (job->resumed != NULL) {
+        TRY(checkpoint_read_optimizer(job->loop.checkpoint_folder, &job->trainer, error));
+    }
+    return open_loaders(job, error);
+}
+
+void train_job_release(train_job *job) {
+    run_log_release(&job->log);
+    loader_free(job->loop.batches);
+    loader_free(job->loop.validation_batches);
+    trainer_release(&job->trainer);
+    teacher_release(&job->teacher);
+    pare_engine_free(job->teacher_engine);
+    dataset_free(job->data);
+    dataset_free(job->validation_data);
+    model_release(&job->subject);
+    json_decref(job->resumed);
+    json_decref(job->settings);
+}

@@ -1,0 +1,148 @@
+/* The defaults of `pare train`, which depend on the model and the data. */
+#include "steps/train_job.h"
+
+#include "ops/op.h"
+
+/* Images up to this size are shifted about at most; larger ones are photos, and are cropped. */
+#define TINY_SIDE_LIMIT 64
+
+void train_job_record(train_job *job, const char *name, json_t *value) {
+    job->lacks_memory |= json_object_set_new(job->settings, name, value) != 0;
+}
+
+static double number_or(train_job *job, const char *name, double fallback) {
+    double value = step_given(job->call, name) ? step_number(job->call, name) : fallback;
+    train_job_record(job, name, json_real(value));
+    return value;
+}
+
+static double number(train_job *job, const char *name) {
+    return number_or(job, name, step_number(job->call, name));
+}
+
+static int64_t integer(train_job *job, const char *name) {
+    train_job_record(job, name, json_integer(step_integer(job->call, name)));
+    return step_integer(job->call, name);
+}
+
+static bool flag(train_job *job, const char *name) {
+    train_job_record(job, name, json_boolean(step_flag(job->call, name)));
+    return step_flag(job->call, name);
+}
+
+static int choice(train_job *job, const char *name) {
+    train_job_record(job, name, json_text(step_text(job->call, name)));
+    return step_choice(job->call, name);
+}
+
+static void settle_batching(train_job *job) {
+    const preprocess_spec *spec = &job->subject.preprocess;
+    const bool is_tiny = MAX(spec->width, spec->height) <= TINY_SIDE_LIMIT;
+    int64_t batch_size = is_tiny && dataset_count(job->data) >= 5000 ? 128 : 32;
+    if (step_given(job->call, "batch-size")) {
+        batch_size = step_integer(job->call, "batch-size");
+    }
+    batch_size = MIN(batch_size, (int64_t)dataset_count(job->data));
+    train_job_record(job, "batch-size", json_integer(batch_size));
+    train_job_record(job, "size", json_sprintf("%dx%d", spec->width, spec->height));
+
+    loader_options *batching = &job->batching;
+    *batching = (loader_options){.preprocess = *spec,
+                                 .batch_size = (size_t)batch_size,
+                                 .shuffle = true,
+                                 .fill_batches = true,
+                                 .thread_count = step_threads(job->call)};
+    batching->seed = (uint64_t)integer(job, "seed");
+    batching->augment.min_crop_area = number_or(job, "min-crop", is_tiny ? 0 : 0.35);
+    batching->augment.shift_pixels = (int)integer(job, "shift");
+    batching->augment.flip = flag(job, "flip");
+    batching->augment.color_jitter = number(job, "color-jitter");
+    batching->augment.mixup_alpha = number(job, "mixup");
+}
+
+static void settle_step(train_job *job) {
+    job->options.device = step_text(job->call, "device");
+    job->options.thread_count = step_threads(job->call);
+    job->options.precision = (train_precision)choice(job, "precision");
+
+    step_options *step = &job->options.step;
+    step->batch_size = (int)job->batching.batch_size;
+    step->optimizer = (optimizer_kind)choice(job, "optimizer");
+    step->loss.label_smoothing = number(job, "label-smoothing");
+    if (step_given(job->call, "teacher")) {
+        step->loss.teacher_weight = number(job, "teacher-weight");
+        step->loss.temperature = number(job, "temperature");
+    }
+    step->freezes_statistics = flag(job, "freeze-statistics");
+    step->frozen_count = step_list(job->call, "freeze", &step->frozen);
+    json_t *patterns = json_array();
+    for (size_t i = 0; i < step->frozen_count; i++) {
+        json_push(&patterns, json_text(step->frozen[i]));
+    }
+    train_job_record(job, "freeze", patterns);
+}
+
+static bool normalizes_batches(const train_job *job) {
+    bool found = false;
+    for (size_t i = 0; i < job->subject.graph->node_count; i++) {
+        found |= job->subject.graph->nodes[i]->op == &op_batch_normalization;
+    }
+    return found && !job->options.step.freezes_statistics;
+}
+
+static double default_rate(const train_job *job) {
+    /* Without batch norm to rescale each layer, the usual rates diverge. */
+    const double caution = normalizes_batches(job) ? 1 : 0.1;
+    if (job->options.step.optimizer == OPTIMIZER_ADAMW) {
+        return caution * (job->is_from_scratch ? 3e-3 : 5e-4);
+    }
+    const double batches_of_128 = (double)MIN(job->batching.batch_size, 256) / 128;
+    return caution * batches_of_128 * (job->is_from_scratch ? 0.2 : 0.08);
+}
+
+static pare_status settle_steps_of_schedule(train_job *job, schedule *rates, pare_error *error) {
+    const char *const *items;
+    const size_t given_count = step_list(job->call, "step-epochs", &items);
+    rates->step_count = given_count == 0 ? 2 : given_count;
+    double *epochs = arena_allocate(step_memory(job->call), rates->step_count, sizeof *epochs);
+    if (epochs == NULL) {
+        return error_out_of_memory(error);
+    }
+    json_t *list = json_array();
+    for (size_t i = 0; i < rates->step_count; i++) {
+        epochs[i] = given_count == 0 ? rates->epochs * (i == 0 ? 0.5 : 0.75)
+                                     : step_list_number(job->call, "step-epochs", i);
+        json_push(&list, json_real(epochs[i]));
+    }
+    train_job_record(job, "step-epochs", list);
+    rates->step_epochs = epochs;
+    rates->step_factor = number(job, "step-factor");
+    return PARE_OK;
+}
+
+pare_status train_job_settle(train_job *job, pare_error *error) {
+    settle_batching(job);
+    settle_step(job);
+
+    train_loop *loop = &job->loop;
+    const bool is_adamw = job->options.step.optimizer == OPTIMIZER_ADAMW;
+    loop->momentum = number(job, "momentum");
+    loop->weight_decay = number_or(job, "weight-decay", is_adamw ? 0.05 : 5e-4);
+    loop->l1 = number(job, "l1");
+    loop->step_limit = step_integer(job->call, "max-steps");
+
+    schedule *rates = &loop->schedule;
+    rates->kind = (schedule_kind)choice(job, "schedule");
+    rates->epochs = number_or(job, "epochs", job->is_from_scratch ? 10 : 5);
+    rates->peak_rate = number_or(job, "lr", default_rate(job));
+    rates->warmup_epochs = number_or(job, "warmup-epochs", MIN(rates->epochs / 5, 5));
+    if (rates->warmup_epochs > rates->epochs) {
+        return error_set(error, PARE_INVALID_ARGUMENT,
+                         "--warmup-epochs %g is more than the %g epochs of training",
+                         rates->warmup_epochs, rates->epochs);
+    }
+    if (rates->kind == SCHEDULE_STEP) {
+        TRY(settle_steps_of_schedule(job, rates, error));
+    }
+    return augment_check(&job->batching.augment, error);
+}

@@ -1,0 +1,142 @@
+/* A folder cannot be renamed over another, so the old checkpoint first steps aside as FOLDER.old,
+ * where a reader finds it if the process dies just then. */
+#include "train/checkpoint.h"
+
+#include "base/file.h"
+#include "formats/safetensors.h"
+#include "models/model_file.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#define MODEL_FILE "%s/model.onnx"
+#define OPTIMIZER_FILE "%s/optimizer.safetensors"
+#define STATE_FILE "%s/state.json"
+#define NEW_FOLDER "%s.partial"
+#define OLD_FOLDER "%s.old"
+
+static pare_status write_optimizer(const char *path, const step_graph *step, pare_error *error) {
+    named_tensor *tensors = calloc(step->state_count + 1, sizeof *tensors);
+    if (tensors == NULL) {
+        return error_out_of_memory(error);
+    }
+    for (size_t i = 0; i < step->state_count; i++) {
+        tensors[i] = (named_tensor){step->state[i]->name, step->state[i]->tensor};
+    }
+    pare_status status = safetensors_write(path, tensors, step->state_count, NULL, 0, error);
+    free(tensors);
+    return status;
+}
+
+static pare_status write_files(const char *folder, const trainer *source, json_t *state,
+                               pare_error *error) {
+    char path[PATH_MAX];
+    if (json_object_set_new(state, "version", json_integer(CHECKPOINT_VERSION)) != 0) {
+        return error_out_of_memory(error);
+    }
+    TRY(path_format(path, error, MODEL_FILE, folder));
+    TRY(model_save(source->subject, path, error));
+    TRY(path_format(path, error, OPTIMIZER_FILE, folder));
+    TRY(write_optimizer(path, &source->step, error));
+    TRY(path_format(path, error, STATE_FILE, folder));
+    return json_save(state, path, error);
+}
+
+pare_status checkpoint_save(const char *folder, const trainer *source, json_t *state,
+                            pare_error *error) {
+    char fresh[PATH_MAX];
+    char old[PATH_MAX];
+    TRY(path_format(fresh, error, NEW_FOLDER, folder));
+    TRY(path_format(old, error, OLD_FOLDER, folder));
+    TRY(path_remove(fresh, error));
+    pare_status status = write_files(fresh, source, state, error);
+    if (status != PARE_OK) {
+        path_remove(fresh, NULL);
+        return status;
+    }
+    if (path_exists(folder)) {
+        TRY(path_remove(old, error));
+        TRY(path_rename(folder, old, error));
+    }
+    TRY(path_rename(fresh, folder, error));
+    return path_remove(old, error);
+}
+
+pare_status checkpoint_read_state(const char *folder, json_t **state, pare_error *error) {
+    *state = NULL;
+    char path[PATH_MAX];
+    TRY(path_format(path, error, OLD_FOLDER, folder));
+    if (!path_exists(folder) && path_exists(path)) {
+        TRY(path_rename(path, folder, error));
+    }
+    if (!path_exists(folder)) {
+        return PARE_OK;
+    }
+    TRY(path_format(path, error, STATE_FILE, folder));
+    json_error_t problem;
+    json_t *root = json_load_file(path, 0, &problem);
+    const long long version = json_integer_at(root, "version");
+    if (version == CHECKPOINT_VERSION) {
+        *state = root;
+        return PARE_OK;
+    }
+    json_decref(root);
+    if (version > CHECKPOINT_VERSION) {
+        return error_set(
+            error, PARE_NEWER_VERSION,
+            "the checkpoint '%s' is of version %lld, from a newer pare; this one reads "
+            "version %d",
+            folder, version, CHECKPOINT_VERSION);
+    }
+    return error_set(error, PARE_BAD_FILE,
+                     "the checkpoint's '%s' is damaged or missing; remove the folder to start "
+                     "afresh",
+                     path);
+}
+
+pare_status checkpoint_read_model(const char *folder, model *out, pare_error *error) {
+    char path[PATH_MAX];
+    TRY(path_format(path, error, MODEL_FILE, folder));
+    return model_load(path, out, error);
+}
+
+pare_status checkpoint_read_optimizer(const char *folder, trainer *target, pare_error *error) {
+    char path[PATH_MAX];
+    safetensors_file file;
+    TRY(path_format(path, error, OPTIMIZER_FILE, folder));
+    TRY(safetensors_read(path, &file, error));
+    pare_status status = PARE_OK;
+    for (size_t i = 0; i < target->step.state_count && status == PARE_OK; i++) {
+        const graph_value *value = target->step.state[i];
+        const tensor *stored = safetensors_find(&file, value->name);
+        if (stored != NULL && stored->type == PARE_FLOAT32 &&
+            shape_equal(&stored->shape, &value->tensor.shape)) {
+            memcpy(value->tensor.data, stored->data, tensor_bytes(stored));
+        } else {
+            status = error_set(error, PARE_BAD_FILE, "'%s' has no '%s' that fits the model", path,
+                               value->name);
+        }
+    }
+    safetensors_release(&file);
+    store_upload(&target->store);
+    return status;
+}
+
+pare_status checkpoint_remove(const char *folder, pare_error *error) {
+    char path[PATH_MAX];
+    TRY(path_format(path, error, STATE_FILE, folder));
+    if (path_exists(folder) && !path_exists(path)) {
+        return error_set(error, PARE_IO_ERROR,
+                         "'%s' is where the checkpoint goes, but is none; move it away", folder);
+    }
+    TRY(path_format(path, error, OLD_FOLDER, folder));
+    TRY(path_remove(path, error));
+
+    /* Under this name, a half-removed folder is never taken for a checkpoint. */
+    TRY(path_format(path, error, NEW_FOLDER, folder));
+    TRY(path_remove(path, error));
+    if (path_exists(folder)) {
+        TRY(path_rename(folder, path, error));
+    }
+    return path_remove(path, error);
+}

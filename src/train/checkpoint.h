@@ -1,0 +1,24 @@
+/* A checkpoint: one folder with model.onnx, optimizer.safetensors and state.json. At every moment
+ * the last one is whole, or there is none. */
+#ifndef PARE_TRAIN_CHECKPOINT_H
+#define PARE_TRAIN_CHECKPOINT_H
+
+#include "train/trainer.h"
+
+#define CHECKPOINT_VERSION 1
+
+/* Adds "version" to the state. Call trainer_download first. */
+pare_status checkpoint_save(const char *folder, const trainer *source, json_t *state,
+                            pare_error *error);
+
+/* Sets *state to a new object, or to NULL when there is no checkpoint. */
+pare_status checkpoint_read_state(const char *folder, json_t **state, pare_error *error);
+
+/* For a checkpoint whose state was read. */
+pare_status checkpoint_read_model(const char *folder, model *out, pare_error *error);
+pare_status checkpoint_read_optimizer(const char *folder, trainer *target, pare_error *error);
+
+/* Refuses to remove a folder that is no checkpoint. */
+pare_status checkpoint_remove(const char *folder, pare_error *error);
+
+#endif

@@ -1,0 +1,411 @@
+/* From nodes to kernel calls. A fused group is lowered where its last node stands: that node looks
+ * back at those which left their work to it. */
+#include "train/device_plan.h"
+
+#include "graph/gradient_ops.h"
+
+#define IMAGE_AXES (1U << 2 | 1U << 3)
+
+static int rank_of(const graph_value *value) {
+    return value->tensor.shape.rank;
+}
+
+static bool has_channels(const graph_value *value) {
+    return rank_of(value) == 2 || rank_of(value) == 4;
+}
+
+static plan_tensor read_activation(device_plan *self, const graph_value *value) {
+    return value == NULL
+               ? (plan_tensor){0}
+               : device_plan_read(self, value, device_plan_activation_format(self, value));
+}
+
+static plan_tensor write_activation(device_plan *self, const graph_value *value) {
+    return device_plan_write(self, value, device_plan_activation_format(self, value));
+}
+
+/* Which nodes fuse. */
+
+static bool is_normalization(const graph_node *node) {
+    return node != NULL && node->op == &op_batch_normalization && has_channels(node->inputs[0]);
+}
+
+static bool is_even_add(const graph_node *node) {
+    return node != NULL && node->op == &op_add &&
+           shape_equal(&op_input(node, 0)->shape, &op_input(node, 1)->shape);
+}
+
+static bool is_clamp(const graph_node *node) {
+    float low;
+    float high;
+    return node != NULL && clamp_bounds(node, &low, &high);
+}
+
+/* Whether the node sums its input 1 for each channel. */
+static bool is_channel_sum(const graph_node *node) {
+    if (node->op != &op_batch_norm_parameter_gradient && node->op != &op_broadcast_gradient) {
+        return false;
+    }
+    if (!has_channels(node->inputs[1])) {
+        return false;
+    }
+    if (node->op == &op_batch_norm_parameter_gradient) {
+        return true;
+    }
+    const shape source = broadcast_gradient_source(node);
+    const int64_t channels = op_input(node, 1)->shape.dims[1];
+    return source.dims[1] == channels && shape_count(&source) == channels;
+}
+
+/* Whether the node leaves its work to the first one that reads its output. */
+static bool is_deferred(const graph_node *node) {
+    if (node == NULL || node->outputs[0]->is_output || node->outputs[0]->consumer_count == 0) {
+        return false;
+    }
+    const graph_value *output = node->outputs[0];
+    const graph_node *reader = output->consumers[0];
+    if (node->op == &op_clamp_gradient) {
+        return is_channel_sum(reader) && reader->inputs[1] == output;
+    }
+    if (output->consumer_count != 1) {
+        return false;
+    }
+    if (is_normalization(node) && is_even_add(reader)) {
+        /* An add takes in one normalization: that of its first input, if it can. */
+        const graph_value *first = reader->inputs[0];
+        return first == output || !is_normalization(first->producer) ||
+               value_sole_consumer(first) == NULL;
+    }
+    if (is_even_add(node) && reader->op == &op_clamp_gradient) {
+        return reader->inputs[1] == output && !is_normalization(node->inputs[0]->producer) &&
+               !is_normalization(node->inputs[1]->producer);
+    }
+    return (is_normalization(node) || is_even_add(node)) && is_clamp(reader) &&
+           reader->inputs[0] == output;
+}
+
+/* The producer of a node's input, if that left its work to this node. */
+static const graph_node *deferred_input(const graph_node *node, size_t index) {
+    const graph_value *input = node->inputs[index];
+    return is_deferred(input->producer) && input->consumers[0] == node ? input->producer : NULL;
+}
+
+/* Each of these fills in a step, or returns false to leave the node to the host. */
+
+static device_format filter_format(const graph_node *node) {
+    return (device_format){LAYOUT_FILTERS, PARE_FLOAT32, (int)node_int(node, "group", 1)};
+}
+
+static bool lower_conv(device_plan *self, const graph_node *node, plan_step *step) {
+    plan_tensor *tensors = step->tensors;
+    step->call.window = window_of(node);
+    if (step->call.kind != KERNEL_CONV_INPUT_GRADIENT) {
+        tensors[ROLE_X] = read_activation(self, node->inputs[0]);
+    }
+    if (step->call.kind != KERNEL_CONV_WEIGHT_GRADIENT) {
+        tensors[ROLE_WEIGHTS] = device_plan_read(self, node->inputs[1], filter_format(node));
+    }
+    if (step->call.kind == KERNEL_CONV) {
+        tensors[ROLE_BIAS] = device_plan_read(self, node_input(node, 2), FORMAT_PLAIN);
+        tensors[ROLE_Y] = write_activation(self, node->outputs[0]);
+        return true;
+    }
+    tensors[ROLE_DY] = read_activation(self, node->inputs[2]);
+    if (step->call.kind == KERNEL_CONV_INPUT_GRADIENT) {
+        tensors[ROLE_DX] = write_activation(self, node->outputs[0]);
+    } else {
+        tensors[ROLE_DWEIGHTS] = device_plan_write(self, node->outputs[0], filter_format(node));
+    }
+    return true;
+}
+
+static bool lower_gemm(device_plan *self, const graph_node *node, plan_step *step) {
+    const tensor *bias = op_input(node, 2);
+    const shape *output = &op_output(node)->shape;
+    if (rank_of(node->inputs[1]) != 2) {
+        return false;
+    }
+    const int64_t columns = output->dims[output->rank - 1];
+    if (bias != NULL && (bias->shape.rank == 0 || shape_count(&bias->shape) != columns ||
+                         bias->shape.dims[bias->shape.rank - 1] != columns)) {
+        return false;
+    }
+    step->call.transposes_x = node_int(node, "transA", 0) != 0;
+    step->call.transposes_weights = node_int(node, "transB", 0) != 0;
+    step->call.alpha = node_float(node, "alpha", 1);
+    step->call.beta = node_float(node, "beta", 1);
+    plan_tensor *tensors = step->tensors;
+    tensors[ROLE_X] = device_plan_read(self, node->inputs[0], FORMAT_PLAIN);
+    tensors[ROLE_WEIGHTS] = device_plan_read(self, node->inputs[1], FORMAT_PLAIN);
+    tensors[ROLE_BIAS] = device_plan_read(self, node_input(node, 2), FORMAT_PLAIN);
+    tensors[ROLE_Y] = device_plan_write(self, node->outputs[0], FORMAT_PLAIN);
+
+    /* For MatMul, all leading axes count as rows. */
+    shape *matrices[] = {&tensors[ROLE_X].shape, &tensors[ROLE_Y].shape};
+    for (size_t i = 0; i < 2; i++) {
+        const int last = matrices[i]->rank - 1;
+        *matrices[i] = SHAPE(shape_product(matrices[i], 0, last), matrices[i]->dims[last]);
+    }
+    return true;
+}
+
+/* Reads `count` inputs of a node, from `first` on, as plain operands with these roles. */
+static void read_vectors(device_plan *self, const graph_node *node, size_t first,
+                         const operand_role *roles, size_t count, plan_step *step) {
+    for (size_t i = 0; i < count; i++) {
+        step->tensors[roles[i]] = device_plan_read(self, node_input(node, first + i), FORMAT_PLAIN);
+    }
+    step->call.epsilon = node_float(node, "epsilon", 1e-5F);
+}
+
+static bool lower_statistics(device_plan *self, const graph_node *node, plan_step *step) {
+    if (!has_channels(node->inputs[0])) {
+        return false;
+    }
+    step->tensors[ROLE_X] = read_activation(self, node->inputs[0]);
+    step->tensors[ROLE_MEAN] = device_plan_write(self, node->outputs[0], FORMAT_PLAIN);
+    step->tensors[ROLE_VARIANCE] = device_plan_write(self, node->outputs[1], FORMAT_PLAIN);
+    return true;
+}
+
+/* Any of BatchNormalization, Add and a clamp, in that order. */
+static bool lower_normalize(device_plan *self, const graph_node *last, plan_step *step) {
+    if (!is_clamp(last) && !is_even_add(last) && !is_normalization(last)) {
+        return false;
+    }
+    const graph_node *node = last;
+    const graph_value *x = NULL;
+    const graph_value *addend = NULL;
+    if (clamp_bounds(node, &step->call.low, &step->call.high)) {
+        x = node->inputs[0];
+        node = deferred_input(node, 0);
+    }
+    if (is_even_add(node)) {
+        size_t side = deferred_input(node, 1) != NULL ? 1 : 0;
+        x = node->inputs[side];
+        addend = node->inputs[1 - side];
+        node = deferred_input(node, side);
+    }
+    if (node != NULL) {
+        static const operand_role roles[] = {ROLE_SCALE, ROLE_BIAS, ROLE_MEAN, ROLE_VARIANCE};
+        x = node->inputs[0];
+        read_vectors(self, node, 1, roles, ARRAY_COUNT(roles), step);
+    }
+
+    /* The gradients of filters that two layers share are added as they are. */
+    device_format format = device_plan_activation_format(self, last->outputs[0]);
+    device_format home = device_plan_home(self, x, format).format;
+    format = node == NULL && home.layout == LAYOUT_FILTERS ? home : format;
+    step->tensors[ROLE_X] = device_plan_read(self, x, format);
+    step->tensors[ROLE_ADDEND] = device_plan_read(self, addend, format);
+    step->tensors[ROLE_Y] = device_plan_write(self, last->outputs[0], format);
+    step->in_place = step->tensors[ROLE_Y].slot;
+    return true;
+}
+
+/* A clamp's gradient, and the sum of two terms that may come before it. */
+static bool lower_gate(device_plan *self, const graph_node *node, plan_step *step) {
+    const graph_node *add = deferred_input(node, 1);
+    step->call.low = node_float(node, "low", -INFINITY);
+    step->call.high = node_float(node, "high", INFINITY);
+    step->tensors[ROLE_Y] = read_activation(self, node->inputs[0]);
+    step->tensors[ROLE_DY] = read_activation(self, add == NULL ? node->inputs[1] : add->inputs[0]);
+    step->tensors[ROLE_ADDEND] = read_activation(self, add == NULL ? NULL : add->inputs[1]);
+    step->tensors[ROLE_DX] = write_activation(self, node->outputs[0]);
+    step->in_place = step->tensors[ROLE_DX].slot;
+    return true;
+}
+
+static bool lower_channel_sum(device_plan *self, const graph_node *node, plan_step *step) {
+    if (!is_channel_sum(node)) {
+        return false;
+    }
+    const graph_node *gate = deferred_input(node, 1);
+    if (gate != NULL) {
+        lower_gate(self, gate, step);
+    } else {
+        step->tensors[ROLE_DY] = read_activation(self, node->inputs[1]);
+    }
+    if (node->op == &op_batch_norm_parameter_gradient) {
+        static const operand_role roles[] = {ROLE_MEAN, ROLE_VARIANCE};
+        read_vectors(self, node, 2, roles, ARRAY_COUNT(roles), step);
+        step->tensors[ROLE_X] = read_activation(self, node->inputs[0]);
+        step->tensors[ROLE_DSCALE] = device_plan_write(self, node->outputs[0], FORMAT_PLAIN);
+    }
+    step->tensors[ROLE_DBIAS] =
+        device_plan_write(self, node->outputs[node->output_count - 1], FORMAT_PLAIN);
+    return true;
+}
+
+static bool lower_normalize_gradient(device_plan *self, const graph_node *node, plan_step *step) {
+    static const operand_role statistics[] = {ROLE_SCALE, ROLE_MEAN, ROLE_VARIANCE};
+    static const operand_role sums[] = {ROLE_DSCALE, ROLE_DBIAS};
+    if (!has_channels(node->inputs[0])) {
+        return false;
+    }
+    read_vectors(self, node, 1, statistics, ARRAY_COUNT(statistics), step);
+    read_vectors(self, node, 5, sums, ARRAY_COUNT(sums), step);
+    step->tensors[ROLE_DY] = read_activation(self, node->inputs[0]);
+    step->tensors[ROLE_X] = read_activation(self, node_input(node, 4));
+    step->tensors[ROLE_DX] = write_activation(self, node->outputs[0]);
+    step->in_place = step->tensors[ROLE_DX].slot;
+    return true;
+}
+
+static bool lower_pool(device_plan *self, const graph_node *node, plan_step *step) {
+    const window frame = pool_gradient_window(node);
+    const kernel_kind kind = step->call.kind;
+    const bool is_max = kind == KERNEL_MAX_POOL || kind == KERNEL_MAX_POOL_GRADIENT;
+    if (is_max && frame.y.kernel * frame.x.kernel > MAX_POOL_TAP_LIMIT) {
+        return false;
+    }
+    step->call.window = frame;
+    step->call.counts_padding = node_int(node, "count_include_pad", 0) != 0;
+    const graph_value *output = node->outputs[0];
+    if (kind == KERNEL_MAX_POOL || kind == KERNEL_AVERAGE_POOL) {
+        step->tensors[ROLE_X] = read_activation(self, node->inputs[0]);
+        step->tensors[ROLE_Y] = write_activation(self, output);
+    } else {
+        step->tensors[ROLE_DY] = read_activation(self, node->inputs[1]);
+        step->tensors[ROLE_DX] = write_activation(self, output);
+    }
+    if (kind == KERNEL_MAX_POOL) {
+        step->tensors[ROLE_TAPS] = self->places[output->index].taps = device_plan_temporary(
+            self, output->tensor.shape, (device_format){LAYOUT_CHANNELS_LAST, PARE_UINT8, 0});
+    } else if (kind == KERNEL_MAX_POOL_GRADIENT) {
+        step->tensors[ROLE_TAPS] = self->places[node->inputs[2]->index].taps;
+    }
+    return true;
+}
+
+static window_axis whole_axis(int64_t size) {
+    return (window_axis){
+        .input = (int)size, .output = 1, .kernel = (int)size, .stride = 1, .dilation = 1};
+}
+
+/* A mean over the image is an average pooling with one window. */
+static bool lower_mean(device_plan *self, const graph_node *node, plan_step *step) {
+    const graph_value *x = node->inputs[0];
+    unsigned axes = node->op == &op_reduce_mean ? reduce_axes(node)
+                                                : (unsigned)node_int(node, "axis_mask", IMAGE_AXES);
+    if (rank_of(x) != 4 || axes != IMAGE_AXES) {
+        return false;
+    }
+    const int64_t *dims = x->tensor.shape.dims;
+    const shape pooled = SHAPE(dims[0], dims[1], 1, 1);
+    const device_format format = device_plan_activation_format(self, x);
+    step->call.window = (window){whole_axis(dims[2]), whole_axis(dims[3])};
+    if (step->call.kind == KERNEL_AVERAGE_POOL_GRADIENT) {
+        plan_tensor dy = device_plan_home(self, node->inputs[1], FORMAT_PLAIN);
+        step->tensors[ROLE_DY] = device_plan_convert(self, node, dy, pooled, format);
+        step->tensors[ROLE_DX] = write_activation(self, node->outputs[0]);
+    } else {
+        step->tensors[ROLE_X] = read_activation(self, x);
+        step->tensors[ROLE_Y] = device_plan_temporary(self, pooled, format);
+        self->places[node->outputs[0]->index].home = step->tensors[ROLE_Y];
+    }
+    return true;
+}
+
+static bool lower_update(device_plan *self, const graph_node *node, plan_step *step) {
+    static const operand_role roles[] = {ROLE_WEIGHTS, ROLE_MOMENTUM, ROLE_SQUARES};
+    const size_t count = MIN(node->output_count, ARRAY_COUNT(roles));
+    const device_format format = device_plan_home(self, node->inputs[0], FORMAT_PLAIN).format;
+    for (size_t i = 0; i < count; i++) {
+        step->tensors[roles[i]] = device_plan_home(self, node->inputs[i], format);
+    }
+    step->tensors[ROLE_DWEIGHTS] = device_plan_read(self, node->inputs[count], format);
+    step->tensors[ROLE_RATES] = device_plan_read(self, node->inputs[count + 1], FORMAT_PLAIN);
+    step->call.is_regularized = node_int(node, "is_regularized", 0) != 0;
+    return true;
+}
+
+static const struct {
+    const op_def *op;
+    kernel_kind kind;
+    bool (*lower)(device_plan *self, const graph_node *node, plan_step *step);
+} lowerings[] = {
+    {&op_conv, KERNEL_CONV, lower_conv},
+    {&op_conv_input_gradient, KERNEL_CONV_INPUT_GRADIENT, lower_conv},
+    {&op_conv_weight_gradient, KERNEL_CONV_WEIGHT_GRADIENT, lower_conv},
+    {&op_gemm, KERNEL_GEMM, lower_gemm},
+    {&op_matmul, KERNEL_GEMM, lower_gemm},
+    {&op_batch_statistics, KERNEL_STATISTICS, lower_statistics},
+    {&op_batch_normalization, KERNEL_NORMALIZE, lower_normalize},
+    {&op_add, KERNEL_NORMALIZE, lower_normalize},
+    {&op_relu, KERNEL_NORMALIZE, lower_normalize},
+    {&op_clip, KERNEL_NORMALIZE, lower_normalize},
+    {&op_clamp_gradient, KERNEL_GATE_AND_SUM, lower_gate},
+    {&op_broadcast_gradient, KERNEL_GATE_AND_SUM, lower_channel_sum},
+    {&op_batch_norm_parameter_gradient, KERNEL_GATE_AND_SUM, lower_channel_sum},
+    {&op_batch_norm_input_gradient, KERNEL_NORMALIZE_GRADIENT, lower_normalize_gradient},
+    {&op_max_pool, KERNEL_MAX_POOL, lower_pool},
+    {&op_max_pool_gradient, KERNEL_MAX_POOL_GRADIENT, lower_pool},
+    {&op_average_pool, KERNEL_AVERAGE_POOL, lower_pool},
+    {&op_average_pool_gradient, KERNEL_AVERAGE_POOL_GRADIENT, lower_pool},
+    {&op_global_average_pool, KERNEL_AVERAGE_POOL, lower_mean},
+    {&op_reduce_mean, KERNEL_AVERAGE_POOL, lower_mean},
+    {&op_mean_gradient, KERNEL_AVERAGE_POOL_GRADIENT, lower_mean},
+    {&op_sgd_update, KERNEL_SGD, lower_update},
+    {&op_adamw_update, KERNEL_ADAMW, lower_update},
+};
+
+static void lower_float_node(device_plan *self, const graph_node *node) {
+    if (node->op->is_view) {
+        self->places[node->outputs[0]->index].home =
+            device_plan_home(self, node->inputs[0], FORMAT_PLAIN);
+        return;
+    }
+    for (size_t i = 0; i < ARRAY_COUNT(lowerings); i++) {
+        if (lowerings[i].op != node->op) {
+            continue;
+        }
+        plan_step step = {.node = node,
+                          .call = {.kind = lowerings[i].kind, .low = -INFINITY, .high = INFINITY}};
+        if (lowerings[i].lower(self, node, &step)) {
+            device_plan_append(self, &step);
+            return;
+        }
+    }
+    device_plan_append_host(self, node);
+}
+
+/* A view, or a mean that drops axes, leaves its output's home under another shape. */
+static void settle_outputs(device_plan *self, const graph_node *node) {
+    for (size_t i = 0; i < node->output_count; i++) {
+        const shape *dims = &node->outputs[i]->tensor.shape;
+        plan_tensor *home = &self->places[node->outputs[i]->index].home;
+        if (op_is_update(node->op)) {
+            *home = self->places[node->inputs[i]->index].home;
+            if (home->slot != NULL && home->slot->constant != NULL) {
+                home->slot->constant->is_updated = true;
+            }
+        } else if (home->slot != NULL && !shape_equal(&home->shape, dims)) {
+            *home = device_plan_convert(self, node, *home, *dims, FORMAT_PLAIN);
+        }
+    }
+}
+
+pare_status device_plan_lower(device_plan *self, pare_error *error) {
+    const graph *network = self->network;
+    self->places = arena_allocate(&self->memory, network->value_count, sizeof *self->places);
+    for (size_t i = 0; i < network->node_count && !self->memory.failed; i++) {
+        const graph_node *node = network->nodes[i];
+        const tensor *output = op_output(node);
+        if (output->type == PARE_FLOAT32 && !is_deferred(node)) {
+            lower_float_node(self, node);
+            settle_outputs(self, node);
+        } else if (output->type != PARE_FLOAT32 &&
+                   (output->data == NULL || node->op == &op_quantize_linear)) {
+            /* All else that is no float is arithmetic on shapes, which inference has done. */
+            return error_set(error, PARE_UNSUPPORTED,
+                             "cannot train through %s node '%s': it gives %s; train the float32 "
+                             "model",
+                             node->op->name, node->name, type_name(output->type));
+        }
+    }
+    for (size_t i = 0; i < network->output_count && !self->memory.failed; i++) {
+        device_plan_home(self, network->outputs[i], FORMAT_PLAIN).slot->last_step = SIZE_MAX;
+    }
+    return self->memory.failed ? error_out_of_memory(error) : PARE_OK;
+}

@@ -1,0 +1,75 @@
+/* Plans the workspace: which slots work in place, and where each lies. */
+#include "train/device_plan.h"
+
+#include <stdlib.h>
+
+static plan_slot *root_of(plan_slot *slot) {
+    while (slot->replaces != NULL) {
+        slot = slot->replaces;
+    }
+    return slot;
+}
+
+/* Writing over an operand that was just read saves fetching the lines of a new buffer. */
+static void work_in_place(const plan_step *step, size_t step_index) {
+    static const operand_role candidates[] = {ROLE_DY, ROLE_X, ROLE_ADDEND};
+    for (size_t i = 0; step->in_place != NULL && i < ARRAY_COUNT(candidates); i++) {
+        plan_slot *slot = step->tensors[candidates[i]].slot;
+        if (slot != NULL && slot->constant == NULL && slot->last_step == step_index) {
+            step->in_place->replaces = slot;
+            root_of(slot)->last_step = step->in_place->last_step;
+            return;
+        }
+    }
+}
+
+static int compare_numbers(size_t a, size_t b) {
+    return (a > b) - (a < b);
+}
+
+static int compare_larger_first(const void *a, const void *b) {
+    const plan_slot *first = *(plan_slot *const *)a;
+    const plan_slot *second = *(plan_slot *const *)b;
+    int order = compare_numbers(second->bytes, first->bytes);
+    return order != 0 ? order : compare_numbers(first->first_step, second->first_step);
+}
+
+static size_t end_of(const plan_slot *slot) {
+    return (size_t)round_up((int64_t)(slot->offset_bytes + slot->bytes), MEMORY_ALIGNMENT);
+}
+
+/* Takes the lowest gap among the placed slots, which stay sorted by offset. */
+static void place_slot(plan_slot *slot, plan_slot **placed, size_t placed_count) {
+    slot->offset_bytes = 0;
+    for (size_t i = 0; i < placed_count && placed[i]->offset_bytes < end_of(slot); i++) {
+        if (placed[i]->first_step <= slot->last_step && slot->first_step <= placed[i]->last_step) {
+            slot->offset_bytes = MAX(slot->offset_bytes, end_of(placed[i]));
+        }
+    }
+    size_t position = placed_count;
+    for (; position > 0 && placed[position - 1]->offset_bytes > slot->offset_bytes; position--) {
+        placed[position] = placed[position - 1];
+    }
+    placed[position] = slot;
+}
+
+void device_plan_place(device_plan *self) {
+    plan_slot **placed = arena_allocate(&self->memory, self->slot_count, sizeof *placed);
+    if (placed == NULL || self->slot_count == 0) {
+        return;
+    }
+    for (size_t i = 0; i < self->step_count; i++) {
+        work_in_place(self->steps[i], i);
+    }
+    qsort(self->slots, self->slot_count, sizeof *self->slots, compare_larger_first);
+    size_t placed_count = 0;
+    for (size_t i = 0; i < self->slot_count; i++) {
+        if (self->slots[i]->replaces == NULL) {
+            place_slot(self->slots[i], placed, placed_count++);
+            self->workspace_bytes = MAX(self->workspace_bytes, end_of(self->slots[i]));
+        }
+    }
+    for (size_t i = 0; i < self->slot_count; i++) {
+        self->slots[i]->offset_bytes = root_of(self->slots[i])->offset_bytes;
+    }
+}

@@ -1,0 +1,48 @@
+/* One training step as a graph: the forward pass, the loss, the backward pass and the updates. */
+#ifndef PARE_TRAIN_STEP_GRAPH_H
+#define PARE_TRAIN_STEP_GRAPH_H
+
+#include "tasks/task.h"
+#include "train/hooks.h"
+
+typedef enum optimizer_kind {
+    OPTIMIZER_SGD,
+    OPTIMIZER_ADAMW,
+} optimizer_kind;
+
+typedef struct step_options {
+    int batch_size;
+    optimizer_kind optimizer;
+    loss_options loss;
+
+    /* Shell patterns for the names of parameters or their nodes, or for a name's start up to a dot
+     * or slash. A batch norm whose scale is frozen keeps its statistics too. */
+    const char *const *frozen;
+    size_t frozen_count;
+    bool freezes_statistics; /* Those of every batch norm. */
+
+    const train_hooks *hooks;
+    size_t hook_count;
+} step_options;
+
+/* Starts as {0}. The inputs are the images, the task's targets, and last an update_rates. */
+typedef struct step_graph {
+    model clone; /* Inferred. It shares the model's constants. */
+    graph_value *loss;
+    graph_value **state; /* The optimizer's constants, which start as zeros. */
+    size_t state_count;
+    int64_t trained_count; /* Of numbers. */
+    int64_t frozen_count;
+} step_graph;
+
+/* The model's first axis is dynamic. Release the graph whether or not this succeeds. */
+pare_status step_graph_init(step_graph *step, const model *subject, const task_def *task,
+                            const step_options *options, pare_error *error);
+void step_graph_release(step_graph *step);
+
+/* Cuts a linked graph off at `output`, with batch norm working as in a step; nothing is updated.
+ * The graph must then be inferred again. */
+pare_status step_graph_forward_only(graph *network, graph_value *output,
+                                    const step_options *options, pare_error *error);
+
+#endif

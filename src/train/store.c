@@ -1,0 +1,83 @@
+/* Constants on a device. */
+#include "train/store.h"
+
+#include "train/backends.h"
+
+pare_status store_init(device_store *store, const char *device_name, const device_options *options,
+                       train_precision precision, pare_error *error) {
+    *store = (device_store){0};
+    TRY(backend_load(device_name, &store->backend, error));
+    TRY(store->backend->open(options, &store->device, error));
+    bool is_bf16 = precision == PRECISION_AUTO ? store->backend->has_fast_bf16(store->device)
+                                               : precision == PRECISION_BF16;
+    store->activation_type = is_bf16 ? PARE_BFLOAT16 : PARE_FLOAT32;
+    return PARE_OK;
+}
+
+void store_clear(device_store *store) {
+    for (size_t i = 0; i < store->constant_count; i++) {
+        store->backend->free(store->device, store->constants[i]->place.buffer);
+    }
+    store->constant_count = 0;
+    store->names = (name_map){0};
+    arena_release(&store->memory);
+}
+
+void store_release(device_store *store) {
+    store_clear(store);
+    if (store->device != NULL) {
+        store->backend->close(store->device);
+    }
+    *store = (device_store){0};
+}
+
+size_t format_bytes(device_format format, const shape *dims) {
+    return (size_t)shape_count(dims) * type_bytes(format.type);
+}
+
+stored_constant *store_get(device_store *store, const graph_value *constant, device_format format) {
+    stored_constant *entry = name_map_get(&store->names, constant->name);
+    if (entry != NULL) {
+        return entry;
+    }
+    entry = arena_allocate(&store->memory, 1, sizeof *entry);
+    const char *name = arena_text(&store->memory, constant->name);
+    stored_constant **constants =
+        arena_grow(&store->memory, store->constants, store->constant_count, sizeof *constants);
+    if (entry == NULL || name == NULL || constants == NULL) {
+        return NULL;
+    }
+    store->constants = constants;
+
+    const shape *dims = &constant->tensor.shape;
+    entry->host = constant->tensor.data;
+    entry->place = (device_tensor){
+        .buffer = store->backend->allocate(store->device, format_bytes(format, dims)),
+        .shape = *dims,
+        .format = format,
+    };
+    if (entry->place.buffer == NULL) {
+        return NULL;
+    }
+    constants[store->constant_count++] = entry;
+    store->backend->upload(store->device, &entry->place, entry->host);
+    return name_map_put(&store->names, &store->memory, name, entry) ? entry : NULL;
+}
+
+void store_download(const device_store *store) {
+    for (size_t i = 0; i < store->constant_count; i++) {
+        const stored_constant *entry = store->constants[i];
+        if (entry->is_updated) {
+            store->backend->download(store->device, &entry->place, entry->host);
+        }
+    }
+}
+
+void store_upload(const device_store *store) {
+    for (size_t i = 0; i < store->constant_count; i++) {
+        const stored_constant *entry = store->constants[i];
+        if (entry->is_updated) {
+            store->backend->upload(store->device, &entry->place, entry->host);
+        }
+    }
+}

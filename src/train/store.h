@@ -1,0 +1,48 @@
+/* An open device, and the constants that live on it. Programs share them by name. */
+#ifndef PARE_TRAIN_STORE_H
+#define PARE_TRAIN_STORE_H
+
+#include "train/backend.h"
+
+typedef enum train_precision {
+    PRECISION_AUTO, /* bf16 where the device computes in it, else fp32. */
+    PRECISION_FP32,
+    PRECISION_BF16,
+} train_precision;
+
+typedef struct stored_constant {
+    device_tensor place;
+    float *host;     /* The constant's own data, which must outlive the entry. */
+    bool is_updated; /* By some program. */
+} stored_constant;
+
+/* Starts as {0}. */
+typedef struct device_store {
+    const backend *backend;
+    device *device;
+    pare_type activation_type;
+
+    arena memory;
+    name_map names;
+    stored_constant **constants;
+    size_t constant_count;
+} device_store;
+
+/* Release the store whether or not this succeeds. */
+pare_status store_init(device_store *store, const char *device_name, const device_options *options,
+                       train_precision precision, pare_error *error);
+void store_release(device_store *store);
+
+/* The entry of a float constant. A new one is uploaded in this format. NULL when out of memory. */
+stored_constant *store_get(device_store *store, const graph_value *constant, device_format format);
+
+/* Copies the constants that programs update to the host, or back from it. */
+void store_download(const device_store *store);
+void store_upload(const device_store *store);
+
+/* Forgets every constant. Free the programs first. */
+void store_clear(device_store *store);
+
+size_t format_bytes(device_format format, const shape *dims);
+
+#endif

@@ -1,0 +1,72 @@
+/* Undoes what exporters fix or merge. */
+#include "train/trainable.h"
+
+#include "graph/edit.h"
+#include "ops/op.h"
+
+/* A Reshape that spells out the batch size comes to copy it from its input. */
+static void free_batch_axis(graph *network) {
+    graph_value *input = network->inputs[0];
+    const int64_t batch_size = input->declared.dims[0];
+    for (size_t i = 0; i < network->node_count; i++) {
+        graph_node *node = network->nodes[i];
+        if (node->op == &op_reshape && !value_is_constant(node->inputs[0]) &&
+            value_is_constant(node->inputs[1]) && op_output(node)->shape.rank > 0 &&
+            op_input(node, 0)->shape.rank > 0 && op_input(node, 0)->shape.dims[0] == batch_size &&
+            tensor_get_integer(op_input(node, 1), 0) == batch_size) {
+            graph_value *target = node_own_constant(network, node, 1);
+            if (target != NULL) {
+                tensor_set(&target->tensor, 0, 0);
+                node_remove_attribute(node, "allowzero");
+            }
+        }
+    }
+    input->declared.dims[0] = DIM_DYNAMIC;
+    input->dim_names[0] = "batch";
+}
+
+/* Exporters merge equal constants, and in a new batch norm most are ones or zeros. */
+static void separate_batch_norms(graph *network) {
+    for (size_t i = 0; i < network->node_count; i++) {
+        graph_node *node = network->nodes[i];
+        for (size_t k = 1; node->op == &op_batch_normalization && k < node->input_count; k++) {
+            if (value_is_constant(node->inputs[k]) && node->inputs[k]->consumer_count > 1) {
+                node_own_constant(network, node, k);
+                graph_link(network);
+            }
+        }
+    }
+}
+
+static void set_size(model *subject, int size) {
+    subject->preprocess.width = subject->preprocess.height = size;
+    int64_t *sides = subject->graph->inputs[0]->declared.dims;
+    sides += subject->preprocess.is_channels_last ? 1 : 2;
+    for (int i = 0; i < 2; i++) {
+        sides[i] = sides[i] == DIM_DYNAMIC ? DIM_DYNAMIC : size;
+    }
+}
+
+pare_status model_make_trainable(model *subject, int size, pare_error *error) {
+    graph *network = subject->graph;
+    if (network->input_count != 1 || network->inputs[0]->declared.rank != 4) {
+        return error_set(error, PARE_UNSUPPORTED, "the model does not take one batch of images");
+    }
+    TRY(model_infer(subject, 1, error));
+    if (network->inputs[0]->declared.dims[0] != DIM_DYNAMIC) {
+        free_batch_axis(network);
+    }
+    separate_batch_norms(network);
+    TRY(graph_tidy(network, error));
+    pare_status status = model_infer(subject, 2, error);
+    if (status != PARE_OK) {
+        return error_prepend(error, status, "export the model with a dynamic batch axis");
+    }
+    if (size > 0) {
+        set_size(subject, size);
+        status = model_infer(subject, 2, error);
+    }
+    return status == PARE_OK
+               ? PARE_OK
+               : error_prepend(error, status, "the model cannot take --size %d", size);
+}
