@@ -43,6 +43,11 @@ pare_status graph_bind_inputs(graph *network, int64_t batch_size, int64_t height
     return PARE_OK;
 }
 
+int64_t graph_fixed_batch_size(const graph *network) {
+    bool has_axis = network->input_count > 0 && network->inputs[0]->declared.rank > 0;
+    return has_axis ? MAX(network->inputs[0]->declared.dims[0], 0) : 0;
+}
+
 static pare_status check_arity(const graph_node *node, pare_error *error) {
     const op_def *op = node->op;
     if (node->input_count < op->input_count.min || node->input_count > op->input_count.max) {

@@ -10,6 +10,9 @@
 pare_status graph_bind_inputs(graph *network, int64_t batch_size, int64_t height, int64_t width,
                               pare_error *error);
 
+/* The size of the first input's first axis where the graph fixes it, and otherwise 0. */
+int64_t graph_fixed_batch_size(const graph *network);
+
 /* Checks every node and infers its outputs from the inputs' concrete shapes. Links the graph too.
  * An error names the node. */
 pare_status graph_infer(graph *network, pare_error *error);

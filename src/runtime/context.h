@@ -1,19 +1,43 @@
-/* What the rest of pare may ask of engines and contexts beyond the public header. */
+/* What the rest of pare may ask of contexts beyond the public header. */
 #ifndef PARE_RUNTIME_CONTEXT_H
 #define PARE_RUNTIME_CONTEXT_H
 
-#include "runtime/model.h"
-
-/* The engine's simplified graph, task, classes and preprocessing. */
-const model *engine_model(const pare_engine *engine);
+#include "runtime/engine.h"
 
 typedef struct context_options {
     int batch_size;
     int thread_count;
     const shape *input_shapes; /* One for each input, in place of batch_size; or NULL. */
+
+    /* For tuning and tests: the method to take wherever it applies, whatever the hints say. */
+    const char *method;
+
+    /* For tests: other kernels than the fastest, which the CPU must be able to run. */
+    const struct kernel_set *kernels;
 } context_options;
 
 pare_status context_create(const pare_engine *engine, const context_options *options,
                            pare_context **out, pare_error *error);
+
+/* One piece of a run: a node, several fused ones, or a change of layout. */
+typedef struct operation_info {
+    const char *name;
+    const char *method;
+    const char *shape_key; /* Set where there is a choice of methods. Equal for like layers. */
+    bool is_integer;
+    int64_t macs;
+} operation_info;
+
+size_t context_operation_count(const pare_context *context);
+const operation_info *context_operation(const pare_context *context, size_t index);
+
+/* A run that also gives the time of each operation. */
+pare_status context_run_timed(pare_context *context, double *seconds, pare_error *error);
+
+const char *context_kernel_name(const pare_context *context);
+int context_thread_count(const pare_context *context);
+
+/* The names that context_options.method takes; NULL past the last. */
+const char *context_method_name(size_t index);
 
 #endif

@@ -1,0 +1,197 @@
+/* Contexts: a plan, its threads, and the tensors that the caller sees. */
+#include "runtime/context.h"
+
+#include "base/clock.h"
+#include "ops/infer.h"
+#include "runtime/plan.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+
+struct pare_context {
+    const pare_engine *engine;
+    plan plan; /* Its graph is the context's own copy, which holds the shapes. */
+    thread_pool *pool;
+    pare_tensor *inputs;
+    pare_tensor *outputs;
+    preprocess_scratch image_scratch;
+};
+
+static pare_status set_input_shape(graph_value *input, const shape *dims, pare_error *error) {
+    bool fits = dims->rank == input->declared.rank;
+    for (int axis = 0; fits && axis < dims->rank; axis++) {
+        int64_t declared = input->declared.dims[axis];
+        fits = declared == DIM_DYNAMIC || declared == dims->dims[axis];
+    }
+    if (!fits) {
+        return error_set(error, PARE_FAILED, "the input '%s' takes the shape %s, not %s",
+                         input->name, shape_text(&input->declared).text, shape_text(dims).text);
+    }
+    input->tensor.shape = *dims;
+    return PARE_OK;
+}
+
+static pare_status bind_inputs(graph *network, const preprocess_spec *spec,
+                               const context_options *options, pare_error *error) {
+    if (options->input_shapes != NULL) {
+        for (size_t i = 0; i < network->input_count; i++) {
+            TRY(set_input_shape(network->inputs[i], &options->input_shapes[i], error));
+        }
+        return PARE_OK;
+    }
+    if (options->batch_size < 1) {
+        return error_set(error, PARE_INVALID_ARGUMENT, "the batch size must be 1 or more, not %d",
+                         options->batch_size);
+    }
+    int64_t fixed = graph_fixed_batch_size(network);
+    if (fixed != 0 && fixed != options->batch_size) {
+        return error_set(error, PARE_INVALID_ARGUMENT,
+                         "the model's batch size is fixed at %" PRId64 ", so it cannot be %d",
+                         fixed, options->batch_size);
+    }
+    return graph_bind_inputs(network, options->batch_size, spec->height, spec->width, error);
+}
+
+static pare_tensor *describe_values(arena *memory, graph_value *const *values, size_t count) {
+    pare_tensor *tensors = arena_allocate(memory, count, sizeof *tensors);
+    for (size_t i = 0; tensors != NULL && i < count; i++) {
+        const tensor *content = &values[i]->tensor;
+        tensors[i] = (pare_tensor){.name = values[i]->name,
+                                   .type = content->type,
+                                   .rank = content->shape.rank,
+                                   .dims = content->shape.dims,
+                                   .element_count = (size_t)shape_count(&content->shape),
+                                   .data = content->data};
+    }
+    return tensors;
+}
+
+static pare_status prepare(pare_context *context, const context_options *options,
+                           pare_error *error) {
+    const pare_engine *engine = context->engine;
+    plan *work = &context->plan;
+    TRY(graph_clone(engine->model.graph, CLONE_SHARE_CONSTANTS, &work->graph, error));
+    graph *network = work->graph;
+    TRY(bind_inputs(network, &engine->model.preprocess, options, error));
+    TRY(graph_infer(network, error));
+
+    work->kernels = options->kernels;
+    if (work->kernels == NULL) {
+        TRY(kernel_set_select(&work->kernels, error));
+    }
+    TRY(thread_pool_create(options->thread_count, &context->pool, error));
+    work->thread_count = thread_pool_size(context->pool);
+    work->forced_method = options->method;
+    for (size_t i = 0; i < engine->hint_count; i++) {
+        name_map_put(&work->hinted_methods, &work->memory, engine->hints[i].shape_key,
+                     (void *)engine->hints[i].method);
+    }
+    TRY(plan_build(work, error));
+
+    context->inputs = describe_values(&work->memory, network->inputs, network->input_count);
+    context->outputs = describe_values(&work->memory, network->outputs, network->output_count);
+    return work->memory.failed ? error_out_of_memory(error) : PARE_OK;
+}
+
+pare_status context_create(const pare_engine *engine, const context_options *options,
+                           pare_context **out, pare_error *error) {
+    *out = NULL;
+    pare_context *context = calloc(1, sizeof *context);
+    if (context == NULL) {
+        return error_out_of_memory(error);
+    }
+    context->engine = engine;
+    pare_status status = prepare(context, options, error);
+    if (status != PARE_OK) {
+        pare_context_free(context);
+        return status;
+    }
+    *out = context;
+    return PARE_OK;
+}
+
+pare_status pare_context_create(const pare_engine *engine, int batch_size, int thread_count,
+                                pare_context **out, pare_error *error) {
+    context_options options = {.batch_size = batch_size, .thread_count = thread_count};
+    return context_create(engine, &options, out, error);
+}
+
+void pare_context_free(pare_context *context) {
+    if (context != NULL) {
+        thread_pool_free(context->pool);
+        preprocess_scratch_release(&context->image_scratch);
+        graph_free(context->plan.graph);
+        arena_release(&context->plan.memory);
+        free(context);
+    }
+}
+
+const pare_tensor *pare_context_input(const pare_context *context, size_t index) {
+    return index < context->plan.graph->input_count ? &context->inputs[index] : NULL;
+}
+
+const pare_tensor *pare_context_output(const pare_context *context, size_t index) {
+    return index < context->plan.graph->output_count ? &context->outputs[index] : NULL;
+}
+
+pare_status pare_context_set_image(pare_context *context, int batch_index, const uint8_t *pixels,
+                                   int width, int height, int channels, size_t row_bytes,
+                                   pare_error *error) {
+    const preprocess_spec *spec = &context->engine->model.preprocess;
+    const pare_tensor *input = pare_context_input(context, 0);
+    size_t image_size = (size_t)spec->width * spec->height * spec->channels;
+    if (image_size == 0 || input == NULL || input->type != PARE_FLOAT32 || input->rank != 4 ||
+        input->element_count != input->dims[0] * image_size) {
+        return error_set(error, PARE_UNSUPPORTED,
+                         "the engine does not say how to prepare images; fill its input instead");
+    }
+    if (batch_index < 0 || batch_index >= input->dims[0]) {
+        return error_set(error, PARE_INVALID_ARGUMENT, "a batch of %" PRId64 " has no index %d",
+                         input->dims[0], batch_index);
+    }
+    image_view image = {pixels, width, height, channels, row_bytes};
+    return preprocess_image(spec, &image, &context->image_scratch,
+                            (float *)input->data + batch_index * image_size, error);
+}
+
+static pare_status run_operation(pare_context *context, const operation *next, pare_error *error) {
+    if (next->node != NULL) {
+        return node_forward(next->node, error);
+    }
+    parallel_for(context->pool, next->task_count, next->task, next->state);
+    return PARE_OK;
+}
+
+pare_status pare_context_run(pare_context *context, pare_error *error) {
+    for (size_t i = 0; i < context->plan.operation_count; i++) {
+        TRY(run_operation(context, &context->plan.operations[i], error));
+    }
+    return PARE_OK;
+}
+
+pare_status context_run_timed(pare_context *context, double *seconds, pare_error *error) {
+    double start = clock_seconds();
+    for (size_t i = 0; i < context->plan.operation_count; i++) {
+        TRY(run_operation(context, &context->plan.operations[i], error));
+        double end = clock_seconds();
+        seconds[i] = end - start;
+        start = end;
+    }
+    return PARE_OK;
+}
+
+size_t context_operation_count(const pare_context *context) {
+    return context->plan.operation_count;
+}
+
+const operation_info *context_operation(const pare_context *context, size_t index) {
+    return &context->plan.operations[index].info;
+}
+
+const char *context_kernel_name(const pare_context *context) {
+    return context->plan.kernels->name;
+}
+
+int context_thread_count(const pare_context *context) {
+    return context->plan.thread_count;
+}

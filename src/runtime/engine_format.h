@@ -1,0 +1,24 @@
+/* The constants of the engine file, which docs/formats.md describes. */
+#ifndef PARE_RUNTIME_ENGINE_FORMAT_H
+#define PARE_RUNTIME_ENGINE_FORMAT_H
+
+#include <stdint.h>
+
+#define ENGINE_MAGIC "\x89PARE\r\n\x1A"
+#define ENGINE_MAGIC_BYTES 8
+#define ENGINE_VERSION 1
+
+/* Sections, and the tensors in the weights, start at multiples of this. */
+#define ENGINE_ALIGNMENT 16
+
+/* A reader must know every tag that starts with a capital, and may skip the others. */
+#define TAG_BYTES 4
+#define TAG_WEIGHTS "WGHT"
+#define TAG_GRAPH "GRPH"
+#define TAG_METADATA "META"
+#define TAG_HINTS "hint"
+
+/* In place of the index of an input that is left out. */
+#define NO_VALUE UINT32_MAX
+
+#endif

@@ -1,0 +1,140 @@
+/* Writes engine files. */
+#include "base/bytes.h"
+#include "base/crc32c.h"
+#include "base/file.h"
+#include "ops/op.h"
+#include "runtime/engine.h"
+#include "runtime/engine_format.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+static void write_padding(byte_writer *out) {
+    static const uint8_t zeros[ENGINE_ALIGNMENT];
+    bytes_write(out, zeros, (0 - out->size) % ENGINE_ALIGNMENT);
+}
+
+static void write_type_and_shape(byte_writer *out, pare_type type, const shape *dims) {
+    bytes_write_u32(out, type);
+    bytes_write_u32(out, (uint32_t)dims->rank);
+    bytes_write(out, dims->dims, dims->rank * sizeof dims->dims[0]);
+}
+
+static void write_values(byte_writer *out, graph_value *const *values, size_t count) {
+    bytes_write_u32(out, (uint32_t)count);
+    for (size_t i = 0; i < count; i++) {
+        bytes_write_u32(out, values[i] == NULL ? NO_VALUE : (uint32_t)values[i]->index);
+    }
+}
+
+static void write_node(byte_writer *out, const graph_node *node) {
+    bytes_write_text(out, node->op->name);
+    bytes_write_text(out, node->name);
+    write_values(out, node->inputs, node->input_count);
+    write_values(out, node->outputs, node->output_count);
+    bytes_write_u32(out, (uint32_t)node->attribute_count);
+    for (size_t i = 0; i < node->attribute_count; i++) {
+        const attribute *setting = &node->attributes[i];
+        bytes_write_text(out, setting->name);
+        bytes_write_u32(out, setting->kind);
+        write_type_and_shape(out, setting->value.type, &setting->value.shape);
+        bytes_write(out, setting->value.data, tensor_bytes(&setting->value));
+    }
+}
+
+static void write_weights(byte_writer *out, const pare_engine *engine) {
+    const graph *network = engine->model.graph;
+    for (size_t i = 0; i < network->value_count; i++) {
+        const graph_value *value = network->values[i];
+        if (value->kind == VALUE_CONSTANT) {
+            bytes_write(out, value->tensor.data, tensor_bytes(&value->tensor));
+            write_padding(out);
+        }
+    }
+}
+
+static void write_graph(byte_writer *out, const pare_engine *engine) {
+    const graph *network = engine->model.graph;
+    bytes_write_u32(out, (uint32_t)network->value_count);
+    for (size_t i = 0; i < network->value_count; i++) {
+        const graph_value *value = network->values[i];
+        bytes_write_text(out, value->name);
+        bytes_write_u32(out, value->kind);
+        if (value->kind != VALUE_COMPUTED) {
+            write_type_and_shape(out, value->tensor.type,
+                                 value->kind == VALUE_INPUT ? &value->declared
+                                                            : &value->tensor.shape);
+        }
+    }
+    bytes_write_u32(out, (uint32_t)network->node_count);
+    for (size_t i = 0; i < network->node_count; i++) {
+        write_node(out, network->nodes[i]);
+    }
+    write_values(out, network->inputs, network->input_count);
+    write_values(out, network->outputs, network->output_count);
+}
+
+static void write_metadata(byte_writer *out, const pare_engine *engine) {
+    const model *subject = &engine->model;
+    bytes_write_text(out, subject->task == NULL ? "" : subject->task);
+    bytes_write_u32(out, (uint32_t)subject->class_count);
+    for (size_t i = 0; i < subject->class_count; i++) {
+        bytes_write_text(out, subject->class_names[i]);
+    }
+    const preprocess_spec *spec = &subject->preprocess;
+    uint32_t numbers[] = {spec->width,  spec->height, spec->channels,        spec->rule,
+                          spec->filter, spec->is_bgr, spec->is_channels_last};
+    bytes_write(out, numbers, sizeof numbers);
+    bytes_write(out, &spec->crop_fraction, sizeof spec->crop_fraction);
+    bytes_write(out, spec->mean, sizeof spec->mean);
+    bytes_write(out, spec->scale, sizeof spec->scale);
+}
+
+static void write_hints(byte_writer *out, const pare_engine *engine) {
+    bytes_write_u32(out, (uint32_t)engine->hint_count);
+    for (size_t i = 0; i < engine->hint_count; i++) {
+        bytes_write_text(out, engine->hints[i].shape_key);
+        bytes_write_text(out, engine->hints[i].method);
+    }
+}
+
+static void write_section(byte_writer *out, const char *tag,
+                          void (*write_payload)(byte_writer *, const pare_engine *),
+                          const pare_engine *engine) {
+    size_t checksum_at = out->size;
+    bytes_write_u32(out, 0);
+    size_t tag_at = out->size;
+    bytes_write(out, tag, TAG_BYTES);
+    bytes_write_u64(out, 0);
+    size_t payload_at = out->size;
+    write_payload(out, engine);
+    write_padding(out);
+    if (!out->failed) {
+        uint64_t length = out->size - payload_at;
+        memcpy(out->data + tag_at + TAG_BYTES, &length, sizeof length);
+        uint32_t checksum = crc32c(out->data + tag_at, out->size - tag_at);
+        memcpy(out->data + checksum_at, &checksum, sizeof checksum);
+    }
+}
+
+pare_status engine_save(const pare_engine *engine, const char *path, pare_error *error) {
+    static const struct {
+        const char *tag;
+        void (*write)(byte_writer *, const pare_engine *);
+    } sections[] = {{TAG_WEIGHTS, write_weights},
+                    {TAG_GRAPH, write_graph},
+                    {TAG_METADATA, write_metadata},
+                    {TAG_HINTS, write_hints}};
+
+    byte_writer out = {0};
+    bytes_write(&out, ENGINE_MAGIC, ENGINE_MAGIC_BYTES);
+    bytes_write_u32(&out, ENGINE_VERSION);
+    bytes_write_u32(&out, ARRAY_COUNT(sections));
+    for (size_t i = 0; i < ARRAY_COUNT(sections); i++) {
+        write_section(&out, sections[i].tag, sections[i].write, engine);
+    }
+    pare_status status =
+        out.failed ? error_out_of_memory(error) : file_write(path, out.data, out.size, error);
+    free(out.data);
+    return status;
+}

@@ -1,0 +1,10 @@
+/* Places a plan's buffers. */
+#ifndef PARE_RUNTIME_PLAN_MEMORY_H
+#define PARE_RUNTIME_PLAN_MEMORY_H
+
+#include "runtime/plan.h"
+
+/* Gives every buffer and the scratch their memory. Buffers that are never in use at once share. */
+pare_status plan_allocate(plan *work, pare_error *error);
+
+#endif
