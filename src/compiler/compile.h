@@ -2,12 +2,12 @@
 #ifndef PARE_COMPILER_COMPILE_H
 #define PARE_COMPILER_COMPILE_H
 
-#include "runtime/context.h"
+#include "compiler/tuning.h"
 
 /* {0} compiles quickly, without tuning. */
 typedef struct compile_options {
-    bool tune; /* Time the kernels that could serve each layer, and record the fastest. */
-    int thread_count;
+    bool tune; /* Time the methods that could serve each layer, and record the fastest. */
+    tuning_options tuning;
 
     /* Tensors of the simplified graph that become outputs, after the model's own. */
     const char *const *taps;

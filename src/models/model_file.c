@@ -14,7 +14,7 @@ static pare_status parse_model(const uint8_t *bytes, size_t size, model *out, pa
     int opset;
     TRY(onnx_read(bytes, size, out, &opset, error));
     TRY(metadata_decode(out, error));
-    return pass_normalize(out->graph, opset, error);
+    return pass_normalize(out, opset, error);
 }
 
 pare_status model_load(const char *path, model *out, pare_error *error) {
@@ -54,11 +54,9 @@ static void mark_changed_axes(graph *network, int64_t batch_size, int64_t height
 
 static pare_status declare_outputs(model *subject, pare_error *error) {
     graph *network = subject->graph;
-    bool has_size = subject->preprocess.channels > 0;
-    int64_t height = has_size ? subject->preprocess.height : TYPICAL_IMAGE_SIDE;
-    int64_t width = has_size ? subject->preprocess.width : TYPICAL_IMAGE_SIDE;
-    TRY(graph_bind_inputs(network, 1, height, width, error));
-    TRY(graph_infer(network, error));
+    int64_t height = model_typical_side(subject->preprocess.height);
+    int64_t width = model_typical_side(subject->preprocess.width);
+    TRY(model_infer_typical(subject, error));
     for (size_t i = 0; i < network->output_count; i++) {
         if (network->outputs[i]->kind != VALUE_INPUT) {
             network->outputs[i]->declared = network->outputs[i]->tensor.shape;
@@ -68,8 +66,7 @@ static pare_status declare_outputs(model *subject, pare_error *error) {
     mark_changed_axes(network, 1, 2 * height, 2 * width);
 
     /* A failed trial leaves the outputs without types. */
-    TRY(graph_bind_inputs(network, 1, height, width, error));
-    return graph_infer(network, error);
+    return model_infer_typical(subject, error);
 }
 
 static pare_status prepare_copy(model *copy, pare_error *error) {

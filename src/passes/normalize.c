@@ -89,11 +89,6 @@ static pare_status make_constant(graph *network, graph_node *node, pare_error *e
     return graph_check(network, error);
 }
 
-pare_status graph_infer_typical(graph *network, pare_error *error) {
-    TRY(graph_bind_inputs(network, 1, TYPICAL_IMAGE_SIDE, TYPICAL_IMAGE_SIDE, error));
-    return graph_infer(network, error);
-}
-
 /* Before opset 13, Softmax worked on all axes from its own to the last, as one. */
 static void flatten_around_softmax(graph *network, graph_node *node) {
     graph_value *input = node->inputs[0];
@@ -107,8 +102,9 @@ static void flatten_around_softmax(graph *network, graph_node *node) {
     node_set_input(network, node, 1, dims);
 }
 
-static void upgrade_softmaxes(graph *network) {
-    bool has_ranks = graph_infer_typical(network, NULL) == PARE_OK;
+static void upgrade_softmaxes(model *subject) {
+    graph *network = subject->graph;
+    bool has_ranks = model_infer_typical(subject, NULL) == PARE_OK;
     size_t node_count = network->node_count;
     for (size_t i = 0; i < node_count; i++) {
         graph_node *node = network->nodes[i];
@@ -124,7 +120,8 @@ static void upgrade_softmaxes(graph *network) {
     }
 }
 
-pare_status pass_normalize(graph *network, int opset, pare_error *error) {
+pare_status pass_normalize(model *subject, int opset, pare_error *error) {
+    graph *network = subject->graph;
     if (opset < OLDEST_OPSET || opset > NEWEST_OPSET) {
         return error_set(error, PARE_UNSUPPORTED, "it uses opset %d; pare reads %d to %d", opset,
                          OLDEST_OPSET, NEWEST_OPSET);
@@ -138,7 +135,7 @@ pare_status pass_normalize(graph *network, int opset, pare_error *error) {
         TRY(make_constant(network, node, error));
     }
     if (opset < 13) {
-        upgrade_softmaxes(network);
+        upgrade_softmaxes(subject);
     }
     return graph_tidy(network, error);
 }

@@ -45,3 +45,9 @@ pare_status model_infer(model *subject, int64_t batch_size, pare_error *error) {
                           subject->preprocess.width, error));
     return graph_infer(subject->graph, error);
 }
+
+pare_status model_infer_typical(model *subject, pare_error *error) {
+    TRY(graph_bind_inputs(subject->graph, 1, model_typical_side(subject->preprocess.height),
+                          model_typical_side(subject->preprocess.width), error));
+    return graph_infer(subject->graph, error);
+}

@@ -34,4 +34,12 @@ pare_status model_set_classes(model *subject, const char *const *names, size_t c
 /* Infers the graph at a batch size, taking dynamic image sizes from the preprocessing. */
 pare_status model_infer(model *subject, int64_t batch_size, pare_error *error);
 
+/* For work that needs shapes but not the real ones: a batch of one, and a typical size for an image
+ * whose size is not known. */
+pare_status model_infer_typical(model *subject, pare_error *error);
+
+static inline int64_t model_typical_side(int stored_side) {
+    return stored_side > 0 ? stored_side : 224;
+}
+
 #endif

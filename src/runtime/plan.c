@@ -43,9 +43,10 @@ static bool is_live(const graph_node *node, const bool *is_needed) {
     return false;
 }
 
-static void match_node(const graph_node *node, layer *found, bool *is_needed) {
+static void match_node(const graph_node *node, layer_match *found, bool *is_needed) {
     for (size_t i = 0; i < ARRAY_COUNT(layer_types); i++) {
-        *found = (layer){.type = layer_types[i], .last = node, .chain = chain_ending_at(node)};
+        *found =
+            (layer_match){.type = layer_types[i], .last = node, .chain = chain_ending_at(node)};
         if (shape_count(&op_output(node)->shape) > 0 && found->type->match(found)) {
             for (size_t k = 0; k < ARRAY_COUNT(found->inputs); k++) {
                 if (found->inputs[k].value != NULL) {
@@ -55,7 +56,7 @@ static void match_node(const graph_node *node, layer *found, bool *is_needed) {
             return;
         }
     }
-    *found = (layer){.last = node};
+    *found = (layer_match){.last = node};
     for (size_t i = 0; i < node->input_count && !node->op->reads_only_shapes; i++) {
         if (node->inputs[i] != NULL) {
             is_needed[node->inputs[i]->index] = true;
@@ -65,7 +66,7 @@ static void match_node(const graph_node *node, layer *found, bool *is_needed) {
 
 static pare_status plan_layers(plan *work, pare_error *error) {
     const graph *network = work->graph;
-    layer *layers = arena_allocate(&work->memory, network->node_count, sizeof *layers);
+    layer_match *layers = arena_allocate(&work->memory, network->node_count, sizeof *layers);
     bool *is_needed = arena_allocate(&work->memory, network->value_count, sizeof *is_needed);
     if (layers == NULL || is_needed == NULL) {
         return error_out_of_memory(error);

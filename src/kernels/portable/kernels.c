@@ -7,7 +7,7 @@
 
 #include "kernels/generic/vector.h"
 
-typedef uint8_t bytes __attribute__((vector_size(VECTOR_BYTES)));
+typedef uint8_t octets __attribute__((vector_size(VECTOR_BYTES)));
 
 INLINE words low_shorts(words vector) {
     return (words)((ints)(vector << 16) >> 16);
@@ -38,7 +38,7 @@ INLINE floats smaller(floats a, floats b) {
 }
 
 INLINE words larger_bytes(words a, words b) {
-    return choose((words)((bytes)a > (bytes)b), a, b);
+    return choose((words)((octets)a > (octets)b), a, b);
 }
 
 /* Adding 1.5 * 2^23 leaves no bits for a fraction, so the addition itself rounds. */

@@ -114,7 +114,7 @@ void plan_reorder(plan *work, const graph_value *value, const buffer *source, co
     add_conversion(work, job, value, "reorder", reorder_task);
 }
 
-static bool conversion_match(layer *found) {
+static bool conversion_match(layer_match *found) {
     const graph_node *node = found->last;
     found->chain = (chain){node, -INFINITY, INFINITY, {.value = node->outputs[0]}};
     if (node->op == &op_quantize_linear) {
@@ -124,7 +124,7 @@ static bool conversion_match(layer *found) {
     return node->op == &op_dequantize_linear && operand_of_conversion(node, &found->inputs[0]);
 }
 
-static void conversion_plan(plan *work, const layer *found) {
+static void conversion_plan(plan *work, const layer_match *found) {
     const operand *input = &found->inputs[0];
     const operand *output = &found->chain.output;
     bool from_planes = !input->is_quantized && plan_has(work, input->value, LAYOUT_PLAIN) &&

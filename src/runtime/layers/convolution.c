@@ -15,7 +15,7 @@ const char *context_method_name(size_t index) {
 }
 
 /* Sets the layer's input. A chain that ends in bytes must be computed in integers. */
-static bool match_core(layer *found, const chain *fused) {
+static bool match_core(layer_match *found, const chain *fused) {
     const graph_node *core = fused->core;
     if (!parameters_are_constant(core)) {
         return false;
@@ -30,7 +30,7 @@ static bool match_core(layer *found, const chain *fused) {
 }
 
 /* The sum of this term, if a convolution makes it, and the other, which is the residual. */
-static bool match_term(layer *found, const graph_value *term, const graph_value *other) {
+static bool match_term(layer_match *found, const graph_value *term, const graph_value *other) {
     const graph_node *producer = private_producer(term);
     if (producer == NULL) {
         return false;
@@ -50,7 +50,7 @@ static bool match_term(layer *found, const graph_value *term, const graph_value 
            inner.output.zero_point == bytes.zero_point && match_core(found, &inner);
 }
 
-static bool convolution_match(layer *found) {
+static bool convolution_match(layer_match *found) {
     const graph_node *core = found->chain.core;
     if (!is_plain_sum(core)) {
         return match_core(found, &found->chain);
@@ -110,7 +110,7 @@ static const convolution_method *choose_method(plan *work, const convolution *la
     return best;
 }
 
-static void convolution_plan(plan *work, const layer *found) {
+static void convolution_plan(plan *work, const layer_match *found) {
     const graph_node *core = found->inner.core;
     const operand *input = &found->inputs[0];
     const operand *residual = &found->inputs[1];

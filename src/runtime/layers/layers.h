@@ -8,20 +8,20 @@
 typedef struct layer_type layer_type;
 
 /* Nodes that run as one operation. */
-typedef struct layer {
+typedef struct layer_match {
     const layer_type *type;
     const graph_node *last;
     chain chain;
     operand inputs[2]; /* What it reads when it runs; weights are not among them. */
     chain inner;       /* For a convolution with a fused sum: the chain before that sum. */
-} layer;
+} layer_match;
 
 struct layer_type {
     /* Given `last` and its chain, says whether this type can compute it, and sets the rest. */
-    bool (*match)(layer *found);
+    bool (*match)(layer_match *found);
 
     /* Adds its operations. A failure shows in the plan's arena. */
-    void (*plan)(plan *work, const layer *found);
+    void (*plan)(plan *work, const layer_match *found);
 };
 
 extern const layer_type conversion_layer, convolution_layer, global_average_layer, max_pool_layer,

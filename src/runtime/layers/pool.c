@@ -56,7 +56,7 @@ static bool always_touches_input(const window_axis *axis) {
            axis->dilation <= axis->input;
 }
 
-static bool max_pool_match(layer *found) {
+static bool max_pool_match(layer_match *found) {
     if (found->last->op != &op_max_pool) {
         return false;
     }
@@ -65,7 +65,7 @@ static bool max_pool_match(layer *found) {
     return always_touches_input(&frame.y) && always_touches_input(&frame.x);
 }
 
-static void max_pool_plan(plan *work, const layer *found) {
+static void max_pool_plan(plan *work, const layer_match *found) {
     const tensor *output = op_output(found->last);
     max_pool_job job = {.work = work,
                         .maximum = element_kernels_for(work, output->type)->maximum,
@@ -112,7 +112,7 @@ static void average_task(void *state, size_t task, int worker) {
                                                            .output = job->output->data});
 }
 
-static bool average_match(layer *found) {
+static bool average_match(layer_match *found) {
     const graph_node *core = found->chain.core;
     if (core->op != &op_global_average_pool) {
         return false;
@@ -123,7 +123,7 @@ static bool average_match(layer *found) {
            (found->inputs[0].is_quantized || !found->chain.output.is_quantized);
 }
 
-static void average_plan(plan *work, const layer *found) {
+static void average_plan(plan *work, const layer_match *found) {
     const operand *input = &found->inputs[0];
     const operand *output = &found->chain.output;
     average_job job = {.work = work,

@@ -32,7 +32,7 @@ static void byte_task(void *state, size_t task, int worker) {
                             (uint8_t *)job->output->data + start);
 }
 
-static bool sum_match(layer *found) {
+static bool sum_match(layer_match *found) {
     chain *fused = &found->chain;
     if (!is_plain_sum(fused->core)) {
         found->inputs[0].value = node_input(found->last, 0);
@@ -49,7 +49,7 @@ static bool sum_match(layer *found) {
     return true;
 }
 
-static void sum_plan(plan *work, const layer *found) {
+static void sum_plan(plan *work, const layer_match *found) {
     const operand *output = &found->chain.output;
     sum_job job = {.kernels = work->kernels,
                    .count = (size_t)shape_count(&output->value->tensor.shape),

@@ -2,7 +2,7 @@
 #include "ops/op.h"
 #include "runtime/layers/layers.h"
 
-static bool view_match(layer *found) {
+static bool view_match(layer_match *found) {
     found->inputs[0].value = node_input(found->last, 0);
     return found->last->op->is_view;
 }
@@ -15,7 +15,7 @@ static bool keeps_channels(const shape *from, const shape *to) {
     return both_plain || (a.channels == b.channels && a.pixels == b.pixels);
 }
 
-static void view_plan(plan *work, const layer *found) {
+static void view_plan(plan *work, const layer_match *found) {
     const graph_value *input = found->inputs[0].value;
     const graph_value *output = found->last->outputs[0];
     if (keeps_channels(&input->tensor.shape, &output->tensor.shape) &&

@@ -1,0 +1,157 @@
+/* Layers are timed inside whole runs, not by themselves: alone, a layer would find its weights in
+ * the cache, and the methods with the largest weights would look better than they are. */
+#include "compiler/tuning.h"
+
+#include "base/cancel.h"
+#include "base/clock.h"
+#include "base/random.h"
+#include "ops/infer.h"
+
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+
+/* The plans take turns, so that a slow spell of the machine falls on all of them. */
+#define ROUND_COUNT 4
+#define TURN_SECONDS 0.03
+#define TURN_LEAST_RUNS 3
+
+/* One for each method, and the untuned choice. */
+#define PLAN_LIMIT 8
+
+typedef struct trial {
+    pare_context *context;
+    double *least_seconds; /* For each operation. */
+} trial;
+
+const layer_timing *timing_cache_find(const timing_cache *cache, const char *shape_key) {
+    return name_map_get(&cache->layers, shape_key);
+}
+
+void context_fill_inputs(pare_context *context) {
+    random_stream noise = random_open(0, "timing", 0, 0);
+    const pare_tensor *input;
+    for (size_t i = 0; (input = pare_context_input(context, i)) != NULL; i++) {
+        for (size_t k = 0; input->type == PARE_FLOAT32 && k < input->element_count; k++) {
+            ((float *)input->data)[k] = (float)random_uniform(&noise, -1, 1);
+        }
+    }
+}
+
+static pare_status trial_start(trial *candidate, const pare_engine *engine,
+                               const context_options *options, pare_error *error) {
+    TRY(context_create(engine, options, &candidate->context, error));
+    context_fill_inputs(candidate->context);
+    size_t count = context_operation_count(candidate->context);
+
+    /* The second half holds the latest run. */
+    candidate->least_seconds = calloc(2 * count + 1, sizeof(double));
+    if (candidate->least_seconds == NULL) {
+        return error_out_of_memory(error);
+    }
+    for (size_t i = 0; i < count; i++) {
+        candidate->least_seconds[i] = INFINITY;
+    }
+    return PARE_OK;
+}
+
+static pare_status trial_take_turn(trial *candidate, pare_error *error) {
+    size_t count = context_operation_count(candidate->context);
+    double *latest = candidate->least_seconds + count;
+    double end = clock_seconds() + TURN_SECONDS;
+    for (int run = 0; run < TURN_LEAST_RUNS || clock_seconds() < end; run++) {
+        TRY(cancel_check(error));
+        TRY(context_run_timed(candidate->context, latest, error));
+        for (size_t i = 0; i < count; i++) {
+            candidate->least_seconds[i] = MIN(candidate->least_seconds[i], latest[i]);
+        }
+    }
+    return PARE_OK;
+}
+
+/* Layers of one shape differ a little in what they fuse, so each shape is judged on its first. */
+static void record_fastest(timing_cache *cache, const trial *trials, size_t trial_count) {
+    for (size_t i = 0; i < context_operation_count(trials[0].context); i++) {
+        const char *key = context_operation(trials[0].context, i)->shape_key;
+        if (key == NULL || timing_cache_find(cache, key) != NULL) {
+            continue;
+        }
+        layer_timing best = {.seconds = INFINITY};
+        for (size_t k = 0; k < trial_count; k++) {
+            if (trials[k].least_seconds[i] < best.seconds) {
+                best.method = context_operation(trials[k].context, i)->method;
+                best.seconds = trials[k].least_seconds[i];
+            }
+        }
+        const char *kept_key = arena_text(&cache->memory, key);
+        layer_timing *kept = arena_copy(&cache->memory, &best, 1, sizeof best);
+        if (kept_key != NULL && kept != NULL) {
+            name_map_put(&cache->layers, &cache->memory, kept_key, kept);
+        }
+    }
+}
+
+static bool is_covered(const timing_cache *cache, const pare_context *context) {
+    for (size_t i = 0; i < context_operation_count(context); i++) {
+        const char *key = context_operation(context, i)->shape_key;
+        if (key != NULL && timing_cache_find(cache, key) == NULL) {
+            return false;
+        }
+    }
+    return true;
+}
+
+static pare_status time_methods(const pare_engine *engine, context_options options,
+                                timing_cache *cache, trial *trials, pare_error *error) {
+    TRY(trial_start(&trials[0], engine, &options, error));
+    if (is_covered(cache, trials[0].context)) {
+        return PARE_OK;
+    }
+    size_t count = 1;
+    for (; count < PLAN_LIMIT && context_method_name(count - 1) != NULL; count++) {
+        options.method = context_method_name(count - 1);
+        TRY(trial_start(&trials[count], engine, &options, error));
+    }
+    for (size_t turn = 0; turn < ROUND_COUNT * count; turn++) {
+        TRY(trial_take_turn(&trials[turn % count], error));
+    }
+    record_fastest(cache, trials, count);
+    return cache->memory.failed ? error_out_of_memory(error) : PARE_OK;
+}
+
+static pare_status write_hints(pare_engine *engine, const pare_context *context,
+                               const timing_cache *cache, pare_error *error) {
+    arena *memory = &engine->model.graph->memory;
+    size_t count = context_operation_count(context);
+    engine->hints = arena_allocate(memory, count, sizeof *engine->hints);
+    for (size_t i = 0; engine->hints != NULL && i < count; i++) {
+        const char *key = context_operation(context, i)->shape_key;
+        if (key != NULL) {
+            engine->hints[engine->hint_count++] =
+                (tuning_hint){arena_text(memory, key), timing_cache_find(cache, key)->method};
+        }
+    }
+    return graph_check(engine->model.graph, error);
+}
+
+pare_status engine_tune(pare_engine *engine, const tuning_options *options, pare_error *error) {
+    timing_cache own_cache = {0};
+    timing_cache *cache = options->cache != NULL ? options->cache : &own_cache;
+    context_options settings = {.batch_size = options->batch_size,
+                                .thread_count = options->thread_count};
+    if (settings.batch_size == 0) {
+        settings.batch_size = (int)MAX(graph_fixed_batch_size(engine->model.graph), 1);
+    }
+    engine->hint_count = 0;
+    trial trials[PLAN_LIMIT] = {0};
+    pare_status status = time_methods(engine, settings, cache, trials, error);
+    if (status == PARE_OK) {
+        status = write_hints(engine, trials[0].context, cache, error);
+    }
+    for (size_t i = 0; i < PLAN_LIMIT; i++) {
+        pare_context_free(trials[i].context);
+        free(trials[i].least_seconds);
+    }
+    arena_release(&own_cache.memory);
+    return status;
+}

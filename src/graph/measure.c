@@ -1,0 +1,63 @@
+/* Counts parameters and multiply-accumulates. */
+#include "graph/measure.h"
+
+#include "graph/rules.h"
+
+filter_layout layer_filter_layout(const graph_node *node) {
+    const shape *dims = &node->inputs[1]->tensor.shape;
+    int axis = rules_of(node)->filter_axis(node);
+    filter_layout filters = {.count = dims->dims[axis]};
+    filters.size = shape_count(dims) / MAX(filters.count, 1);
+
+    /* Filters are counted by the first axis or by the last. */
+    filters.filter_step = axis == 0 ? filters.size : 1;
+    filters.element_step = axis == 0 ? 1 : filters.count;
+    return filters;
+}
+
+static int64_t count_zeros(const tensor *values) {
+    int64_t count = shape_count(&values->shape);
+    int64_t zeros = 0;
+    for (int64_t i = 0; i < count; i++) {
+        zeros += tensor_get(values, i) == 0;
+    }
+    return zeros;
+}
+
+graph_size node_measure(const graph_node *node) {
+    graph_size size = {.macs = node->op->count_macs == NULL ? 0 : node->op->count_macs(node)};
+    if (node->op == &op_dequantize_linear || node->op == &op_quantize_linear) {
+        return size;
+    }
+    size_t learned_count = node->op == &op_batch_normalization ? 3 : node->input_count;
+    for (size_t i = 0; i < learned_count; i++) {
+        const graph_value *input = node->inputs[i];
+        if (input == NULL || input->tensor.type != PARE_FLOAT32 || input->tensor.shape.rank == 0 ||
+            input->consumers[0] != node) {
+            continue;
+        }
+        bool is_quantized = input->producer != NULL && input->producer->op == &op_dequantize_linear;
+        const graph_value *stored = is_quantized ? input->producer->inputs[0] : input;
+        if (!value_is_constant(stored)) {
+            continue;
+        }
+        size.parameters += shape_count(&stored->tensor.shape);
+        if (i == 1 && rules_of(node)->filter_axis != NULL) {
+            size.weights = shape_count(&stored->tensor.shape);
+            size.zeros = count_zeros(&stored->tensor);
+        }
+    }
+    return size;
+}
+
+graph_size graph_measure(const graph *network) {
+    graph_size total = {0};
+    for (size_t i = 0; i < network->node_count; i++) {
+        graph_size size = node_measure(network->nodes[i]);
+        total.parameters += size.parameters;
+        total.macs += size.macs;
+        total.weights += size.weights;
+        total.zeros += size.zeros;
+    }
+    return total;
+}
