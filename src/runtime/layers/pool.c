@@ -51,8 +51,8 @@ static void max_pool_task(void *state, size_t task, int worker) {
 }
 
 static bool always_touches_input(const window_axis *axis) {
-    int span = (axis->kernel - 1) * axis->dilation + 1;
-    return axis->pad_begin < span && window_tap(axis, axis->output - 1, 0) < axis->input &&
+    int reach = (axis->kernel - 1) * axis->dilation + 1;
+    return axis->pad_begin < reach && window_tap(axis, axis->output - 1, 0) < axis->input &&
            axis->dilation <= axis->input;
 }
 
