@@ -2,14 +2,11 @@
  * the cache, and the methods with the largest weights would look better than they are. */
 #include "compiler/tuning.h"
 
-#include "base/cancel.h"
-#include "base/clock.h"
-#include "base/random.h"
+#include "compiler/latency.h"
 #include "ops/infer.h"
 
 #include <math.h>
 #include <stdlib.h>
-#include <string.h>
 
 /* The plans take turns, so that a slow spell of the machine falls on all of them. */
 #define ROUND_COUNT 4
@@ -28,45 +25,13 @@ const layer_timing *timing_cache_find(const timing_cache *cache, const char *sha
     return name_map_get(&cache->layers, shape_key);
 }
 
-void context_fill_inputs(pare_context *context) {
-    random_stream noise = random_open(0, "timing", 0, 0);
-    const pare_tensor *input;
-    for (size_t i = 0; (input = pare_context_input(context, i)) != NULL; i++) {
-        for (size_t k = 0; input->type == PARE_FLOAT32 && k < input->element_count; k++) {
-            ((float *)input->data)[k] = (float)random_uniform(&noise, -1, 1);
-        }
-    }
-}
-
 static pare_status trial_start(trial *candidate, const pare_engine *engine,
                                const context_options *options, pare_error *error) {
     TRY(context_create(engine, options, &candidate->context, error));
     context_fill_inputs(candidate->context);
-    size_t count = context_operation_count(candidate->context);
-
-    /* The second half holds the latest run. */
-    candidate->least_seconds = calloc(2 * count + 1, sizeof(double));
-    if (candidate->least_seconds == NULL) {
-        return error_out_of_memory(error);
-    }
-    for (size_t i = 0; i < count; i++) {
-        candidate->least_seconds[i] = INFINITY;
-    }
-    return PARE_OK;
-}
-
-static pare_status trial_take_turn(trial *candidate, pare_error *error) {
-    size_t count = context_operation_count(candidate->context);
-    double *latest = candidate->least_seconds + count;
-    double end = clock_seconds() + TURN_SECONDS;
-    for (int run = 0; run < TURN_LEAST_RUNS || clock_seconds() < end; run++) {
-        TRY(cancel_check(error));
-        TRY(context_run_timed(candidate->context, latest, error));
-        for (size_t i = 0; i < count; i++) {
-            candidate->least_seconds[i] = MIN(candidate->least_seconds[i], latest[i]);
-        }
-    }
-    return PARE_OK;
+    candidate->least_seconds =
+        calloc(context_operation_count(candidate->context) + 1, sizeof(double));
+    return candidate->least_seconds == NULL ? error_out_of_memory(error) : PARE_OK;
 }
 
 /* Layers of one shape differ a little in what they fuse, so each shape is judged on its first. */
@@ -113,7 +78,9 @@ static pare_status time_methods(const pare_engine *engine, context_options optio
         TRY(trial_start(&trials[count], engine, &options, error));
     }
     for (size_t turn = 0; turn < ROUND_COUNT * count; turn++) {
-        TRY(trial_take_turn(&trials[turn % count], error));
+        trial *next = &trials[turn % count];
+        TRY(latency_profile(next->context, TURN_LEAST_RUNS, TURN_SECONDS, next->least_seconds,
+                            error));
     }
     record_fastest(cache, trials, count);
     return cache->memory.failed ? error_out_of_memory(error) : PARE_OK;

@@ -28,7 +28,4 @@ typedef struct tuning_options {
 /* Replaces the engine's hints. */
 pare_status engine_tune(pare_engine *engine, const tuning_options *options, pare_error *error);
 
-/* Fills a context's float inputs with seeded noise, as timing needs data that is not all zero. */
-void context_fill_inputs(pare_context *context);
-
 #endif

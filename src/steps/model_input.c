@@ -12,8 +12,8 @@ static bool is_meant_as_engine(const char *path) {
     return file_is_engine(path) || path_has_extension(path, ".engine");
 }
 
-pare_status step_compile(const model *source, const char *path, const compile_options *options,
-                         pare_engine **out, pare_error *error) {
+pare_status step_build_engine(const model *source, const char *path, const compile_options *options,
+                              pare_engine **out, pare_error *error) {
     pare_status status = compile_model(source, options, out, error);
     if (status != PARE_OK && status != PARE_CANCELLED) {
         return error_prepend(error, status, "cannot compile '%s'", path);
@@ -28,7 +28,7 @@ pare_status step_open_engine(const char *path, pare_engine **out, pare_error *er
     }
     model source;
     TRY(model_load(path, &source, error));
-    pare_status status = step_compile(&source, path, &(compile_options){0}, out, error);
+    pare_status status = step_build_engine(&source, path, &(compile_options){0}, out, error);
     model_release(&source);
     return status;
 }
@@ -44,7 +44,17 @@ pare_status step_open_model(const char *path, model *out, pare_error *error) {
     return model_load(path, out, error);
 }
 
-pare_status step_open_any_model(const char *path, int size, model *out, pare_error *error) {
+pare_status step_with_model(step_call *call, model_job *job, json_t **result, pare_error *error) {
+    model subject;
+    TRY(step_open_model(step_text(call, "model"), &subject, error));
+    pare_status status = job(call, &subject, result, error);
+    model_release(&subject);
+    return status;
+}
+
+pare_status step_open_any_model(const step_call *call, model *out, pare_error *error) {
+    const char *path = step_text(call, "model");
+    int size = (int)step_integer(call, "size");
     *out = (model){0};
     if (!path_exists(path) && architecture_find(path) != NULL) {
         return architecture_build(path, &(architecture_options){.width = size, .height = size}, out,

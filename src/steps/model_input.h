@@ -3,6 +3,31 @@
 #define PARE_STEPS_MODEL_INPUT_H
 
 #include "compiler/compile.h"
+#include "workflow/step.h"
+
+/* Rows for the option table of a step that makes one file from a model. */
+#define MODEL_FILE_OPTION                                                                          \
+    {                                                                                              \
+        .name = "model", .type = OPTION_INPUT, .is_positional = true, .is_required = true,         \
+        .help = "an ONNX file"                                                                     \
+    }
+#define OUTPUT_FILE_OPTION(default_name, description)                                              \
+    {                                                                                              \
+        .name = "output", .letter = 'o', .type = OPTION_OUTPUT, .is_required = true,               \
+        .file_name = (default_name), .help = (description)                                         \
+    }
+
+/* The rows that step_open_any_model reads. */
+#define ANY_MODEL_OPTIONS                                                                          \
+    {.name = "model",                                                                              \
+     .type = OPTION_MODEL,                                                                         \
+     .is_positional = true,                                                                        \
+     .is_required = true,                                                                          \
+     .help = "an ONNX file, an engine, or an architecture's name"},                                \
+    {                                                                                              \
+        .name = "size", .type = OPTION_INTEGER, .min = 1, .max = PREPROCESS_SIDE_LIMIT,            \
+        .help = "for an architecture: the input's side in pixels"                                  \
+    }
 
 /* For steps that only run the model: an engine file, or ONNX, which is compiled in memory. */
 pare_status step_open_engine(const char *path, pare_engine **out, pare_error *error);
@@ -10,14 +35,17 @@ pare_status step_open_engine(const char *path, pare_engine **out, pare_error *er
 /* For steps that change the model: ONNX only. An engine gets a message that says so. */
 pare_status step_open_model(const char *path, model *out, pare_error *error);
 
+/* Opens the "model" option so, runs the job on it, and releases it. */
+typedef pare_status model_job(step_call *call, model *subject, json_t **result, pare_error *error);
+pare_status step_with_model(step_call *call, model_job *job, json_t **result, pare_error *error);
+
 /* For steps that only look at the model: an engine, ONNX, or the name of an architecture, which is
- * built with seeded weights for images of `size` pixels (0 for its default). An engine gives its
- * graph. */
-pare_status step_open_any_model(const char *path, int size, model *out, pare_error *error);
+ * built with seeded weights. An engine gives its graph. */
+pare_status step_open_any_model(const step_call *call, model *out, pare_error *error);
 
 /* Compiles a model in memory; an error names the path that it came from. */
-pare_status step_compile(const model *source, const char *path, const compile_options *options,
-                         pare_engine **out, pare_error *error);
+pare_status step_build_engine(const model *source, const char *path, const compile_options *options,
+                              pare_engine **out, pare_error *error);
 
 /* 0 for a name that is no file. */
 int64_t step_file_bytes(const char *path);

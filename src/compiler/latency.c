@@ -1,0 +1,97 @@
+/* Timing of whole runs and of their operations. */
+#include "compiler/latency.h"
+
+#include "base/cancel.h"
+#include "base/clock.h"
+#include "base/random.h"
+
+#include <math.h>
+#include <stdlib.h>
+
+#define AUTOMATIC_SECONDS 1.0
+#define AUTOMATIC_LEAST_RUNS 10
+#define AUTOMATIC_RUN_LIMIT 20000
+
+void context_fill_inputs(pare_context *context) {
+    random_stream noise = random_open(0, "timing", 0, 0);
+    const pare_tensor *input;
+    for (size_t i = 0; (input = pare_context_input(context, i)) != NULL; i++) {
+        for (size_t k = 0; input->type == PARE_FLOAT32 && k < input->element_count; k++) {
+            ((float *)input->data)[k] = (float)random_uniform(&noise, -1, 1);
+        }
+    }
+}
+
+static int compare_times(const void *a, const void *b) {
+    return (*(const double *)a > *(const double *)b) - (*(const double *)a < *(const double *)b);
+}
+
+/* Interpolates between the two nearest, as NumPy does. */
+static double quantile(const double *sorted, size_t count, double share) {
+    double position = share * (double)(count - 1);
+    size_t below = (size_t)position;
+    size_t above = MIN(below + 1, count - 1);
+    return sorted[below] + (sorted[above] - sorted[below]) * (position - (double)below);
+}
+
+static latency summarize(double *times, size_t count) {
+    qsort(times, count, sizeof *times, compare_times);
+    latency summary = {.run_count = count,
+                       .median = quantile(times, count, 0.5),
+                       .min = times[0],
+                       .max = times[count - 1],
+                       .p90 = quantile(times, count, 0.9),
+                       .p99 = quantile(times, count, 0.99)};
+    for (size_t i = 0; i < count; i++) {
+        summary.mean += times[i] / (double)count;
+    }
+    double squares = 0;
+    for (size_t i = 0; i < count; i++) {
+        squares += (times[i] - summary.mean) * (times[i] - summary.mean);
+    }
+    summary.deviation = count > 1 ? sqrt(squares / (double)(count - 1)) : 0;
+    return summary;
+}
+
+pare_status latency_measure(pare_context *context, size_t warmup_count, size_t run_count,
+                            latency *out, pare_error *error) {
+    for (size_t i = 0; i < warmup_count; i++) {
+        TRY(cancel_check(error));
+        TRY(pare_context_run(context, error));
+    }
+    size_t limit = run_count > 0 ? run_count : AUTOMATIC_RUN_LIMIT;
+    size_t least = run_count > 0 ? run_count : AUTOMATIC_LEAST_RUNS;
+    double *times = calloc(limit, sizeof *times);
+    if (times == NULL) {
+        return error_out_of_memory(error);
+    }
+    pare_status status;
+    size_t count = 0;
+    double end = clock_seconds() + AUTOMATIC_SECONDS;
+    do {
+        double start = clock_seconds();
+        status = pare_context_run(context, error);
+        times[count++] = clock_seconds() - start;
+        status = status == PARE_OK ? cancel_check(error) : status;
+    } while (status == PARE_OK && count < limit && (count < least || clock_seconds() < end));
+    *out = summarize(times, count);
+    free(times);
+    return status;
+}
+
+pare_status latency_profile(pare_context *context, size_t run_count, double seconds,
+                            double *least_seconds, pare_error *error) {
+    size_t count = context_operation_count(context);
+    double *latest = calloc(count + 1, sizeof *latest);
+    pare_status status = latest == NULL ? error_out_of_memory(error) : PARE_OK;
+    double end = clock_seconds() + seconds;
+    for (size_t run = 0; status == PARE_OK && (run < run_count || clock_seconds() < end); run++) {
+        status = context_run_timed(context, latest, error);
+        for (size_t i = 0; i < count; i++) {
+            least_seconds[i] = least_seconds[i] > 0 ? MIN(least_seconds[i], latest[i]) : latest[i];
+        }
+        status = status == PARE_OK ? cancel_check(error) : status;
+    }
+    free(latest);
+    return status;
+}

@@ -1,0 +1,17 @@
+/* Removes channels from a graph. */
+#ifndef PARE_PRUNE_CUT_H
+#define PARE_PRUNE_CUT_H
+
+#include "prune/groups.h"
+
+/* In each, is_dropped has a flag for every channel of the map. */
+
+/* The multiply-accumulates that the graph would have left. */
+int64_t cut_count_macs(const channel_map *map, const graph *network, const bool *is_dropped);
+
+/* Takes the channels out of every constant, and infers the graph again. The map's axes no longer
+ * fit it afterwards. */
+pare_status cut_channels(const channel_map *map, graph *network, const bool *is_dropped,
+                         pare_error *error);
+
+#endif

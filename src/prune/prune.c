@@ -1,0 +1,246 @@
+/* Decides how many filters each group keeps. */
+#include "prune/prune.h"
+
+#include "graph/edit.h"
+#include "ops/op.h"
+#include "prune/cut.h"
+
+#include <fnmatch.h>
+#include <stdlib.h>
+#include <string.h>
+
+typedef struct ranked_channel {
+    double score;
+    size_t filter;
+} ranked_channel;
+
+/* One group going down to one width, and the share of its squared scores that it has then lost. */
+typedef struct narrowing {
+    double loss;
+    size_t group;
+    size_t width;
+} narrowing;
+
+typedef struct pruner {
+    const prune_options *options;
+    graph *network;
+    prune_report *report;
+    ranked_channel **rankings; /* For each group, best first. */
+} pruner;
+
+/* Exporters write a flattening as a Reshape that spells out the channel count. */
+static pare_status free_flattenings(model *subject, pare_error *error) {
+    graph *network = subject->graph;
+    TRY(model_infer_typical(subject, error));
+    for (size_t i = 0; i < network->node_count; i++) {
+        graph_node *node = network->nodes[i];
+        if (node->op == &op_reshape && op_output(node)->shape.rank == 2 &&
+            node->inputs[0]->tensor.shape.rank == 4 &&
+            node->inputs[0]->tensor.shape.dims[0] == op_output(node)->shape.dims[0]) {
+            node->op = &op_flatten;
+            node->input_count = 1;
+            node->attribute_count = 0;
+        }
+    }
+    TRY(graph_tidy(network, error));
+    return model_infer_typical(subject, error);
+}
+
+static pare_status exclude_layers(channel_map *map, const char *pattern, pare_error *error) {
+    name_guess guess = {.typed = pattern};
+    bool has_matched = false;
+    for (size_t i = 0; i < map->group_count; i++) {
+        channel_group *group = &map->groups[i];
+        for (size_t k = 0; k < group->layer_count; k++) {
+            const char *name = group->layers[k]->name;
+            name_guess_offer(&guess, name);
+            if (strcmp(pattern, name) == 0 || fnmatch(pattern, name, 0) == 0) {
+                group->whole_because = arena_format(&map->memory, "'%s' is excluded", name);
+                has_matched = true;
+            }
+        }
+    }
+    if (!has_matched) {
+        return error_set(error, PARE_INVALID_ARGUMENT,
+                         "there is no layer '%s' to exclude; did you mean '%s'?", pattern,
+                         guess.nearest);
+    }
+    return PARE_OK;
+}
+
+static int compare_ranked(const void *first, const void *second) {
+    const ranked_channel *a = first;
+    const ranked_channel *b = second;
+    if (a->score != b->score) {
+        return a->score > b->score ? -1 : 1;
+    }
+    return a->filter < b->filter ? -1 : 1;
+}
+
+static pare_status rank_channels(pruner *job, pare_error *error) {
+    channel_map *map = &job->report->map;
+    double *scores;
+    TRY(importance_score(map, job->network, &job->options->importance, &scores, error));
+    for (size_t i = 0; i < map->group_count; i++) {
+        const channel_group *group = &map->groups[i];
+        ranked_channel *ranking = arena_allocate(&map->memory, group->width, sizeof *ranking);
+        if (ranking == NULL) {
+            return error_out_of_memory(error);
+        }
+        for (size_t filter = 0; filter < group->width; filter++) {
+            ranking[filter] = (ranked_channel){scores[group->channels[filter]], filter};
+        }
+        qsort(ranking, group->width, sizeof *ranking, compare_ranked);
+        job->rankings[i] = ranking;
+    }
+    return PARE_OK;
+}
+
+/* The least width allowed that keeps `wanted` filters. */
+static size_t allowed_width(const pruner *job, const channel_group *group, size_t wanted) {
+    size_t step = job->options->granularity;
+    if (step == 0) {
+        step = group->width >= 64 ? 16 : 8;
+    }
+    int64_t least = (int64_t)MAX(MAX(wanted, job->options->min_filters), 1);
+    size_t width = (size_t)round_up(least, (int64_t)step);
+    return group->whole_because != NULL ? group->width : MIN(width, group->width);
+}
+
+static void keep_best(pruner *job, size_t group_index, size_t width) {
+    const channel_group *group = &job->report->map.groups[group_index];
+    job->report->kept_widths[group_index] = width;
+    for (size_t rank = 0; rank < group->width; rank++) {
+        size_t channel = group->channels[job->rankings[group_index][rank].filter];
+        job->report->is_dropped[channel] = rank >= width;
+    }
+}
+
+static void choose_by_threshold(pruner *job) {
+    const channel_map *map = &job->report->map;
+    for (size_t i = 0; i < map->group_count; i++) {
+        size_t passing = 0;
+        while (passing < map->groups[i].width &&
+               job->rankings[i][passing].score > job->options->threshold) {
+            passing++;
+        }
+        keep_best(job, i, allowed_width(job, &map->groups[i], passing));
+    }
+}
+
+static size_t list_narrowings(const pruner *job, size_t group_index, narrowing *list) {
+    const channel_group *group = &job->report->map.groups[group_index];
+    const ranked_channel *ranking = job->rankings[group_index];
+    double total = 0;
+    for (size_t rank = 0; rank < group->width; rank++) {
+        total += ranking[rank].score * ranking[rank].score;
+    }
+    size_t count = 0;
+    double lost = 0;
+    for (size_t width = group->width; width-- > 1;) {
+        lost += ranking[width].score * ranking[width].score;
+        if (allowed_width(job, group, width) == width) {
+            list[count++] = (narrowing){total > 0 ? lost / total : 0, group_index, width};
+        }
+    }
+    return count;
+}
+
+static int compare_narrowings(const void *first, const void *second) {
+    const narrowing *a = first;
+    const narrowing *b = second;
+    if (a->loss != b->loss) {
+        return a->loss < b->loss ? -1 : 1;
+    }
+    if (a->width != b->width) {
+        return a->width > b->width ? -1 : 1;
+    }
+    return a->group < b->group ? -1 : 1;
+}
+
+/* Applies the first `count` narrowings, and returns the MACs that are left. */
+static int64_t apply_narrowings(pruner *job, const narrowing *list, size_t count) {
+    prune_report *report = job->report;
+    for (size_t i = 0; i < report->map.group_count; i++) {
+        report->kept_widths[i] = report->map.groups[i].width;
+    }
+    for (size_t i = 0; i < count; i++) {
+        report->kept_widths[list[i].group] = list[i].width;
+    }
+    for (size_t i = 0; i < report->map.group_count; i++) {
+        keep_best(job, i, report->kept_widths[i]);
+    }
+    return cut_count_macs(&report->map, job->network, report->is_dropped);
+}
+
+/* Every group may lose the same share of its squared scores: the least share that meets the goal.
+ */
+static pare_status choose_by_macs(pruner *job, pare_error *error) {
+    channel_map *map = &job->report->map;
+    size_t capacity = 0;
+    for (size_t i = 0; i < map->group_count; i++) {
+        capacity += map->groups[i].width;
+    }
+    narrowing *list = arena_allocate(&map->memory, capacity, sizeof *list);
+    if (list == NULL) {
+        return error_out_of_memory(error);
+    }
+    size_t count = 0;
+    for (size_t i = 0; i < map->group_count; i++) {
+        count += list_narrowings(job, i, list + count);
+    }
+    qsort(list, count, sizeof *list, compare_narrowings);
+
+    double before = (double)job->report->before.macs;
+    double goal = job->options->keep_macs * before;
+    double least = (double)apply_narrowings(job, list, count);
+    if (least > goal) {
+        return error_set(error, PARE_FAILED,
+                         "it cannot go below %.3f of its MACs with these exclusions, granularity "
+                         "and minimum filters; raise --keep-macs, or relax those",
+                         least / before + 0.0005);
+    }
+    size_t too_few = 0;
+    while (too_few < count) {
+        size_t middle = (too_few + count) / 2;
+        if ((double)apply_narrowings(job, list, middle) <= goal) {
+            count = middle;
+        } else {
+            too_few = middle + 1;
+        }
+    }
+    apply_narrowings(job, list, count);
+    return PARE_OK;
+}
+
+pare_status prune_channels(model *subject, const prune_options *options, prune_report *report,
+                           pare_error *error) {
+    channel_map *map = &report->map;
+    TRY(free_flattenings(subject, error));
+    report->before = graph_measure(subject->graph);
+    TRY(channel_map_build(map, subject->graph, error));
+    if (map->group_count == 0) {
+        return error_set(error, PARE_UNSUPPORTED,
+                         "it has no layer with float weights; prune before quantizing");
+    }
+    for (size_t i = 0; i < options->excluded_count; i++) {
+        TRY(exclude_layers(map, options->excluded[i], error));
+    }
+
+    pruner job = {.options = options, .network = subject->graph, .report = report};
+    job.rankings = arena_allocate(&map->memory, map->group_count, sizeof *job.rankings);
+    report->is_dropped = arena_allocate(&map->memory, map->channel_limit, sizeof(bool));
+    report->kept_widths = arena_allocate(&map->memory, map->group_count, sizeof(size_t));
+    if (job.rankings == NULL || report->is_dropped == NULL || report->kept_widths == NULL) {
+        return error_out_of_memory(error);
+    }
+    TRY(rank_channels(&job, error));
+    if (options->keep_macs > 0) {
+        TRY(choose_by_macs(&job, error));
+    } else {
+        choose_by_threshold(&job);
+    }
+    TRY(cut_channels(map, subject->graph, report->is_dropped, error));
+    report->after = graph_measure(subject->graph);
+    return PARE_OK;
+}

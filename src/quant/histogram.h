@@ -1,0 +1,23 @@
+/* Histograms of magnitudes, and the ways of choosing a range from one. */
+#ifndef PARE_QUANT_HISTOGRAM_H
+#define PARE_QUANT_HISTOGRAM_H
+
+#include "quant/placement.h"
+
+#define HISTOGRAM_BINS 2048
+
+/* Of values within a known range. Exact zeros are left out, as every range holds them exactly. */
+typedef struct histogram {
+    value_range seen;
+    uint64_t counts[HISTOGRAM_BINS];
+} histogram;
+
+void histogram_add(histogram *bins, const float *values, size_t count);
+
+/* The range that loses the least information, by Kullback-Leibler divergence. */
+value_range histogram_entropy_range(const histogram *bins);
+
+/* The range with the least squared error of rounding and clipping together. */
+value_range histogram_least_error_range(const histogram *bins);
+
+#endif

@@ -1,0 +1,54 @@
+/* pare calibrate: measures the ranges that quantization needs. */
+#include "quant/cache.h"
+#include "steps/calibration.h"
+#include "steps/model_input.h"
+
+static const step_option options[] = {
+    MODEL_FILE_OPTION,
+    {.name = "data",
+     .type = OPTION_INPUT,
+     .is_required = true,
+     .help = "a data set, a folder of images, or an .npy of ready inputs"},
+    OUTPUT_FILE_OPTION("ranges.cache", "the calibration cache to write"),
+    CALIBRATION_OPTIONS,
+    {0},
+};
+
+static pare_status calibrate_into_cache(step_call *call, prepared_model *prepared, json_t **result,
+                                        pare_error *error) {
+    const char *output = step_text(call, "output");
+    const char *method = step_text(call, "method");
+    size_t image_count;
+    TRY(step_prepare_model(call, prepared, error));
+    TRY(step_calibrate_ranges(call, prepared, &image_count, error));
+    TRY(calibration_cache_write(output, &prepared->places, prepared->ranges, method, image_count,
+                                error));
+    *result =
+        json_pack("{s:o, s:s, s:I, s:I}", "output", json_text(output), "method", method, "images",
+                  (json_int_t)image_count, "tensors", (json_int_t)prepared->places.observed_count);
+    return PARE_OK;
+}
+
+static pare_status calibrate_run(step_call *call, json_t **result, pare_error *error) {
+    prepared_model prepared = {0};
+    pare_status status = calibrate_into_cache(call, &prepared, result, error);
+    model_release(&prepared.model);
+    return status;
+}
+
+static void calibrate_render(const json_t *result, FILE *out) {
+    fprintf(out, "Wrote %s: %s ranges of %lld tensors, from %lld images\n",
+            json_text_at(result, "output"), json_text_at(result, "method"),
+            json_integer_at(result, "tensors"), json_integer_at(result, "images"));
+}
+
+const step_def step_calibrate = {
+    .name = "calibrate",
+    .version = 1,
+    .summary = "Measure the range of each tensor on real data, for quantization",
+    .options = options,
+    .run = calibrate_run,
+    .render = calibrate_render,
+    .result_keys = NAMES("output", "method", "images", "tensors"),
+    .is_cacheable = true,
+};
