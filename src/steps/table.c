@@ -1,9 +1,16 @@
 /* The table of steps. Each is defined in the file of its name. */
 #include "steps/table.h"
 
+extern const step_def step_analyze;
+extern const step_def step_bench;
+extern const step_def step_calibrate;
+extern const step_def step_compile;
+extern const step_def step_export;
 extern const step_def step_info;
 extern const step_def step_init;
+extern const step_def step_prune;
 extern const step_def step_pull;
+extern const step_def step_quantize;
 extern const step_def step_run;
 
 const step_def *const step_table[] = {
@@ -17,8 +24,15 @@ const step_def *const step_table[] = {
     /* Using it. */
 
     /* Making it small and fast. */
+    &step_prune,
+    &step_export,
+    &step_calibrate,
+    &step_quantize,
+    &step_compile,
 
     /* Measuring. */
+    &step_analyze,
+    &step_bench,
     &step_info,
     NULL,
 };
