@@ -12,6 +12,7 @@ extern const step_def step_prune;
 extern const step_def step_pull;
 extern const step_def step_quantize;
 extern const step_def step_run;
+extern const step_def step_train;
 
 const step_def *const step_table[] = {
     /* The whole job. */
@@ -20,6 +21,7 @@ const step_def *const step_table[] = {
 
     /* Getting a model. */
     &step_pull,
+    &step_train,
 
     /* Using it. */
 
