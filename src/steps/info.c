@@ -1,7 +1,9 @@
 /* pare info: what this build can do on this machine. */
 #include "base/cpu.h"
+#include "kernels/kernels.h"
 #include "models/architecture.h"
 #include "ops/op.h"
+#include "train/backends.h"
 #include "workflow/text_table.h"
 
 #define VALUE_COLUMN 15
@@ -35,12 +37,15 @@ static json_t *list_architectures(void) {
 static pare_status info_run(step_call *call, json_t **result, pare_error *error) {
     unsigned features;
     TRY(cpu_features(&features, error));
+    const kernel_set *kernels;
+    TRY(kernel_set_select(&kernels, error));
     char name[CPU_NAME_BYTES];
     cpu_name(name);
-    *result = json_pack("{s:s, s:o, s:o, s:i, s:o, s:o}", "version", pare_version(), "cpu",
-                        json_text(name), "features", list_features(features), "threads",
-                        step_threads(call), "operators", list_operators(), "architectures",
-                        list_architectures());
+    *result =
+        json_pack("{s:s, s:o, s:o, s:i, s:s, s:o, s:o, s:o}", "version", pare_version(), "cpu",
+                  json_text(name), "features", list_features(features), "threads",
+                  step_threads(call), "kernels", kernels->name, "backends", backends_describe(),
+                  "operators", list_operators(), "architectures", list_architectures());
     return PARE_OK;
 }
 
@@ -64,6 +69,15 @@ static void info_render(const json_t *result, FILE *out) {
     render_line("CPU", json_text_at(result, "cpu"), out);
     render_names("features", json_at(result, "features"), out);
     fprintf(out, "%-*s%lld\n", VALUE_COLUMN, "threads", json_integer_at(result, "threads"));
+    render_line("kernels", json_text_at(result, "kernels"), out);
+    const json_t *backends = json_at(result, "backends");
+    for (size_t i = 0; i < json_array_size(backends); i++) {
+        const json_t *entry = json_array_get(backends, i);
+        fprintf(out, "%-*s%s: %s%s\n", VALUE_COLUMN, i == 0 ? "training" : "",
+                json_text_at(entry, "device"),
+                json_is_true(json_at(entry, "available")) ? "" : "not available; ",
+                json_text_at(entry, "detail"));
+    }
     render_names("operators", json_at(result, "operators"), out);
     render_names("architectures", json_at(result, "architectures"), out);
 }
@@ -74,5 +88,5 @@ const step_def step_info = {
     .summary = "Show the version, and what this build can do on this machine",
     .run = info_run,
     .render = info_render,
-    .result_keys = NAMES("version", "cpu", "threads"),
+    .result_keys = NAMES("version", "cpu", "threads", "kernels"),
 };

@@ -5,9 +5,11 @@ extern const step_def step_analyze;
 extern const step_def step_bench;
 extern const step_def step_calibrate;
 extern const step_def step_compile;
+extern const step_def step_evaluate;
 extern const step_def step_export;
 extern const step_def step_info;
 extern const step_def step_init;
+extern const step_def step_predict;
 extern const step_def step_prune;
 extern const step_def step_pull;
 extern const step_def step_quantize;
@@ -24,6 +26,8 @@ const step_def *const step_table[] = {
     &step_train,
 
     /* Using it. */
+    &step_evaluate,
+    &step_predict,
 
     /* Making it small and fast. */
     &step_prune,

@@ -1,0 +1,104 @@
+/* The loop that evaluate and predict share. */
+#include "steps/image_pass.h"
+
+#include "base/cancel.h"
+#include "base/file.h"
+#include "base/log.h"
+#include "steps/model_defaults.h"
+#include "steps/model_input.h"
+
+#include <string.h>
+
+pare_status image_pass_open(image_pass *pass, const step_call *call, pare_error *error) {
+    const char *path = step_text(call, "model");
+    *pass = (image_pass){0};
+    TRY(step_open_engine(path, &pass->engine, error));
+    pass->subject = engine_model(pass->engine);
+    TRY(task_of(pass->subject, &pass->task, error));
+    return step_model_preprocess(pass->subject, path, &pass->preprocess, error);
+}
+
+void image_pass_release(image_pass *pass) {
+    dataset_free(pass->data);
+    pare_engine_free(pass->engine);
+    *pass = (image_pass){0};
+}
+
+static int64_t choose_batch_size(const image_pass *pass, const step_call *call) {
+    int64_t fixed = pass->subject->graph->inputs[0]->declared.dims[0];
+    int64_t wanted = step_integer(call, "batch-size");
+    if (fixed == DIM_DYNAMIC) {
+        return MIN(wanted, (int64_t)dataset_count(pass->data));
+    }
+    if (step_given(call, "batch-size") && wanted != fixed) {
+        log_note("the model fixes its batch size at %lld, so that is used", (long long)fixed);
+    }
+    return fixed;
+}
+
+static pare_status create_context(const image_pass *pass, const step_call *call, pare_context **out,
+                                  pare_error *error) {
+    const graph *network = pass->subject->graph;
+    if (network->input_count != 1 || network->inputs[0]->tensor.type != PARE_FLOAT32) {
+        return error_set(error, PARE_UNSUPPORTED, "it does not take one batch of float32 images");
+    }
+    const preprocess_spec *spec = &pass->preprocess;
+    int64_t count = choose_batch_size(pass, call);
+    shape dims = spec->is_channels_last ? SHAPE(count, spec->height, spec->width, spec->channels)
+                                        : SHAPE(count, spec->channels, spec->height, spec->width);
+    context_options options = {.thread_count = step_threads(call), .input_shapes = &dims};
+    return context_create(pass->engine, &options, out, error);
+}
+
+static pare_status run_batch(pare_context *context, const batch *images, batch_visitor *visit,
+                             void *user, pare_error *error) {
+    const pare_tensor *input = pare_context_input(context, 0);
+    memcpy(input->data, images->images, input->element_count * sizeof(float));
+    TRY(pare_context_run(context, error));
+    task_outputs outputs = task_outputs_of(context);
+    return visit(user, &outputs, images, error);
+}
+
+static pare_status run_batches(image_pass *pass, pare_context *context, loader *source,
+                               progress *bar, batch_visitor *visit, void *user, pare_error *error) {
+    for (size_t i = 0; i < loader_batch_count(source); i++) {
+        const batch *images;
+        TRY(cancel_check(error));
+        TRY(loader_get(source, 0, i, &images, error));
+        if (images->count > 0) {
+            TRY(run_batch(context, images, visit, user, error));
+        }
+        pass->image_count += images->count;
+        progress_update(bar, (int64_t)i + 1, NULL);
+    }
+    if (pass->image_count == 0) {
+        char name[PATH_MAX];
+        dataset_sample_name(pass->data, 0, name, sizeof name);
+        return error_set(error, PARE_BAD_FILE, "'%s' is not a readable image%s", name,
+                         dataset_count(pass->data) > 1 ? ", and nor is any of the others" : "");
+    }
+    return PARE_OK;
+}
+
+pare_status image_pass_run(image_pass *pass, const step_call *call, const char *label,
+                           batch_visitor *visit, void *user, pare_error *error) {
+    pare_context *context;
+    pare_status status = create_context(pass, call, &context, error);
+    if (status != PARE_OK) {
+        return error_prepend(error, status, "cannot run '%s'", step_text(call, "model"));
+    }
+    loader_options options = {.preprocess = pass->preprocess,
+                              .batch_size = (size_t)pare_context_input(context, 0)->dims[0],
+                              .thread_count = step_threads(call)};
+    loader *source = NULL;
+    status = loader_create(pass->data, &options, &source, error);
+    if (status == PARE_OK) {
+        progress bar;
+        progress_start(&bar, label, 0, (int64_t)loader_batch_count(source));
+        status = run_batches(pass, context, source, &bar, visit, user, error);
+        progress_finish(&bar);
+    }
+    loader_free(source);
+    pare_context_free(context);
+    return status;
+}

@@ -1,0 +1,53 @@
+/* Runs a model on the engine over every image of a data set. */
+#ifndef PARE_STEPS_IMAGE_PASS_H
+#define PARE_STEPS_IMAGE_PASS_H
+
+#include "tasks/task.h"
+#include "workflow/step.h"
+
+/* The pass reads the first two options. The choices of "split" are in dataset_split's order. */
+#define IMAGE_PASS_MODEL_OPTION                                                                    \
+    {                                                                                              \
+        .name = "model", .type = OPTION_INPUT, .is_positional = true, .is_required = true,         \
+        .help = "an ONNX or engine file"                                                           \
+    }
+#define IMAGE_PASS_BATCH_OPTION                                                                    \
+    {                                                                                              \
+        .name = "batch-size", .type = OPTION_INTEGER, .min = 1, .max = 4096, .fallback = "8",      \
+        .help = "images to run at once, unless the model fixes that", .is_outside_key = true       \
+    }
+#define IMAGE_PASS_SPLIT_OPTION                                                                    \
+    {                                                                                              \
+        .name = "split", .type = OPTION_CHOICE, .choices = NAMES("train", "val", "test"),          \
+        .fallback = "val", .help = "the part of the data set"                                      \
+    }
+#define IMAGE_PASS_STRICT_OPTION                                                                   \
+    {                                                                                              \
+        .name = "strict", .type = OPTION_FLAG,                                                     \
+        .help = "fail on a broken image, instead of skipping it"                                   \
+    }
+
+/* The caller opens `data`, between image_pass_open and image_pass_run. */
+typedef struct image_pass {
+    pare_engine *engine;
+    const model *subject;
+    const task_def *task;
+    preprocess_spec preprocess;
+    dataset *data;
+    size_t image_count; /* Those that were run; broken ones are not. */
+} image_pass;
+
+typedef pare_status batch_visitor(void *user, const task_outputs *outputs, const batch *images,
+                                  pare_error *error);
+
+/* Release the pass whether or not this succeeds. */
+pare_status image_pass_open(image_pass *pass, const step_call *call, pare_error *error);
+
+/* Visits the batches in order. Fails when no image can be read. */
+pare_status image_pass_run(image_pass *pass, const step_call *call, const char *label,
+                           batch_visitor *visit, void *user, pare_error *error);
+
+/* Frees the data set too. */
+void image_pass_release(image_pass *pass);
+
+#endif

@@ -1,0 +1,210 @@
+/* Runs a model on .npy files. */
+#include "steps/predict_tensors.h"
+
+#include "base/cancel.h"
+#include "base/file.h"
+#include "base/log.h"
+#include "formats/npy.h"
+#include "steps/model_input.h"
+
+#include <string.h>
+
+typedef struct tensor_job {
+    arena *memory;
+    const char *const *paths;
+    size_t input_count;
+    npy_file *inputs;
+    shape *input_shapes; /* Of one run. */
+
+    /* Above 0 when the images are not as many as the model's fixed batch, and take several runs. */
+    int64_t image_count;
+
+    pare_engine *engine;
+    const graph *network;
+    pare_context *context;
+    tensor *outputs;
+} tensor_job;
+
+static tensor view_of(const pare_tensor *port) {
+    tensor view = {.type = port->type, .shape.rank = port->rank, .data = port->data};
+    for (int axis = 0; axis < port->rank; axis++) {
+        view.shape.dims[axis] = port->dims[axis];
+    }
+    return view;
+}
+
+static bool shape_fits(const shape *given, const shape *declared) {
+    bool fits = given->rank == declared->rank;
+    for (int axis = 0; fits && axis < given->rank; axis++) {
+        fits = declared->dims[axis] == DIM_DYNAMIC || declared->dims[axis] == given->dims[axis];
+    }
+    return fits;
+}
+
+static bool is_floating(pare_type type) {
+    return type == PARE_FLOAT32 || type == PARE_FLOAT64 || type == PARE_FLOAT16 ||
+           type == PARE_BFLOAT16;
+}
+
+static pare_status read_input(tensor_job *job, size_t index, pare_error *error) {
+    const char *path = job->paths[index];
+    TRY(npy_read(path, &job->inputs[index], error));
+    const tensor *given = &job->inputs[index].array;
+    const graph_value *input = job->network->inputs[index];
+    shape *dims = &job->input_shapes[index];
+    *dims = given->shape;
+    int64_t fixed = input->declared.dims[0];
+    if (job->input_count == 1 && dims->rank == 4 && fixed > 0 && dims->dims[0] > 0 &&
+        dims->dims[0] != fixed) {
+        job->image_count = dims->dims[0];
+        dims->dims[0] = fixed;
+    }
+    /* Floats are never taken for integers: that would quietly cut off their fractions. */
+    pare_type type = input->tensor.type;
+    bool converts = is_floating(type) || (type == PARE_INT64 && !is_floating(given->type));
+    if (!shape_fits(dims, &input->declared) || (given->type != type && !converts)) {
+        return error_set(error, PARE_BAD_FILE, "'%s' holds %s %s, but the input '%s' takes %s %s",
+                         path, type_name(given->type), shape_text(&given->shape).text, input->name,
+                         type_name(type), shape_text(&input->declared).text);
+    }
+    if (given->type != type) {
+        log_note("'%s' is converted from %s to %s", path, type_name(given->type), type_name(type));
+    }
+    return PARE_OK;
+}
+
+static pare_status allocate_outputs(tensor_job *job, pare_error *error) {
+    for (size_t i = 0; i < job->network->output_count; i++) {
+        tensor *output = &job->outputs[i];
+        *output = view_of(pare_context_output(job->context, i));
+        if (job->image_count == 0) {
+            continue;
+        }
+        int64_t fixed = job->input_shapes[0].dims[0];
+        if (output->shape.rank == 0 || output->shape.dims[0] != fixed) {
+            return error_set(error, PARE_BAD_FILE,
+                             "'%s' holds %lld images, but the model takes exactly %lld",
+                             job->paths[0], (long long)job->image_count, (long long)fixed);
+        }
+        output->shape.dims[0] = job->image_count;
+        TRY(shape_check(&output->shape, error));
+        if ((output->data = arena_allocate(job->memory, tensor_bytes(output), 1)) == NULL) {
+            return error_out_of_memory(error);
+        }
+    }
+    return PARE_OK;
+}
+
+/* Copies as many elements as both have, from the given ones on. */
+static void copy_elements(const tensor *to, int64_t to_first, const tensor *from,
+                          int64_t from_first) {
+    int64_t count = MIN(shape_count(&to->shape) - to_first, shape_count(&from->shape) - from_first);
+    size_t bytes = type_bytes(to->type);
+    if (to->type == from->type && count > 0) {
+        memcpy((char *)to->data + to_first * bytes, (const char *)from->data + from_first * bytes,
+               (size_t)count * bytes);
+        return;
+    }
+    for (int64_t i = 0; i < count; i++) {
+        tensor_set(to, to_first + i, tensor_get(from, from_first + i));
+    }
+}
+
+static pare_status run_part(const tensor_job *job, int64_t part, pare_error *error) {
+    for (size_t i = 0; i < job->input_count; i++) {
+        tensor input = view_of(pare_context_input(job->context, i));
+        copy_elements(&input, 0, &job->inputs[i].array, part * shape_count(&input.shape));
+    }
+    TRY(cancel_check(error));
+    TRY(pare_context_run(job->context, error));
+    for (size_t i = 0; job->image_count > 0 && i < job->network->output_count; i++) {
+        tensor output = view_of(pare_context_output(job->context, i));
+        copy_elements(&job->outputs[i], part * shape_count(&output.shape), &output, 0);
+    }
+    return PARE_OK;
+}
+
+static json_t *describe_output(const char *name, const tensor *output, const char *path) {
+    json_t *dims = json_array();
+    for (int axis = 0; axis < output->shape.rank; axis++) {
+        json_push(&dims, json_integer(output->shape.dims[axis]));
+    }
+    return json_pack("{s:o, s:s, s:o, s:o}", "name", json_text(name), "type",
+                     type_name(output->type), "shape", dims, "file", json_text(path));
+}
+
+static pare_status write_outputs(const tensor_job *job, const char *folder, json_t **result,
+                                 pare_error *error) {
+    size_t count = job->network->output_count;
+    char(*paths)[PATH_MAX] = arena_allocate(job->memory, count, PATH_MAX);
+    if (paths == NULL) {
+        return error_out_of_memory(error);
+    }
+    for (size_t i = 0; i < count; i++) {
+        TRY(path_format(paths[i], error, "%s/output_%zu.npy", folder, i));
+        for (size_t j = 0; j < job->input_count; j++) {
+            if (path_is_same_file(paths[i], job->paths[j])) {
+                return error_set(error, PARE_INVALID_ARGUMENT,
+                                 "an output would replace the input '%s'; give another --output",
+                                 job->paths[j]);
+            }
+        }
+    }
+    for (size_t i = 0; i < count; i++) {
+        TRY(npy_write(paths[i], &job->outputs[i], error));
+    }
+    json_t *outputs = json_array();
+    for (size_t i = 0; i < count; i++) {
+        const char *name = job->network->outputs[i]->name;
+        json_push(&outputs, describe_output(name, &job->outputs[i], paths[i]));
+    }
+    *result = json_pack("{s:o}", "outputs", outputs);
+    return PARE_OK;
+}
+
+static pare_status run_job(tensor_job *job, const step_call *call, json_t **result,
+                           pare_error *error) {
+    const char *path = step_text(call, "model");
+    TRY(step_open_engine(path, &job->engine, error));
+    job->network = engine_model(job->engine)->graph;
+    if (job->network->input_count != job->input_count) {
+        return error_set(error, PARE_INVALID_ARGUMENT,
+                         "'%s' needs one --input for each of its inputs, %zu in all, not %zu", path,
+                         job->network->input_count, job->input_count);
+    }
+    job->inputs = arena_allocate(job->memory, job->input_count, sizeof *job->inputs);
+    job->input_shapes = arena_allocate(job->memory, job->input_count, sizeof *job->input_shapes);
+    job->outputs = arena_allocate(job->memory, job->network->output_count, sizeof *job->outputs);
+    if (job->inputs == NULL || job->input_shapes == NULL || job->outputs == NULL) {
+        return error_out_of_memory(error);
+    }
+    for (size_t i = 0; i < job->input_count; i++) {
+        TRY(read_input(job, i, error));
+    }
+
+    context_options wanted = {.thread_count = step_threads(call),
+                              .input_shapes = job->input_shapes};
+    pare_status status = context_create(job->engine, &wanted, &job->context, error);
+    if (status != PARE_OK) {
+        return error_prepend(error, status, "cannot run '%s' on '%s'", path, job->paths[0]);
+    }
+    TRY(allocate_outputs(job, error));
+    int64_t part_count =
+        job->image_count == 0 ? 1 : divide_up(job->image_count, job->input_shapes[0].dims[0]);
+    for (int64_t part = 0; part < part_count; part++) {
+        TRY(run_part(job, part, error));
+    }
+    return write_outputs(job, step_text(call, "output"), result, error);
+}
+
+pare_status predict_tensors(step_call *call, json_t **result, pare_error *error) {
+    tensor_job job = {.memory = step_memory(call)};
+    job.input_count = step_list(call, "input", &job.paths);
+    pare_status status = run_job(&job, call, result, error);
+    pare_context_free(job.context);
+    pare_engine_free(job.engine);
+    for (size_t i = 0; job.inputs != NULL && i < job.input_count; i++) {
+        npy_release(&job.inputs[i]);
+    }
+    return status;
+}
