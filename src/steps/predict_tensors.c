@@ -23,6 +23,7 @@ typedef struct tensor_job {
     const graph *network;
     pare_context *context;
     tensor *outputs;
+    const char **output_paths;
 } tensor_job;
 
 static tensor view_of(const pare_tensor *port) {
@@ -133,30 +134,31 @@ static json_t *describe_output(const char *name, const tensor *output, const cha
                      type_name(output->type), "shape", dims, "file", json_text(path));
 }
 
-static pare_status write_outputs(const tensor_job *job, const char *folder, json_t **result,
-                                 pare_error *error) {
-    size_t count = job->network->output_count;
-    char(*paths)[PATH_MAX] = arena_allocate(job->memory, count, PATH_MAX);
-    if (paths == NULL) {
-        return error_out_of_memory(error);
-    }
-    for (size_t i = 0; i < count; i++) {
-        TRY(path_format(paths[i], error, "%s/output_%zu.npy", folder, i));
+static pare_status name_outputs(tensor_job *job, const char *folder, pare_error *error) {
+    for (size_t i = 0; i < job->network->output_count; i++) {
+        job->output_paths[i] = arena_format(job->memory, "%s/output_%zu.npy", folder, i);
+        if (job->output_paths[i] == NULL) {
+            return error_out_of_memory(error);
+        }
         for (size_t j = 0; j < job->input_count; j++) {
-            if (path_is_same_file(paths[i], job->paths[j])) {
+            if (path_is_same_file(job->output_paths[i], job->paths[j])) {
                 return error_set(error, PARE_INVALID_ARGUMENT,
                                  "an output would replace the input '%s'; give another --output",
                                  job->paths[j]);
             }
         }
     }
-    for (size_t i = 0; i < count; i++) {
-        TRY(npy_write(paths[i], &job->outputs[i], error));
+    return PARE_OK;
+}
+
+static pare_status write_outputs(const tensor_job *job, json_t **result, pare_error *error) {
+    for (size_t i = 0; i < job->network->output_count; i++) {
+        TRY(npy_write(job->output_paths[i], &job->outputs[i], error));
     }
     json_t *outputs = json_array();
-    for (size_t i = 0; i < count; i++) {
+    for (size_t i = 0; i < job->network->output_count; i++) {
         const char *name = job->network->outputs[i]->name;
-        json_push(&outputs, describe_output(name, &job->outputs[i], paths[i]));
+        json_push(&outputs, describe_output(name, &job->outputs[i], job->output_paths[i]));
     }
     *result = json_pack("{s:o}", "outputs", outputs);
     return PARE_OK;
@@ -175,9 +177,12 @@ static pare_status run_job(tensor_job *job, const step_call *call, json_t **resu
     job->inputs = arena_allocate(job->memory, job->input_count, sizeof *job->inputs);
     job->input_shapes = arena_allocate(job->memory, job->input_count, sizeof *job->input_shapes);
     job->outputs = arena_allocate(job->memory, job->network->output_count, sizeof *job->outputs);
-    if (job->inputs == NULL || job->input_shapes == NULL || job->outputs == NULL) {
+    job->output_paths = arena_allocate(job->memory, job->network->output_count, sizeof(char *));
+    if (job->inputs == NULL || job->input_shapes == NULL || job->outputs == NULL ||
+        job->output_paths == NULL) {
         return error_out_of_memory(error);
     }
+    TRY(name_outputs(job, step_text(call, "output"), error));
     for (size_t i = 0; i < job->input_count; i++) {
         TRY(read_input(job, i, error));
     }
@@ -194,7 +199,7 @@ static pare_status run_job(tensor_job *job, const step_call *call, json_t **resu
     for (int64_t part = 0; part < part_count; part++) {
         TRY(run_part(job, part, error));
     }
-    return write_outputs(job, step_text(call, "output"), result, error);
+    return write_outputs(job, result, error);
 }
 
 pare_status predict_tensors(step_call *call, json_t **result, pare_error *error) {
