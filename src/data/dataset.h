@@ -13,8 +13,8 @@ typedef enum dataset_split {
     SPLIT_TRAIN,
     SPLIT_VAL,
     SPLIT_TEST,
-    SPLIT_ANY, /* For calibration: the first of those that exists, or images without labels. */
     SPLIT_ALL, /* The whole of data that has only one split, with nothing held out. */
+    SPLIT_ANY, /* For calibration: the first split that exists, or images without labels. */
 } dataset_split;
 
 #define SPLIT_COUNT 3

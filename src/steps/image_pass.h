@@ -18,7 +18,7 @@
     }
 #define IMAGE_PASS_SPLIT_OPTION                                                                    \
     {                                                                                              \
-        .name = "split", .type = OPTION_CHOICE, .choices = NAMES("train", "val", "test"),          \
+        .name = "split", .type = OPTION_CHOICE, .choices = NAMES("train", "val", "test", "all"),   \
         .fallback = "val", .help = "the part of the data set"                                      \
     }
 #define IMAGE_PASS_STRICT_OPTION                                                                   \
