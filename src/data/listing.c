@@ -55,16 +55,18 @@ static bool starts_like_image(const char *path) {
     return image_has_signature(start, size);
 }
 
+bool folder_is_run(const char *path) {
+    char mark[PATH_MAX];
+    return path_format(mark, NULL, "%s/" RUN_FOLDER_MARK, path) == PARE_OK && path_exists(mark);
+}
+
 static text_list *list_for(folder_listing *listing, const char *path, unsigned type) {
     struct stat info;
     if ((type == DT_LNK || type == DT_UNKNOWN) && stat(path, &info) == 0) {
         type = IFTODT(info.st_mode);
     }
     if (type == DT_DIR) {
-        char mark[PATH_MAX];
-        bool is_run =
-            path_format(mark, NULL, "%s/" RUN_FOLDER_MARK, path) == PARE_OK && path_exists(mark);
-        return is_run ? &listing->other_files : &listing->folders;
+        return folder_is_run(path) ? &listing->other_files : &listing->folders;
     }
     for (size_t i = 0; i < ARRAY_COUNT(image_extensions); i++) {
         if (path_has_extension(path, image_extensions[i])) {

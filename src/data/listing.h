@@ -7,6 +7,7 @@
 
 /* A folder with this file in it is a pipeline's run folder, and never a class. */
 #define RUN_FOLDER_MARK "pare-run.json"
+bool folder_is_run(const char *path);
 
 /* Starts as {0} and lives in an arena. */
 typedef struct text_list {

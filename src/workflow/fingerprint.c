@@ -3,6 +3,7 @@
 
 #include "base/cancel.h"
 #include "base/file.h"
+#include "data/listing.h"
 
 #include <errno.h>
 #include <fts.h>
@@ -16,7 +17,7 @@
 
 typedef struct hasher {
     XXH3_state_t *state;
-    const char *const *ignored;
+    const char *ignored;
 } hasher;
 
 /* With its terminator, so that "ab", "c" differs from "a", "bc". */
@@ -53,12 +54,8 @@ static int compare_entries(const FTSENT **a, const FTSENT **b) {
 }
 
 static bool is_ignored(const hasher *hash, const FTSENT *entry) {
-    for (const char *const *path = hash->ignored; *path != NULL; path++) {
-        if (strcmp(*path, entry->fts_path) == 0) {
-            return true;
-        }
-    }
-    return entry->fts_name[0] == '.';
+    return entry->fts_name[0] == '.' || strcmp(entry->fts_path, hash->ignored) == 0 ||
+           (entry->fts_info != FTS_F && folder_is_run(entry->fts_path));
 }
 
 static pare_status hash_listing(hasher *hash, const char *path, pare_error *error) {
@@ -143,7 +140,7 @@ static pare_status hash_outputs(hasher *hash, const step_call *call, pare_error 
 
 typedef pare_status call_hasher(hasher *hash, const step_call *call, pare_error *error);
 
-static pare_status digest(call_hasher *feed, const step_call *call, const char *const *ignored,
+static pare_status digest(call_hasher *feed, const step_call *call, const char *ignored,
                           fingerprint *out, pare_error *error) {
     hasher hash = {XXH3_createState(), ignored};
     if (hash.state == NULL) {
@@ -157,11 +154,11 @@ static pare_status digest(call_hasher *feed, const step_call *call, const char *
     return status;
 }
 
-pare_status fingerprint_inputs(const step_call *call, const char *const *ignored, fingerprint *out,
+pare_status fingerprint_inputs(const step_call *call, const char *ignored, fingerprint *out,
                                pare_error *error) {
     return digest(hash_inputs, call, ignored, out, error);
 }
 
 pare_status fingerprint_outputs(const step_call *call, fingerprint *out, pare_error *error) {
-    return digest(hash_outputs, call, (const char *const[]){NULL}, out, error);
+    return digest(hash_outputs, call, "", out, error);
 }

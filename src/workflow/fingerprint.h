@@ -10,10 +10,11 @@ typedef struct fingerprint {
 } fingerprint;
 
 /* A file counts by its content. A folder counts by the names, sizes and times of the files beneath
- * it, but for hidden ones and the resolved paths in `ignored`, which ends with NULL. */
+ * it, but for hidden ones and run folders. */
 
-/* The cache key: the step's name and version, its options and its inputs. */
-pare_status fingerprint_inputs(const step_call *call, const char *const *ignored, fingerprint *out,
+/* The cache key: the step's name and version, its options and its inputs.
+ * `ignored` is the resolved path of one more file that listings leave out. */
+pare_status fingerprint_inputs(const step_call *call, const char *ignored, fingerprint *out,
                                pare_error *error);
 
 /* The outputs as they now are; one that is missing counts as that. */

@@ -61,8 +61,7 @@ static pare_status prepare(const runner *run, attempt *current, pare_error *erro
     TRY(path_format(current->record_path, error, "%s/" RECORD_NAME, current->step->folder));
     /* A record that is missing or damaged matches no key. */
     current->record = json_load_file(current->record_path, 0, NULL);
-    return fingerprint_inputs(&current->call, NAMES(run->plan.run_folder, run->resolved_source),
-                              &current->key, error);
+    return fingerprint_inputs(&current->call, run->resolved_source, &current->key, error);
 }
 
 static pare_status choose_start(const runner *run, const attempt *current, step_start *start,
