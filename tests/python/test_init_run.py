@@ -9,7 +9,7 @@ import yaml
 from harness import BUILD, pare, pare_error, run
 from small_classifier import write_images
 
-QUICK = [
+QUICK = ["--threads=1"] + [
     f"--set={step}.{setting}"
     for step in ("dense", "pruned")
     for setting in ("epochs=6", "batch-size=16", "lr=0.05")
@@ -81,7 +81,7 @@ def test_the_starter_pipeline_ends_with_a_table_and_is_then_skipped(tmp_path):
 
 def test_a_run_killed_in_training_ends_with_the_same_model(tmp_path):
     write_data(tmp_path / "data")
-    options = {"model": "resnet8", "data": "data", "epochs": 20, "batch-size": 16}
+    options = {"model": "resnet8", "data": "data", "epochs": 20, "threads": 1}
     pipeline = tmp_path / "p.yaml"
     pipeline.write_text(json.dumps({"version": 1, "steps": {"train": options}}))
     with subprocess.Popen([BUILD / "pare", "run", pipeline], stderr=subprocess.PIPE) as job:
