@@ -114,8 +114,7 @@ typedef struct kernel_call {
 
     /* Set by the kernel's prepare. */
     void *state;
-    const char *method; /* For people; may be NULL. */
-    bool is_emulated;   /* The device lacks this arithmetic, so the call is slow. */
+    bool is_emulated; /* The device lacks this arithmetic, so the call is slow. */
 } kernel_call;
 
 typedef struct backend_kernel {

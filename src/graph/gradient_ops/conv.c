@@ -22,17 +22,21 @@ static conv_place place_of(const graph_node *node, int64_t image, int64_t filter
 
 /* Each product x * weight of the forward pass sends dy back to one factor, times the other. */
 static void send_back(const graph_node *node, const window *frame, conv_place place) {
-    float *output = op_output(node)->data;
-    for (int tap = 0; tap < frame->y.kernel * frame->x.kernel; tap++) {
-        const float *dy = op_floats(node, 2) + place.dy;
-        for (int position = 0; position < frame->y.output * frame->x.output; position++) {
-            int64_t pixel =
-                window_pixel(frame, position / frame->x.output, position % frame->x.output,
-                             tap / frame->x.kernel, tap % frame->x.kernel);
-            if (pixel >= 0 && node->op == &op_conv_input_gradient) {
-                output[place.x + pixel] += dy[position] * op_floats(node, 1)[place.weights + tap];
-            } else if (pixel >= 0) {
-                output[place.weights + tap] += dy[position] * op_floats(node, 0)[place.x + pixel];
+    const bool is_for_input = node->op == &op_conv_input_gradient;
+    const float *x = op_floats(node, 0) + place.x;
+    const float *filter = op_floats(node, 1) + place.weights;
+    const float *dy = op_floats(node, 2) + place.dy;
+    float *output = (float *)op_output(node)->data + (is_for_input ? place.x : place.weights);
+    for (int row = 0; row < frame->y.output; row++) {
+        for (int column = 0; column < frame->x.output; column++, dy++) {
+            for (int tap_y = 0, tap = 0; tap_y < frame->y.kernel; tap_y++) {
+                for (int tap_x = 0; tap_x < frame->x.kernel; tap_x++, tap++) {
+                    int64_t pixel = window_pixel(frame, row, column, tap_y, tap_x);
+                    if (pixel >= 0) {
+                        output[is_for_input ? pixel : tap] +=
+                            *dy * (is_for_input ? filter[tap] : x[pixel]);
+                    }
+                }
             }
         }
     }

@@ -2,40 +2,13 @@
  *
  * Where a primitive wants an operand in another layout or type than ours, it is staged in the
  * scratch. That one mechanism packs the weights, rounds them to bf16, and widens bf16 activations
- * on a CPU for which oneDNN has no bf16 convolution.
- *
- * In bf16, oneDNN takes bf16 activations and weights with a float32 bias, and gives weight
- * gradients in float32. */
-#include "train/backends/onednn/device.h"
-#include "train/backends/onednn/shim.h"
+ * on a CPU for which oneDNN has no bf16 convolution. */
+#include "train/backends/onednn/conv_choice.h"
 
 #include <stdlib.h>
-#include <string.h>
 
-#define OPERAND_LIMIT 4
-
-typedef struct operand_def {
-    operand_role role;
-    int argument;
-} operand_def;
-
-/* For each pass: what stands at the source, the weights and the destination, and which of the
- * three it writes. */
-static const struct conv_pass {
-    operand_def operands[OPERAND_LIMIT - 1];
-    int written;
-} passes[KERNEL_COUNT] = {
-    [KERNEL_CONV] =
-        {{{ROLE_X, DNNL_ARG_SRC}, {ROLE_WEIGHTS, DNNL_ARG_WEIGHTS}, {ROLE_Y, DNNL_ARG_DST}}, 2},
-    [KERNEL_CONV_INPUT_GRADIENT] = {{{ROLE_DX, DNNL_ARG_DIFF_SRC},
-                                     {ROLE_WEIGHTS, DNNL_ARG_WEIGHTS},
-                                     {ROLE_DY, DNNL_ARG_DIFF_DST}},
-                                    0},
-    [KERNEL_CONV_WEIGHT_GRADIENT] = {{{ROLE_X, DNNL_ARG_SRC},
-                                      {ROLE_DWEIGHTS, DNNL_ARG_DIFF_WEIGHTS},
-                                      {ROLE_DY, DNNL_ARG_DIFF_DST}},
-                                     1},
-};
+/* With the bias and the scratchpad. */
+#define OPERAND_LIMIT (CONV_TENSOR_COUNT + 2)
 
 typedef struct conv_operand {
     int argument;
@@ -49,115 +22,10 @@ typedef struct conv_operand {
 typedef struct conv_state {
     dnnl_primitive_desc_t description;
     dnnl_primitive_t primitive;
-    conv_operand operands[OPERAND_LIMIT + 1];
+    conv_operand operands[OPERAND_LIMIT];
     int operand_count;
     size_t scratch_bytes;
 } conv_state;
-
-static shim_tensor describe_images(const device_tensor *images) {
-    const int64_t *dims = images->shape.dims;
-    return (shim_tensor){.rank = 4,
-                         .dims = {dims[0], dims[1], dims[2], dims[3]},
-                         .type = images->format.type == PARE_BFLOAT16 ? dnnl_bf16 : dnnl_f32,
-                         .tag = dnnl_nhwc};
-}
-
-static shim_tensor describe_filters(const device *self, const device_tensor *filters) {
-    const int64_t *dims = filters->shape.dims;
-    const int64_t groups = filters->format.group_count;
-    const int64_t block = filter_block(self, filters);
-    if (groups == 1) {
-        return (shim_tensor){.rank = 4,
-                             .dims = {dims[0], dims[1], dims[2], dims[3]},
-                             .type = dnnl_f32,
-                             .tag = block == 16 ? dnnl_OIhw16i16o
-                                                : (block == 8 ? dnnl_OIhw8i8o : dnnl_oihw)};
-    }
-    return (shim_tensor){.rank = 5,
-                         .dims = {groups, dims[0] / groups, dims[1], dims[2], dims[3]},
-                         .type = dnnl_f32,
-                         .tag = block == 16 ? dnnl_gOIhw16i16o
-                                            : (block == 8 ? dnnl_gOIhw8i8o : dnnl_goihw)};
-}
-
-/* The convolution as our tensors hold it. */
-static shim_conv describe_call(const device *self, const kernel_call *call) {
-    const operand_def *operands = passes[call->kind].operands;
-    const window_axis *y = &call->window.y;
-    const window_axis *x = &call->window.x;
-    shim_conv conv = {
-        .kind = call->kind,
-        .source = describe_images(&call->operands[operands[0].role]),
-        .weights = describe_filters(self, &call->operands[operands[1].role]),
-        .destination = describe_images(&call->operands[operands[2].role]),
-        .strides = {y->stride, x->stride},
-        .gaps = {y->dilation - 1, x->dilation - 1},
-        .pads_begin = {y->pad_begin, x->pad_begin},
-        .pads_end = {y->pad_end, x->pad_end},
-    };
-    if (call->operands[ROLE_BIAS].buffer != NULL) {
-        conv.bias = (shim_tensor){1, {conv.destination.dims[1]}, dnnl_f32, dnnl_x};
-    }
-    return conv;
-}
-
-static const char *method_of(const_dnnl_primitive_desc_t description) {
-    const char *method = "";
-    dnnl_primitive_desc_query(description, dnnl_query_impl_info_str, 0, (void *)&method);
-    return method;
-}
-
-/* Higher is faster: plain loops, then im2col with a matrix product, then a direct kernel. */
-static int method_rank(const_dnnl_primitive_desc_t description) {
-    const char *method = method_of(description);
-    if (strncmp(method, "ref", 3) == 0) {
-        return 1;
-    }
-    return strstr(method, "gemm:") != NULL && strstr(method, "brg") == NULL ? 2 : 3;
-}
-
-/* The choice follows from shapes and the CPU, never from a timing, so that runs repeat exactly. */
-static pare_status choose_primitive(const device *self, const shim_conv *own, kernel_call *call,
-                                    conv_state *state, pare_error *error) {
-    const struct {
-        dnnl_data_type_t type;
-        dnnl_format_tag_t tag;
-    } choices[] = {
-        {own->source.type, dnnl_nhwc},
-        {own->source.type, dnnl_format_tag_any},
-        {dnnl_f32, dnnl_nhwc},
-        {dnnl_f32, dnnl_format_tag_any},
-    };
-    int best_rank = 0;
-    dnnl_status_t status = dnnl_success;
-    for (size_t i = 0; i < ARRAY_COUNT(choices) && best_rank < 3; i++) {
-        bool is_widened = choices[i].type != own->source.type;
-        if (is_widened && best_rank > 1 && !call->is_emulated) {
-            break;
-        }
-        shim_conv conv = *own;
-        conv.source.type = conv.destination.type = choices[i].type;
-        conv.source.tag = conv.destination.tag = choices[i].tag;
-        conv.weights.type = call->kind == KERNEL_CONV_WEIGHT_GRADIENT ? dnnl_f32 : choices[i].type;
-        conv.weights.tag = dnnl_format_tag_any;
-        dnnl_primitive_desc_t description;
-        status = shim_conv_describe(self->engine, &conv, &description);
-        if (status != dnnl_success) {
-            continue;
-        }
-        if (method_rank(description) > best_rank) {
-            dnnl_primitive_desc_t loser = state->description;
-            best_rank = method_rank(description);
-            state->description = description;
-            call->is_emulated = is_widened;
-            description = loser;
-        }
-        if (description != NULL) {
-            dnnl_primitive_desc_destroy(description);
-        }
-    }
-    return best_rank > 0 ? PARE_OK : dnnl_check(status, "plan this convolution", error);
-}
 
 static shim_layout wanted_layout(const conv_state *state, int argument) {
     return dnnl_primitive_desc_query_md(state->description, dnnl_query_exec_arg_md, argument);
@@ -205,19 +73,20 @@ pare_status conv_prepare(device *self, kernel_call *call, pare_error *error) {
     if (state == NULL) {
         return error_out_of_memory(error);
     }
-    const shim_conv own = describe_call(self, call);
-    TRY(choose_primitive(self, &own, call, state, error));
-    call->method = method_of(state->description);
+    conv_choice choice;
+    TRY(conv_choose(self, call, &choice, error));
+    state->description = choice.description;
+    call->is_emulated = choice.is_widened;
     TRY(dnnl_check(dnnl_primitive_create(&state->primitive, state->description),
                    "create this convolution", error));
 
-    const struct conv_pass *pass = &passes[call->kind];
+    const conv_pass *pass = choice.pass;
+    const shim_conv own = choice.own;
     const shim_tensor *arrays[] = {&own.source, &own.weights, &own.destination};
-    for (int i = 0; i < OPERAND_LIMIT - 1; i++) {
-        conv_operand operand = {.argument = pass->operands[i].argument,
-                                .is_written = i == pass->written};
-        TRY(add_operand(self, state, operand, arrays[i],
-                        operand_memory(call, pass->operands[i].role), error));
+    for (int i = 0; i < CONV_TENSOR_COUNT; i++) {
+        conv_operand operand = {.argument = pass->arguments[i], .is_written = i == pass->written};
+        TRY(add_operand(self, state, operand, arrays[i], operand_memory(call, pass->roles[i]),
+                        error));
     }
     if (own.bias.rank > 0) {
         TRY(add_operand(self, state, (conv_operand){.argument = DNNL_ARG_BIAS}, &own.bias,
@@ -249,7 +118,7 @@ static pare_status run_reorders(const device *self, const conv_state *state, boo
 
 pare_status conv_run(device *self, const kernel_call *call, pare_error *error) {
     const conv_state *state = call->state;
-    dnnl_exec_arg_t arguments[OPERAND_LIMIT + 1];
+    dnnl_exec_arg_t arguments[OPERAND_LIMIT];
     for (int i = 0; i < state->operand_count; i++) {
         const conv_operand *operand = &state->operands[i];
         arguments[i] = (dnnl_exec_arg_t){operand->argument, operand->own};

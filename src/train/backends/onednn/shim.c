@@ -22,7 +22,7 @@ typedef struct conv_request {
 
 #if DNNL_VERSION_MAJOR >= 3
 
-static dnnl_status_t layout_init(dnnl_memory_desc_t *layout, const shim_tensor *array) {
+static dnnl_status_t layout_init_by_tag(dnnl_memory_desc_t *layout, const shim_tensor *array) {
     return dnnl_memory_desc_create_with_tag(layout, array->rank, array->dims, array->type,
                                             array->tag);
 }
@@ -57,7 +57,7 @@ static dnnl_status_t describe_pass(const conv_request *request, kernel_kind kind
 
 #else
 
-static dnnl_status_t layout_init(dnnl_memory_desc_t *layout, const shim_tensor *array) {
+static dnnl_status_t layout_init_by_tag(dnnl_memory_desc_t *layout, const shim_tensor *array) {
     return dnnl_memory_desc_init_by_tag(layout, array->rank, array->dims, array->type, array->tag);
 }
 
@@ -95,6 +95,19 @@ static dnnl_status_t describe_pass(const conv_request *request, kernel_kind kind
 }
 
 #endif
+
+static dnnl_status_t layout_init(dnnl_memory_desc_t *layout, const shim_tensor *array) {
+    if (array->places == NULL) {
+        return layout_init_by_tag(layout, array);
+    }
+    dnnl_memory_desc_t unmoved;
+    dnnl_status_t status = layout_init_by_tag(&unmoved, array);
+    if (status == dnnl_success) {
+        status = dnnl_memory_desc_permute_axes(layout, layout_view(&unmoved), array->places);
+        layout_release(&unmoved);
+    }
+    return status;
+}
 
 dnnl_status_t shim_memory_create(dnnl_engine_t engine, const shim_tensor *array,
                                  dnnl_memory_t *out) {

@@ -18,6 +18,7 @@ typedef struct shim_tensor {
     dnnl_dims_t dims;
     dnnl_data_type_t type;
     dnnl_format_tag_t tag;
+    const int *places; /* Where each of these axes then moves to; NULL when they stay. */
 } shim_tensor;
 
 /* In a gradient, a tensor stands for its own gradient where the pass needs that. */
