@@ -1,0 +1,130 @@
+/* The gradient rules, on the reference operators, against finite differences. */
+#include "graph/gradient.h"
+#include "ops/infer.h"
+#include "support/check.h"
+#include "support/train_cases.h"
+#include "train/schedule.h"
+
+#include <string.h>
+
+#define PROBE_COUNT 3
+
+/* Runs the forward pass alone, on the inputs of the last evaluation. */
+static double loss_of(case_step *prepared) {
+    for (size_t i = 0; i <= prepared->step.loss->producer->index; i++) {
+        assert_ok(node_evaluate(prepared->step.clone.graph->nodes[i], &test_error));
+    }
+    return tensor_get(&prepared->step.loss->tensor, 0);
+}
+
+static double slope_between(case_step *prepared, float *weight, float before, float after) {
+    const float original = *weight;
+    *weight = original + after;
+    const double above = loss_of(prepared);
+    *weight = original + before;
+    const double below = loss_of(prepared);
+    *weight = original;
+    return (above - below) / (after - before);
+}
+
+/* A long step may cross the corner of a Relu. Then one of two short steps, to either side, does
+ * not, though rounding weighs more there. */
+static bool slope_agrees(case_step *prepared, float *weight, double expected) {
+    const double tolerance = 0.01 * fabs(expected);
+    return fabs(slope_between(prepared, weight, -0x1p-8F, 0x1p-8F) - expected) < tolerance + 5e-5 ||
+           fabs(slope_between(prepared, weight, 0, 0x1p-11F) - expected) < tolerance + 4e-4 ||
+           fabs(slope_between(prepared, weight, -0x1p-11F, 0) - expected) < tolerance + 4e-4;
+}
+
+static void check_parameter(const char *case_name, case_step *prepared, size_t index) {
+    const graph_value *parameter = prepared->parameters[index];
+    const tensor *gradient = &prepared->gradients[index]->tensor;
+    require(shape_equal(&gradient->shape, &parameter->tensor.shape), "%s: '%s' has the shape %s",
+            case_name, parameter->name, shape_text(&gradient->shape).text);
+    random_stream random = random_open(3, parameter->name, 0, 0);
+    for (int i = 0; i < PROBE_COUNT; i++) {
+        int64_t place = (int64_t)random_below(&random, (uint64_t)shape_count(&gradient->shape));
+        const double expected = tensor_get(gradient, place);
+        require(slope_agrees(prepared, (float *)parameter->tensor.data + place, expected),
+                "%s: the loss does not change with '%s' at a slope of %g", case_name,
+                parameter->name, expected);
+    }
+}
+
+static void gradients_match_finite_differences(void **state) {
+    (void)state;
+    for (size_t i = 0; i < train_case_count; i++) {
+        case_step prepared;
+        case_step_init(&train_cases[i], OPTIMIZER_SGD, &prepared);
+        require(prepared.parameter_count >= 3, "%s: too few parameters", train_cases[i].name);
+        assert_ok(graph_evaluate(prepared.step.clone.graph, prepared.inputs, &test_error));
+        for (size_t k = 0; k < prepared.parameter_count; k++) {
+            check_parameter(train_cases[i].name, &prepared, k);
+        }
+        case_step_release(&prepared);
+    }
+}
+
+static size_t count_nodes(const train_case *source, const char *frozen, const op_def *op) {
+    train_case changed = *source;
+    changed.frozen = frozen;
+    case_step prepared;
+    case_step_init(&changed, OPTIMIZER_SGD, &prepared);
+    size_t count = 0;
+    for (size_t i = 0; i < prepared.step.clone.graph->node_count; i++) {
+        count += prepared.step.clone.graph->nodes[i]->op == op;
+    }
+    case_step_release(&prepared);
+    return count;
+}
+
+static void nothing_flows_below_the_lowest_trained_layer(void **state) {
+    (void)state;
+    assert_int_equal(count_nodes(&train_cases[0], NULL, &op_conv_weight_gradient), 4);
+    assert_int_equal(count_nodes(&train_cases[0], NULL, &op_conv_input_gradient), 3);
+    assert_int_equal(count_nodes(&train_cases[0], "s*", &op_conv_input_gradient), 2);
+    assert_int_equal(count_nodes(&train_cases[0], "s*", &op_batch_statistics), 0);
+    assert_int_equal(count_nodes(&train_cases[0], "[sf]*", &op_mean_gradient), 0);
+}
+
+static void an_operator_without_a_rule_is_named(void **state) {
+    (void)state;
+    model subject;
+    case_model_init(&train_cases[0], &subject);
+    graph_find_value(subject.graph, "Relu")->producer->op = &op_sigmoid;
+    step_graph step;
+    assert_fails(step_graph_init(&step, &subject, &task_classify, &(step_options){.batch_size = 2},
+                                 &test_error),
+                 PARE_UNSUPPORTED, "cannot train through Sigmoid node 'Relu'");
+    step_graph_release(&step);
+    model_release(&subject);
+}
+
+static void schedules_take_fractional_epochs(void **state) {
+    (void)state;
+    static const struct {
+        schedule_kind kind;
+        double epoch;
+        double expected;
+    } cases[] = {
+        {SCHEDULE_COSINE, 0, 0},   {SCHEDULE_COSINE, 0.125, 0.5}, {SCHEDULE_COSINE, 0.5, 2},
+        {SCHEDULE_COSINE, 2.5, 1}, {SCHEDULE_COSINE, 4.5, 0},     {SCHEDULE_STEP, 1.49, 2},
+        {SCHEDULE_STEP, 1.5, 0.2}, {SCHEDULE_STEP, 4, 0.02},      {SCHEDULE_CONSTANT, 0.25, 1},
+        {SCHEDULE_CONSTANT, 4, 2},
+    };
+    for (size_t i = 0; i < ARRAY_COUNT(cases); i++) {
+        const schedule rates = {cases[i].kind, 2, 4.5, 0.5, (const double[]){3, 1.5}, 2, 0.1};
+        const double actual = schedule_rate(&rates, cases[i].epoch);
+        require(fabs(actual - cases[i].expected) < 1e-12, "row %zu gives %g", i, actual);
+    }
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(gradients_match_finite_differences),
+        cmocka_unit_test(nothing_flows_below_the_lowest_trained_layer),
+        cmocka_unit_test(an_operator_without_a_rule_is_named),
+        cmocka_unit_test(schedules_take_fractional_epochs),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
