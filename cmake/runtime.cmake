@@ -20,3 +20,6 @@ target_link_libraries(pare_rt_objects PUBLIC Threads::Threads m)
 add_library(pare_rt SHARED)
 target_link_libraries(pare_rt PRIVATE pare_rt_objects)
 target_link_options(pare_rt PRIVATE -Wl,--no-undefined)
+
+add_executable(classify examples/classify.c)
+target_link_libraries(classify PRIVATE pare_rt)

@@ -1,0 +1,84 @@
+# The everyday commands. Each installs the Debian packages that it lacks; CMake does the building.
+#
+#   make          build/pare
+#   make demo     the whole pipeline on Fashion-MNIST
+#   make test     the quick tests
+#   make peers    adds PyTorch, timm and OpenVINO (several GB), which more of the tests use
+#   make accept   the slow checks: real training runs, and AVX-512 under emulation
+#   make bench    pare beside ONNX Runtime, OpenVINO and PyTorch
+#   make lint     formatting, static analysis and the order of the folders
+
+BUILD ?= build
+VENV ?= $(BUILD)/venv
+CMAKE_FLAGS ?=
+JOBS ?= $(shell nproc)
+
+BUILD_PACKAGES = gcc libc6-dev cmake ninja-build pkg-config ca-certificates libdnnl-dev \
+    libonnx-dev libprotobuf-c-dev protobuf-c-compiler libjpeg-dev libpng-dev libwebp-dev \
+    libexif-dev libstb-dev libjansson-dev libyaml-dev libcurl4-openssl-dev zlib1g-dev \
+    libxxhash-dev libsodium-dev libunistring-dev libcmocka-dev
+FASHION_MNIST = /usr/share/datasets/fashion-mnist
+INSTALL = scripts/install-packages.sh
+PYTHON = $(VENV)/bin/python
+PYTEST = PARE_BUILD=$(BUILD) $(PYTHON) -m pytest
+C_FILES = $(shell find include src tests examples -name '*.[ch]' | sort)
+
+.PHONY: all configure everything demo test test-c test-python peers accept bench lint clean
+.NOTPARALLEL:
+
+all: configure
+	cmake --build $(BUILD) -j $(JOBS) --target pare pare_rt pare_shared classify
+
+configure:
+	@$(INSTALL) $(BUILD_PACKAGES)
+	cmake -S . -B $(BUILD) -G Ninja --log-level=WARNING $(CMAKE_FLAGS)
+
+everything: configure
+	cmake --build $(BUILD) -j $(JOBS)
+
+demo: all
+	@$(INSTALL) dataset-fashion-mnist
+	$(BUILD)/pare init --data $(FASHION_MNIST) -o $(BUILD)/demo/pipeline.yaml --force
+	$(BUILD)/pare run $(BUILD)/demo/pipeline.yaml --workdir $(BUILD)/demo/run
+
+$(VENV)/tests.installed: tests/requirements.txt
+	@$(INSTALL) python3 python3-venv
+	python3 -m venv $(VENV)
+	$(PYTHON) -m pip install --quiet -r $<
+	touch $@
+
+$(VENV)/peers.installed: tests/requirements-peers.txt $(VENV)/tests.installed
+	$(PYTHON) -m pip install --quiet --no-compile -r $<
+	touch $@
+
+peers: $(VENV)/peers.installed
+
+test: test-c test-python
+
+test-c: everything
+	@$(INSTALL) dataset-fashion-mnist
+	ctest --test-dir $(BUILD) -j $(JOBS) --output-on-failure
+
+test-python: everything $(VENV)/tests.installed
+	@$(INSTALL) dataset-fashion-mnist openssl
+	$(PYTEST) -m "not slow"
+
+accept: everything peers
+	@$(INSTALL) dataset-fashion-mnist
+	$(PYTEST) -m slow -s
+	tests/emulate/avx512.sh $(BUILD)/test_engine $(BUILD)/test_train_backend
+
+bench: all peers
+	$(PYTHON) bench/compare.py --pare $(BUILD)/pare --folder $(BUILD)/bench $(BENCH_FLAGS)
+
+lint: everything $(VENV)/tests.installed
+	@$(INSTALL) clang-format clang-tidy libomp-dev
+	scripts/check-layers.sh
+	@clang-format --dry-run --Werror $(C_FILES)
+	@printf '%s\n' $(filter %.c,$(C_FILES)) | xargs -P $(JOBS) -n 4 clang-tidy -p $(BUILD) --quiet
+	$(PYTHON) -m ruff check
+	$(PYTHON) -m ruff format --check
+	$(PYTHON) -m mypy --strict --ignore-missing-imports --follow-imports=skip bench
+
+clean:
+	rm -rf $(BUILD)

@@ -1,0 +1,147 @@
+"""The operators against ONNX's conformance cases, and older opsets against ONNX Runtime."""
+
+import tarfile
+
+import numpy as np
+import onnx
+import pytest
+from harness import SAMPLE_DATA, pare, pare_error, relative_error, skip_outside_ci
+from onnx import TensorProto, helper, numpy_helper
+from peers import check_file, run_onnxruntime, run_pare
+
+
+def read_tensors(folder, kind):
+    paths = sorted((folder / "test_data_set_0").glob(f"{kind}_*.pb"))
+    return [numpy_helper.to_array(onnx.load_tensor(path)) for path in paths]
+
+
+def run_case(folder, scratch):
+    """Weights, axes and shapes come as graph inputs; a real model holds them as constants."""
+    model = onnx.load(folder / "model.onnx")
+    inputs = read_tensors(folder, "input")
+    for port, array in zip(model.graph.input[1:], inputs[1:], strict=True):
+        model.graph.initializer.append(numpy_helper.from_array(array, port.name))
+    onnx.save(model, scratch / "case.onnx")
+    return run_pare(scratch / "case.onnx", *inputs[:1], folder=scratch)
+
+
+def test_conformance_cases_pass_or_are_refused(tmp_path):
+    archive = SAMPLE_DATA / "onnx-node-tests.tar.gz"
+    if not archive.exists():
+        skip_outside_ci(f"{archive} is not here")
+    with tarfile.open(archive) as contents:
+        contents.extractall(tmp_path)
+    supported = set(pare("info")["operators"]) - {"Constant"}
+    passed, refused = [], {}
+    for path in sorted(tmp_path.rglob("test_*/model.onnx")):
+        name = path.parent.name
+        if any(node.op_type not in supported for node in onnx.load(path).graph.node):
+            continue
+        try:
+            outputs = run_case(path.parent, tmp_path)
+        except AssertionError as failure:
+            assert str(failure).startswith("exit 1"), name
+            refused[name] = str(failure).strip().splitlines()[-1]
+            continue
+        for actual, expected in zip(outputs, read_tensors(path.parent, "output"), strict=True):
+            assert (actual.dtype, actual.shape) == (expected.dtype, expected.shape), name
+            np.testing.assert_allclose(actual, expected, 1e-3, 1e-6, err_msg=name)
+        passed.append(name)
+    print(len(passed), "passed; refused:", *refused.items(), sep="\n")
+    assert len(passed) >= 158
+    assert all("support" in reason or "training" in reason for reason in refused.values()), refused
+
+
+def save(path, opset, nodes, output_rank, constants=(), input_shape=("n", 4, 3, 5)):
+    graph = helper.make_graph(
+        nodes,
+        "test",
+        [helper.make_tensor_value_info("x", TensorProto.FLOAT, input_shape)],
+        [helper.make_tensor_value_info("y", TensorProto.FLOAT, [None] * output_rank)],
+        [numpy_helper.from_array(np.asarray(array), name) for name, array in constants],
+    )
+    model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", opset)], ir_version=9)
+    helper.set_model_props(model, {"author's note": "kept"})
+    onnx.save(model, path)
+    return path
+
+
+node = helper.make_node
+WEIGHTS = np.random.default_rng(0).normal(size=(60, 7)).astype(np.float32)
+FORMS = {
+    "clip attributes": (10, [node("Clip", ["x"], ["y"], min=-0.5, max=0.25)], 4),
+    "clip above only": (9, [node("Clip", ["x"], ["y"], max=0.25)], 4),
+    "softmax over three axes": (11, [node("Softmax", ["x"], ["y"])], 4),
+    "softmax over one axis": (13, [node("Softmax", ["x"], ["y"], axis=1)], 4),
+    "dropout with a mask": (7, [node("Dropout", ["x"], ["y", "mask"], ratio=0.3)], 4),
+    "mean": (13, [node("ReduceMean", ["x"], ["y"], axes=[-1, 2], keepdims=0)], 2),
+    "dilated average": (
+        19,
+        [node("AveragePool", ["x"], ["y"], kernel_shape=[2, 2], dilations=[1, 2])],
+        4,
+    ),
+    "shape arithmetic": (
+        11,
+        [
+            node("Shape", ["x"], ["shape"]),
+            node("Constant", [], ["zero"], value=numpy_helper.from_array(np.array(0))),
+            node("Gather", ["shape", "zero"], ["count"]),
+            node("Unsqueeze", ["count"], ["counts"], axes=[0]),
+            node("Concat", ["counts", "rest"], ["target"], axis=0),
+            node("Reshape", ["x", "target"], ["flat"]),
+            node("MatMul", ["flat", "weights"], ["product"]),
+            node("Add", ["bias", "product"], ["y"]),
+        ],
+        2,
+        [("rest", [-1]), ("weights", WEIGHTS), ("bias", WEIGHTS[0])],
+    ),
+}
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_other_opsets_keep_their_meaning(form, tmp_path):
+    source = save(tmp_path / "source.onnx", *FORMS[form])
+    pare("export", source, "-o", tmp_path / "exported.onnx")
+    pare("compile", source, "-o", tmp_path / "model.engine", "--no-tune")
+    exported = check_file(tmp_path / "exported.onnx")
+    assert ("author's note", "kept") in [
+        (p.key, p.value) for p in onnx.load(exported).metadata_props
+    ]
+    for batch in (1, 3, 8):
+        x = np.random.default_rng(batch).normal(size=(batch, 4, 3, 5)).astype(np.float32)
+        expected = run_onnxruntime(source, x)
+        assert relative_error(run_onnxruntime(exported, x), expected) < 1e-5
+        (actual,) = run_pare(tmp_path / "model.engine", x, folder=tmp_path)
+        assert relative_error(actual, expected) < 1e-5
+
+
+def test_unsupported_operators_are_named_with_their_nodes(tmp_path):
+    nodes = [
+        node("Det", ["x"], ["a"], name="my/determinant"),
+        node("Mystery", ["a"], ["y"], name="odd one", domain="com.example"),
+    ]
+    message = pare_error("analyze", save(tmp_path / "m.onnx", 17, nodes, 2))
+    assert "m.onnx" in message
+    assert "Det (node 'my/determinant'), com.example.Mystery (node 'odd one')" in message
+
+
+def test_a_node_that_does_not_fit_is_named(tmp_path):
+    nodes = [node("Conv", ["x", "w"], ["y"], name="misfit")]
+    path = save(tmp_path / "m.onnx", 17, nodes, 4, [("w", np.zeros((2, 3, 1, 1), np.float32))])
+    assert "Conv node 'misfit': weights of shape" in pare_error("bench", path)
+
+
+@pytest.mark.parametrize(
+    "command",
+    [["analyze"], ["bench"], ["export", "-o", "out"], ["compile", "-o", "out"]]
+    + [["prune", "--keep-macs", "0.5", "-o", "out"], ["quantize", "--data", ".", "-o", "out"]],
+)
+def test_missing_cut_off_and_foreign_files(command, tmp_path):
+    whole = save(tmp_path / "whole.onnx", *FORMS["shape arithmetic"]).read_bytes()
+    files = {"cut.onnx": whole[: len(whole) // 2], "empty.onnx": b"", "zip.onnx": b"PK\x03\x04" * 9}
+    for name, content in files.items():
+        (tmp_path / name).write_bytes(content)
+        message = pare_error(command[0], name, *command[1:], cwd=tmp_path)
+        assert name in message and "not an ONNX model, or it is cut off" in message
+    assert "absent.onnx" in pare_error(command[0], "absent.onnx", *command[1:], cwd=tmp_path)
+    assert not (tmp_path / "out").exists()
