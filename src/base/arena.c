@@ -5,18 +5,22 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
 
 /* Under AddressSanitizer every request gets its own block, so that overruns are caught. */
 #ifdef __SANITIZE_ADDRESS__
 #define SHARED_BLOCK_BYTES 0
+#define MAPPED_BLOCK_BYTES 0
 #else
 #define SHARED_BLOCK_BYTES 32768
+#define MAPPED_BLOCK_BYTES ((size_t)64 << 20) /* Pages that are never touched cost nothing. */
 #endif
 
 #define FIRST_CAPACITY 4
 
 struct arena_block {
     struct arena_block *previous;
+    size_t mapped_bytes; /* 0 for a block from the heap. */
 };
 
 void *memory_allocate_aligned(size_t count, size_t element_bytes) {
@@ -34,10 +38,25 @@ static void *fail(arena *memory) {
     return NULL;
 }
 
+static struct arena_block *map_block(size_t bytes) {
+    struct arena_block *block =
+        mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (block == MAP_FAILED) {
+        return NULL;
+    }
+    madvise(block, bytes, MADV_HUGEPAGE); /* Only advice, so a refusal does no harm. */
+    block->mapped_bytes = bytes;
+    return block;
+}
+
+static bool is_mapped(const arena *memory) {
+    return memory->wants_huge_pages && MAPPED_BLOCK_BYTES > 0;
+}
+
 static char *add_block(arena *memory, size_t bytes) {
     struct arena_block *block = NULL;
     if (size_add(bytes, MEMORY_ALIGNMENT, &bytes)) {
-        block = memory_allocate_aligned(bytes, 1);
+        block = is_mapped(memory) ? map_block(bytes) : memory_allocate_aligned(bytes, 1);
     }
     if (block == NULL) {
         return fail(memory);
@@ -52,18 +71,20 @@ void *arena_allocate(arena *memory, size_t count, size_t element_bytes) {
     if (!size_multiply(count, element_bytes, &bytes)) {
         return fail(memory);
     }
-    if (bytes + (bytes == 0) > SHARED_BLOCK_BYTES / 4) {
+    size_t block_bytes =
+        is_mapped(memory) ? MAPPED_BLOCK_BYTES - MEMORY_ALIGNMENT : SHARED_BLOCK_BYTES;
+    if (bytes >= block_bytes / 4) {
         return add_block(memory, bytes);
     }
 
     size_t alignment = bytes >= MEMORY_ALIGNMENT ? MEMORY_ALIGNMENT : _Alignof(max_align_t);
     size_t skipped = (0 - (uintptr_t)memory->next) % alignment;
     if (memory->next == NULL || skipped + bytes > memory->left_bytes) {
-        memory->next = add_block(memory, SHARED_BLOCK_BYTES);
+        memory->next = add_block(memory, block_bytes);
         if (memory->next == NULL) {
             return NULL;
         }
-        memory->left_bytes = SHARED_BLOCK_BYTES;
+        memory->left_bytes = block_bytes;
         skipped = 0;
     }
     char *result = memory->next + skipped;
@@ -114,7 +135,11 @@ void *arena_grow(arena *memory, void *items, size_t count, size_t element_bytes)
 void arena_release(arena *memory) {
     while (memory->blocks != NULL) {
         struct arena_block *previous = memory->blocks->previous;
-        free(memory->blocks);
+        if (memory->blocks->mapped_bytes > 0) {
+            munmap(memory->blocks, memory->blocks->mapped_bytes);
+        } else {
+            free(memory->blocks);
+        }
         memory->blocks = previous;
     }
     *memory = (arena){0};

@@ -16,6 +16,10 @@ typedef struct arena {
     char *next;
     size_t left_bytes;
     bool failed; /* Stays set once any allocation has failed, so one check can cover many. */
+
+    /* Set before the first allocation, for memory that is streamed through again and again: huge
+     * pages spare it most address translations. The arena then holds 2 MiB at least. */
+    bool wants_huge_pages;
 } arena;
 
 /* Each returns NULL on failure. Memory is zeroed; requests of MEMORY_ALIGNMENT bytes or more are

@@ -101,6 +101,7 @@ pare_status context_create(const pare_engine *engine, const context_options *opt
         return error_out_of_memory(error);
     }
     context->engine = engine;
+    context->plan.memory.wants_huge_pages = true;
     pare_status status = prepare(context, options, error);
     if (status != PARE_OK) {
         pare_context_free(context);
