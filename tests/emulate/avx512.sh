@@ -7,6 +7,9 @@
 # programs, the plug-ins beside them, their libraries and tests/fixtures, all at the same paths.
 # The exit status is that of the last program that failed, or 125 when the emulation itself fails.
 # EMULATE_SECONDS limits the time (3600). Variables named PARE_* and ONEDNN_* are passed on.
+#
+# On a Zen 3 the boot takes 20 seconds, and programs run some 300 times slower than natively. The
+# CPU is a Tiger Lake, which has no bf16 instructions: oneDNN computes bf16 there with AVX-512's.
 set -euo pipefail
 
 root=$(realpath "$(dirname "$0")/../..")
@@ -95,8 +98,8 @@ make_ram_disk() {
 # After a panic it triple-faults, which ends Bochs.
 make_boot_image() {
     cp "$kernel" /usr/lib/ISOLINUX/isolinux.bin /usr/lib/syslinux/modules/bios/ldlinux.c32 cd
-    echo "default vmlinuz initrd=disk console=ttyS0 quiet panic=-1 reboot=triple" \
-        "nokaslr mitigations=off cryptomgr.notests clearcpuid=xsaves,xsavec,pku,fsrm" >cd/isolinux.cfg
+    echo "default vmlinuz initrd=disk console=ttyS0 quiet panic=-1 reboot=triple nokaslr" \
+        "mitigations=off cryptomgr.notests clearcpuid=xsaves,xsavec,pku,fsrm" >cd/isolinux.cfg
     xorriso -report_about SORRY -as mkisofs -o cd.iso -b isolinux.bin -no-emul-boot \
         -boot-load-size 4 -boot-info-table cd 2>xorriso.log || fail "$(cat xorriso.log)"
 }
