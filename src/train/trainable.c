@@ -4,21 +4,28 @@
 #include "graph/edit.h"
 #include "ops/op.h"
 
+#include <string.h>
+
 /* A Reshape that spells out the batch size comes to copy it from its input. */
 static void free_batch_axis(graph *network) {
     graph_value *input = network->inputs[0];
     const int64_t batch_size = input->declared.dims[0];
     for (size_t i = 0; i < network->node_count; i++) {
         graph_node *node = network->nodes[i];
-        if (node->op == &op_reshape && !value_is_constant(node->inputs[0]) &&
-            value_is_constant(node->inputs[1]) && op_output(node)->shape.rank > 0 &&
-            op_input(node, 0)->shape.rank > 0 && op_input(node, 0)->shape.dims[0] == batch_size &&
-            tensor_get_integer(op_input(node, 1), 0) == batch_size) {
-            graph_value *target = node_own_constant(network, node, 1);
-            if (target != NULL) {
-                tensor_set(&target->tensor, 0, 0);
-                node_remove_attribute(node, "allowzero");
-            }
+        if (node->op != &op_reshape || op_input(node, 0)->data != NULL ||
+            op_input(node, 0)->shape.rank == 0 || op_output(node)->shape.rank == 0) {
+            continue;
+        }
+        const graph_value *target = node->inputs[1];
+        if (op_input(node, 0)->shape.dims[0] == batch_size &&
+            tensor_get_integer(&target->tensor, 0) == batch_size) {
+            int64_t dims[RANK_LIMIT];
+            memcpy(dims, target->tensor.data, tensor_bytes(&target->tensor));
+            dims[0] = 0;
+            node_set_input(
+                network, node, 1,
+                graph_add_constant(network, target->name, PARE_INT64, target->tensor.shape, dims));
+            node_remove_attribute(node, "allowzero");
         }
     }
     input->declared.dims[0] = DIM_DYNAMIC;
