@@ -13,7 +13,7 @@ static bool is_float_constant(const graph_value *value) {
 
 graph_value **graph_parameters(const graph *network, arena *memory, size_t *count) {
     *count = 0;
-    graph_value **parameters = arena_allocate(memory, network->value_count, sizeof *parameters);
+    graph_value **parameters = arena_allocate(memory, network->value_count, sizeof(graph_value *));
     bool *is_learned = arena_allocate(memory, network->value_count, sizeof *is_learned);
     if (memory->failed) {
         return NULL;

@@ -5,6 +5,7 @@
 #include "tasks/classify.h"
 #include "tasks/ridge.h"
 
+#include <assert.h>
 #include <math.h>
 
 /* Fitting costs the cube of the width. */
@@ -147,6 +148,7 @@ graph_value *classify_head_features(const graph *network) {
 pare_status classify_fit_head(graph *network, const tensor *features, const int32_t *labels,
                               pare_error *error) {
     const head last = find_head(network);
+    assert(last.layer != NULL && last.bias_node != NULL);
     const int64_t class_count = last.weights->tensor.shape.dims[last.filter_axis];
     const int64_t width = shape_product(&features->shape, 1, features->shape.rank);
     const ridge_problem problem = {

@@ -23,7 +23,8 @@ static plan_slot *new_slot(device_plan *self) {
 plan_tensor device_plan_temporary(device_plan *self, shape dims, device_format format) {
     plan_slot *slot = new_slot(self);
     *slot = (plan_slot){.bytes = format_bytes(format, &dims), .first_step = NEVER_USED};
-    plan_slot **slots = arena_grow(&self->memory, self->slots, self->slot_count, sizeof *slots);
+    plan_slot **slots =
+        arena_grow(&self->memory, self->slots, self->slot_count, sizeof(plan_slot *));
     if (slots != NULL) {
         self->slots = slots;
         slots[self->slot_count++] = slot;
@@ -108,7 +109,8 @@ static void touch(const device_plan *self, const plan_tensor *tensors, size_t co
 
 void device_plan_append(device_plan *self, const plan_step *step) {
     plan_step *copy = arena_copy(&self->memory, step, 1, sizeof *step);
-    plan_step **steps = arena_grow(&self->memory, self->steps, self->step_count, sizeof *steps);
+    plan_step **steps =
+        arena_grow(&self->memory, self->steps, self->step_count, sizeof(plan_step *));
     if (copy != NULL && steps != NULL) {
         touch(self, step->tensors, ROLE_COUNT);
         self->steps = steps;
@@ -128,7 +130,7 @@ static graph_value *host_value(device_plan *self, const graph_value *value) {
 void device_plan_append_host(device_plan *self, const graph_node *node) {
     const size_t count = node->input_count + node->output_count;
     host_call *host = arena_allocate(&self->memory, 1, sizeof *host);
-    graph_value **values = arena_allocate(&self->memory, count, sizeof *values);
+    graph_value **values = arena_allocate(&self->memory, count, sizeof(graph_value *));
     plan_tensor *tensors = arena_allocate(&self->memory, count, sizeof *tensors);
     if (host == NULL || values == NULL || tensors == NULL) {
         return;

@@ -54,14 +54,14 @@ static void place_slot(plan_slot *slot, plan_slot **placed, size_t placed_count)
 }
 
 void device_plan_place(device_plan *self) {
-    plan_slot **placed = arena_allocate(&self->memory, self->slot_count, sizeof *placed);
+    plan_slot **placed = arena_allocate(&self->memory, self->slot_count, sizeof(plan_slot *));
     if (placed == NULL || self->slot_count == 0) {
         return;
     }
     for (size_t i = 0; i < self->step_count; i++) {
         work_in_place(self->steps[i], i);
     }
-    qsort(self->slots, self->slot_count, sizeof *self->slots, compare_larger_first);
+    qsort(self->slots, self->slot_count, sizeof(plan_slot *), compare_larger_first);
     size_t placed_count = 0;
     for (size_t i = 0; i < self->slot_count; i++) {
         if (self->slots[i]->replaces == NULL) {

@@ -157,7 +157,7 @@ static graph_value *add_state(const step_builder *builder, const graph_value *pa
     graph_value *value = graph_add_constant(network, suffixed(network, parameter, role),
                                             PARE_FLOAT32, parameter->tensor.shape, NULL);
     graph_value **state =
-        arena_grow(&network->memory, step->state, step->state_count, sizeof *state);
+        arena_grow(&network->memory, step->state, step->state_count, sizeof(graph_value *));
     if (state != NULL && value != NULL) {
         step->state = state;
         state[step->state_count++] = value;

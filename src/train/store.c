@@ -42,8 +42,8 @@ stored_constant *store_get(device_store *store, const graph_value *constant, dev
     }
     entry = arena_allocate(&store->memory, 1, sizeof *entry);
     const char *name = arena_text(&store->memory, constant->name);
-    stored_constant **constants =
-        arena_grow(&store->memory, store->constants, store->constant_count, sizeof *constants);
+    stored_constant **constants = arena_grow(&store->memory, store->constants,
+                                             store->constant_count, sizeof(stored_constant *));
     if (entry == NULL || name == NULL || constants == NULL) {
         return NULL;
     }

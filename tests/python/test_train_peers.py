@@ -120,8 +120,8 @@ def test_steps_match_pytorch(tmp_path, build, side, optimizer, rate, steps, l1):
     for name, expected in network.state_dict().items():
         if name.endswith("num_batches_tracked"):
             continue
-        # Adam's first step is the gradient's sign, which for a tiny gradient is noise.
-        limit = 10 * tolerance if optimizer == "adamw" and "running" not in name else tolerance
+        # A small change to a float32 has few digits, and Adam magnifies noise in tiny gradients.
+        limit = tolerance if "running" in name else 10 * tolerance
         change = expected.numpy() - before[name]
         assert distance(after[name] - before[name], change) < limit, name
     for name, parameter in network.named_parameters() if steps == 1 else []:

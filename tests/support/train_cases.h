@@ -16,16 +16,16 @@ typedef struct train_case {
     int channels;
     int height;
     int width;
-    const char *frozen; /* A pattern, or NULL. */
     bool freezes_statistics;
     bool has_teacher;
+    const char *frozen; /* A pattern, or NULL. */
 } train_case;
 
 extern const train_case train_cases[];
 extern const size_t train_case_count;
 
 /* Three layers whose shapes follow from the case's name. */
-graph_value *case_random_convolutions(case_builder *builder, graph_value *images);
+graph_value *case_random_convolutions(case_builder *builder, graph_value *x);
 
 /* A case's model and its step, in which every parameter's gradient is an output. */
 typedef struct case_step {
