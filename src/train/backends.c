@@ -4,6 +4,15 @@
 #include <dlfcn.h>
 #include <string.h>
 
+#ifdef __SANITIZE_ADDRESS__
+/* With glibc 2.36, GCC 12's leak checker misreads the thread-local blocks of a library that was
+ * loaded at run time, and crashes in them at exit. */
+PARE_API const char *__asan_default_options(void);
+const char *__asan_default_options(void) {
+    return "intercept_tls_get_addr=0";
+}
+#endif
+
 static const struct {
     const char *name;
     const char *plug_in; /* Found through the program's run path. */
