@@ -73,7 +73,11 @@ static shim_tensor describe_filters(const device *self, const device_tensor *fil
 static void set_window(shim_conv *conv, const window *frame) {
     const window_axis *axes[] = {&frame->y, &frame->x};
     for (int i = 0; i < 2; i++) {
-        conv->strides[i] = axes[i]->stride;
+        /* A window that has only one place needs no stride. With one, oneDNN 2.6 gets the bf16
+         * weight gradient of a single pixel wrong. */
+        const int padded = axes[i]->pad_begin + axes[i]->input + axes[i]->pad_end;
+        const bool is_fixed = axes[i]->output == 1 && window_extent(axes[i]) == padded;
+        conv->strides[i] = is_fixed ? 1 : axes[i]->stride;
         conv->gaps[i] = axes[i]->dilation - 1;
         conv->pads_begin[i] = axes[i]->pad_begin;
         conv->pads_end[i] = axes[i]->pad_end;
