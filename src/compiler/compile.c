@@ -29,7 +29,7 @@ static void lower_to_integers(graph_node *node) {
 
 static pare_status lower(model *subject, const compile_options *options, pare_error *error) {
     graph *network = subject->graph;
-    TRY(pass_simplify(subject, error));
+
     for (size_t i = 0; i < options->tap_count; i++) {
         graph_value *tap = graph_find_value(network, options->taps[i]);
         if (tap == NULL) {
@@ -38,6 +38,7 @@ static pare_status lower(model *subject, const compile_options *options, pare_er
         }
         graph_add_output(network, tap);
     }
+    TRY(pass_simplify(subject, error));
     for (size_t i = 0; i < network->node_count; i++) {
         lower_to_integers(network->nodes[i]);
     }

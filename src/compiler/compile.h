@@ -9,7 +9,7 @@ typedef struct compile_options {
     bool tune; /* Time the methods that could serve each layer, and record the fastest. */
     tuning_options tuning;
 
-    /* Tensors of the simplified graph that become outputs, after the model's own. */
+    /* Tensors that become outputs, after the model's own. */
     const char *const *taps;
     size_t tap_count;
 } compile_options;

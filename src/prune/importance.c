@@ -3,6 +3,7 @@
 
 #include "graph/measure.h"
 #include "graph/rules.h"
+#include "prune/readers.h"
 
 #include <math.h>
 
@@ -16,19 +17,9 @@ static double filter_norm(const graph_node *layer, int64_t filter) {
     return sqrt(squares);
 }
 
-static const graph_node *following_normalization(const graph_node *layer) {
-    const graph_node *next = value_sole_consumer(layer->outputs[0]);
-    bool is_usable = next != NULL && next->op == &op_batch_normalization &&
-                     next->inputs[1]->tensor.shape.dims[0] == layer_filter_layout(layer).count;
-    for (size_t i = 1; is_usable && i < next->input_count; i++) {
-        is_usable = value_is_constant(next->inputs[i]);
-    }
-    return is_usable ? next : NULL;
-}
-
 /* Batch norm knows the channel's deviation. Without it, the filter's norm stands in for that. */
 static double channel_spread(const graph_node *layer, int64_t filter) {
-    const graph_node *norm = following_normalization(layer);
+    const graph_node *norm = layer_normalization(layer);
     if (norm == NULL) {
         return filter_norm(layer, filter);
     }
@@ -39,9 +30,9 @@ static double channel_spread(const graph_node *layer, int64_t filter) {
 /* Adds to each channel its share of the squared weights of a layer that reads it. */
 static void add_readings(channel_map *map, const graph_node *layer, double *readings) {
     const graph_value *weights = layer->inputs[1];
-    const graph_node *norm = following_normalization(layer);
+    const graph_node *norm = layer_normalization(layer);
     filter_layout filters = layer_filter_layout(layer);
-    int axis = rules_of(layer)->filter_axis(layer) == 0 ? 1 : 0;
+    int axis = layer_input_axis(layer);
     int64_t input_count = weights->tensor.shape.dims[axis];
     double *squares = arena_allocate(&map->memory, (size_t)input_count, sizeof *squares);
     if (squares == NULL || filters.size == 0) {
@@ -129,7 +120,7 @@ pare_status importance_score(channel_map *map, const graph *network,
     if (*scores == NULL || readings == NULL) {
         return error_out_of_memory(error);
     }
-    for (size_t i = 0; i < network->node_count && options->kind == IMPORTANCE_EFFECT; i++) {
+    for (size_t i = 0; i < network->node_count && options->kind != IMPORTANCE_NORM; i++) {
         if (layer_weights(network->nodes[i]) != NULL) {
             add_readings(map, network->nodes[i], readings);
         }

@@ -7,6 +7,8 @@
 typedef enum importance_kind {
     IMPORTANCE_NORM,   /* The L2 norm of the filter. */
     IMPORTANCE_EFFECT, /* How much the channel varies, times how strongly later layers read it. */
+    IMPORTANCE_ERROR,  /* What is lost on data when other channels stand in for it; else the effect.
+                        */
 } importance_kind;
 
 typedef enum normalizer {

@@ -4,6 +4,7 @@
 #include "graph/edit.h"
 #include "ops/op.h"
 #include "prune/cut.h"
+#include "prune/refit.h"
 
 #include <fnmatch.h>
 #include <stdlib.h>
@@ -26,6 +27,7 @@ typedef struct pruner {
     graph *network;
     prune_report *report;
     ranked_channel **rankings; /* For each group, best first. */
+    reader_list readers;
 } pruner;
 
 /* Exporters write a flattening as a Reshape that spells out the channel count. */
@@ -83,6 +85,9 @@ static pare_status rank_channels(pruner *job, pare_error *error) {
     TRY(importance_score(map, job->network, &job->options->importance, &scores, error));
     for (size_t i = 0; i < map->group_count; i++) {
         const channel_group *group = &map->groups[i];
+        if (job->options->importance.kind == IMPORTANCE_ERROR && group->whole_because == NULL) {
+            TRY(refit_score(&job->readers, group, scores, error));
+        }
         ranked_channel *ranking = arena_allocate(&map->memory, group->width, sizeof *ranking);
         if (ranking == NULL) {
             return error_out_of_memory(error);
@@ -234,12 +239,17 @@ pare_status prune_channels(model *subject, const prune_options *options, prune_r
     if (job.rankings == NULL || report->is_dropped == NULL || report->kept_widths == NULL) {
         return error_out_of_memory(error);
     }
+    if (options->data != NULL) {
+        TRY(readers_measure(map, subject, options->data, options->thread_count, &job.readers,
+                            error));
+    }
     TRY(rank_channels(&job, error));
     if (options->keep_macs > 0) {
         TRY(choose_by_macs(&job, error));
     } else {
         choose_by_threshold(&job);
     }
+    TRY(refit_weights(&job.readers, report->is_dropped, error));
     TRY(cut_channels(map, subject->graph, report->is_dropped, error));
     report->after = graph_measure(subject->graph);
     return PARE_OK;

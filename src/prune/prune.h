@@ -2,9 +2,9 @@
 #ifndef PARE_PRUNE_PRUNE_H
 #define PARE_PRUNE_PRUNE_H
 
+#include "compiler/observer.h"
 #include "graph/measure.h"
 #include "prune/importance.h"
-#include "runtime/model.h"
 
 typedef struct prune_options {
     double keep_macs; /* The share to keep at most; or 0, to go by the threshold. */
@@ -14,6 +14,10 @@ typedef struct prune_options {
     size_t min_filters;
     const char *const *excluded; /* Layers' names, or shell patterns; each must match one. */
     size_t excluded_count;
+
+    /* With data, the layers that read removed channels are refitted. IMPORTANCE_ERROR needs it. */
+    const sample_source *data;
+    int thread_count;
 } prune_options;
 
 /* Starts as {0}; release map.memory. */

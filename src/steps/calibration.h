@@ -3,7 +3,7 @@
 #define PARE_STEPS_CALIBRATION_H
 
 #include "quant/placement.h"
-#include "workflow/step.h"
+#include "steps/sample_input.h"
 
 /* The rows of a step's option table that step_calibrate_ranges reads, besides "model" and "data".
  */
@@ -13,13 +13,7 @@
      .choices = NAMES("minmax", "entropy", "mse"),                                                 \
      .fallback = "minmax",                                                                         \
      .help = "how a tensor's range is chosen"},                                                    \
-        {.name = "subset",                                                                         \
-         .type = OPTION_INTEGER,                                                                   \
-         .fallback = "512",                                                                        \
-         .help = "how many images to use, spread over the classes; 0 uses all"},                   \
-    {                                                                                              \
-        .name = "strict", .type = OPTION_FLAG, .help = "fail on a broken image"                    \
-    }
+        SAMPLE_OPTIONS
 
 /* A model that is prepared for quantization, with room for its ranges. */
 typedef struct prepared_model {

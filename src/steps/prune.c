@@ -3,6 +3,7 @@
 
 #include "models/model_file.h"
 #include "steps/model_input.h"
+#include "steps/sample_input.h"
 #include "workflow/text_table.h"
 
 static const step_option options[] = {
@@ -16,10 +17,16 @@ static const step_option options[] = {
     {.name = "threshold",
      .type = OPTION_NUMBER,
      .help = "instead: keep the filters whose normalized score is above this"},
+    {.name = "data",
+     .type = OPTION_INPUT,
+     .help = "images or an .npy of inputs, on which the remaining channels are fitted to stand in "
+             "for the removed ones"},
+    SAMPLE_OPTIONS,
     {.name = "importance",
      .type = OPTION_CHOICE,
-     .choices = NAMES("norm", "effect"),
-     .help = "how filters are scored; by default effect with --keep-macs, norm with --threshold"},
+     .choices = NAMES("norm", "effect", "error"),
+     .help = "how filters are scored; by default norm with --threshold, and else error with --data "
+             "and effect without"},
     {.name = "normalizer",
      .type = OPTION_CHOICE,
      .choices = NAMES("max", "l2"),
@@ -47,9 +54,29 @@ static const step_option options[] = {
     {0},
 };
 
+static importance_kind importance_of(const step_call *call) {
+    if (step_given(call, "importance")) {
+        return (importance_kind)step_choice(call, "importance");
+    }
+    if (step_given(call, "threshold")) {
+        return IMPORTANCE_NORM;
+    }
+    return step_given(call, "data") ? IMPORTANCE_ERROR : IMPORTANCE_EFFECT;
+}
+
 static pare_status prune_check(const step_call *call, pare_error *error) {
     if (step_given(call, "keep-macs") == step_given(call, "threshold")) {
         return error_set(error, PARE_INVALID_ARGUMENT, "give either --keep-macs or --threshold");
+    }
+    bool by_error = importance_of(call) == IMPORTANCE_ERROR;
+    if (!step_given(call, "data") &&
+        (by_error || step_given(call, "subset") || step_given(call, "strict"))) {
+        return error_set(error, PARE_INVALID_ARGUMENT,
+                         "--importance error, --subset and --strict need --data");
+    }
+    if (by_error && (step_given(call, "normalizer") || step_given(call, "equalization"))) {
+        return error_set(error, PARE_INVALID_ARGUMENT,
+                         "--normalizer and --equalization serve only --importance norm and effect");
     }
     return PARE_OK;
 }
@@ -58,18 +85,16 @@ static prune_options read_options(const step_call *call) {
     prune_options settings = {
         .keep_macs = step_number(call, "keep-macs"),
         .threshold = step_number(call, "threshold"),
-        .importance = {.kind = IMPORTANCE_EFFECT,
+        .importance = {.kind = importance_of(call),
                        .normalizer = (normalizer)step_choice(call, "normalizer"),
                        .equalization = (equalization)step_choice(call, "equalization")},
-        .min_filters = 8};
+        .min_filters = 8,
+        .thread_count = step_threads(call)};
     if (step_given(call, "threshold")) {
         /* TAO's defaults, so that its users' thresholds mean the same here. */
-        settings.importance.kind = IMPORTANCE_NORM;
+
         settings.granularity = 8;
         settings.min_filters = 16;
-    }
-    if (step_given(call, "importance")) {
-        settings.importance.kind = (importance_kind)step_choice(call, "importance");
     }
     if (step_given(call, "granularity")) {
         settings.granularity = (size_t)step_integer(call, "granularity");
@@ -102,7 +127,16 @@ static pare_status prune_into_file(step_call *call, model *subject, json_t **res
     const char *output = step_text(call, "output");
     prune_options settings = read_options(call);
     prune_report report = {0};
-    pare_status status = prune_channels(subject, &settings, &report, error);
+    sample_input data = {0};
+    pare_status status = PARE_OK;
+    if (step_given(call, "data")) {
+        status = sample_input_init(&data, call, subject, error);
+        settings.data = &data.source;
+    }
+    if (status == PARE_OK) {
+        status = prune_channels(subject, &settings, &report, error);
+    }
+    sample_input_release(&data);
     if (status == PARE_OK) {
         status = model_save(subject, output, error);
     } else {

@@ -231,7 +231,7 @@ void quantize_on(model *subject, int batch_size, const float *input) {
     assert_ok(quant_prepare(subject, &places, &test_error));
     tensor batch = {PARE_FLOAT32, subject->graph->inputs[0]->tensor.shape, (void *)input};
     batch.shape.dims[0] = batch_size;
-    calibration_source source = {batch.shape, 1, read_one_batch, &batch};
+    sample_source source = {batch.shape, 1, read_one_batch, &batch};
     value_range *ranges =
         arena_allocate(&subject->graph->memory, places.observed_count, sizeof *ranges);
     size_t count;

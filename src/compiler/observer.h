@@ -1,0 +1,45 @@
+/* Runs a model over sample inputs and shows chosen tensors, one batch at a time. */
+#ifndef PARE_COMPILER_OBSERVER_H
+#define PARE_COMPILER_OBSERVER_H
+
+#include "base/thread_pool.h"
+#include "runtime/model.h"
+
+/* Batches of input for a model that has one input. */
+typedef struct sample_source {
+    shape batch_shape;
+    size_t batch_count;
+
+    /* Gives a whole batch, of which the first *count items are real. It lasts until the next call.
+     * Each batch may be asked for twice. */
+    pare_status (*read)(void *user, size_t batch, const float **values, size_t *count,
+                        pare_error *error);
+    void *user;
+} sample_source;
+
+/* Starts as {0}. */
+typedef struct observer {
+    const sample_source *source;
+    pare_engine *engine;
+    pare_context *context;
+    thread_pool *pool;
+    size_t first_tap; /* Among the context's outputs. */
+    size_t tap_count;
+    size_t item_count; /* Of the present pass, so far. */
+} observer;
+
+/* Release it whatever happens. */
+pare_status observer_init(observer *self, const model *subject, const char *const *taps,
+                          size_t tap_count, const sample_source *source, int thread_count,
+                          pare_error *error);
+void observer_release(observer *self);
+
+/* After each batch, runs the task for each tap. Fails if there was no input at all. */
+pare_status observer_pass(observer *self, const char *label, parallel_task *task, void *argument,
+                          pare_error *error);
+
+static inline const pare_tensor *observer_tap(const observer *self, size_t index) {
+    return pare_context_output(self->context, self->first_tap + index);
+}
+
+#endif
