@@ -33,11 +33,22 @@ typedef struct starter {
     training_settings retrain;
 } starter;
 
+/* These weights are ten times the usual size, so plain SGD would hardly move them. */
+#define PHOTO_OPTIONS "    optimizer: adamw\n    min-crop: 0.6\n"
+
 static const starter photo_starter = {
     .model = "timm/resnet18.a1_in1k",
     .is_pretrained = true,
-    .train = {.epochs = 4, .min_step_count = 100, .batch_size = 32, .lr = "0.02", .more = ""},
-    .retrain = {.epochs = 8, .min_step_count = 200, .batch_size = 32, .lr = "0.02", .more = ""},
+    .train = {.epochs = 6,
+              .min_step_count = 150,
+              .batch_size = 32,
+              .lr = "0.002",
+              .more = PHOTO_OPTIONS},
+    .retrain = {.epochs = 10,
+                .min_step_count = 250,
+                .batch_size = 32,
+                .lr = "0.001",
+                .more = PHOTO_OPTIONS},
 };
 
 static const starter tiny_starter = {
@@ -129,8 +140,8 @@ static void write_dense_steps(const starter_plan *plan, FILE *out) {
 }
 
 static void write_pruning_steps(const starter_plan *plan, FILE *out) {
-    fputs("  # Remove the channels that matter least.\n"
-          "  prune:\n    model: ${dense.output}\n    keep-macs: ${keep_macs}\n\n"
+    fputs("  # Remove the channels that the others can best stand in for.\n"
+          "  prune:\n    model: ${dense.output}\n    keep-macs: ${keep_macs}\n    data: ${data}\n\n"
           "  # Win back the accuracy, with the dense model as the teacher.\n"
           "  pruned:\n    command: train\n    model: ${prune.output}\n"
           "    teacher: ${dense.output}\n",

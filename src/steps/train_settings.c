@@ -1,7 +1,9 @@
 /* The defaults of `pare train`, which depend on the model and the data. */
 #include "steps/train_job.h"
 
-#include "ops/op.h"
+#include "graph/rules.h"
+
+#include <math.h>
 
 /* Images up to this size are shifted about at most; larger ones are photos, and are cropped. */
 #define TINY_SIDE_LIMIT 64
@@ -60,6 +62,15 @@ static void settle_batching(train_job *job) {
     batching->augment.mixup_alpha = number(job, "mixup");
 }
 
+/* A rate that is given alone is taken to be one for SGD, as in other tools. */
+static optimizer_kind choose_optimizer(train_job *job) {
+    bool is_adamw = step_given(job->call, "optimizer")
+                        ? step_choice(job->call, "optimizer") == OPTIMIZER_ADAMW
+                        : !job->is_from_scratch && !step_given(job->call, "lr");
+    train_job_record(job, "optimizer", json_string(is_adamw ? "adamw" : "sgd"));
+    return is_adamw ? OPTIMIZER_ADAMW : OPTIMIZER_SGD;
+}
+
 static void settle_step(train_job *job) {
     job->options.device = step_text(job->call, "device");
     job->options.thread_count = step_threads(job->call);
@@ -67,7 +78,7 @@ static void settle_step(train_job *job) {
 
     step_options *step = &job->options.step;
     step->batch_size = (int)job->batching.batch_size;
-    step->optimizer = (optimizer_kind)choice(job, "optimizer");
+    step->optimizer = choose_optimizer(job);
     step->loss.label_smoothing = number(job, "label-smoothing");
     if (step_given(job->call, "teacher")) {
         step->loss.teacher_weight = number(job, "teacher-weight");
@@ -90,11 +101,32 @@ static bool normalizes_batches(const train_job *job) {
     return found && !job->options.step.freezes_statistics;
 }
 
+/* The geometric mean, over the layers, of their weights' root mean square. */
+static double typical_weight(const graph *network) {
+    double logarithms = 0;
+    size_t count = 0;
+    for (size_t i = 0; i < network->node_count; i++) {
+        const graph_value *weights = layer_weights(network->nodes[i]);
+        int64_t size = weights == NULL ? 0 : shape_count(&weights->tensor.shape);
+        double squares = 0;
+        for (int64_t k = 0; k < size; k++) {
+            squares += pow(tensor_get(&weights->tensor, k), 2);
+        }
+        if (squares > 0) {
+            logarithms += log(squares / (double)size) / 2;
+            count++;
+        }
+    }
+    return exp(logarithms / (double)MAX(count, 1));
+}
+
 static double default_rate(const train_job *job) {
     /* Without batch norm to rescale each layer, the usual rates diverge. */
     const double caution = normalizes_batches(job) ? 1 : 0.1;
     if (job->options.step.optimizer == OPTIMIZER_ADAMW) {
-        return caution * (job->is_from_scratch ? 3e-3 : 5e-4);
+        /* AdamW's steps are as long as its rate, whatever the size of the weights. */
+        const double fitting = typical_weight(job->subject.graph) / 150;
+        return caution * (job->is_from_scratch ? 3e-3 : CLAMP(fitting, 1e-4, 2e-3));
     }
     const double batches_of_128 = (double)MIN(job->batching.batch_size, 256) / 128;
     return caution * batches_of_128 * (job->is_from_scratch ? 0.2 : 0.08);

@@ -120,7 +120,9 @@ def test_resuming_with_anything_else_is_refused(tmp_path, data):
 def test_a_checkpoint_of_version_1_resumes(tmp_path, data):
     output = tmp_path / "m.onnx"
     folder = shutil.copytree(FIXTURE / "m.onnx.checkpoint", f"{output}.checkpoint")
-    arguments = command(data, output, "--resume", model=FIXTURE / "source.onnx")
+    arguments = command(
+        data, output, "--resume", "--optimizer", "sgd", model=FIXTURE / "source.onnx"
+    )
     done = run("pare", *arguments, "--json")
     assert "resuming after step 4" in done.stderr and json.loads(done.stdout)["steps"] == 15
 
