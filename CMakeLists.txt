@@ -3,6 +3,7 @@ project(pare VERSION 0.1.0 LANGUAGES C)
 
 option(PARE_WERROR "Treat warnings as errors" OFF)
 option(PARE_SANITIZE "Build with AddressSanitizer and UndefinedBehaviorSanitizer" OFF)
+option(PARE_RUNTIME_ONLY "Build only libpare_rt and its examples, which need no other library" OFF)
 option(PARE_TESTS "Build the tests" ON)
 
 if(NOT CMAKE_BUILD_TYPE)
@@ -39,6 +40,9 @@ function(pare_sources variable)
 endfunction()
 
 include(cmake/runtime.cmake)
+if(PARE_RUNTIME_ONLY)
+    return()
+endif()
 include(cmake/toolkit.cmake)
 include(cmake/backends.cmake)
 if(PARE_TESTS)

@@ -4,8 +4,9 @@
 #   make demo     the whole pipeline on Fashion-MNIST
 #   make test     the quick tests
 #   make peers    adds PyTorch, timm and OpenVINO (several GB), which more of the tests use
-#   make accept   the slow checks: real training runs, and AVX-512 under emulation
+#   make accept   the slow checks: real training runs, a model zoo, and emulated CPUs
 #   make bench    pare beside ONNX Runtime, OpenVINO and PyTorch
+#   make arm      libpare_rt for 64-bit Arm, cross-compiled into build/arm
 #   make lint     formatting, static analysis and the order of the folders
 
 BUILD ?= build
@@ -22,12 +23,13 @@ INSTALL = scripts/install-packages.sh
 PYTHON = $(VENV)/bin/python
 PYTEST = PARE_BUILD=$(BUILD) $(PYTHON) -m pytest
 C_FILES = $(shell find include src tests examples -name '*.[ch]' | sort)
+NEON_FILES = $(wildcard src/kernels/neon/*.c)
 
-.PHONY: all configure everything demo test test-c test-python peers accept bench lint clean
+.PHONY: all configure everything arm demo test test-c test-python peers accept bench lint clean
 .NOTPARALLEL:
 
 all: configure
-	cmake --build $(BUILD) -j $(JOBS) --target pare pare_rt pare_shared classify
+	cmake --build $(BUILD) -j $(JOBS) --target pare pare_rt pare_shared classify run_tensors
 
 configure:
 	@$(INSTALL) $(BUILD_PACKAGES)
@@ -63,19 +65,30 @@ test-python: everything $(VENV)/tests.installed
 	@$(INSTALL) dataset-fashion-mnist openssl
 	$(PYTEST) -m "not slow"
 
-accept: everything peers
-	@$(INSTALL) dataset-fashion-mnist
+arm:
+	@$(INSTALL) cmake ninja-build gcc-aarch64-linux-gnu libc6-dev-arm64-cross
+	cmake -S . -B $(BUILD)/arm -G Ninja --log-level=WARNING -DPARE_RUNTIME_ONLY=ON -DPARE_WERROR=ON \
+	    -DCMAKE_SYSTEM_NAME=Linux -DCMAKE_SYSTEM_PROCESSOR=aarch64 \
+	    -DCMAKE_C_COMPILER=aarch64-linux-gnu-gcc
+	cmake --build $(BUILD)/arm -j $(JOBS)
+
+accept: everything arm peers
+	@$(INSTALL) dataset-fashion-mnist qemu-user
 	$(PYTEST) -m slow -s
-	tests/emulate/avx512.sh $(BUILD)/test_engine $(BUILD)/test_train_backend
+	grep -qw avx512_bf16 /proc/cpuinfo || \
+	    tests/emulate/avx512.sh $(BUILD)/test_engine $(BUILD)/test_train_backend
 
 bench: all peers
 	$(PYTHON) bench/compare.py --pare $(BUILD)/pare --folder $(BUILD)/bench $(BENCH_FLAGS)
 
 lint: everything $(VENV)/tests.installed
-	@$(INSTALL) clang-format clang-tidy libomp-dev
+	@$(INSTALL) clang-format clang-tidy libomp-dev libc6-dev-arm64-cross
 	scripts/check-layers.sh
 	@clang-format --dry-run --Werror $(C_FILES)
-	@printf '%s\n' $(filter %.c,$(C_FILES)) | xargs -P $(JOBS) -n 4 clang-tidy -p $(BUILD) --quiet
+	@printf '%s\n' $(filter-out $(NEON_FILES),$(filter %.c,$(C_FILES))) | \
+	    xargs -P $(JOBS) -n 1 clang-tidy -p $(BUILD) --quiet
+	clang-tidy --quiet $(NEON_FILES) -- --target=aarch64-linux-gnu -std=c11 -D_GNU_SOURCE \
+	    -Iinclude -Isrc -isystem /usr/aarch64-linux-gnu/include
 	$(PYTHON) -m ruff check
 	$(PYTHON) -m ruff format --check
 	$(PYTHON) -m mypy --strict --ignore-missing-imports --follow-imports=skip bench

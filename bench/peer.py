@@ -27,6 +27,7 @@ def onnxruntime_inference(settings: Settings) -> Run:
 
     onnxruntime.disable_telemetry_events()
     options = onnxruntime.SessionOptions()
+    options.log_severity_level = 3
     options.intra_op_num_threads = settings["threads"]
     options.add_free_dimension_override_by_name("batch", settings["shape"][0])
     session = onnxruntime.InferenceSession(settings["model"], options, ["CPUExecutionProvider"])

@@ -46,7 +46,8 @@ typedef enum pare_type {
 } pare_type;
 
 /* A context's input or output: dense and row-major. The context owns it and all it points to.
- * Later releases may append fields, so never allocate or copy one. */
+ * Later releases may append fields, so never allocate or copy one. Where an output's length
+ * depends on the data, each run sets dims[0] and element_count. */
 typedef struct pare_tensor {
     const char *name;
     pare_type type;
@@ -65,7 +66,8 @@ typedef struct pare_context pare_context;
 /* The release, such as "0.1.0". */
 PARE_API const char *pare_version(void);
 
-/* Reads a file that `pare compile` wrote. The caller owns *out, which is NULL on failure. */
+/* Opens a file that `pare compile` wrote. The caller owns *out, which is NULL on failure.
+ * Creating a context reads the file again, so replace it only by renaming another over it. */
 PARE_API pare_status pare_engine_load(const char *path, pare_engine **out, pare_error *error);
 
 /* Frees the engine, which must outlive its contexts. Accepts NULL. */
@@ -78,6 +80,12 @@ PARE_API const char *pare_engine_class_name(const pare_engine *engine, size_t in
  * The caller owns *out, which is NULL on failure. */
 PARE_API pare_status pare_context_create(const pare_engine *engine, int batch_size,
                                          int thread_count, pare_context **out, pare_error *error);
+
+/* The same for inputs of given shapes, as a model with a dynamic image size allows. dims holds the
+ * dimensions of each input in turn. */
+PARE_API pare_status pare_context_create_shaped(const pare_engine *engine, const int64_t *dims,
+                                                size_t dim_count, int thread_count,
+                                                pare_context **out, pare_error *error);
 
 /* Accepts NULL. */
 PARE_API void pare_context_free(pare_context *context);

@@ -45,9 +45,14 @@ void cpu_name(char name[CPU_NAME_BYTES]) {
 }
 
 #else
+#include <sys/auxv.h>
 
 static unsigned detect_features(void) {
+#if defined(__aarch64__)
+    return CPU_NEON | ((getauxval(AT_HWCAP) & HWCAP_ASIMDDP) != 0 ? CPU_NEON_DOT : 0);
+#else
     return CPU_BASELINE;
+#endif
 }
 
 void cpu_name(char name[CPU_NAME_BYTES]) {
@@ -62,7 +67,7 @@ pare_status cpu_features(unsigned *features, pare_error *error) {
         unsigned allowed;
     } caps[] = {
         {"portable", CPU_BASELINE},
-        {"neon", CPU_BASELINE},
+        {"neon", CPU_NEON | CPU_NEON_DOT},
         {"avx2", CPU_AVX2},
         {"avx512", CPU_AVX2 | CPU_AVX512 | CPU_AVX512_VNNI | CPU_AVX512_BF16},
     };
@@ -92,6 +97,10 @@ const char *cpu_feature_name(unsigned feature) {
         return "avx512_vnni";
     case CPU_AVX512_BF16:
         return "avx512_bf16";
+    case CPU_NEON:
+        return "neon";
+    case CPU_NEON_DOT:
+        return "neon_dot";
     default:
         return NULL;
     }

@@ -10,6 +10,8 @@ enum cpu_feature {
     CPU_AVX512 = 1 << 1, /* F, BW, DQ and VL. */
     CPU_AVX512_VNNI = 1 << 2,
     CPU_AVX512_BF16 = 1 << 3,
+    CPU_NEON = 1 << 4,
+    CPU_NEON_DOT = 1 << 5,
 };
 
 /* The features of this CPU, capped by the environment variable PARE_ISA. Fails only when that

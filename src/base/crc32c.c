@@ -21,12 +21,35 @@ static void fill_tables(void) {
     }
 }
 
+#if defined(__x86_64__)
+__attribute__((target("sse4.2"))) static uint32_t
+by_instruction(uint32_t remainder, const uint8_t *bytes, size_t word_count) {
+    for (size_t i = 0; i < word_count; i++) {
+        uint64_t word;
+        memcpy(&word, bytes + i * sizeof word, sizeof word);
+        remainder = (uint32_t)__builtin_ia32_crc32di(remainder, word);
+    }
+    return remainder;
+}
+#endif
+
 uint32_t crc32c(const void *data, size_t size) {
+    return crc32c_extend(0, data, size);
+}
+
+uint32_t crc32c_extend(uint32_t checksum, const void *data, size_t size) {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
     pthread_once(&once, fill_tables);
 
     const uint8_t *bytes = data;
-    uint32_t remainder = UINT32_MAX;
+    uint32_t remainder = ~checksum;
+#if defined(__x86_64__)
+    if (__builtin_cpu_supports("sse4.2")) {
+        remainder = by_instruction(remainder, bytes, size / 8);
+        bytes += size - size % 8;
+        size %= 8;
+    }
+#endif
     for (; size >= 8; size -= 8, bytes += 8) {
         uint64_t word;
         memcpy(&word, bytes, sizeof word);

@@ -6,4 +6,7 @@
 
 uint32_t crc32c(const void *data, size_t size);
 
+/* The checksum of some bytes, given theirs, and then these. */
+uint32_t crc32c_extend(uint32_t checksum, const void *data, size_t size);
+
 #endif

@@ -8,9 +8,12 @@
 #include <math.h>
 #include <stdlib.h>
 
-#define AUTOMATIC_SECONDS 1.0
 #define AUTOMATIC_LEAST_RUNS 10
 #define AUTOMATIC_RUN_LIMIT 20000
+
+#define PEAK_ROWS 48
+#define PEAK_WORDS 64
+#define PEAK_SECONDS 0.03
 
 void context_fill_inputs(pare_context *context) {
     random_stream noise = random_open(0, "timing", 0, 0);
@@ -53,11 +56,11 @@ static latency summarize(double *times, size_t count) {
     return summary;
 }
 
-pare_status latency_measure(pare_context *context, size_t warmup_count, size_t run_count,
-                            latency *out, pare_error *error) {
-    for (size_t i = 0; i < warmup_count; i++) {
+pare_status latency_measure(const timed_work *work, latency *out, pare_error *error) {
+    size_t run_count = work->run_count;
+    for (size_t i = 0; i < work->warmup_count; i++) {
         TRY(cancel_check(error));
-        TRY(pare_context_run(context, error));
+        TRY(work->run(work->user, error));
     }
     size_t limit = run_count > 0 ? run_count : AUTOMATIC_RUN_LIMIT;
     size_t least = run_count > 0 ? run_count : AUTOMATIC_LEAST_RUNS;
@@ -67,15 +70,56 @@ pare_status latency_measure(pare_context *context, size_t warmup_count, size_t r
     }
     pare_status status;
     size_t count = 0;
-    double end = clock_seconds() + AUTOMATIC_SECONDS;
+    double end = clock_seconds() + work->seconds;
     do {
         double start = clock_seconds();
-        status = pare_context_run(context, error);
+        status = work->run(work->user, error);
         times[count++] = clock_seconds() - start;
         status = status == PARE_OK ? cancel_check(error) : status;
     } while (status == PARE_OK && count < limit && (count < least || clock_seconds() < end));
     *out = summarize(times, count);
     free(times);
+    return status;
+}
+
+typedef struct peak_trial {
+    multiply_fn *multiply;
+    product job;
+} peak_trial;
+
+static pare_status run_peak_trial(void *user, pare_error *error) {
+    (void)error;
+    const peak_trial *trial = user;
+    for (int repeat = 0; repeat < 16; repeat++) {
+        trial->multiply(&trial->job);
+    }
+    return PARE_OK;
+}
+
+pare_status latency_measure_peak(const kernel_set *kernels, product_kind kind, double *out,
+                                 pare_error *error) {
+    static const size_t offsets[PEAK_ROWS] = {0};
+    size_t columns = (size_t)kernels->lanes * kernels->panel_vectors;
+    char *memory = memory_allocate_aligned((PEAK_WORDS + PEAK_ROWS) * columns, WORD_BYTES);
+    if (memory == NULL) {
+        return error_out_of_memory(error);
+    }
+    peak_trial trial = {kernels->products[kind].multiply,
+                        {.input = memory,
+                         .row_offsets = offsets,
+                         .row_count = PEAK_ROWS,
+                         .segment_offsets = offsets,
+                         .segment_count = 1,
+                         .word_count = PEAK_WORDS,
+                         .weights = memory,
+                         .vector_count = kernels->panel_vectors,
+                         .sums = memory + PEAK_WORDS * columns * WORD_BYTES,
+                         .upcoming = memory}};
+    latency times = {0};
+    pare_status status = latency_measure(
+        &(timed_work){run_peak_trial, &trial, .seconds = PEAK_SECONDS}, &times, error);
+    *out = 16.0 * PEAK_ROWS * PEAK_WORDS * (double)columns * product_depth(kind) / times.min;
+    free(memory);
     return status;
 }
 

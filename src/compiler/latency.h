@@ -19,9 +19,19 @@ typedef struct latency {
 /* Fills a context's float inputs with seeded noise, as timing needs data that is not all zero. */
 void context_fill_inputs(pare_context *context);
 
-/* Times run_count runs after warmup_count more. A run_count of 0 runs for about a second. */
-pare_status latency_measure(pare_context *context, size_t warmup_count, size_t run_count,
-                            latency *out, pare_error *error);
+typedef struct timed_work {
+    pare_status (*run)(void *user, pare_error *error);
+    void *user;
+    size_t warmup_count;
+    size_t run_count; /* 0 runs for about `seconds`. */
+    double seconds;
+} timed_work;
+
+pare_status latency_measure(const timed_work *work, latency *out, pare_error *error);
+
+/* The multiply-accumulates a second of one core, on data that lies in its first-level cache. */
+pare_status latency_measure_peak(const kernel_set *kernels, product_kind kind, double *out,
+                                 pare_error *error);
 
 /* Lowers least_seconds, one for each operation and zero at first, to the least of at least
  * `run_count` runs that together take at least `seconds`. */

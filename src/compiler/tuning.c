@@ -72,10 +72,17 @@ static pare_status time_methods(const pare_engine *engine, context_options optio
     if (is_covered(cache, trials[0].context)) {
         return PARE_OK;
     }
+    unsigned untried = 0;
+    for (size_t i = 0; i < context_operation_count(trials[0].context); i++) {
+        unsigned choices = context_operation(trials[0].context, i)->method_choices;
+        untried |= (choices & (choices - 1)) != 0 ? choices : 0;
+    }
     size_t count = 1;
-    for (; count < PLAN_LIMIT && context_method_name(count - 1) != NULL; count++) {
-        options.method = context_method_name(count - 1);
-        TRY(trial_start(&trials[count], engine, &options, error));
+    for (size_t method = 0; count < PLAN_LIMIT && context_method_name(method) != NULL; method++) {
+        if ((untried >> method & 1) != 0) {
+            options.method = context_method_name(method);
+            TRY(trial_start(&trials[count++], engine, &options, error));
+        }
     }
     for (size_t turn = 0; turn < ROUND_COUNT * count; turn++) {
         trial *next = &trials[turn % count];
@@ -105,7 +112,8 @@ pare_status engine_tune(pare_engine *engine, const tuning_options *options, pare
     timing_cache own_cache = {0};
     timing_cache *cache = options->cache != NULL ? options->cache : &own_cache;
     context_options settings = {.batch_size = options->batch_size,
-                                .thread_count = options->thread_count};
+                                .thread_count = options->thread_count,
+                                .strips = STRIPS_NEVER};
     if (settings.batch_size == 0) {
         settings.batch_size = (int)MAX(graph_fixed_batch_size(engine->model.graph), 1);
     }

@@ -2,7 +2,7 @@
 #ifndef PARE_FORMATS_IDX_H
 #define PARE_FORMATS_IDX_H
 
-#include "formats/mapped_file.h"
+#include "base/mapped_file.h"
 
 #define IDX_RANK_LIMIT 4
 

@@ -72,6 +72,23 @@ const char *json_scalar_text(const json_t *scalar, arena *memory) {
     return length == 0 ? NULL : arena_text(memory, text);
 }
 
+pare_status json_read(const char *path, const char *expected, json_t **out, pare_error *error) {
+    *out = NULL;
+    uint8_t *text;
+    size_t size;
+    TRY(file_read(path, &text, &size, error));
+    size_t mark_bytes = strncmp((char *)text, "\xEF\xBB\xBF", 3) == 0 ? 3 : 0;
+    json_error_t cause;
+    *out = json_loadb((char *)text + mark_bytes, size - mark_bytes, 0, &cause);
+    free(text);
+    if (*out == NULL) {
+        return error_set(error, PARE_BAD_FILE,
+                         "cannot read '%s': it is cut off, or is not %s (line %d: %s)", path,
+                         expected, cause.line, cause.text);
+    }
+    return PARE_OK;
+}
+
 pare_status json_save(const json_t *root, const char *path, pare_error *error) {
     char *text = json_dumps(root, JSON_STYLE);
     if (text == NULL) {

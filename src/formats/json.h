@@ -36,6 +36,9 @@ long long json_integer_at(const json_t *root, const char *path);
 /* A string's text, or a number or boolean as JSON spells it. NULL when out of memory. */
 const char *json_scalar_text(const json_t *scalar, arena *memory);
 
+/* Reads a file, which may start with a byte-order mark. An error says that it is not `expected`. */
+pare_status json_read(const char *path, const char *expected, json_t **out, pare_error *error);
+
 /* Writes a file atomically. A NULL root counts as out of memory. */
 pare_status json_save(const json_t *root, const char *path, pare_error *error);
 

@@ -2,7 +2,7 @@
 #ifndef PARE_FORMATS_NPY_H
 #define PARE_FORMATS_NPY_H
 
-#include "formats/mapped_file.h"
+#include "base/mapped_file.h"
 #include "ops/tensor.h"
 
 /* Starts as {0}. */

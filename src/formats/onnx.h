@@ -4,12 +4,21 @@
 
 #include "runtime/model.h"
 
+typedef struct onnx_source {
+    const uint8_t *bytes;
+    size_t size;
+    const char *path; /* External data is looked for beside it. */
+
+    /* The operator of a name, or NULL. The standard domain is "". */
+    const op_def *(*find_operator)(const char *domain, const char *type);
+} onnx_source;
+
 /* Reads the graph as the file has it, at *opset, and all metadata as plain properties. Refuses
  * unsupported operators, all in one list. The caller releases *out, on failure too. */
-pare_status onnx_read(const uint8_t *bytes, size_t size, model *out, int *opset, pare_error *error);
+pare_status onnx_read(const onnx_source *file, model *out, int *opset, pare_error *error);
 
-/* Writes a graph of the canonical opset, and the model's plain properties. Each output needs its
- * type and its declared shape. */
+/* Writes a graph of the canonical opset, and the model's plain properties. It must be inferred, and
+ * each output needs its declared shape. */
 pare_status onnx_write(const model *subject, const char *path, pare_error *error);
 
 #endif

@@ -1,6 +1,7 @@
 /* Reads ONNX into a graph. */
 #include "formats/onnx.h"
 
+#include "formats/onnx_external.h"
 #include "ops/op.h"
 
 #include <limits.h>
@@ -15,6 +16,10 @@ static const char *text_or_empty(const char *text) {
 
 static bool is_standard_domain(const char *domain) {
     return domain == NULL || domain[0] == '\0' || strcmp(domain, "ai.onnx") == 0;
+}
+
+static bool is_external(const Onnx__TensorProto *source) {
+    return source->data_location == ONNX__TENSOR_PROTO__DATA_LOCATION__EXTERNAL;
 }
 
 static pare_status read_type(int32_t number, pare_type *type, pare_error *error) {
@@ -33,8 +38,8 @@ static pare_status read_rank(size_t rank, shape *dims, pare_error *error) {
     return PARE_OK;
 }
 
-/* The result points into the message. Types narrower than 32 bits that are listed as int32 are
- * packed in place. */
+/* The result points into the message, and has no data if that is external. Types narrower than 32
+ * bits that are listed as int32 are packed in place. */
 static pare_status read_tensor(Onnx__TensorProto *source, tensor *out, pare_error *error) {
     TRY(read_type(source->data_type, &out->type, error));
     TRY(read_rank(source->n_dims, &out->shape, error));
@@ -42,9 +47,9 @@ static pare_status read_tensor(Onnx__TensorProto *source, tensor *out, pare_erro
         out->shape.dims[axis] = source->dims[axis];
     }
     TRY(shape_check(&out->shape, error));
-    if (source->data_location == ONNX__TENSOR_PROTO__DATA_LOCATION__EXTERNAL) {
-        return error_set(error, PARE_UNSUPPORTED,
-                         "its data is in another file; save the model as one file");
+    if (is_external(source)) {
+        out->data = NULL;
+        return PARE_OK;
     }
 
     size_t element_bytes = type_bytes(out->type);
@@ -75,18 +80,20 @@ static pare_status read_tensor(Onnx__TensorProto *source, tensor *out, pare_erro
     return PARE_OK;
 }
 
-static pare_status read_initializer(graph *network, Onnx__TensorProto *source, pare_error *error) {
-    const char *name = text_or_empty(source->name);
+static pare_status read_initializer(const onnx_source *file, graph *network,
+                                    Onnx__TensorProto *source, pare_error *error) {
     tensor content;
-    pare_status status = read_tensor(source, &content, error);
-    if (status != PARE_OK) {
-        return error_prepend(error, status, "tensor '%s'", name);
+    TRY(read_tensor(source, &content, error));
+    if (graph_find_value(network, text_or_empty(source->name)) != NULL) {
+        return error_set(error, PARE_BAD_FILE, "it is defined twice");
     }
-    if (graph_find_value(network, name) != NULL) {
-        return error_set(error, PARE_BAD_FILE, "the tensor '%s' is defined twice", name);
+    graph_value *constant = graph_add_constant(network, text_or_empty(source->name), content.type,
+                                               content.shape, content.data);
+    if (constant == NULL) {
+        return error_out_of_memory(error);
     }
-    graph_add_constant(network, name, content.type, content.shape, content.data);
-    return graph_check(network, error);
+    return is_external(source) ? onnx_read_external(file->path, source, &constant->tensor, error)
+                               : PARE_OK;
 }
 
 static pare_status read_input(graph *network, const Onnx__ValueInfoProto *source,
@@ -145,7 +152,7 @@ static pare_status read_attribute(graph *network, graph_node *node, Onnx__Attrib
         break;
     }
     default:
-        if (setting.kind != ATTRIBUTE_TENSOR || source->t == NULL) {
+        if (setting.kind != ATTRIBUTE_TENSOR || source->t == NULL || is_external(source->t)) {
             return error_set(error, PARE_UNSUPPORTED,
                              "the attribute '%s' is of a kind that is not supported", setting.name);
         }
@@ -166,12 +173,15 @@ static const char *node_name(const Onnx__NodeProto *source) {
     return is_named || source->n_output == 0 ? text_or_empty(source->name) : source->output[0];
 }
 
-static const op_def *node_operator(const Onnx__NodeProto *source) {
-    return is_standard_domain(source->domain) ? op_find(text_or_empty(source->op_type)) : NULL;
+static const op_def *node_operator(const onnx_source *file, const Onnx__NodeProto *source) {
+    return file->find_operator(is_standard_domain(source->domain) ? "" : source->domain,
+                               text_or_empty(source->op_type));
 }
 
-static pare_status read_node(graph *network, const Onnx__NodeProto *source, pare_error *error) {
-    graph_node *node = graph_add_node(network, node_operator(source), node_name(source), NULL, 0);
+static pare_status read_node(const onnx_source *file, graph *network, const Onnx__NodeProto *source,
+                             pare_error *error) {
+    graph_node *node =
+        graph_add_node(network, node_operator(file, source), node_name(source), NULL, 0);
     for (size_t i = 0; i < source->n_input; i++) {
         if (source->input[i][0] != '\0') {
             node_set_input(network, node, i, value_named(network, source->input[i]));
@@ -196,14 +206,14 @@ static pare_status read_node(graph *network, const Onnx__NodeProto *source, pare
     return graph_check(network, error);
 }
 
-static pare_status check_operators(const Onnx__GraphProto *source, arena *memory,
-                                   pare_error *error) {
+static pare_status check_operators(const onnx_source *file, const Onnx__GraphProto *source,
+                                   arena *memory, pare_error *error) {
     name_map seen = {0};
     const char *list = "";
     for (size_t i = 0; i < source->n_node && list != NULL; i++) {
         Onnx__NodeProto *node = source->node[i];
         const char *type = text_or_empty(node->op_type);
-        if (node_operator(node) != NULL || name_map_get(&seen, type) != NULL ||
+        if (node_operator(file, node) != NULL || name_map_get(&seen, type) != NULL ||
             !name_map_put(&seen, memory, type, node)) {
             continue;
         }
@@ -226,13 +236,18 @@ static pare_status check_operators(const Onnx__GraphProto *source, arena *memory
     return PARE_OK;
 }
 
-static pare_status read_graph(graph *network, const Onnx__GraphProto *source, pare_error *error) {
-    TRY(check_operators(source, &network->memory, error));
+static pare_status read_graph(const onnx_source *file, graph *network,
+                              const Onnx__GraphProto *source, pare_error *error) {
+    TRY(check_operators(file, source, &network->memory, error));
     if (source->n_sparse_initializer > 0) {
         return error_set(error, PARE_UNSUPPORTED, "sparse initializers are not supported");
     }
     for (size_t i = 0; i < source->n_initializer; i++) {
-        TRY(read_initializer(network, source->initializer[i], error));
+        pare_status status = read_initializer(file, network, source->initializer[i], error);
+        if (status != PARE_OK) {
+            return error_prepend(error, status, "tensor '%s'",
+                                 text_or_empty(source->initializer[i]->name));
+        }
     }
     for (size_t i = 0; i < source->n_input; i++) {
         /* Older files list their weights among the inputs too. */
@@ -245,7 +260,7 @@ static pare_status read_graph(graph *network, const Onnx__GraphProto *source, pa
         }
     }
     for (size_t i = 0; i < source->n_node; i++) {
-        pare_status status = read_node(network, source->node[i], error);
+        pare_status status = read_node(file, network, source->node[i], error);
         if (status != PARE_OK) {
             return error_prepend(error, status, "node '%s'", node_name(source->node[i]));
         }
@@ -259,8 +274,8 @@ static pare_status read_graph(graph *network, const Onnx__GraphProto *source, pa
     return graph_check(network, error);
 }
 
-static pare_status read_model(const Onnx__ModelProto *source, model *out, int *opset,
-                              pare_error *error) {
+static pare_status read_model(const onnx_source *file, const Onnx__ModelProto *source, model *out,
+                              int *opset, pare_error *error) {
     *opset = 0;
     for (size_t i = 0; source != NULL && i < source->n_opset_import; i++) {
         if (is_standard_domain(source->opset_import[i]->domain)) {
@@ -282,14 +297,13 @@ static pare_status read_model(const Onnx__ModelProto *source, model *out, int *o
             (model_property){arena_text(memory, text_or_empty(entry->key)),
                              arena_text(memory, text_or_empty(entry->value))};
     }
-    return read_graph(out->graph, source->graph, error);
+    return read_graph(file, out->graph, source->graph, error);
 }
 
-pare_status onnx_read(const uint8_t *bytes, size_t size, model *out, int *opset,
-                      pare_error *error) {
+pare_status onnx_read(const onnx_source *file, model *out, int *opset, pare_error *error) {
     *out = (model){0};
-    Onnx__ModelProto *message = onnx__model_proto__unpack(NULL, size, bytes);
-    pare_status status = read_model(message, out, opset, error);
+    Onnx__ModelProto *message = onnx__model_proto__unpack(NULL, file->size, file->bytes);
+    pare_status status = read_model(file, message, out, opset, error);
     if (message != NULL) {
         onnx__model_proto__free_unpacked(message, NULL);
     }

@@ -5,6 +5,7 @@
 #include "ops/op.h"
 
 #include <onnx.pb-c.h>
+#include <string.h>
 
 /* Protocol buffers cannot be larger. */
 #define FILE_BYTES_LIMIT INT32_MAX
@@ -154,15 +155,33 @@ static Onnx__GraphProto *graph_message(arena *memory, const graph *network) {
     return KEEP(memory, message);
 }
 
-/* The oldest opset, from the canonical one on, that has all that the graph uses. */
-static int needed_opset(const graph *network) {
-    for (size_t i = 0; i < network->node_count; i++) {
-        const graph_node *node = network->nodes[i];
-        if (node->op == &op_average_pool && node_attribute(node, "dilations") != NULL) {
-            return 19;
-        }
+/* The oldest opset, from the canonical one on, that has all that a node uses. */
+static int node_opset(const graph_node *node) {
+    const op_def *op = node->op;
+    pare_type input = node->input_count == 0 ? PARE_UNDEFINED : node->inputs[0]->tensor.type;
+    if (op == &op_swish) {
+        return 24;
     }
-    return CANONICAL_OPSET;
+    if (op == &op_quantize_linear || op == &op_dequantize_linear) {
+        return type_bytes(input) == 2 || type_bytes(op_output(node)->type) == 2 ? 21
+                                                                                : CANONICAL_OPSET;
+    }
+    if (op == &op_gelu || (op == &op_reduce_max && input == PARE_BOOL)) {
+        return 20;
+    }
+    bool needs_19 =
+        (op == &op_average_pool && node_attribute(node, "dilations") != NULL) ||
+        strcmp(node_text(node, "mode", ""), "wrap") == 0 ||
+        strcmp(node_text(node, "coordinate_transformation_mode", ""), "half_pixel_symmetric") == 0;
+    return needs_19 ? 19 : CANONICAL_OPSET;
+}
+
+static int needed_opset(const graph *network) {
+    int opset = CANONICAL_OPSET;
+    for (size_t i = 0; i < network->node_count; i++) {
+        opset = MAX(opset, node_opset(network->nodes[i]));
+    }
+    return opset;
 }
 
 static pare_status write_model(arena *memory, const model *subject, const char *path,
@@ -175,7 +194,10 @@ static pare_status write_model(arena *memory, const model *subject, const char *
 
     Onnx__ModelProto message = ONNX__MODEL_PROTO__INIT;
     message.has_ir_version = true;
-    message.ir_version = opset.version <= 18 ? 8 : 9;
+    message.ir_version = opset.version <= 18   ? 8
+                         : opset.version <= 20 ? 9
+                         : opset.version <= 22 ? 10
+                                               : 12;
     message.producer_name = "pare";
     message.producer_version = (char *)pare_version();
     message.n_opset_import = 1;

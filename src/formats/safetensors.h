@@ -2,8 +2,8 @@
 #ifndef PARE_FORMATS_SAFETENSORS_H
 #define PARE_FORMATS_SAFETENSORS_H
 
+#include "base/mapped_file.h"
 #include "base/name_map.h"
-#include "formats/mapped_file.h"
 #include "ops/tensor.h"
 
 typedef struct named_tensor {

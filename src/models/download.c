@@ -4,7 +4,7 @@
 #include "base/cancel.h"
 #include "base/file.h"
 #include "base/log.h"
-#include "formats/mapped_file.h"
+#include "base/mapped_file.h"
 
 #include <curl/curl.h>
 #include <inttypes.h>

@@ -6,13 +6,15 @@
 #include "graph/edit.h"
 #include "models/metadata.h"
 #include "ops/infer.h"
+#include "ops/op.h"
+#include "passes/import_only.h"
 #include "passes/normalize.h"
 
 #include <stdlib.h>
 
-static pare_status parse_model(const uint8_t *bytes, size_t size, model *out, pare_error *error) {
+static pare_status parse_model(const onnx_source *file, model *out, pare_error *error) {
     int opset;
-    TRY(onnx_read(bytes, size, out, &opset, error));
+    TRY(onnx_read(file, out, &opset, error));
     TRY(metadata_decode(out, error));
     return pass_normalize(out, opset, error);
 }
@@ -22,7 +24,8 @@ pare_status model_load(const char *path, model *out, pare_error *error) {
     uint8_t *bytes;
     size_t size;
     TRY(file_read(path, &bytes, &size, error));
-    pare_status status = parse_model(bytes, size, out, error);
+    pare_status status =
+        parse_model(&(onnx_source){bytes, size, path, import_find_operator}, out, error);
     free(bytes);
     if (status != PARE_OK) {
         model_release(out);
@@ -60,6 +63,10 @@ static pare_status declare_outputs(model *subject, pare_error *error) {
     for (size_t i = 0; i < network->output_count; i++) {
         if (network->outputs[i]->kind != VALUE_INPUT) {
             network->outputs[i]->declared = network->outputs[i]->tensor.shape;
+        }
+        const graph_node *producer = network->outputs[i]->producer;
+        if (producer != NULL && producer->op->has_varying_length) {
+            network->outputs[i]->declared.dims[0] = DIM_DYNAMIC;
         }
     }
     mark_changed_axes(network, 2, height, width);

@@ -1,8 +1,8 @@
 /* Reads timm's config.json. */
 #include "models/timm_config.h"
 
-#include "base/file.h"
 #include "base/log.h"
+#include "formats/json.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -45,16 +45,8 @@ static int side_at(const json_t *input_size, size_t index) {
 
 pare_status timm_config_read(const char *path, timm_config *out, pare_error *error) {
     *out = (timm_config){0};
-    uint8_t *text;
-    size_t size;
-    TRY(file_read(path, &text, &size, error));
-    size_t mark_bytes = strncmp((char *)text, "\xEF\xBB\xBF", 3) == 0 ? 3 : 0;
-    json_error_t cause;
-    out->root = json_loadb((char *)text + mark_bytes, size - mark_bytes, 0, &cause);
-    free(text);
-    pare_status status =
-        out->root == NULL ? error_set(error, PARE_BAD_FILE, "line %d: %s", cause.line, cause.text)
-                          : check_network(out, error);
+    TRY(json_read(path, "JSON", &out->root, error));
+    pare_status status = check_network(out, error);
     if (status != PARE_OK) {
         timm_config_release(out);
         return error_prepend(error, status, "cannot read '%s'", path);

@@ -1,7 +1,8 @@
-/* Element-wise functions of one float tensor. */
+/* Activations: element-wise functions of one float tensor, most with settings. */
 #include "ops/op.h"
 
 #include <math.h>
+#include <string.h>
 
 /* Inlined into each caller, where the function is a constant. */
 static inline bool map_elements(const graph_node *node, float (*function)(float, float, float),
@@ -32,14 +33,23 @@ static bool read_bound(const graph_node *node, size_t index, float *bound) {
 bool clamp_bounds(const graph_node *node, float *low, float *high) {
     *low = node->op == &op_relu ? 0 : -INFINITY;
     *high = INFINITY;
-    return node->op == &op_relu ||
-           (node->op == &op_clip && read_bound(node, 1, low) && read_bound(node, 2, high));
+    return node->op == &op_relu || (node->op == &op_clip && op_output(node)->type == PARE_FLOAT32 &&
+                                    read_bound(node, 1, low) && read_bound(node, 2, high));
 }
 
 static bool clamp_forward(const graph_node *node) {
+    const tensor *output = op_output(node);
     float low;
     float high;
-    return clamp_bounds(node, &low, &high) && map_elements(node, clamp, low, high);
+    if (output->type == PARE_FLOAT32) {
+        return clamp_bounds(node, &low, &high) && map_elements(node, clamp, low, high);
+    }
+    double least = op_input(node, 1) == NULL ? -INFINITY : tensor_get(op_input(node, 1), 0);
+    double most = op_input(node, 2) == NULL ? INFINITY : tensor_get(op_input(node, 2), 0);
+    for (int64_t i = 0; i < shape_count(&output->shape); i++) {
+        tensor_set(output, i, fmin(fmax(tensor_get(&node->inputs[0]->tensor, i), least), most));
+    }
+    return true;
 }
 
 const op_def op_relu = {
@@ -56,7 +66,7 @@ static pare_status clip_infer(const graph_node *node, pare_error *error) {
                              node->inputs[i]->name);
         }
     }
-    return op_infer_like_input(node, error);
+    return op_infer_any_like_input(node, error);
 }
 
 const op_def op_clip = {
@@ -125,4 +135,55 @@ const op_def op_hard_swish = {
     .input_count = {.min = 1, .max = 1},
     .infer = op_infer_like_input,
     .forward = hard_swish_forward,
+};
+
+static float elu(float x, float alpha, float slope) {
+    return x < 0 ? alpha * expm1f(x) : slope * x;
+}
+
+static bool elu_forward(const graph_node *node) {
+    return map_elements(node, elu, node_float(node, "alpha", 1), 1);
+}
+
+const op_def op_elu = {
+    .name = "Elu",
+    .input_count = {.min = 1, .max = 1},
+    .infer = op_infer_like_input,
+    .forward = elu_forward,
+};
+
+static float gelu(float x, float half, float factor) {
+    return half * x * (1 + erff(x * factor));
+}
+
+static float gelu_by_tanh(float x, float cubic, float factor) {
+    return 0.5F * x * (1 + tanhf(factor * (x + cubic * x * x * x)));
+}
+
+static bool gelu_forward(const graph_node *node) {
+    return strcmp(node_text(node, "approximate", "none"), "tanh") == 0
+               ? map_elements(node, gelu_by_tanh, 0.044715F, (float)sqrt(M_2_PI))
+               : map_elements(node, gelu, 0.5F, (float)M_SQRT1_2);
+}
+
+const op_def op_gelu = {
+    .name = "Gelu",
+    .input_count = {.min = 1, .max = 1},
+    .infer = op_infer_like_input,
+    .forward = gelu_forward,
+};
+
+static float swish(float x, float slope, float height) {
+    return x * logistic(x, slope, height);
+}
+
+static bool swish_forward(const graph_node *node) {
+    return map_elements(node, swish, node_float(node, "alpha", 1), 1);
+}
+
+const op_def op_swish = {
+    .name = "Swish",
+    .input_count = {.min = 1, .max = 1},
+    .infer = op_infer_like_input,
+    .forward = swish_forward,
 };

@@ -1,116 +1,201 @@
-/* Add, Sub, Mul and Div, with broadcasting. */
+/* Element-wise operators on several tensors, with broadcasting. */
 #include "ops/op.h"
 #include "ops/strides.h"
 
-static pare_status arithmetic_infer(const graph_node *node, pare_error *error) {
-    const tensor *a = &node->inputs[0]->tensor;
-    const tensor *b = &node->inputs[1]->tensor;
-    if (a->type != b->type) {
-        return error_set(error, PARE_BAD_FILE, "it mixes %s and %s", type_name(a->type),
-                         type_name(b->type));
+#include <math.h>
+
+typedef enum operation {
+    ADD,
+    SUBTRACT,
+    MULTIPLY,
+    DIVIDE,
+    POWER,
+    MAXIMUM,
+    MINIMUM,
+    SLOPE,
+    EQUAL,
+    GREATER,
+    LESS,
+} operation;
+
+static operation operation_of(const graph_node *node) {
+    static const struct {
+        const op_def *op;
+        operation kind;
+    } table[] = {{&op_add, ADD},      {&op_sum, ADD},         {&op_sub, SUBTRACT},
+                 {&op_mul, MULTIPLY}, {&op_div, DIVIDE},      {&op_pow, POWER},
+                 {&op_max, MAXIMUM},  {&op_min, MINIMUM},     {&op_prelu, SLOPE},
+                 {&op_equal, EQUAL},  {&op_greater, GREATER}, {&op_less, LESS}};
+    size_t row = 0;
+    while (table[row].op != node->op) {
+        row++;
     }
-    if (a->type != PARE_INT64 && a->type != PARE_INT32) {
-        TRY(op_require_floats(node, error));
-    }
-    shape dims;
-    TRY(shape_broadcast(&a->shape, &b->shape, &dims, error));
-    return op_set_output(node, a->type, dims);
+    return table[row].kind;
 }
 
-static inline float combine_floats(char sign, float a, float b) {
-    return sign == '+' ? a + b : sign == '-' ? a - b : sign == '*' ? a * b : a / b;
-}
-
-/* False on overflow or division by zero. */
-static bool combine_integers(char sign, int64_t a, int64_t b, int64_t *result) {
-    switch (sign) {
-    case '+':
-        return !__builtin_add_overflow(a, b, result);
-    case '-':
-        return !__builtin_sub_overflow(a, b, result);
-    case '*':
-        return !__builtin_mul_overflow(a, b, result);
-    default:
-        if (b == 0 || (b == -1 && a == INT64_MIN)) {
-            return false;
+/* The inputs from first_typed on must have one type. */
+static pare_status infer_joint_shape(const graph_node *node, size_t first_typed, shape *dims,
+                                     pare_error *error) {
+    *dims = (shape){0};
+    for (size_t i = 0; i < node->input_count; i++) {
+        const tensor *input = op_input(node, i);
+        if (input == NULL) {
+            return error_set(error, PARE_BAD_FILE, "input %zu is missing", i);
         }
-        *result = a / b;
-        return true;
+        if (i > first_typed && input->type != node->inputs[first_typed]->tensor.type) {
+            return error_set(error, PARE_BAD_FILE, "it mixes %s and %s",
+                             type_name(node->inputs[first_typed]->tensor.type),
+                             type_name(input->type));
+        }
+        TRY(shape_broadcast(dims, &input->shape, dims, error));
+    }
+    return PARE_OK;
+}
+
+static pare_status arithmetic_infer(const graph_node *node, pare_error *error) {
+    shape dims;
+    TRY(infer_joint_shape(node, node->op == &op_pow ? 1 : 0, &dims, error));
+    return op_set_output(
+        node, operation_of(node) >= EQUAL ? PARE_BOOL : node->inputs[0]->tensor.type, dims);
+}
+
+/* For float32, the double result rounds to just what float arithmetic gives. */
+static double combine_reals(operation kind, double a, double b) {
+    switch (kind) {
+    case ADD:
+        return a + b;
+    case SUBTRACT:
+        return a - b;
+    case MULTIPLY:
+        return a * b;
+    case DIVIDE:
+        return a / b;
+    case POWER:
+        return b == 2 ? a * a : pow(a, b);
+    case MAXIMUM:
+        return a > b || isnan(a) ? a : b;
+    case MINIMUM:
+        return a < b || isnan(a) ? a : b;
+    case SLOPE:
+        return a < 0 ? a * b : a;
+    case EQUAL:
+        return a == b;
+    case GREATER:
+        return a > b;
+    default:
+        return a < b;
     }
 }
 
-static inline bool arithmetic_forward(const graph_node *node, char sign) {
-    const tensor *a = &node->inputs[0]->tensor;
-    const tensor *b = &node->inputs[1]->tensor;
-    const tensor *output = op_output(node);
+/* Wraps around on overflow. b must not be 0 in a division. */
+static int64_t combine_integers(operation kind, int64_t a, int64_t b) {
+    switch (kind) {
+    case ADD:
+        return (int64_t)((uint64_t)a + (uint64_t)b);
+    case SUBTRACT:
+        return (int64_t)((uint64_t)a - (uint64_t)b);
+    case MULTIPLY:
+        return (int64_t)((uint64_t)a * (uint64_t)b);
+    case DIVIDE:
+        return b == -1 ? (int64_t)(0 - (uint64_t)a) : a / b;
+    case MAXIMUM:
+        return MAX(a, b);
+    case MINIMUM:
+        return MIN(a, b);
+    case EQUAL:
+        return a == b;
+    case GREATER:
+        return a > b;
+    default:
+        return a < b;
+    }
+}
+
+/* `a` may be the output itself. */
+static bool combine(operation kind, const tensor *a, const tensor *b, const tensor *output) {
     const shape *dims = &output->shape;
     strides a_layout = strides_broadcast(&a->shape, dims->rank);
     strides b_layout = strides_broadcast(&b->shape, dims->rank);
     int64_t a_step = strides_row_step(&a_layout, dims);
     int64_t b_step = strides_row_step(&b_layout, dims);
     int64_t length = shape_row_length(dims);
+    bool is_real = type_is_float(a->type) || kind == POWER || kind == SLOPE;
+    bool is_float32 = a->type == PARE_FLOAT32 && b->type == a->type && output->type == a->type;
 
     for (int64_t row = 0; row < shape_count(dims); row += length) {
         int64_t i = strides_offset(&a_layout, dims, row);
         int64_t j = strides_offset(&b_layout, dims, row);
         for (int64_t k = row; k < row + length; k++, i += a_step, j += b_step) {
-            int64_t result;
-            if (output->type == PARE_FLOAT32) {
+            if (is_float32) {
                 ((float *)output->data)[k] =
-                    combine_floats(sign, ((float *)a->data)[i], ((float *)b->data)[j]);
-            } else if (!combine_integers(sign, tensor_get_integer(a, i), tensor_get_integer(b, j),
-                                         &result)) {
-                return false;
-            } else if (output->type == PARE_INT64) {
-                ((int64_t *)output->data)[k] = result;
+                    (float)combine_reals(kind, ((float *)a->data)[i], ((float *)b->data)[j]);
+            } else if (is_real) {
+                tensor_set(output, k, combine_reals(kind, tensor_get(a, i), tensor_get(b, j)));
             } else {
-                ((int32_t *)output->data)[k] = (int32_t)result;
+                int64_t second = tensor_get_integer(b, j);
+                if (kind == DIVIDE && second == 0) {
+                    return false;
+                }
+                tensor_set_integer(output, k,
+                                   combine_integers(kind, tensor_get_integer(a, i), second));
             }
         }
     }
     return true;
 }
 
-static bool add_forward(const graph_node *node) {
-    return arithmetic_forward(node, '+');
+static bool arithmetic_forward(const graph_node *node) {
+    bool is_valid = node->input_count > 1 || op_copy_input(node);
+    for (size_t i = 1; i < node->input_count && is_valid; i++) {
+        is_valid = combine(operation_of(node), i == 1 ? &node->inputs[0]->tensor : op_output(node),
+                           &node->inputs[i]->tensor, op_output(node));
+    }
+    return is_valid;
 }
 
-const op_def op_add = {
-    .name = "Add",
-    .input_count = {.min = 2, .max = 2},
-    .infer = arithmetic_infer,
-    .forward = add_forward,
-};
+#define ARITHMETIC_OPERATOR(text, least, most)                                                     \
+    {                                                                                              \
+        .name = (text), .input_count = {.min = (least), .max = (most)}, .infer = arithmetic_infer, \
+        .forward = arithmetic_forward                                                              \
+    }
 
-static bool sub_forward(const graph_node *node) {
-    return arithmetic_forward(node, '-');
+const op_def op_add = ARITHMETIC_OPERATOR("Add", 2, 2);
+const op_def op_div = ARITHMETIC_OPERATOR("Div", 2, 2);
+const op_def op_equal = ARITHMETIC_OPERATOR("Equal", 2, 2);
+const op_def op_greater = ARITHMETIC_OPERATOR("Greater", 2, 2);
+const op_def op_less = ARITHMETIC_OPERATOR("Less", 2, 2);
+const op_def op_max = ARITHMETIC_OPERATOR("Max", 1, SIZE_MAX);
+const op_def op_min = ARITHMETIC_OPERATOR("Min", 1, SIZE_MAX);
+const op_def op_mul = ARITHMETIC_OPERATOR("Mul", 2, 2);
+const op_def op_pow = ARITHMETIC_OPERATOR("Pow", 2, 2);
+const op_def op_prelu = ARITHMETIC_OPERATOR("PRelu", 2, 2);
+const op_def op_sub = ARITHMETIC_OPERATOR("Sub", 2, 2);
+const op_def op_sum = ARITHMETIC_OPERATOR("Sum", 1, SIZE_MAX);
+
+static pare_status where_infer(const graph_node *node, pare_error *error) {
+    shape dims;
+    TRY(infer_joint_shape(node, 1, &dims, error));
+    return op_set_output(node, node->inputs[1]->tensor.type, dims);
 }
 
-const op_def op_sub = {
-    .name = "Sub",
-    .input_count = {.min = 2, .max = 2},
-    .infer = arithmetic_infer,
-    .forward = sub_forward,
-};
-
-static bool mul_forward(const graph_node *node) {
-    return arithmetic_forward(node, '*');
+static bool where_forward(const graph_node *node) {
+    const shape *dims = &op_output(node)->shape;
+    strides layouts[3];
+    for (size_t i = 0; i < 3; i++) {
+        layouts[i] = strides_broadcast(&node->inputs[i]->tensor.shape, dims->rank);
+    }
+    for (int64_t i = 0; i < shape_count(dims); i++) {
+        size_t side =
+            tensor_get(&node->inputs[0]->tensor, strides_offset(&layouts[0], dims, i)) != 0 ? 1 : 2;
+        tensor_copy_element(op_output(node), i, &node->inputs[side]->tensor,
+                            strides_offset(&layouts[side], dims, i));
+    }
+    return true;
 }
 
-const op_def op_mul = {
-    .name = "Mul",
-    .input_count = {.min = 2, .max = 2},
-    .infer = arithmetic_infer,
-    .forward = mul_forward,
-};
-
-static bool div_forward(const graph_node *node) {
-    return arithmetic_forward(node, '/');
-}
-
-const op_def op_div = {
-    .name = "Div",
-    .input_count = {.min = 2, .max = 2},
-    .infer = arithmetic_infer,
-    .forward = div_forward,
+const op_def op_where = {
+    .name = "Where",
+    .input_count = {.min = 3, .max = 3},
+    .infer = where_infer,
+    .forward = where_forward,
 };

@@ -71,6 +71,12 @@ void node_set_float(graph *network, graph_node *node, const char *name, float va
     node_set_attribute(network, node, &setting);
 }
 
+void node_set_text(graph *network, graph_node *node, const char *name, const char *value) {
+    attribute setting = {
+        name, ATTRIBUTE_TEXT, {PARE_UINT8, SHAPE((int64_t)strlen(value) + 1), (void *)value}};
+    node_set_attribute(network, node, &setting);
+}
+
 void node_set_ints(graph *network, graph_node *node, const char *name, const int64_t *values,
                    size_t count) {
     attribute setting = {name, ATTRIBUTE_INTS, {PARE_INT64, SHAPE((int64_t)count), (void *)values}};

@@ -9,14 +9,7 @@ static pare_status batch_normalization_infer(const graph_node *node, pare_error 
         return error_set(error, PARE_UNSUPPORTED,
                          "it is in training mode; export the model for inference");
     }
-    const shape *input = &node->inputs[0]->tensor.shape;
-    for (size_t i = 1; i < node->input_count; i++) {
-        if (input->rank < 2 ||
-            !shape_equal(&node->inputs[i]->tensor.shape, &SHAPE(input->dims[1]))) {
-            return error_set(error, PARE_BAD_FILE, "'%s' must have one number for each channel",
-                             node->inputs[i]->name);
-        }
-    }
+    TRY(op_require_channel_vectors(node, error));
     return op_infer_like_input(node, error);
 }
 

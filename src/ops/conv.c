@@ -1,9 +1,11 @@
-/* Conv: x [N, C, H, W], weights [M, C / group, KH, KW] and bias [M] give y [N, M, OH, OW]. */
+/* Conv: x [N, C, H, W], weights [M, C / group, KH, KW] and bias [M] give y [N, M, OH, OW].
+ * ConvInteger takes bytes and their two zero points, and gives int32. */
 #include "ops/op.h"
 #include "ops/window.h"
 
 static pare_status conv_infer(const graph_node *node, pare_error *error) {
-    TRY(op_require_floats(node, error));
+    bool is_integer = node->op == &op_conv_integer;
+    TRY(is_integer ? op_require_byte_product(node, 0, error) : op_require_floats(node, error));
     const shape *input = &node->inputs[0]->tensor.shape;
     const shape *weights = &node->inputs[1]->tensor.shape;
     window frame;
@@ -17,10 +19,10 @@ static pare_status conv_infer(const graph_node *node, pare_error *error) {
                          shape_text(weights).text, shape_text(input).text);
     }
     const tensor *bias = op_input(node, 2);
-    if (bias != NULL && !shape_equal(&bias->shape, &SHAPE(filters))) {
+    if (!is_integer && bias != NULL && !shape_equal(&bias->shape, &SHAPE(filters))) {
         return error_set(error, PARE_BAD_FILE, "the bias must have one number for each filter");
     }
-    return op_set_output(node, PARE_FLOAT32,
+    return op_set_output(node, is_integer ? PARE_INT32 : PARE_FLOAT32,
                          SHAPE(input->dims[0], filters, frame.y.output, frame.x.output));
 }
 
@@ -79,5 +81,46 @@ const op_def op_conv = {
     .input_count = {.min = 2, .max = 3},
     .infer = conv_infer,
     .forward = conv_forward,
+    .count_macs = conv_macs,
+};
+
+static bool conv_integer_forward(const graph_node *node) {
+    const tensor *input = &node->inputs[0]->tensor;
+    const tensor *weights = &node->inputs[1]->tensor;
+    const shape *dims = &op_output(node)->shape;
+    window frame = window_of(node);
+    int64_t channels = weights->shape.dims[1];
+    int64_t group_filters = dims->dims[1] / node_int(node, "group", 1);
+    int64_t input_zero = op_zero_point(node, 2, 0);
+    int64_t pixels = shape_product(dims, 2, 4);
+    int taps = frame.y.kernel * frame.x.kernel;
+    for (int64_t i = 0; i < shape_count(dims); i++) {
+        int64_t filter = i / pixels % dims->dims[1];
+        int64_t first_plane =
+            i / pixels / dims->dims[1] * input->shape.dims[1] + filter / group_filters * channels;
+        int64_t weight_zero = op_zero_point(node, 3, filter);
+        int64_t sum = 0;
+        for (int tap = 0; tap < taps; tap++) {
+            int64_t pixel =
+                window_pixel(&frame, (int)(i % pixels / frame.x.output), (int)(i % frame.x.output),
+                             tap / frame.x.kernel, tap % frame.x.kernel);
+            for (int64_t c = 0; pixel >= 0 && c < channels; c++) {
+                sum +=
+                    (tensor_get_byte(input,
+                                     (first_plane + c) * frame.y.input * frame.x.input + pixel) -
+                     input_zero) *
+                    (tensor_get_byte(weights, (filter * channels + c) * taps + tap) - weight_zero);
+            }
+        }
+        tensor_set_integer(op_output(node), i, sum);
+    }
+    return true;
+}
+
+const op_def op_conv_integer = {
+    .name = "ConvInteger",
+    .input_count = {.min = 2, .max = 4},
+    .infer = conv_infer,
+    .forward = conv_integer_forward,
     .count_macs = conv_macs,
 };

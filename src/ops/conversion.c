@@ -1,4 +1,4 @@
-/* Cast, QuantizeLinear and DequantizeLinear. */
+/* Cast, and conversions between floats and quantized integers. */
 #include "ops/op.h"
 
 #include <math.h>
@@ -19,7 +19,11 @@ static bool cast_forward(const graph_node *node) {
     }
     int64_t count = shape_count(&input->shape);
     for (int64_t i = 0; i < count; i++) {
-        tensor_set(output, i, tensor_get(input, i));
+        if (type_is_float(input->type) || type_is_float(output->type)) {
+            tensor_set(output, i, tensor_get(input, i));
+        } else {
+            tensor_set_integer(output, i, tensor_get_integer(input, i));
+        }
     }
     return true;
 }
@@ -38,9 +42,8 @@ static pare_status check_parameters(const graph_node *node, pare_type integer_ty
     const tensor *scale = &node->inputs[1]->tensor;
     const tensor *zero_point = op_input(node, 2);
     int64_t count = shape_count(&scale->shape);
-    if (scale->type != PARE_FLOAT32 || node_int(node, "block_size", 0) != 0) {
-        return error_set(error, PARE_UNSUPPORTED,
-                         "only float32 scales for a whole tensor or for one axis are supported");
+    if (scale->type != PARE_FLOAT32) {
+        return error_set(error, PARE_UNSUPPORTED, "only float32 scales are supported");
     }
     if (count != 1) {
         int axis;
@@ -54,7 +57,7 @@ static pare_status check_parameters(const graph_node *node, pare_type integer_ty
         return error_set(error, PARE_BAD_FILE, "its zero point does not match its other inputs");
     }
     bool is_bias = integer_type == PARE_INT32 && node->op == &op_dequantize_linear;
-    if (integer_type != PARE_UINT8 && integer_type != PARE_INT8 && !is_bias) {
+    if ((integer_type < PARE_UINT8 || integer_type > PARE_INT16) && !is_bias) {
         return error_set(error, PARE_UNSUPPORTED, "quantization to %s is not supported",
                          type_name(integer_type));
     }
@@ -114,4 +117,42 @@ const op_def op_dequantize_linear = {
     .input_count = {.min = 2, .max = 3},
     .infer = dequantize_infer,
     .forward = linear_forward,
+};
+
+/* The outputs are the bytes, their scale and their zero point. */
+static pare_status dynamic_quantize_infer(const graph_node *node, pare_error *error) {
+    TRY(op_require_floats(node, error));
+    if (node->output_count != 3) {
+        return error_set(error, PARE_BAD_FILE, "it must have three outputs");
+    }
+    node->outputs[1]->tensor = (tensor){.type = PARE_FLOAT32};
+    node->outputs[2]->tensor = (tensor){.type = PARE_UINT8};
+    return op_set_output(node, PARE_UINT8, node->inputs[0]->tensor.shape);
+}
+
+static bool dynamic_quantize_forward(const graph_node *node) {
+    const float *input = node->inputs[0]->tensor.data;
+    int64_t count = shape_count(&op_output(node)->shape);
+    float low = 0;
+    float high = 0;
+    for (int64_t i = 0; i < count; i++) {
+        low = MIN(input[i], low);
+        high = MAX(input[i], high);
+    }
+    float scale = high > low ? (high - low) / UINT8_MAX : 1;
+    float zero_point = rintf(-low / scale);
+    tensor_set(&node->outputs[1]->tensor, 0, scale);
+    tensor_set(&node->outputs[2]->tensor, 0, zero_point);
+    for (int64_t i = 0; i < count; i++) {
+        tensor_set(op_output(node), i, rintf(input[i] / scale) + zero_point);
+    }
+    return true;
+}
+
+const op_def op_dynamic_quantize_linear = {
+    .name = "DynamicQuantizeLinear",
+    .input_count = {.min = 1, .max = 1},
+    .output_limit = 3,
+    .infer = dynamic_quantize_infer,
+    .forward = dynamic_quantize_forward,
 };

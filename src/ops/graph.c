@@ -211,6 +211,7 @@ static void clone_value(graph *clone, const graph_value *source, clone_mode mode
     }
     value->kind = source->kind;
     value->declared = source->declared;
+    value->usual = source->usual;
     for (int axis = 0; axis < source->declared.rank; axis++) {
         value->dim_names[axis] = arena_text(&clone->memory, source->dim_names[axis]);
     }

@@ -34,6 +34,9 @@ typedef struct graph_value {
     shape declared;
     const char *dim_names[RANK_LIMIT];
 
+    /* For inputs, unless its rank is 0: the sizes to take where the caller chooses none. */
+    shape usual;
+
     graph_node *producer;
     bool is_output;
 
@@ -159,6 +162,7 @@ size_t node_ints(const graph_node *node, const char *name, const int64_t **value
 void node_set_attribute(graph *network, graph_node *node, const attribute *source);
 void node_set_int(graph *network, graph_node *node, const char *name, int64_t value);
 void node_set_float(graph *network, graph_node *node, const char *name, float value);
+void node_set_text(graph *network, graph_node *node, const char *name, const char *value);
 void node_set_ints(graph *network, graph_node *node, const char *name, const int64_t *values,
                    size_t count);
 void node_copy_attributes(graph *network, graph_node *node, const graph_node *source);

@@ -28,19 +28,36 @@ pare_status graph_bind_inputs(graph *network, int64_t batch_size, int64_t height
         if (dims.rank > 0 && dims.dims[0] == DIM_DYNAMIC) {
             dims.dims[0] = batch_size;
         }
+        for (int axis = 1; axis < dims.rank && input->usual.rank == dims.rank; axis++) {
+            dims.dims[axis] =
+                dims.dims[axis] == DIM_DYNAMIC ? input->usual.dims[axis] : dims.dims[axis];
+        }
         if (dims.rank == 4) {
             bind_image_axes(&dims, height, width);
         }
         for (int axis = 0; axis < dims.rank; axis++) {
             if (dims.dims[axis] == DIM_DYNAMIC) {
                 return error_set(error, PARE_UNSUPPORTED,
-                                 "the input '%s' has the shape %s, and its size is not known",
+                                 "the input '%s' has the shape %s; give its size with --shape",
                                  input->name, shape_text(&input->declared).text);
             }
         }
         input->tensor.shape = dims;
     }
     return PARE_OK;
+}
+
+pare_status input_check_shape(const graph_value *input, const shape *dims, pare_error *error) {
+    bool fits = dims->rank == input->declared.rank;
+    for (int axis = 0; fits && axis < dims->rank; axis++) {
+        int64_t declared = input->declared.dims[axis];
+        fits = declared == DIM_DYNAMIC || declared == dims->dims[axis];
+    }
+    if (!fits) {
+        return error_set(error, PARE_FAILED, "the input '%s' takes the shape %s, not %s",
+                         input->name, shape_text(&input->declared).text, shape_text(dims).text);
+    }
+    return shape_check(dims, error);
 }
 
 int64_t graph_fixed_batch_size(const graph *network) {
@@ -58,6 +75,11 @@ static pare_status check_arity(const graph_node *node, pare_error *error) {
         if (input == NULL && i < op->input_count.min) {
             return error_set(error, PARE_BAD_FILE, "input %zu is missing", i);
         }
+        if (input != NULL && input->producer != NULL && input->producer->op->has_varying_length) {
+            return error_set(error, PARE_UNSUPPORTED,
+                             "'%s' varies in length, which is supported only for a model's outputs",
+                             input->name);
+        }
         if (input != NULL && input->tensor.type == PARE_UNDEFINED) {
             return error_set(error, PARE_BAD_FILE, "nothing before it defines '%s'", input->name);
         }
@@ -70,7 +92,7 @@ static pare_status check_arity(const graph_node *node, pare_error *error) {
 }
 
 static bool follows_from_shapes(const graph_node *node) {
-    bool known = node->op->forward != NULL;
+    bool known = node->op->forward != NULL && !node->op->has_varying_length;
     for (size_t i = 0; known && i < node->input_count && !node->op->reads_only_shapes; i++) {
         known = node->inputs[i] == NULL || node->inputs[i]->tensor.data != NULL;
     }

@@ -4,11 +4,14 @@
 
 #include "ops/graph.h"
 
-/* Gives each input a concrete shape. A dynamic first axis becomes batch_size; the dynamic image
- * axes of a rank-4 input become height and width, which are 0 when unknown. Any other dynamic
- * axis is an error. An input whose first axis is fixed keeps it. */
+/* Gives each input a concrete shape. A dynamic first axis becomes batch_size, and other dynamic
+ * axes take their usual sizes. Without those, the image axes of a rank-4 input become height and
+ * width, which are 0 when unknown, and any other is an error. */
 pare_status graph_bind_inputs(graph *network, int64_t batch_size, int64_t height, int64_t width,
                               pare_error *error);
+
+/* Fails unless the input's declared shape allows this one. */
+pare_status input_check_shape(const graph_value *input, const shape *dims, pare_error *error);
 
 /* The size of the first input's first axis where the graph fixes it, and otherwise 0. */
 int64_t graph_fixed_batch_size(const graph *network);

@@ -1,4 +1,6 @@
-/* Gemm and MatMul. */
+/* Gemm, MatMul, and MatMulInteger, which takes bytes and their two zero points. */
+#include "ops/matrix.h"
+
 #include "ops/op.h"
 #include "ops/strides.h"
 
@@ -81,17 +83,7 @@ const op_def op_gemm = {
     .count_macs = gemm_macs,
 };
 
-/* Stacks of [rows, depth] and [depth, columns] matrices. A vector is one row or one column. */
-typedef struct matrix_product {
-    shape a_stack;
-    shape b_stack;
-    shape stack;
-    int64_t rows;
-    int64_t depth;
-    int64_t columns;
-} matrix_product;
-
-static pare_status read_product(const graph_node *node, matrix_product *product,
+pare_status matrix_product_read(const graph_node *node, matrix_product *product,
                                 pare_error *error) {
     const shape *a = &node->inputs[0]->tensor.shape;
     const shape *b = &node->inputs[1]->tensor.shape;
@@ -108,10 +100,19 @@ static pare_status read_product(const graph_node *node, matrix_product *product,
     return shape_broadcast(&product->a_stack, &product->b_stack, &product->stack, error);
 }
 
+int64_t matrix_start(const matrix_product *product, int input, int64_t place) {
+    strides layout =
+        strides_broadcast(input == 0 ? &product->a_stack : &product->b_stack, product->stack.rank);
+    return strides_offset(&layout, &product->stack, place) * product->depth *
+           (input == 0 ? product->rows : product->columns);
+}
+
 static pare_status matmul_infer(const graph_node *node, pare_error *error) {
-    TRY(op_require_floats(node, error));
+    bool is_integer = node->op == &op_matmul_integer;
+    TRY(is_integer ? op_require_byte_product(node, node->inputs[1]->tensor.shape.rank - 1, error)
+                   : op_require_floats(node, error));
     matrix_product product;
-    TRY(read_product(node, &product, error));
+    TRY(matrix_product_read(node, &product, error));
     shape dims = product.stack;
     if (node->inputs[0]->tensor.shape.rank > 1) {
         dims.dims[dims.rank++] = product.rows;
@@ -119,26 +120,41 @@ static pare_status matmul_infer(const graph_node *node, pare_error *error) {
     if (node->inputs[1]->tensor.shape.rank > 1) {
         dims.dims[dims.rank++] = product.columns;
     }
-    return op_set_output(node, PARE_FLOAT32, dims);
+    return op_set_output(node, is_integer ? PARE_INT32 : PARE_FLOAT32, dims);
+}
+
+/* Row `row` of the first input, from that element on, times the column of the second. */
+static double multiply_row(const graph_node *node, const matrix_product *product, int64_t row,
+                           int64_t column) {
+    const tensor *a = &node->inputs[0]->tensor;
+    const tensor *b = &node->inputs[1]->tensor;
+    if (node->op == &op_matmul) {
+        return dot((float *)a->data + row, 1, (float *)b->data + column, product->columns,
+                   product->depth);
+    }
+    int64_t a_zero = op_zero_point(node, 2, 0);
+    int64_t b_zero = op_zero_point(node, 3, column % product->columns);
+    int64_t sum = 0;
+    for (int64_t k = 0; k < product->depth; k++) {
+        sum += (tensor_get_byte(a, row + k) - a_zero) *
+               (tensor_get_byte(b, column + k * product->columns) - b_zero);
+    }
+    return (double)sum;
 }
 
 static bool matmul_forward(const graph_node *node) {
     matrix_product product;
-    if (read_product(node, &product, NULL) != PARE_OK) {
+    if (matrix_product_read(node, &product, NULL) != PARE_OK) {
         return false;
     }
-    strides a_layout = strides_broadcast(&product.a_stack, product.stack.rank);
-    strides b_layout = strides_broadcast(&product.b_stack, product.stack.rank);
-    float *output = op_output(node)->data;
+    int64_t index = 0;
     for (int64_t matrix = 0; matrix < shape_count(&product.stack); matrix++) {
-        const float *a = node->inputs[0]->tensor.data;
-        const float *b = node->inputs[1]->tensor.data;
-        a += strides_offset(&a_layout, &product.stack, matrix) * product.rows * product.depth;
-        b += strides_offset(&b_layout, &product.stack, matrix) * product.depth * product.columns;
+        int64_t a = matrix_start(&product, 0, matrix);
+        int64_t b = matrix_start(&product, 1, matrix);
         for (int64_t i = 0; i < product.rows; i++) {
             for (int64_t j = 0; j < product.columns; j++) {
-                *output++ =
-                    (float)dot(a + i * product.depth, 1, b + j, product.columns, product.depth);
+                tensor_set(op_output(node), index++,
+                           multiply_row(node, &product, a + i * product.depth, b + j));
             }
         }
     }
@@ -152,6 +168,14 @@ static int64_t matmul_macs(const graph_node *node) {
 const op_def op_matmul = {
     .name = "MatMul",
     .input_count = {.min = 2, .max = 2},
+    .infer = matmul_infer,
+    .forward = matmul_forward,
+    .count_macs = matmul_macs,
+};
+
+const op_def op_matmul_integer = {
+    .name = "MatMulInteger",
+    .input_count = {.min = 2, .max = 4},
     .infer = matmul_infer,
     .forward = matmul_forward,
     .count_macs = matmul_macs,

@@ -1,4 +1,4 @@
-/* Concat, Gather and Transpose: they move elements of any type without changing them. */
+/* Operators that join, split or rearrange elements of any type without changing them. */
 #include "ops/op.h"
 #include "ops/strides.h"
 
@@ -122,22 +122,13 @@ static pare_status transpose_infer(const graph_node *node, pare_error *error) {
 
 static bool transpose_forward(const graph_node *node) {
     const tensor *input = &node->inputs[0]->tensor;
-    const shape *dims = &op_output(node)->shape;
-    strides dense = strides_broadcast(&input->shape, dims->rank);
+    const tensor *output = op_output(node);
+    strides dense = strides_broadcast(&input->shape, input->shape.rank);
     strides layout = {{0}};
-    for (int axis = 0; axis < dims->rank; axis++) {
+    for (int axis = 0; axis < input->shape.rank; axis++) {
         layout.steps[axis] = dense.steps[transpose_source_axis(node, axis)];
     }
-    size_t bytes = type_bytes(input->type);
-    int64_t length = shape_row_length(dims);
-    int64_t step = strides_row_step(&layout, dims);
-    char *next = op_output(node)->data;
-    for (int64_t row = 0; row < shape_count(dims); row += length) {
-        int64_t start = strides_offset(&layout, dims, row);
-        for (int64_t i = 0; i < length; i++, next += bytes) {
-            memcpy(next, (char *)input->data + (start + i * step) * bytes, bytes);
-        }
-    }
+    strides_gather(output, &output->shape, input, 0, &layout);
     return true;
 }
 
@@ -146,4 +137,103 @@ const op_def op_transpose = {
     .input_count = {.min = 1, .max = 1},
     .infer = transpose_infer,
     .forward = transpose_forward,
+};
+
+static pare_status split_infer(const graph_node *node, pare_error *error) {
+    const tensor *input = &node->inputs[0]->tensor;
+    const tensor *sizes = op_input(node, 1);
+    int64_t count = (int64_t)node->output_count;
+    int axis;
+    TRY(op_resolve_axis(node_int(node, "axis", 0), input->shape.rank, &axis, error));
+    if (sizes != NULL && (sizes->data == NULL || shape_count(&sizes->shape) != count)) {
+        return error_set(error, PARE_UNSUPPORTED,
+                         "each output's size must be known before the model runs");
+    }
+    int64_t left = input->shape.dims[axis];
+    for (int64_t i = 0; i < count; i++) {
+        int64_t size = sizes != NULL ? tensor_get_integer(sizes, i)
+                                     : MIN(divide_up(input->shape.dims[axis], count), left);
+        if (size < 0 || size > left || (i + 1 == count && size != left)) {
+            return error_set(error, PARE_BAD_FILE, "its sizes do not add up to the input's");
+        }
+        node->outputs[i]->tensor = (tensor){.type = input->type, .shape = input->shape};
+        node->outputs[i]->tensor.shape.dims[axis] = size;
+        left -= size;
+    }
+    return PARE_OK;
+}
+
+static bool split_forward(const graph_node *node) {
+    const tensor *input = &node->inputs[0]->tensor;
+    int axis = op_axis(node, 0, input->shape.rank);
+    const char *next = input->data;
+    for (int64_t outer = 0; outer < shape_product(&input->shape, 0, axis); outer++) {
+        for (size_t i = 0; i < node->output_count; i++) {
+            const tensor *output = &node->outputs[i]->tensor;
+            size_t bytes = bytes_from_axis(output, axis);
+            memcpy((char *)output->data + outer * bytes, next, bytes);
+            next += bytes;
+        }
+    }
+    return true;
+}
+
+const op_def op_split = {
+    .name = "Split",
+    .input_count = {.min = 1, .max = 2},
+    .output_limit = SIZE_MAX,
+    .shape_inputs = 1U << 1,
+    .infer = split_infer,
+    .forward = split_forward,
+};
+
+static pare_status blocks_infer(const graph_node *node, pare_error *error) {
+    const tensor *input = &node->inputs[0]->tensor;
+    const int64_t *dims = input->shape.dims;
+    int64_t side = node_int(node, "blocksize", 0);
+    bool to_space = node->op == &op_depth_to_space;
+    if (input->shape.rank != 4 || side < 1 || side > INT16_MAX ||
+        (to_space ? dims[1] % (side * side) : dims[2] % side + dims[3] % side) != 0) {
+        return error_set(error, PARE_BAD_FILE, "its blocks do not fit the shape %s",
+                         shape_text(&input->shape).text);
+    }
+    return op_set_output(
+        node, input->type,
+        to_space ? SHAPE(dims[0], dims[1] / (side * side), dims[2] * side, dims[3] * side)
+                 : SHAPE(dims[0], dims[1] * side * side, dims[2] / side, dims[3] / side));
+}
+
+/* Each is a transposition of six axes. */
+static bool blocks_forward(const graph_node *node) {
+    const tensor *input = &node->inputs[0]->tensor;
+    const int64_t *from = input->shape.dims;
+    const int64_t *to = op_output(node)->shape.dims;
+    int64_t side = node_int(node, "blocksize", 0);
+    int64_t plane = from[2] * from[3];
+    shape walk = SHAPE(to[0], side, side, from[1], to[2], to[3]);
+    strides layout = {{from[1] * plane, from[3], 1, plane, side * from[3], side}};
+    if (node->op == &op_depth_to_space) {
+        bool has_channels_first = strcmp(node_text(node, "mode", "DCR"), "CRD") == 0;
+        int64_t channel_step = has_channels_first ? side * side * plane : plane;
+        int64_t block_step = has_channels_first ? plane : to[1] * plane;
+        walk = SHAPE(to[0], to[1], from[2], side, from[3], side);
+        layout =
+            (strides){{from[1] * plane, channel_step, from[3], side * block_step, 1, block_step}};
+    }
+    strides_gather(op_output(node), &walk, input, 0, &layout);
+    return true;
+}
+
+const op_def op_depth_to_space = {
+    .name = "DepthToSpace",
+    .input_count = {.min = 1, .max = 1},
+    .infer = blocks_infer,
+    .forward = blocks_forward,
+};
+
+const op_def op_space_to_depth = {
+    .name = "SpaceToDepth",
+    .input_count = {.min = 1, .max = 1},
+    .infer = blocks_infer,
+    .forward = blocks_forward,
 };

@@ -5,39 +5,89 @@
 #include <string.h>
 
 const op_def *const op_table[] = {
+    &op_abs,
     &op_add,
+    &op_argmax,
     &op_average_pool,
     &op_batch_normalization,
     &op_cast,
+    &op_ceil,
     &op_clip,
     &op_concat,
     &op_constant,
+    &op_constant_of_shape,
     &op_conv,
+    &op_conv_integer,
+    &op_conv_transpose,
+    &op_depth_to_space,
     &op_dequantize_linear,
     &op_div,
     &op_dropout,
+    &op_dynamic_quantize_linear,
+    &op_elu,
+    &op_equal,
+    &op_erf,
+    &op_exp,
+    &op_expand,
     &op_flatten,
+    &op_floor,
     &op_gather,
+    &op_gelu,
     &op_gemm,
     &op_global_average_pool,
+    &op_global_max_pool,
+    &op_greater,
     &op_hard_sigmoid,
     &op_hard_swish,
     &op_identity,
+    &op_instance_normalization,
+    &op_layer_normalization,
     &op_leaky_relu,
+    &op_less,
+    &op_log,
+    &op_log_softmax,
+    &op_lrn,
     &op_matmul,
+    &op_matmul_integer,
+    &op_max,
     &op_max_pool,
+    &op_min,
     &op_mul,
+    &op_neg,
+    &op_non_max_suppression,
+    &op_not,
+    &op_pad,
+    &op_pow,
+    &op_prelu,
     &op_quantize_linear,
+    &op_range,
+    &op_reciprocal,
+    &op_reduce_max,
     &op_reduce_mean,
+    &op_reduce_sum,
     &op_relu,
     &op_reshape,
+    &op_resize,
+    &op_round,
     &op_shape,
     &op_sigmoid,
+    &op_sign,
+    &op_slice,
     &op_softmax,
+    &op_softplus,
+    &op_space_to_depth,
+    &op_split,
+    &op_sqrt,
     &op_squeeze,
     &op_sub,
+    &op_sum,
+    &op_swish,
+    &op_tanh,
+    &op_tile,
+    &op_top_k,
     &op_transpose,
     &op_unsqueeze,
+    &op_where,
 };
 
 const size_t op_table_count = ARRAY_COUNT(op_table);
@@ -49,6 +99,40 @@ const op_def *op_find(const char *name) {
         }
     }
     return NULL;
+}
+
+bool op_is_elementwise(const op_def *op) {
+    static const op_def *const listed[] = {&op_abs,
+                                           &op_add,
+                                           &op_clip,
+                                           &op_dequantize_linear,
+                                           &op_div,
+                                           &op_elu,
+                                           &op_erf,
+                                           &op_exp,
+                                           &op_gelu,
+                                           &op_hard_sigmoid,
+                                           &op_hard_swish,
+                                           &op_leaky_relu,
+                                           &op_max,
+                                           &op_min,
+                                           &op_mul,
+                                           &op_neg,
+                                           &op_pow,
+                                           &op_prelu,
+                                           &op_quantize_linear,
+                                           &op_reciprocal,
+                                           &op_relu,
+                                           &op_sigmoid,
+                                           &op_softplus,
+                                           &op_sqrt,
+                                           &op_sub,
+                                           &op_tanh};
+    bool is_listed = false;
+    for (size_t i = 0; i < ARRAY_COUNT(listed); i++) {
+        is_listed |= op == listed[i];
+    }
+    return is_listed;
 }
 
 pare_status op_set_output(const graph_node *node, pare_type type, shape dims) {
@@ -72,6 +156,57 @@ pare_status op_infer_like_input(const graph_node *node, pare_error *error) {
     return op_set_output(node, PARE_FLOAT32, node->inputs[0]->tensor.shape);
 }
 
+pare_status op_infer_any_like_input(const graph_node *node, pare_error *error) {
+    (void)error;
+    return op_set_output(node, node->inputs[0]->tensor.type, node->inputs[0]->tensor.shape);
+}
+
+pare_status op_require_channel_vectors(const graph_node *node, pare_error *error) {
+    const shape *input = &node->inputs[0]->tensor.shape;
+    for (size_t i = 1; i < node->input_count; i++) {
+        if (input->rank < 2 ||
+            !shape_equal(&node->inputs[i]->tensor.shape, &SHAPE(input->dims[1]))) {
+            return error_set(error, PARE_BAD_FILE, "'%s' must have one number for each channel",
+                             node->inputs[i]->name);
+        }
+    }
+    return PARE_OK;
+}
+
+pare_status op_require_byte_product(const graph_node *node, int filter_axis, pare_error *error) {
+    for (size_t i = 0; i < 2; i++) {
+        const tensor *factor = &node->inputs[i]->tensor;
+        const tensor *zero_point = op_input(node, i + 2);
+        int64_t count = zero_point == NULL ? 1 : shape_count(&zero_point->shape);
+        bool is_per_filter =
+            i == 1 && factor->shape.rank >= 2 && count == factor->shape.dims[filter_axis];
+        if ((factor->type != PARE_UINT8 && factor->type != PARE_INT8) ||
+            (count != 1 && !is_per_filter)) {
+            return error_set(error, PARE_UNSUPPORTED,
+                             "'%s' must be bytes, with a zero point for all or for each filter",
+                             node->inputs[i]->name);
+        }
+    }
+    return PARE_OK;
+}
+
+int64_t op_zero_point(const graph_node *node, size_t input, int64_t filter) {
+    const tensor *given = op_input(node, input);
+    return given == NULL ? 0
+                         : tensor_get_integer(given, shape_count(&given->shape) == 1 ? 0 : filter);
+}
+
+pare_status op_read_choice(const graph_node *node, const char *name, const char *const *choices,
+                           int *index, pare_error *error) {
+    const char *given = node_text(node, name, choices[0]);
+    for (*index = 0; choices[*index] != NULL; ++*index) {
+        if (strcmp(choices[*index], given) == 0) {
+            return PARE_OK;
+        }
+    }
+    return error_set(error, PARE_UNSUPPORTED, "the %s '%s' is not supported", name, given);
+}
+
 pare_status op_resolve_axis(int64_t axis, int rank, int *resolved, pare_error *error) {
     if (axis < -rank || axis >= rank) {
         return error_set(error, PARE_BAD_FILE, "there is no axis %" PRId64 " in %d dimensions",
@@ -91,9 +226,19 @@ pare_status op_require_list(const tensor *list, const char *role, pare_error *er
         return error_set(error, PARE_UNSUPPORTED, "its %s must be known before the model runs",
                          role);
     }
-    if (list->type != PARE_INT64 || shape_count(&list->shape) > RANK_LIMIT) {
-        return error_set(error, PARE_UNSUPPORTED, "its %s must be at most %d numbers of int64",
-                         role, RANK_LIMIT);
+    if ((list->type != PARE_INT64 && list->type != PARE_INT32) ||
+        shape_count(&list->shape) > RANK_LIMIT) {
+        return error_set(error, PARE_UNSUPPORTED, "its %s must be at most %d integers", role,
+                         RANK_LIMIT);
+    }
+    return PARE_OK;
+}
+
+pare_status op_read_shape(const tensor *list, shape *dims, pare_error *error) {
+    TRY(op_require_list(list, "shape", error));
+    *dims = (shape){.rank = (int)shape_count(&list->shape)};
+    for (int axis = 0; axis < dims->rank; axis++) {
+        dims->dims[axis] = tensor_get_integer(list, axis);
     }
     return PARE_OK;
 }

@@ -1,4 +1,4 @@
-/* MaxPool, AveragePool and GlobalAveragePool, over the image axes of [N, C, H, W]. */
+/* Maxima and averages over the image axes of [N, C, H, W]. */
 #include "ops/op.h"
 #include "ops/window.h"
 
@@ -66,11 +66,11 @@ const op_def op_average_pool = {
     .forward = pool_forward,
 };
 
-static pare_status global_average_infer(const graph_node *node, pare_error *error) {
+static pare_status global_infer(const graph_node *node, pare_error *error) {
     TRY(op_require_floats(node, error));
     shape dims = node->inputs[0]->tensor.shape;
     if (dims.rank < 3 || shape_count(&dims) == 0) {
-        return error_set(error, PARE_BAD_FILE, "an input of shape %s has no image to average",
+        return error_set(error, PARE_BAD_FILE, "an input of shape %s has no image to pool",
                          shape_text(&dims).text);
     }
     for (int axis = 2; axis < dims.rank; axis++) {
@@ -79,17 +79,19 @@ static pare_status global_average_infer(const graph_node *node, pare_error *erro
     return op_set_output(node, PARE_FLOAT32, dims);
 }
 
-static bool global_average_forward(const graph_node *node) {
+static bool global_forward(const graph_node *node) {
     const tensor *input = &node->inputs[0]->tensor;
     const float *values = input->data;
     float *output = op_output(node)->data;
     int64_t pixels = shape_product(&input->shape, 2, input->shape.rank);
     for (int64_t plane = 0; plane < shape_product(&input->shape, 0, 2); plane++) {
         double sum = 0;
-        for (int64_t i = 0; i < pixels; i++) {
-            sum += values[plane * pixels + i];
+        float largest = -INFINITY;
+        for (int64_t i = plane * pixels; i < (plane + 1) * pixels; i++) {
+            sum += values[i];
+            largest = MAX(largest, values[i]);
         }
-        output[plane] = (float)(sum / (double)pixels);
+        output[plane] = node->op == &op_global_max_pool ? largest : (float)(sum / (double)pixels);
     }
     return true;
 }
@@ -97,6 +99,13 @@ static bool global_average_forward(const graph_node *node) {
 const op_def op_global_average_pool = {
     .name = "GlobalAveragePool",
     .input_count = {.min = 1, .max = 1},
-    .infer = global_average_infer,
-    .forward = global_average_forward,
+    .infer = global_infer,
+    .forward = global_forward,
+};
+
+const op_def op_global_max_pool = {
+    .name = "GlobalMaxPool",
+    .input_count = {.min = 1, .max = 1},
+    .infer = global_infer,
+    .forward = global_forward,
 };

@@ -1,4 +1,4 @@
-/* ReduceMean and Softmax. */
+/* Means, sums and extremes along axes. */
 #include "ops/op.h"
 #include "ops/strides.h"
 
@@ -22,9 +22,6 @@ unsigned reduce_axes(const graph_node *node) {
 
 static pare_status reduce_infer(const graph_node *node, pare_error *error) {
     const tensor *input = &node->inputs[0]->tensor;
-    if (input->type != PARE_FLOAT32) {
-        return op_require_floats(node, error);
-    }
     unsigned mask;
     TRY(read_axes(node, &mask, error));
     shape dims = {0};
@@ -35,10 +32,10 @@ static pare_status reduce_infer(const graph_node *node, pare_error *error) {
             dims.dims[dims.rank++] = 1;
         }
     }
-    return op_set_output(node, PARE_FLOAT32, dims);
+    return op_set_output(node, input->type, dims);
 }
 
-static bool reduce_mean_forward(const graph_node *node) {
+static bool reduce_forward(const graph_node *node) {
     const tensor *input = &node->inputs[0]->tensor;
     unsigned mask = reduce_axes(node);
     shape kept = input->shape;
@@ -48,63 +45,46 @@ static bool reduce_mean_forward(const graph_node *node) {
     }
     strides layout = strides_broadcast(&input->shape, kept.rank);
     int64_t count = shape_count(&reduced);
+    int64_t length = shape_row_length(&reduced);
+    bool takes_max = node->op == &op_reduce_max;
+    double lowest = input->type == PARE_BOOL ? 0 : -INFINITY;
+
     for (int64_t i = 0; i < shape_count(&kept); i++) {
-        const float *start = (float *)input->data + strides_offset(&layout, &kept, i);
-        double sum = 0;
-        for (int64_t k = 0; k < count; k++) {
-            sum += start[strides_offset(&layout, &reduced, k)];
+        int64_t first = strides_offset(&layout, &kept, i);
+        double result = takes_max ? lowest : 0;
+        for (int64_t row = 0; row < count; row += length) {
+            int64_t start = first + strides_offset(&layout, &reduced, row);
+            for (int64_t k = start; k < start + length; k++) {
+                result =
+                    takes_max ? fmax(result, tensor_get(input, k)) : result + tensor_get(input, k);
+            }
         }
-        ((float *)op_output(node)->data)[i] = (float)(sum / (double)count);
+        tensor_set(op_output(node), i,
+                   node->op == &op_reduce_mean ? result / (double)count : result);
     }
     return true;
 }
+
+const op_def op_reduce_max = {
+    .name = "ReduceMax",
+    .input_count = {.min = 1, .max = 2},
+    .shape_inputs = 1U << 1,
+    .infer = reduce_infer,
+    .forward = reduce_forward,
+};
 
 const op_def op_reduce_mean = {
     .name = "ReduceMean",
     .input_count = {.min = 1, .max = 2},
+    .shape_inputs = 1U << 1,
     .infer = reduce_infer,
-    .forward = reduce_mean_forward,
+    .forward = reduce_forward,
 };
 
-static pare_status softmax_infer(const graph_node *node, pare_error *error) {
-    int axis;
-    TRY(op_resolve_axis(node_int(node, "axis", -1), node->inputs[0]->tensor.shape.rank, &axis,
-                        error));
-    return op_infer_like_input(node, error);
-}
-
-static void softmax_row(const float *input, float *output, int64_t length, int64_t step) {
-    float largest = -INFINITY;
-    for (int64_t i = 0; i < length; i++) {
-        largest = MAX(largest, input[i * step]);
-    }
-    double sum = 0;
-    for (int64_t i = 0; i < length; i++) {
-        output[i * step] = expf(input[i * step] - largest);
-        sum += output[i * step];
-    }
-    for (int64_t i = 0; i < length; i++) {
-        output[i * step] = (float)(output[i * step] / sum);
-    }
-}
-
-static bool softmax_forward(const graph_node *node) {
-    const shape *dims = &op_output(node)->shape;
-    int axis = op_axis(node, -1, dims->rank);
-    int64_t length = dims->dims[axis];
-    int64_t step = shape_product(dims, axis + 1, dims->rank);
-    for (int64_t block = 0; block < shape_count(dims); block += length * step) {
-        for (int64_t start = block; start < block + step; start++) {
-            softmax_row((float *)node->inputs[0]->tensor.data + start,
-                        (float *)op_output(node)->data + start, length, step);
-        }
-    }
-    return true;
-}
-
-const op_def op_softmax = {
-    .name = "Softmax",
-    .input_count = {.min = 1, .max = 1},
-    .infer = softmax_infer,
-    .forward = softmax_forward,
+const op_def op_reduce_sum = {
+    .name = "ReduceSum",
+    .input_count = {.min = 1, .max = 2},
+    .shape_inputs = 1U << 1,
+    .infer = reduce_infer,
+    .forward = reduce_forward,
 };

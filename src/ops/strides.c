@@ -1,6 +1,8 @@
 /* Broadcasting and strided offsets. */
 #include "ops/strides.h"
 
+#include <string.h>
+
 static int64_t size_from_end(const shape *dims, int distance) {
     return distance <= dims->rank ? dims->dims[dims->rank - distance] : 1;
 }
@@ -38,4 +40,21 @@ int64_t strides_offset(const strides *layout, const shape *dims, int64_t index) 
         index /= dims->dims[axis];
     }
     return offset;
+}
+
+void strides_gather(const tensor *to, const shape *walk, const tensor *from, int64_t first,
+                    const strides *layout) {
+    size_t bytes = type_bytes(to->type);
+    int64_t length = shape_row_length(walk);
+    int64_t step = strides_row_step(layout, walk);
+    for (int64_t row = 0; row < shape_count(walk); row += length) {
+        int64_t start = first + strides_offset(layout, walk, row);
+        if (step == 1) {
+            memcpy((char *)to->data + row * bytes, (char *)from->data + start * bytes,
+                   length * bytes);
+        }
+        for (int64_t i = 0; i < length && step != 1; i++) {
+            tensor_copy_element(to, row + i, from, start + i * step);
+        }
+    }
 }

@@ -19,6 +19,11 @@ strides strides_broadcast(const shape *dims, int rank);
 /* Where element number `index` of a dense tensor of shape `dims` lies under other strides. */
 int64_t strides_offset(const strides *layout, const shape *dims, int64_t index);
 
+/* Fills a dense tensor, taken to have the shape `walk`, from another's elements under other
+ * strides, starting at element `first`. */
+void strides_gather(const tensor *to, const shape *walk, const tensor *from, int64_t first,
+                    const strides *layout);
+
 /* The length of the last axis, and the step along it; a scalar is one row of one element. */
 static inline int64_t shape_row_length(const shape *dims) {
     return dims->rank == 0 ? 1 : dims->dims[dims->rank - 1];

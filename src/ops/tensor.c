@@ -6,6 +6,7 @@
 #include <inttypes.h>
 #include <math.h>
 #include <stdio.h>
+#include <string.h>
 
 static const struct {
     const char *name;
@@ -25,6 +26,11 @@ size_t type_bytes(pare_type type) {
 
 const char *type_name(pare_type type) {
     return type_bytes(type) == 0 ? "an unsupported type" : types[type].name;
+}
+
+bool type_is_float(pare_type type) {
+    return type == PARE_FLOAT32 || type == PARE_FLOAT16 || type == PARE_BFLOAT16 ||
+           type == PARE_FLOAT64;
 }
 
 pare_status shape_check(const shape *dims, pare_error *error) {
@@ -160,5 +166,23 @@ void tensor_set(const tensor *array, int64_t index, double value) {
         break;
     default:
         ((double *)array->data)[index] = value;
+    }
+}
+
+void tensor_set_integer(const tensor *array, int64_t index, int64_t value) {
+    size_t bytes = type_bytes(array->type);
+    value = array->type == PARE_BOOL ? value != 0 : value;
+    memcpy((char *)array->data + index * bytes, &value, bytes); /* The low bytes come first. */
+}
+
+void tensor_copy_element(const tensor *to, int64_t to_index, const tensor *from,
+                         int64_t from_index) {
+    size_t bytes = type_bytes(to->type);
+    char *target = (char *)to->data + to_index * bytes;
+    const char *source = (char *)from->data + from_index * bytes;
+    if (bytes == sizeof(float)) {
+        memcpy(target, source, sizeof(float)); /* A known size needs no call. */
+    } else {
+        memcpy(target, source, bytes);
     }
 }

@@ -28,6 +28,7 @@ typedef struct tensor {
 /* 0 for a number that is no pare_type. */
 size_t type_bytes(pare_type type);
 const char *type_name(pare_type type);
+bool type_is_float(pare_type type);
 
 /* Refuses a negative dimension, and sizes past the limit. */
 pare_status shape_check(const shape *dims, pare_error *error);
@@ -50,5 +51,18 @@ size_t tensor_bytes(const tensor *array);
 double tensor_get(const tensor *array, int64_t index);
 int64_t tensor_get_integer(const tensor *array, int64_t index);
 void tensor_set(const tensor *array, int64_t index, double value);
+
+/* For uint8 and int8. */
+static inline int tensor_get_byte(const tensor *array, int64_t index) {
+    int byte = ((const uint8_t *)array->data)[index];
+    return array->type == PARE_INT8 ? (byte ^ 0x80) - 0x80 : byte;
+}
+
+/* For integer types. A value that does not fit wraps around. */
+void tensor_set_integer(const tensor *array, int64_t index, int64_t value);
+
+/* Copies one element between tensors of one type. */
+void tensor_copy_element(const tensor *to, int64_t to_index, const tensor *from,
+                         int64_t from_index);
 
 #endif

@@ -4,15 +4,10 @@
 #include <inttypes.h>
 #include <string.h>
 
-static pare_status identity_infer(const graph_node *node, pare_error *error) {
-    (void)error;
-    return op_set_output(node, node->inputs[0]->tensor.type, node->inputs[0]->tensor.shape);
-}
-
 const op_def op_identity = {
     .name = "Identity",
     .input_count = {.min = 1, .max = 1},
-    .infer = identity_infer,
+    .infer = op_infer_any_like_input,
     .forward = op_copy_input,
     .is_view = true,
 };
@@ -25,14 +20,28 @@ static pare_status dropout_infer(const graph_node *node, pare_error *error) {
         return error_set(error, PARE_UNSUPPORTED,
                          "it is in training mode; export the model for inference");
     }
-    return identity_infer(node, error);
+    if (node->output_count == 2) {
+        node->outputs[1]->tensor =
+            (tensor){.type = PARE_BOOL, .shape = node->inputs[0]->tensor.shape};
+    }
+    return op_infer_any_like_input(node, error);
+}
+
+/* Outside training nothing is dropped, so the mask is all true. */
+static bool dropout_forward(const graph_node *node) {
+    if (node->output_count == 2) {
+        memset(node->outputs[1]->tensor.data, 1, tensor_bytes(&node->outputs[1]->tensor));
+    }
+    return op_copy_input(node);
 }
 
 const op_def op_dropout = {
     .name = "Dropout",
     .input_count = {.min = 1, .max = 3},
+    .output_limit = 2,
+    .shape_inputs = 1U << 2,
     .infer = dropout_infer,
-    .forward = op_copy_input,
+    .forward = dropout_forward,
     .is_view = true,
 };
 
@@ -59,9 +68,8 @@ const op_def op_flatten = {
 static pare_status reshape_infer(const graph_node *node, pare_error *error) {
     const tensor *input = &node->inputs[0]->tensor;
     const tensor *target = &node->inputs[1]->tensor;
-    TRY(op_require_list(target, "shape", error));
-    shape asked = {.rank = (int)shape_count(&target->shape)};
-    memcpy(asked.dims, target->data, tensor_bytes(target));
+    shape asked;
+    TRY(op_read_shape(target, &asked, error));
 
     shape dims = asked;
     int free_axis = -1;
@@ -87,6 +95,7 @@ static pare_status reshape_infer(const graph_node *node, pare_error *error) {
 const op_def op_reshape = {
     .name = "Reshape",
     .input_count = {.min = 2, .max = 2},
+    .shape_inputs = 1U << 1,
     .infer = reshape_infer,
     .forward = op_copy_input,
     .is_view = true,
@@ -116,6 +125,7 @@ static pare_status squeeze_infer(const graph_node *node, pare_error *error) {
 const op_def op_squeeze = {
     .name = "Squeeze",
     .input_count = {.min = 1, .max = 2},
+    .shape_inputs = 1U << 1,
     .infer = squeeze_infer,
     .forward = op_copy_input,
     .is_view = true,
@@ -139,6 +149,7 @@ static pare_status unsqueeze_infer(const graph_node *node, pare_error *error) {
 const op_def op_unsqueeze = {
     .name = "Unsqueeze",
     .input_count = {.min = 2, .max = 2},
+    .shape_inputs = 1U << 1,
     .infer = unsqueeze_infer,
     .forward = op_copy_input,
     .is_view = true,

@@ -58,6 +58,27 @@ static pare_status complete_axis(window_axis *axis, const char *auto_pad, bool r
     return PARE_OK;
 }
 
+static pare_status complete_transposed_axis(window_axis *axis, const char *auto_pad, int64_t extra,
+                                            int64_t asked, pare_error *error) {
+    axis->output = axis->input;
+    int64_t full = (int64_t)(axis->output - 1) * axis->stride +
+                   (axis->kernel - 1) * axis->dilation + 1 + extra;
+    if (asked == 0 && strncmp(auto_pad, "SAME", 4) == 0) {
+        asked = (int64_t)axis->output * axis->stride;
+    }
+    int64_t size = asked != 0 ? asked : full - axis->pad_begin - axis->pad_end;
+    if (size < 1 || MAX(size, full) > SIDE_LIMIT) {
+        return error_set(error, PARE_BAD_FILE, "its output would be empty or too large");
+    }
+    if (asked != 0) {
+        int total = (int)MAX(full - asked, 0);
+        axis->pad_begin = strcmp(auto_pad, "SAME_UPPER") == 0 ? total / 2 : total - total / 2;
+        axis->pad_end = total - axis->pad_begin;
+    }
+    axis->input = (int)size;
+    return PARE_OK;
+}
+
 pare_status window_read(const graph_node *node, const shape *input, const shape *weights,
                         window *out, pare_error *error) {
     if (input->rank != 4 || (weights != NULL && weights->rank != 4)) {
@@ -72,10 +93,14 @@ pare_status window_read(const graph_node *node, const shape *input, const shape 
     int64_t steps[2] = {1, 1};
     int64_t dilations[2] = {1, 1};
     int64_t pads[4] = {0};
+    int64_t extras[2] = {0};
+    int64_t asked[2] = {0};
     TRY(read_list(node, "kernel_shape", 2, 1, kernel, error));
     TRY(read_list(node, "strides", 2, 1, steps, error));
     TRY(read_list(node, "dilations", 2, 1, dilations, error));
     TRY(read_list(node, "pads", 4, 0, pads, error));
+    TRY(read_list(node, "output_padding", 2, 0, extras, error));
+    TRY(read_list(node, "output_shape", 2, 0, asked, error));
     if (weights != NULL && (kernel[0] != weights->dims[2] || kernel[1] != weights->dims[3])) {
         return error_set(error, PARE_BAD_FILE, "kernel_shape does not match the weights");
     }
@@ -88,8 +113,10 @@ pare_status window_read(const graph_node *node, const shape *input, const shape 
                                  .dilation = (int)dilations[i],
                                  .pad_begin = (int)pads[i],
                                  .pad_end = (int)pads[2 + i]};
-        TRY(complete_axis(axes[i], node_text(node, "auto_pad", "NOTSET"),
-                          node_int(node, "ceil_mode", 0) != 0, error));
+        const char *auto_pad = node_text(node, "auto_pad", "NOTSET");
+        TRY(node->op == &op_conv_transpose
+                ? complete_transposed_axis(axes[i], auto_pad, extras[i], asked[i], error)
+                : complete_axis(axes[i], auto_pad, node_int(node, "ceil_mode", 0) != 0, error));
     }
     return PARE_OK;
 }

@@ -20,11 +20,13 @@ typedef struct window {
 } window;
 
 /* Reads kernel_shape, strides, dilations, pads, auto_pad and ceil_mode for an input of shape
- * [N, C, H, W]. weights, of shape [M, C / group, KH, KW], is NULL for pooling. */
+ * [N, C, H, W]. weights, of shape [M, C / group, KH, KW], is NULL for pooling.
+ * A ConvTranspose gets the window of the convolution that it transposes, so its own input is that
+ * window's output. */
 pare_status window_read(const graph_node *node, const shape *input, const shape *weights,
                         window *out, pare_error *error);
 
-/* The window of a Conv, MaxPool or AveragePool node that was inferred. */
+/* The window of a node that was inferred. */
 window window_of(const graph_node *node);
 
 /* Where a tap of an output position falls; outside 0 .. input - 1 it is in the padding. */

@@ -4,6 +4,7 @@
 #include "graph/edit.h"
 #include "ops/infer.h"
 #include "ops/op.h"
+#include "passes/import_only.h"
 
 /* Attributes that became inputs. */
 static const struct {
@@ -11,8 +12,12 @@ static const struct {
     const char *name;
     size_t input;
 } moved_attributes[] = {
-    {&op_clip, "min", 1},     {&op_clip, "max", 2},       {&op_dropout, "ratio", 1},
-    {&op_squeeze, "axes", 1}, {&op_unsqueeze, "axes", 1}, {&op_reduce_mean, "axes", 1},
+    {&op_clip, "min", 1},        {&op_clip, "max", 2},        {&op_dropout, "ratio", 1},
+    {&op_squeeze, "axes", 1},    {&op_unsqueeze, "axes", 1},  {&op_reduce_mean, "axes", 1},
+    {&op_reduce_max, "axes", 1}, {&op_reduce_sum, "axes", 1}, {&op_pad, "pads", 1},
+    {&op_pad, "value", 2},       {&op_resize, "scales", 1},   {&op_slice, "starts", 1},
+    {&op_slice, "ends", 2},      {&op_slice, "axes", 3},      {&op_split, "split", 1},
+    {&op_top_k, "k", 1},
 };
 
 /* Attributes that the canonical opset lacks. Those that matter only to 8-bit floats go whatever
@@ -37,15 +42,31 @@ static const struct {
 static void move_attributes(graph *network, graph_node *node) {
     for (size_t i = 0; i < ARRAY_COUNT(moved_attributes); i++) {
         const attribute *old = node_attribute(node, moved_attributes[i].name);
-        if (node->op != moved_attributes[i].op || old == NULL) {
+        if (node->op != moved_attributes[i].op || old == NULL ||
+            shape_count(&old->value.shape) == 0) {
             continue;
         }
         const char *name = arena_format(&network->memory, "%s.%s", node->name, old->name);
-        node_set_input(
-            network, node, moved_attributes[i].input,
-            graph_add_constant(network, name, old->value.type, old->value.shape, old->value.data));
+        node_set_input(network, node, moved_attributes[i].input,
+                       graph_add_constant(network, name, old->value.type,
+                                          node->op == &op_top_k ? SHAPE(1) : old->value.shape,
+                                          old->value.data));
         node_remove_attribute(node, moved_attributes[i].name);
     }
+}
+
+/* Until opset 10, Resize and Upsample had the scales as their second input, and one way to sample.
+ */
+static void upgrade_resize(graph *network, graph_node *node) {
+    graph_value *scales = node_input(node, 1);
+    bool shrinks = false;
+    for (int64_t i = 0; value_is_constant(scales) && i < shape_count(&scales->tensor.shape); i++) {
+        shrinks |= tensor_get(&scales->tensor, i) < 1;
+    }
+    node_set_input(network, node, 2, scales);
+    node_set_input(network, node, 1, NULL);
+    node_set_text(network, node, "coordinate_transformation_mode", "asymmetric");
+    node_set_text(network, node, "nearest_mode", shrinks ? "ceil" : "floor");
 }
 
 static pare_status drop_foreign_attributes(graph_node *node, pare_error *error) {
@@ -66,7 +87,8 @@ static pare_status drop_foreign_attributes(graph_node *node, pare_error *error) 
 
 /* Exporters name optional outputs, such as a dropout mask, that nothing reads. */
 static void drop_unread_outputs(graph_node *node) {
-    while (node->output_count > MAX(node->op->output_limit, 1)) {
+    size_t needed = node->op == &op_dropout ? 1 : MAX(node->op->output_limit, 1);
+    while (node->output_count > needed) {
         graph_value *last = node->outputs[node->output_count - 1];
         if (last->consumer_count > 0 || last->is_output) {
             return;
@@ -89,12 +111,12 @@ static pare_status make_constant(graph *network, graph_node *node, pare_error *e
     return graph_check(network, error);
 }
 
-/* Before opset 13, Softmax worked on all axes from its own to the last, as one. */
+/* Before opset 13, Softmax and LogSoftmax worked on all axes from their own to the last, as one. */
 static void flatten_around_softmax(graph *network, graph_node *node) {
     graph_value *input = node->inputs[0];
     graph_value *flat = graph_apply(network, &op_flatten, node->name, INPUTS(input));
     node_set_int(network, value_producer(flat), "axis", node_int(node, "axis", 1));
-    graph_value *result = graph_apply(network, &op_softmax, node->name, INPUTS(flat));
+    graph_value *result = graph_apply(network, node->op, node->name, INPUTS(flat));
     graph_value *dims = graph_apply(network, &op_shape, node->name, INPUTS(input));
     node->op = &op_reshape;
     node->attribute_count = 0;
@@ -108,7 +130,8 @@ static void upgrade_softmaxes(model *subject) {
     size_t node_count = network->node_count;
     for (size_t i = 0; i < node_count; i++) {
         graph_node *node = network->nodes[i];
-        if (node->op != &op_softmax || node_input(node, 0) == NULL) {
+        if ((node->op != &op_softmax && node->op != &op_log_softmax) || node->is_removed ||
+            node_input(node, 0) == NULL) {
             continue;
         }
         int64_t axis = node_int(node, "axis", 1);
@@ -129,12 +152,20 @@ pare_status pass_normalize(model *subject, int opset, pare_error *error) {
     TRY(graph_tidy(network, error));
     for (size_t i = 0; i < network->node_count; i++) {
         graph_node *node = network->nodes[i];
+        TRY(import_expand(network, node, error));
         move_attributes(network, node);
+        if (node->op == &op_resize && opset <= 10) {
+            upgrade_resize(network, node);
+        }
+        if (node->op == &op_split && node_input(node, 1) == NULL) {
+            node_set_int(network, node, "num_outputs", (int64_t)node->output_count);
+        }
         drop_unread_outputs(node);
         TRY(drop_foreign_attributes(node, error));
         TRY(make_constant(network, node, error));
     }
     if (opset < 13) {
+        TRY(graph_tidy(network, error));
         upgrade_softmaxes(subject);
     }
     return graph_tidy(network, error);

@@ -8,6 +8,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#define CACHE_DESCRIPTION "a file that `pare calibrate` wrote"
 #define CACHE_FORMAT "pare calibration"
 #define CACHE_VERSION 1
 
@@ -42,8 +43,7 @@ static pare_status read_range(const json_t *entry, value_range *range, pare_erro
 static pare_status read_ranges(const json_t *root, const quant_placement *places, arena *memory,
                                value_range *ranges, pare_error *error) {
     if (strcmp(json_text_at(root, "format"), CACHE_FORMAT) != 0) {
-        return error_set(error, PARE_BAD_FILE,
-                         "it is cut off, or is not a file that `pare calibrate` wrote");
+        return error_set(error, PARE_BAD_FILE, "it is not " CACHE_DESCRIPTION);
     }
     if (json_integer_at(root, "version") > CACHE_VERSION) {
         return error_set(error, PARE_NEWER_VERSION, "a newer pare wrote it; upgrade pare");
@@ -71,15 +71,12 @@ static pare_status read_ranges(const json_t *root, const quant_placement *places
 
 pare_status calibration_cache_read(const char *path, const quant_placement *places,
                                    value_range *ranges, pare_error *error) {
-    uint8_t *bytes;
-    size_t size;
-    TRY(file_read(path, &bytes, &size, error));
-    size_t mark = strncmp((char *)bytes, "\xEF\xBB\xBF", 3) == 0 ? 3 : 0;
-    json_t *root = json_loadb((char *)bytes + mark, size - mark, 0, NULL);
+    json_t *root;
+    TRY(json_read(path, CACHE_DESCRIPTION, &root, error));
     arena memory = {0};
     pare_status status = read_ranges(root, places, &memory, ranges, error);
     arena_release(&memory);
     json_decref(root);
-    free(bytes);
+
     return status == PARE_OK ? PARE_OK : error_prepend(error, status, "cannot use '%s'", path);
 }

@@ -2,7 +2,9 @@
 #include "runtime/context.h"
 
 #include "base/clock.h"
+#include "base/cpu.h"
 #include "ops/infer.h"
+#include "ops/op.h"
 #include "runtime/plan.h"
 
 #include <inttypes.h>
@@ -17,25 +19,12 @@ struct pare_context {
     preprocess_scratch image_scratch;
 };
 
-static pare_status set_input_shape(graph_value *input, const shape *dims, pare_error *error) {
-    bool fits = dims->rank == input->declared.rank;
-    for (int axis = 0; fits && axis < dims->rank; axis++) {
-        int64_t declared = input->declared.dims[axis];
-        fits = declared == DIM_DYNAMIC || declared == dims->dims[axis];
-    }
-    if (!fits) {
-        return error_set(error, PARE_FAILED, "the input '%s' takes the shape %s, not %s",
-                         input->name, shape_text(&input->declared).text, shape_text(dims).text);
-    }
-    input->tensor.shape = *dims;
-    return PARE_OK;
-}
-
 static pare_status bind_inputs(graph *network, const preprocess_spec *spec,
                                const context_options *options, pare_error *error) {
     if (options->input_shapes != NULL) {
         for (size_t i = 0; i < network->input_count; i++) {
-            TRY(set_input_shape(network->inputs[i], &options->input_shapes[i], error));
+            TRY(input_check_shape(network->inputs[i], &options->input_shapes[i], error));
+            network->inputs[i]->tensor.shape = options->input_shapes[i];
         }
         return PARE_OK;
     }
@@ -81,6 +70,10 @@ static pare_status prepare(pare_context *context, const context_options *options
     }
     TRY(thread_pool_create(options->thread_count, &context->pool, error));
     work->thread_count = thread_pool_size(context->pool);
+    TRY(cpu_features(&work->features, error));
+    work->file = &engine->file;
+    work->allows_bfloat16 = engine->allows_bfloat16;
+    work->strips = options->strips;
     work->forced_method = options->method;
     for (size_t i = 0; i < engine->hint_count; i++) {
         name_map_put(&work->hinted_methods, &work->memory, engine->hints[i].shape_key,
@@ -115,6 +108,34 @@ pare_status pare_context_create(const pare_engine *engine, int batch_size, int t
                                 pare_context **out, pare_error *error) {
     context_options options = {.batch_size = batch_size, .thread_count = thread_count};
     return context_create(engine, &options, out, error);
+}
+
+pare_status pare_context_create_shaped(const pare_engine *engine, const int64_t *dims,
+                                       size_t dim_count, int thread_count, pare_context **out,
+                                       pare_error *error) {
+    *out = NULL;
+    const graph *network = engine->model.graph;
+    size_t needed = 0;
+    for (size_t i = 0; i < network->input_count; i++) {
+        needed += (size_t)network->inputs[i]->declared.rank;
+    }
+    if (dim_count != needed) {
+        return error_set(error, PARE_INVALID_ARGUMENT,
+                         "the inputs have %zu dimensions in all, not %zu", needed, dim_count);
+    }
+    shape *shapes = calloc(network->input_count + 1, sizeof *shapes);
+    if (shapes == NULL) {
+        return error_out_of_memory(error);
+    }
+    for (size_t i = 0; i < network->input_count; i++) {
+        while (shapes[i].rank < network->inputs[i]->declared.rank) {
+            shapes[i].dims[shapes[i].rank++] = *dims++;
+        }
+    }
+    context_options options = {.thread_count = thread_count, .input_shapes = shapes};
+    pare_status status = context_create(engine, &options, out, error);
+    free(shapes);
+    return status;
 }
 
 void pare_context_free(pare_context *context) {
@@ -157,7 +178,13 @@ pare_status pare_context_set_image(pare_context *context, int batch_index, const
 
 static pare_status run_operation(pare_context *context, const operation *next, pare_error *error) {
     if (next->node != NULL) {
-        return node_forward(next->node, error);
+        pare_status status = node_forward(next->node, error);
+        for (size_t i = 0;
+             i < context->plan.graph->output_count && next->node->op->has_varying_length; i++) {
+            context->outputs[i].element_count =
+                (size_t)shape_count(&context->plan.graph->outputs[i]->tensor.shape);
+        }
+        return status;
     }
     parallel_for(context->pool, next->task_count, next->task, next->state);
     return PARE_OK;
@@ -189,8 +216,8 @@ const operation_info *context_operation(const pare_context *context, size_t inde
     return &context->plan.operations[index].info;
 }
 
-const char *context_kernel_name(const pare_context *context) {
-    return context->plan.kernels->name;
+const kernel_set *context_kernels(const pare_context *context) {
+    return context->plan.kernels;
 }
 
 int context_thread_count(const pare_context *context) {

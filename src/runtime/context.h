@@ -2,7 +2,15 @@
 #ifndef PARE_RUNTIME_CONTEXT_H
 #define PARE_RUNTIME_CONTEXT_H
 
+#include "kernels/kernels.h"
 #include "runtime/engine.h"
+
+/* When neighbouring layers run together, a strip of rows at a time. */
+typedef enum strip_policy {
+    STRIPS_WHERE_FASTER,
+    STRIPS_NEVER,  /* For timing each layer. */
+    STRIPS_ALWAYS, /* For tests. */
+} strip_policy;
 
 typedef struct context_options {
     int batch_size;
@@ -13,7 +21,9 @@ typedef struct context_options {
     const char *method;
 
     /* For tests: other kernels than the fastest, which the CPU must be able to run. */
-    const struct kernel_set *kernels;
+    const kernel_set *kernels;
+
+    strip_policy strips;
 } context_options;
 
 pare_status context_create(const pare_engine *engine, const context_options *options,
@@ -23,8 +33,10 @@ pare_status context_create(const pare_engine *engine, const context_options *opt
 typedef struct operation_info {
     const char *name;
     const char *method;
-    const char *shape_key; /* Set where there is a choice of methods. Equal for like layers. */
+    const char *shape_key;   /* Set for a convolution or dense layer. Equal for like layers. */
+    unsigned method_choices; /* Bit i is set if context_method_name(i) could compute it. */
     bool is_integer;
+    product_kind product; /* That its multiply-accumulates run on. */
     int64_t macs;
 } operation_info;
 
@@ -34,7 +46,7 @@ const operation_info *context_operation(const pare_context *context, size_t inde
 /* A run that also gives the time of each operation. */
 pare_status context_run_timed(pare_context *context, double *seconds, pare_error *error);
 
-const char *context_kernel_name(const pare_context *context);
+const kernel_set *context_kernels(const pare_context *context);
 int context_thread_count(const pare_context *context);
 
 /* The names that context_options.method takes; NULL past the last. */

@@ -2,6 +2,7 @@
 #ifndef PARE_RUNTIME_ENGINE_H
 #define PARE_RUNTIME_ENGINE_H
 
+#include "base/mapped_file.h"
 #include "runtime/model.h"
 
 /* The fastest method for layers of one shape on one kind of CPU. Unknown ones are ignored. */
@@ -14,7 +15,8 @@ struct pare_engine {
     model model;
     tuning_hint *hints; /* In the graph's arena. */
     size_t hint_count;
-    uint8_t *file_bytes; /* The constants of a loaded engine point into these. */
+    bool allows_bfloat16; /* For the products of float layers, where that is faster. */
+    mapped_file file;     /* The constants of a loaded engine point into it. */
 };
 
 static inline const model *engine_model(const pare_engine *engine) {

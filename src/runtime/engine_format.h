@@ -17,6 +17,9 @@
 #define TAG_GRAPH "GRPH"
 #define TAG_METADATA "META"
 #define TAG_HINTS "hint"
+#define TAG_SETTINGS "pref"
+
+#define SETTING_BFLOAT16 1U
 
 /* In place of the index of an input that is left out. */
 #define NO_VALUE UINT32_MAX

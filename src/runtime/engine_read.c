@@ -1,11 +1,12 @@
 /* Loads engine files. A checksum finds accidents; every count and index is checked besides. */
 #include "base/bytes.h"
 #include "base/crc32c.h"
-#include "base/file.h"
+
 #include "ops/op.h"
 #include "runtime/engine.h"
 #include "runtime/engine_format.h"
 
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -14,6 +15,7 @@ typedef struct engine_sections {
     byte_reader graph;
     byte_reader metadata;
     byte_reader hints;
+    byte_reader settings;
 } engine_sections;
 
 static pare_status damaged(pare_error *error) {
@@ -212,7 +214,33 @@ static void read_hints(byte_reader *in, pare_engine *engine) {
     }
 }
 
-static pare_status read_section(byte_reader *in, engine_sections *sections, pare_error *error) {
+/* A piece at a time, so that a large file never takes its size in memory. */
+static uint32_t checksum_of(const mapped_file *file, const uint8_t *start, const uint8_t *end) {
+    uint32_t checksum = 0;
+    for (size_t size; start < end; start += size) {
+        size = MIN((size_t)(end - start), (size_t)4 << 20);
+        checksum = crc32c_extend(checksum, start, size);
+        mapped_file_evict(file, start, size);
+    }
+    return checksum;
+}
+
+static pare_status read_settings(byte_reader *in, pare_engine *engine, pare_error *error) {
+    if (in->next == NULL) {
+        return PARE_OK;
+    }
+    const graph *network = engine->model.graph;
+    engine->allows_bfloat16 = (bytes_read_u32(in) & SETTING_BFLOAT16) != 0;
+    for (size_t i = 0; i < network->input_count; i++) {
+        tensor usual;
+        TRY(read_type_and_shape(in, true, &usual, error));
+        network->inputs[i]->usual = usual.shape;
+    }
+    return in->failed ? damaged(error) : PARE_OK;
+}
+
+static pare_status read_section(const mapped_file *file, byte_reader *in, engine_sections *sections,
+                                pare_error *error) {
     uint32_t checksum = bytes_read_u32(in);
     const uint8_t *start = in->next;
     char tag[TAG_BYTES + 1] = {0};
@@ -222,7 +250,7 @@ static pare_status read_section(byte_reader *in, engine_sections *sections, pare
     if (in->failed) {
         return error_set(error, PARE_BAD_FILE, "it is cut off; copy or compile it again");
     }
-    if (length % ENGINE_ALIGNMENT != 0 || crc32c(start, (size_t)(in->next - start)) != checksum) {
+    if (length % ENGINE_ALIGNMENT != 0 || checksum_of(file, start, in->next) != checksum) {
         return damaged(error);
     }
     if (strcmp(tag, TAG_WEIGHTS) == 0) {
@@ -233,14 +261,17 @@ static pare_status read_section(byte_reader *in, engine_sections *sections, pare
         sections->metadata = payload;
     } else if (strcmp(tag, TAG_HINTS) == 0) {
         sections->hints = payload;
+    } else if (strcmp(tag, TAG_SETTINGS) == 0) {
+        sections->settings = payload;
     } else if (tag[0] >= 'A' && tag[0] <= 'Z') {
         return too_new(error, "section", tag);
     }
     return PARE_OK;
 }
 
-static pare_status parse_engine(pare_engine *engine, size_t size, pare_error *error) {
-    byte_reader in = {.next = engine->file_bytes, .left = size};
+static pare_status parse_engine(pare_engine *engine, pare_error *error) {
+    size_t size = engine->file.size;
+    byte_reader in = {.next = engine->file.data, .left = size};
     if (size == 0 || memcmp(in.next, ENGINE_MAGIC, MIN(size, ENGINE_MAGIC_BYTES)) != 0) {
         return error_set(error, PARE_BAD_FILE, "it is not a pare engine; `pare compile` makes one");
     }
@@ -254,7 +285,7 @@ static pare_status parse_engine(pare_engine *engine, size_t size, pare_error *er
     engine_sections sections = {0};
     uint32_t section_count = bytes_read_u32(&in);
     for (uint32_t i = 0; i < MAX(section_count, 1); i++) {
-        TRY(read_section(&in, &sections, error));
+        TRY(read_section(&engine->file, &in, &sections, error));
     }
     if (in.left > 0 || version == 0 || sections.weights.next == NULL) {
         return damaged(error);
@@ -266,6 +297,7 @@ static pare_status parse_engine(pare_engine *engine, size_t size, pare_error *er
     }
     TRY(read_graph(&sections, engine->model.graph, error));
     read_hints(&sections.hints, engine);
+    TRY(read_settings(&sections.settings, engine, error));
     return read_metadata(&sections.metadata, &engine->model, error);
 }
 
@@ -275,10 +307,9 @@ pare_status pare_engine_load(const char *path, pare_engine **out, pare_error *er
     if (engine == NULL) {
         return error_out_of_memory(error);
     }
-    size_t size;
-    pare_status status = file_read(path, &engine->file_bytes, &size, error);
+    pare_status status = mapped_file_open(path, &engine->file, error);
     if (status == PARE_OK) {
-        status = parse_engine(engine, size, error);
+        status = parse_engine(engine, error);
         if (status == PARE_OK) {
             *out = engine;
             return PARE_OK;
@@ -292,7 +323,7 @@ pare_status pare_engine_load(const char *path, pare_engine **out, pare_error *er
 void pare_engine_free(pare_engine *engine) {
     if (engine != NULL) {
         model_release(&engine->model);
-        free(engine->file_bytes);
+        mapped_file_release(&engine->file);
         free(engine);
     }
 }

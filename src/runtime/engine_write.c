@@ -98,6 +98,14 @@ static void write_hints(byte_writer *out, const pare_engine *engine) {
     }
 }
 
+static void write_settings(byte_writer *out, const pare_engine *engine) {
+    const graph *network = engine->model.graph;
+    bytes_write_u32(out, engine->allows_bfloat16 ? SETTING_BFLOAT16 : 0);
+    for (size_t i = 0; i < network->input_count; i++) {
+        write_type_and_shape(out, network->inputs[i]->tensor.type, &network->inputs[i]->usual);
+    }
+}
+
 static void write_section(byte_writer *out, const char *tag,
                           void (*write_payload)(byte_writer *, const pare_engine *),
                           const pare_engine *engine) {
@@ -124,7 +132,8 @@ pare_status engine_save(const pare_engine *engine, const char *path, pare_error 
     } sections[] = {{TAG_WEIGHTS, write_weights},
                     {TAG_GRAPH, write_graph},
                     {TAG_METADATA, write_metadata},
-                    {TAG_HINTS, write_hints}};
+                    {TAG_HINTS, write_hints},
+                    {TAG_SETTINGS, write_settings}};
 
     byte_writer out = {0};
     bytes_write(&out, ENGINE_MAGIC, ENGINE_MAGIC_BYTES);

@@ -6,8 +6,7 @@
 #include "kernels/kernels.h"
 #include "ops/graph.h"
 
-/* A tensor as the kernels see it: floats, or bytes that stand for (byte - zero_point) * scale. The
- * zero point of an int8 tensor is raised by 128, as its bytes are. */
+/* A tensor as the kernels see it: floats, or uint8 that stand for (byte - zero_point) * scale. */
 typedef struct operand {
     const graph_value *value;
     bool is_quantized;
@@ -15,29 +14,43 @@ typedef struct operand {
     int32_t zero_point;
 } operand;
 
-/* core, then optionally a clamp, then optionally QuantizeLinear. */
+/* A value, and what may follow it: an activation; or a clamp, then QuantizeLinear, then a curve
+ * from those bytes to others. */
 typedef struct chain {
-    const graph_node *core;
+    const graph_value *start;
+    const graph_node *core; /* What makes `start`, if nothing else needs that. */
     float low;
     float high;
-    operand output;
+    activation activation;
+    operand output; /* Before the curve. */
+    bool has_curve;
 } chain;
 
-/* The longest chain that ends in the node. Without a clamp or quantizer it is the node alone. */
+/* The longest chain that ends in the node. Without any of those, the node itself is its core. */
 chain chain_ending_at(const graph_node *last);
 
-/* The node that makes a value which nothing else needs, or NULL. */
+/* Whether an epilogue's rounding can do all of it. */
+static inline bool chain_only_rounds(const chain *fused) {
+    return fused->activation.kind == ACTIVATION_NONE && !fused->has_curve;
+}
+
+/* The node that makes a value which only one node needs, or NULL. */
 const graph_node *private_producer(const graph_value *value);
 
 /* The bytes behind a value that DequantizeLinear makes with one scale; otherwise the floats. */
 operand operand_behind(const graph_value *value);
 
-/* The integer side of a QuantizeLinear or DequantizeLinear node. False unless it is 8 bits wide,
+/* The integer side of a QuantizeLinear or DequantizeLinear node. False unless it is uint8,
  * with one known, positive scale. */
 bool operand_of_conversion(const graph_node *node, operand *out);
 
 /* The chain's clamp, in units of its output's scale if that is quantized. */
 rounding chain_rounding(const chain *fused);
+
+static inline number_format operand_format(const operand *source) {
+    return (number_format){source->is_quantized, source->zero_point,
+                           source->is_quantized ? source->scale : 1};
+}
 
 /* Whether a node adds two float tensors of one shape. */
 bool is_plain_sum(const graph_node *node);

@@ -1,23 +1,39 @@
 /* Covers a graph with layers, last node first, and then plans them in order. */
 #include "runtime/plan.h"
 
+#include "ops/infer.h"
 #include "ops/op.h"
 #include "runtime/layers/layers.h"
 #include "runtime/plan_memory.h"
+#include "runtime/strips.h"
+
+/* Some microseconds of work. */
+#define ELEMENTS_PER_TASK 16384
 
 /* The first that matches is taken. A node that none matches runs on its reference code. */
 static const layer_type *const layer_types[] = {
-    &convolution_layer, &max_pool_layer,   &global_average_layer,
-    &sum_layer,         &conversion_layer, &view_layer,
+    &convolution_layer, &pool_layer,    &global_average_layer, &table_layer,
+    &arithmetic_layer,  &shuffle_layer, &view_layer,           &copy_layer,
+    &matmul_layer,      &softmax_layer, &normalization_layer,
 };
 
-void plan_add(plan *work, operation next) {
+void plan_add(plan *work, operation next, const void *state, size_t state_bytes) {
+    next.stage = work->stage;
+    next.state = state == NULL ? NULL : arena_copy(&work->memory, state, 1, state_bytes);
+    next.rows.state = next.rows.state == NULL ? next.state : next.rows.state;
     operation *all =
         arena_grow(&work->memory, work->operations, work->operation_count, sizeof *all);
     if (all != NULL) {
         all[work->operation_count++] = next;
         work->operations = all;
     }
+}
+
+size_t plan_task_count(const plan *work, size_t element_count, size_t limit) {
+    size_t threads = (size_t)work->thread_count;
+    size_t count = MIN(element_count / ELEMENTS_PER_TASK + 1, threads == 1 ? 1 : 4 * threads);
+    count = count > threads ? count / threads * threads : count;
+    return MAX(MIN(count, limit), 1);
 }
 
 static void plan_reference(plan *work, const graph_node *node) {
@@ -30,8 +46,10 @@ static void plan_reference(plan *work, const graph_node *node) {
         plan_write(work, node->outputs[i], LAYOUT_PLAIN);
     }
     int64_t macs = node->op->count_macs == NULL ? 0 : node->op->count_macs(node);
-    plan_add(work, (operation){.info = {.name = node->name, .method = "reference", .macs = macs},
-                               .node = node});
+    plan_add(work,
+             (operation){.info = {.name = node->name, .method = "reference", .macs = macs},
+                         .node = node},
+             NULL, 0);
 }
 
 static bool is_live(const graph_node *node, const bool *is_needed) {
@@ -43,50 +61,92 @@ static bool is_live(const graph_node *node, const bool *is_needed) {
     return false;
 }
 
-static void match_node(const graph_node *node, layer_match *found, bool *is_needed) {
+static bool has_known_inputs(const graph_node *node) {
+    bool is_known = !node->op->has_varying_length && op_output(node)->data == NULL;
+    for (size_t i = 0; i < node->input_count; i++) {
+        is_known &= node->inputs[i] == NULL || node->inputs[i]->tensor.data != NULL;
+    }
+    return is_known;
+}
+
+static bool has_empty_tensor(const graph_node *node) {
+    const tensor *first = op_input(node, 0);
+    return shape_count(&op_output(node)->shape) == 0 || first == NULL ||
+           shape_count(&first->shape) == 0;
+}
+
+static layer_match match_node(const graph_node *node) {
+    if (has_empty_tensor(node) || has_known_inputs(node)) {
+        return (layer_match){.last = node};
+    }
+    chain fused = chain_ending_at(node);
     for (size_t i = 0; i < ARRAY_COUNT(layer_types); i++) {
-        *found =
-            (layer_match){.type = layer_types[i], .last = node, .chain = chain_ending_at(node)};
-        if (shape_count(&op_output(node)->shape) > 0 && found->type->match(found)) {
-            for (size_t k = 0; k < ARRAY_COUNT(found->inputs); k++) {
-                if (found->inputs[k].value != NULL) {
-                    is_needed[found->inputs[k].value->index] = true;
-                }
-            }
-            return;
+        layer_match found = {.type = layer_types[i], .last = node, .chain = fused};
+        if (found.type->match(&found)) {
+            return found;
         }
     }
-    *found = (layer_match){.last = node};
-    for (size_t i = 0; i < node->input_count && !node->op->reads_only_shapes; i++) {
-        if (node->inputs[i] != NULL) {
+    return (layer_match){.last = node};
+}
+
+static void mark_inputs(const layer_match *found, bool *is_needed) {
+    for (size_t i = 0; i < ARRAY_COUNT(found->inputs); i++) {
+        if (found->inputs[i].value != NULL) {
+            is_needed[found->inputs[i].value->index] = true;
+        }
+    }
+    const graph_node *node = found->last;
+    for (size_t i = 0; i < node->input_count && found->inputs[0].value == NULL; i++) {
+        if (node->inputs[i] != NULL && !node->op->reads_only_shapes) {
             is_needed[node->inputs[i]->index] = true;
         }
     }
 }
 
-static pare_status plan_layers(plan *work, pare_error *error) {
-    const graph *network = work->graph;
-    layer_match *layers = arena_allocate(&work->memory, network->node_count, sizeof *layers);
-    bool *is_needed = arena_allocate(&work->memory, network->value_count, sizeof *is_needed);
-    if (layers == NULL || is_needed == NULL) {
-        return error_out_of_memory(error);
+/* Computes all that follows from the shapes, however large. Quantized weights stay as they are. */
+static pare_status evaluate_constants(const graph *network, pare_error *error) {
+    for (size_t i = 0; i < network->node_count; i++) {
+        graph_node *node = network->nodes[i];
+        if (node->op != &op_dequantize_linear && has_known_inputs(node)) {
+            TRY(node_evaluate(node, error));
+        }
     }
+    return PARE_OK;
+}
+
+static pare_status cover_graph(plan *work, layer_match *layers, bool *is_needed,
+                               pare_error *error) {
+    const graph *network = work->graph;
     for (size_t i = 0; i < network->output_count; i++) {
         is_needed[network->outputs[i]->index] = true;
     }
     for (size_t i = network->node_count; i-- > 0;) {
         if (is_live(network->nodes[i], is_needed)) {
-            match_node(network->nodes[i], &layers[i], is_needed);
+            layers[i] = match_node(network->nodes[i]);
+            mark_inputs(&layers[i], is_needed);
         }
     }
     for (size_t i = 0; i < network->node_count && !work->memory.failed; i++, work->stage++) {
-        if (layers[i].type != NULL) {
+        if (layers[i].last != NULL && has_known_inputs(layers[i].last)) {
+            TRY(node_evaluate(network->nodes[i], error));
+        } else if (layers[i].type != NULL) {
             layers[i].type->plan(work, &layers[i]);
         } else if (layers[i].last != NULL) {
             plan_reference(work, layers[i].last);
         }
     }
     return PARE_OK;
+}
+
+static pare_status plan_layers(plan *work, pare_error *error) {
+    arena scratch = {0};
+    layer_match *layers = arena_allocate(&scratch, work->graph->node_count, sizeof *layers);
+    bool *is_needed = arena_allocate(&scratch, work->graph->value_count, sizeof *is_needed);
+    pare_status status = layers == NULL || is_needed == NULL
+                             ? error_out_of_memory(error)
+                             : cover_graph(work, layers, is_needed, error);
+    arena_release(&scratch);
+    return status;
 }
 
 pare_status plan_build(plan *work, pare_error *error) {
@@ -99,6 +159,7 @@ pare_status plan_build(plan *work, pare_error *error) {
     for (size_t i = 0; i < network->input_count; i++) {
         plan_write(work, network->inputs[i], LAYOUT_PLAIN);
     }
+    TRY(evaluate_constants(network, error));
     TRY(plan_layers(work, error));
 
     /* Reading them in the last stage keeps the inputs and outputs from being overwritten. */
@@ -108,12 +169,16 @@ pare_status plan_build(plan *work, pare_error *error) {
     for (size_t i = 0; i < network->output_count; i++) {
         plan_read(work, network->outputs[i], LAYOUT_PLAIN);
     }
+    if (!work->memory.failed) {
+        plan_join_strips(work);
+    }
     if (work->memory.failed) {
         return error_out_of_memory(error);
     }
     TRY(plan_allocate(work, error));
     for (size_t i = 0; i < network->value_count; i++) {
         if (work->placements[i][LAYOUT_PLAIN] != NULL) {
+            value_drop_data(network->values[i]);
             network->values[i]->tensor.data = work->placements[i][LAYOUT_PLAIN]->data;
         }
     }

@@ -4,31 +4,70 @@
 
 #include "base/thread_pool.h"
 #include "kernels/kernels.h"
+#include "ops/strides.h"
+#include "ops/window.h"
 #include "runtime/context.h"
 
 typedef enum layout {
-    LAYOUT_PLAIN, /* As ONNX has it. */
-
-    /* What the kernels take: axis 1 of a rank-4 tensor moves last, and int8 becomes uint8 by
-     * adding 128. For float32, uint8 and int8 only. */
-    LAYOUT_CHANNELS_LAST,
+    LAYOUT_PLAIN,         /* As ONNX has it. */
+    LAYOUT_CHANNELS_LAST, /* Axis 1 of a rank-4 tensor moves last. For elements of 1 or 4 bytes. */
     LAYOUT_COUNT,
 } layout;
 
-/* Memory for one value in one layout. Views of a value share its buffer. */
+/* The steps along a tensor's own axes; 0 along those of length 1. */
+strides layout_strides(const shape *dims, layout chosen);
+
+/* Memory for one value in one layout, with slack after it. Views of a value share its buffer. */
 typedef struct buffer {
     size_t bytes;
     size_t first_use; /* Stages. */
     size_t last_use;
+    size_t read_count;
     size_t offset;
-    bool is_constant; /* Its data is the graph's, and has no slack after it. */
-    void *data;       /* Set once the plan is complete. */
+    void *data; /* A constant has it from the start, the others once the plan is complete. */
 } buffer;
+
+/* Row y of an image, or of a ring that holds only its latest rows. */
+typedef struct image_rows {
+    char *data;
+    size_t row_bytes;
+    int ring_rows;
+} image_rows;
+
+static inline char *image_row(const image_rows *image, int y) {
+    return image->data + (size_t)(y % image->ring_rows) * image->row_bytes;
+}
+
+/* Output rows first .. end - 1 of one image, which are adjacent from `output` on. */
+typedef struct strip {
+    size_t image;
+    int first;
+    int end;
+    image_rows input;
+    char *output;
+} strip;
+
+/* How an operation from one image to another can work a few rows at a time. */
+typedef struct row_rule {
+    void (*run)(const void *state, const strip *rows, int worker);
+    const void *state;
+    const buffer *input;
+    const buffer *output;
+    size_t images;
+    window_axis y;
+    size_t width; /* Of the output, in pixels. */
+    size_t input_row_bytes;
+    size_t output_row_bytes;
+    size_t weight_bytes;
+    bool needs_whole_input;
+    bool needs_whole_output;
+} row_rule;
 
 typedef struct plan plan;
 
 typedef struct operation {
     operation_info info;
+    size_t stage;
 
     /* The pieces of the work, which threads take in any order. */
     parallel_task *task;
@@ -37,15 +76,21 @@ typedef struct operation {
 
     /* In place of tasks: a node that runs on its reference code. */
     const graph_node *node;
+
+    row_rule rows; /* Optional. */
 } operation;
 
 struct plan {
     arena memory;
-    graph *graph; /* Borrowed. */
+    graph *graph;            /* Borrowed. */
+    const mapped_file *file; /* What the constants lie in, if they do. */
     const kernel_set *kernels;
+    unsigned features;
     int thread_count;
     const char *forced_method;
     name_map hinted_methods;
+    bool allows_bfloat16;
+    strip_policy strips;
 
     operation *operations;
     size_t operation_count;
@@ -58,8 +103,8 @@ struct plan {
     char *scratch;
 };
 
-/* The caller sets graph, kernels, thread_count and the methods, and releases `memory` whatever
- * happens. Afterwards the graph's inputs and outputs have their data. */
+/* The caller sets the members from `graph` to `strips`, and releases `memory` whatever happens.
+ * Afterwards the graph's inputs and outputs have their data, and no run reads the engine's. */
 pare_status plan_build(plan *work, pare_error *error);
 
 /* For layers. First take the inputs, then the output, then add the operation. Each yields NULL when
@@ -68,12 +113,26 @@ pare_status plan_build(plan *work, pare_error *error);
 /* The value in a layout. Adds an operation to reorder it if it is not yet at hand in that one. */
 const buffer *plan_read(plan *work, const graph_value *value, layout wanted);
 const buffer *plan_write(plan *work, const graph_value *value, layout chosen);
-void plan_add(plan *work, operation next);
+
+/* Memory that no value has: for this stage alone, or zeroed and for good. */
+const buffer *plan_temporary(plan *work, size_t bytes);
+const buffer *plan_constant(plan *work, size_t bytes);
+
+/* The operation's state is a copy of `state`. */
+void plan_add(plan *work, operation next, const void *state, size_t state_bytes);
+
+/* The same for an operation whose tasks are just bands of its rows. */
+void plan_add_rows(plan *work, operation_info info, row_rule rows, const void *state,
+                   size_t state_bytes);
 
 bool plan_has(const plan *work, const graph_value *value, layout wanted);
 
-/* Lets a value be another's memory, and returns false if the source is not at hand that way. */
-bool plan_alias(plan *work, const graph_value *value, const graph_value *source, layout shared);
+/* A layout in which the value can be read as it is. */
+layout plan_layout_of(const plan *work, const graph_value *value);
+
+/* Lets a value, in one layout, be the memory that its source has in another. */
+void plan_alias(plan *work, const graph_value *value, layout chosen, const graph_value *source,
+                layout shared);
 
 /* Makes sure that each thread's scratch has this many bytes, and slack after them. */
 void plan_reserve_scratch(plan *work, size_t bytes);
@@ -81,6 +140,9 @@ void plan_reserve_scratch(plan *work, size_t bytes);
 static inline char *plan_scratch(const plan *work, int worker) {
     return work->scratch + (size_t)worker * work->scratch_bytes;
 }
+
+/* How many tasks to make of this many elements, given at most `limit` pieces to share out. */
+size_t plan_task_count(const plan *work, size_t element_count, size_t limit);
 
 /* Sets aside an aligned piece, with slack after it, in a scratch layout of *total bytes so far. */
 static inline size_t scratch_piece(size_t *total, size_t bytes) {

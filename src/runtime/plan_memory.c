@@ -5,74 +5,107 @@
 
 #include <string.h>
 
-/* Whether the two layouts put the same bytes in the same places. */
-static bool layouts_agree(const tensor *content) {
-    const shape *dims = &content->shape;
-    bool same_order = dims->rank != 4 || dims->dims[1] == 1 || shape_product(dims, 2, 4) == 1;
-    return same_order && content->type != PARE_INT8;
+strides layout_strides(const shape *dims, layout chosen) {
+    if (chosen == LAYOUT_PLAIN || dims->rank != 4) {
+        return strides_broadcast(dims, dims->rank);
+    }
+    const int64_t *sizes = dims->dims;
+    strides moved = strides_broadcast(&SHAPE(sizes[0], sizes[2], sizes[3], sizes[1]), 4);
+    return (strides){{moved.steps[0], moved.steps[3], moved.steps[1], moved.steps[2]}};
 }
 
-static buffer *add_buffer(plan *work, const graph_value *value) {
+/* Whether the two layouts put the same bytes in the same places. */
+static bool layouts_agree(const shape *dims) {
+    return dims->rank != 4 || dims->dims[1] == 1 || shape_product(dims, 2, 4) == 1;
+}
+
+static buffer *add_buffer(plan *work, size_t bytes, bool is_constant) {
     buffer *added = arena_allocate(&work->memory, 1, sizeof *added);
     buffer **all = arena_grow(&work->memory, work->buffers, work->buffer_count, sizeof *all);
-    if (added == NULL || all == NULL) {
+    void *data = is_constant ? arena_allocate(&work->memory, bytes + KERNEL_SLACK_BYTES, 1) : NULL;
+    if (added == NULL || all == NULL || work->memory.failed) {
         return NULL;
     }
-    *added = (buffer){
-        .bytes = tensor_bytes(&value->tensor), .first_use = work->stage, .last_use = work->stage};
+    *added =
+        (buffer){.bytes = bytes, .first_use = work->stage, .last_use = work->stage, .data = data};
     all[work->buffer_count++] = added;
     work->buffers = all;
     return added;
 }
 
-static void place(plan *work, const graph_value *value, layout chosen, buffer *memory) {
-    buffer **placements = work->placements[value->index];
-    for (layout each = 0; each < LAYOUT_COUNT && memory != NULL; each++) {
-        bool also_serves =
-            placements[each] == NULL && layouts_agree(&value->tensor) && !memory->is_constant;
-        if (each == chosen || also_serves) {
-            placements[each] = memory;
+const buffer *plan_temporary(plan *work, size_t bytes) {
+    return add_buffer(work, bytes, false);
+}
+
+const buffer *plan_constant(plan *work, size_t bytes) {
+    return add_buffer(work, bytes, true);
+}
+
+static buffer *place(plan *work, const graph_value *value, layout chosen, buffer *memory) {
+    for (layout each = 0; each < LAYOUT_COUNT; each++) {
+        if (each == chosen || layouts_agree(&value->tensor.shape)) {
+            work->placements[value->index][each] = memory;
         }
     }
+    return memory;
 }
 
 const buffer *plan_write(plan *work, const graph_value *value, layout chosen) {
-    buffer *added = add_buffer(work, value);
-    place(work, value, chosen, added);
-    return added;
+    return place(work, value, chosen, add_buffer(work, tensor_bytes(&value->tensor), false));
 }
 
 bool plan_has(const plan *work, const graph_value *value, layout wanted) {
     return work->placements[value->index][wanted] != NULL;
 }
 
-bool plan_alias(plan *work, const graph_value *value, const graph_value *source, layout shared) {
-    place(work, value, shared, work->placements[source->index][shared]);
-    return plan_has(work, value, shared);
+layout plan_layout_of(const plan *work, const graph_value *value) {
+    bool is_moved = plan_has(work, value, LAYOUT_CHANNELS_LAST) &&
+                    (type_bytes(value->tensor.type) == 1 || value->tensor.type == PARE_FLOAT32);
+    return is_moved ? LAYOUT_CHANNELS_LAST : LAYOUT_PLAIN;
+}
+
+void plan_alias(plan *work, const graph_value *value, layout chosen, const graph_value *source,
+                layout shared) {
+    if (!plan_has(work, source, shared)) {
+        plan_read(work, source, shared);
+    }
+    place(work, value, chosen, work->placements[source->index][shared]);
+}
+
+static void copy_constant(plan *work, const graph_value *value, layout wanted) {
+    const tensor *known = &value->tensor;
+    const buffer *copy = place(work, value, wanted, add_buffer(work, tensor_bytes(known), true));
+    if (copy == NULL) {
+        return;
+    }
+    if (wanted == LAYOUT_PLAIN || layouts_agree(&known->shape)) {
+        memcpy(copy->data, known->data, copy->bytes);
+        return;
+    }
+    const int64_t *dims = known->shape.dims;
+    strides plain = layout_strides(&known->shape, LAYOUT_PLAIN);
+    strides_gather(&(tensor){.type = known->type, .data = copy->data},
+                   &SHAPE(dims[0], dims[2], dims[3], dims[1]), known, 0,
+                   &(strides){{plain.steps[0], plain.steps[2], plain.steps[3], plain.steps[1]}});
+}
+
+static const buffer *mark_read(const plan *work, buffer *memory) {
+    if (memory != NULL) {
+        memory->last_use = MAX(memory->last_use, work->stage);
+        memory->read_count++;
+    }
+    return memory;
 }
 
 const buffer *plan_read(plan *work, const graph_value *value, layout wanted) {
     buffer **placements = work->placements[value->index];
-    if (value->tensor.data != NULL && placements[LAYOUT_PLAIN] == NULL) {
-        buffer *known = add_buffer(work, value);
-        if (known != NULL) {
-            known->is_constant = true;
-            known->data = value->tensor.data;
-        }
-        placements[LAYOUT_PLAIN] = known;
+    buffer *other = placements[wanted == LAYOUT_PLAIN ? LAYOUT_CHANNELS_LAST : LAYOUT_PLAIN];
+    if (placements[wanted] == NULL && value->tensor.data != NULL) {
+        copy_constant(work, value, wanted);
+    } else if (placements[wanted] == NULL && other != NULL) {
+        plan_reorder(work, value, mark_read(work, other), plan_write(work, value, wanted), wanted);
     }
-    if (placements[wanted] == NULL) {
-        buffer *source = placements[wanted == LAYOUT_PLAIN ? LAYOUT_CHANNELS_LAST : LAYOUT_PLAIN];
-        if (source == NULL) {
-            return NULL;
-        }
-        source->last_use = MAX(source->last_use, work->stage);
-        plan_reorder(work, value, source, plan_write(work, value, wanted), wanted);
-    }
-    if (placements[wanted] != NULL) {
-        placements[wanted]->last_use = MAX(placements[wanted]->last_use, work->stage);
-    }
-    return placements[wanted];
+    return mark_read(work, placements[wanted]);
 }
 
 void plan_reserve_scratch(plan *work, size_t bytes) {
@@ -94,7 +127,7 @@ static size_t assign_offsets(plan *work, buffer **live) {
     size_t total = 0;
     for (size_t i = 0; i < work->buffer_count; i++) {
         buffer *next = work->buffers[i];
-        if (next->is_constant) {
+        if (next->data != NULL) {
             continue;
         }
         size_t kept = 0;
@@ -123,7 +156,7 @@ pare_status plan_allocate(plan *work, pare_error *error) {
         return error_out_of_memory(error);
     }
     for (size_t i = 0; i < work->buffer_count; i++) {
-        if (!work->buffers[i]->is_constant) {
+        if (work->buffers[i]->data == NULL) {
             work->buffers[i]->data = base + work->buffers[i]->offset;
         }
     }

@@ -3,12 +3,19 @@
 #include "base/file.h"
 #include "compiler/latency.h"
 #include "graph/measure.h"
-#include "ops/infer.h"
+#include "steps/bench_record.h"
+#include "steps/model_defaults.h"
 #include "steps/model_input.h"
-#include "workflow/text_table.h"
+#include "tasks/task.h"
+
+/* A camera's frame, for timing the preprocessing. */
+#define FRAME_WIDTH 640
+#define FRAME_HEIGHT 480
+#define ANSWER_COUNT 5
 
 static const step_option options[] = {
     ANY_MODEL_OPTIONS,
+    PRECISION_OPTION,
     {.name = "batch-size",
      .type = OPTION_INTEGER,
      .min = 1,
@@ -19,117 +26,234 @@ static const step_option options[] = {
      .max = 10000000,
      .help = "runs to time; by default as many as fit in a second"},
     {.name = "warmup", .type = OPTION_INTEGER, .fallback = "5", .help = "runs before the timing"},
-    {.name = "profile", .type = OPTION_FLAG, .help = "also give each operation's method and time"},
+    {.name = "processing",
+     .type = OPTION_FLAG,
+     .fallback = "true",
+     .help = "also time runs with pre- and post-processing"},
+    {.name = "profile",
+     .type = OPTION_FLAG,
+     .help = "also give each operation's kernel, time and share of the peak"},
+    {.name = "output",
+     .letter = 'o',
+     .type = OPTION_OUTPUT,
+     .help = "a .json file to save the result in; give it as MODEL to show it again"},
+    {.name = "compare", .type = OPTION_INPUT, .help = "a saved result to compare with"},
     {0},
 };
 
 typedef struct benchmark {
+    step_call *call;
     model subject;
     pare_engine *engine;
     pare_context *context;
+    int batch_size;
+    json_t *baseline;
+
+    preprocess_spec preprocess;
+    preprocess_scratch scratch;
+    uint8_t *frame;
+    const task_def *task; /* NULL when the outputs are not a task's. */
 } benchmark;
 
-static pare_status add_profile(step_call *call, pare_context *context, json_t *result,
-                               pare_error *error) {
-    size_t count = context_operation_count(context);
-    double *seconds = arena_allocate(step_memory(call), count, sizeof *seconds);
-    if (seconds == NULL) {
-        return error_out_of_memory(error);
+static bool shows_record(const step_call *call) {
+    return path_has_extension(step_text(call, "model"), ".json");
+}
+
+static pare_status bench_check(const step_call *call, pare_error *error) {
+    const char *const *name = NAMES("size", "shape", "precision", "batch-size", "iterations",
+                                    "warmup", "processing", "profile");
+    for (; *name != NULL && step_text(call, "model") != NULL && shows_record(call); name++) {
+        if (step_given(call, *name)) {
+            return error_set(error, PARE_INVALID_ARGUMENT,
+                             "--%s is for timing a model, not for showing a saved result", *name);
+        }
     }
-    TRY(latency_profile(context, 5, 0.5, seconds, error));
-    json_t *rows = json_array();
-    for (size_t i = 0; i < count; i++) {
-        const operation_info *info = context_operation(context, i);
-        json_push(&rows,
-                  json_pack("{s:o, s:s, s:s, s:I, s:f}", "name", json_text(info->name), "method",
-                            info->method, "precision", info->is_integer ? "int8" : "fp32", "macs",
-                            (json_int_t)info->macs, "ms", seconds[i] * 1e3));
-    }
-    return json_object_set_new(result, "profile", rows) == 0 ? PARE_OK : error_out_of_memory(error);
+    return PARE_OK;
 }
 
 /* ONNX is tuned as `compile` would tune it; an engine is taken as it is. */
-static pare_status open_context(step_call *call, benchmark *job, int *batch_size,
-                                pare_error *error) {
+static pare_status open_context(benchmark *job, pare_error *error) {
+    const step_call *call = job->call;
     const char *path = step_text(call, "model");
+    compile_options settings;
     TRY(step_open_any_model(call, &job->subject, error));
-    *batch_size = step_given(call, "batch-size")
-                      ? (int)step_integer(call, "batch-size")
-                      : (int)MAX(graph_fixed_batch_size(job->subject.graph), 1);
-    compile_options settings = {
-        .tune = true, .tuning = {.batch_size = *batch_size, .thread_count = step_threads(call)}};
-    TRY(file_is_engine(path)
-            ? pare_engine_load(path, &job->engine, error)
-            : step_build_engine(&job->subject, path, &settings, &job->engine, error));
-    return pare_context_create(job->engine, *batch_size, step_threads(call), &job->context, error);
+    TRY(step_compile_options(call, job->subject.graph, &settings, error));
+    job->batch_size = settings.tuning.batch_size;
+    if (!file_is_engine(path)) {
+        TRY(step_build_engine(&job->subject, path, &settings, &job->engine, error));
+    } else if (step_given(call, "precision")) {
+        return error_set(error, PARE_INVALID_ARGUMENT,
+                         "an engine has the --precision that it was compiled with");
+    } else {
+        TRY(pare_engine_load(path, &job->engine, error));
+        TRY(step_apply_shapes(call, job->engine->model.graph, error));
+    }
+    return pare_context_create(job->engine, job->batch_size, step_threads(call), &job->context,
+                               error);
 }
 
-static pare_status measure(step_call *call, benchmark *job, json_t **result, pare_error *error) {
-    const char *path = step_text(call, "model");
-    int batch_size;
+static pare_status run_model(void *user, pare_error *error) {
+    return pare_context_run(((benchmark *)user)->context, error);
+}
+
+static pare_status decode_answers(const benchmark *job, pare_error *error) {
+    task_outputs outputs = task_outputs_of(job->context);
+    for (size_t row = 0; row < (size_t)job->batch_size && job->task != NULL; row++) {
+        json_t *answer;
+        TRY(job->task->decode(engine_model(job->engine), &outputs, row, ANSWER_COUNT, &answer,
+                              error));
+        json_decref(answer);
+    }
+    return PARE_OK;
+}
+
+static pare_status run_on_frames(void *user, pare_error *error) {
+    benchmark *job = user;
+    const pare_tensor *input = pare_context_input(job->context, 0);
+    image_view frame = {job->frame, FRAME_WIDTH, FRAME_HEIGHT, 3, (size_t)3 * FRAME_WIDTH};
+    for (size_t first = 0; first < input->element_count;
+         first += input->element_count / job->batch_size) {
+        TRY(preprocess_image(&job->preprocess, &frame, &job->scratch, (float *)input->data + first,
+                             error));
+    }
+    TRY(pare_context_run(job->context, error));
+    return decode_answers(job, error);
+}
+
+static json_t *describe_times(const latency *times) {
+    return json_pack("{s:f, s:f, s:f, s:f, s:f, s:f, s:f}", "mean", times->mean * 1e3, "median",
+                     times->median * 1e3, "min", times->min * 1e3, "max", times->max * 1e3, "p90",
+                     times->p90 * 1e3, "p99", times->p99 * 1e3, "stdev", times->deviation * 1e3);
+}
+
+/* Adds nothing for a model that does not take images. */
+static pare_status add_processing(benchmark *job, const latency *alone, json_t **result,
+                                  pare_error *error) {
+    const model *subject = engine_model(job->engine);
+    const preprocess_spec *spec = &job->preprocess;
+    if (model_preprocess_or_default(subject, &job->preprocess, NULL) != PARE_OK ||
+        pare_context_input(job->context, 0)->type != PARE_FLOAT32 ||
+        pare_context_input(job->context, 0)->element_count !=
+            (size_t)job->batch_size * spec->width * spec->height * spec->channels) {
+        return PARE_OK;
+    }
+    if (task_of(subject, &job->task, NULL) != PARE_OK || decode_answers(job, NULL) != PARE_OK) {
+        job->task = NULL;
+    }
+    size_t frame_bytes = (size_t)3 * FRAME_WIDTH * FRAME_HEIGHT;
+    if ((job->frame = arena_allocate(step_memory(job->call), frame_bytes, 1)) == NULL) {
+        return error_out_of_memory(error);
+    }
+    for (size_t i = 0; i < frame_bytes; i++) {
+        job->frame[i] = (uint8_t)(i * i / 4096);
+    }
     latency times;
-    TRY(open_context(call, job, &batch_size, error));
-    TRY(model_infer(&job->subject, batch_size, error));
+    TRY(latency_measure(
+        &(timed_work){run_on_frames, job, .warmup_count = 1, .run_count = alone->run_count / 4 + 1},
+        &times, error));
+    json_merge(result, json_pack("{s:o, s:o, s:o}", "frame",
+                                 json_sprintf("%dx%d", FRAME_WIDTH, FRAME_HEIGHT), "end_to_end_ms",
+                                 describe_times(&times), "frames_per_second",
+                                 json_finite(job->batch_size / times.mean)));
+    return PARE_OK;
+}
+
+static const char *precision_name(product_kind kind) {
+    return product_is_integer(kind) ? "int8" : kind == PRODUCT_BFLOAT16 ? "bf16" : "fp32";
+}
+
+/* For each precision, that of its fastest kind of product on all the threads. */
+static pare_status measure_peaks(const pare_context *context, json_t **peaks, pare_error *error) {
+    const kernel_set *kernels = context_kernels(context);
+    unsigned features;
+    TRY(cpu_features(&features, error));
+    for (product_kind kind = 0; kind < PRODUCT_KIND_COUNT; kind++) {
+        if (kernel_set_can_multiply(kernels, features, kind)) {
+            double rate;
+            TRY(latency_measure_peak(kernels, kind, &rate, error));
+            json_merge(peaks, json_pack("{s:o}", precision_name(kind),
+                                        json_finite(rate * context_thread_count(context) / 1e9)));
+        }
+    }
+    return PARE_OK;
+}
+
+static pare_status add_profile(const benchmark *job, json_t **result, pare_error *error) {
+    size_t count = context_operation_count(job->context);
+    double *seconds = arena_allocate(step_memory(job->call), count, sizeof *seconds);
+    if (seconds == NULL) {
+        return error_out_of_memory(error);
+    }
+    TRY(latency_profile(job->context, 5, 0.5, seconds, error));
+    json_t *peaks = json_object();
+    pare_status status = measure_peaks(job->context, &peaks, error);
+    json_t *rows = json_array();
+    for (size_t i = 0; i < count; i++) {
+        const operation_info *info = context_operation(job->context, i);
+        const char *precision = precision_name(info->is_integer ? PRODUCT_BYTES : info->product);
+        double share = (double)info->macs / seconds[i] / 1e9 / json_number_at(peaks, precision);
+        json_push(&rows, json_pack("{s:o, s:s, s:s, s:I, s:f, s:o}", "name", json_text(info->name),
+                                   "method", info->method, "precision", precision, "macs",
+                                   (json_int_t)info->macs, "ms", seconds[i] * 1e3, "peak_share",
+                                   json_finite(share)));
+    }
+    json_merge(result, json_pack("{s:o, s:o}", "peak_gmacs", peaks, "profile", rows));
+    return status;
+}
+
+static pare_status measure(benchmark *job, json_t **result, pare_error *error) {
+    const step_call *call = job->call;
+    const char *path = step_text(call, "model");
+    latency times;
+    TRY(open_context(job, error));
+    TRY(model_infer(&job->subject, job->batch_size, error));
     context_fill_inputs(job->context);
-    TRY(latency_measure(job->context, (size_t)step_integer(call, "warmup"),
-                        (size_t)step_integer(call, "iterations"), &times, error));
+    timed_work work = {run_model, job, (size_t)step_integer(call, "warmup"),
+                       (size_t)step_integer(call, "iterations"), .seconds = 1};
+    TRY(latency_measure(&work, &times, error));
 
     graph_size size = graph_measure(job->subject.graph);
-    char cpu[CPU_NAME_BYTES];
-    cpu_name(cpu);
-    json_t *milliseconds =
-        json_pack("{s:f, s:f, s:f, s:f, s:f, s:f, s:f}", "mean", times.mean * 1e3, "median",
-                  times.median * 1e3, "min", times.min * 1e3, "max", times.max * 1e3, "p90",
-                  times.p90 * 1e3, "p99", times.p99 * 1e3, "stdev", times.deviation * 1e3);
-    *result = json_pack(
-        "{s:o, s:I, s:I, s:I, s:o, s:s, s:i, s:i, s:I, s:o, s:o}", "model", json_text(path),
-        "params", (json_int_t)size.parameters, "macs", (json_int_t)(size.macs / batch_size),
-        "file_bytes", (json_int_t)step_file_bytes(path), "cpu", json_text(cpu), "kernels",
-        context_kernel_name(job->context), "threads", context_thread_count(job->context),
-        "batch_size", batch_size, "iterations", (json_int_t)times.run_count, "latency_ms",
-        milliseconds, "images_per_second", json_finite(batch_size / times.mean));
-    return step_flag(call, "profile") ? add_profile(call, job->context, *result, error) : PARE_OK;
+    *result = bench_record_start();
+    json_merge(result, json_pack("{s:o, s:I, s:I, s:I, s:s, s:i, s:i, s:I, s:o, s:o}", "model",
+                                 json_text(path), "params", (json_int_t)size.parameters, "macs",
+                                 (json_int_t)(size.macs / job->batch_size), "file_bytes",
+                                 (json_int_t)step_file_bytes(path), "kernels",
+                                 context_kernels(job->context)->name, "threads",
+                                 context_thread_count(job->context), "batch_size", job->batch_size,
+                                 "iterations", (json_int_t)times.run_count, "latency_ms",
+                                 describe_times(&times), "images_per_second",
+                                 json_finite(job->batch_size / times.mean)));
+    if (step_flag(call, "profile")) {
+        TRY(add_profile(job, result, error));
+    }
+    return step_flag(call, "processing") ? add_processing(job, &times, result, error) : PARE_OK;
+}
+
+static pare_status run_job(benchmark *job, json_t **result, pare_error *error) {
+    const step_call *call = job->call;
+    if (step_given(call, "compare")) {
+        TRY(bench_record_load(step_text(call, "compare"), &job->baseline, error));
+    }
+    TRY(shows_record(call) ? bench_record_load(step_text(call, "model"), result, error)
+                           : measure(job, result, error));
+    if (step_given(call, "output")) {
+        TRY(json_save(*result, step_text(call, "output"), error));
+    }
+    if (job->baseline != NULL) {
+        bench_record_compare(result, job->baseline);
+    }
+    return PARE_OK;
 }
 
 static pare_status bench_run(step_call *call, json_t **result, pare_error *error) {
-    benchmark job = {0};
-    pare_status status = measure(call, &job, result, error);
+    benchmark job = {.call = call};
+    pare_status status = run_job(&job, result, error);
+    json_decref(job.baseline);
+    preprocess_scratch_release(&job.scratch);
     pare_context_free(job.context);
     pare_engine_free(job.engine);
     model_release(&job.subject);
     return status;
-}
-
-static void render_profile(const json_t *rows, FILE *out) {
-    text_table table = {0};
-    text_table_columns(&table, NAMES("<operation", "<method", "<type", ">least time", ">GMAC/s"));
-    for (size_t i = 0; i < json_array_size(rows); i++) {
-        const json_t *row = json_array_get(rows, i);
-        double milliseconds = json_number_at(row, "ms");
-        double macs = json_number_at(row, "macs");
-        text_table_cell(&table, "%s", json_text_at(row, "name"));
-        text_table_cell(&table, "%s", json_text_at(row, "method"));
-        text_table_cell(&table, "%s", json_text_at(row, "precision"));
-        text_table_cell(&table, "%.4f ms", milliseconds);
-        text_table_cell(&table, macs > 0 ? "%.1f" : "", macs / milliseconds / 1e6);
-    }
-    text_table_finish(&table, out);
-}
-
-static void bench_render(const json_t *result, FILE *out) {
-    if (json_at(result, "profile") != NULL) {
-        render_profile(json_at(result, "profile"), out);
-    }
-    long long threads = json_integer_at(result, "threads");
-    fprintf(out, "%s: batch %lld, %lld thread%s, %s kernels on %s\n", json_text_at(result, "model"),
-            json_integer_at(result, "batch_size"), threads, threads == 1 ? "" : "s",
-            json_text_at(result, "kernels"), json_text_at(result, "cpu"));
-    const json_t *times = json_at(result, "latency_ms");
-    for (const char *const *key = NAMES("median", "min", "mean", "p90", "p99"); *key != NULL;
-         key++) {
-        fprintf(out, "%s %s, ", *key, milliseconds_text(json_number_at(times, *key)).text);
-    }
-    fprintf(out, "%.0f images a second\n", json_number_at(result, "images_per_second"));
 }
 
 const step_def step_bench = {
@@ -137,8 +261,9 @@ const step_def step_bench = {
     .version = 1,
     .summary = "Measure a model's latency and throughput on this machine",
     .options = options,
+    .check = bench_check,
     .run = bench_run,
-    .render = bench_render,
+    .render = bench_record_render,
     .result_keys = NAMES("params", "macs", "file_bytes", "latency_ms", "images_per_second"),
     .measured_option = "model",
     .is_cacheable = true,

@@ -1,5 +1,6 @@
 /* pare compile: a model becomes an engine file. */
-#include "kernels/kernels.h"
+#include "base/log.h"
+#include "ops/infer.h"
 #include "steps/model_input.h"
 #include "workflow/text_table.h"
 
@@ -19,6 +20,8 @@ static const step_option options[] = {
      .type = OPTION_INTEGER,
      .min = 1,
      .help = "the batch size to tune for, if not 1; the engine runs any"},
+    SHAPE_OPTION,
+    PRECISION_OPTION,
     {0},
 };
 
@@ -32,9 +35,16 @@ static pare_status compile_check(const step_call *call, pare_error *error) {
 static pare_status compile_into_file(step_call *call, model *subject, json_t **result,
                                      pare_error *error) {
     const char *output = step_text(call, "output");
-    compile_options settings = {.tune = step_flag(call, "tune"),
-                                .tuning = {.batch_size = (int)step_integer(call, "batch-size"),
-                                           .thread_count = step_threads(call)}};
+    compile_options settings;
+    TRY(step_apply_shapes(call, subject->graph, error));
+    TRY(step_compile_options(call, subject->graph, &settings, error));
+    settings.tune = step_flag(call, "tune");
+    if (settings.tune && graph_bind_inputs(subject->graph, 1, subject->preprocess.height,
+                                           subject->preprocess.width, NULL) != PARE_OK) {
+        log_note(
+            "the size of the input is not known, so the engine is not tuned; --shape gives one");
+        settings.tune = false;
+    }
     const kernel_set *kernels;
     pare_engine *engine;
     TRY(kernel_set_select(&kernels, error));

@@ -1,5 +1,6 @@
 /* pare evaluate: a model's accuracy, measured on the engine. */
 #include "steps/image_pass.h"
+#include "steps/input_shapes.h"
 #include "workflow/text_table.h"
 
 /* Beyond this, the text lists only the worst classes, and no confusion matrix. */
@@ -10,6 +11,7 @@ static const step_option options[] = {
     {.name = "data", .type = OPTION_INPUT, .is_required = true, .help = "a data set's folder"},
     IMAGE_PASS_SPLIT_OPTION,
     IMAGE_PASS_BATCH_OPTION,
+    SHAPE_OPTION,
     IMAGE_PASS_STRICT_OPTION,
     {0},
 };

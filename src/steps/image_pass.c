@@ -9,10 +9,14 @@
 
 #include <string.h>
 
+static pare_status apply_shapes(void *user, graph *network, pare_error *error) {
+    return step_apply_shapes(*(const step_call **)user, network, error);
+}
+
 pare_status image_pass_open(image_pass *pass, const step_call *call, pare_error *error) {
     const char *path = step_text(call, "model");
     *pass = (image_pass){0};
-    TRY(step_open_engine(path, &pass->engine, error));
+    TRY(step_open_engine(path, apply_shapes, &call, &pass->engine, error));
     pass->subject = engine_model(pass->engine);
     TRY(task_of(pass->subject, &pass->task, error));
     return step_model_preprocess(pass->subject, path, &pass->preprocess, error);

@@ -3,6 +3,7 @@
 #include "kernels/kernels.h"
 #include "models/architecture.h"
 #include "ops/op.h"
+#include "passes/import_only.h"
 #include "train/backends.h"
 #include "workflow/text_table.h"
 
@@ -22,6 +23,9 @@ static json_t *list_operators(void) {
     json_t *names = json_array();
     for (size_t i = 0; i < op_table_count; i++) {
         json_push(&names, json_string(op_table[i]->name));
+    }
+    for (size_t i = 0; import_only_name(i) != NULL; i++) {
+        json_push(&names, json_string(import_only_name(i)));
     }
     return names;
 }

@@ -19,7 +19,7 @@ static pare_status describe_input(const graph *network, preprocess_spec *spec, p
         return error_set(error, PARE_UNSUPPORTED, "it has %zu inputs", network->input_count);
     }
     const graph_value *input = network->inputs[0];
-    const int64_t *dims = input->declared.dims;
+    const int64_t *dims = (input->usual.rank > 0 ? input->usual : input->declared).dims;
     bool is_last = !is_channel_count(dims[1]) && is_channel_count(dims[3]);
     int64_t channels = is_last ? dims[3] : dims[1] == DIM_DYNAMIC ? 3 : dims[1];
     if (input->tensor.type != PARE_FLOAT32 || input->declared.rank != 4 ||
@@ -37,21 +37,32 @@ static pare_status describe_input(const graph *network, preprocess_spec *spec, p
     return PARE_OK;
 }
 
+pare_status model_preprocess_or_default(const model *subject, preprocess_spec *out,
+                                        pare_error *error) {
+    if (subject->preprocess.channels != 0 && subject->graph->input_count > 0) {
+        *out = subject->preprocess;
+        const shape *usual = &subject->graph->inputs[0]->usual;
+        if (usual->rank == 4) {
+            out->height = side_of(usual->dims[out->is_channels_last ? 1 : 2]);
+            out->width = side_of(usual->dims[out->is_channels_last ? 2 : 3]);
+        }
+        return preprocess_check(out, error);
+    }
+    TRY(describe_input(subject->graph, out, error));
+    preprocess_set_imagenet_statistics(out);
+    return preprocess_check(out, error);
+}
+
 pare_status step_model_preprocess(const model *subject, const char *path, preprocess_spec *out,
                                   pare_error *error) {
-    if (subject->preprocess.channels != 0) {
-        *out = subject->preprocess;
-        return PARE_OK;
-    }
-    preprocess_spec spec;
-    pare_status status = describe_input(subject->graph, &spec, error);
+    pare_status status = model_preprocess_or_default(subject, out, error);
     if (status != PARE_OK) {
         return error_prepend(error, status, "'%s' does not take one batch of float32 images", path);
     }
-    preprocess_set_imagenet_statistics(&spec);
-    log_note("'%s' stores no preprocessing, so ImageNet's is used: %s, a centre crop of %dx%d, "
-             "and ImageNet's mean and deviation",
-             path, spec.channels == 1 ? "grey" : "RGB", spec.width, spec.height);
-    *out = spec;
+    if (subject->preprocess.channels == 0) {
+        log_note("'%s' stores no preprocessing, so ImageNet's is used: %s, a centre crop of %dx%d, "
+                 "and ImageNet's mean and deviation",
+                 path, out->channels == 1 ? "grey" : "RGB", out->width, out->height);
+    }
     return PARE_OK;
 }

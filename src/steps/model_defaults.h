@@ -11,4 +11,8 @@
 pare_status step_model_preprocess(const model *subject, const char *path, preprocess_spec *out,
                                   pare_error *error);
 
+/* The same without a word to the user. */
+pare_status model_preprocess_or_default(const model *subject, preprocess_spec *out,
+                                        pare_error *error);
+
 #endif

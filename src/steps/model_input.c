@@ -1,15 +1,31 @@
 /* Opens models and engines for the steps. */
 #include "steps/model_input.h"
 
+#include "base/cpu.h"
 #include "base/file.h"
+#include "base/log.h"
 #include "models/architecture.h"
 #include "models/model_file.h"
 
+#include <string.h>
 #include <sys/stat.h>
 
 /* A damaged engine should get an engine's error, so its name counts too. */
 static bool is_meant_as_engine(const char *path) {
     return file_is_engine(path) || path_has_extension(path, ".engine");
+}
+
+pare_status step_compile_options(const step_call *call, const graph *network, compile_options *out,
+                                 pare_error *error) {
+    *out = (compile_options){.tune = true,
+                             .tuning.thread_count = step_threads(call),
+                             .allows_bfloat16 = strcmp(step_text(call, "precision"), "bf16") == 0};
+    unsigned features;
+    TRY(cpu_features(&features, error));
+    if (out->allows_bfloat16 && (features & CPU_AVX512_BF16) == 0) {
+        log_warning("this CPU has no bf16 instructions, so here the model runs in fp32");
+    }
+    return step_batch_size(call, network, &out->tuning.batch_size, error);
 }
 
 pare_status step_build_engine(const model *source, const char *path, const compile_options *options,
@@ -21,14 +37,19 @@ pare_status step_build_engine(const model *source, const char *path, const compi
     return status;
 }
 
-pare_status step_open_engine(const char *path, pare_engine **out, pare_error *error) {
+pare_status step_open_engine(const char *path, input_sizer *sizer, void *user, pare_engine **out,
+                             pare_error *error) {
     *out = NULL;
     if (is_meant_as_engine(path)) {
-        return pare_engine_load(path, out, error);
+        TRY(pare_engine_load(path, out, error));
+        return sizer == NULL ? PARE_OK : sizer(user, (*out)->model.graph, error);
     }
     model source;
     TRY(model_load(path, &source, error));
-    pare_status status = step_build_engine(&source, path, &(compile_options){0}, out, error);
+    pare_status status = sizer == NULL ? PARE_OK : sizer(user, source.graph, error);
+    if (status == PARE_OK) {
+        status = step_build_engine(&source, path, &(compile_options){0}, out, error);
+    }
     model_release(&source);
     return status;
 }
@@ -52,7 +73,7 @@ pare_status step_with_model(step_call *call, model_job *job, json_t **result, pa
     return status;
 }
 
-pare_status step_open_any_model(const step_call *call, model *out, pare_error *error) {
+static pare_status open_any_model(const step_call *call, model *out, pare_error *error) {
     const char *path = step_text(call, "model");
     int size = (int)step_integer(call, "size");
     *out = (model){0};
@@ -61,8 +82,9 @@ pare_status step_open_any_model(const step_call *call, model *out, pare_error *e
                                   error);
     }
     if (size != 0) {
-        return error_set(error, PARE_INVALID_ARGUMENT,
-                         "--size is for an architecture's name; '%s' has its own size", path);
+        return error_set(
+            error, PARE_INVALID_ARGUMENT,
+            "--size is for an architecture's name; '%s' has its own size, or takes --shape", path);
     }
     if (!is_meant_as_engine(path)) {
         return model_load(path, out, error);
@@ -71,6 +93,15 @@ pare_status step_open_any_model(const step_call *call, model *out, pare_error *e
     TRY(pare_engine_load(path, &engine, error));
     pare_status status = model_clone(engine_model(engine), CLONE_COPY_CONSTANTS, out, error);
     pare_engine_free(engine);
+    return status;
+}
+
+pare_status step_open_any_model(const step_call *call, model *out, pare_error *error) {
+    TRY(open_any_model(call, out, error));
+    pare_status status = step_apply_shapes(call, out->graph, error);
+    if (status != PARE_OK) {
+        model_release(out);
+    }
     return status;
 }
 

@@ -3,7 +3,7 @@
 #define PARE_STEPS_MODEL_INPUT_H
 
 #include "compiler/compile.h"
-#include "workflow/step.h"
+#include "steps/input_shapes.h"
 
 /* Rows for the option table of a step that makes one file from a model. */
 #define MODEL_FILE_OPTION                                                                          \
@@ -24,13 +24,30 @@
      .is_positional = true,                                                                        \
      .is_required = true,                                                                          \
      .help = "an ONNX file, an engine, or an architecture's name"},                                \
-    {                                                                                              \
+        SHAPE_OPTION, {                                                                            \
         .name = "size", .type = OPTION_INTEGER, .min = 1, .max = PREPROCESS_SIDE_LIMIT,            \
         .help = "for an architecture: the input's side in pixels"                                  \
     }
 
-/* For steps that only run the model: an engine file, or ONNX, which is compiled in memory. */
-pare_status step_open_engine(const char *path, pare_engine **out, pare_error *error);
+#define PRECISION_OPTION                                                                           \
+    {                                                                                              \
+        .name = "precision", .type = OPTION_CHOICE, .choices = NAMES("fp32", "bf16"),              \
+        .fallback = "fp32",                                                                        \
+        .help =                                                                                    \
+            "bf16 lets float layers round their inputs and weights to it, where that is faster"    \
+    }
+
+/* For tuning, from "precision", "batch-size" and the threads. */
+pare_status step_compile_options(const step_call *call, const graph *network, compile_options *out,
+                                 pare_error *error);
+
+/* Sets the usual shapes of a graph's inputs. */
+typedef pare_status input_sizer(void *user, graph *network, pare_error *error);
+
+/* For steps that only run the model: an engine file, or ONNX, which is compiled in memory. The
+ * sizer may be NULL. The caller frees *out, on failure too. */
+pare_status step_open_engine(const char *path, input_sizer *sizer, void *user, pare_engine **out,
+                             pare_error *error);
 
 /* For steps that change the model: ONNX only. An engine gets a message that says so. */
 pare_status step_open_model(const char *path, model *out, pare_error *error);

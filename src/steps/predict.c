@@ -2,6 +2,7 @@
 #include "base/file.h"
 #include "formats/csv.h"
 #include "steps/image_pass.h"
+#include "steps/input_shapes.h"
 #include "steps/predict_tensors.h"
 #include "workflow/text_table.h"
 
@@ -31,12 +32,19 @@ static const step_option options[] = {
      .fallback = "5",
      .help = "how many classes to give for each image"},
     IMAGE_PASS_BATCH_OPTION,
+    SHAPE_OPTION,
     IMAGE_PASS_STRICT_OPTION,
     {0},
 };
 
+/* A model without inputs needs only -o. */
+static bool takes_tensors(const step_call *call) {
+    return step_given(call, "input") ||
+           (step_given(call, "output") && !step_given(call, "images") && !step_given(call, "data"));
+}
+
 static pare_status predict_check(const step_call *call, pare_error *error) {
-    bool is_raw = step_given(call, "input");
+    bool is_raw = takes_tensors(call);
     if (step_given(call, "images") + step_given(call, "data") + is_raw != 1) {
         return error_set(error, PARE_INVALID_ARGUMENT,
                          "predict needs exactly one of IMAGES, --data and --input");
@@ -184,7 +192,7 @@ static pare_status predict_images(prediction *state, const step_call *call, json
 }
 
 static pare_status predict_run(step_call *call, json_t **result, pare_error *error) {
-    if (step_given(call, "input")) {
+    if (takes_tensors(call)) {
         return predict_tensors(call, result, error);
     }
     prediction state = {.model_path = step_text(call, "model"),

@@ -5,11 +5,13 @@
 #include "base/file.h"
 #include "base/log.h"
 #include "formats/npy.h"
+#include "ops/op.h"
 #include "steps/model_input.h"
 
 #include <string.h>
 
 typedef struct tensor_job {
+    const step_call *call;
     arena *memory;
     const char *const *paths;
     size_t input_count;
@@ -47,11 +49,12 @@ static bool is_floating(pare_type type) {
            type == PARE_BFLOAT16;
 }
 
-static pare_status read_input(tensor_job *job, size_t index, pare_error *error) {
+static pare_status read_input(tensor_job *job, size_t index, graph_value *input,
+                              pare_error *error) {
     const char *path = job->paths[index];
     TRY(npy_read(path, &job->inputs[index], error));
     const tensor *given = &job->inputs[index].array;
-    const graph_value *input = job->network->inputs[index];
+
     shape *dims = &job->input_shapes[index];
     *dims = given->shape;
     int64_t fixed = input->declared.dims[0];
@@ -71,7 +74,47 @@ static pare_status read_input(tensor_job *job, size_t index, pare_error *error) 
     if (given->type != type) {
         log_note("'%s' is converted from %s to %s", path, type_name(given->type), type_name(type));
     }
+    if (step_given(job->call, "shape") && input->usual.rank > 0 &&
+        !shape_equal(&input->usual, dims)) {
+        return error_set(error, PARE_INVALID_ARGUMENT,
+                         "'%s' holds %s, which is not what --shape says", path,
+                         shape_text(&given->shape).text);
+    }
+    input->usual = *dims;
     return PARE_OK;
+}
+
+/* Shapes are settled before a run, so a node that takes one from an input gets a constant. */
+static void fix_shape_uses(graph *network, const graph_value *input, const tensor *given) {
+    for (size_t i = 0; i < input->consumer_count; i++) {
+        graph_node *reader = input->consumers[i];
+        for (size_t k = 0; k < MIN(reader->input_count, 32); k++) {
+            if (reader->inputs[k] == input && (reader->op->shape_inputs >> k & 1) != 0) {
+                reader->inputs[k] = graph_add_constant(network, input->name, given->type,
+                                                       given->shape, given->data);
+            }
+        }
+    }
+}
+
+static pare_status read_inputs(void *user, graph *network, pare_error *error) {
+    tensor_job *job = user;
+    if (network->input_count != job->input_count) {
+        return error_set(error, PARE_INVALID_ARGUMENT,
+                         "'%s' needs one --input for each of its inputs, %zu in all, not %zu",
+                         step_text(job->call, "model"), network->input_count, job->input_count);
+    }
+    job->inputs = arena_allocate(job->memory, job->input_count, sizeof *job->inputs);
+    job->input_shapes = arena_allocate(job->memory, job->input_count, sizeof *job->input_shapes);
+    if (job->inputs == NULL || job->input_shapes == NULL) {
+        return error_out_of_memory(error);
+    }
+    TRY(step_apply_shapes(job->call, network, error));
+    for (size_t i = 0; i < job->input_count; i++) {
+        TRY(read_input(job, i, network->inputs[i], error));
+        fix_shape_uses(network, network->inputs[i], &job->inputs[i].array);
+    }
+    return graph_check(network, error);
 }
 
 static pare_status allocate_outputs(tensor_job *job, pare_error *error) {
@@ -118,9 +161,13 @@ static pare_status run_part(const tensor_job *job, int64_t part, pare_error *err
     }
     TRY(cancel_check(error));
     TRY(pare_context_run(job->context, error));
-    for (size_t i = 0; job->image_count > 0 && i < job->network->output_count; i++) {
+    for (size_t i = 0; i < job->network->output_count; i++) {
         tensor output = view_of(pare_context_output(job->context, i));
-        copy_elements(&job->outputs[i], part * shape_count(&output.shape), &output, 0);
+        if (job->image_count > 0) {
+            copy_elements(&job->outputs[i], part * shape_count(&output.shape), &output, 0);
+        } else {
+            job->outputs[i] = output; /* Its length may depend on the data. */
+        }
     }
     return PARE_OK;
 }
@@ -167,31 +214,21 @@ static pare_status write_outputs(const tensor_job *job, json_t **result, pare_er
 static pare_status run_job(tensor_job *job, const step_call *call, json_t **result,
                            pare_error *error) {
     const char *path = step_text(call, "model");
-    TRY(step_open_engine(path, &job->engine, error));
+    TRY(step_open_engine(path, read_inputs, job, &job->engine, error));
     job->network = engine_model(job->engine)->graph;
-    if (job->network->input_count != job->input_count) {
-        return error_set(error, PARE_INVALID_ARGUMENT,
-                         "'%s' needs one --input for each of its inputs, %zu in all, not %zu", path,
-                         job->network->input_count, job->input_count);
-    }
-    job->inputs = arena_allocate(job->memory, job->input_count, sizeof *job->inputs);
-    job->input_shapes = arena_allocate(job->memory, job->input_count, sizeof *job->input_shapes);
     job->outputs = arena_allocate(job->memory, job->network->output_count, sizeof *job->outputs);
     job->output_paths = arena_allocate(job->memory, job->network->output_count, sizeof(char *));
-    if (job->inputs == NULL || job->input_shapes == NULL || job->outputs == NULL ||
-        job->output_paths == NULL) {
+    if (job->outputs == NULL || job->output_paths == NULL) {
         return error_out_of_memory(error);
     }
     TRY(name_outputs(job, step_text(call, "output"), error));
-    for (size_t i = 0; i < job->input_count; i++) {
-        TRY(read_input(job, i, error));
-    }
 
     context_options wanted = {.thread_count = step_threads(call),
                               .input_shapes = job->input_shapes};
     pare_status status = context_create(job->engine, &wanted, &job->context, error);
     if (status != PARE_OK) {
-        return error_prepend(error, status, "cannot run '%s' on '%s'", path, job->paths[0]);
+        return error_prepend(error, status, "cannot run '%s' on '%s'", path,
+                             job->input_count > 0 ? job->paths[0] : "no input");
     }
     TRY(allocate_outputs(job, error));
     int64_t part_count =
@@ -203,7 +240,7 @@ static pare_status run_job(tensor_job *job, const step_call *call, json_t **resu
 }
 
 pare_status predict_tensors(step_call *call, json_t **result, pare_error *error) {
-    tensor_job job = {.memory = step_memory(call)};
+    tensor_job job = {.call = call, .memory = step_memory(call)};
     job.input_count = step_list(call, "input", &job.paths);
     pare_status status = run_job(&job, call, result, error);
     pare_context_free(job.context);

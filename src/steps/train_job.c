@@ -122,7 +122,7 @@ static pare_status open_teacher(train_job *job, pare_error *error) {
         train_job_record(job, "teacher", json_null());
         return PARE_OK;
     }
-    TRY(step_open_engine(path, &job->teacher_engine, error));
+    TRY(step_open_engine(path, NULL, NULL, &job->teacher_engine, error));
     pare_status status = start_teacher(job, path, error);
     if (status != PARE_OK) {
         return error_prepend(error, status, "'%s' cannot be the teacher", path);

@@ -14,6 +14,10 @@ BUILD = Path(os.environ.get("PARE_BUILD", ROOT / "build")).resolve()
 SAMPLE_DATA = Path(os.environ.get("PARE_SAMPLE_DATA", ROOT.parent / "shared" / "data"))
 
 
+# Each caps the kernels, so on a lesser CPU some repeat others.
+INSTRUCTION_SETS = ("portable", "avx2", "avx512")
+
+
 def skip_outside_ci(reason):
     """CI has everything, so there a missing prerequisite is a failure."""
     if os.environ.get("CI"):

@@ -1,19 +1,23 @@
 """Runs ONNX files in ONNX Runtime and in pare, for comparing the two."""
 
 import collections
+import subprocess
 
 import numpy as np
 import onnx
 import onnxruntime
 from harness import pare
+from onnxruntime import quantization
 
 
-def session(path, exact_integers=True, optimized_path=None):
+def session(path, exact_integers=True, optimized_path=None, optimizes=True):
     """Without VNNI, ONNX Runtime's integer kernels saturate unless they are asked to be exact."""
     options = onnxruntime.SessionOptions()
     options.log_severity_level = 3
     if exact_integers:
         options.add_session_config_entry("session.x64quantprecision", "1")
+    if not optimizes:
+        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     if optimized_path:
         options.optimized_model_filepath = str(optimized_path)
     return onnxruntime.InferenceSession(path, options, ["CPUExecutionProvider"])
@@ -46,3 +50,35 @@ def fused_operators(path, folder):
     session(path, optimized_path=folder / "optimized.onnx")
     nodes = onnx.load(folder / "optimized.onnx").graph.node
     return collections.Counter(node.op_type for node in nodes)
+
+
+def quantize_with_onnxruntime(source, inputs, variant=0):
+    """The bits of `variant` choose the file's form and its types; 0 is QDQ with uint8 inputs."""
+    name = onnx.load(source).graph.input[0].name
+
+    class Reader(quantization.CalibrationDataReader):
+        batches = ({name: item[None]} for item in inputs)
+
+        def get_next(self):
+            return next(self.batches, None)
+
+    signed, unsigned = quantization.QuantType.QInt8, quantization.QuantType.QUInt8
+    path = source.with_name("onnxruntime-int8.onnx")
+    quantization.quantize_static(
+        source,
+        path,
+        Reader(),
+        quantization.QuantFormat.QOperator if variant & 2 else quantization.QuantFormat.QDQ,
+        per_channel=not variant & 4,
+        activation_type=signed if variant & 1 else unsigned,
+        weight_type=unsigned if variant & 5 == 4 else signed,
+    )
+    return path
+
+
+def run_raw(command, engine, array, runs=1, threads=2, env=None):
+    """Runs examples/run_tensors.c. Returns all its outputs as float32, and what else it printed."""
+    arguments = map(str, [*command, engine, threads, runs, *array.shape])
+    done = subprocess.run(list(arguments), input=array.tobytes(), capture_output=True, env=env)
+    assert done.returncode == 0, done.stderr
+    return np.frombuffer(done.stdout, np.float32), done.stderr.decode()

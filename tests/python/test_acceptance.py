@@ -9,8 +9,7 @@ import numpy as np
 import onnx
 import pytest
 from harness import import_peer, pare, relative_error
-from onnxruntime import quantization
-from peers import check_file, run_onnxruntime, run_pare
+from peers import check_file, quantize_with_onnxruntime, run_onnxruntime, run_pare
 from PIL import Image
 
 pytestmark = pytest.mark.slow
@@ -89,20 +88,8 @@ def test_int8_is_as_close_to_float_as_onnxruntimes(name, tmp_path, sample_data):
         print(f"{name}, {label}: RMS logit error {error:.4f}, top-1 agreement {agreement:.3f}")
         return error
 
-    class Reader(quantization.CalibrationDataReader):
-        batches = ({"input": image[None]} for image in seen)
-
-        def get_next(self):
-            return next(self.batches, None)
-
-    quantization.quantize_static(
-        tmp_path / "float.onnx",
-        tmp_path / "theirs.onnx",
-        Reader(),
-        per_channel=True,
-        activation_type=quantization.QuantType.QUInt8,
-    )
-    theirs = error_of("ONNX Runtime", run_onnxruntime(tmp_path / "theirs.onnx", unseen))
+    theirs = quantize_with_onnxruntime(tmp_path / "float.onnx", seen)
+    theirs = error_of("ONNX Runtime", run_onnxruntime(theirs, unseen))
     pare("quantize", "pulled.onnx", "--data", "seen.npy", "-o", "ours.onnx", cwd=tmp_path)
     ours = check_file(tmp_path / "ours.onnx")
     logits = [run_pare(ours, part, folder=tmp_path)[0] for part in np.array_split(unseen, 2)]

@@ -13,6 +13,7 @@ from onnx import numpy_helper
 from onnxruntime import quantization
 from peers import check_file, fused_operators, run_onnxruntime, run_pare
 from PIL import Image
+from random_graphs import Sketch
 from small_classifier import write_images
 
 INPUTS = np.random.default_rng(0).normal(size=(24, 3, 32, 32)).astype(np.float32)
@@ -48,6 +49,33 @@ def test_float_files_agree_with_onnxruntime(files, name, isa, tmp_path):
     path = check_file(files / f"{name}.onnx")
     (actual,) = run_pare(path, INPUTS[:3], folder=tmp_path, env={"PARE_ISA": isa})
     assert relative_error(actual, run_onnxruntime(path, INPUTS[:3])) < 1e-4
+
+
+def test_pruning_on_data_moves_a_copied_channel_onto_its_twin(tmp_path):
+    """Half of each layer's filters are multiples of the others, so nothing need be lost."""
+    sketch = Sketch(0)
+    sketch.sizes["x"] = (3, 32, 32)
+    top = "x"
+    for channels in (3, 16):
+        filters, factors = (
+            sketch.random.normal(0, 0.3, (8, channels, 3, 3)),
+            np.repeat([1.0, 2.5], 8),
+        )
+        weights = np.concatenate([filters, filters]) * factors[:, None, None, None]
+        top = sketch.node("Relu", sketch.node("Conv", top, weights, factors))
+    top = sketch.node("Conv", top, sketch.noise(5, 16, 1, 1), sketch.noise(5))
+    source = sketch.save(tmp_path / "source.onnx", [top])
+    np.save(tmp_path / "inputs.npy", INPUTS[:16])
+    errors = []
+    for options in ([], ["--data", tmp_path / "inputs.npy"]):
+        result = pare("prune", source, "--keep-macs", 0.4, "-o", tmp_path / "out.onnx", *options)
+        assert [group["filters"] for group in result["groups"]] == [8, 8, 5]
+        pruned = run_onnxruntime(check_file(tmp_path / "out.onnx"), INPUTS[16:])
+        errors.append(relative_error(pruned, run_onnxruntime(source, INPUTS[16:])))
+    assert errors[0] > 0.1 and errors[1] < 0.02
+    assert "need --data" in pare_error(
+        "prune", source, "--keep-macs", 0.4, "--subset", 9, "-o", tmp_path / "x", status=2
+    )
 
 
 def test_export_folds_batch_norm_and_keeps_the_answers(files):

@@ -1,55 +1,11 @@
-"""The operators against ONNX's conformance cases, and older opsets against ONNX Runtime."""
-
-import tarfile
+"""Older opsets and bad files, against ONNX Runtime."""
 
 import numpy as np
 import onnx
 import pytest
-from harness import SAMPLE_DATA, pare, pare_error, relative_error, skip_outside_ci
+from harness import pare, pare_error, relative_error
 from onnx import TensorProto, helper, numpy_helper
 from peers import check_file, run_onnxruntime, run_pare
-
-
-def read_tensors(folder, kind):
-    paths = sorted((folder / "test_data_set_0").glob(f"{kind}_*.pb"))
-    return [numpy_helper.to_array(onnx.load_tensor(path)) for path in paths]
-
-
-def run_case(folder, scratch):
-    """Weights, axes and shapes come as graph inputs; a real model holds them as constants."""
-    model = onnx.load(folder / "model.onnx")
-    inputs = read_tensors(folder, "input")
-    for port, array in zip(model.graph.input[1:], inputs[1:], strict=True):
-        model.graph.initializer.append(numpy_helper.from_array(array, port.name))
-    onnx.save(model, scratch / "case.onnx")
-    return run_pare(scratch / "case.onnx", *inputs[:1], folder=scratch)
-
-
-def test_conformance_cases_pass_or_are_refused(tmp_path):
-    archive = SAMPLE_DATA / "onnx-node-tests.tar.gz"
-    if not archive.exists():
-        skip_outside_ci(f"{archive} is not here")
-    with tarfile.open(archive) as contents:
-        contents.extractall(tmp_path)
-    supported = set(pare("info")["operators"]) - {"Constant"}
-    passed, refused = [], {}
-    for path in sorted(tmp_path.rglob("test_*/model.onnx")):
-        name = path.parent.name
-        if any(node.op_type not in supported for node in onnx.load(path).graph.node):
-            continue
-        try:
-            outputs = run_case(path.parent, tmp_path)
-        except AssertionError as failure:
-            assert str(failure).startswith("exit 1"), name
-            refused[name] = str(failure).strip().splitlines()[-1]
-            continue
-        for actual, expected in zip(outputs, read_tensors(path.parent, "output"), strict=True):
-            assert (actual.dtype, actual.shape) == (expected.dtype, expected.shape), name
-            np.testing.assert_allclose(actual, expected, 1e-3, 1e-6, err_msg=name)
-        passed.append(name)
-    print(len(passed), "passed; refused:", *refused.items(), sep="\n")
-    assert len(passed) >= 158
-    assert all("support" in reason or "training" in reason for reason in refused.values()), refused
 
 
 def save(path, opset, nodes, output_rank, constants=(), input_shape=("n", 4, 3, 5)):

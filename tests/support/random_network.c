@@ -126,9 +126,21 @@ static graph_value *random_activation(sketch *net, graph_value *input) {
     return sketch_apply(net, &op_clip, INPUTS(input, low, high));
 }
 
+static graph_value *inverted_residual(sketch *net, graph_value *input) {
+    int64_t channels = sketch_pick(net, 2, 50);
+    graph_value *top = random_activation(net, sketch_conv(net, "expand", input, channels, 1));
+    window_axis axis = {.kernel = 2 * sketch_pick(net, 1, 4) + 1, .stride = sketch_pick(net, 1, 2)};
+    axis.dilation = axis.stride == 1 ? sketch_pick(net, 1, 2) : 1;
+    axis.pad_begin = axis.pad_end = axis.kernel / 2 * axis.dilation;
+    top = random_activation(
+        net, sketch_window(net, &op_conv, top, channels, channels, (window){axis, axis}));
+    top = sketch_conv(net, "project", top, input->tensor.shape.dims[1], 1);
+    return axis.stride == 1 ? sketch_apply(net, &op_add, INPUTS(input, top)) : top;
+}
+
 static graph_value *random_block(sketch *net, graph_value *input) {
     const int64_t *dims = input->tensor.shape.dims;
-    int kind = sketch_pick(net, 0, 7);
+    int kind = sketch_pick(net, 0, 9);
     int64_t filters = sketch_pick(net, 1, kind == 0 ? 90 : 36);
     window frame = {random_axis(net, dims[2], kind == 1), random_axis(net, dims[3], kind == 1)};
     switch (kind) {
@@ -149,6 +161,9 @@ static graph_value *random_block(sketch *net, graph_value *input) {
         graph_value *twice = sketch_apply(net, &op_add, INPUTS(input, input));
         return random_activation(net, twice);
     }
+    case 8:
+    case 9:
+        return inverted_residual(net, input);
     default: {
         graph_value *inner = sketch_relu(net, sketch_conv(net, "first", input, filters, 3));
         graph_value *branch = sketch_batch_norm(net, sketch_conv(net, "second", inner, dims[1], 3));

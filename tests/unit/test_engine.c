@@ -9,7 +9,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#define RANDOM_NETWORK_COUNT 60
+#define RANDOM_NETWORK_COUNT 80
 
 /* Runs the model on each path that this CPU has. A tolerance of 0 asks for equal bytes. */
 static void check_every_path(const char *label, uint64_t seed, const model *subject, int batch_size,
@@ -25,7 +25,8 @@ static void check_every_path(const char *label, uint64_t seed, const model *subj
             context_options options = {.batch_size = batch_size,
                                        .thread_count = 1 + (int)((seed + i) % 3),
                                        .method = context_method_name(i),
-                                       .kernels = kernel_sets[set]};
+                                       .kernels = kernel_sets[set],
+                                       .strips = i % 2 == 0 ? STRIPS_ALWAYS : STRIPS_WHERE_FASTER};
             float *actual = run_engine(engine, &options, input);
             double difference = relative_error(actual, expected, count);
             free(actual);
@@ -164,6 +165,34 @@ static void threads_share_a_tuned_engine(void **state) {
     free(expected);
 }
 
+/* bf16 keeps 8 bits of each factor. */
+static void bfloat16_is_used_only_when_allowed(void **state) {
+    (void)state;
+    unsigned features;
+    assert_ok(cpu_features(&features, &test_error));
+    sketch net = sketch_start(0, 22, 9, 8);
+    graph_value *top = sketch_relu(&net, sketch_conv(&net, "first", net.input, 34, 3));
+    graph_add_output(net.model.graph, sketch_conv(&net, "second", top, 70, 1));
+    size_t count;
+    float *input = random_input(&net.model, 2, 0);
+    float *expected = run_reference(&net.model, 2, input, &count);
+    for (int allows = 0; allows < 2; allows++) {
+        pare_engine *engine;
+        assert_ok(compile_model(&net.model, &(compile_options){.allows_bfloat16 = allows}, &engine,
+                                &test_error));
+        float *actual =
+            run_engine(engine, &(context_options){.batch_size = 2, .method = "bfloat16"}, input);
+        double difference = relative_error(actual, expected, count);
+        assert_true(difference < 0.01);
+        assert_int_equal(difference > 1e-4, allows && (features & CPU_AVX512_BF16) != 0);
+        free(actual);
+        pare_engine_free(engine);
+    }
+    model_release(&net.model);
+    free(input);
+    free(expected);
+}
+
 static void hints_choose_the_method(void **state) {
     (void)state;
     sketch net = sketch_start(0, 8, 8, 8);
@@ -171,11 +200,12 @@ static void hints_choose_the_method(void **state) {
     pare_engine *engine;
     assert_ok(compile_model(&net.model, &(compile_options){.tune = true}, &engine, &test_error));
     assert_int_equal(engine->hint_count, 1);
-    for (size_t i = 0; context_method_name(i) != NULL; i++) {
+    static const char *const methods[] = {"direct", "winograd2", "winograd4"};
+    for (size_t i = 0; i < ARRAY_COUNT(methods); i++) {
         pare_context *context;
-        engine->hints[0].method = context_method_name(i);
+        engine->hints[0].method = methods[i];
         assert_ok(pare_context_create(engine, 1, 1, &context, &test_error));
-        assert_string_equal(context_operation(context, 1)->method, context_method_name(i));
+        assert_string_equal(context_operation(context, 1)->method, methods[i]);
         pare_context_free(context);
     }
     pare_engine_free(engine);
@@ -192,6 +222,7 @@ int main(void) {
         cmocka_unit_test(deep_residual_network_agrees_exactly),
         cmocka_unit_test(extreme_products_do_not_saturate),
         cmocka_unit_test(threads_share_a_tuned_engine),
+        cmocka_unit_test(bfloat16_is_used_only_when_allowed),
         cmocka_unit_test(hints_choose_the_method),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -7,6 +7,7 @@
 #define LANES 8
 #define PANEL_VECTORS 2
 #define TILE_ROWS(vectors) ((vectors) == 2 ? 6 : 8)
+#define HAS_MASKED_STORES false
 
 #include "kernels/generic/vector.h"
 
@@ -35,6 +36,10 @@ INLINE words larger_bytes(words a, words b) {
     return (words)_mm256_max_epu8((__m256i)a, (__m256i)b);
 }
 
+INLINE words smaller_bytes(words a, words b) {
+    return (words)_mm256_min_epu8((__m256i)a, (__m256i)b);
+}
+
 INLINE ints round_to_ints(floats vector) {
     return (ints)_mm256_cvtps_epi32(vector);
 }
@@ -45,6 +50,31 @@ INLINE ints load_bytes_as_ints(const uint8_t *source) {
 
 INLINE shorts load_bytes_as_shorts(const uint8_t *source) {
     return (shorts)_mm256_cvtepu8_epi16(_mm_loadu_si128((const __m128i_u *)source));
+}
+
+INLINE __m256i pack_pair(const ints *vectors, int count, shorts zero_point) {
+    return _mm256_adds_epi16(_mm256_packs_epi32((__m256i)vectors[0], (__m256i)vectors[count > 1]),
+                             (__m256i)zero_point);
+}
+
+INLINE words pack(const ints *vectors, int count, shorts zero_point) {
+    __m256i low = pack_pair(vectors, count, zero_point);
+    __m256i high = count > 2 ? pack_pair(vectors + 2, count - 2, zero_point) : low;
+    return (words)_mm256_permutevar8x32_epi32(_mm256_packus_epi16(low, high),
+                                              (__m256i)(ints){0, 4, 1, 5, 2, 6, 3, 7});
+}
+
+/* Sixteen entries at a time. The saturating sum sets the top bit of every other index, for which
+ * the shuffle gives zero. */
+INLINE words translate(const uint8_t table[256], words bytes) {
+    __m256i result = _mm256_setzero_si256();
+    UNROLL for (int first = 0; first < 256; first += 16) {
+        __m256i indices = _mm256_adds_epu8((__m256i)bytes, _mm256_set1_epi8(0x70));
+        __m128i entries = _mm_loadu_si128((const __m128i_u *)(table + first));
+        result |= _mm256_shuffle_epi8(_mm256_broadcastsi128_si256(entries), indices);
+        bytes = (words)((octets)bytes - 16);
+    }
+    return (words)result;
 }
 
 /* Writes count < 16 bytes, in as few pieces as there are bits in the count. */
@@ -68,6 +98,16 @@ INLINE void store_narrowed(uint8_t *target, ints vector, size_t count) {
     __m128i halves = _mm_packs_epi32(_mm256_castsi256_si128((__m256i)vector),
                                      _mm256_extracti128_si256((__m256i)vector, 1));
     store_pieces((char *)target, _mm_packus_epi16(halves, halves), count);
+}
+
+INLINE void store_packed(void *target, words bytes, int first, int vector_count, size_t count) {
+    __m128i half = first < 2 ? _mm256_castsi256_si128((__m256i)bytes)
+                             : _mm256_extracti128_si256((__m256i)bytes, 1);
+    if (vector_count == 2 && count == 16) {
+        _mm_storeu_si128(target, half);
+    } else {
+        store_pieces(target, first % 2 == 0 ? half : _mm_srli_si128(half, 8), count);
+    }
 }
 
 INLINE void store_part(void *target, words vector, size_t count) {

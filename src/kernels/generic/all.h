@@ -1,19 +1,39 @@
-/* Every generic kernel, for the vectors of the including file. */
+/* Every generic kernel, for the vectors of the including file. Each group uses those before it. */
 #include "kernels/generic/finish.h"
+
+#include "kernels/generic/activation.h"
+#include "kernels/generic/depthwise.h"
+#include "kernels/generic/elements.h"
 #include "kernels/generic/multiply.h"
-#include "kernels/generic/pool.h"
+#include "kernels/generic/transpose.h"
 #include "kernels/generic/winograd.h"
 
-/* Uses the rounding of finish.h. */
-#include "kernels/generic/elements.h"
+#include "kernels/generic/pool.h"
+
+#ifdef HAS_BYTE_PRODUCTS
+static void multiply_bytes(const product *job) {
+    multiply(PRODUCT_BYTES, job);
+}
+
+static void depthwise_bytes(const depthwise_product *job) {
+    depthwise(PRODUCT_BYTES, job);
+}
+
+static void spread_bytes(const spread_block *block) {
+    spread(PRODUCT_BYTES, *block);
+}
+#endif
 
 /* The part of a kernel_set's initializer that all sets share. */
 #define GENERIC_KERNELS                                                                            \
-    .lanes = LANES, .panel_vectors = PANEL_VECTORS, .multiply[PRODUCT_FLOAT] = multiply_floats,    \
-    .multiply[PRODUCT_INT16] = multiply_shorts, .finish = finish,                                  \
+    .lanes = LANES, .panel_vectors = PANEL_VECTORS,                                                \
+    .products[PRODUCT_FLOAT] = {.multiply = multiply_floats, .depthwise = depthwise_floats},       \
+    .products[PRODUCT_INT16] = {CPU_BASELINE, multiply_shorts, depthwise_shorts, spread_shorts,    \
+                                widen},                                                            \
+    .finish = finish,                                                                              \
     .floats = {winograd_input_floats, winograd_output_floats, maximum_floats, sum_pixels_floats,   \
                transpose_floats},                                                                  \
     .bytes = {winograd_input_bytes, winograd_output_ints, maximum_bytes, sum_pixels_bytes,         \
               transpose_bytes},                                                                    \
-    .widen = widen, .quantize = quantize, .dequantize = dequantize, .add_floats = add_floats,      \
-    .add_bytes = add_bytes
+    .blend = blend, .quantize = quantize, .combine = combine, .activate = activate,                \
+    .look_up = look_up, .softmax = softmax, .normalize = normalize

@@ -1,80 +1,120 @@
-/* Element-wise kernels, conversions and transposition. */
-
-static void widen(const uint8_t *input, size_t count, int16_t *output) {
-    for (size_t i = 0; i < count; i += (size_t)2 * LANES) {
-        store_part(output + i, (words)load_bytes_as_shorts(input + i),
-                   MIN((count - i) * sizeof *output, VECTOR_BYTES));
-    }
-}
+/* Element-wise arithmetic, quantization and tables. */
 
 static void quantize(const float *input, size_t count, float scale, const rounding *rule,
                      uint8_t *output) {
     rounding copy = *rule;
     for (size_t i = 0; i < count; i += LANES) {
-        ints rounded = round_clamped((floats)load(input + i) / scale, copy);
-        store_narrowed(output + i, rounded + copy.zero_point, MIN(count - i, LANES));
+        store_rounded(output + i, (floats)load(input + i) / scale, copy, MIN(count - i, LANES));
     }
 }
 
-static void dequantize(const uint8_t *input, size_t count, float scale, int32_t zero_point,
-                       float *output) {
-    for (size_t i = 0; i < count; i += LANES) {
-        floats value = to_floats(load_bytes_as_ints(input + i) - zero_point) * scale;
-        store_part(output + i, (words)value, MIN(count - i, LANES) * sizeof *output);
+/* Which types a variant of a kernel is for. */
+typedef enum type_mix {
+    ALL_FLOATS,
+    ALL_BYTES,
+    ANY_TYPES,
+} type_mix;
+
+INLINE bool holds_bytes(type_mix mix, bool is_bytes) {
+    return mix == ANY_TYPES ? is_bytes : mix == ALL_BYTES;
+}
+
+/* Without the factor. */
+INLINE floats load_numbers(type_mix mix, number_format format, const char *data, size_t index) {
+    return holds_bytes(mix, format.is_bytes)
+               ? to_floats(load_bytes_as_ints((const uint8_t *)data + index) - format.zero_point)
+               : (floats)load(data + index * sizeof(float));
+}
+
+INLINE void store_numbers(bool writes_bytes, rounding rule, void *output, size_t index,
+                          floats value, size_t count) {
+    if (writes_bytes) {
+        store_rounded((uint8_t *)output + index, value, rule, count);
+    } else {
+        store_part((float *)output + index, (words)clamp_floats(value, rule.low, rule.high),
+                   count * sizeof(float));
     }
 }
 
-static void add_floats(const float *a, const float *b, size_t count, float low, float high,
-                       float *output) {
-    for (size_t i = 0; i < count; i += LANES) {
-        floats value = b == NULL ? (floats)load(a + i) : (floats)load(a + i) + (floats)load(b + i);
-        store_part(output + i, (words)clamp_floats(value, low, high),
-                   MIN(count - i, LANES) * sizeof *output);
+INLINE floats load_term(type_mix mix, const term *source, size_t row, size_t column) {
+    const char *data = source->data + (ptrdiff_t)row * source->row_bytes;
+    floats value = mix == ANY_TYPES && source->is_repeated
+                       ? broadcast_float(load_numbers(mix, source->format, data, 0)[0])
+                       : load_numbers(mix, source->format, data, column);
+    return mix == ALL_FLOATS ? value : value * source->format.factor;
+}
+
+INLINE floats combined(combination kind, type_mix mix, const term *terms, size_t row,
+                       size_t column) {
+    floats a = load_term(mix, &terms[0], row, column);
+    floats b = kind == COMBINE_FIRST ? a : load_term(mix, &terms[1], row, column);
+    switch (kind) {
+    case COMBINE_ADD:
+        return a + b;
+    case COMBINE_SUBTRACT:
+        return a - b;
+    case COMBINE_MULTIPLY:
+        return a * b;
+    case COMBINE_DIVIDE:
+        return a / b;
+    case COMBINE_MAXIMUM:
+        return larger(a, b);
+    case COMBINE_MINIMUM:
+        return smaller(a, b);
+    case COMBINE_SLOPE:
+        return (floats)choose((words)(a < 0), (words)(a * b), (words)a);
+    case COMBINE_AFFINE:
+        return a * b + load_term(mix, &terms[2], row, column);
+    default:
+        return a;
     }
 }
 
-static void add_bytes(const uint8_t *a, int32_t a_zero_point, const uint8_t *b, size_t count,
-                      const quantized_sum *sum, const rounding *rule, uint8_t *output) {
-    quantized_sum ratios = *sum;
-    rounding copy = *rule;
-    for (size_t i = 0; i < count; i += LANES) {
-        floats value = add_quantized(load_bytes_as_ints(a + i) - a_zero_point, b + i, ratios);
-        store_narrowed(output + i, round_clamped(value, copy) + copy.zero_point,
-                       MIN(count - i, LANES));
-    }
-}
-
-INLINE void transpose_block(size_t bytes, const char *restrict input, size_t input_stride,
-                            size_t rows, size_t columns, char *restrict output,
-                            size_t output_stride) {
-    for (size_t column = 0; column < columns; column++) {
-        for (size_t row = 0; row < rows; row++) {
-            memcpy(output + (column * output_stride + row) * bytes,
-                   input + (row * input_stride + column) * bytes, bytes);
+INLINE void combine_rows(combination kind, type_mix mix, combine_block block) {
+    for (size_t row = 0; row < block.size.rows; row++) {
+        for (size_t column = 0; column < block.size.columns; column += LANES) {
+            floats value = combined(kind, mix, block.terms, row, column);
+            if (mix == ANY_TYPES && block.divisor != 1) {
+                value /= block.divisor;
+            }
+            store_numbers(holds_bytes(mix, block.writes_bytes), block.rule, block.output,
+                          row * block.size.stride + column, value,
+                          MIN(block.size.columns - column, LANES));
         }
     }
 }
 
-INLINE void transpose(size_t bytes, const char *input, size_t input_stride, size_t rows,
-                      size_t columns, char *output, size_t output_stride) {
-    /* With the three planes of a colour image spelled out, the compiler uses shuffles. */
-    if (rows == 3 && output_stride == 3) {
-        transpose_block(bytes, input, input_stride, 3, columns, output, 3);
+static void combine(const combine_block *block) {
+    static const combination common[] = {COMBINE_ADD, COMBINE_MULTIPLY, COMBINE_AFFINE};
+    bool is_even = block->divisor == 1;
+    for (size_t i = 0; i < TERM_LIMIT && block->terms[i].data != NULL; i++) {
+        is_even &=
+            block->terms[i].format.is_bytes == block->writes_bytes && !block->terms[i].is_repeated;
+    }
+    UNROLL for (size_t i = 0; i < ARRAY_COUNT(common); i++) {
+        if (block->kind != common[i]) {
+            continue;
+        }
+        if (!is_even) {
+            combine_rows(common[i], ANY_TYPES, *block);
+        } else if (block->writes_bytes) {
+            combine_rows(common[i], ALL_BYTES, *block);
+        } else {
+            combine_rows(common[i], ALL_FLOATS, *block);
+        }
         return;
     }
-    /* Few rows at a time, so that their cache lines stay while the columns go by. */
-    for (size_t row = 0; row < rows; row += 8) {
-        transpose_block(bytes, input + row * input_stride * bytes, input_stride, MIN(rows - row, 8),
-                        columns, output + row * bytes, output_stride);
+    combine_rows(block->kind, ANY_TYPES, *block);
+}
+
+static void look_up(const uint8_t table[256], const uint8_t *input, block_size size,
+                    uint8_t *output) {
+    uint8_t copy[256]; /* Which no store can change, so it may stay in registers. */
+    memcpy(copy, table, sizeof copy);
+    for (size_t start = 0; start < size.rows * size.stride; start += size.stride) {
+        for (size_t column = 0; column < size.columns; column += VECTOR_BYTES) {
+            store_part(output + start + column, translate(copy, load(input + start + column)),
+                       MIN(size.columns - column, VECTOR_BYTES));
+        }
     }
-}
-
-static void transpose_floats(const void *input, size_t input_stride, size_t rows, size_t columns,
-                             void *output, size_t output_stride) {
-    transpose(sizeof(float), input, input_stride, rows, columns, output, output_stride);
-}
-
-static void transpose_bytes(const void *input, size_t input_stride, size_t rows, size_t columns,
-                            void *output, size_t output_stride) {
-    transpose(1, input, input_stride, rows, columns, output, output_stride);
 }

@@ -5,74 +5,156 @@ INLINE floats clamp_floats(floats vector, float low, float high) {
     return smaller(broadcast_float(high), larger(broadcast_float(low), vector));
 }
 
-/* Without the zero point. A NaN becomes the lower bound. */
-INLINE ints round_clamped(floats vector, rounding rule) {
-    return round_to_ints(
-        smaller(larger(vector, broadcast_float(rule.low)), broadcast_float(rule.high)));
+/* A NaN becomes the lower bound. */
+INLINE floats clamp_for_rounding(floats vector, rounding rule) {
+    return smaller(larger(vector, broadcast_float(rule.low)), broadcast_float(rule.high));
 }
 
-INLINE floats add_quantized(ints centered_a, const uint8_t *b, quantized_sum sum) {
-    return to_floats(centered_a) * sum.a_ratio +
-           to_floats(load_bytes_as_ints(b) - sum.b_zero_point) * sum.b_ratio;
+INLINE void store_rounded(uint8_t *target, floats vector, rounding rule, size_t count) {
+    store_narrowed(target, round_to_ints(clamp_for_rounding(vector, rule)) + rule.zero_point,
+                   count);
 }
 
-/* One vector of channels, for every row. The rule is a copy, which the stores cannot change. */
-INLINE void finish_column(bool is_integer, bool writes_bytes, bool has_residual, epilogue rule,
-                          finish_block block, size_t column, size_t count) {
-    size_t channel = block.first_channel + column;
-    words bias = load((const uint32_t *)rule.biases + channel);
-    floats multiplier = is_integer ? (floats)load(rule.multipliers + channel) : (floats){0};
-    const uint32_t *sums = (const uint32_t *)block.sums + column;
+/* Rounding never changes the order of values, so the bounds can be rounded instead, and applied to
+ * four times as many elements at once. */
+typedef struct byte_rounding {
+    shorts zero_point;
+    words low;
+    words high;
+} byte_rounding;
 
-    for (size_t row = 0; row < block.row_count; row++, sums += block.sum_stride) {
-        size_t index = block.pixels[row] * block.pixel_stride + channel;
-        floats value = is_integer ? to_floats((ints)(load(sums) + bias)) * multiplier
-                                  : (floats)load(sums) + (floats)bias;
-        if (writes_bytes) {
-            if (has_residual) {
-                value = add_quantized(round_clamped(value, rule.inner),
-                                      (const uint8_t *)block.residual + index, rule.sum);
+INLINE byte_rounding byte_rounding_of(const epilogue *rule) {
+    ints bounds = round_to_ints((floats){rule->output.low, rule->output.high});
+    return (byte_rounding){(int16_t)rule->output.zero_point + (shorts){0},
+                           broadcast_byte(bounds[0] + rule->output.zero_point),
+                           broadcast_byte(bounds[1] + rule->output.zero_point)};
+}
+
+INLINE words pack_clamped(const ints *vectors, int count, const byte_rounding *rule) {
+    return smaller_bytes(larger_bytes(pack(vectors, count, rule->zero_point), rule->low),
+                         rule->high);
+}
+
+/* The constants that choose a variant of finish_row. */
+typedef struct finish_form {
+    int vectors;
+    bool is_integer;
+    bool writes_bytes;
+    bool has_residual;
+    bool is_bounded;
+} finish_form;
+
+/* Copies of all that finish_row reads, which its stores therefore cannot change. */
+typedef struct finisher {
+    epilogue rule;
+    byte_rounding bytes;
+    floats multipliers[PANEL_VECTORS];
+    size_t channel_count;
+} finisher;
+
+INLINE finisher finisher_of(finish_form form, const destination *to, const byte_rounding *bytes,
+                            size_t channel_count) {
+    finisher state = {.rule = *to->rule, .bytes = *bytes, .channel_count = channel_count};
+    UNROLL for (int v = 0; v < form.vectors; v++) {
+        if (form.is_integer) {
+            state.multipliers[v] =
+                (floats)load(state.rule.multipliers + to->first_channel + (size_t)v * LANES);
+        }
+    }
+    return state;
+}
+
+INLINE words load_biases(const destination *to, size_t vector) {
+    return load((const uint32_t *)to->rule->biases + to->first_channel + vector * LANES);
+}
+
+/* One pixel, from sums that hold their biases. */
+INLINE void finish_row(finish_form form, const finisher *state, const words *sums, char *output,
+                       const char *residual) {
+    const epilogue *rule = &state->rule;
+    ints rounded[PANEL_VECTORS];
+    UNROLL for (int v = 0; v < form.vectors; v++) {
+        floats value =
+            form.is_integer ? to_floats((ints)sums[v]) * state->multipliers[v] : (floats)sums[v];
+        if (form.writes_bytes) {
+            if (form.has_residual) {
+                ints other = load_bytes_as_ints((const uint8_t *)residual + (size_t)v * LANES);
+                value = to_floats(round_to_ints(clamp_for_rounding(value, rule->inner))) *
+                            rule->sum.a_ratio +
+                        to_floats(other - rule->sum.b_zero_point) * rule->sum.b_ratio;
             }
-            store_narrowed((uint8_t *)block.output + index,
-                           round_clamped(value, rule.output) + rule.output.zero_point, count);
+            rounded[v] =
+                round_to_ints(form.is_bounded ? value : clamp_for_rounding(value, rule->output));
+            continue;
+        }
+        if (form.has_residual) {
+            value = clamp_floats(value, rule->inner.low, rule->inner.high) +
+                    (floats)load(residual + v * VECTOR_BYTES);
+        }
+        size_t count = v + 1 < form.vectors ? LANES : state->channel_count - (size_t)v * LANES;
+        store_part(output + v * VECTOR_BYTES,
+                   (words)clamp_floats(value, rule->output.low, rule->output.high),
+                   count * sizeof(float));
+    }
+    if (form.writes_bytes) {
+        store_packed(output, pack_clamped(rounded, form.vectors, &state->bytes), 0, form.vectors,
+                     state->channel_count);
+    }
+}
+
+INLINE void finish_rows(finish_form form, destination to, const char *sums, const uint32_t *pixels,
+                        size_t row_count) {
+    byte_rounding bytes = form.writes_bytes ? byte_rounding_of(to.rule) : (byte_rounding){0};
+    finisher state = finisher_of(form, &to, &bytes, to.channel_count);
+    words biases[PANEL_VECTORS];
+    UNROLL for (int v = 0; v < form.vectors; v++) {
+        biases[v] = load_biases(&to, v);
+    }
+    for (size_t row = 0; row < row_count; row++, sums += form.vectors * VECTOR_BYTES) {
+        words biased[PANEL_VECTORS];
+        UNROLL for (int v = 0; v < form.vectors; v++) {
+            words sum = load(sums + v * VECTOR_BYTES);
+            biased[v] =
+                form.is_integer ? sum + biases[v] : (words)((floats)sum + (floats)biases[v]);
+        }
+        size_t offset = (pixels == NULL ? row : pixels[row]) * to.pixel_bytes;
+        if (to.residual == NULL) {
+            finish_row(form, &state, biased, to.output + offset, NULL);
         } else {
-            if (has_residual) {
-                value += (floats)load((const float *)block.residual + index);
-            }
-            store_part((float *)block.output + index,
-                       (words)clamp_floats(value, rule.output.low, rule.output.high),
-                       count * sizeof(float));
+            finish_form with_residual = form;
+            with_residual.has_residual = true;
+            finish_row(with_residual, &state, biased, to.output + offset, to.residual + offset);
         }
     }
 }
 
-INLINE void finish_columns(bool is_integer, bool writes_bytes, bool has_residual, epilogue rule,
-                           finish_block block) {
-    size_t column = 0;
-    for (; column + LANES <= block.channel_count; column += LANES) {
-        finish_column(is_integer, writes_bytes, has_residual, rule, block, column, LANES);
-    }
-    if (column < block.channel_count) {
-        finish_column(is_integer, writes_bytes, has_residual, rule, block, column,
-                      block.channel_count - column);
-    }
-}
-
-INLINE void finish_types(bool is_integer, bool writes_bytes, const epilogue *rule,
-                         const finish_block *block) {
-    if (rule->has_residual) {
-        finish_columns(is_integer, writes_bytes, true, *rule, *block);
-    } else {
-        finish_columns(is_integer, writes_bytes, false, *rule, *block);
+OUT_OF_LINE void finish(const destination *to, const void *sums, const uint32_t *pixels,
+                        size_t row_count) {
+    UNROLL for (int vectors = PANEL_VECTORS; vectors > 0; vectors--) {
+        if ((to->channel_count + LANES - 1) / LANES != (size_t)vectors) {
+            continue;
+        }
+        if (to->rule->writes_bytes) {
+            finish_rows((finish_form){vectors, .is_integer = true, .writes_bytes = true}, *to, sums,
+                        pixels, row_count);
+        } else if (to->rule->multipliers != NULL) {
+            finish_rows((finish_form){vectors, .is_integer = true}, *to, sums, pixels, row_count);
+        } else {
+            finish_rows((finish_form){.vectors = vectors}, *to, sums, pixels, row_count);
+        }
     }
 }
 
-static void finish(const epilogue *rule, const finish_block *block) {
-    if (rule->writes_bytes) {
-        finish_types(true, true, rule, block);
-    } else if (rule->multipliers != NULL) {
-        finish_types(true, false, rule, block);
-    } else {
-        finish_types(false, false, rule, block);
-    }
+INLINE destination destination_from(const destination *to, size_t offset) {
+    destination moved = *to;
+    moved.output += offset;
+    moved.residual = to->residual == NULL ? NULL : to->residual + offset;
+    return moved;
+}
+
+/* Whether a kernel may finish its sums in their registers. The rarer cases go through `finish`, so
+ * that they need not be compiled for every shape of tile. */
+INLINE bool finishes_in_registers(product_kind kind, const epilogue *rule, size_t channel_count) {
+    return (!product_is_integer(kind) || (rule->writes_bytes && rule->is_bounded)) &&
+           (HAS_MASKED_STORES || channel_count % LANES == 0);
 }

@@ -1,7 +1,6 @@
-/* The matrix product that every convolution and dense layer runs on. The including file defines
- * PANEL_VECTORS, and TILE_ROWS(vectors): how many rows of sums fit its registers. */
+/* The matrix product that convolutions and dense layers run on. */
 
-#define TILE_ROW_LIMIT 10
+#define TILE_ROW_LIMIT 8
 #define CACHE_LINE_BYTES 64
 
 INLINE void multiply_word(product_kind kind, int rows, int vectors, const char *const *inputs,
@@ -19,22 +18,52 @@ INLINE void multiply_word(product_kind kind, int rows, int vectors, const char *
     }
 }
 
-/* One tile of rows x vectors sums, held in registers. Every two words it asks for the line at
- * `upcoming` and moves that on by `stride`. */
-INLINE void multiply_tile(product_kind kind, int rows, int vectors, const product *job,
-                          size_t first_row, const char *upcoming, size_t stride) {
+/* What the tiles of one product share. */
+typedef struct tiling {
+    const product *job;
+    bool is_finished_here;
+    const char *initial_sums;
+    byte_rounding bytes;
+
+    /* Every two words, a tile asks for the line at `upcoming` and moves that on. */
+    const char *upcoming;
+    size_t upcoming_step;
+} tiling;
+
+INLINE void finish_tile(product_kind kind, int rows, int vectors, bool has_residual,
+                        const tiling *shared, size_t first_row,
+                        words sums[TILE_ROW_LIMIT][PANEL_VECTORS]) {
+    bool is_integer = product_is_integer(kind);
+    finish_form form = {vectors, is_integer, is_integer, has_residual, .is_bounded = true};
+    destination to = shared->job->to;
+    finisher state = finisher_of(form, &to, &shared->bytes,
+                                 HAS_MASKED_STORES ? to.channel_count : (size_t)vectors * LANES);
+    size_t offset = first_row * to.pixel_bytes;
+    UNROLL for (int r = 0; r < rows; r++) {
+        finish_row(form, &state, sums[r], to.output + offset,
+                   has_residual ? to.residual + offset : NULL);
+        offset += to.pixel_bytes;
+    }
+}
+
+/* One tile of rows x vectors sums, held in registers. */
+INLINE void multiply_tile(product_kind kind, int rows, int vectors, tiling *shared,
+                          size_t first_row) {
+    const product *job = shared->job;
     words sums[TILE_ROW_LIMIT][PANEL_VECTORS];
     const char *inputs[TILE_ROW_LIMIT];
     UNROLL for (int r = 0; r < rows; r++) {
         inputs[r] = job->input + job->row_offsets[first_row + r];
         UNROLL for (int v = 0; v < vectors; v++) {
-            sums[r][v] = (words){0};
+            sums[r][v] = load(shared->initial_sums + v * VECTOR_BYTES);
         }
     }
 
     const char *weights = job->weights;
+    const char *upcoming = shared->upcoming;
     size_t step = vectors * VECTOR_BYTES;
-    for (size_t segment = 0; segment < job->segment_count; segment++) {
+    size_t segment = 0;
+    do {
         size_t offset = job->segment_offsets[segment];
         size_t end = offset + job->word_count * WORD_BYTES;
         if (job->word_count % 2 == 1) {
@@ -44,21 +73,44 @@ INLINE void multiply_tile(product_kind kind, int rows, int vectors, const produc
         }
         for (; offset != end; offset += 2 * WORD_BYTES, weights += 2 * step) {
             __builtin_prefetch(upcoming, 0, 2);
-            upcoming += stride;
+            upcoming += shared->upcoming_step;
             multiply_word(kind, rows, vectors, inputs, offset, weights, sums);
             multiply_word(kind, rows, vectors, inputs, offset + WORD_BYTES, weights + step, sums);
         }
-    }
+    } while (++segment < job->segment_count);
+    shared->upcoming = upcoming;
 
-    char *output = (char *)job->sums + first_row * step;
-    UNROLL for (int r = 0; r < rows; r++) {
-        UNROLL for (int v = 0; v < vectors; v++) {
-            store(output + r * step + v * VECTOR_BYTES, sums[r][v]);
+    if (shared->is_finished_here && job->to.residual == NULL) {
+        finish_tile(kind, rows, vectors, false, shared, first_row, sums);
+    } else if (shared->is_finished_here) {
+        finish_tile(kind, rows, vectors, true, shared, first_row, sums);
+    } else {
+        words spare[TILE_ROW_LIMIT * PANEL_VECTORS];
+        char *output = job->sums == NULL ? (char *)spare : (char *)job->sums + first_row * step;
+        UNROLL for (int r = 0; r < rows; r++) {
+            UNROLL for (int v = 0; v < vectors; v++) {
+                store(output + r * step + v * VECTOR_BYTES, sums[r][v]);
+            }
+        }
+        if (job->sums == NULL) {
+            destination to = destination_from(&job->to, first_row * job->to.pixel_bytes);
+            finish(&to, spare, NULL, rows);
         }
     }
 }
 
 INLINE void multiply_rows(product_kind kind, int vectors, const product *job) {
+    static const words zeros[PANEL_VECTORS];
+    tiling shared = {.job = job, .initial_sums = (const char *)zeros, .upcoming = job->upcoming};
+    if (job->sums == NULL && finishes_in_registers(kind, job->to.rule, job->to.channel_count)) {
+        shared.is_finished_here = true;
+        shared.initial_sums =
+            (const char *)job->to.rule->biases + job->to.first_channel * WORD_BYTES;
+        if (product_is_integer(kind)) {
+            shared.bytes = byte_rounding_of(job->to.rule);
+        }
+    }
+
     /* Tiles of even height: a last tile of one row would leave the multipliers idle. */
     size_t limit = TILE_ROWS(vectors);
     size_t tile_count = (job->row_count + limit - 1) / limit;
@@ -66,19 +118,17 @@ INLINE void multiply_rows(product_kind kind, int vectors, const product *job) {
     size_t taller_count = job->row_count - height * tile_count;
 
     /* Spreads the fetching of the upcoming weights evenly over all tiles. */
-    size_t fetches = job->segment_count * (job->word_count / 2);
-    size_t stride = MIN(job->upcoming_bytes / (tile_count * fetches + 1), CACHE_LINE_BYTES);
-    const char *upcoming = job->upcoming;
+    size_t fetches = tile_count * job->segment_count * (job->word_count / 2);
+    shared.upcoming_step = MIN(job->upcoming_bytes / (fetches + 1), CACHE_LINE_BYTES);
 
-    for (size_t tile = 0, row = 0; tile < tile_count; tile++) {
-        size_t rows = height + (tile < taller_count);
-        UNROLL for (int variant = TILE_ROWS(vectors); variant > 0; variant--) {
-            if (rows == (size_t)variant) {
-                multiply_tile(kind, variant, vectors, job, row, upcoming, stride);
-            }
+    size_t row = 0;
+    UNROLL for (int rows = TILE_ROWS(vectors); rows > 0; rows--) {
+        size_t count = (size_t)rows == height       ? tile_count - taller_count
+                       : (size_t)rows == height + 1 ? taller_count
+                                                    : 0;
+        for (; count > 0; count--, row += rows) {
+            multiply_tile(kind, rows, vectors, &shared, row);
         }
-        row += rows;
-        upcoming += fetches * stride;
     }
 }
 
@@ -96,4 +146,11 @@ static void multiply_floats(const product *job) {
 
 static void multiply_shorts(const product *job) {
     multiply(PRODUCT_INT16, job);
+}
+
+static void widen(const void *input, size_t count, void *output) {
+    for (size_t i = 0; i < count; i += (size_t)2 * LANES) {
+        store_part((int16_t *)output + i, (words)load_bytes_as_shorts((const uint8_t *)input + i),
+                   MIN((count - i) * sizeof(int16_t), VECTOR_BYTES));
+    }
 }

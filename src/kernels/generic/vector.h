@@ -1,7 +1,13 @@
 /* The vectors that the generic kernels are written in.
  *
- * An instruction set's file defines LANES, includes this, defines the functions declared at the
- * end, and then includes generic/all.h. Arithmetic is the compiler's vector extension. */
+ * An instruction set's file defines the following, includes this, defines the functions declared at
+ * the end, and then includes generic/all.h. Arithmetic is the compiler's vector extension.
+ *
+ *     LANES                32-bit elements in a vector: 4, 8 or 16
+ *     PANEL_VECTORS        2 or 4
+ *     TILE_ROWS(vectors)   how many rows of so many sums fit the registers
+ *     HAS_MASKED_STORES    whether storing part of a vector costs no more than storing all of it
+ *     HAS_BYTE_PRODUCTS    defined if an instruction does PRODUCT_BYTES without saturating */
 #ifndef PARE_KERNELS_GENERIC_VECTOR_H
 #define PARE_KERNELS_GENERIC_VECTOR_H
 
@@ -13,12 +19,28 @@
 
 /* Functions whose arguments select a variant rely on being inlined. */
 #define INLINE static inline __attribute__((always_inline))
-#define UNROLL _Pragma("GCC unroll 16")
+#define OUT_OF_LINE static __attribute__((noinline))
+#define UNROLL _Pragma("GCC unroll 32")
+
+#if LANES == 4
+#define LANE_NUMBERS 0, 1, 2, 3
+#define LOW_PAIRS 0, 4, 1, 5
+#define HIGH_PAIRS 2, 6, 3, 7
+#elif LANES == 8
+#define LANE_NUMBERS 0, 1, 2, 3, 4, 5, 6, 7
+#define LOW_PAIRS 0, 8, 1, 9, 2, 10, 3, 11
+#define HIGH_PAIRS 4, 12, 5, 13, 6, 14, 7, 15
+#else
+#define LANE_NUMBERS 0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15
+#define LOW_PAIRS 0, 16, 1, 17, 2, 18, 3, 19, 4, 20, 5, 21, 6, 22, 7, 23
+#define HIGH_PAIRS 8, 24, 9, 25, 10, 26, 11, 27, 12, 28, 13, 29, 14, 30, 15, 31
+#endif
 
 typedef float floats __attribute__((vector_size(VECTOR_BYTES)));
 typedef int32_t ints __attribute__((vector_size(VECTOR_BYTES)));
 typedef uint32_t words __attribute__((vector_size(VECTOR_BYTES))); /* Any bits; wraps around. */
 typedef int16_t shorts __attribute__((vector_size(VECTOR_BYTES)));
+typedef uint8_t octets __attribute__((vector_size(VECTOR_BYTES)));
 
 INLINE words load(const void *source) {
     words vector;
@@ -40,8 +62,22 @@ INLINE words broadcast_word(const void *source) {
     return word + (words){0};
 }
 
+INLINE words broadcast_byte(int value) {
+    return (words)((uint8_t)value + (octets){0});
+}
+
 INLINE floats to_floats(ints vector) {
     return __builtin_convertvector(vector, floats);
+}
+
+INLINE words choose(words mask, words when_set, words otherwise) {
+    return (mask & when_set) | (~mask & otherwise);
+}
+
+/* The first or the second halves of two vectors, with their elements taking turns. */
+INLINE words zip(words a, words b, bool takes_high) {
+    return takes_high ? __builtin_shufflevector(a, b, HIGH_PAIRS)
+                      : __builtin_shufflevector(a, b, LOW_PAIRS);
 }
 
 /* sum + the products of the input's and the weights' elements, within each lane. */
@@ -51,16 +87,30 @@ INLINE words multiply_add(product_kind kind, words sum, words input, words weigh
 INLINE floats larger(floats a, floats b);
 INLINE floats smaller(floats a, floats b);
 INLINE words larger_bytes(words a, words b);
+INLINE words smaller_bytes(words a, words b);
 
-/* Half to even, for magnitudes below 2^22. */
+/* Half to even, for magnitudes below ROUNDING_LIMIT. */
 INLINE ints round_to_ints(floats vector);
 
 /* One byte for each element. */
 INLINE ints load_bytes_as_ints(const uint8_t *source);
 INLINE shorts load_bytes_as_shorts(const uint8_t *source);
 
-/* Each of these writes the first `count` bytes; the elements to narrow are 0 to 255. */
+#ifdef HAS_BYTE_PRODUCTS
+/* LANES bytes from each of four places; lane i gets the four bytes number i. */
+INLINE words load_interleaved(const uint8_t *const sources[4]);
+#endif
+
+/* The elements of the first `count` vectors, in order, plus the zero point, saturated to uint8. */
+INLINE words pack(const ints *vectors, int count, shorts zero_point);
+
+/* Each byte's entry in the table. */
+INLINE words translate(const uint8_t table[256], words bytes);
+
+/* Each of these writes `count` bytes. The elements to narrow are 0 to 255. store_packed takes them
+ * from what `pack` made of its vectors first .. first + vector_count - 1. */
 INLINE void store_narrowed(uint8_t *target, ints vector, size_t count);
+INLINE void store_packed(void *target, words bytes, int first, int vector_count, size_t count);
 INLINE void store_part(void *target, words vector, size_t count);
 
 #endif

@@ -4,10 +4,9 @@
 #define LANES 4
 #define PANEL_VECTORS 2
 #define TILE_ROWS(vectors) 4
+#define HAS_MASKED_STORES false
 
 #include "kernels/generic/vector.h"
-
-typedef uint8_t octets __attribute__((vector_size(VECTOR_BYTES)));
 
 INLINE words low_shorts(words vector) {
     return (words)((ints)(vector << 16) >> 16);
@@ -25,10 +24,6 @@ INLINE words multiply_add(product_kind kind, words sum, words input, words weigh
            high_shorts(input) * high_shorts(weights);
 }
 
-INLINE words choose(words mask, words when_set, words otherwise) {
-    return (mask & when_set) | (~mask & otherwise);
-}
-
 INLINE floats larger(floats a, floats b) {
     return (floats)choose((words)(a > b), (words)a, (words)b);
 }
@@ -39,6 +34,10 @@ INLINE floats smaller(floats a, floats b) {
 
 INLINE words larger_bytes(words a, words b) {
     return choose((words)((octets)a > (octets)b), a, b);
+}
+
+INLINE words smaller_bytes(words a, words b) {
+    return choose((words)((octets)a < (octets)b), a, b);
 }
 
 /* Adding 1.5 * 2^23 leaves no bits for a fraction, so the addition itself rounds. */
@@ -53,6 +52,28 @@ INLINE ints load_bytes_as_ints(const uint8_t *source) {
 INLINE shorts load_bytes_as_shorts(const uint8_t *source) {
     return (shorts){source[0], source[1], source[2], source[3],
                     source[4], source[5], source[6], source[7]};
+}
+
+INLINE words pack(const ints *vectors, int count, shorts zero_point) {
+    octets bytes = {0};
+    for (int i = 0; i < count * LANES; i++) {
+        int32_t value = vectors[i / LANES][i % LANES] + zero_point[0];
+        bytes[i] = (uint8_t)CLAMP(value, 0, UINT8_MAX);
+    }
+    return (words)bytes;
+}
+
+INLINE words translate(const uint8_t table[256], words bytes) {
+    octets result = {0};
+    for (size_t i = 0; i < VECTOR_BYTES; i++) {
+        result[i] = table[((octets)bytes)[i]];
+    }
+    return (words)result;
+}
+
+INLINE void store_packed(void *target, words bytes, int first, int vector_count, size_t count) {
+    (void)vector_count;
+    memcpy(target, (const char *)&bytes + (ptrdiff_t)first * LANES, count);
 }
 
 INLINE void store_narrowed(uint8_t *target, ints vector, size_t count) {

@@ -3,26 +3,45 @@
 
 #include "ops/op.h"
 #include "runtime/layers/parameters.h"
+#include "runtime/layers/transposed.h"
 
 #include <math.h>
 #include <string.h>
 
-static const convolution_method *const methods[] = {&direct_method, &winograd2_method,
-                                                    &winograd4_method};
+static const convolution_method *const methods[] = {
+    &direct_method, &winograd2_method, &winograd4_method, &depthwise_method, &bfloat16_method};
 
 const char *context_method_name(size_t index) {
     return index < ARRAY_COUNT(methods) ? methods[index]->name : NULL;
 }
 
+/* MatMul has no bias, so exporters add one. */
+static const graph_node *core_under_bias(const graph_node *node, const graph_value **bias) {
+    for (size_t side = 0; side < 2 && node->op == &op_add; side++) {
+        const graph_node *maker = private_producer(node->inputs[side]);
+        if (maker != NULL && maker->op == &op_matmul &&
+            shape_equal(&op_output(maker)->shape, &op_output(node)->shape) &&
+            parameters_are_constant(maker, node->inputs[1 - side])) {
+            *bias = node->inputs[1 - side];
+            return maker;
+        }
+    }
+    *bias = node_input(node, 2);
+    return node;
+}
+
 /* Sets the layer's input. A chain that ends in bytes must be computed in integers. */
 static bool match_core(layer_match *found, const chain *fused) {
-    const graph_node *core = fused->core;
-    if (!parameters_are_constant(core)) {
+    if (fused->core == NULL) {
         return false;
     }
     found->inner = *fused;
+    const graph_node *core = found->inner.core = core_under_bias(fused->core, &found->bias);
+    if (!parameters_are_constant(core, found->bias)) {
+        return false;
+    }
     found->inputs[0] = operand_behind(core->inputs[0]);
-    if (parameters_suit_integers(core, &found->inputs[0])) {
+    if (parameters_suit_integers(core, found->bias, &found->inputs[0])) {
         return true;
     }
     found->inputs[0] = (operand){.value = core->inputs[0]};
@@ -30,55 +49,46 @@ static bool match_core(layer_match *found, const chain *fused) {
 }
 
 /* The sum of this term, if a convolution makes it, and the other, which is the residual. */
-static bool match_term(layer_match *found, const graph_value *term, const graph_value *other) {
-    const graph_node *producer = private_producer(term);
-    if (producer == NULL) {
+static bool match_term(layer_match *found, const graph_value *own, const graph_value *other) {
+    bool is_quantized = found->chain.output.is_quantized;
+    operand made = is_quantized ? operand_behind(own) : (operand){.value = own};
+    found->inputs[1] = is_quantized ? operand_behind(other) : (operand){.value = other};
+    if (private_producer(own) == NULL || private_producer(made.value) == NULL ||
+        made.is_quantized != is_quantized || found->inputs[1].is_quantized != is_quantized) {
         return false;
     }
-    if (!found->chain.output.is_quantized) {
-        found->inputs[1] = (operand){.value = other};
-        return match_core(found, &(chain){producer, -INFINITY, INFINITY, {.value = term}});
-    }
-    operand bytes = operand_behind(term);
-    found->inputs[1] = operand_behind(other);
-    if (!bytes.is_quantized || !found->inputs[1].is_quantized ||
-        private_producer(bytes.value) == NULL) {
-        return false;
-    }
-    chain inner = chain_ending_at(bytes.value->producer);
-    return inner.output.is_quantized && inner.output.scale == bytes.scale &&
-           inner.output.zero_point == bytes.zero_point && match_core(found, &inner);
+    chain inner = chain_ending_at(made.value->producer);
+    return chain_only_rounds(&inner) && inner.output.is_quantized == is_quantized &&
+           inner.output.scale == made.scale && inner.output.zero_point == made.zero_point &&
+           match_core(found, &inner) && found->inner.core->op != &op_conv_transpose;
 }
 
 static bool convolution_match(layer_match *found) {
     const graph_node *core = found->chain.core;
-    if (!is_plain_sum(core)) {
-        return match_core(found, &found->chain);
-    }
-    return match_term(found, core->inputs[0], core->inputs[1]) ||
-           match_term(found, core->inputs[1], core->inputs[0]);
+    return match_core(found, &found->chain) ||
+           (core != NULL && is_plain_sum(core) &&
+            (match_term(found, core->inputs[0], core->inputs[1]) ||
+             match_term(found, core->inputs[1], core->inputs[0])));
 }
 
-static bool is_pointwise(const window_axis *axis) {
-    return axis->kernel == 1 && axis->stride == 1 && axis->pad_begin == 0 && axis->pad_end == 0;
+static bool is_dense(const graph_node *node) {
+    return node->op == &op_gemm || node->op == &op_matmul;
 }
 
 static void read_geometry(const graph_node *node, convolution *layer) {
     const shape *input = &node->inputs[0]->tensor.shape;
-    bool is_dense = node->op != &op_conv;
     layer->filters = parameters_filter_count(node);
-    layer->channels = (size_t)input->dims[is_dense ? input->rank - 1 : 1];
-    layer->groups = is_dense ? 1 : (size_t)node_int(node, "group", 1);
-    if (!is_dense) {
-        layer->frame = window_of(node);
-        layer->images = (size_t)input->dims[0];
+    if (is_dense(node)) {
+        layer->channels = (size_t)input->dims[input->rank - 1];
+        layer->groups = layer->images = 1;
+        layer->frame = (window){window_axis_of_rows(shape_product(input, 0, input->rank - 1)),
+                                window_axis_of_rows(1)};
+        return;
     }
-    if (is_dense || (is_pointwise(&layer->frame.y) && is_pointwise(&layer->frame.x))) {
-        window_axis one = {.input = 1, .output = 1, .kernel = 1, .stride = 1, .dilation = 1};
-        layer->frame = (window){one, one};
-        layer->frame.y.input = layer->frame.y.output = (int)(shape_count(input) / layer->channels);
-        layer->images = 1;
-    }
+    layer->images = (size_t)input->dims[0];
+    layer->channels = (size_t)input->dims[1];
+    layer->groups = (size_t)node_int(node, "group", 1);
+    layer->frame = node->op == &op_conv ? window_of(node) : transposed_window(node);
 }
 
 static const char *shape_key_of(plan *work, const convolution *layer) {
@@ -91,16 +101,17 @@ static const char *shape_key_of(plan *work, const convolution *layer) {
 }
 
 static const convolution_method *choose_method(plan *work, const convolution *layer,
-                                               const char *shape_key) {
+                                               operation_info *info) {
     const char *asked = work->forced_method != NULL
                             ? work->forced_method
-                            : name_map_get(&work->hinted_methods, shape_key);
+                            : name_map_get(&work->hinted_methods, info->shape_key);
     const convolution_method *best = methods[0];
     double least = INFINITY;
     for (size_t i = 0; i < ARRAY_COUNT(methods); i++) {
-        double cycles = methods[i]->estimate(layer, methods[i]->size);
-        if (isfinite(cycles) && asked != NULL && strcmp(asked, methods[i]->name) == 0) {
-            return methods[i];
+        double cycles = methods[i]->estimate(layer, methods[i]->variant);
+        if (isfinite(cycles)) {
+            info->method_choices |= 1U << i;
+            cycles = asked != NULL && strcmp(asked, methods[i]->name) == 0 ? -1 : cycles;
         }
         if (cycles < least) {
             best = methods[i];
@@ -108,6 +119,23 @@ static const convolution_method *choose_method(plan *work, const convolution *la
         }
     }
     return best;
+}
+
+static void add_operation(plan *work, const graph_node *core, convolution *layer) {
+    operation_info info = {.name = core->name,
+                           .shape_key = shape_key_of(work, layer),
+                           .is_integer = layer->is_integer,
+                           .macs = core->op->count_macs(core)};
+    if (info.shape_key == NULL) {
+        return;
+    }
+    const convolution_method *method = choose_method(work, layer, &info);
+    info.method = method->name;
+    method->prepare(work, layer, method->variant, &info);
+    for (size_t i = 0; i < layer->filters && info.product == PRODUCT_BYTES; i++) {
+        ((uint32_t *)layer->rule.biases)[i] +=
+            (uint32_t)work->kernels->byte_offset * (uint32_t)layer->weight_sums[i];
+    }
 }
 
 static void convolution_plan(plan *work, const layer_match *found) {
@@ -119,37 +147,77 @@ static void convolution_plan(plan *work, const layer_match *found) {
                          .is_integer = input->is_quantized,
                          .zero_point = (uint8_t)input->zero_point,
                          .rule = {.writes_bytes = output->is_quantized,
-                                  .has_residual = residual->value != NULL,
+                                  .is_bounded = true,
                                   .inner = chain_rounding(&found->inner),
-                                  .output = chain_rounding(&found->chain)}};
+                                  .output = chain_rounding(&found->chain)},
+                         .activation = found->chain.activation,
+                         .table = found->chain.has_curve ? plan_table(work, found->last) : NULL};
     read_geometry(core, &layer);
     if (residual->is_quantized) {
         layer.rule.sum = quantized_sum_of(&found->inner.output, residual, output);
+        layer.rule.is_bounded =
+            (layer.rule.sum.a_ratio + layer.rule.sum.b_ratio) * 256 < ROUNDING_LIMIT;
     }
-    layer.input = plan_read(work, input->value, LAYOUT_CHANNELS_LAST);
+    layout chosen = is_dense(core) ? LAYOUT_PLAIN : LAYOUT_CHANNELS_LAST;
     if (residual->value != NULL) {
-        layer.residual = plan_read(work, residual->value, LAYOUT_CHANNELS_LAST);
+        layer.residual = plan_read(work, residual->value, chosen);
     }
-    layer.output = plan_write(work, output->value, LAYOUT_CHANNELS_LAST);
+    layer.input = plan_read(work, input->value, chosen);
+    layer.output = core->op == &op_conv_transpose
+                       ? plan_temporary(work, layer.images * layer.frame.y.output *
+                                                  convolution_rows(&layer).output_row_bytes)
+                       : plan_write(work, found->last->outputs[0], chosen);
 
     arena scratch = {0};
-    const char *shape_key = shape_key_of(work, &layer);
-    float output_scale = output->is_quantized ? found->inner.output.scale : 1;
-    if (shape_key != NULL && parameters_read(work, &scratch, core, input, output_scale, &layer)) {
-        const convolution_method *method = choose_method(work, &layer, shape_key);
-        operation next = {.info = {.name = core->name,
-                                   .method = method->name,
-                                   .shape_key = shape_key,
-                                   .is_integer = layer.is_integer,
-                                   .macs = core->op->count_macs(core)}};
-        method->prepare(work, &layer, method->size, &next);
-        plan_add(work, next);
+    if (parameters_read(work, &scratch, found, &layer)) {
+        add_operation(work, core, &layer);
     }
+    if (core->op == &op_conv_transpose) {
+        transposed_interleave(work, core, layer.output, found->last->outputs[0]);
+    }
+    parameters_evict(work, core);
     work->memory.failed |= scratch.failed;
     arena_release(&scratch);
 }
 
 const layer_type convolution_layer = {convolution_match, convolution_plan};
+
+product_kind convolution_product(const convolution *layer) {
+    if (!layer->is_integer) {
+        return PRODUCT_FLOAT;
+    }
+    return layer->weight_shifts == NULL &&
+                   kernel_set_can_multiply(layer->work->kernels, layer->work->features,
+                                           PRODUCT_BYTES)
+               ? PRODUCT_BYTES
+               : PRODUCT_INT16;
+}
+
+row_rule convolution_rows(const convolution *layer) {
+    const window_axis *x = &layer->frame.x;
+    return (row_rule){
+        .input = layer->input,
+        .output = layer->output,
+        .images = layer->images,
+        .y = layer->frame.y,
+        .width = (size_t)x->output,
+        .input_row_bytes = x->input * layer->channels * convolution_input_bytes(layer),
+        .output_row_bytes = x->output * layer->filters * convolution_output_bytes(layer)};
+}
+
+void convolution_activate(const convolution *layer, const destination *to, size_t pixel_count) {
+    size_t count = pixel_count * layer->filters;
+    block_size size = to->channel_count == layer->filters
+                          ? (block_size){1, count, count}
+                          : (block_size){pixel_count, to->channel_count, layer->filters};
+    if (layer->table != NULL) {
+        layer->work->kernels->look_up(layer->table, (uint8_t *)to->output, size,
+                                      (uint8_t *)to->output);
+    } else if (layer->activation.kind != ACTIVATION_NONE) {
+        layer->work->kernels->activate(&layer->activation, (float *)to->output, size,
+                                       (float *)to->output);
+    }
+}
 
 task_grid task_grid_of(const plan *work, size_t images, size_t rows, size_t row_blocks,
                        size_t panel_count, bool weights_dominate) {

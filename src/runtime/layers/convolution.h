@@ -2,10 +2,10 @@
 #ifndef PARE_RUNTIME_LAYERS_CONVOLUTION_H
 #define PARE_RUNTIME_LAYERS_CONVOLUTION_H
 
-#include "ops/window.h"
 #include "runtime/layers/layers.h"
+#include "runtime/layers/panels.h"
 
-/* A dense layer, and any 1x1 convolution of stride 1, is one image that is one pixel wide. */
+/* A dense layer is a 1x1 convolution of one image that is one pixel wide. */
 typedef struct convolution {
     const plan *work;
     window frame;
@@ -16,14 +16,19 @@ typedef struct convolution {
     bool is_integer;
     uint8_t zero_point; /* The input's, which is what padding holds. */
 
-    /* [filters][channels / groups][kernel height][kernel width], of float or int8. Valid only while
-     * the layer is planned. */
+    /* These three are valid only while the layer is planned. The weights are floats or int8:
+     * [filters][channels / groups][kernel height][kernel width]. */
     const void *weights;
+    const int16_t *weight_shifts; /* NULL, or for each filter what to add to its weights. */
+    const int32_t *weight_sums;
 
     /* For integers: no sum of products of raw bytes is larger than this, whatever the input. */
     int64_t largest_sum;
 
     epilogue rule;
+    activation activation; /* After the epilogue; so is the table, which may be NULL. */
+    const uint8_t *table;
+
     const buffer *input;
     const buffer *residual;
     const buffer *output;
@@ -33,44 +38,53 @@ typedef struct convolution_method {
     const char *name;
 
     /* Rough cycles, for choosing without tuning. INFINITY when it cannot compute the layer. */
-    double (*estimate)(const convolution *layer, int size);
+    double (*estimate)(const convolution *layer, int variant);
 
-    /* Packs the weights and sets the task, its count and its state. */
-    void (*prepare)(plan *work, const convolution *layer, int size, operation *out);
+    /* Packs the weights and adds the operation; sets the kind of product in its description. */
+    void (*prepare)(plan *work, const convolution *layer, int variant, operation_info *info);
 
-    int size; /* Passed to both. */
+    int variant; /* Passed to both. */
 } convolution_method;
 
-extern const convolution_method direct_method, winograd2_method, winograd4_method;
+extern const convolution_method bfloat16_method, depthwise_method, direct_method, winograd2_method,
+    winograd4_method;
 
-/* The filters, as whole vectors, are cut into near-equal panels: the columns of one product. */
-typedef struct panel_set {
-    size_t filters;
-    size_t lanes;
-    size_t vector_count;
-    size_t count;
-} panel_set;
+/* Whether the depthwise method takes the layer, in which case no other is worth trying. */
+bool convolution_is_depthwise(const convolution *layer);
 
-typedef struct panel {
-    size_t first_filter;
-    size_t filter_count;
-    size_t columns; /* filter_count rounded up to whole vectors. */
-    int vector_count;
-} panel;
+/* The fastest kind of product that is exact for the layer. */
+product_kind convolution_product(const convolution *layer);
 
-static inline panel_set panel_set_of(const kernel_set *kernels, size_t filters) {
-    size_t vectors = (size_t)divide_up((int64_t)filters, kernels->lanes);
-    return (panel_set){filters, (size_t)kernels->lanes, vectors,
-                       (size_t)divide_up((int64_t)vectors, kernels->panel_vectors)};
+/* How the layer runs a strip at a time, all but the function and the weights' size. */
+row_rule convolution_rows(const convolution *layer);
+
+static inline size_t convolution_input_bytes(const convolution *layer) {
+    return layer->is_integer ? 1 : sizeof(float);
 }
 
-static inline panel panel_of(const panel_set *panels, size_t index) {
-    span vectors = span_of(panels->vector_count, panels->count, index);
-    size_t first = vectors.first * panels->lanes;
-    size_t end = vectors.end * panels->lanes;
-    return (panel){first, MIN(end, panels->filters) - first, end - first,
-                   (int)(vectors.end - vectors.first)};
+static inline size_t convolution_output_bytes(const convolution *layer) {
+    return layer->rule.writes_bytes ? 1 : sizeof(float);
 }
+
+/* Some filters of the pixels from number `pixel` of the whole batch on, which go to `output`. */
+static inline destination convolution_destination(const convolution *layer, size_t pixel,
+                                                  char *output, size_t first_filter,
+                                                  size_t filter_count) {
+    size_t bytes = convolution_output_bytes(layer);
+    destination to = {&layer->rule,
+                      first_filter,
+                      filter_count,
+                      layer->filters * bytes,
+                      output + first_filter * bytes,
+                      NULL};
+    if (layer->residual != NULL) {
+        to.residual = (char *)layer->residual->data + pixel * to.pixel_bytes + first_filter * bytes;
+    }
+    return to;
+}
+
+/* Applies the activation or the table to pixels that were just written. */
+void convolution_activate(const convolution *layer, const destination *to, size_t pixel_count);
 
 /* How a layer's rows (pixels or tiles) and panels are cut into tasks. */
 typedef struct task_grid {
@@ -85,21 +99,5 @@ task_grid task_grid_of(const plan *work, size_t images, size_t rows, size_t row_
 
 /* Cycles for products of this many vector operations over this many bytes of weights. */
 double product_cycles(double vector_operations, double weight_bytes);
-
-/* Runs the layer's epilogue on the sums of some pixels, for filters from `first_filter`. */
-static inline void convolution_finish(const convolution *layer, const panel *columns,
-                                      size_t first_filter, const void *sums, const uint32_t *pixels,
-                                      size_t count) {
-    finish_block block = {.sums = sums,
-                          .sum_stride = columns->columns,
-                          .pixels = pixels,
-                          .row_count = count,
-                          .first_channel = first_filter,
-                          .channel_count = columns->filter_count,
-                          .pixel_stride = layer->filters,
-                          .residual = layer->residual == NULL ? NULL : layer->residual->data,
-                          .output = layer->output->data};
-    layer->work->kernels->finish(&layer->rule, &block);
-}
 
 #endif

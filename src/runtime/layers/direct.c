@@ -1,20 +1,26 @@
 /* Direct convolution. With channels last, the taps of a kernel row are adjacent in memory, so a
- * filter is a few long segments and the product reads the image where it lies. Only padding, or
- * widening to int16, makes a task first copy the rows that it needs. */
+ * filter is a few long segments and the product reads the image where it lies. Only padding, or a
+ * change of type, makes a task first copy the rows that it needs. */
+#include "ops/half.h"
 #include "runtime/layers/convolution.h"
 
+#include <math.h>
 #include <string.h>
 
 /* A task's input stays in the second-level cache while the weights stream past it. */
 #define TASK_INPUT_BYTES 131072
 #define TASK_PIXEL_LIMIT 1024
+#define TASK_LEAST_PIXELS 96
 
-/* Pixels whose sums are finished together, from the first-level cache. */
-#define GROUP_PIXELS 48
+enum {
+    EXACT,
+    ROUNDED_TO_BFLOAT16
+};
 
 typedef struct direct_job {
     convolution layer;
     product_kind kind;
+    const product_kernels *kernels;
     size_t element_bytes; /* Of what the product reads. */
     bool copies_input;
     size_t row_bytes; /* Of the image, or of its padded copy. */
@@ -24,14 +30,18 @@ typedef struct direct_job {
     size_t word_count;
     size_t *segment_offsets;
 
+    /* For a layer that maps pixel to pixel, and so takes its batch as one image: those of any run.
+     */
+    size_t *pixel_offsets;
+
     panel_set panels; /* Of one group. */
     size_t column_bytes;
     char *weights;
 
+    size_t image_pixels;
     task_grid grid;
-    size_t offsets_at; /* In the scratch. */
-    size_t pixels_at;
-    size_t sums_at;
+    size_t task_pixels; /* At most. */
+    size_t offsets_at;  /* In the scratch. */
     size_t copy_at;
 } direct_job;
 
@@ -39,23 +49,26 @@ static bool has_padding(const window_axis *axis) {
     return axis->pad_begin > 0 || window_extent(axis) > axis->input;
 }
 
-static direct_job describe(const convolution *layer) {
+static bool is_pointwise(const window_axis *axis) {
+    return axis->kernel == 1 && axis->stride == 1 && axis->pad_begin == 0 &&
+           axis->output == axis->input;
+}
+
+static direct_job describe(const convolution *layer, int variant) {
     const window *frame = &layer->frame;
-    const kernel_set *kernels = layer->work->kernels;
-    direct_job job = {.layer = *layer, .kind = PRODUCT_FLOAT, .element_bytes = sizeof(float)};
-    if (layer->is_integer) {
-        job.kind = kernels->multiply[PRODUCT_BYTES] != NULL ? PRODUCT_BYTES : PRODUCT_INT16;
-        job.element_bytes = job.kind == PRODUCT_BYTES ? 1 : sizeof(int16_t);
-    }
+    direct_job job = {.layer = *layer,
+                      .kind = variant == EXACT ? convolution_product(layer) : PRODUCT_BFLOAT16};
+    job.kernels = &layer->work->kernels->products[job.kind];
+    job.element_bytes = WORD_BYTES / product_depth(job.kind);
     job.copies_input =
-        job.kind == PRODUCT_INT16 || has_padding(&frame->y) || has_padding(&frame->x);
+        job.kernels->convert != NULL || has_padding(&frame->y) || has_padding(&frame->x);
     job.row_bytes = layer->channels * job.element_bytes *
                     (job.copies_input ? window_extent(&frame->x) : frame->x.input);
     job.segment_taps = layer->groups == 1 && frame->x.dilation == 1 ? frame->x.kernel : 1;
     job.segment_count = (size_t)frame->y.kernel * frame->x.kernel / job.segment_taps;
     size_t segment_bytes = job.segment_taps * (layer->channels / layer->groups) * job.element_bytes;
     job.word_count = (size_t)divide_up((int64_t)segment_bytes, WORD_BYTES);
-    job.panels = panel_set_of(kernels, layer->filters / layer->groups);
+    job.panels = panel_set_of(layer->work->kernels, layer->filters / layer->groups);
     job.column_bytes = job.segment_count * job.word_count * WORD_BYTES;
     return job;
 }
@@ -69,9 +82,19 @@ static char *panel_weights(const direct_job *job, size_t group, const panel *col
            columns->first_filter * job->column_bytes;
 }
 
-static double direct_estimate(const convolution *layer, int size) {
-    (void)size;
-    direct_job job = describe(layer);
+/* Half a word of bf16 would take in a neighbour's bits, which may be NaN. */
+static bool suits_bfloat16(const convolution *layer) {
+    const plan *work = layer->work;
+    return work->allows_bfloat16 && !layer->is_integer &&
+           layer->channels / layer->groups % 2 == 0 &&
+           kernel_set_can_multiply(work->kernels, work->features, PRODUCT_BFLOAT16);
+}
+
+static double direct_estimate(const convolution *layer, int variant) {
+    if (convolution_is_depthwise(layer) || (variant != EXACT && !suits_bfloat16(layer))) {
+        return INFINITY;
+    }
+    direct_job job = describe(layer, variant);
     double pixels = (double)layer->images * layer->frame.y.output * layer->frame.x.output;
     double weight_bytes = (double)(layer->groups * group_weight_bytes(&job));
     return product_cycles(pixels * weight_bytes / (double)(job.panels.lanes * WORD_BYTES),
@@ -88,8 +111,16 @@ static void fill_padding(const direct_job *job, char *target, size_t count) {
     }
 }
 
+static void copy_elements(const direct_job *job, const char *source, size_t count, char *target) {
+    if (job->kernels->convert != NULL) {
+        job->kernels->convert(source, count, target);
+    } else {
+        memcpy(target, source, count * job->element_bytes);
+    }
+}
+
 /* Copies the padded rows that output rows first_y .. last_y read. */
-static void copy_rows(const direct_job *job, const char *image, int first_y, int last_y,
+static void copy_rows(const direct_job *job, const image_rows *image, int first_y, int last_y,
                       char *target) {
     const convolution *layer = &job->layer;
     const window_axis *y = &layer->frame.y;
@@ -97,7 +128,6 @@ static void copy_rows(const direct_job *job, const char *image, int first_y, int
     size_t width = (size_t)window_extent(x) * layer->channels;
     size_t before = MIN((size_t)x->pad_begin * layer->channels, width);
     size_t inside = MIN((size_t)x->input * layer->channels, width - before);
-    size_t source_row_bytes = x->input * layer->channels * (layer->is_integer ? 1 : sizeof(float));
     int step = y->kernel == 1 ? y->stride : 1;
 
     for (int row = window_tap(y, first_y, 0); row <= window_tap(y, last_y, y->kernel - 1);
@@ -106,13 +136,8 @@ static void copy_rows(const direct_job *job, const char *image, int first_y, int
             fill_padding(job, target, width);
             continue;
         }
-        const char *source = image + row * source_row_bytes;
         char *middle = target + before * job->element_bytes;
-        if (job->kind == PRODUCT_INT16) {
-            layer->work->kernels->widen((const uint8_t *)source, inside, (int16_t *)middle);
-        } else {
-            memcpy(middle, source, inside * job->element_bytes);
-        }
+        copy_elements(job, image_row(image, row), inside, middle);
         if (inside < width) {
             fill_padding(job, target, before);
             fill_padding(job, middle + inside * job->element_bytes, width - before - inside);
@@ -120,98 +145,144 @@ static void copy_rows(const direct_job *job, const char *image, int first_y, int
     }
 }
 
-/* Returns where the product's offsets count from, and lists them and the output pixels. */
-static const char *gather_input(const direct_job *job, size_t image_index, span range,
-                                char *scratch) {
+/* Sets where the product finds the windows of these pixels. Unless the rows are copied, they must
+ * be adjacent. */
+static void gather_input(const direct_job *job, const image_rows *image, span pixels, char *scratch,
+                         product *out) {
     const convolution *layer = &job->layer;
     const window *frame = &layer->frame;
     size_t width = (size_t)frame->x.output;
-    size_t first_y = range.first / width;
+    int first_y = (int)(pixels.first / width);
+    out->row_count = pixels.end - pixels.first;
+    out->input = scratch + job->copy_at;
+    if (job->pixel_offsets != NULL) {
+        const char *source = image_row(image, first_y) + pixels.first % width * layer->channels *
+                                                             convolution_input_bytes(layer);
+        if (job->copies_input) {
+            copy_elements(job, source, out->row_count * layer->channels, scratch + job->copy_at);
+        } else {
+            out->input = source;
+        }
+        out->row_offsets = job->pixel_offsets;
+        return;
+    }
+
     size_t *offsets = (size_t *)(scratch + job->offsets_at);
-    uint32_t *pixels = (uint32_t *)(scratch + job->pixels_at);
     size_t pixel_step = frame->x.stride * layer->channels * job->element_bytes;
     size_t row_offset = 0;
-    for (size_t i = 0, x = range.first % width; i < range.end - range.first; i++) {
+    for (size_t i = 0, x = pixels.first % width; i < out->row_count; i++) {
         offsets[i] = row_offset + x * pixel_step;
-        pixels[i] = (uint32_t)(image_index * frame->y.output * width + range.first + i);
         if (++x == width) {
             x = 0;
             row_offset += frame->y.stride * job->row_bytes;
         }
     }
-
-    size_t image_bytes =
-        layer->channels * frame->y.input * frame->x.input * (layer->is_integer ? 1 : sizeof(float));
-    const char *image = (char *)layer->input->data + image_index * image_bytes;
-    if (!job->copies_input) {
-        return image + first_y * frame->y.stride * job->row_bytes;
+    out->row_offsets = offsets;
+    if (job->copies_input) {
+        copy_rows(job, image, first_y, (int)((pixels.end - 1) / width), scratch + job->copy_at);
+    } else {
+        out->input = image_row(image, first_y * frame->y.stride);
     }
-    copy_rows(job, image, (int)first_y, (int)((range.end - 1) / width), scratch + job->copy_at);
-    return scratch + job->copy_at;
+}
+
+/* Some panels of at most task_pixels pixels of one image. The first of those goes to `output`. */
+static void convolve(const direct_job *job, size_t image_index, const image_rows *image,
+                     span pixels, span indices, char *output, int worker) {
+    const convolution *layer = &job->layer;
+    product next = {.segment_offsets = job->segment_offsets,
+                    .segment_count = job->segment_count,
+                    .word_count = job->word_count};
+    gather_input(job, image, pixels, plan_scratch(layer->work, worker), &next);
+    const char *input = next.input;
+    const char *weights_end = job->weights + layer->groups * group_weight_bytes(job);
+    size_t first_pixel = image_index * layer->frame.y.output * layer->frame.x.output + pixels.first;
+    destination all = {0};
+    for (size_t index = indices.first; index < indices.end; index++) {
+        size_t group = index / job->panels.count;
+        panel columns = panel_of(&job->panels, index % job->panels.count);
+        size_t panel_bytes = columns.columns * job->column_bytes;
+        next.input = input + group * (layer->channels / layer->groups) * job->element_bytes;
+        next.weights = panel_weights(job, group, &columns);
+        next.vector_count = columns.vector_count;
+        next.to = convolution_destination(layer, first_pixel, output,
+                                          group * job->panels.filters + columns.first_filter,
+                                          columns.filter_count);
+        next.upcoming = (const char *)next.weights + panel_bytes;
+        next.upcoming_bytes = MIN(panel_bytes, (size_t)(weights_end - next.upcoming));
+        job->kernels->multiply(&next);
+        all.output = index == indices.first ? next.to.output : all.output;
+        all.channel_count += columns.filter_count;
+    }
+    convolution_activate(layer, &all, next.row_count);
 }
 
 static void direct_task(void *state, size_t task, int worker) {
     const direct_job *job = state;
     const convolution *layer = &job->layer;
+    row_rule rule = convolution_rows(layer);
     size_t block = task / job->grid.panel_blocks;
-    span range = span_of((size_t)layer->frame.y.output * layer->frame.x.output,
-                         job->grid.row_blocks, block % job->grid.row_blocks);
+    size_t image = block / job->grid.row_blocks;
+    span pixels = span_of(job->image_pixels, job->grid.row_blocks, block % job->grid.row_blocks);
     span indices = span_of(layer->groups * job->panels.count, job->grid.panel_blocks,
                            task % job->grid.panel_blocks);
-    char *scratch = plan_scratch(layer->work, worker);
-    const char *input = gather_input(job, block / job->grid.row_blocks, range, scratch);
-    size_t count = range.end - range.first;
-    size_t part_count = (size_t)divide_up((int64_t)count, GROUP_PIXELS);
-    const char *weights_end = job->weights + layer->groups * group_weight_bytes(job);
+    image_rows input = {(char *)layer->input->data + image * rule.y.input * rule.input_row_bytes,
+                        rule.input_row_bytes, INT32_MAX};
+    size_t first = (image * job->image_pixels + pixels.first) * layer->filters;
+    convolve(job, image, &input, pixels, indices,
+             (char *)layer->output->data + first * convolution_output_bytes(layer), worker);
+}
 
-    for (size_t index = indices.first; index < indices.end; index++) {
-        size_t group = index / job->panels.count;
-        panel columns = panel_of(&job->panels, index % job->panels.count);
-        const char *weights = panel_weights(job, group, &columns);
-        size_t panel_bytes = columns.columns * job->column_bytes;
-        product next = {.input =
-                            input + group * (layer->channels / layer->groups) * job->element_bytes,
-                        .segment_offsets = job->segment_offsets,
-                        .segment_count = job->segment_count,
-                        .word_count = job->word_count,
-                        .weights = weights,
-                        .vector_count = columns.vector_count,
-                        .sums = scratch + job->sums_at,
-                        .upcoming = weights + panel_bytes};
-        next.upcoming_bytes = MIN(panel_bytes, (size_t)(weights_end - next.upcoming)) / part_count;
+static void direct_rows(const void *state, const strip *rows, int worker) {
+    const direct_job *job = state;
+    const convolution *layer = &job->layer;
+    size_t width = (size_t)layer->frame.x.output;
+    size_t ring_pixels = (size_t)rows->input.ring_rows * width;
+    char *output = rows->output;
+    for (span pixels = {.end = rows->first * width}; pixels.end < rows->end * width;) {
+        pixels.first = pixels.end;
+        int64_t count = (int64_t)(rows->end * width - pixels.first);
+        if (job->pixel_offsets != NULL) {
+            count = MIN(count, (int64_t)(ring_pixels - pixels.first % ring_pixels));
+        }
+        pixels.end += (size_t)divide_up(count, divide_up(count, (int64_t)job->task_pixels));
+        convolve(job, rows->image, &rows->input, pixels,
+                 (span){0, layer->groups * job->panels.count}, output, worker);
+        output += (pixels.end - pixels.first) * layer->filters * convolution_output_bytes(layer);
+    }
+}
 
-        for (size_t part = 0; part < part_count; part++, next.upcoming += next.upcoming_bytes) {
-            span rows = span_of(count, part_count, part);
-            next.row_offsets = (size_t *)(scratch + job->offsets_at) + rows.first;
-            next.row_count = rows.end - rows.first;
-            layer->work->kernels->multiply[job->kind](&next);
-            convolution_finish(layer, &columns, group * job->panels.filters + columns.first_filter,
-                               next.sums, (uint32_t *)(scratch + job->pixels_at) + rows.first,
-                               next.row_count);
+/* One tap of a filter, for all its channels. */
+static void copy_weights(const direct_job *job, size_t filter, size_t first, size_t step,
+                         size_t count, void *target) {
+    const float *floats = (const float *)job->layer.weights + (job->layer.is_integer ? 0 : first);
+    const int8_t *bytes = (const int8_t *)job->layer.weights + first;
+    int shift = job->layer.weight_shifts == NULL ? 0 : job->layer.weight_shifts[filter];
+    for (size_t c = 0; c < count && job->kind == PRODUCT_FLOAT; c++) {
+        ((float *)target)[c] = floats[c * step];
+    }
+    for (size_t c = 0; c < count && job->kind == PRODUCT_BFLOAT16; c++) {
+        ((uint16_t *)target)[c] = bfloat16_narrow(floats[c * step]);
+    }
+    for (size_t c = 0; c < count && job->kind == PRODUCT_INT16; c++) {
+        ((int16_t *)target)[c] = (int16_t)(bytes[c * step] + shift);
+    }
+    if (job->kind == PRODUCT_BYTES && step == 1) {
+        memcpy(target, bytes, count);
+    } else if (job->kind == PRODUCT_BYTES) {
+        for (size_t c = 0; c < count; c++) {
+            ((int8_t *)target)[c] = bytes[c * step];
         }
     }
 }
 
 /* Puts a filter in the order of its segments: channels last, each segment padded to whole words. */
 static void arrange_filter(const direct_job *job, size_t filter, char *column) {
-    const convolution *layer = &job->layer;
-    size_t channels = layer->channels / layer->groups;
+    size_t channels = job->layer.channels / job->layer.groups;
     size_t taps = job->segment_count * job->segment_taps;
-    for (size_t tap = 0; tap < taps; tap++) {
-        char *target = column + tap / job->segment_taps * job->word_count * WORD_BYTES +
-                       tap % job->segment_taps * channels * job->element_bytes;
-        size_t first = filter * channels * taps + tap;
-        const float *floats = layer->weights;
-        const int8_t *bytes = layer->weights;
-        for (size_t c = 0; c < channels; c++) {
-            if (job->kind == PRODUCT_FLOAT) {
-                ((float *)target)[c] = floats[first + c * taps];
-            } else if (job->kind == PRODUCT_INT16) {
-                ((int16_t *)target)[c] = (int16_t)bytes[first + c * taps];
-            } else {
-                ((int8_t *)target)[c] = bytes[first + c * taps];
-            }
-        }
+    for (size_t index = 0; index < taps; index++) {
+        copy_weights(job, filter, filter * channels * taps + index, taps, channels,
+                     column + index / job->segment_taps * job->word_count * WORD_BYTES +
+                         index % job->segment_taps * channels * job->element_bytes);
     }
 }
 
@@ -219,7 +290,7 @@ static void pack_weights(plan *work, direct_job *job) {
     const convolution *layer = &job->layer;
     arena scratch = {0};
     size_t widest = job->panels.lanes * work->kernels->panel_vectors;
-    char *filters = arena_allocate(&scratch, widest, job->column_bytes);
+    char *filters = arena_allocate(&scratch, widest * job->column_bytes + KERNEL_SLACK_BYTES, 1);
     job->weights = arena_allocate(&work->memory,
                                   layer->groups * group_weight_bytes(job) + KERNEL_SLACK_BYTES, 1);
     work->memory.failed |= scratch.failed;
@@ -232,52 +303,69 @@ static void pack_weights(plan *work, direct_job *job) {
             arrange_filter(job, group * job->panels.filters + columns.first_filter + i,
                            filters + i * job->column_bytes);
         }
-        work->kernels->floats.transpose(filters, words, columns.filter_count, words,
+        work->kernels->floats.transpose(filters, (block_size){columns.filter_count, words, words},
                                         panel_weights(job, group, &columns), columns.columns);
     }
     arena_release(&scratch);
 }
 
-static void lay_out_tasks(plan *work, direct_job *job) {
+/* Returns the number of tasks. */
+static size_t lay_out_tasks(plan *work, direct_job *job) {
     const convolution *layer = &job->layer;
     const window *frame = &layer->frame;
-    size_t pixels = (size_t)frame->y.output * frame->x.output;
-    size_t input_bytes = (size_t)window_extent(&frame->y) * job->row_bytes;
+    bool spans_images = is_pointwise(&frame->y) && is_pointwise(&frame->x);
+    size_t images = spans_images ? 1 : layer->images;
+    size_t pixels = job->image_pixels = layer->images / images * frame->y.output * frame->x.output;
+    size_t input_bytes = layer->images / images * window_extent(&frame->y) * job->row_bytes;
     size_t blocks = (size_t)MAX(divide_up((int64_t)input_bytes, TASK_INPUT_BYTES),
                                 divide_up((int64_t)pixels, TASK_PIXEL_LIMIT));
-    blocks = MIN(blocks, (size_t)divide_up((int64_t)pixels, 2 * GROUP_PIXELS));
-    job->grid = task_grid_of(work, layer->images, pixels, blocks, layer->groups * job->panels.count,
+    blocks = MIN(blocks, (size_t)divide_up((int64_t)pixels, TASK_LEAST_PIXELS));
+    job->grid = task_grid_of(work, images, pixels, blocks, layer->groups * job->panels.count,
                              layer->groups * group_weight_bytes(job) > input_bytes);
+    job->task_pixels = (size_t)divide_up((int64_t)pixels, (int64_t)job->grid.row_blocks);
 
-    size_t task_pixels = (size_t)divide_up((int64_t)pixels, (int64_t)job->grid.row_blocks);
     window_axis band = frame->y;
-    band.output = (int)MIN(divide_up((int64_t)task_pixels, frame->x.output) + 1, frame->y.output);
+    band.output =
+        (int)MIN(divide_up((int64_t)job->task_pixels, frame->x.output) + 1, frame->y.output);
+    size_t copy_bytes = window_extent(&band) * job->row_bytes;
+    if (spans_images) {
+        size_t pixel_bytes = layer->channels * job->element_bytes;
+        copy_bytes = job->task_pixels * pixel_bytes;
+        job->pixel_offsets = arena_allocate(&work->memory, job->task_pixels, sizeof(size_t));
+        for (size_t i = 0; i < job->task_pixels && job->pixel_offsets != NULL; i++) {
+            job->pixel_offsets[i] = i * pixel_bytes;
+        }
+    }
     size_t total = 0;
-    job->offsets_at = scratch_piece(&total, task_pixels * sizeof(size_t));
-    job->pixels_at = scratch_piece(&total, task_pixels * sizeof(uint32_t));
-    job->sums_at = scratch_piece(&total, GROUP_PIXELS * job->panels.lanes *
-                                             work->kernels->panel_vectors * WORD_BYTES);
-    job->copy_at =
-        scratch_piece(&total, job->copies_input ? window_extent(&band) * job->row_bytes : 0);
+    job->offsets_at = scratch_piece(&total, job->task_pixels * sizeof(size_t));
+    job->copy_at = scratch_piece(&total, job->copies_input ? copy_bytes : 0);
     plan_reserve_scratch(work, total);
+    return images * job->grid.row_blocks * job->grid.panel_blocks;
 }
 
-static void direct_prepare(plan *work, const convolution *layer, int size, operation *out) {
-    (void)size;
+static void direct_prepare(plan *work, const convolution *layer, int variant,
+                           operation_info *info) {
     const window *frame = &layer->frame;
-    direct_job job = describe(layer);
+    direct_job job = describe(layer, variant);
     job.segment_offsets = arena_allocate(&work->memory, job.segment_count, sizeof(size_t));
     for (size_t i = 0; job.segment_offsets != NULL && i < job.segment_count; i++) {
-        size_t tap = i * job.segment_taps;
+        size_t first_tap = i * job.segment_taps;
         job.segment_offsets[i] =
-            tap / frame->x.kernel * frame->y.dilation * job.row_bytes +
-            tap % frame->x.kernel * frame->x.dilation * layer->channels * job.element_bytes;
+            first_tap / frame->x.kernel * frame->y.dilation * job.row_bytes +
+            first_tap % frame->x.kernel * frame->x.dilation * layer->channels * job.element_bytes;
     }
     pack_weights(work, &job);
-    lay_out_tasks(work, &job);
-    out->task = direct_task;
-    out->task_count = layer->images * job.grid.row_blocks * job.grid.panel_blocks;
-    out->state = arena_copy(&work->memory, &job, 1, sizeof job);
+    info->product = job.kind;
+    operation next = {.info = *info,
+                      .task = direct_task,
+                      .task_count = lay_out_tasks(work, &job),
+                      .rows = convolution_rows(layer)};
+    next.rows.run = direct_rows;
+    next.rows.weight_bytes = layer->groups * group_weight_bytes(&job);
+    next.rows.needs_whole_input = !job.copies_input && job.pixel_offsets == NULL;
+    plan_add(work, next, &job, sizeof job);
 }
 
-const convolution_method direct_method = {"direct", direct_estimate, direct_prepare, 0};
+const convolution_method direct_method = {"direct", direct_estimate, direct_prepare, EXACT};
+const convolution_method bfloat16_method = {"bfloat16", direct_estimate, direct_prepare,
+                                            ROUNDED_TO_BFLOAT16};

@@ -12,8 +12,14 @@ typedef struct layer_match {
     const layer_type *type;
     const graph_node *last;
     chain chain;
-    operand inputs[2]; /* What it reads when it runs; weights are not among them. */
-    chain inner;       /* For a convolution with a fused sum: the chain before that sum. */
+
+    /* What it reads when it runs; weights are not among them. If none is set, the inputs of `last`.
+     */
+    operand inputs[2];
+
+    /* For a convolution: its own chain, which is the one before a fused sum; and its bias. */
+    chain inner;
+    const graph_value *bias;
 } layer_match;
 
 struct layer_type {
@@ -24,33 +30,33 @@ struct layer_type {
     void (*plan)(plan *work, const layer_match *found);
 };
 
-extern const layer_type conversion_layer, convolution_layer, global_average_layer, max_pool_layer,
-    sum_layer, view_layer;
+extern const layer_type arithmetic_layer, convolution_layer, copy_layer, global_average_layer,
+    matmul_layer, normalization_layer, pool_layer, shuffle_layer, softmax_layer, table_layer,
+    view_layer;
 
 /* Adds the operation that copies a value from one layout's buffer to the other's. */
 void plan_reorder(plan *work, const graph_value *value, const buffer *source, const buffer *target,
                   layout wanted);
 
-/* Elements for one task of an element-wise operation: some microseconds of work. */
-#define ELEMENTS_PER_TASK 16384
+/* Adds the operation that quantizes the planes of an image and interleaves them. */
+void plan_quantize_planes(plan *work, const graph_value *input, const chain *fused);
 
-/* A tensor of any rank as images of pixels of channels. Only rank 4 has more than one channel. */
-typedef struct image_sizes {
-    size_t images;
-    size_t channels;
-    size_t pixels;
-} image_sizes;
+/* The table of the curve that ends in this node, in the plan's arena. */
+const uint8_t *plan_table(plan *work, const graph_node *last);
 
-static inline image_sizes image_sizes_of(const shape *dims) {
-    if (dims->rank != 4) {
-        return (image_sizes){1, 1, (size_t)shape_count(dims)};
-    }
-    return (image_sizes){(size_t)dims->dims[0], (size_t)dims->dims[1],
-                         (size_t)shape_product(dims, 2, 4)};
+/* Whether the kernels can move elements of this type about. */
+static inline bool type_is_movable(pare_type type) {
+    return type == PARE_FLOAT32 || type_bytes(type) == 1;
 }
 
 static inline const element_kernels *element_kernels_for(const plan *work, pare_type type) {
     return type == PARE_FLOAT32 ? &work->kernels->floats : &work->kernels->bytes;
+}
+
+/* For rows that follow one another. */
+static inline window_axis window_axis_of_rows(int64_t count) {
+    return (window_axis){
+        .input = (int)count, .output = (int)count, .kernel = 1, .stride = 1, .dilation = 1};
 }
 
 #endif

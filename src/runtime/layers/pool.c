@@ -1,158 +1,173 @@
-/* Max pooling, and the mean of whole images. */
+/* Pooling and resizing. Each output pixel comes from some taps along each image axis. */
 #include "ops/op.h"
-#include "ops/window.h"
+#include "ops/resize.h"
 #include "runtime/layers/layers.h"
 
-/* Below this many pixels, a sum of bytes fits an int32. */
-#define AVERAGED_PIXEL_LIMIT (1 << 23)
+/* Output i has taps starts[i] .. starts[i + 1] - 1. */
+typedef struct axis_taps {
+    pool_tap *taps;
+    uint32_t *starts;
+    size_t count;
+} axis_taps;
 
-typedef struct max_pool_job {
+typedef struct pool_job {
     const plan *work;
-    maximum_fn *maximum;
-    const buffer *input;
-    const buffer *output;
-    window frame;
-    size_t channels;
-    size_t pixel_bytes;
-} max_pool_job;
+    pool_fn *kernel;
+    pool_row form;
+    axis_taps y; /* Its offsets count rows. */
+    size_t row_limit;
+    size_t output_row_bytes;
+} pool_job;
 
-/* One task is one output row. */
-static void max_pool_task(void *state, size_t task, int worker) {
-    const max_pool_job *job = state;
-    const window *frame = &job->frame;
-    int y = (int)(task % frame->y.output);
-    size_t image_bytes = job->pixel_bytes * frame->y.input * frame->x.input;
-    const char *image = (char *)job->input->data + task / frame->y.output * image_bytes;
-    char *output = (char *)job->output->data + task * frame->x.output * job->pixel_bytes;
-    const void **taps = (const void **)plan_scratch(job->work, worker);
+static void pool_rows(const void *state, const strip *rows, int worker) {
+    const pool_job *job = state;
+    const char **inputs = (const char **)plan_scratch(job->work, worker);
+    float *weights = (float *)(inputs + job->row_limit);
+    pool_row next = job->form;
+    next.rows = inputs;
+    next.row_weights = weights;
+    next.output = rows->output;
+    for (int y = rows->first; y < rows->end; y++, next.output += job->output_row_bytes) {
+        const pool_tap *taps = &job->y.taps[job->y.starts[y]];
+        next.row_count = job->y.starts[y + 1] - job->y.starts[y];
+        for (size_t i = 0; i < next.row_count; i++) {
+            inputs[i] = image_row(&rows->input, (int)taps[i].offset);
+            weights[i] = taps[i].weight;
+        }
+        job->kernel(&next);
+    }
+}
 
-    size_t count = 0;
-    bool was_whole = false;
-    for (int x = 0; x < frame->x.output; x++, output += job->pixel_bytes) {
-        bool is_whole = window_tap(&frame->x, x, 0) >= 0 &&
-                        window_tap(&frame->x, x, frame->x.kernel - 1) < frame->x.input;
-        if (is_whole && was_whole) {
-            for (size_t tap = 0; tap < count; tap++) {
-                taps[tap] = (const char *)taps[tap] + frame->x.stride * job->pixel_bytes;
+/* The axis of the image's rows: 2, or 1 for a Resize in an NHWC model; 0 if it is neither. */
+static int row_axis(const graph_node *node) {
+    if (op_output(node)->shape.rank != 4) {
+        return 0;
+    }
+    if (node->op != &op_resize) {
+        return 2;
+    }
+    resize_mapping mapping = resize_mapping_of(node);
+    return mapping.scales[0] != 1 ? 0 : mapping.scales[1] == 1 ? 2 : mapping.scales[3] == 1;
+}
+
+/* For a Resize, only the sizes hold. */
+static window frame_of(const graph_node *node) {
+    if (node->op == &op_max_pool || node->op == &op_average_pool) {
+        return window_of(node);
+    }
+    window_axis axes[2];
+    for (int i = 0; i < 2; i++) {
+        axes[i] = window_axis_of_rows(node->inputs[0]->tensor.shape.dims[row_axis(node) + i]);
+        axes[i].output = (int)op_output(node)->shape.dims[row_axis(node) + i];
+        axes[i].kernel = node->op == &op_resize ? 2 : axes[i].input;
+    }
+    return (window){axes[0], axes[1]};
+}
+
+static void add_tap(axis_taps *list, int64_t position, size_t unit, float weight) {
+    list->taps[list->count++] = (pool_tap){(size_t)position * unit, weight};
+}
+
+static axis_taps taps_of(plan *work, const graph_node *node, const window_axis *axis, int index,
+                         size_t unit) {
+    size_t tap_limit = (size_t)axis->output * MIN(axis->kernel, axis->input + 1);
+    axis_taps list = {arena_allocate(&work->memory, tap_limit, sizeof(pool_tap)),
+                      arena_allocate(&work->memory, (size_t)axis->output + 1, sizeof(uint32_t)), 0};
+    resize_mapping mapping = node->op == &op_resize ? resize_mapping_of(node) : (resize_mapping){0};
+    for (int i = 0; i < axis->output && list.taps != NULL && list.starts != NULL; i++) {
+        if (node->op == &op_resize) {
+            resize_taps pair = resize_taps_of(&mapping, index, i);
+            add_tap(&list, pair.first, unit, 1 - pair.weight);
+            if (pair.weight != 0) {
+                add_tap(&list, pair.second, unit, pair.weight);
             }
         } else {
-            count = 0;
-            for (int tap = 0; tap < frame->y.kernel * frame->x.kernel; tap++) {
-                int64_t pixel =
-                    window_pixel(frame, y, x, tap / frame->x.kernel, tap % frame->x.kernel);
-                if (pixel >= 0) {
-                    taps[count++] = image + pixel * job->pixel_bytes;
+            int count = window_counted_taps(axis, i, node_int(node, "count_include_pad", 0) != 0);
+            for (int k = 0; k < axis->kernel; k++) {
+                if (window_tap(axis, i, k) >= 0 && window_tap(axis, i, k) < axis->input) {
+                    add_tap(&list, window_tap(axis, i, k), unit, 1 / (float)count);
                 }
             }
         }
-        was_whole = is_whole;
-        job->maximum(taps, count, job->channels, output);
+        list.starts[i + 1] = (uint32_t)list.count;
     }
+    return list;
 }
 
 static bool always_touches_input(const window_axis *axis) {
     int reach = (axis->kernel - 1) * axis->dilation + 1;
     return axis->pad_begin < reach && window_tap(axis, axis->output - 1, 0) < axis->input &&
-           axis->dilation <= axis->input;
+           axis->dilation <= axis->input && (int64_t)axis->output * axis->kernel <= INT32_MAX;
 }
 
-static bool max_pool_match(layer_match *found) {
-    if (found->last->op != &op_max_pool) {
-        return false;
-    }
-    found->inputs[0].value = found->last->inputs[0];
-    window frame = window_of(found->last);
-    return always_touches_input(&frame.y) && always_touches_input(&frame.x);
+static bool blends(const graph_node *node) {
+    return node->op == &op_average_pool ||
+           (node->op == &op_resize && resize_mapping_of(node).is_linear);
 }
 
-static void max_pool_plan(plan *work, const layer_match *found) {
-    const tensor *output = op_output(found->last);
-    max_pool_job job = {.work = work,
-                        .maximum = element_kernels_for(work, output->type)->maximum,
-                        .frame = window_of(found->last),
-                        .channels = (size_t)output->shape.dims[1]};
-    job.pixel_bytes = job.channels * type_bytes(output->type);
-    job.input = plan_read(work, found->inputs[0].value, LAYOUT_CHANNELS_LAST);
-    job.output = plan_write(work, found->last->outputs[0], LAYOUT_CHANNELS_LAST);
-    plan_reserve_scratch(work, sizeof(void *) * job.frame.y.kernel * job.frame.x.kernel);
-    plan_add(work, (operation){.info = {.name = found->last->name,
-                                        .method = "max_pool",
-                                        .is_integer = output->type != PARE_FLOAT32},
-                               .task = max_pool_task,
-                               .task_count = (size_t)output->shape.dims[0] * job.frame.y.output,
-                               .state = arena_copy(&work->memory, &job, 1, sizeof job)});
-}
-
-const layer_type max_pool_layer = {max_pool_match, max_pool_plan};
-
-typedef struct average_job {
-    const plan *work;
-    const buffer *input;
-    const buffer *output;
-    pare_type input_type;
-    image_sizes sizes;
-    epilogue rule;
-} average_job;
-
-/* One task is one image. */
-static void average_task(void *state, size_t task, int worker) {
-    const average_job *job = state;
-    size_t channels = job->sizes.channels;
-    size_t image_bytes = channels * job->sizes.pixels * type_bytes(job->input_type);
-    void *sums = plan_scratch(job->work, worker);
-    element_kernels_for(job->work, job->input_type)
-        ->sum_pixels((char *)job->input->data + task * image_bytes, job->sizes.pixels, channels,
-                     1 / (float)job->sizes.pixels, sums);
-    uint32_t pixel = (uint32_t)task;
-    job->work->kernels->finish(&job->rule, &(finish_block){.sums = sums,
-                                                           .pixels = &pixel,
-                                                           .row_count = 1,
-                                                           .channel_count = channels,
-                                                           .pixel_stride = channels,
-                                                           .output = job->output->data});
-}
-
-static bool average_match(layer_match *found) {
+static bool pool_match(layer_match *found) {
     const graph_node *core = found->chain.core;
-    if (core->op != &op_global_average_pool) {
+    if (core == NULL || !chain_only_rounds(&found->chain) ||
+        (core->op != &op_max_pool && core->op != &op_average_pool && core->op != &op_resize &&
+         core->op != &op_global_max_pool) ||
+        row_axis(core) == 0) {
         return false;
     }
-    const shape *dims = &core->inputs[0]->tensor.shape;
-    found->inputs[0] = operand_behind(core->inputs[0]);
-    return dims->rank == 4 && shape_product(dims, 2, 4) < AVERAGED_PIXEL_LIMIT &&
-           (found->inputs[0].is_quantized || !found->chain.output.is_quantized);
+    window frame = frame_of(core);
+    if (core->op != &op_resize &&
+        !(always_touches_input(&frame.y) && always_touches_input(&frame.x))) {
+        return false;
+    }
+    pare_type type = op_output(core)->type;
+    found->inputs[0] =
+        blends(core) ? operand_behind(core->inputs[0]) : (operand){.value = core->inputs[0]};
+    return blends(core) ? type == PARE_FLOAT32
+                        : core == found->last && (type == PARE_FLOAT32 || type == PARE_UINT8);
 }
 
-static void average_plan(plan *work, const layer_match *found) {
-    const operand *input = &found->inputs[0];
-    const operand *output = &found->chain.output;
-    average_job job = {.work = work,
-                       .input_type = input->value->tensor.type,
-                       .sizes = image_sizes_of(&input->value->tensor.shape)};
-    size_t padded = job.sizes.channels + work->kernels->lanes;
-    int32_t *biases = arena_allocate(&work->memory, padded, sizeof *biases);
-    float *multipliers = arena_allocate(&work->memory, padded, sizeof *multipliers);
-    if (biases == NULL || multipliers == NULL) {
-        return;
-    }
-    float divisor = (output->is_quantized ? output->scale : 1) * (float)job.sizes.pixels;
-    for (size_t i = 0; i < padded && input->is_quantized; i++) {
-        biases[i] = -input->zero_point * (int32_t)job.sizes.pixels;
-        multipliers[i] = input->scale / divisor;
-    }
-    job.rule = (epilogue){.biases = biases,
-                          .multipliers = input->is_quantized ? multipliers : NULL,
-                          .writes_bytes = output->is_quantized,
-                          .output = chain_rounding(&found->chain)};
-    job.input = plan_read(work, input->value, LAYOUT_CHANNELS_LAST);
-    job.output = plan_write(work, output->value, LAYOUT_CHANNELS_LAST);
-    plan_reserve_scratch(work, padded * WORD_BYTES);
-    plan_add(work, (operation){.info = {.name = found->chain.core->name,
-                                        .method = "average",
-                                        .is_integer = input->is_quantized},
-                               .task = average_task,
-                               .task_count = job.sizes.images,
-                               .state = arena_copy(&work->memory, &job, 1, sizeof job)});
+static void pool_plan(plan *work, const layer_match *found) {
+    const graph_node *core = found->chain.core;
+    const tensor *input = &found->inputs[0].value->tensor;
+    const tensor *output = op_output(found->last);
+    window frame = frame_of(core);
+    int axis = row_axis(core);
+    size_t channels = (size_t)input->shape.dims[axis == 2 ? 1 : 3];
+    size_t pixel_bytes = channels * type_bytes(input->type);
+    axis_taps x = taps_of(work, core, &frame.x, axis + 1, pixel_bytes);
+    pool_job job = {.work = work,
+                    .kernel = blends(core) ? work->kernels->blend
+                                           : element_kernels_for(work, input->type)->maximum,
+                    .form = {.taps = x.taps,
+                             .tap_starts = x.starts,
+                             .width = (size_t)frame.x.output,
+                             .channel_count = channels,
+                             .format = operand_format(&found->inputs[0]),
+                             .writes_bytes = found->chain.output.is_quantized,
+                             .rule = chain_rounding(&found->chain)},
+                    .y = taps_of(work, core, &frame.y, axis, 1),
+                    .row_limit = (size_t)frame.y.kernel,
+                    .output_row_bytes = frame.x.output * channels * type_bytes(output->type)};
+    job.form.format.factor /= operand_format(&found->chain.output).factor;
+    plan_reserve_scratch(work, job.row_limit * (sizeof(char *) + sizeof(float)));
+
+    layout chosen = axis == 2 ? LAYOUT_CHANNELS_LAST : LAYOUT_PLAIN;
+    row_rule rows = {.run = pool_rows,
+                     .input = plan_read(work, found->inputs[0].value, chosen),
+                     .images = (size_t)input->shape.dims[0],
+                     .y = frame.y,
+                     .width = job.form.width,
+                     .input_row_bytes = frame.x.input * pixel_bytes,
+                     .output_row_bytes = job.output_row_bytes,
+                     .needs_whole_input = core->op == &op_resize};
+    rows.output = plan_write(work, found->last->outputs[0], chosen);
+    const char *method = core->op == &op_resize ? "resize"
+                         : blends(core)         ? "average_pool"
+                                                : "max_pool";
+    plan_add_rows(work,
+                  (operation_info){.name = core->name,
+                                   .method = method,
+                                   .is_integer = input->type != PARE_FLOAT32},
+                  rows, &job, sizeof job);
 }
 
-const layer_type global_average_layer = {average_match, average_plan};
+const layer_type pool_layer = {pool_match, pool_plan};

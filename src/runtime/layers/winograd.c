@@ -65,7 +65,7 @@ static bool is_plain_three(const window_axis *axis) {
 
 static double winograd_estimate(const convolution *layer, int size) {
     if (!is_plain_three(&layer->frame.y) || !is_plain_three(&layer->frame.x) ||
-        layer->groups != 1 ||
+        layer->groups != 1 || layer->weight_shifts != NULL ||
         layer->largest_sum > INT32_MAX >> winograd_form_of(size)->gain_shift) {
         return INFINITY;
     }
@@ -107,6 +107,10 @@ static const element_kernels *transforms_of(const convolution *layer) {
     return element_kernels_for(layer->work, layer->is_integer ? PARE_UINT8 : PARE_FLOAT32);
 }
 
+static product_kind product_of(const convolution *layer) {
+    return layer->is_integer ? PRODUCT_INT16 : PRODUCT_FLOAT;
+}
+
 static void transform_tiles(const winograd_job *job, span tiles, char *target) {
     const convolution *layer = &job->layer;
     const window *frame = &layer->frame;
@@ -135,8 +139,7 @@ static void multiply_points(const winograd_job *job, const panel *columns, size_
     size_t point_bytes = job->word_count * columns->columns * WORD_BYTES;
     const char *weights = job->weights + columns->first_filter * column_bytes(job);
     const char *weights_end = job->weights + weight_bytes(job);
-    multiply_fn *multiply =
-        job->layer.work->kernels->multiply[job->layer.is_integer ? PRODUCT_INT16 : PRODUCT_FLOAT];
+    multiply_fn *multiply = job->layer.work->kernels->products[product_of(&job->layer)].multiply;
     product next = {.row_offsets = job->tile_offsets,
                     .row_count = tile_count,
                     .segment_offsets = &no_offset,
@@ -150,6 +153,22 @@ static void multiply_points(const winograd_job *job, const panel *columns, size_
         next.upcoming = weights + point_bytes;
         next.upcoming_bytes = MIN(point_bytes, (size_t)(weights_end - next.upcoming));
         multiply(&next);
+    }
+}
+
+static void finish_pixels(const convolution *layer, const panel *columns, const void *sums,
+                          const uint32_t *pixels, size_t count) {
+    destination to = convolution_destination(layer, 0, layer->output->data, columns->first_filter,
+                                             columns->filter_count);
+    layer->work->kernels->finish(&to, sums, pixels, count);
+    bool activates = layer->table != NULL || layer->activation.kind != ACTIVATION_NONE;
+    for (size_t first = 0, end = 1; activates && first < count; first = end++) {
+        while (end < count && pixels[end] == pixels[end - 1] + 1) {
+            end++;
+        }
+        destination run = to;
+        run.output += pixels[first] * to.pixel_bytes;
+        convolution_activate(layer, &run, end - first);
     }
 }
 
@@ -174,7 +193,7 @@ static void finish_tiles(const winograd_job *job, const panel *columns, span til
             }
         }
         if ((i + 1) % GROUP_TILES == 0 || i + 1 == tiles.end - tiles.first) {
-            convolution_finish(layer, columns, columns->first_filter, sums, pixels, count);
+            finish_pixels(layer, columns, sums, pixels, count);
             count = 0;
         }
         step_to_next_tile(job, &place);
@@ -209,9 +228,9 @@ static void transform_filters(const winograd_job *job, const panel *columns, siz
     float taps[9][COLUMN_LIMIT];
     for (size_t i = 0; i < count; i++) {
         size_t first = ((columns->first_filter + i) * layer->channels + channel) * 9;
-        for (size_t tap = 0; tap < 9; tap++) {
-            taps[tap][i] = layer->is_integer ? (float)((const int8_t *)layer->weights)[first + tap]
-                                             : ((const float *)layer->weights)[first + tap];
+        for (size_t k = 0; k < 9; k++) {
+            taps[k][i] = layer->is_integer ? (float)((const int8_t *)layer->weights)[first + k]
+                                           : ((const float *)layer->weights)[first + k];
         }
     }
     float factor = layer->is_integer ? 1 : 1 / (float)form->gain;
@@ -278,7 +297,7 @@ static void lay_out_tasks(plan *work, winograd_job *job) {
     plan_reserve_scratch(work, total);
 }
 
-static void winograd_prepare(plan *work, const convolution *layer, int size, operation *out) {
+static void winograd_prepare(plan *work, const convolution *layer, int size, operation_info *info) {
     winograd_job job = describe(layer, size);
     size_t padding_bytes = layer->channels * sizeof(float) + KERNEL_SLACK_BYTES;
     job.weights = arena_allocate(&work->memory, weight_bytes(&job), 1);
@@ -296,9 +315,12 @@ static void winograd_prepare(plan *work, const convolution *layer, int size, ope
         pack_panel(&job, &columns);
     }
     lay_out_tasks(work, &job);
-    out->task = winograd_task;
-    out->task_count = job.grid.row_blocks * job.grid.panel_blocks;
-    out->state = arena_copy(&work->memory, &job, 1, sizeof job);
+    info->product = product_of(layer);
+    plan_add(work,
+             (operation){.info = *info,
+                         .task = winograd_task,
+                         .task_count = job.grid.row_blocks * job.grid.panel_blocks},
+             &job, sizeof job);
 }
 
 const convolution_method winograd2_method = {"winograd2", winograd_estimate, winograd_prepare, 2};

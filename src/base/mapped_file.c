@@ -1,5 +1,5 @@
 /* Read-only mappings of files. */
-#include "formats/mapped_file.h"
+#include "base/mapped_file.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -43,6 +43,15 @@ pare_status mapped_file_open(const char *path, mapped_file *out, pare_error *err
     pare_status status = mapped_file_from_descriptor(descriptor, path, out, error);
     close(descriptor);
     return status;
+}
+
+void mapped_file_evict(const mapped_file *file, const void *start, size_t size) {
+    size_t offset = (uintptr_t)start - (uintptr_t)file->data;
+    if (offset < file->size) {
+        size_t skipped = offset % (size_t)sysconf(_SC_PAGESIZE);
+        madvise(file->data + offset - skipped, MIN(size, file->size - offset) + skipped,
+                MADV_DONTNEED);
+    }
 }
 
 void mapped_file_release(mapped_file *file) {

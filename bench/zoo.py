@@ -1,0 +1,118 @@
+"""Makes the ONNX files of well-known networks, for speed and for agreement with other runtimes.
+
+Every parameter is randomized and batch norm is fitted: as initialized, many of these networks have
+a zero head or vanishing activations, and any kernel would pass. `zoo.py FOLDER NAME...` writes
+NAME.onnx; a name that ends in -int8 is that network from ONNX Runtime's quantizer.
+"""
+
+import logging
+import sys
+import warnings
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+SHAPE = (2, 3, 224, 224)
+IRREGULAR_WIDTHS = (35, 70, 141, 282)
+
+NETWORKS = {
+    "resnet18": "ResNet-18",
+    "resnet50": "ResNet-50",
+    "mobilenet_v2": "MobileNetV2",
+    "resnet18_irregular": "ResNet-18, widths 35/70/141/282",
+    "mobilenet_v3_large": "MobileNetV3-Large",
+    "efficientnet_b0": "EfficientNet-B0",
+    "shufflenet_v2_x1_0": "ShuffleNetV2 1.0",
+    "densenet121": "DenseNet-121",
+    "squeezenet1_1": "SqueezeNet 1.1",
+    "regnet_y_400mf": "RegNetY-400MF",
+    "convnext_tiny": "ConvNeXt-T",
+    "vit_b_16": "ViT-B/16",
+}
+
+
+def build(name: str) -> Any:
+    import torch
+    import torchvision
+
+    if name != "resnet18_irregular":
+        return torchvision.models.get_model(name)
+    network = torchvision.models.resnet18()
+    network.inplanes = IRREGULAR_WIDTHS[0]
+    network.conv1 = torch.nn.Conv2d(3, network.inplanes, 7, 2, 3, bias=False)
+    network.bn1 = torch.nn.BatchNorm2d(network.inplanes)
+    for index, width in enumerate(IRREGULAR_WIDTHS):
+        block = torchvision.models.resnet.BasicBlock
+        stage = network._make_layer(block, width, 2, stride=2 if index else 1)
+        setattr(network, f"layer{index + 1}", stage)
+    network.fc = torch.nn.Linear(network.inplanes, 1000)
+    return network
+
+
+def export(name: str, path: Path) -> None:
+    import torch
+
+    torch.manual_seed(0)
+    network = build(name)
+    with torch.no_grad():
+        for label, parameter in network.named_parameters():
+            if label.endswith("layer_scale") or (parameter.ndim == 1 and "weight" in label):
+                parameter.uniform_(0.5, 1)
+            else:
+                parameter.normal_(0, 0.1 if parameter.ndim == 1 else parameter[0].numel() ** -0.5)
+        norms = [part for part in network.modules() if isinstance(part, torch.nn.BatchNorm2d)]
+        network.eval()
+        for norm in norms:
+            norm.train().momentum = 1
+        network(torch.randn(SHAPE))
+    ports = {"input": {0: "batch"}, "output": {0: "batch"}}
+    torch.onnx.export(
+        network.eval(),
+        (torch.randn(SHAPE),),
+        path,
+        input_names=["input"],
+        output_names=["output"],
+        dynamic_axes=ports,
+        opset_version=17,
+        dynamo=False,
+    )
+
+
+def quantize(source: Path, path: Path) -> None:
+    from onnxruntime import quantization
+
+    class Reader(quantization.CalibrationDataReader):  # type: ignore[misc]
+        batches = [{"input": np.random.default_rng(0).normal(size=SHAPE).astype(np.float32)}]
+
+        def get_next(self) -> object:
+            return self.batches.pop() if self.batches else None
+
+    quantization.quantize_static(
+        source, path, Reader(), per_channel=True, activation_type=quantization.QuantType.QUInt8
+    )
+
+
+def make(folder: Path, name: str) -> Path:
+    path = folder / f"{name}.onnx"
+    if not path.exists():
+        partial = path.with_suffix(".partial.onnx")
+        if name.endswith("-int8"):
+            quantize(make(folder, name.removesuffix("-int8")), partial)
+        else:
+            export(name, partial)
+        partial.rename(path)
+    return path
+
+
+def main() -> None:
+    warnings.simplefilter("ignore")
+    logging.disable(logging.WARNING)
+    folder = Path(sys.argv[1])
+    folder.mkdir(parents=True, exist_ok=True)
+    for name in sys.argv[2:]:
+        make(folder, name)
+
+
+if __name__ == "__main__":
+    main()

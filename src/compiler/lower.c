@@ -1,0 +1,198 @@
+/* The kernels take uint8, so int8 activations are raised by 128. Operators that only move or pick
+ * values are then taken out from between their conversions. */
+#include "compiler/lower.h"
+
+#include "graph/edit.h"
+#include "ops/infer.h"
+#include "ops/op.h"
+#include "ops/resize.h"
+#include "runtime/fusion.h"
+
+#define SIGN_OFFSET 128
+
+static bool only_moves(const graph_node *node) {
+    static const op_def *const movers[] = {&op_depth_to_space, &op_expand, &op_gather,
+                                           &op_max_pool,       &op_slice,  &op_space_to_depth,
+                                           &op_split,          &op_tile,   &op_transpose};
+    bool is_listed = node->op->is_view && node->op != &op_dropout;
+    for (size_t i = 0; i < ARRAY_COUNT(movers); i++) {
+        is_listed |= node->op == movers[i];
+    }
+    return is_listed || (node->op == &op_resize && !resize_mapping_of(node).is_linear);
+}
+
+/* Appends a node like this conversion, from another input. Its output gets the type, and the
+ * input's shape. */
+static graph_value *convert_like(graph *network, const graph_node *pattern, graph_value *input,
+                                 pare_type type) {
+    graph_value *output =
+        graph_apply(network, pattern->op, pattern->name, pattern->inputs, pattern->input_count);
+    if (output == NULL || input == NULL) {
+        return NULL;
+    }
+    output->producer->inputs[0] = input;
+    value_add_consumer(network, input, output->producer);
+    output->tensor = (tensor){.type = type, .shape = input->tensor.shape};
+    return output;
+}
+
+/* The same bytes as the other of int8 and uint8. The engine does this with a table. */
+static graph_value *change_sign(graph *network, graph_value *bytes) {
+    bool is_signed = bytes->tensor.type == PARE_INT8;
+    graph_value *one = graph_add_constant(network, "one", PARE_FLOAT32, (shape){0}, &(float){1});
+    graph_value *zero_points[] = {
+        graph_add_constant(network, "middle", PARE_UINT8, (shape){0}, &(uint8_t){SIGN_OFFSET}),
+        graph_add_constant(network, "zero", PARE_INT8, (shape){0}, NULL)};
+    graph_value *floats = graph_apply(network, &op_dequantize_linear, bytes->name,
+                                      INPUTS(bytes, one, zero_points[is_signed]));
+    return graph_apply(network, &op_quantize_linear, bytes->name,
+                       INPUTS(floats, one, zero_points[!is_signed]));
+}
+
+static bool has_one_zero_point(const graph_node *node) {
+    const graph_value *zero_point = node_input(node, 2);
+    return shape_count(&node->inputs[1]->tensor.shape) == 1 &&
+           (zero_point == NULL || value_is_constant(zero_point));
+}
+
+static void raise_zero_point(graph *network, graph_node *node) {
+    uint8_t raised =
+        SIGN_OFFSET + (op_input(node, 2) == NULL ? 0 : tensor_get_byte(op_input(node, 2), 0));
+    node_set_input(network, node, 2,
+                   graph_add_constant(network, node->name, PARE_UINT8, (shape){0}, &raised));
+}
+
+/* The node's outputs become uint8. Their old values are made from those, in case anything else
+ * reads them. */
+static void raise_outputs(graph *network, graph_node *node, graph_value **raised) {
+    for (size_t i = 0; i < node->output_count; i++) {
+        graph_value *old = node->outputs[i];
+        graph_value *bytes = raised[old->index] = graph_add_value(network, old->name);
+        if (bytes != NULL) {
+            bytes->tensor.type = PARE_UINT8;
+            bytes->producer = node;
+            node->outputs[i] = bytes;
+            node_replace_output(value_producer(change_sign(network, bytes)), old);
+        }
+    }
+}
+
+static void raise_node(graph *network, graph_node *node, graph_value **raised) {
+    if (node->op == &op_quantize_linear) {
+        if (op_output(node)->type == PARE_INT8 && has_one_zero_point(node)) {
+            raise_zero_point(network, node);
+            raise_outputs(network, node, raised);
+        }
+        return;
+    }
+    size_t count = node->op == &op_concat ? node->input_count : 1;
+    bool dequantizes = node->op == &op_dequantize_linear && has_one_zero_point(node);
+    bool is_raised =
+        dequantizes || node->op == &op_concat || node->op->reads_only_shapes || only_moves(node);
+    for (size_t i = 0; i < count && is_raised; i++) {
+        is_raised = raised[node->inputs[i]->index] != NULL;
+    }
+    for (size_t i = 0; i < count && is_raised; i++) {
+        node->inputs[i] = raised[node->inputs[i]->index];
+    }
+    if (is_raised && dequantizes) {
+        raise_zero_point(network, node);
+    } else if (is_raised && !node->op->reads_only_shapes) {
+        raise_outputs(network, node, raised);
+    }
+}
+
+static pare_status raise_signed_activations(graph *network, pare_error *error) {
+    size_t node_count = network->node_count;
+    graph_value **raised = arena_allocate(&network->memory, network->value_count, sizeof *raised);
+    for (size_t i = 0; i < network->input_count && raised != NULL; i++) {
+        if (network->inputs[i]->tensor.type == PARE_INT8) {
+            raised[network->inputs[i]->index] = change_sign(network, network->inputs[i]);
+        }
+    }
+    for (size_t i = 0; i < node_count && raised != NULL; i++) {
+        raise_node(network, network->nodes[i], raised);
+    }
+    TRY(graph_tidy(network, error));
+    return graph_infer(network, error);
+}
+
+static bool pads_with_zeros(const graph_node *node) {
+    const graph_value *fill = node_input(node, 2);
+    return node->op == &op_pad &&
+           (fill == NULL || (value_is_constant(fill) && tensor_get(&fill->tensor, 0) == 0));
+}
+
+/* Moves the bytes, and dequantizes afterwards. */
+static void sink_dequantizer(graph *network, graph_node *node) {
+    if (!(only_moves(node) || pads_with_zeros(node)) ||
+        !operand_behind(node->inputs[0]).is_quantized) {
+        return;
+    }
+    const graph_node *dequantizer = node->inputs[0]->producer;
+    node->inputs[0] = dequantizer->inputs[0];
+    value_add_consumer(network, node->inputs[0], node);
+    if (node->op == &op_pad) {
+        node_set_input(network, node, 2, node_input(dequantizer, 2));
+    }
+    for (size_t i = 0; i < node->output_count; i++) {
+        graph_value *floats = node->outputs[i];
+        graph_value *bytes = graph_add_value(network, floats->name);
+        if (bytes != NULL) {
+            bytes->tensor = (tensor){.type = PARE_UINT8, .shape = floats->tensor.shape};
+            bytes->producer = node;
+            node->outputs[i] = bytes;
+            node_replace_output(
+                value_producer(convert_like(network, dequantizer, bytes, PARE_FLOAT32)), floats);
+        }
+    }
+}
+
+/* The bytes that the quantizer would only make again from this value, or NULL. */
+static graph_value *undone_source(const graph_node *quantizer, const graph_value *value) {
+    operand before = operand_behind(value);
+    operand after;
+    bool undoes = before.is_quantized && operand_of_conversion(quantizer, &after) &&
+                  before.scale == after.scale && before.zero_point == after.zero_point;
+    return undoes ? value->producer->inputs[0] : NULL;
+}
+
+/* Quantizes the parts, and joins their bytes. */
+static void hoist_quantizer(graph *network, graph_node *node) {
+    graph_node *after = node->op == &op_concat ? value_sole_consumer(node->outputs[0]) : NULL;
+    if (after == NULL || after->op != &op_quantize_linear ||
+        !operand_of_conversion(after, &(operand){0})) {
+        return;
+    }
+    for (size_t i = 0; i < node->input_count; i++) {
+        graph_value *bytes = undone_source(after, node->inputs[i]);
+        node->inputs[i] =
+            bytes != NULL ? bytes : convert_like(network, after, node->inputs[i], PARE_UINT8);
+    }
+    node_replace_output(node, after->outputs[0]);
+    after->is_removed = true;
+}
+
+static void drop_round_trip(graph *network, graph_node *node) {
+    graph_value *bytes =
+        node->op == &op_quantize_linear ? undone_source(node, node->inputs[0]) : NULL;
+    if (bytes != NULL && !node->outputs[0]->is_output) {
+        graph_bypass_node(network, node, bytes);
+    }
+}
+
+pare_status lower_quantization(graph *network, pare_error *error) {
+    static void (*const rewrites[])(graph *, graph_node *) = {sink_dequantizer, hoist_quantizer,
+                                                              drop_round_trip};
+
+    TRY(raise_signed_activations(network, error));
+    size_t node_count = network->node_count;
+    for (size_t i = 0; i < node_count; i++) {
+        for (size_t k = 0; k < ARRAY_COUNT(rewrites) && !network->nodes[i]->is_removed; k++) {
+            rewrites[k](network, network->nodes[i]);
+        }
+        TRY(graph_check(network, error));
+    }
+    TRY(graph_tidy(network, error));
+    return graph_infer(network, error);
+}

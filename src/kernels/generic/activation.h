@@ -1,0 +1,140 @@
+/* Activations, softmax and layer normalization. */
+#include <math.h>
+
+INLINE floats product_plus(floats a, floats b, float addend) {
+    return (floats)multiply_add(PRODUCT_FLOAT, (words)broadcast_float(addend), (words)a, (words)b);
+}
+
+/* e^x = 2^n e^r, with |r| at most ln(2) / 2 and e^r by its Taylor series. ln(2) comes in two parts,
+ * of which the first times n is exact. */
+INLINE floats exponential(floats x) {
+    static const float series[] = {1.0F / 120, 1.0F / 24, 1.0F / 6, 0.5F, 1, 1};
+    x = clamp_floats(x, -87, 87);
+    floats shifted = product_plus(x, broadcast_float((float)M_LOG2E), 0x1.8p23F);
+    floats n = shifted - 0x1.8p23F;
+    words r =
+        multiply_add(PRODUCT_FLOAT, (words)x, (words)n, (words)broadcast_float(-0x1.62E4p-1F));
+    r = multiply_add(PRODUCT_FLOAT, r, (words)n, (words)broadcast_float(-0x1.7F7D1Cp-20F));
+    floats sum = broadcast_float(1.0F / 720);
+    UNROLL for (size_t i = 0; i < ARRAY_COUNT(series); i++) {
+        sum = product_plus(sum, (floats)r, series[i]);
+    }
+    return sum * (floats)(((words)shifted + 127) << 23);
+}
+
+/* x times the normal distribution's share below x, with erfc by formula 7.1.26 of Abramowitz and
+ * Stegun's handbook. */
+INLINE floats gelu(floats x) {
+    static const float series[] = {-1.453152027F, 1.421413741F, -0.284496736F, 0.254829592F};
+    floats size = (floats)((words)x & INT32_MAX);
+    floats t = 1 / product_plus(size, broadcast_float(0.3275911F * (float)M_SQRT1_2), 1);
+    floats sum = broadcast_float(1.061405429F);
+    UNROLL for (size_t i = 0; i < ARRAY_COUNT(series); i++) {
+        sum = product_plus(sum, t, series[i]);
+    }
+    floats tail = sum * (t * 0.5F) * exponential(x * x * -0.5F);
+    return x * (floats)choose((words)(x < 0), (words)tail, (words)(1 - tail));
+}
+
+/* Near zero, the quotient would lose its digits. */
+INLINE floats hyperbolic_tangent(floats x) {
+    floats square = x * x;
+    floats series = x * product_plus(square, square * (2.0F / 15) - 1.0F / 3, 1);
+    return (floats)choose((words)(square < 0.01F), (words)series,
+                          (words)(1 - 2 / (exponential(x + x) + 1)));
+}
+
+INLINE floats activated(activation_kind kind, floats x, float alpha, float beta) {
+    switch (kind) {
+    case ACTIVATION_LEAKY_RELU:
+        return (floats)choose((words)(x < 0), (words)(x * alpha), (words)x);
+    case ACTIVATION_SIGMOID:
+        return 1 / (1 + exponential(-x));
+    case ACTIVATION_TANH:
+        return hyperbolic_tangent(x);
+    case ACTIVATION_SWISH:
+        return x / (1 + exponential(x * -alpha));
+    case ACTIVATION_HARD_SIGMOID:
+        return clamp_floats(x * alpha + beta, 0, 1);
+    case ACTIVATION_HARD_SWISH:
+        return x * clamp_floats(x * (1.0F / 6) + 0.5F, 0, 1);
+    case ACTIVATION_GELU:
+        return gelu(x);
+    default:
+        return x / (1 + exponential(x * (x * x * 0.044715F + 1) * (float)(-M_2_SQRTPI * M_SQRT2)));
+    }
+}
+
+static void activate(const activation *rule, const float *input, block_size size, float *output) {
+    activation copy = *rule;
+    UNROLL for (activation_kind kind = ACTIVATION_LEAKY_RELU; kind <= ACTIVATION_GELU_BY_TANH;
+                kind++) {
+        for (size_t row = 0; row < size.rows && copy.kind == kind; row++) {
+            size_t end = row * size.stride + size.columns;
+            for (size_t i = row * size.stride; i < end; i += LANES) {
+                floats value = activated(kind, (floats)load(input + i), copy.alpha, copy.beta);
+                store_part(output + i, (words)value, MIN(end - i, LANES) * sizeof(float));
+            }
+        }
+    }
+}
+
+/* Zeros past the first `count` lanes. */
+INLINE floats first_lanes(floats vector, size_t count) {
+    return (floats)((words)vector & (words)((ints){LANE_NUMBERS} < (int32_t)MIN(count, LANES)));
+}
+
+static void softmax(const float *input, block_size size, float *output) {
+    size_t end = size.rows * size.stride;
+    for (size_t column = 0; column < size.columns; column += LANES) {
+        size_t count = MIN(size.columns - column, LANES);
+        floats largest = broadcast_float(-INFINITY);
+        for (size_t i = column; i < end + column; i += size.stride) {
+            largest = larger(largest, (floats)load(input + i));
+        }
+        floats sum = {0};
+        for (size_t i = column; i < end + column; i += size.stride) {
+            /* Shares too small to matter become zero: denormal ones would be slow to use. */
+            floats gap = (floats)load(input + i) - largest;
+            floats power = (floats)((words)exponential(gap) & ~(words)(gap < -70));
+            store_part(output + i, (words)power, count * sizeof(float));
+            sum += power;
+        }
+        floats factor = 1 / sum;
+        for (size_t i = column; i < end + column; i += size.stride) {
+            store_part(output + i, (words)((floats)load(output + i) * factor),
+                       count * sizeof(float));
+        }
+    }
+}
+
+INLINE float sum_of_lanes(floats vector) {
+    UNROLL for (int width = LANES; width > 1; width /= 2) {
+        vector = (floats)zip((words)vector, (words)vector, false) +
+                 (floats)zip((words)vector, (words)vector, true);
+    }
+    return vector[0];
+}
+
+static void normalize(const float *input, block_size size, float epsilon, const float *scales,
+                      const float *biases, float *output) {
+    size_t count = size.columns;
+    for (size_t row = 0; row < size.rows; row++, input += size.stride, output += size.stride) {
+        floats sums = {0};
+        for (size_t i = 0; i < count; i += LANES) {
+            sums += first_lanes((floats)load(input + i), count - i);
+        }
+        float mean = sum_of_lanes(sums) / (float)count;
+        floats squares = {0};
+        for (size_t i = 0; i < count; i += LANES) {
+            floats centered = first_lanes((floats)load(input + i) - mean, count - i);
+            squares += centered * centered;
+        }
+        float factor = 1 / sqrtf(sum_of_lanes(squares) / (float)count + epsilon);
+        for (size_t i = 0; i < count; i += LANES) {
+            floats value = ((floats)load(input + i) - mean) * factor * (floats)load(scales + i) +
+                           (floats)load(biases + i);
+            store_part(output + i, (words)value, MIN(count - i, LANES) * sizeof(float));
+        }
+    }
+}

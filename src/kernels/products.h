@@ -1,0 +1,149 @@
+/* The contracts of the kernels that multiply by weights. */
+#ifndef PARE_KERNELS_PRODUCTS_H
+#define PARE_KERNELS_PRODUCTS_H
+
+#include "kernels/elements.h"
+
+/* Every product consumes 32-bit words of input and of weights, and adds into 32-bit sums. */
+#define WORD_BYTES 4
+
+typedef enum product_kind {
+    PRODUCT_FLOAT,    /* A word is one float. */
+    PRODUCT_BFLOAT16, /* Two times two, into a float. */
+    PRODUCT_INT16,    /* Two int16 times two int16. Sums wrap around. */
+    PRODUCT_BYTES,    /* Four uint8 inputs times four int8 weights. Sums wrap around. */
+    PRODUCT_KIND_COUNT,
+} product_kind;
+
+/* Elements in a word. */
+static inline int product_depth(product_kind kind) {
+    return kind == PRODUCT_FLOAT ? 1 : kind == PRODUCT_BYTES ? 4 : 2;
+}
+
+static inline bool product_is_integer(product_kind kind) {
+    return kind == PRODUCT_INT16 || kind == PRODUCT_BYTES;
+}
+
+/* Two quantized terms, in units of their sum's scale:
+ *     (a - a's zero point) * a_ratio + (b - b_zero_point) * b_ratio */
+typedef struct quantized_sum {
+    float a_ratio;
+    float b_ratio;
+    int32_t b_zero_point;
+} quantized_sum;
+
+/* Values of less than this magnitude can be rounded first and clamped afterwards, as bytes. */
+#define ROUNDING_LIMIT 0x1p22
+
+/* What turns a layer's sums into its output. */
+typedef struct epilogue {
+    const void *biases;       /* For each channel, of the sums' type. */
+    const float *multipliers; /* For each channel when the sums are int32; otherwise NULL. */
+    bool writes_bytes;        /* Only from int32 sums. */
+    bool is_bounded;          /* No value reaches ROUNDING_LIMIT, whatever the input. */
+    rounding inner;           /* With a residual: the layer's own rounding, before it. */
+    quantized_sum sum;
+    rounding output;
+} epilogue;
+
+/* Some adjacent channels of an output's pixels. */
+typedef struct destination {
+    const epilogue *rule;
+    size_t first_channel; /* Into the biases and multipliers. */
+    size_t channel_count;
+    size_t pixel_bytes;   /* From one pixel to the next. */
+    char *output;         /* The first of these channels, of pixel 0. */
+    const char *residual; /* NULL, or the same place in a tensor like the output. */
+} destination;
+
+/* Row r of the sums, which is whole vectors and at most a panel wide, goes to pixel pixels[r], or
+ * to pixel r if that is NULL. */
+typedef void finish_fn(const destination *to, const void *sums, const uint32_t *pixels,
+                       size_t row_count);
+
+/* sums[r][c] = the sum over segments s and words k of
+ *     input[row_offsets[r] + segment_offsets[s]][k] * weights[s][k][c]
+ * for each row r and each of vector_count * lanes columns c. Offsets count bytes. */
+typedef struct product {
+    const char *input;
+    const size_t *row_offsets;
+    size_t row_count;
+    const size_t *segment_offsets;
+    size_t segment_count;
+    size_t word_count;   /* In each segment; at least 1. */
+    const void *weights; /* Aligned to a vector. */
+    int vector_count;    /* 1 .. panel_vectors */
+
+    /* The sums are stored, aligned and dense; or, if this is NULL, row r is finished as pixel r. */
+    void *sums;
+    destination to;
+
+    /* Weights that will be needed next; the kernel fetches them into the cache as it goes. */
+    const char *upcoming;
+    size_t upcoming_bytes;
+} product;
+
+typedef void multiply_fn(const product *job);
+
+/* In a depthwise product, a word holds adjacent pixels of one channel, and a segment is 3, 5 or 7
+ * taps of one row. Its weights are repeated for each place in a word at which the first tap can
+ * fall: [place][depthwise_words][lanes]. */
+static inline int depthwise_words(product_kind kind, int taps) {
+    return (product_depth(kind) + taps - 2) / product_depth(kind) + 1;
+}
+
+/* Outputs are made in runs of this many, so an integer input must have the words for whole runs. */
+#define DEPTHWISE_RUN 4
+
+typedef struct depthwise_product {
+    int taps;
+    int stride; /* 1 or 2. */
+    size_t height;
+    size_t width;
+    size_t segment_count;
+
+    /* [height][segment_count]: word 0 of the segment's row. Of floats, NULL is a row of zeros. */
+    const char *const *inputs;
+    const int *origins; /* For each segment, the word at which the taps of output 0 start. */
+
+    /* Floats are read where they lie, and are zero outside words 0 .. word_limit - 1. Integers are
+     * one vector of channels, with its padding, as `spread` leaves them. */
+    size_t word_bytes;
+    int word_limit;
+
+    const void *weights; /* [vector of channels][segment][as above] */
+    destination to;
+    size_t output_row_bytes;
+} depthwise_product;
+
+typedef void depthwise_fn(const depthwise_product *job);
+
+/* Packs pixels first_pixel .. of one vector of byte channels into words, row after row. */
+typedef struct spread_block {
+    const char *const *rows; /* Pixel 0 of each; NULL for a row of padding. */
+    size_t row_count;
+    size_t channel;
+    size_t pixel_bytes;
+    int first_pixel;
+    int pixel_limit; /* Pixels outside 0 .. pixel_limit - 1 are padding. */
+    uint8_t padding;
+    size_t word_count;
+    void *output;
+} spread_block;
+
+typedef void spread_fn(const spread_block *block);
+
+/* Winograd's F(size x size, 3 x 3), for size 2 or 4, on tiles of (size + 2)^2 points. The
+ * matrices are in winograd_matrices.h.
+ *
+ * The input transform reads one pixel pointer for each point, and writes the channels of point p,
+ * rounded up to whole vectors, at output + p * point_bytes. Bytes become int16. */
+typedef void winograd_input_fn(int size, const void *const *pixels, size_t channel_count,
+                               char *output, size_t point_bytes);
+
+/* The output transform reads vector_count vectors of point p at input + p * point_bytes, and writes
+ * the top left height x width sums, in that order and densely. Integer sums come out exact. */
+typedef void winograd_output_fn(int size, const char *input, size_t point_bytes, int vector_count,
+                                int height, int width, void *sums);
+
+#endif

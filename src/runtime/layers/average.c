@@ -1,0 +1,107 @@
+/* The mean of whole images. */
+#include "ops/op.h"
+#include "runtime/layers/layers.h"
+#include "runtime/layers/panels.h"
+
+/* Below this many pixels, a sum of bytes fits an int32. */
+#define PIXEL_LIMIT (1 << 23)
+
+typedef struct average_job {
+    const plan *work;
+    const buffer *input;
+    const buffer *output;
+    pare_type input_type;
+    size_t pixels;
+    panel_set panels;
+    size_t block_count; /* Tasks for each image. */
+    epilogue rule;
+} average_job;
+
+static void average_task(void *state, size_t task, int worker) {
+    const average_job *job = state;
+    size_t channels = job->panels.filters;
+    size_t image = task / job->block_count;
+    span indices = span_of(job->panels.count, job->block_count, task % job->block_count);
+    void *sums = plan_scratch(job->work, worker);
+    for (size_t index = indices.first; index < indices.end; index++) {
+        panel columns = panel_of(&job->panels, index);
+        size_t first = image * job->pixels * channels + columns.first_filter;
+        element_kernels_for(job->work, job->input_type)
+            ->sum_pixels((char *)job->input->data + first * type_bytes(job->input_type),
+                         (block_size){job->pixels, columns.filter_count, channels},
+                         1 / (float)job->pixels, sums);
+        first = image * channels + columns.first_filter;
+        destination to = {.rule = &job->rule,
+                          .first_channel = columns.first_filter,
+                          .channel_count = columns.filter_count,
+                          .output = (char *)job->output->data +
+                                    first * (job->rule.writes_bytes ? 1 : sizeof(float))};
+        job->work->kernels->finish(&to, sums, NULL, 1);
+    }
+}
+
+/* The axis of the channels, or 0 for a node that is no such mean. */
+static int channel_axis(const graph_node *node) {
+    if (node == NULL || (node->op != &op_global_average_pool && node->op != &op_reduce_mean) ||
+        node->inputs[0]->tensor.shape.rank != 4 || op_output(node)->type != PARE_FLOAT32) {
+        return 0;
+    }
+    unsigned axes = node->op == &op_reduce_mean ? reduce_axes(node) : 1U << 2 | 1U << 3;
+    return axes == (1U << 2 | 1U << 3) ? 1 : axes == (1U << 1 | 1U << 2) ? 3 : 0;
+}
+
+static size_t pixel_count(const graph_node *node) {
+    return (size_t)(shape_count(&node->inputs[0]->tensor.shape) /
+                    shape_count(&op_output(node)->shape));
+}
+
+static bool average_match(layer_match *found) {
+    const graph_node *core = found->chain.core;
+    if (channel_axis(core) == 0 || !chain_only_rounds(&found->chain)) {
+        return false;
+    }
+    found->inputs[0] = operand_behind(core->inputs[0]);
+    return pixel_count(core) > 0 && pixel_count(core) < PIXEL_LIMIT &&
+           (found->inputs[0].is_quantized || !found->chain.output.is_quantized);
+}
+
+static void average_plan(plan *work, const layer_match *found) {
+    const graph_node *core = found->chain.core;
+    const operand *input = &found->inputs[0];
+    const operand *output = &found->chain.output;
+    const shape *dims = &input->value->tensor.shape;
+    average_job job = {.work = work,
+                       .input_type = input->value->tensor.type,
+                       .pixels = pixel_count(core),
+                       .panels =
+                           panel_set_of(work->kernels, (size_t)dims->dims[channel_axis(core)])};
+    size_t padded = job.panels.vector_count * job.panels.lanes;
+    int32_t *biases = arena_allocate(&work->memory, padded, sizeof *biases);
+    float *multipliers = arena_allocate(&work->memory, padded, sizeof *multipliers);
+    if (biases == NULL || multipliers == NULL) {
+        return;
+    }
+    float divisor = operand_format(output).factor * (float)job.pixels;
+    for (size_t i = 0; i < padded && input->is_quantized; i++) {
+        biases[i] = -input->zero_point * (int32_t)job.pixels;
+        multipliers[i] = input->scale / divisor;
+    }
+    job.rule = (epilogue){.biases = biases,
+                          .multipliers = input->is_quantized ? multipliers : NULL,
+                          .writes_bytes = output->is_quantized,
+                          .output = chain_rounding(&found->chain)};
+    layout chosen = channel_axis(core) == 1 ? LAYOUT_CHANNELS_LAST : LAYOUT_PLAIN;
+    job.input = plan_read(work, input->value, chosen);
+    job.output = plan_write(work, output->value, chosen);
+    job.block_count = plan_task_count(work, job.pixels * padded, job.panels.count);
+    plan_reserve_scratch(work, job.panels.lanes * work->kernels->panel_vectors * WORD_BYTES);
+    plan_add(
+        work,
+        (operation){
+            .info = {.name = core->name, .method = "average", .is_integer = input->is_quantized},
+            .task = average_task,
+            .task_count = (size_t)dims->dims[0] * job.block_count},
+        &job, sizeof job);
+}
+
+const layer_type global_average_layer = {average_match, average_plan};

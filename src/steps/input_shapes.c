@@ -1,0 +1,69 @@
+/* Reads shapes from the command line. */
+#include "steps/input_shapes.h"
+
+#include "ops/infer.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+static pare_status parse_dims(const char *text, shape *dims, pare_error *error) {
+    *dims = (shape){0};
+    for (const char *next = text;;) {
+        char *end;
+        long long size = strtoll(next, &end, 10);
+        end += strspn(end, " ");
+        if (size < 1 || size > ELEMENT_COUNT_LIMIT || dims->rank == RANK_LIMIT ||
+            strchr("xX,", *end) == NULL) {
+            return error_set(error, PARE_INVALID_ARGUMENT,
+                             "--shape takes sizes such as 1x3x480x640, not '%s'", text);
+        }
+        dims->dims[dims->rank++] = size;
+        if (*end == '\0') {
+            return PARE_OK;
+        }
+        next = end + 1;
+    }
+}
+
+static pare_status apply_shape(const char *text, size_t number, graph *network, pare_error *error) {
+    const char *sign = strrchr(text, '=');
+    size_t length = sign == NULL ? 0 : (size_t)(sign - text);
+    for (size_t i = 0; i < network->input_count; i++) {
+        graph_value *input = network->inputs[i];
+        if (sign == NULL
+                ? i == number
+                : strlen(input->name) == length && strncmp(input->name, text, length) == 0) {
+            TRY(parse_dims(sign == NULL ? text : sign + 1, &input->usual, error));
+            return input_check_shape(input, &input->usual, error) == PARE_OK
+                       ? PARE_OK
+                       : error_prepend(error, PARE_INVALID_ARGUMENT, "--shape %s", text);
+        }
+    }
+    return error_set(error, PARE_INVALID_ARGUMENT,
+                     "--shape %s is for no input of the model; `pare analyze` lists them", text);
+}
+
+pare_status step_apply_shapes(const step_call *call, graph *network, pare_error *error) {
+    const char *const *texts;
+    size_t count = step_list(call, "shape", &texts);
+    for (size_t i = 0; i < count; i++) {
+        TRY(apply_shape(texts[i], i, network, error));
+    }
+    return PARE_OK;
+}
+
+pare_status step_batch_size(const step_call *call, const graph *network, int *out,
+                            pare_error *error) {
+    const shape *usual = network->input_count == 0 ? &(shape){0} : &network->inputs[0]->usual;
+    *out = (int)MAX(usual->rank > 0 ? usual->dims[0] : graph_fixed_batch_size(network), 1);
+    if (!step_given(call, "batch-size")) {
+        return PARE_OK;
+    }
+    int asked = (int)step_integer(call, "batch-size");
+    if (step_given(call, "shape") && usual->rank > 0 && *out > 1 && *out != asked) {
+        return error_set(error, PARE_INVALID_ARGUMENT,
+                         "--shape has a batch of %d, but --batch-size is %d", *out, asked);
+    }
+    *out = asked;
+    return PARE_OK;
+}

@@ -1,0 +1,93 @@
+"""torchvision's networks, with every parameter randomized, against ONNX Runtime."""
+
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+from harness import BUILD, INSTRUCTION_SETS, ROOT, import_peer, pare, relative_error
+from peers import quantize_with_onnxruntime, run_onnxruntime, run_pare, run_raw
+from random_graphs import BLOCKS, random_graph
+
+pytestmark = pytest.mark.slow
+
+NETWORKS = [
+    "resnet50",
+    "mobilenet_v2",
+    "mobilenet_v3_large",
+    "efficientnet_b0",
+    "shufflenet_v2_x1_0",
+    "densenet121",
+    "squeezenet1_1",
+    "regnet_y_400mf",
+    "convnext_tiny",
+    "vit_b_16",
+]
+IMAGES = np.random.default_rng(1).normal(size=(2, 3, 224, 224)).astype(np.float32)
+
+
+def zoo_file(name):
+    import_peer("torchvision")
+    subprocess.run([sys.executable, ROOT / "bench" / "zoo.py", BUILD / "zoo", name], check=True)
+    return BUILD / "zoo" / f"{name}.onnx"
+
+
+def run_on_arm(engine, array, cpu):
+    command = [
+        "qemu-aarch64",
+        "-cpu",
+        cpu,
+        "-L",
+        "/usr/aarch64-linux-gnu",
+        BUILD / "arm" / "run_tensors",
+    ]
+    return run_raw(command, engine, array)[0]
+
+
+@pytest.mark.parametrize("name", NETWORKS)
+def test_networks_agree_on_every_instruction_set(name, tmp_path):
+    path, engine = zoo_file(name), tmp_path / "model.engine"
+    pare("compile", path, "-o", engine, "--no-tune")
+    expected = run_onnxruntime(path, IMAGES)
+    errors = {
+        isa: relative_error(
+            run_pare(engine, IMAGES, folder=tmp_path, env={"PARE_ISA": isa})[0], expected
+        )
+        for isa in INSTRUCTION_SETS
+    }
+    if name != "vit_b_16":  # It would take minutes, and has no kernel of its own.
+        errors["neon"] = relative_error(run_on_arm(engine, IMAGES[:1], "neoverse-n1"), expected[0])
+    print(f"\n{name}:", *(f"{isa} {error:.1e}" for isa, error in errors.items()))
+    assert max(errors.values()) < 1e-3
+
+
+@pytest.mark.parametrize(
+    "name", ["resnet18_irregular-int8", "mobilenet_v2-int8", "efficientnet_b0-int8"]
+)
+def test_int8_networks_give_the_same_bytes_everywhere(name, tmp_path):
+    """The Cortex-A72 has no dot product."""
+    engine = tmp_path / "model.engine"
+    pare("compile", zoo_file(name), "-o", engine)
+    results = [run_on_arm(engine, IMAGES[:1], cpu) for cpu in ("neoverse-n1", "cortex-a72")]
+    for isa in INSTRUCTION_SETS:
+        results.append(run_pare(engine, IMAGES[:1], folder=tmp_path, env={"PARE_ISA": isa})[0][0])
+    assert len(np.unique(results[0])) > 50
+    assert all(np.array_equal(result, results[0]) for result in results)
+
+
+@pytest.mark.parametrize("seed", range(6 * len(BLOCKS)))
+def test_random_graphs_agree_on_arm(seed, tmp_path):
+    path, engine = tmp_path / "model.onnx", tmp_path / "model.engine"
+    x = random_graph(seed, path, block_count=1 + seed % 3)
+    pare("compile", path, "-o", engine, "--no-tune")
+    expected = run_onnxruntime(path, x, optimizes=False).ravel()
+    assert relative_error(run_on_arm(engine, x, "neoverse-n1"), expected) < 1e-4
+
+    x = random_graph(seed, path, block_count=1)
+    pare("compile", quantize_with_onnxruntime(path, x, variant=seed), "-o", engine, "--no-tune")
+    expected = run_pare(engine, x, folder=tmp_path)[0].ravel()
+    for cpu in ("neoverse-n1", "cortex-a72"):
+        errors = np.abs(run_on_arm(engine, x, cpu) - expected) / np.ptp(
+            np.append(expected, [0, 1e-6])
+        )
+        assert errors.max() < 0.03 and errors.mean() < 1e-4, cpu
