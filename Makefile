@@ -79,7 +79,8 @@ accept: everything arm peers
 	    tests/emulate/avx512.sh $(BUILD)/test_engine $(BUILD)/test_train_backend
 
 bench: all peers
-	$(PYTHON) bench/compare.py --pare $(BUILD)/pare --folder $(BUILD)/bench $(BENCH_FLAGS)
+	@$(INSTALL) time
+	$(PYTHON) bench/compare.py --pare $(BUILD)/pare --folder $(BUILD)/zoo $(BENCH_FLAGS)
 
 lint: everything $(VENV)/tests.installed
 	@$(INSTALL) clang-format clang-tidy libomp-dev libc6-dev-arm64-cross

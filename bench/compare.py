@@ -1,15 +1,34 @@
 """Times pare beside ONNX Runtime, OpenVINO and PyTorch, and prints tables in Markdown."""
 
 import argparse
-from dataclasses import dataclass
+import os
+import statistics
+import subprocess
+import sys
+import tarfile
+import time
+from dataclasses import dataclass, replace
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 from contest import Pare, Timing, contest, peer
 from PIL import Image
+from zoo import NETWORKS
 
 CLASS_COUNT = 5
 TRAINING_BATCH = 32
+TURN_SECONDS = 0.3
+
+MAIN_NETWORKS = ["resnet18", "resnet50", "mobilenet_v2"]
+MAIN_FILES = MAIN_NETWORKS + [f"{name}-int8" for name in [*MAIN_NETWORKS, "resnet18_irregular"]]
+OTHER_NETWORKS = [name for name in NETWORKS if f"{name}-int8" not in MAIN_FILES]
+FOREIGN_MODELS = {
+    "YuNet, 320x320": ("yunet/yunet_n_dynamic.onnx", (3, 320, 320)),
+    "PP-OCR direction, 48x192": ("ppocr-cls/ch_ppocr_mobile_v2.0_cls_infer.onnx", (3, 48, 192)),
+    "road-segmentation-adas, 512x896": ("road-segmentation/model_float32.onnx", (512, 896, 3)),
+}
+SAMPLE_DATA = Path(os.environ.get("PARE_SAMPLE_DATA", Path(__file__).parents[2] / "shared/data"))
 
 
 @dataclass
@@ -19,7 +38,8 @@ class Case:
     name: str
     ours: Path
     theirs: Path
-    side: int
+    shape: tuple[int, ...] = (3, 224, 224)
+    is_bf16: bool = False
 
 
 def write_images(folder: Path) -> Path:
@@ -32,7 +52,29 @@ def write_images(folder: Path) -> Path:
     return folder
 
 
-def inference_cases(pare: Pare, folder: Path, images: Path, run: Path | None) -> list[Case]:
+def zoo_cases(folder: Path, names: list[str]) -> list[Case]:
+    subprocess.run([sys.executable, Path(__file__).with_name("zoo.py"), folder, *names], check=True)
+    cases = []
+    for name in names:
+        network, _, precision = name.partition("-")
+        path = folder / f"{name}.onnx"
+        cases.append(Case(f"{NETWORKS[network]} {precision.upper() or 'fp32'}", path, path))
+    return cases
+
+
+def foreign_cases(folder: Path) -> list[Case]:
+    if not (SAMPLE_DATA / "foreign-models.tar").exists():
+        return []
+    with tarfile.open(SAMPLE_DATA / "foreign-models.tar") as contents:
+        contents.extractall(folder)
+    root = folder / "foreign-models"
+    return [
+        Case(f"{name} fp32", root / file, root / file, shape)
+        for name, (file, shape) in FOREIGN_MODELS.items()
+    ]
+
+
+def pipeline_cases(pare: Pare, folder: Path, images: Path, run: Path | None) -> list[Case]:
     def step(command: str, source: object, name: str, *options: object) -> Path:
         pare(command, source, "-o", folder / name, *options)
         return folder / name
@@ -40,42 +82,39 @@ def inference_cases(pare: Pare, folder: Path, images: Path, run: Path | None) ->
     def quantize(source: Path) -> Path:
         return step("quantize", source, f"{source.stem}-int8.onnx", "--data", images, "--subset", 8)
 
-    cases = []
-    for depth in (18, 50):
-        pulled = step("pull", f"timm/resnet{depth}.a1_in1k", f"pulled{depth}.onnx")
-        exported = step("export", pulled, f"resnet{depth}.onnx")
-        quantized = quantize(exported)
-        cases.append(Case(f"ResNet-{depth} fp32", exported, exported, 224))
-        cases.append(Case(f"ResNet-{depth} INT8", quantized, quantized, 224))
-
+    pulled = step("pull", "timm/resnet18.a1_in1k", "pulled.onnx")
     if run is None:
         options = ["--data", images, "--size", 160, "--max-steps", 1, "--no-validate"]
-        dense = step("train", folder / "pulled18.onnx", "dense.onnx", *options)
+        dense = step("train", pulled, "dense.onnx", *options)
         small = quantize(step("prune", dense, "pruned.onnx", "--keep-macs", 0.5))
     else:
         dense, small = run / "dense" / "model.onnx", run / "quantize" / "model.onnx"
-    side = pare("analyze", dense)["inputs"][0]["shape"][-1]
-    exported = step("export", dense, "dense-exported.onnx")
-    cases.append(Case("pruned INT8", small, small, side))
-    cases.append(Case("pruned INT8; peers: dense fp32", small, exported, side))
-    return cases
+    shape = tuple(pare("analyze", dense)["inputs"][0]["shape"][1:])
+    exported, quantized = step("export", dense, "dense-exported.onnx"), quantize(pulled)
+    return [
+        Case("timm's ResNet-18 INT8", quantized, quantized),
+        Case("pruned INT8", small, small, shape),
+        Case("pruned INT8; peers: dense fp32", small, exported, shape),
+    ]
 
 
 def time_inference(pare: Pare, case: Case, threads: int, batch: int, rounds: int) -> list[Timing]:
     engine = case.ours.with_name("timed.engine")
-    options = ["--threads", threads, "--batch-size", batch]
-    pare("compile", case.ours, "-o", engine, *options)
-    first = pare("bench", engine, *options, "--warmup", 1, "--iterations", 1)["latency_ms"]["min"]
-    iterations = max(2, round(400 / first))
+    shape = [batch, *case.shape]
+    options = ["--threads", threads, "--shape", "x".join(map(str, shape))]
+    pare("compile", case.ours, "-o", engine, *options, *["--precision", "bf16"] * case.is_bf16)
+    options += ["--no-processing", "--warmup", 1, "--iterations"]
+    first = pare("bench", engine, *options, 1)["latency_ms"]["min"]
 
     def ours() -> Timing:
-        result = pare("bench", engine, *options, "--warmup", 1, "--iterations", iterations)
+        result = pare("bench", engine, *options, max(2, round(1e3 * TURN_SECONDS / first)))
         return Timing(result["latency_ms"]["min"] / 1e3, result["latency_ms"]["median"] / 1e3)
 
-    shape = [batch, 3, case.side, case.side]
+    settings = {"model": case.theirs, "threads": threads, "shape": shape}
+    precision = "bf16" if case.is_bf16 else "f32"
     with (
-        peer("ONNX Runtime", 0.4, model=case.theirs, threads=threads, shape=shape) as onnxruntime,
-        peer("OpenVINO", 0.4, model=case.theirs, threads=threads, shape=shape) as openvino,
+        peer("ONNX Runtime", TURN_SECONDS, **settings) as onnxruntime,
+        peer("OpenVINO", TURN_SECONDS, precision=precision, **settings) as openvino,
     ):
         timings = contest([ours, onnxruntime, openvino], rounds)
     engine.unlink()
@@ -108,17 +147,38 @@ def print_heading(title: str, *columns: str) -> None:
     print_row(*["---"] * len(columns))
 
 
-def compare_inference(pare: Pare, cases: list[Case], rounds: int) -> None:
-    for threads, batch in ((1, 1), (2, 1), (2, 16)):
-        title = f"Threads {threads}, batch {batch}: least (median) ms"
-        peers = ["ONNX Runtime", "OpenVINO"]
-        print_heading(title, "model", "pare", *peers, *(f"speed over {name}" for name in peers))
-        for case in cases:
-            timings = time_inference(pare, case, threads, batch, rounds if batch == 1 else 2)
-            times = [f"{t.least * 1e3:.2f} ({t.median * 1e3:.2f})" for t in timings]
-            print_row(
-                case.name, *times, *(f"{t.least / timings[0].least:.2f}" for t in timings[1:])
-            )
+def compare_inference(
+    pare: Pare, title: str, cases: list[Case], rounds: int, threads: int = 1, batch: int = 1
+) -> None:
+    peers = ["ONNX Runtime", "OpenVINO"]
+    title = f"{title}; threads {threads}, batch {batch}: least (median) ms"
+    print_heading(title, "model", "pare", *peers, *(f"speed over {name}" for name in peers))
+    for case in cases:
+        timings = time_inference(pare, case, threads, batch, rounds)
+        times = [f"{t.least * 1e3:.2f} ({t.median * 1e3:.2f})" for t in timings]
+        print_row(case.name, *times, *(f"{t.least / timings[0].least:.2f}" for t in timings[1:]))
+
+
+def time_first_answer(pare: Pare, folder: Path) -> None:
+    (case,) = zoo_cases(folder, ["resnet50-int8"])
+    engine, image, report = (folder / f"first-answer.{end}" for end in ("engine", "raw", "txt"))
+    pare("compile", case.ours, "-o", engine, "--threads", 1)
+    np.zeros(case.shape, np.float32).tofile(image)
+
+    # A child of Python would count Python's memory as its own peak.
+    command = ["time", "-f", "%M", "-o", report, pare.program.with_name("run_tensors"), engine]
+    times = []
+    for _ in range(30):
+        with image.open("rb") as source:
+            start = time.perf_counter()
+            arguments = list(map(str, [*command, 1, 1, 1, *case.shape]))
+            subprocess.run(arguments, stdin=source, stdout=subprocess.DEVNULL, check=True)
+            times.append(1e3 * (time.perf_counter() - start))
+    print_heading(
+        "From process start to first answer, one thread", "model", "least (median) ms", "MiB"
+    )
+    peak = int(report.read_text()) / 1024
+    print_row(case.name, f"{min(times):.0f} ({statistics.median(times):.0f})", f"{peak:.0f}")
 
 
 def compare_training(pare: Pare, images: Path, has_bf16: bool) -> None:
@@ -136,24 +196,53 @@ def compare_training(pare: Pare, images: Path, has_bf16: bool) -> None:
         print("\nbf16 is not timed: this CPU has no bf16 instructions.")
 
 
+def run_suite(name: str, pare: Pare, arguments: argparse.Namespace, has_bf16: bool) -> None:
+    folder, rounds = arguments.folder, arguments.rounds
+    if name == "main":
+        cases = zoo_cases(folder, MAIN_FILES)
+        compare_inference(pare, "The same file", cases, rounds)
+        compare_inference(pare, "The same file", cases, rounds, threads=2)
+        compare_inference(pare, "The same file", cases, rounds // 2 + 1, threads=2, batch=16)
+    elif name == "others":
+        names = OTHER_NETWORKS + [f"{network}-int8" for network in OTHER_NETWORKS[:-1]]
+        compare_inference(
+            pare, "Other models", zoo_cases(folder, names) + foreign_cases(folder), rounds
+        )
+    elif name == "avx2":
+        caps = {"PARE_ISA": "avx2", "ONEDNN_MAX_CPU_ISA": "AVX2"}
+        with mock.patch.dict(os.environ, caps):
+            title = "Capped to AVX2, but for ONNX Runtime, which has no cap"
+            compare_inference(pare, title, zoo_cases(folder, MAIN_FILES), rounds)
+    elif name == "bf16" and has_bf16:
+        cases = zoo_cases(folder, MAIN_NETWORKS)
+        cases = [
+            replace(case, name=case.name.replace("fp32", "bf16"), is_bf16=True) for case in cases
+        ]
+        compare_inference(pare, "bf16, but for ONNX Runtime, which has none", cases, rounds)
+    elif name == "start":
+        time_first_answer(pare, folder)
+    elif name == "pipeline":
+        cases = pipeline_cases(pare, folder, write_images(folder / "images"), arguments.run)
+        compare_inference(pare, "Files from pare's quantizer", cases, rounds)
+    elif name == "training":
+        compare_training(pare, write_images(folder / "images"), has_bf16)
+
+
 def main() -> None:
+    suites = ["pipeline", "training", "main", "others", "avx2", "bf16", "start"]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--pare", type=Path, required=True, help="the program")
     parser.add_argument("--folder", type=Path, required=True, help="for models and images")
     parser.add_argument("--run", type=Path, help="take the pruned model from this run folder")
-    parser.add_argument("--only", choices=["inference", "training"])
+    parser.add_argument("--only", choices=suites, nargs="+", default=suites)
     parser.add_argument("--rounds", type=int, default=5, help="for inference at batch 1")
     arguments = parser.parse_args()
 
     pare = Pare(arguments.pare)
-    images = write_images(arguments.folder / "images")
     info = pare("info")
     print(f"pare {info['version']}, {info['kernels']} kernels, {info['cpu']}")
-    if arguments.only != "training":
-        cases = inference_cases(pare, arguments.folder, images, arguments.run)
-        compare_inference(pare, cases, arguments.rounds)
-    if arguments.only != "inference":
-        compare_training(pare, images, "avx512_bf16" in info["features"])
+    for name in arguments.only:
+        run_suite(name, pare, arguments, "avx512_bf16" in info["features"])
 
 
 if __name__ == "__main__":

@@ -29,7 +29,10 @@ def onnxruntime_inference(settings: Settings) -> Run:
     options = onnxruntime.SessionOptions()
     options.log_severity_level = 3
     options.intra_op_num_threads = settings["threads"]
-    options.add_free_dimension_override_by_name("batch", settings["shape"][0])
+    (port,) = onnxruntime.InferenceSession(settings["model"], options).get_inputs()
+    for name, size in zip(port.shape, settings["shape"], strict=True):
+        if isinstance(name, str):
+            options.add_free_dimension_override_by_name(name, size)
     session = onnxruntime.InferenceSession(settings["model"], options, ["CPUExecutionProvider"])
     feed = {session.get_inputs()[0].name: noise(settings["shape"])}
     return lambda: session.run(None, feed)
@@ -45,7 +48,7 @@ def openvino_inference(settings: Settings) -> Run:
     model.reshape(settings["shape"])
     hints = {
         "INFERENCE_NUM_THREADS": settings["threads"],
-        "INFERENCE_PRECISION_HINT": "f32",
+        "INFERENCE_PRECISION_HINT": settings.get("precision", "f32"),
         "PERFORMANCE_HINT": "LATENCY",
     }
     request = core.compile_model(model, "CPU", hints).create_infer_request()

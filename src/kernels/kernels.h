@@ -40,10 +40,13 @@ typedef struct kernel_set {
     int lanes;         /* 32-bit elements in a vector. */
     int panel_vectors; /* The widest product. */
 
+    int paired_vector_limit;
+
     /* What PRODUCT_BYTES takes off each input, where the instruction is one for signed bytes. */
     int byte_offset;
 
     product_kernels products[PRODUCT_KIND_COUNT];
+    depthwise_square_fn *depthwise_square; /* May be NULL. */
     finish_fn *finish;
     element_kernels floats;
     element_kernels bytes;

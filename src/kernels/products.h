@@ -74,9 +74,15 @@ typedef struct product {
     const void *weights; /* Aligned to a vector. */
     int vector_count;    /* 1 .. panel_vectors */
 
+    /* The last vector has columns in its first half only, and takes two words at a time: for each
+     * pair of words, the first one's place holds both their weights, column by column. An odd word
+     * comes first in its segment, and is paired with zeros. Only up to paired_vector_limit. */
+    bool has_paired_tail;
+
     /* The sums are stored, aligned and dense; or, if this is NULL, row r is finished as pixel r. */
     void *sums;
     destination to;
+    bool fetches_destination; /* Worth it when that is not in the cache. */
 
     /* Weights that will be needed next; the kernel fetches them into the cache as it goes. */
     const char *upcoming;
@@ -132,6 +138,22 @@ typedef struct spread_block {
 } spread_block;
 
 typedef void spread_fn(const spread_block *block);
+
+/* A shorter way for the commonest depthwise layer: 3 x 3 on bytes, with a bounded epilogue that
+ * writes bytes and has no residual. */
+typedef struct depthwise_square {
+    const char *const *inputs; /* [height][3]: pixel 0 of each row, or of a row of padding. */
+    size_t height;
+    size_t width;
+    int stride; /* 1 or 2. */
+    int first_pixel;
+    int pixel_limit; /* Pixels outside 0 .. pixel_limit - 1 are padding. */
+    uint8_t padding;
+    const int8_t *weights; /* [3][3][channels] */
+    destination to;        /* All the channels. */
+} depthwise_square;
+
+typedef void depthwise_square_fn(const depthwise_square *job);
 
 /* Winograd's F(size x size, 3 x 3), for size 2 or 4, on tiles of (size + 2)^2 points. The
  * matrices are in winograd_matrices.h.

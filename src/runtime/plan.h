@@ -19,7 +19,7 @@ strides layout_strides(const shape *dims, layout chosen);
 
 /* Memory for one value in one layout, with slack after it. Views of a value share its buffer. */
 typedef struct buffer {
-    size_t bytes;
+    size_t bytes;     /* 0 once a ring has taken its place. */
     size_t first_use; /* Stages. */
     size_t last_use;
     size_t read_count;

@@ -127,9 +127,10 @@ static graph_value *random_activation(sketch *net, graph_value *input) {
 }
 
 static graph_value *inverted_residual(sketch *net, graph_value *input) {
-    int64_t channels = sketch_pick(net, 2, 50);
+    int64_t channels = sketch_pick(net, 2, 110);
     graph_value *top = random_activation(net, sketch_conv(net, "expand", input, channels, 1));
-    window_axis axis = {.kernel = 2 * sketch_pick(net, 1, 4) + 1, .stride = sketch_pick(net, 1, 2)};
+    window_axis axis = {.kernel = sketch_pick(net, 0, 1) ? 3 : 2 * sketch_pick(net, 2, 4) + 1,
+                        .stride = sketch_pick(net, 1, 2)};
     axis.dilation = axis.stride == 1 ? sketch_pick(net, 1, 2) : 1;
     axis.pad_begin = axis.pad_end = axis.kernel / 2 * axis.dilation;
     top = random_activation(

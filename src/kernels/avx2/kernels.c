@@ -53,8 +53,10 @@ INLINE shorts load_bytes_as_shorts(const uint8_t *source) {
 }
 
 INLINE __m256i pack_pair(const ints *vectors, int count, shorts zero_point) {
-    return _mm256_adds_epi16(_mm256_packs_epi32((__m256i)vectors[0], (__m256i)vectors[count > 1]),
-                             (__m256i)zero_point);
+    __m256i both = _mm256_packs_epi32((__m256i)vectors[0], (__m256i)vectors[count > 1]);
+    return __builtin_constant_p(zero_point[0]) && zero_point[0] == 0
+               ? both
+               : _mm256_adds_epi16(both, (__m256i)zero_point);
 }
 
 INLINE words pack(const ints *vectors, int count, shorts zero_point) {

@@ -70,8 +70,10 @@ INLINE words load_interleaved(const uint8_t *const sources[4]) {
 }
 
 INLINE __m512i pack_pair(const ints *vectors, int count, shorts zero_point) {
-    return _mm512_adds_epi16(_mm512_packs_epi32((__m512i)vectors[0], (__m512i)vectors[count > 1]),
-                             (__m512i)zero_point);
+    __m512i both = _mm512_packs_epi32((__m512i)vectors[0], (__m512i)vectors[count > 1]);
+    return __builtin_constant_p(zero_point[0]) && zero_point[0] == 0
+               ? both
+               : _mm512_adds_epi16(both, (__m512i)zero_point);
 }
 
 INLINE words pack(const ints *vectors, int count, shorts zero_point) {
@@ -131,6 +133,8 @@ INLINE void store_part(void *target, words vector, size_t count) {
 
 #include "kernels/generic/all.h"
 
+#include "kernels/avx512/depthwise_square.h"
+
 static void multiply_bfloat16(const product *job) {
     multiply(PRODUCT_BFLOAT16, job);
 }
@@ -152,5 +156,6 @@ const kernel_set kernels_avx512 = {
                                 .spread = spread_bytes},
     .products[PRODUCT_BFLOAT16] = {CPU_AVX512_BF16, multiply_bfloat16,
                                    .convert = narrow_to_bfloat16},
+    .depthwise_square = depthwise_square_bytes,
     GENERIC_KERNELS,
 };

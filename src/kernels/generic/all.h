@@ -26,7 +26,7 @@ static void spread_bytes(const spread_block *block) {
 
 /* The part of a kernel_set's initializer that all sets share. */
 #define GENERIC_KERNELS                                                                            \
-    .lanes = LANES, .panel_vectors = PANEL_VECTORS,                                                \
+    .lanes = LANES, .panel_vectors = PANEL_VECTORS, .paired_vector_limit = PAIRED_VECTOR_LIMIT,    \
     .products[PRODUCT_FLOAT] = {.multiply = multiply_floats, .depthwise = depthwise_floats},       \
     .products[PRODUCT_INT16] = {CPU_BASELINE, multiply_shorts, depthwise_shorts, spread_shorts,    \
                                 widen},                                                            \

@@ -21,16 +21,22 @@ typedef struct byte_rounding {
     shorts zero_point;
     words low;
     words high;
+    bool only_saturates; /* As after a ReLU. */
 } byte_rounding;
 
 INLINE byte_rounding byte_rounding_of(const epilogue *rule) {
     ints bounds = round_to_ints((floats){rule->output.low, rule->output.high});
     return (byte_rounding){(int16_t)rule->output.zero_point + (shorts){0},
                            broadcast_byte(bounds[0] + rule->output.zero_point),
-                           broadcast_byte(bounds[1] + rule->output.zero_point)};
+                           broadcast_byte(bounds[1] + rule->output.zero_point),
+                           rule->output.zero_point == 0 && bounds[0] == 0 &&
+                               bounds[1] == UINT8_MAX};
 }
 
 INLINE words pack_clamped(const ints *vectors, int count, const byte_rounding *rule) {
+    if (rule->only_saturates) {
+        return pack(vectors, count, (shorts){0});
+    }
     return smaller_bytes(larger_bytes(pack(vectors, count, rule->zero_point), rule->low),
                          rule->high);
 }

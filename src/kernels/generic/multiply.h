@@ -3,6 +3,15 @@
 #define TILE_ROW_LIMIT 8
 #define CACHE_LINE_BYTES 64
 
+/* Lines of upcoming weights to ask for every two words: enough for three tiles to fetch them all.
+ * Only Winograd's method has so few tiles, and it never multiplies bytes. */
+INLINE int fetch_count(product_kind kind, int vectors) {
+    return kind == PRODUCT_BYTES ? 1 : (vectors * LANES + 23) / 24;
+}
+
+/* Half a vector is worth saving only where vectors are wide, and the panel is not. */
+#define PAIRED_VECTOR_LIMIT (LANES == 16 ? 3 : 0)
+
 INLINE void multiply_word(product_kind kind, int rows, int vectors, const char *const *inputs,
                           size_t offset, const char *weights,
                           words sums[TILE_ROW_LIMIT][PANEL_VECTORS]) {
@@ -18,14 +27,32 @@ INLINE void multiply_word(product_kind kind, int rows, int vectors, const char *
     }
 }
 
+INLINE void multiply_pair(product_kind kind, int rows, int vector, const char *const *inputs,
+                          size_t offset, const char *weights,
+                          words sums[TILE_ROW_LIMIT][PANEL_VECTORS]) {
+    words columns = load(weights + vector * VECTOR_BYTES);
+    UNROLL for (int r = 0; r < rows; r++) {
+        uint64_t pair;
+        memcpy(&pair, inputs[r] + offset, sizeof pair);
+        sums[r][vector] =
+            multiply_add(kind, sums[r][vector], (words)(pair + (word_pairs){0}), columns);
+    }
+}
+
+INLINE words add_pairs(product_kind kind, words vector) {
+    words odd = (words)((word_pairs)vector >> 32);
+    vector = product_is_integer(kind) ? vector + odd : (words)((floats)vector + (floats)odd);
+    return __builtin_shufflevector(vector, vector, EVEN_LANES, EVEN_LANES);
+}
+
 /* What the tiles of one product share. */
 typedef struct tiling {
     const product *job;
     bool is_finished_here;
-    const char *initial_sums;
+    words initial_sums[PANEL_VECTORS];
     byte_rounding bytes;
 
-    /* Every two words, a tile asks for the line at `upcoming` and moves that on. */
+    /* Every two words, a tile asks for the lines at `upcoming` and moves that on. */
     const char *upcoming;
     size_t upcoming_step;
 } tiling;
@@ -46,8 +73,28 @@ INLINE void finish_tile(product_kind kind, int rows, int vectors, bool has_resid
     }
 }
 
+/* A tile's pixels are too far apart for the CPU to guess, and would stall the epilogue. */
+INLINE void fetch_destination(product_kind kind, int rows, int vectors, const destination *to,
+                              size_t first_row) {
+    size_t row_bytes = product_is_integer(kind) ? (size_t)vectors * LANES : vectors * VECTOR_BYTES;
+
+    const char *const starts[] = {to->output, to->residual};
+    UNROLL for (size_t i = 0; i < 2; i++) {
+        if (starts[i] == NULL) {
+            continue;
+        }
+        const char *row = starts[i] + first_row * to->pixel_bytes;
+        UNROLL for (int r = 0; r < rows; r++) {
+            UNROLL for (size_t offset = 0; offset < row_bytes; offset += CACHE_LINE_BYTES) {
+                __builtin_prefetch(row + offset, 0, 3);
+            }
+            row += to->pixel_bytes;
+        }
+    }
+}
+
 /* One tile of rows x vectors sums, held in registers. */
-INLINE void multiply_tile(product_kind kind, int rows, int vectors, tiling *shared,
+INLINE void multiply_tile(product_kind kind, int rows, int vectors, bool is_paired, tiling *shared,
                           size_t first_row) {
     const product *job = shared->job;
     words sums[TILE_ROW_LIMIT][PANEL_VECTORS];
@@ -55,8 +102,12 @@ INLINE void multiply_tile(product_kind kind, int rows, int vectors, tiling *shar
     UNROLL for (int r = 0; r < rows; r++) {
         inputs[r] = job->input + job->row_offsets[first_row + r];
         UNROLL for (int v = 0; v < vectors; v++) {
-            sums[r][v] = load(shared->initial_sums + v * VECTOR_BYTES);
+            sums[r][v] = shared->initial_sums[v];
         }
+    }
+
+    if (job->fetches_destination) {
+        fetch_destination(kind, rows, vectors, &job->to, first_row);
     }
 
     const char *weights = job->weights;
@@ -72,13 +123,24 @@ INLINE void multiply_tile(product_kind kind, int rows, int vectors, tiling *shar
             weights += step;
         }
         for (; offset != end; offset += 2 * WORD_BYTES, weights += 2 * step) {
-            __builtin_prefetch(upcoming, 0, 2);
+            UNROLL for (int v = 0; v < fetch_count(kind, vectors); v++) {
+                __builtin_prefetch(upcoming + v * CACHE_LINE_BYTES, 0, 2);
+            }
             upcoming += shared->upcoming_step;
-            multiply_word(kind, rows, vectors, inputs, offset, weights, sums);
-            multiply_word(kind, rows, vectors, inputs, offset + WORD_BYTES, weights + step, sums);
+            multiply_word(kind, rows, vectors - is_paired, inputs, offset, weights, sums);
+            if (is_paired) {
+                multiply_pair(kind, rows, vectors - 1, inputs, offset, weights, sums);
+            }
+            multiply_word(kind, rows, vectors - is_paired, inputs, offset + WORD_BYTES,
+                          weights + step, sums);
         }
     } while (++segment < job->segment_count);
     shared->upcoming = upcoming;
+    if (is_paired) {
+        UNROLL for (int r = 0; r < rows; r++) {
+            sums[r][vectors - 1] = add_pairs(kind, sums[r][vectors - 1]);
+        }
+    }
 
     if (shared->is_finished_here && job->to.residual == NULL) {
         finish_tile(kind, rows, vectors, false, shared, first_row, sums);
@@ -99,13 +161,15 @@ INLINE void multiply_tile(product_kind kind, int rows, int vectors, tiling *shar
     }
 }
 
-INLINE void multiply_rows(product_kind kind, int vectors, const product *job) {
-    static const words zeros[PANEL_VECTORS];
-    tiling shared = {.job = job, .initial_sums = (const char *)zeros, .upcoming = job->upcoming};
+INLINE void multiply_rows(product_kind kind, int vectors, bool is_paired, const product *job) {
+    tiling shared = {.job = job, .upcoming = job->upcoming};
     if (job->sums == NULL && finishes_in_registers(kind, job->to.rule, job->to.channel_count)) {
         shared.is_finished_here = true;
-        shared.initial_sums =
-            (const char *)job->to.rule->biases + job->to.first_channel * WORD_BYTES;
+        UNROLL for (int v = 0; v < vectors; v++) {
+            words biases = load_biases(&job->to, v);
+            shared.initial_sums[v] =
+                is_paired && v + 1 == vectors ? zip(biases, (words){0}, false) : biases;
+        }
         if (product_is_integer(kind)) {
             shared.bytes = byte_rounding_of(job->to.rule);
         }
@@ -119,7 +183,8 @@ INLINE void multiply_rows(product_kind kind, int vectors, const product *job) {
 
     /* Spreads the fetching of the upcoming weights evenly over all tiles. */
     size_t fetches = tile_count * job->segment_count * (job->word_count / 2);
-    shared.upcoming_step = MIN(job->upcoming_bytes / (fetches + 1), CACHE_LINE_BYTES);
+    shared.upcoming_step = MIN(job->upcoming_bytes / (fetches + 1),
+                               (size_t)fetch_count(kind, vectors) * CACHE_LINE_BYTES);
 
     size_t row = 0;
     UNROLL for (int rows = TILE_ROWS(vectors); rows > 0; rows--) {
@@ -127,15 +192,18 @@ INLINE void multiply_rows(product_kind kind, int vectors, const product *job) {
                        : (size_t)rows == height + 1 ? taller_count
                                                     : 0;
         for (; count > 0; count--, row += rows) {
-            multiply_tile(kind, rows, vectors, &shared, row);
+            multiply_tile(kind, rows, vectors, is_paired, &shared, row);
         }
     }
 }
 
 INLINE void multiply(product_kind kind, const product *job) {
     UNROLL for (int vectors = PANEL_VECTORS; vectors > 0; vectors--) {
-        if (job->vector_count == vectors) {
-            multiply_rows(kind, vectors, job);
+        if (job->vector_count == vectors && vectors <= PAIRED_VECTOR_LIMIT &&
+            job->has_paired_tail) {
+            multiply_rows(kind, vectors, true, job);
+        } else if (job->vector_count == vectors) {
+            multiply_rows(kind, vectors, false, job);
         }
     }
 }

@@ -24,14 +24,17 @@
 
 #if LANES == 4
 #define LANE_NUMBERS 0, 1, 2, 3
+#define EVEN_LANES 0, 2
 #define LOW_PAIRS 0, 4, 1, 5
 #define HIGH_PAIRS 2, 6, 3, 7
 #elif LANES == 8
 #define LANE_NUMBERS 0, 1, 2, 3, 4, 5, 6, 7
+#define EVEN_LANES 0, 2, 4, 6
 #define LOW_PAIRS 0, 8, 1, 9, 2, 10, 3, 11
 #define HIGH_PAIRS 4, 12, 5, 13, 6, 14, 7, 15
 #else
 #define LANE_NUMBERS 0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15
+#define EVEN_LANES 0, 2, 4, 6, 8, 10, 12, 14
 #define LOW_PAIRS 0, 16, 1, 17, 2, 18, 3, 19, 4, 20, 5, 21, 6, 22, 7, 23
 #define HIGH_PAIRS 8, 24, 9, 25, 10, 26, 11, 27, 12, 28, 13, 29, 14, 30, 15, 31
 #endif
@@ -39,6 +42,7 @@
 typedef float floats __attribute__((vector_size(VECTOR_BYTES)));
 typedef int32_t ints __attribute__((vector_size(VECTOR_BYTES)));
 typedef uint32_t words __attribute__((vector_size(VECTOR_BYTES))); /* Any bits; wraps around. */
+typedef uint64_t word_pairs __attribute__((vector_size(VECTOR_BYTES)));
 typedef int16_t shorts __attribute__((vector_size(VECTOR_BYTES)));
 typedef uint8_t octets __attribute__((vector_size(VECTOR_BYTES)));
 

@@ -46,10 +46,10 @@ typedef struct convolution_method {
     int variant; /* Passed to both. */
 } convolution_method;
 
-extern const convolution_method bfloat16_method, depthwise_method, direct_method, winograd2_method,
-    winograd4_method;
+extern const convolution_method bfloat16_method, depthwise_method, depthwise_square_method,
+    direct_method, winograd2_method, winograd4_method;
 
-/* Whether the depthwise method takes the layer, in which case no other is worth trying. */
+/* Whether the depthwise methods take the layer, in which case no other is worth trying. */
 bool convolution_is_depthwise(const convolution *layer);
 
 /* The fastest kind of product that is exact for the layer. */

@@ -37,7 +37,7 @@ bool convolution_is_depthwise(const convolution *layer) {
 
 static double depthwise_estimate(const convolution *layer, int variant) {
     (void)variant;
-    return convolution_is_depthwise(layer) ? 0 : INFINITY;
+    return convolution_is_depthwise(layer) ? 1 : INFINITY;
 }
 
 static size_t spread_word_count(const depthwise_job *job, size_t width) {

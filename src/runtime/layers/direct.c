@@ -11,6 +11,7 @@
 #define TASK_INPUT_BYTES 131072
 #define TASK_PIXEL_LIMIT 1024
 #define TASK_LEAST_PIXELS 96
+#define LARGE_OUTPUT_BYTES 350000
 
 enum {
     EXACT,
@@ -38,6 +39,7 @@ typedef struct direct_job {
     size_t column_bytes;
     char *weights;
 
+    bool is_large; /* Its output has several panels, and is too much for the cache. */
     size_t image_pixels;
     task_grid grid;
     size_t task_pixels; /* At most. */
@@ -80,6 +82,10 @@ static size_t group_weight_bytes(const direct_job *job) {
 static char *panel_weights(const direct_job *job, size_t group, const panel *columns) {
     return job->weights + group * group_weight_bytes(job) +
            columns->first_filter * job->column_bytes;
+}
+
+static bool pairs_tail(const direct_job *job, const panel *columns) {
+    return panel_pairs_tail(job->layer.work->kernels, columns, job->segment_count, job->word_count);
 }
 
 /* Half a word of bf16 would take in a neighbour's bits, which may be NaN. */
@@ -191,7 +197,9 @@ static void convolve(const direct_job *job, size_t image_index, const image_rows
     const convolution *layer = &job->layer;
     product next = {.segment_offsets = job->segment_offsets,
                     .segment_count = job->segment_count,
-                    .word_count = job->word_count};
+                    .word_count = job->word_count,
+                    .fetches_destination =
+                        job->is_large && (layer->residual != NULL || layer->output->bytes > 0)};
     gather_input(job, image, pixels, plan_scratch(layer->work, worker), &next);
     const char *input = next.input;
     const char *weights_end = job->weights + layer->groups * group_weight_bytes(job);
@@ -204,6 +212,7 @@ static void convolve(const direct_job *job, size_t image_index, const image_rows
         next.input = input + group * (layer->channels / layer->groups) * job->element_bytes;
         next.weights = panel_weights(job, group, &columns);
         next.vector_count = columns.vector_count;
+        next.has_paired_tail = pairs_tail(job, &columns);
         next.to = convolution_destination(layer, first_pixel, output,
                                           group * job->panels.filters + columns.first_filter,
                                           columns.filter_count);
@@ -305,6 +314,10 @@ static void pack_weights(plan *work, direct_job *job) {
         }
         work->kernels->floats.transpose(filters, (block_size){columns.filter_count, words, words},
                                         panel_weights(job, group, &columns), columns.columns);
+        if (pairs_tail(job, &columns)) {
+            panel_pair_weights(&columns, job->segment_count, job->word_count,
+                               panel_weights(job, group, &columns));
+        }
     }
     arena_release(&scratch);
 }
@@ -354,6 +367,8 @@ static void direct_prepare(plan *work, const convolution *layer, int variant,
             first_tap / frame->x.kernel * frame->y.dilation * job.row_bytes +
             first_tap % frame->x.kernel * frame->x.dilation * layer->channels * job.element_bytes;
     }
+    job.is_large = layer->groups * job.panels.count > 1 && layer->output != NULL &&
+                   layer->output->bytes > LARGE_OUTPUT_BYTES;
     pack_weights(work, &job);
     info->product = job.kind;
     operation next = {.info = *info,

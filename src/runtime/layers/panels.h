@@ -33,4 +33,12 @@ static inline panel panel_of(const panel_set *panels, size_t index) {
                    (int)(vectors.end - vectors.first)};
 }
 
+/* Whether a product of these many segments and words is faster with a paired tail. */
+bool panel_pairs_tail(const kernel_set *kernels, const panel *columns, size_t segment_count,
+                      size_t word_count);
+
+/* Rearranges the packed weights of such a product. */
+void panel_pair_weights(const panel *columns, size_t segment_count, size_t word_count,
+                        void *weights);
+
 #endif

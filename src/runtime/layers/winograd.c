@@ -16,6 +16,11 @@
 #define BLOCK_TILE_LIMIT 48
 #define BLOCK_TILE_FLOOR 24
 
+/* Transformed weights are up to eight times the bytes. With few tiles to use them, they would
+ * double the memory and the start-up time of a ResNet-50 for 2% of its speed. */
+#define LARGE_WEIGHT_BYTES 2000000
+#define LARGE_WEIGHT_LEAST_TILES 50
+
 /* Tiles whose sums are finished together. */
 #define GROUP_TILES 4
 
@@ -70,6 +75,10 @@ static double winograd_estimate(const convolution *layer, int size) {
         return INFINITY;
     }
     winograd_job job = describe(layer, size);
+    if (convolution_product(layer) == PRODUCT_BYTES && weight_bytes(&job) > LARGE_WEIGHT_BYTES &&
+        layer->images * job.image_tiles < LARGE_WEIGHT_LEAST_TILES) {
+        return INFINITY;
+    }
     double points = (double)(layer->images * job.image_tiles * job.point_count);
     double input_vectors = (double)job.tile_bytes / (double)(job.panels.lanes * WORD_BYTES);
     double output_vectors = (double)job.panels.vector_count;
@@ -133,6 +142,10 @@ static void transform_tiles(const winograd_job *job, span tiles, char *target) {
     }
 }
 
+static bool pairs_tail(const winograd_job *job, const panel *columns) {
+    return panel_pairs_tail(job->layer.work->kernels, columns, 1, job->word_count);
+}
+
 static void multiply_points(const winograd_job *job, const panel *columns, size_t tile_count,
                             char *scratch) {
     static const size_t no_offset = 0;
@@ -145,7 +158,8 @@ static void multiply_points(const winograd_job *job, const panel *columns, size_
                     .segment_offsets = &no_offset,
                     .segment_count = 1,
                     .word_count = job->word_count,
-                    .vector_count = columns->vector_count};
+                    .vector_count = columns->vector_count,
+                    .has_paired_tail = pairs_tail(job, columns)};
     for (size_t point = 0; point < job->point_count; point++, weights += point_bytes) {
         next.input = scratch + job->inputs_at + point * job->input_point_bytes;
         next.weights = weights;
@@ -270,6 +284,9 @@ static void pack_panel(const winograd_job *job, const panel *columns) {
                                            << (channel % 2 * 16);
             }
         }
+    }
+    if (pairs_tail(job, columns)) {
+        panel_pair_weights(columns, job->point_count, job->word_count, weights);
     }
 }
 
