@@ -104,7 +104,8 @@ static void raise_node(graph *network, graph_node *node, graph_value **raised) {
 
 static pare_status raise_signed_activations(graph *network, pare_error *error) {
     size_t node_count = network->node_count;
-    graph_value **raised = arena_allocate(&network->memory, network->value_count, sizeof *raised);
+    graph_value **raised =
+        arena_allocate(&network->memory, network->value_count, sizeof(graph_value *));
     for (size_t i = 0; i < network->input_count && raised != NULL; i++) {
         if (network->inputs[i]->tensor.type == PARE_INT8) {
             raised[network->inputs[i]->index] = change_sign(network, network->inputs[i]);

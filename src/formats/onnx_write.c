@@ -85,7 +85,8 @@ static Onnx__NodeProto *node_message(arena *memory, name_map *taken, graph_node 
     message.n_output = node->output_count;
     message.output = value_names(memory, node->outputs, node->output_count);
     message.n_attribute = node->attribute_count;
-    message.attribute = arena_allocate(memory, node->attribute_count, sizeof *message.attribute);
+    message.attribute =
+        arena_allocate(memory, node->attribute_count, sizeof(Onnx__AttributeProto *));
     for (size_t i = 0; message.attribute != NULL && i < node->attribute_count; i++) {
         message.attribute[i] = attribute_message(memory, &node->attributes[i]);
     }
@@ -95,7 +96,8 @@ static Onnx__NodeProto *node_message(arena *memory, name_map *taken, graph_node 
 static Onnx__TensorShapeProto *shape_message(arena *memory, const graph_value *value) {
     Onnx__TensorShapeProto message = ONNX__TENSOR_SHAPE_PROTO__INIT;
     message.n_dim = (size_t)value->declared.rank;
-    message.dim = arena_allocate(memory, message.n_dim, sizeof *message.dim);
+    message.dim =
+        arena_allocate(memory, message.n_dim, sizeof(Onnx__TensorShapeProto__Dimension *));
     for (size_t axis = 0; message.dim != NULL && axis < message.n_dim; axis++) {
         Onnx__TensorShapeProto__Dimension size = ONNX__TENSOR_SHAPE_PROTO__DIMENSION__INIT;
         if (value->declared.dims[axis] != DIM_DYNAMIC) {
@@ -112,7 +114,7 @@ static Onnx__TensorShapeProto *shape_message(arena *memory, const graph_value *v
 
 static Onnx__ValueInfoProto **port_messages(arena *memory, graph_value *const *values,
                                             size_t count) {
-    Onnx__ValueInfoProto **ports = arena_allocate(memory, count, sizeof *ports);
+    Onnx__ValueInfoProto **ports = arena_allocate(memory, count, sizeof(Onnx__ValueInfoProto *));
     for (size_t i = 0; ports != NULL && i < count; i++) {
         Onnx__TypeProto__Tensor tensor_type = ONNX__TYPE_PROTO__TENSOR__INIT;
         tensor_type.has_elem_type = true;
@@ -136,8 +138,8 @@ static Onnx__GraphProto *graph_message(arena *memory, const graph *network) {
     message.input = port_messages(memory, network->inputs, network->input_count);
     message.n_output = network->output_count;
     message.output = port_messages(memory, network->outputs, network->output_count);
-    message.node = arena_allocate(memory, network->node_count, sizeof *message.node);
-    message.initializer = arena_allocate(memory, network->value_count, sizeof *message.initializer);
+    message.node = arena_allocate(memory, network->node_count, sizeof(Onnx__NodeProto *));
+    message.initializer = arena_allocate(memory, network->value_count, sizeof(Onnx__TensorProto *));
     if (message.node == NULL || message.initializer == NULL) {
         return NULL;
     }
@@ -204,7 +206,7 @@ static pare_status write_model(arena *memory, const model *subject, const char *
     message.opset_import = opsets;
     message.graph = graph_message(memory, subject->graph);
     message.metadata_props =
-        arena_allocate(memory, subject->property_count, sizeof *message.metadata_props);
+        arena_allocate(memory, subject->property_count, sizeof(Onnx__StringStringEntryProto *));
     for (size_t i = 0; message.metadata_props != NULL && i < subject->property_count; i++) {
         Onnx__StringStringEntryProto entry = ONNX__STRING_STRING_ENTRY_PROTO__INIT;
         entry.key = (char *)subject->properties[i].key;

@@ -36,7 +36,7 @@ pare_status graph_check(const graph *network, pare_error *error) {
 }
 
 static bool append_value(graph *network, graph_value ***list, size_t *count, graph_value *value) {
-    graph_value **grown = arena_grow(&network->memory, *list, *count, sizeof *grown);
+    graph_value **grown = arena_grow(&network->memory, *list, *count, sizeof(graph_value *));
     if (grown == NULL) {
         return false;
     }
@@ -127,7 +127,8 @@ graph_node *graph_add_node(graph *network, const op_def *op, const char *name,
     }
     arena *memory = &network->memory;
     graph_node *node = arena_allocate(memory, 1, sizeof *node);
-    graph_node **nodes = arena_grow(memory, network->nodes, network->node_count, sizeof *nodes);
+    graph_node **nodes =
+        arena_grow(memory, network->nodes, network->node_count, sizeof(graph_node *));
     if (node == NULL || nodes == NULL) {
         return NULL;
     }
@@ -193,8 +194,8 @@ void graph_link(graph *network) {
 void value_add_consumer(graph *network, graph_value *value, graph_node *node) {
     /* The list outlives a link, so that linking again and again takes no more memory. */
     if (value->consumer_count == value->consumer_capacity) {
-        graph_node **grown =
-            arena_grow(&network->memory, value->consumers, value->consumer_capacity, sizeof *grown);
+        graph_node **grown = arena_grow(&network->memory, value->consumers,
+                                        value->consumer_capacity, sizeof(graph_node *));
         if (grown == NULL) {
             return;
         }
@@ -254,10 +255,11 @@ pare_status graph_clone(const graph *source, clone_mode mode, graph **out, pare_
     for (size_t i = 0; i < source->node_count; i++) {
         clone_node(clone, source->nodes[i]);
     }
-    for (size_t i = 0; i < source->input_count && !has_failed(clone); i++) {
+    bool has_values = !has_failed(clone) && clone->values != NULL;
+    for (size_t i = 0; i < source->input_count && has_values; i++) {
         mark_input(clone, clone->values[source->inputs[i]->index]);
     }
-    for (size_t i = 0; i < source->output_count && !has_failed(clone); i++) {
+    for (size_t i = 0; i < source->output_count && has_values; i++) {
         graph_add_output(clone, clone->values[source->outputs[i]->index]);
     }
     graph_link(clone);

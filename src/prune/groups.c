@@ -86,8 +86,8 @@ static void add_layer(channel_map *map, graph_node *layer, const char **reasons,
     channel_group own = {.width = (size_t)layer->inputs[1]->tensor.shape.dims[axis],
                          .channels = channel_map_axis(map, layer->inputs[1], axis)};
     size_t owner = own.width == 0 ? 0 : owners[own.channels[0]];
-    channel_group *group = owner == 0 ? NULL : &map->groups[owner - 1];
-    if (group == NULL || group->width != own.width ||
+    channel_group *group = &map->groups[owner == 0 ? 0 : owner - 1];
+    if (owner == 0 || group->width != own.width ||
         memcmp(group->channels, own.channels, own.width * sizeof *own.channels) != 0) {
         group = &map->groups[map->group_count++];
         *group = own;
@@ -103,7 +103,7 @@ static void add_layer(channel_map *map, graph_node *layer, const char **reasons,
         }
     }
     graph_node **layers =
-        arena_grow(&map->memory, group->layers, group->layer_count, sizeof *layers);
+        arena_grow(&map->memory, group->layers, group->layer_count, sizeof(graph_node *));
     if (layers != NULL) {
         layers[group->layer_count++] = layer;
         group->layers = layers;

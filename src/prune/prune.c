@@ -233,7 +233,7 @@ pare_status prune_channels(model *subject, const prune_options *options, prune_r
     }
 
     pruner job = {.options = options, .network = subject->graph, .report = report};
-    job.rankings = arena_allocate(&map->memory, map->group_count, sizeof *job.rankings);
+    job.rankings = arena_allocate(&map->memory, map->group_count, sizeof(ranked_channel *));
     report->is_dropped = arena_allocate(&map->memory, map->channel_limit, sizeof(bool));
     report->kept_widths = arena_allocate(&map->memory, map->group_count, sizeof(size_t));
     if (job.rankings == NULL || report->is_dropped == NULL || report->kept_widths == NULL) {

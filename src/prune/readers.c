@@ -184,7 +184,7 @@ static pare_status measure(measurement *job, channel_map *map, const model *subj
     arena *memory = &map->memory;
     const char **taps = arena_allocate(memory, network->node_count, sizeof *taps);
     *out = (reader_list){.readers = arena_allocate(memory, network->node_count, sizeof(reader))};
-    job->readers = arena_allocate(memory, network->node_count, sizeof *job->readers);
+    job->readers = arena_allocate(memory, network->node_count, sizeof(reader *));
     job->moments = arena_allocate(memory, network->node_count, sizeof *job->moments);
     size_t tap_count = 0;
     for (size_t i = 0; i < network->node_count && !memory->failed; i++) {

@@ -139,7 +139,7 @@ static pare_status read_node(byte_reader *in, graph *network, pare_error *error)
 
 static pare_status read_inputs(byte_reader *in, graph *network, pare_error *error) {
     size_t count = bytes_read_count(in, 4);
-    network->inputs = arena_allocate(&network->memory, count, sizeof *network->inputs);
+    network->inputs = arena_allocate(&network->memory, count, sizeof(graph_value *));
     bool *is_listed = arena_allocate(&network->memory, network->value_count, sizeof *is_listed);
     if (network->inputs == NULL || is_listed == NULL) {
         return error_out_of_memory(error);

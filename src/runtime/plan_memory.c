@@ -21,7 +21,7 @@ static bool layouts_agree(const shape *dims) {
 
 static buffer *add_buffer(plan *work, size_t bytes, bool is_constant) {
     buffer *added = arena_allocate(&work->memory, 1, sizeof *added);
-    buffer **all = arena_grow(&work->memory, work->buffers, work->buffer_count, sizeof *all);
+    buffer **all = arena_grow(&work->memory, work->buffers, work->buffer_count, sizeof(buffer *));
     void *data = is_constant ? arena_allocate(&work->memory, bytes + KERNEL_SLACK_BYTES, 1) : NULL;
     if (added == NULL || all == NULL || work->memory.failed) {
         return NULL;
@@ -140,7 +140,7 @@ static size_t assign_offsets(plan *work, buffer **live) {
         for (; slot < kept && live[slot]->offset < next->offset + padded_bytes(next); slot++) {
             next->offset = live[slot]->offset + padded_bytes(live[slot]);
         }
-        memmove(&live[slot + 1], &live[slot], (kept - slot) * sizeof *live);
+        memmove(&live[slot + 1], &live[slot], (kept - slot) * sizeof(buffer *));
         live[slot] = next;
         live_count = kept + 1;
         total = MAX(total, next->offset + padded_bytes(next));
@@ -149,7 +149,7 @@ static size_t assign_offsets(plan *work, buffer **live) {
 }
 
 pare_status plan_allocate(plan *work, pare_error *error) {
-    buffer **live = arena_allocate(&work->memory, work->buffer_count, sizeof *live);
+    buffer **live = arena_allocate(&work->memory, work->buffer_count, sizeof(buffer *));
     char *base = live == NULL ? NULL : arena_allocate(&work->memory, assign_offsets(work, live), 1);
     work->scratch = arena_allocate(&work->memory, (size_t)work->thread_count, work->scratch_bytes);
     if (base == NULL || work->scratch == NULL) {

@@ -112,17 +112,17 @@ static void tied_layers_are_equalized(void **state) {
     (void)state;
     static const struct {
         importance_options importance;
+        unsigned kept;
         double threshold;
         const char *excluded;
-        unsigned kept;
     } cases[] = {
-        {{.equalization = EQUALIZE_UNION}, 0.55, NULL, 7},
-        {{.equalization = EQUALIZE_ARITHMETIC_MEAN}, 0.55, NULL, 3},
-        {{.equalization = EQUALIZE_GEOMETRIC_MEAN}, 0.55, NULL, 1},
-        {{.equalization = EQUALIZE_INTERSECTION}, 0.55, NULL, 1},
-        {{.equalization = EQUALIZE_INTERSECTION}, 0.55, "sec*", 7},
+        {{.equalization = EQUALIZE_UNION}, 7, 0.55, NULL},
+        {{.equalization = EQUALIZE_ARITHMETIC_MEAN}, 3, 0.55, NULL},
+        {{.equalization = EQUALIZE_GEOMETRIC_MEAN}, 1, 0.55, NULL},
+        {{.equalization = EQUALIZE_INTERSECTION}, 1, 0.55, NULL},
+        {{.equalization = EQUALIZE_INTERSECTION}, 7, 0.55, "sec*"},
         /* The maxima are 2.43, 2.67 and 1.70. */
-        {{.normalizer = NORMALIZER_L2}, 2.5, NULL, 2},
+        {{.normalizer = NORMALIZER_L2}, 2, 2.5, NULL},
     };
     for (size_t i = 0; i < ARRAY_COUNT(cases); i++) {
         sketch net = sketch_start(i, 2, 2, 2);

@@ -32,8 +32,10 @@ INLINE void add_segment(depthwise_form form, int run, const char *row, int first
         factors[i] = load(weights + i * VECTOR_BYTES);
     }
     ptrdiff_t offset = first_word * (ptrdiff_t)word_bytes;
+    uint32_t is_inside =
+        ~0U << CLAMP(-first_word, 0, 31) & ~(~0U << CLAMP(word_limit - first_word, 0, 31));
     UNROLL for (int word = 0; word < word_count; word++) {
-        if (form.kind != PRODUCT_FLOAT || (unsigned)(first_word + word) < (unsigned)word_limit) {
+        if (form.kind != PRODUCT_FLOAT || __builtin_expect((is_inside >> word & 1) != 0, true)) {
             words input = load(row + offset);
             UNROLL for (int x = 0; x < run; x++) {
                 int start = x * form.stride;

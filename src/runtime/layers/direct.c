@@ -333,8 +333,11 @@ static size_t lay_out_tasks(plan *work, direct_job *job) {
     size_t blocks = (size_t)MAX(divide_up((int64_t)input_bytes, TASK_INPUT_BYTES),
                                 divide_up((int64_t)pixels, TASK_PIXEL_LIMIT));
     blocks = MIN(blocks, (size_t)divide_up((int64_t)pixels, TASK_LEAST_PIXELS));
+    bool splits_weights =
+        layer->groups * group_weight_bytes(job) > input_bytes &&
+        (layer->groups > 1 || panel_set_share_out(&job->panels, (size_t)work->thread_count));
     job->grid = task_grid_of(work, images, pixels, blocks, layer->groups * job->panels.count,
-                             layer->groups * group_weight_bytes(job) > input_bytes);
+                             splits_weights);
     job->task_pixels = (size_t)divide_up((int64_t)pixels, (int64_t)job->grid.row_blocks);
 
     window_axis band = frame->y;
@@ -369,11 +372,12 @@ static void direct_prepare(plan *work, const convolution *layer, int variant,
     }
     job.is_large = layer->groups * job.panels.count > 1 && layer->output != NULL &&
                    layer->output->bytes > LARGE_OUTPUT_BYTES;
+    size_t task_count = lay_out_tasks(work, &job);
     pack_weights(work, &job);
     info->product = job.kind;
     operation next = {.info = *info,
                       .task = direct_task,
-                      .task_count = lay_out_tasks(work, &job),
+                      .task_count = task_count,
                       .rows = convolution_rows(layer)};
     next.rows.run = direct_rows;
     next.rows.weight_bytes = layer->groups * group_weight_bytes(&job);

@@ -1,4 +1,4 @@
-/* Spares the multiplications of a last vector that is at most half full. */
+/* Shares panels out among threads, and spares the multiplications of a half-empty last vector. */
 #include "runtime/layers/panels.h"
 
 #include <string.h>
@@ -7,6 +7,16 @@
 #define LEAST_PAIR_COUNT 4
 
 #define LANE_LIMIT 16
+
+bool panel_set_share_out(panel_set *panels, size_t thread_count) {
+    size_t count = (size_t)round_up((int64_t)panels->count, (int64_t)thread_count);
+    if (2 * count > panels->vector_count ||
+        (panels->vector_count % thread_count != 0 && panels->vector_count < 8 * thread_count)) {
+        return false;
+    }
+    panels->count = count;
+    return true;
+}
 
 bool panel_pairs_tail(const kernel_set *kernels, const panel *columns, size_t segment_count,
                       size_t word_count) {

@@ -33,6 +33,10 @@ static inline panel panel_of(const panel_set *panels, size_t index) {
                    (int)(vectors.end - vectors.first)};
 }
 
+/* Cuts the panels so that each thread can have an equal share of them. False if there are too few
+ * vectors for that. */
+bool panel_set_share_out(panel_set *panels, size_t thread_count);
+
 /* Whether a product of these many segments and words is faster with a paired tail. */
 bool panel_pairs_tail(const kernel_set *kernels, const panel *columns, size_t segment_count,
                       size_t word_count);

@@ -300,8 +300,9 @@ static void lay_out_tasks(plan *work, winograd_job *job) {
     size_t fitting = BLOCK_INPUT_BYTES / (job->point_count * job->tile_bytes);
     size_t blocks =
         (size_t)divide_up((int64_t)tiles, CLAMP(fitting, BLOCK_TILE_FLOOR, BLOCK_TILE_LIMIT));
-    job->grid =
-        task_grid_of(work, 1, tiles, blocks, job->panels.count, job->layer.filters > 4 * tiles);
+    bool splits_weights = job->layer.filters > 4 * tiles &&
+                          panel_set_share_out(&job->panels, (size_t)work->thread_count);
+    job->grid = task_grid_of(work, 1, tiles, blocks, job->panels.count, splits_weights);
 
     size_t block_tiles = (size_t)divide_up((int64_t)tiles, (int64_t)job->grid.row_blocks);
     size_t row_bytes = job->panels.lanes * work->kernels->panel_vectors * WORD_BYTES;
@@ -327,11 +328,12 @@ static void winograd_prepare(plan *work, const convolution *layer, int size, ope
     for (size_t tile = 0; tile < BLOCK_TILE_LIMIT; tile++) {
         job.tile_offsets[tile] = tile * job.tile_bytes;
     }
+    lay_out_tasks(work, &job);
     for (size_t index = 0; index < job.panels.count; index++) {
         panel columns = panel_of(&job.panels, index);
         pack_panel(&job, &columns);
     }
-    lay_out_tasks(work, &job);
+
     info->product = product_of(layer);
     plan_add(work,
              (operation){.info = *info,
