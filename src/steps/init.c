@@ -33,9 +33,9 @@ typedef struct starter {
     training_settings retrain;
 } starter;
 
-/* These weights are ten times the usual size, so plain SGD would hardly move them. */
-#define PHOTO_OPTIONS "    optimizer: adamw\n    min-crop: 0.6\n"
-
+/* These weights are ten times the usual size, so plain SGD would hardly move them. On few images,
+ * the pruned model learns more from the teacher's answers to hard crops and mixes than from labels.
+ */
 static const starter photo_starter = {
     .model = "timm/resnet18.a1_in1k",
     .is_pretrained = true,
@@ -43,12 +43,12 @@ static const starter photo_starter = {
               .min_step_count = 150,
               .batch_size = 32,
               .lr = "0.002",
-              .more = PHOTO_OPTIONS},
-    .retrain = {.epochs = 10,
+              .more = "    optimizer: adamw\n    min-crop: 0.6\n"},
+    .retrain = {.epochs = 14,
                 .min_step_count = 250,
                 .batch_size = 32,
                 .lr = "0.001",
-                .more = PHOTO_OPTIONS},
+                .more = "    optimizer: adamw\n    teacher-weight: 0.9\n    mixup: 0.2\n"},
 };
 
 static const starter tiny_starter = {
