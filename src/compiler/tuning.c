@@ -14,7 +14,7 @@
 #define TURN_LEAST_RUNS 3
 
 /* One for each method, and the untuned choice. */
-#define PLAN_LIMIT 8
+#define PLAN_LIMIT 12
 
 typedef struct trial {
     pare_context *context;

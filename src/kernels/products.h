@@ -3,6 +3,7 @@
 #define PARE_KERNELS_PRODUCTS_H
 
 #include "kernels/elements.h"
+#include "kernels/winograd_matrices.h"
 
 /* Every product consumes 32-bit words of input and of weights, and adds into 32-bit sums. */
 #define WORD_BYTES 4
@@ -155,17 +156,16 @@ typedef struct depthwise_square {
 
 typedef void depthwise_square_fn(const depthwise_square *job);
 
-/* Winograd's F(size x size, 3 x 3), for size 2 or 4, on tiles of (size + 2)^2 points. The
- * matrices are in winograd_matrices.h.
+/* Winograd's transforms of one tile.
  *
  * The input transform reads one pixel pointer for each point, and writes the channels of point p,
  * rounded up to whole vectors, at output + p * point_bytes. Bytes become int16. */
-typedef void winograd_input_fn(int size, const void *const *pixels, size_t channel_count,
+typedef void winograd_input_fn(winograd_kind kind, const void *const *pixels, size_t channel_count,
                                char *output, size_t point_bytes);
 
 /* The output transform reads vector_count vectors of point p at input + p * point_bytes, and writes
  * the top left height x width sums, in that order and densely. Integer sums come out exact. */
-typedef void winograd_output_fn(int size, const char *input, size_t point_bytes, int vector_count,
-                                int height, int width, void *sums);
+typedef void winograd_output_fn(winograd_kind kind, const char *input, size_t point_bytes,
+                                int vector_count, int height, int width, void *sums);
 
 #endif

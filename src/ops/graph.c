@@ -255,11 +255,14 @@ pare_status graph_clone(const graph *source, clone_mode mode, graph **out, pare_
     for (size_t i = 0; i < source->node_count; i++) {
         clone_node(clone, source->nodes[i]);
     }
-    bool has_values = !has_failed(clone) && clone->values != NULL;
-    for (size_t i = 0; i < source->input_count && has_values; i++) {
+    if (has_failed(clone) || clone->values == NULL) {
+        graph_free(clone);
+        return error_out_of_memory(error);
+    }
+    for (size_t i = 0; i < source->input_count; i++) {
         mark_input(clone, clone->values[source->inputs[i]->index]);
     }
-    for (size_t i = 0; i < source->output_count && has_values; i++) {
+    for (size_t i = 0; i < source->output_count; i++) {
         graph_add_output(clone, clone->values[source->outputs[i]->index]);
     }
     graph_link(clone);

@@ -24,11 +24,12 @@ typedef struct graph_value {
     const char *name; /* Unique in the graph. */
     size_t index;     /* In graph.values, for side tables. graph_tidy renumbers. */
     value_kind kind;
+    bool is_output;
+    bool owns_data;
 
     /* A constant has all of it. For the others graph_infer sets the type and shape, and the data
      * too where it follows from shapes and small constants. */
     tensor tensor;
-    bool owns_data;
 
     /* For inputs: the shape with DIM_DYNAMIC in it, and those sizes' names, which may be NULL. */
     shape declared;
@@ -38,7 +39,6 @@ typedef struct graph_value {
     shape usual;
 
     graph_node *producer;
-    bool is_output;
 
     /* Nodes that read it, in order, once for each use. As of the last graph_link. */
     graph_node **consumers;

@@ -28,7 +28,7 @@ def run_case(folder, scratch, holds_constants):
 
 
 def expected_outputs(folder):
-    """The stored int8 product of QLinearMatMul wraps around, where the standard says to saturate."""
+    """The stored int8 product of QLinearMatMul wraps around, but the standard saturates."""
     if not folder.match("test_qlinearmatmul_*_int8_*"):
         return read_tensors(folder, "output")
     folder = folder.with_name(folder.name.replace("float16", "float32"))

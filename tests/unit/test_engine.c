@@ -66,12 +66,16 @@ static void random_networks_agree_with_the_references(void **state) {
 static void layers_of_many_tasks_agree(void **state) {
     (void)state;
     static const struct {
-        int channels, filters, height, width, kernel;
-    } cases[] = {{3, 9, 70, 61, 3}, {70, 5, 33, 40, 1}, {130, 131, 3, 5, 3}, {2, 3, 1, 1500, 3}};
+        int channels, filters, height, width, kernel, stride;
+    } cases[] = {{3, 9, 70, 61, 3, 1},  {70, 5, 33, 40, 1, 1}, {130, 131, 3, 5, 3, 1},
+                 {2, 3, 1, 1500, 3, 1}, {3, 35, 45, 38, 7, 2}, {4, 8, 9, 30, 7, 2},
+                 {1, 70, 20, 5, 7, 2},  {19, 70, 30, 27, 3, 2}};
     for (size_t i = 0; i < ARRAY_COUNT(cases); i++) {
         sketch net = sketch_start(i, cases[i].channels, cases[i].height, cases[i].width);
-        graph_add_output(net.model.graph,
-                         sketch_conv(&net, "layer", net.input, cases[i].filters, cases[i].kernel));
+        window_axis axis = {.kernel = cases[i].kernel, .stride = cases[i].stride, .dilation = 1};
+        axis.pad_begin = axis.pad_end = axis.kernel / 2;
+        graph_add_output(net.model.graph, sketch_window(&net, &op_conv, net.input, cases[i].filters,
+                                                        1, (window){axis, axis}));
         check_both_precisions("large layer", i, &net.model, 1);
     }
 }

@@ -52,9 +52,9 @@ typedef struct finish_form {
 
 /* Copies of all that finish_row reads, which its stores therefore cannot change. */
 typedef struct finisher {
-    epilogue rule;
     byte_rounding bytes;
     floats multipliers[PANEL_VECTORS];
+    epilogue rule;
     size_t channel_count;
 } finisher;
 

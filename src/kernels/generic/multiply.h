@@ -47,10 +47,10 @@ INLINE words add_pairs(product_kind kind, words vector) {
 
 /* What the tiles of one product share. */
 typedef struct tiling {
-    const product *job;
-    bool is_finished_here;
     words initial_sums[PANEL_VECTORS];
     byte_rounding bytes;
+    const product *job;
+    bool is_finished_here;
 
     /* Every two words, a tile asks for the lines at `upcoming` and moves that on. */
     const char *upcoming;

@@ -1,13 +1,18 @@
 /* The one-dimensional Winograd transforms. Included once for floats and once for integers, with
  * INPUT_VECTOR, SUM_VECTOR, INPUT_PASS and OUTPUT_PASS naming the types and the functions. */
 
-/* out = B' in, over size + 2 elements that are `step` apart. */
-INLINE void INPUT_PASS(int size, words *points, size_t step) {
+/* out = B' in, over elements that are `step` apart. */
+INLINE void INPUT_PASS(winograd_kind kind, words *points, size_t step) {
     INPUT_VECTOR d[WINOGRAD_SIDE_LIMIT];
-    UNROLL for (int i = 0; i < size + 2; i++) {
+    UNROLL for (int i = 0; i < winograd_form_of(kind)->side; i++) {
         d[i] = (INPUT_VECTOR)points[i * step];
     }
-    if (size == 2) {
+    if (kind == WINOGRAD_STRIDED) {
+        points[0] = (words)(d[0] - d[2]);
+        points[4 * step] = (words)(d[4] - d[2]);
+        return;
+    }
+    if (kind == WINOGRAD_2) {
         points[0] = (words)(d[0] - d[2]);
         points[step] = (words)(d[1] + d[2]);
         points[2 * step] = (words)(d[2] - d[1]);
@@ -26,15 +31,20 @@ INLINE void INPUT_PASS(int size, words *points, size_t step) {
     points[5 * step] = (words)(d[5] - d[3] - odd * 4);
 }
 
-/* out = A' in: size + 2 elements become the first `size`. */
-INLINE void OUTPUT_PASS(int size, words *points, size_t step) {
+/* out = A' in: a tile's side becomes its first `size` elements. */
+INLINE void OUTPUT_PASS(winograd_kind kind, words *points, size_t step) {
     SUM_VECTOR m[WINOGRAD_SIDE_LIMIT];
-    UNROLL for (int i = 0; i < size + 2; i++) {
+    UNROLL for (int i = 0; i < winograd_form_of(kind)->side; i++) {
         m[i] = (SUM_VECTOR)points[i * step];
     }
     SUM_VECTOR near_sum = m[1] + m[2];
     SUM_VECTOR near_difference = m[1] - m[2];
-    if (size == 2) {
+    if (kind == WINOGRAD_STRIDED) {
+        points[0] = (words)(m[0] + near_sum);
+        points[step] = (words)(m[2] + m[3] + m[4]);
+        return;
+    }
+    if (kind == WINOGRAD_2) {
         points[0] = (words)(m[0] + near_sum);
         points[step] = (words)(near_difference + m[3]);
         return;
@@ -43,6 +53,10 @@ INLINE void OUTPUT_PASS(int size, words *points, size_t step) {
     SUM_VECTOR far_difference = m[3] - m[4];
     points[0] = (words)(m[0] + near_sum + far_sum);
     points[step] = (words)(near_difference + far_difference * 2);
+    if (kind == WINOGRAD_WIDE) {
+        points[2 * step] = (words)(near_sum + far_sum * 4 + m[5]);
+        return;
+    }
     points[2 * step] = (words)(near_sum + far_sum * 4);
     points[3 * step] = (words)(near_difference + far_difference * 8 + m[5] * 4);
 }

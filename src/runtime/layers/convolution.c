@@ -8,9 +8,9 @@
 #include <math.h>
 #include <string.h>
 
-static const convolution_method *const methods[] = {&direct_method,    &winograd2_method,
-                                                    &winograd4_method, &depthwise_square_method,
-                                                    &depthwise_method, &bfloat16_method};
+static const convolution_method *const methods[] = {
+    &direct_method,          &winograd2_method,        &winograd4_method, &winograd_strided_method,
+    &winograd_folded_method, &depthwise_square_method, &depthwise_method, &bfloat16_method};
 
 const char *context_method_name(size_t index) {
     return index < ARRAY_COUNT(methods) ? methods[index]->name : NULL;

@@ -47,7 +47,8 @@ typedef struct convolution_method {
 } convolution_method;
 
 extern const convolution_method bfloat16_method, depthwise_method, depthwise_square_method,
-    direct_method, winograd2_method, winograd4_method;
+    direct_method, winograd2_method, winograd4_method, winograd_folded_method,
+    winograd_strided_method;
 
 /* Whether the depthwise methods take the layer, in which case no other is worth trying. */
 bool convolution_is_depthwise(const convolution *layer);

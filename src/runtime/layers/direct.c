@@ -336,9 +336,10 @@ static size_t lay_out_tasks(plan *work, direct_job *job) {
     bool splits_weights =
         layer->groups * group_weight_bytes(job) > input_bytes &&
         (layer->groups > 1 || panel_set_share_out(&job->panels, (size_t)work->thread_count));
-    job->grid = task_grid_of(work, images, pixels, blocks, layer->groups * job->panels.count,
-                             splits_weights);
-    job->task_pixels = (size_t)divide_up((int64_t)pixels, (int64_t)job->grid.row_blocks);
+    task_grid grid = task_grid_of(work, images, pixels, blocks, layer->groups * job->panels.count,
+                                  splits_weights);
+    job->grid = grid;
+    job->task_pixels = (size_t)divide_up((int64_t)pixels, (int64_t)grid.row_blocks);
 
     window_axis band = frame->y;
     band.output =

@@ -94,7 +94,7 @@ static void add_blocks(copy_list *list, const graph_node *node) {
     region target = region_to_write(list->work, node->outputs[0], chosen);
     region *deep = to_space ? &source : &target;
     region *wide = to_space ? &target : &source;
-    const int64_t *dims = (to_space ? op_output(node) : op_input(node, 0))->shape.dims;
+    const int64_t *dims = (to_space ? node->outputs[0] : node->inputs[0])->tensor.shape.dims;
 
     const int64_t *steps = wide->steps.steps;
     wide->steps =

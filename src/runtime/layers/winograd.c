@@ -1,8 +1,9 @@
-/* 3x3 convolution of stride 1 by Winograd's method, with 2.25 or 4 times fewer multiplications.
- * A task transforms a block of tiles, multiplies each of their points by that point's weights, and
- * transforms each panel of results back while it is still in the cache. In integers it gives
- * exactly the sums of the direct method. */
-#include "kernels/winograd_matrices.h"
+/* Convolution by Winograd's method. A task transforms a block of tiles, multiplies each of their
+ * points by that point's weights, and transforms each panel of results back while it is still in
+ * the cache. In integers it gives exactly the sums of the direct method.
+ *
+ * A 7x7 first layer of stride 2 is folded: each 2x2 pixels count as one with four times the
+ * channels, under a 4x4 filter of stride 1. */
 #include "runtime/layers/convolution.h"
 
 #include <math.h>
@@ -21,12 +22,18 @@
 #define LARGE_WEIGHT_BYTES 2000000
 #define LARGE_WEIGHT_LEAST_TILES 50
 
+/* With more, the direct method is efficient enough. */
+#define FOLDED_CHANNEL_LIMIT 4
+
 /* Tiles whose sums are finished together. */
 #define GROUP_TILES 4
 
 typedef struct winograd_job {
     convolution layer;
+    winograd_kind kind;
+    const winograd_form *form;
     int size;
+    size_t channels; /* After folding. */
     size_t point_count;
     size_t tile_columns;
     size_t image_tiles;
@@ -45,12 +52,19 @@ typedef struct winograd_job {
     size_t sums_at;
 } winograd_job;
 
-static winograd_job describe(const convolution *layer, int size) {
+static winograd_job describe(const convolution *layer, winograd_kind kind) {
     const kernel_set *kernels = layer->work->kernels;
-    winograd_job job = {.layer = *layer, .size = size, .point_count = (size + 2) * (size + 2)};
+    const winograd_form *form = winograd_form_of(kind);
+    int size = form->size;
+    winograd_job job = {.layer = *layer,
+                        .kind = kind,
+                        .form = form,
+                        .size = size,
+                        .channels = layer->channels * (kind == WINOGRAD_WIDE ? 4 : 1),
+                        .point_count = (size_t)form->side * form->side};
     job.tile_columns = (size_t)divide_up(layer->frame.x.output, size);
     job.image_tiles = job.tile_columns * (size_t)divide_up(layer->frame.y.output, size);
-    job.word_count = layer->is_integer ? (layer->channels + 1) / 2 : layer->channels;
+    job.word_count = layer->is_integer ? (job.channels + 1) / 2 : job.channels;
     job.tile_bytes = (size_t)round_up((int64_t)job.word_count, kernels->lanes) * WORD_BYTES;
     job.panels = panel_set_of(kernels, layer->filters);
     return job;
@@ -64,17 +78,28 @@ static size_t weight_bytes(const winograd_job *job) {
     return job->panels.vector_count * job->panels.lanes * column_bytes(job);
 }
 
-static bool is_plain_three(const window_axis *axis) {
-    return axis->kernel == 3 && axis->stride == 1 && axis->dilation == 1;
+static bool suits_axis(const window_axis *axis, winograd_kind kind) {
+    return axis->kernel == (kind == WINOGRAD_WIDE ? 7 : 3) && axis->dilation == 1 &&
+           axis->stride == (kind == WINOGRAD_STRIDED || kind == WINOGRAD_WIDE ? 2 : 1);
 }
 
-static double winograd_estimate(const convolution *layer, int size) {
-    if (!is_plain_three(&layer->frame.y) || !is_plain_three(&layer->frame.x) ||
-        layer->groups != 1 || layer->weight_shifts != NULL ||
-        layer->largest_sum > INT32_MAX >> winograd_form_of(size)->gain_shift) {
+static bool suits_layer(const convolution *layer, winograd_kind kind) {
+    /* Byte products are twice as fast as those of int16, which is more than the strided form saves.
+     */
+    if ((kind == WINOGRAD_STRIDED && convolution_product(layer) == PRODUCT_BYTES) ||
+        (kind == WINOGRAD_WIDE && (layer->is_integer || layer->channels > FOLDED_CHANNEL_LIMIT))) {
+        return false;
+    }
+    return suits_axis(&layer->frame.y, kind) && suits_axis(&layer->frame.x, kind) &&
+           layer->groups == 1 && layer->weight_shifts == NULL &&
+           layer->largest_sum <= INT32_MAX >> winograd_form_of(kind)->gain_shift;
+}
+
+static double winograd_estimate(const convolution *layer, int variant) {
+    if (!suits_layer(layer, (winograd_kind)variant)) {
         return INFINITY;
     }
-    winograd_job job = describe(layer, size);
+    winograd_job job = describe(layer, (winograd_kind)variant);
     if (convolution_product(layer) == PRODUCT_BYTES && weight_bytes(&job) > LARGE_WEIGHT_BYTES &&
         layer->images * job.image_tiles < LARGE_WEIGHT_LEAST_TILES) {
         return INFINITY;
@@ -82,7 +107,7 @@ static double winograd_estimate(const convolution *layer, int size) {
     double points = (double)(layer->images * job.image_tiles * job.point_count);
     double input_vectors = (double)job.tile_bytes / (double)(job.panels.lanes * WORD_BYTES);
     double output_vectors = (double)job.panels.vector_count;
-    double point_cycles = size == 2 ? 3 : 4;
+    double point_cycles = job.size == 2 ? 3 : 4;
     return product_cycles(points * (double)job.word_count * output_vectors,
                           (double)weight_bytes(&job)) +
            points * (input_vectors + output_vectors) * point_cycles;
@@ -120,23 +145,56 @@ static product_kind product_of(const convolution *layer) {
     return layer->is_integer ? PRODUCT_INT16 : PRODUCT_FLOAT;
 }
 
+typedef float folded_pixel[4 * FOLDED_CHANNEL_LIMIT];
+
+/* The folded pixel whose top left is at this tap of the tile. */
+static void fold_pixel(const winograd_job *job, const float *image, tile_place place, int y, int x,
+                       folded_pixel target) {
+    const window *frame = &job->layer.frame;
+    size_t channels = job->layer.channels;
+    int64_t first = window_pixel(frame, place.y, place.x, y, x);
+    if (first >= 0 && window_pixel(frame, place.y, place.x, y + 1, x + 1) >= 0) {
+        /* A copy of a fixed size is one instruction, and what it writes too much does no harm. */
+        memcpy(target, image + first * channels, sizeof(folded_pixel) / 2);
+        memcpy(target + 2 * channels, image + (first + frame->x.input) * channels,
+               sizeof(folded_pixel) / 2);
+        return;
+    }
+    for (int i = 0; i < 4; i++) {
+        int64_t pixel = window_pixel(frame, place.y, place.x, y + i / 2, x + i % 2);
+        memcpy(target + i * channels,
+               pixel < 0 ? (const float *)job->padding : image + pixel * channels,
+               channels * sizeof *image);
+    }
+}
+
 static void transform_tiles(const winograd_job *job, span tiles, char *target) {
     const convolution *layer = &job->layer;
     const window *frame = &layer->frame;
-    size_t pixel_bytes = layer->channels * (layer->is_integer ? 1 : sizeof(float));
+    size_t pixel_bytes = layer->channels * convolution_input_bytes(layer);
     size_t image_bytes = pixel_bytes * frame->y.input * frame->x.input;
-    int side = job->size + 2;
+    int side = job->form->side;
+    _Alignas(MEMORY_ALIGNMENT) folded_pixel folded[POINT_LIMIT] = {{0}};
     tile_place place = place_of(job, tiles.first);
     for (size_t tile = tiles.first; tile < tiles.end; tile++, target += job->tile_bytes) {
         const char *image = (char *)layer->input->data + place.image * image_bytes;
         const void *pixels[POINT_LIMIT];
-        for (int y = 0; y < side; y++) {
-            for (int x = 0; x < side; x++) {
-                int64_t pixel = window_pixel(frame, place.y, place.x, y, x);
-                pixels[y * side + x] = pixel < 0 ? job->padding : image + pixel * pixel_bytes;
+        int64_t first = window_pixel(frame, place.y, place.x, 0, 0);
+        bool is_inside =
+            first >= 0 && window_pixel(frame, place.y, place.x, side - 1, side - 1) >= 0;
+        for (int y = 0, point = 0; y < side; y++) {
+            for (int x = 0; x < side; x++, point++) {
+                if (job->kind == WINOGRAD_WIDE) {
+                    fold_pixel(job, (const float *)image, place, 2 * y, 2 * x, folded[point]);
+                    pixels[point] = folded[point];
+                    continue;
+                }
+                int64_t pixel = is_inside ? first + (int64_t)y * frame->x.input + x
+                                          : window_pixel(frame, place.y, place.x, y, x);
+                pixels[point] = pixel < 0 ? job->padding : image + pixel * pixel_bytes;
             }
         }
-        transforms_of(layer)->winograd_input(job->size, pixels, layer->channels, target,
+        transforms_of(layer)->winograd_input(job->kind, pixels, job->channels, target,
                                              job->input_point_bytes);
         step_to_next_tile(job, &place);
     }
@@ -197,7 +255,7 @@ static void finish_tiles(const winograd_job *job, const panel *columns, span til
     for (size_t i = 0; i < tiles.end - tiles.first; i++) {
         int height = MIN(job->size, frame->y.output - place.y);
         int width = MIN(job->size, frame->x.output - place.x);
-        transforms_of(layer)->winograd_output(job->size, scratch + job->products_at + i * row_bytes,
+        transforms_of(layer)->winograd_output(job->kind, scratch + job->products_at + i * row_bytes,
                                               job->product_point_bytes, columns->vector_count,
                                               height, width, sums + count * row_bytes);
         for (int y = 0; y < height; y++) {
@@ -232,36 +290,51 @@ static void winograd_task(void *state, size_t task, int worker) {
 /* The widest panel of any kernel set. */
 #define COLUMN_LIMIT 64
 
+/* One tap of one channel, both after folding, of all a panel's filters. */
+static void read_tap(const winograd_job *job, const panel *columns, size_t channel, int y, int x,
+                     float *taps) {
+    const convolution *layer = &job->layer;
+    int kernel = layer->frame.x.kernel;
+    if (job->kind == WINOGRAD_WIDE) {
+        y = 2 * y + (int)(channel / layer->channels / 2);
+        x = 2 * x + (int)(channel / layer->channels % 2);
+        channel %= layer->channels;
+    }
+    size_t step = layer->channels * kernel * kernel;
+    size_t index = columns->first_filter * step + (channel * kernel + y) * kernel + x;
+    for (size_t i = 0; i < columns->filter_count && y < kernel && x < kernel; i++, index += step) {
+        taps[i] = layer->is_integer ? (float)((const int8_t *)layer->weights)[index]
+                                    : ((const float *)layer->weights)[index];
+    }
+}
+
+static void weigh_taps(const int16_t *factors, float taps[WINOGRAD_TAP_LIMIT][COLUMN_LIMIT],
+                       size_t count, float scale, float *sums) {
+    for (size_t i = 0; i < count; i++) {
+        sums[i] = (factors[0] * taps[0][i] + factors[1] * taps[1][i] + factors[2] * taps[2][i] +
+                   factors[3] * taps[3][i]) *
+                  scale;
+    }
+}
+
 /* G g G' for one input channel of all a panel's filters. Floats hold the integers exactly. */
 static void transform_filters(const winograd_job *job, const panel *columns, size_t channel,
                               float points[POINT_LIMIT][COLUMN_LIMIT]) {
-    const convolution *layer = &job->layer;
-    const winograd_form *form = winograd_form_of(job->size);
-    int side = job->size + 2;
-    size_t count = columns->filter_count;
-    float taps[9][COLUMN_LIMIT];
-    for (size_t i = 0; i < count; i++) {
-        size_t first = ((columns->first_filter + i) * layer->channels + channel) * 9;
-        for (size_t k = 0; k < 9; k++) {
-            taps[k][i] = layer->is_integer ? (float)((const int8_t *)layer->weights)[first + k]
-                                           : ((const float *)layer->weights)[first + k];
-        }
+    const winograd_form *form = job->form;
+    float taps[WINOGRAD_TAP_LIMIT][WINOGRAD_TAP_LIMIT][COLUMN_LIMIT] = {{{0}}}; /* [x][y] */
+    for (int i = 0; i < form->taps * form->taps; i++) {
+        read_tap(job, columns, channel, i / form->taps, i % form->taps,
+                 taps[i % form->taps][i / form->taps]);
     }
-    float factor = layer->is_integer ? 1 : 1 / (float)form->gain;
-    for (int y = 0; y < side; y++) {
-        const int16_t *g = form->filter_transform[y];
-        float row[3][COLUMN_LIMIT];
-        for (int x = 0; x < 3; x++) {
-            for (size_t i = 0; i < count; i++) {
-                row[x][i] = g[0] * taps[x][i] + g[1] * taps[3 + x][i] + g[2] * taps[6 + x][i];
-            }
+    float row[WINOGRAD_TAP_LIMIT][COLUMN_LIMIT] = {{0}};
+    for (int y = 0; y < form->side; y++) {
+        for (int x = 0; x < form->taps; x++) {
+            weigh_taps(form->filter_transform[y], taps[x], columns->filter_count, 1, row[x]);
         }
-        for (int x = 0; x < side; x++) {
-            g = form->filter_transform[x];
-            for (size_t i = 0; i < count; i++) {
-                points[y * side + x][i] =
-                    (g[0] * row[0][i] + g[1] * row[1][i] + g[2] * row[2][i]) * factor;
-            }
+        for (int x = 0; x < form->side; x++) {
+            weigh_taps(form->filter_transform[x], row, columns->filter_count,
+                       job->layer.is_integer ? 1 : 1 / (float)form->gain,
+                       points[y * form->side + x]);
         }
     }
 }
@@ -269,7 +342,7 @@ static void transform_filters(const winograd_job *job, const panel *columns, siz
 static void pack_panel(const winograd_job *job, const panel *columns) {
     char *weights = job->weights + columns->first_filter * column_bytes(job);
     bool is_integer = job->layer.is_integer;
-    for (size_t channel = 0; channel < job->layer.channels; channel++) {
+    for (size_t channel = 0; channel < job->channels; channel++) {
         float points[POINT_LIMIT][COLUMN_LIMIT];
         transform_filters(job, columns, channel, points);
         for (size_t point = 0; point < job->point_count; point++) {
@@ -315,8 +388,9 @@ static void lay_out_tasks(plan *work, winograd_job *job) {
     plan_reserve_scratch(work, total);
 }
 
-static void winograd_prepare(plan *work, const convolution *layer, int size, operation_info *info) {
-    winograd_job job = describe(layer, size);
+static void winograd_prepare(plan *work, const convolution *layer, int variant,
+                             operation_info *info) {
+    winograd_job job = describe(layer, (winograd_kind)variant);
     size_t padding_bytes = layer->channels * sizeof(float) + KERNEL_SLACK_BYTES;
     job.weights = arena_allocate(&work->memory, weight_bytes(&job), 1);
     job.padding = arena_allocate(&work->memory, padding_bytes, 1);
@@ -342,5 +416,11 @@ static void winograd_prepare(plan *work, const convolution *layer, int size, ope
              &job, sizeof job);
 }
 
-const convolution_method winograd2_method = {"winograd2", winograd_estimate, winograd_prepare, 2};
-const convolution_method winograd4_method = {"winograd4", winograd_estimate, winograd_prepare, 4};
+const convolution_method winograd2_method = {"winograd2", winograd_estimate, winograd_prepare,
+                                             WINOGRAD_2};
+const convolution_method winograd4_method = {"winograd4", winograd_estimate, winograd_prepare,
+                                             WINOGRAD_4};
+const convolution_method winograd_strided_method = {"winograd_strided", winograd_estimate,
+                                                    winograd_prepare, WINOGRAD_STRIDED};
+const convolution_method winograd_folded_method = {"winograd_folded", winograd_estimate,
+                                                   winograd_prepare, WINOGRAD_WIDE};
