@@ -103,11 +103,20 @@ static void mark_inputs(const layer_match *found, bool *is_needed) {
     }
 }
 
+static bool dequantizes_for_layers(const graph_node *node) {
+    const graph_value *output = node->outputs[0];
+    bool is_for_layers = node->op == &op_dequantize_linear;
+    for (size_t i = 0; i < output->consumer_count; i++) {
+        is_for_layers &= output->consumers[i]->op->count_macs != NULL;
+    }
+    return is_for_layers;
+}
+
 /* Computes all that follows from the shapes, however large. Quantized weights stay as they are. */
 static pare_status evaluate_constants(const graph *network, pare_error *error) {
     for (size_t i = 0; i < network->node_count; i++) {
         graph_node *node = network->nodes[i];
-        if (node->op != &op_dequantize_linear && has_known_inputs(node)) {
+        if (has_known_inputs(node) && !dequantizes_for_layers(node)) {
             TRY(node_evaluate(node, error));
         }
     }

@@ -99,6 +99,25 @@ def test_transposes_of_an_nhwc_model_are_removed(tmp_path):
     ) == 2
 
 
+def test_raw_pixels_and_unusual_parameters_stay_on_the_kernels(tmp_path):
+    sketch = Sketch(0)
+    sketch.sizes["x"] = (3, 6, 7)
+    top = sketch.node("Div", sketch.node("Cast", "x", to=TensorProto.FLOAT), 255.0)
+    stored = sketch.random.integers(-127, 127, (3, 3, 3, 20), np.int8)
+    weights = sketch.node(
+        "DequantizeLinear", stored, np.full(20, 0.01), np.zeros(20, np.int8), axis=3
+    )
+    top = sketch.node("Conv", top, sketch.node("Transpose", weights, perm=[3, 2, 0, 1]))
+    top = sketch.node("Gemm", sketch.node("Flatten", top), sketch.noise(400, 9), [0.5])
+    model = onnx.load(sketch.save(tmp_path / "model.onnx", [top]))
+    model.graph.input[0].type.tensor_type.elem_type = TensorProto.UINT8
+    onnx.save(model, path := tmp_path / "model.onnx")
+    x = noise((2, 3, 6, 7), 255).astype(np.uint8)
+    expected = run_onnxruntime(path, x, optimizes=False)
+    assert relative_error(run_pare(path, x, folder=tmp_path)[0], expected) < 1e-5
+    assert "reference" not in methods_of(path)
+
+
 def test_layer_normalization_of_old_opsets_is_recognised(tmp_path):
     sketch = Sketch(0)
     sketch.sizes["x"] = (5, 37)

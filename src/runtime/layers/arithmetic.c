@@ -81,15 +81,25 @@ static size_t combination_row(const graph_node *node) {
     return fits ? row : 0;
 }
 
+/* Models that take pixels as they are cast them first, which is to dequantize with a scale of 1. */
+static operand numbers_behind(const graph_value *value) {
+    const graph_node *maker = value->producer;
+    if (maker != NULL && maker->op == &op_cast && value->tensor.type == PARE_FLOAT32 &&
+        maker->inputs[0]->tensor.type == PARE_UINT8) {
+        return (operand){.value = maker->inputs[0], .is_quantized = true, .scale = 1};
+    }
+    return operand_behind(value);
+}
+
 static bool arithmetic_match(layer_match *found) {
     const chain *fused = &found->chain;
     size_t row = combination_row(fused->core);
     if (row == 0) {
-        found->inputs[0] = operand_behind(fused->start);
+        found->inputs[0] = numbers_behind(fused->start);
         return !fused->has_curve && (fused->core != found->last || found->inputs[0].is_quantized);
     }
     for (size_t i = 0; i < (combinations[row].kind == COMBINE_AFFINE ? 1 : 2); i++) {
-        found->inputs[i] = operand_behind(fused->core->inputs[i]);
+        found->inputs[i] = numbers_behind(fused->core->inputs[i]);
     }
     return !fused->has_curve;
 }

@@ -90,11 +90,14 @@ bool parameters_are_constant(const graph_node *node, const graph_value *bias) {
         !(is_per_tensor(&source) || source.axis == filter_axis(node))) {
         return false;
     }
-    const shape *dims = bias == NULL ? NULL : &bias->tensor.shape;
-    return bias == NULL || (parameter_of(bias, &source) && dims->rank > 0 &&
-                            (size_t)dims->dims[dims->rank - 1] == output_channel_count(node) &&
-                            (size_t)shape_count(dims) == output_channel_count(node) &&
-                            (is_per_tensor(&source) || source.axis == dims->rank - 1));
+    if (bias == NULL) {
+        return true;
+    }
+    const shape *dims = &bias->tensor.shape;
+    bool is_per_channel = (size_t)shape_count(dims) == output_channel_count(node) &&
+                          shape_row_length(dims) == shape_count(dims);
+    return parameter_of(bias, &source) && (is_per_channel || shape_count(dims) == 1) &&
+           (is_per_tensor(&source) || source.axis == dims->rank - 1);
 }
 
 static double real_bias(const graph_value *given, size_t channel) {
@@ -102,6 +105,7 @@ static double real_bias(const graph_value *given, size_t channel) {
     if (given == NULL || !parameter_of(given, &bias)) {
         return 0;
     }
+    channel %= (size_t)shape_count(&bias.stored->shape);
     return (tensor_get(bias.stored, (int64_t)channel) - (double)zero_point_of(&bias, channel)) *
            scale_of(&bias, channel);
 }
