@@ -88,7 +88,16 @@ def pull(environment, tmp_path):
     def command(name=NAME, status=0, **variables):
         output = tmp_path / "m.onnx"
         output.unlink(missing_ok=True)
-        done = run("pare", "pull", name, "-o", output, status=status, env=environment | variables)
+        done = run(
+            "pare",
+            "pull",
+            name,
+            "-o",
+            output,
+            status=status,
+            env=environment | variables,
+            cwd=tmp_path,
+        )
         assert output.exists() == (status == 0)
         return done.stdout + done.stderr
 
