@@ -23,6 +23,8 @@ TURN_SECONDS = 0.3
 MAIN_NETWORKS = ["resnet18", "resnet50", "mobilenet_v2"]
 MAIN_FILES = MAIN_NETWORKS + [f"{name}-int8" for name in [*MAIN_NETWORKS, "resnet18_irregular"]]
 OTHER_NETWORKS = [name for name in NETWORKS if f"{name}-int8" not in MAIN_FILES]
+# OpenVINO crashes on the quantized DenseNet.
+FLOAT_ONLY = ["densenet121"]
 FOREIGN_MODELS = {
     "YuNet, 320x320": ("yunet/yunet_n_dynamic.onnx", (3, 320, 320)),
     "PP-OCR direction, 48x192": ("ppocr-cls/ch_ppocr_mobile_v2.0_cls_infer.onnx", (3, 48, 192)),
@@ -204,7 +206,9 @@ def run_suite(name: str, pare: Pare, arguments: argparse.Namespace, has_bf16: bo
         compare_inference(pare, "The same file", cases, rounds, threads=2)
         compare_inference(pare, "The same file", cases, rounds // 2 + 1, threads=2, batch=16)
     elif name == "others":
-        names = OTHER_NETWORKS + [f"{network}-int8" for network in OTHER_NETWORKS[:-1]]
+        names = OTHER_NETWORKS + [
+            f"{network}-int8" for network in OTHER_NETWORKS if network not in FLOAT_ONLY
+        ]
         compare_inference(
             pare, "Other models", zoo_cases(folder, names) + foreign_cases(folder), rounds
         )

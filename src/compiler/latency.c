@@ -11,9 +11,9 @@
 #define AUTOMATIC_LEAST_RUNS 10
 #define AUTOMATIC_RUN_LIMIT 20000
 
-#define PEAK_ROWS 48
-#define PEAK_WORDS 64
-#define PEAK_SECONDS 0.03
+#define PEAK_ROWS 24
+#define PEAK_WORDS 96
+#define PEAK_SECONDS 0.08
 
 void context_fill_inputs(pare_context *context) {
     random_stream noise = random_open(0, "timing", 0, 0);
