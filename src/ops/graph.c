@@ -71,8 +71,10 @@ graph_value *graph_add_value(graph *network, const char *name) {
 }
 
 static void mark_input(graph *network, graph_value *value) {
-    value->kind = VALUE_INPUT;
-    append_value(network, &network->inputs, &network->input_count, value);
+    if (value != NULL) {
+        value->kind = VALUE_INPUT;
+        append_value(network, &network->inputs, &network->input_count, value);
+    }
 }
 
 graph_value *graph_add_input(graph *network, const char *name, pare_type type, shape declared) {
@@ -226,6 +228,13 @@ static void clone_value(graph *clone, const graph_value *source, clone_mode mode
     }
 }
 
+/* NULL for NULL, and for a value that could not be cloned. */
+static graph_value *twin_of(const graph *clone, const graph_value *source) {
+    return source != NULL && clone != NULL && source->index < clone->value_count
+               ? clone->values[source->index]
+               : NULL;
+}
+
 static void clone_node(graph *clone, const graph_node *source) {
     graph_node *node = graph_add_node(clone, source->op, source->name, NULL, 0);
     if (node == NULL) {
@@ -236,11 +245,10 @@ static void clone_node(graph *clone, const graph_node *source) {
         return;
     }
     for (size_t i = 0; i < source->input_count; i++) {
-        const graph_value *input = source->inputs[i];
-        node_set_input(clone, node, i, input == NULL ? NULL : clone->values[input->index]);
+        node_set_input(clone, node, i, twin_of(clone, source->inputs[i]));
     }
     for (size_t i = 0; i < source->output_count; i++) {
-        node_add_output(clone, node, clone->values[source->outputs[i]->index]);
+        node_add_output(clone, node, twin_of(clone, source->outputs[i]));
     }
     node_copy_attributes(clone, node, source);
 }
@@ -255,15 +263,11 @@ pare_status graph_clone(const graph *source, clone_mode mode, graph **out, pare_
     for (size_t i = 0; i < source->node_count; i++) {
         clone_node(clone, source->nodes[i]);
     }
-    if (has_failed(clone) || clone->values == NULL) {
-        graph_free(clone);
-        return error_out_of_memory(error);
-    }
     for (size_t i = 0; i < source->input_count; i++) {
-        mark_input(clone, clone->values[source->inputs[i]->index]);
+        mark_input(clone, twin_of(clone, source->inputs[i]));
     }
     for (size_t i = 0; i < source->output_count; i++) {
-        graph_add_output(clone, clone->values[source->outputs[i]->index]);
+        graph_add_output(clone, twin_of(clone, source->outputs[i]));
     }
     graph_link(clone);
     if (has_failed(clone)) {

@@ -342,8 +342,8 @@ static void transform_filters(const winograd_job *job, const panel *columns, siz
 static void pack_panel(const winograd_job *job, const panel *columns) {
     char *weights = job->weights + columns->first_filter * column_bytes(job);
     bool is_integer = job->layer.is_integer;
+    float points[POINT_LIMIT][COLUMN_LIMIT] = {{0}};
     for (size_t channel = 0; channel < job->channels; channel++) {
-        float points[POINT_LIMIT][COLUMN_LIMIT];
         transform_filters(job, columns, channel, points);
         for (size_t point = 0; point < job->point_count; point++) {
             size_t word = point * job->word_count + (is_integer ? channel / 2 : channel);
