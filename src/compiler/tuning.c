@@ -2,16 +2,22 @@
  * the cache, and the methods with the largest weights would look better than they are. */
 #include "compiler/tuning.h"
 
+#include "base/clock.h"
 #include "compiler/latency.h"
 #include "ops/infer.h"
 
 #include <math.h>
 #include <stdlib.h>
+#include <string.h>
 
 /* The plans take turns, so that a slow spell of the machine falls on all of them. */
-#define ROUND_COUNT 4
-#define TURN_SECONDS 0.03
-#define TURN_LEAST_RUNS 3
+#define ROUND_COUNT 12
+#define TURN_SECONDS 0.012
+#define TURN_LEAST_RUNS 2
+
+/* Once this much time is spent, the rounds end early. */
+#define PATIENCE_SECONDS 4
+#define LEAST_ROUND_COUNT 3
 
 /* One for each method, and the untuned choice. */
 #define PLAN_LIMIT 12
@@ -34,7 +40,21 @@ static pare_status trial_start(trial *candidate, const pare_engine *engine,
     return candidate->least_seconds == NULL ? error_out_of_memory(error) : PARE_OK;
 }
 
-/* Layers of one shape differ a little in what they fuse, so each shape is judged on its first. */
+/* The mean over the layers of one shape, from the first of them on. */
+static double seconds_for_shape(const trial *candidate, size_t first) {
+    const char *key = context_operation(candidate->context, first)->shape_key;
+    double total = 0;
+    size_t count = 0;
+    for (size_t i = first; i < context_operation_count(candidate->context); i++) {
+        const char *other = context_operation(candidate->context, i)->shape_key;
+        if (other != NULL && strcmp(key, other) == 0) {
+            total += candidate->least_seconds[i];
+            count++;
+        }
+    }
+    return total / (double)count;
+}
+
 static void record_fastest(timing_cache *cache, const trial *trials, size_t trial_count) {
     for (size_t i = 0; i < context_operation_count(trials[0].context); i++) {
         const char *key = context_operation(trials[0].context, i)->shape_key;
@@ -43,9 +63,10 @@ static void record_fastest(timing_cache *cache, const trial *trials, size_t tria
         }
         layer_timing best = {.seconds = INFINITY};
         for (size_t k = 0; k < trial_count; k++) {
-            if (trials[k].least_seconds[i] < best.seconds) {
+            double seconds = seconds_for_shape(&trials[k], i);
+            if (seconds < best.seconds) {
                 best.method = context_operation(trials[k].context, i)->method;
-                best.seconds = trials[k].least_seconds[i];
+                best.seconds = seconds;
             }
         }
         const char *kept_key = arena_text(&cache->memory, key);
@@ -84,7 +105,11 @@ static pare_status time_methods(const pare_engine *engine, context_options optio
             TRY(trial_start(&trials[count++], engine, &options, error));
         }
     }
+    double end = clock_seconds() + PATIENCE_SECONDS;
     for (size_t turn = 0; turn < ROUND_COUNT * count; turn++) {
+        if (turn % count == 0 && turn >= LEAST_ROUND_COUNT * count && clock_seconds() > end) {
+            break;
+        }
         trial *next = &trials[turn % count];
         TRY(latency_profile(next->context, TURN_LEAST_RUNS, TURN_SECONDS, next->least_seconds,
                             error));

@@ -9,6 +9,8 @@ typedef enum operation {
     SUBTRACT,
     MULTIPLY,
     DIVIDE,
+    MODULO,    /* With the sign of the divisor. */
+    REMAINDER, /* With the sign of the dividend. */
     POWER,
     MAXIMUM,
     MINIMUM,
@@ -26,6 +28,9 @@ static operation operation_of(const graph_node *node) {
                  {&op_mul, MULTIPLY}, {&op_div, DIVIDE},      {&op_pow, POWER},
                  {&op_max, MAXIMUM},  {&op_min, MINIMUM},     {&op_prelu, SLOPE},
                  {&op_equal, EQUAL},  {&op_greater, GREATER}, {&op_less, LESS}};
+    if (node->op == &op_mod) {
+        return node_int(node, "fmod", 0) != 0 ? REMAINDER : MODULO;
+    }
     size_t row = 0;
     while (table[row].op != node->op) {
         row++;
@@ -70,6 +75,10 @@ static double combine_reals(operation kind, double a, double b) {
         return a * b;
     case DIVIDE:
         return a / b;
+    case MODULO:
+        return a - b * floor(a / b);
+    case REMAINDER:
+        return fmod(a, b);
     case POWER:
         return b == 2 ? a * a : pow(a, b);
     case MAXIMUM:
@@ -98,6 +107,11 @@ static int64_t combine_integers(operation kind, int64_t a, int64_t b) {
         return (int64_t)((uint64_t)a * (uint64_t)b);
     case DIVIDE:
         return b == -1 ? (int64_t)(0 - (uint64_t)a) : a / b;
+    case MODULO:
+    case REMAINDER: {
+        int64_t rest = b == -1 ? 0 : a % b;
+        return kind == MODULO && rest != 0 && (rest < 0) != (b < 0) ? rest + b : rest;
+    }
     case MAXIMUM:
         return MAX(a, b);
     case MINIMUM:
@@ -133,7 +147,7 @@ static bool combine(operation kind, const tensor *a, const tensor *b, const tens
                 tensor_set(output, k, combine_reals(kind, tensor_get(a, i), tensor_get(b, j)));
             } else {
                 int64_t second = tensor_get_integer(b, j);
-                if (kind == DIVIDE && second == 0) {
+                if ((kind == DIVIDE || kind == MODULO || kind == REMAINDER) && second == 0) {
                     return false;
                 }
                 tensor_set_integer(output, k,
@@ -166,6 +180,7 @@ const op_def op_greater = ARITHMETIC_OPERATOR("Greater", 2, 2);
 const op_def op_less = ARITHMETIC_OPERATOR("Less", 2, 2);
 const op_def op_max = ARITHMETIC_OPERATOR("Max", 1, SIZE_MAX);
 const op_def op_min = ARITHMETIC_OPERATOR("Min", 1, SIZE_MAX);
+const op_def op_mod = ARITHMETIC_OPERATOR("Mod", 2, 2);
 const op_def op_mul = ARITHMETIC_OPERATOR("Mul", 2, 2);
 const op_def op_pow = ARITHMETIC_OPERATOR("Pow", 2, 2);
 const op_def op_prelu = ARITHMETIC_OPERATOR("PRelu", 2, 2);

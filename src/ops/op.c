@@ -52,6 +52,7 @@ const op_def *const op_table[] = {
     &op_max,
     &op_max_pool,
     &op_min,
+    &op_mod,
     &op_mul,
     &op_neg,
     &op_non_max_suppression,

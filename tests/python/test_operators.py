@@ -55,6 +55,18 @@ FORMS = {
     "sum attribute": (11, [node("ReduceSum", ["x"], ["y"], axes=[1])], 4),
     "top k attribute": (9, [node("TopK", ["x"], ["y", "places"], k=2)], 4),
     "gelu": (23, [node("Gelu", ["x"], ["y"], approximate="tanh")], 4),
+    "remainder": (13, [node("Mod", ["x", "m"], ["y"], fmod=1)], 4, [("m", np.float32([-0.3]))]),
+    "modulo": (
+        13,
+        [
+            node("Mul", ["x", "ten"], ["large"]),
+            node("Cast", ["large"], ["whole"], to=TensorProto.INT64),
+            node("Mod", ["whole", "divisors"], ["rest"]),
+            node("Cast", ["rest"], ["y"], to=TensorProto.FLOAT),
+        ],
+        4,
+        [("ten", np.float32(10)), ("divisors", [3, -4, 1, -1, 7])],
+    ),
     "dilated average": (
         19,
         [node("AveragePool", ["x"], ["y"], kernel_shape=[2, 2], dilations=[1, 2])],
