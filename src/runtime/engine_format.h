@@ -21,6 +21,9 @@
 
 #define SETTING_BFLOAT16 1U
 
+/* A kind of value beyond value_kind: a constant that is stored without its zeros. */
+#define KIND_COMPACT 3
+
 /* In place of the index of an input that is left out. */
 #define NO_VALUE UINT32_MAX
 

@@ -1,8 +1,8 @@
 /* Loads engine files. A checksum finds accidents; every count and index is checked besides. */
 #include "base/bytes.h"
 #include "base/crc32c.h"
-
 #include "ops/op.h"
+#include "runtime/compact.h"
 #include "runtime/engine.h"
 #include "runtime/engine_format.h"
 
@@ -55,14 +55,14 @@ static pare_status read_value(engine_sections *sections, graph *network, pare_er
     byte_reader *in = &sections->graph;
     const char *name = bytes_read_text(in, &network->memory);
     uint32_t kind = bytes_read_u32(in);
-    if (name == NULL || kind > VALUE_CONSTANT) {
+    if (name == NULL || kind > KIND_COMPACT) {
         return damaged(error);
     }
     graph_value *value = graph_add_value(network, name);
     if (value == NULL) {
         return error_out_of_memory(error);
     }
-    value->kind = (value_kind)kind;
+    value->kind = kind == KIND_COMPACT ? VALUE_CONSTANT : (value_kind)kind;
     if (kind != VALUE_COMPUTED) {
         TRY(read_type_and_shape(in, kind == VALUE_INPUT, &value->tensor, error));
     }
@@ -71,6 +71,11 @@ static pare_status read_value(engine_sections *sections, graph *network, pare_er
     } else if (kind == VALUE_CONSTANT) {
         size_t bytes = (size_t)round_up((int64_t)tensor_bytes(&value->tensor), ENGINE_ALIGNMENT);
         value->tensor.data = (void *)bytes_read(&sections->weights, bytes, 1);
+    } else if (kind == KIND_COMPACT) {
+        zero_blocks blocks = {0};
+        read_into(in, &blocks, sizeof blocks);
+        compact_read(&sections->weights, network, value, blocks);
+        bytes_read(&sections->weights, sections->weights.left % ENGINE_ALIGNMENT, 1);
     }
     return sections->weights.failed ? damaged(error) : PARE_OK;
 }

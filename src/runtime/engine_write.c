@@ -3,6 +3,7 @@
 #include "base/crc32c.h"
 #include "base/file.h"
 #include "ops/op.h"
+#include "runtime/compact.h"
 #include "runtime/engine.h"
 #include "runtime/engine_format.h"
 
@@ -42,14 +43,21 @@ static void write_node(byte_writer *out, const graph_node *node) {
     }
 }
 
+static zero_blocks blocks_of(const graph_value *value) {
+    return value->kind == VALUE_CONSTANT ? compact_choose(&value->tensor) : (zero_blocks){0};
+}
+
 static void write_weights(byte_writer *out, const pare_engine *engine) {
     const graph *network = engine->model.graph;
     for (size_t i = 0; i < network->value_count; i++) {
         const graph_value *value = network->values[i];
-        if (value->kind == VALUE_CONSTANT) {
+        zero_blocks blocks = blocks_of(value);
+        if (blocks.length > 0) {
+            compact_write(out, &value->tensor, blocks);
+        } else if (value->kind == VALUE_CONSTANT) {
             bytes_write(out, value->tensor.data, tensor_bytes(&value->tensor));
-            write_padding(out);
         }
+        write_padding(out);
     }
 }
 
@@ -59,11 +67,15 @@ static void write_graph(byte_writer *out, const pare_engine *engine) {
     for (size_t i = 0; i < network->value_count; i++) {
         const graph_value *value = network->values[i];
         bytes_write_text(out, value->name);
-        bytes_write_u32(out, value->kind);
+        zero_blocks blocks = blocks_of(value);
+        bytes_write_u32(out, blocks.length > 0 ? KIND_COMPACT : value->kind);
         if (value->kind != VALUE_COMPUTED) {
             write_type_and_shape(out, value->tensor.type,
                                  value->kind == VALUE_INPUT ? &value->declared
                                                             : &value->tensor.shape);
+        }
+        if (blocks.length > 0) {
+            bytes_write(out, &blocks, sizeof blocks);
         }
     }
     bytes_write_u32(out, (uint32_t)network->node_count);

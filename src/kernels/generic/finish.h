@@ -74,6 +74,11 @@ INLINE words load_biases(const destination *to, size_t vector) {
     return load((const uint32_t *)to->rule->biases + to->first_channel + vector * LANES);
 }
 
+INLINE floats add_residual(const epilogue *rule, floats value, ints bytes) {
+    return to_floats(round_to_ints(clamp_for_rounding(value, rule->inner))) * rule->sum.a_ratio +
+           to_floats(bytes - rule->sum.b_zero_point) * rule->sum.b_ratio;
+}
+
 /* One pixel, from sums that hold their biases. */
 INLINE void finish_row(finish_form form, const finisher *state, const words *sums, char *output,
                        const char *residual) {
@@ -85,9 +90,7 @@ INLINE void finish_row(finish_form form, const finisher *state, const words *sum
         if (form.writes_bytes) {
             if (form.has_residual) {
                 ints other = load_bytes_as_ints((const uint8_t *)residual + (size_t)v * LANES);
-                value = to_floats(round_to_ints(clamp_for_rounding(value, rule->inner))) *
-                            rule->sum.a_ratio +
-                        to_floats(other - rule->sum.b_zero_point) * rule->sum.b_ratio;
+                value = add_residual(rule, value, other);
             }
             rounded[v] =
                 round_to_ints(form.is_bounded ? value : clamp_for_rounding(value, rule->output));
@@ -134,8 +137,8 @@ INLINE void finish_rows(finish_form form, destination to, const char *sums, cons
     }
 }
 
-OUT_OF_LINE void finish(const destination *to, const void *sums, const uint32_t *pixels,
-                        size_t row_count) {
+__attribute__((unused)) OUT_OF_LINE void finish(const destination *to, const void *sums,
+                                                const uint32_t *pixels, size_t row_count) {
     UNROLL for (int vectors = PANEL_VECTORS; vectors > 0; vectors--) {
         if ((to->channel_count + LANES - 1) / LANES != (size_t)vectors) {
             continue;

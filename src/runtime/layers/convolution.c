@@ -3,14 +3,17 @@
 
 #include "ops/op.h"
 #include "runtime/layers/parameters.h"
+#include "runtime/layers/sparse_weights.h"
 #include "runtime/layers/transposed.h"
 
 #include <math.h>
+#include <stdio.h>
 #include <string.h>
 
 static const convolution_method *const methods[] = {
     &direct_method,          &winograd2_method,        &winograd4_method, &winograd_strided_method,
-    &winograd_folded_method, &depthwise_square_method, &depthwise_method, &bfloat16_method};
+    &winograd_folded_method, &depthwise_square_method, &depthwise_method, &bfloat16_method,
+    &sparse_method,          &sparse_deep_method};
 
 const char *context_method_name(size_t index) {
     return index < ARRAY_COUNT(methods) ? methods[index]->name : NULL;
@@ -95,10 +98,15 @@ static void read_geometry(const graph_node *node, convolution *layer) {
 static const char *shape_key_of(plan *work, const convolution *layer) {
     const window_axis *y = &layer->frame.y;
     const window_axis *x = &layer->frame.x;
-    return arena_format(&work->memory, "%s %s %zux%dx%d %zu>%zu/%zu k%dx%d s%dx%d d%dx%d",
+    char zeros[16] = "";
+    if (layer->density < 1) {
+        snprintf(zeros, sizeof zeros, " z%d", 2 * (int)lround(50 * (1 - layer->density)));
+    }
+    return arena_format(&work->memory, "%s %s %zux%dx%d %zu>%zu/%zu k%dx%d s%dx%d d%dx%d%s",
                         work->kernels->name, layer->is_integer ? "int8" : "fp32", layer->images,
                         y->output, x->output, layer->channels, layer->filters, layer->groups,
-                        y->kernel, x->kernel, y->stride, x->stride, y->dilation, x->dilation);
+                        y->kernel, x->kernel, y->stride, x->stride, y->dilation, x->dilation,
+                        zeros);
 }
 
 static const convolution_method *choose_method(plan *work, const convolution *layer,
@@ -171,6 +179,7 @@ static void convolution_plan(plan *work, const layer_match *found) {
 
     arena scratch = {0};
     if (parameters_read(work, &scratch, found, &layer)) {
+        layer.density = sparse_density(&layer);
         add_operation(work, core, &layer);
     }
     if (core->op == &op_conv_transpose) {

@@ -1,0 +1,48 @@
+/* Sparse kernels for AVX-512 with VNNI. */
+#include "kernels/avx512/primitives.h"
+
+/* A tile is four vectors, and it takes eight independent sums to keep two multipliers busy. */
+#define BUNDLE_FILTERS 2
+
+INLINE void transpose_vectors(words vectors[LANES]) {
+    __m512i pairs[LANES];
+    __m512i quads[LANES];
+    UNROLL for (int i = 0; i < LANES; i += 2) {
+        pairs[i] = _mm512_unpacklo_epi32((__m512i)vectors[i], (__m512i)vectors[i + 1]);
+        pairs[i + 1] = _mm512_unpackhi_epi32((__m512i)vectors[i], (__m512i)vectors[i + 1]);
+    }
+    UNROLL for (int i = 0; i < LANES; i += 2) {
+        int first = i / 4 * 4 + i / 2 % 2;
+        quads[i] = _mm512_unpacklo_epi64(pairs[first], pairs[first + 2]);
+        quads[i + 1] = _mm512_unpackhi_epi64(pairs[first], pairs[first + 2]);
+    }
+    UNROLL for (int i = 0; i < 4; i++) {
+        __m512i even_low = _mm512_shuffle_i32x4(quads[i], quads[i + 4], 0x88);
+        __m512i odd_low = _mm512_shuffle_i32x4(quads[i], quads[i + 4], 0xDD);
+        __m512i even_high = _mm512_shuffle_i32x4(quads[i + 8], quads[i + 12], 0x88);
+        __m512i odd_high = _mm512_shuffle_i32x4(quads[i + 8], quads[i + 12], 0xDD);
+        vectors[i] = (words)_mm512_shuffle_i32x4(even_low, even_high, 0x88);
+        vectors[i + 4] = (words)_mm512_shuffle_i32x4(odd_low, odd_high, 0x88);
+        vectors[i + 8] = (words)_mm512_shuffle_i32x4(even_low, even_high, 0xDD);
+        vectors[i + 12] = (words)_mm512_shuffle_i32x4(odd_low, odd_high, 0xDD);
+    }
+}
+
+INLINE words multiply_floats(words sum, words input, words weights) {
+    return (words)_mm512_fmadd_ps((__m512)input, (__m512)weights, (__m512)sum);
+}
+
+INLINE words multiply_quads(words sum, words input, words weights) {
+    return multiply_add(PRODUCT_BYTES, sum, input, weights);
+}
+
+INLINE words pack_quads(const ints vectors[4], shorts zero_point) {
+    __m512i bytes = _mm512_packus_epi16(pack_pair(vectors, 2, zero_point),
+                                        pack_pair(vectors + 2, 2, zero_point));
+    return (words)_mm512_shuffle_epi8(
+        bytes, _mm512_set4_epi32(0x0F0B0703, 0x0E0A0602, 0x0D090501, 0x0C080400));
+}
+
+#include "kernels/generic/sparse.h"
+
+const sparse_kernels sparse_avx512 = {GENERIC_SPARSE_KERNELS};
