@@ -17,7 +17,7 @@ JOBS ?= $(shell nproc)
 BUILD_PACKAGES = gcc libc6-dev cmake ninja-build pkg-config ca-certificates libdnnl-dev \
     libonnx-dev libprotobuf-c-dev protobuf-c-compiler libjpeg-dev libpng-dev libwebp-dev \
     libexif-dev libstb-dev libjansson-dev libyaml-dev libcurl4-openssl-dev zlib1g-dev \
-    libxxhash-dev libsodium-dev libunistring-dev libcmocka-dev
+    libxxhash-dev libsodium-dev libunistring-dev libpcre2-dev libarchive-dev libcmocka-dev
 FASHION_MNIST = /usr/share/datasets/fashion-mnist
 INSTALL = scripts/install-packages.sh
 PYTHON = $(VENV)/bin/python

@@ -1,8 +1,8 @@
 # libpare and the pare program: everything above the runtime.
 find_package(PkgConfig REQUIRED)
 pkg_check_modules(LIBRARIES REQUIRED IMPORTED_TARGET
-    jansson libcurl libexif libjpeg libpng libprotobuf-c libsodium libwebp libwebpdemux libxxhash
-    stb yaml-0.1 zlib)
+    jansson libarchive libcurl libexif libjpeg libpcre2-8 libpng libprotobuf-c libsodium libwebp
+    libwebpdemux libxxhash stb yaml-0.1 zlib)
 
 find_library(UNISTRING_LIBRARY unistring REQUIRED)
 
@@ -16,7 +16,7 @@ add_custom_command(
     DEPENDS ${ONNX_PROTO_FOLDER}/onnx.proto)
 
 pare_sources(toolkit_sources
-    graph formats passes compiler data models tasks train prune quant workflow steps)
+    graph formats passes compiler data models tasks train prune quant recipe workflow steps)
 list(FILTER toolkit_sources EXCLUDE REGEX "/src/train/backends/")
 
 add_library(pare_objects OBJECT ${toolkit_sources} ${generated}/onnx.pb-c.c)

@@ -44,7 +44,7 @@ void log_warning(const char *format, ...) {
 
 static void send_progress(const progress *state) {
     pthread_mutex_lock(&sink_lock);
-    if (current_sink.progress != NULL) {
+    if (current_sink.progress != NULL && state->label != NULL) {
         current_sink.progress(current_sink.user, state);
     }
     pthread_mutex_unlock(&sink_lock);

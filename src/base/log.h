@@ -35,7 +35,8 @@ void log_set_sink(const log_sink *sink);
 void log_note(const char *format, ...) PRINTF_LIKE(1, 2);
 void log_warning(const char *format, ...) PRINTF_LIKE(1, 2);
 
-/* `done` is above zero for a job that resumes. The label must last until progress_finish. */
+/* `done` is above zero for a job that resumes. The label must last until progress_finish; with
+ * none, nothing is shown. */
 void progress_start(progress *state, const char *label, int64_t done, int64_t total);
 
 /* Cheap enough for every unit: the sink hears a few times a second. detail may be NULL. */

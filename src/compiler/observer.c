@@ -48,6 +48,7 @@ static pare_status observe_batch(observer *self, size_t batch, parallel_task *ta
                item_size * sizeof(float));
     }
     TRY(pare_context_run(self->context, error));
+    self->batch_item_count = count;
     parallel_for(self->pool, self->tap_count, task, argument);
     self->item_count += count;
     return PARE_OK;

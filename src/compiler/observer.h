@@ -25,7 +25,8 @@ typedef struct observer {
     thread_pool *pool;
     size_t first_tap; /* Among the context's outputs. */
     size_t tap_count;
-    size_t item_count; /* Of the present pass, so far. */
+    size_t item_count;       /* Of the present pass, before the present batch. */
+    size_t batch_item_count; /* The real ones of the present batch. */
 } observer;
 
 /* Release it whatever happens. */

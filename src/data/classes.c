@@ -4,14 +4,12 @@
 #include "base/file.h"
 #include "base/log.h"
 #include "base/name_map.h"
+#include "data/labels.h"
 #include "formats/text.h"
 
 #include <stdlib.h>
 #include <string.h>
 #include <strings.h>
-
-#define LABELS_FILE "labels.txt"
-#define BYTE_ORDER_MARK "\xEF\xBB\xBF"
 
 /* The empty classes that get a warning each; the rest are only counted. */
 #define WARNING_LIMIT 5
@@ -34,45 +32,6 @@ static pare_status make_text(text_list *names, const char *origin, arena *memory
         names->items[i] = name;
     }
     return PARE_OK;
-}
-
-static pare_status split_lines(char *text, arena *memory, text_list *lines, pare_error *error) {
-    if (strncmp(text, BYTE_ORDER_MARK, strlen(BYTE_ORDER_MARK)) == 0) {
-        text += strlen(BYTE_ORDER_MARK);
-    }
-    for (char *line; (line = strsep(&text, "\r\n")) != NULL;) {
-        line += strspn(line, " \t");
-        size_t length = strlen(line);
-        while (length > 0 && strchr(" \t", line[length - 1]) != NULL) {
-            line[--length] = '\0';
-        }
-        if (length > 0) {
-            TRY(text_list_add(lines, arena_text(memory, line), memory, error));
-        }
-    }
-    return PARE_OK;
-}
-
-static pare_status read_names(const char *path, arena *memory, text_list *names,
-                              pare_error *error) {
-    uint8_t *text;
-    size_t size;
-    TRY(file_read(path, &text, &size, error));
-    pare_status status =
-        strlen((char *)text) == size
-            ? split_lines((char *)text, memory, names, error)
-            : error_set(error, PARE_BAD_FILE, "'%s' is not plain text; save it as UTF-8", path);
-    free(text);
-    return status == PARE_OK ? make_text(names, path, memory, error) : status;
-}
-
-static const char *find_labels_file(const folder_listing *top) {
-    for (size_t i = 0; i < top->other_files.count; i++) {
-        if (strcasecmp(basename(top->other_files.items[i]), LABELS_FILE) == 0) {
-            return top->other_files.items[i];
-        }
-    }
-    return NULL;
 }
 
 static pare_status list_names(dataset *data, const split_source *source, text_list *names,
@@ -154,10 +113,11 @@ pare_status dataset_match_classes(dataset *data, const folder_listing *top,
     text_list own = {0};
     TRY(list_names(data, source, &own, error));
 
-    const char *labels_file = find_labels_file(top);
+    const char *labels_file = labels_find(top);
     text_list listed = {0};
     if (labels_file != NULL && (options->class_count == 0 || data->layout->has_numbered_classes)) {
-        TRY(read_names(labels_file, memory, &listed, error));
+        TRY(labels_read(labels_file, memory, &listed, error));
+        TRY(make_text(&listed, labels_file, memory, error));
     }
     for (size_t i = 0; data->layout->has_numbered_classes && i < MIN(own.count, listed.count);
          i++) {

@@ -5,7 +5,8 @@
 #include "data/layouts/layout.h"
 
 /* Sets the class names and relabels the entries, which came from `source`. The order is that of
- * the options' names, or else of the folder's labels.txt, or else of the classes of `reference`. */
+ * the options' names, or else of the folder's labels file, or else of the classes of `reference`.
+ */
 pare_status dataset_match_classes(dataset *data, const folder_listing *top,
                                   const split_source *source, const split_source *reference,
                                   const dataset_options *options, pare_error *error);

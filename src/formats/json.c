@@ -2,6 +2,7 @@
 #include "formats/json.h"
 
 #include "base/file.h"
+
 #include "formats/text.h"
 
 #include <math.h>
@@ -77,7 +78,7 @@ pare_status json_read(const char *path, const char *expected, json_t **out, pare
     uint8_t *text;
     size_t size;
     TRY(file_read(path, &text, &size, error));
-    size_t mark_bytes = strncmp((char *)text, "\xEF\xBB\xBF", 3) == 0 ? 3 : 0;
+    size_t mark_bytes = text_mark_length((char *)text);
     json_error_t cause;
     *out = json_loadb((char *)text + mark_bytes, size - mark_bytes, 0, &cause);
     free(text);

@@ -70,7 +70,7 @@ static pare_status parse_tensor(json_t *entry, const byte_reader *body, arena *m
     return PARE_OK;
 }
 
-static pare_status parse_properties(json_t *metadata, safetensors_file *file, pare_error *error) {
+static pare_status parse_properties(json_t *metadata, tensor_file *file, pare_error *error) {
     file->properties =
         arena_allocate(&file->memory, json_object_size(metadata), sizeof *file->properties);
     if (file->properties == NULL) {
@@ -82,13 +82,13 @@ static pare_status parse_properties(json_t *metadata, safetensors_file *file, pa
         if (!json_is_string(value)) {
             return error_set(error, PARE_BAD_FILE, "its metadata '%s' is not text", key);
         }
-        file->properties[file->property_count++] = (safetensors_property){
+        file->properties[file->property_count++] = (tensor_file_property){
             arena_text(&file->memory, key), arena_text(&file->memory, json_string_value(value))};
     }
     return PARE_OK;
 }
 
-static pare_status parse_entries(json_t *header, const byte_reader *body, safetensors_file *file,
+static pare_status parse_entries(json_t *header, const byte_reader *body, tensor_file *file,
                                  pare_error *error) {
     TRY(parse_properties(json_object_get(header, METADATA_KEY), file, error));
     json_object_del(header, METADATA_KEY);
@@ -111,7 +111,7 @@ static pare_status parse_entries(json_t *header, const byte_reader *body, safete
     return file->memory.failed ? error_out_of_memory(error) : PARE_OK;
 }
 
-static pare_status parse_file(safetensors_file *file, pare_error *error) {
+static pare_status parse_file(tensor_file *file, pare_error *error) {
     byte_reader reader = {.next = file->mapping.data, .left = file->mapping.size};
     uint64_t length = bytes_read_u64(&reader);
     if (reader.left == 0 || reader.next[0] != '{' || length > HEADER_LIMIT) {
@@ -131,34 +131,15 @@ static pare_status parse_file(safetensors_file *file, pare_error *error) {
     return status;
 }
 
-pare_status safetensors_read(const char *path, safetensors_file *out, pare_error *error) {
-    *out = (safetensors_file){0};
+pare_status safetensors_read(const char *path, tensor_file *out, pare_error *error) {
+    *out = (tensor_file){0};
     TRY(mapped_file_open(path, &out->mapping, error));
     pare_status status = parse_file(out, error);
     if (status != PARE_OK) {
-        safetensors_release(out);
+        tensor_file_release(out);
         return error_prepend(error, status, "cannot read '%s'", path);
     }
     return PARE_OK;
-}
-
-void safetensors_release(safetensors_file *file) {
-    arena_release(&file->memory);
-    mapped_file_release(&file->mapping);
-    *file = (safetensors_file){0};
-}
-
-const tensor *safetensors_find(const safetensors_file *file, const char *name) {
-    return name_map_get(&file->tensor_names, name);
-}
-
-const char *safetensors_find_property(const safetensors_file *file, const char *key) {
-    for (size_t i = 0; i < file->property_count; i++) {
-        if (strcmp(file->properties[i].key, key) == 0) {
-            return file->properties[i].value;
-        }
-    }
-    return NULL;
 }
 
 /* NULL on failure. */
@@ -180,7 +161,7 @@ static json_t *describe_tensor(const tensor *array, size_t offset) {
 
 /* For free(); NULL on failure. */
 static char *format_header(const named_tensor *tensors, size_t tensor_count,
-                           const safetensors_property *properties, size_t property_count) {
+                           const tensor_file_property *properties, size_t property_count) {
     json_t *header = json_pack("{s:{}}", METADATA_KEY);
     json_t *metadata = json_object_get(header, METADATA_KEY);
     int failed = 0;
@@ -216,7 +197,7 @@ static pare_status write_file(const char *path, const char *header, const named_
 }
 
 pare_status safetensors_write(const char *path, const named_tensor *tensors, size_t tensor_count,
-                              const safetensors_property *properties, size_t property_count,
+                              const tensor_file_property *properties, size_t property_count,
                               pare_error *error) {
     char *header = format_header(tensors, tensor_count, properties, property_count);
     if (header == NULL) {

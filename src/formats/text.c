@@ -25,3 +25,16 @@ void text_blank_controls(char *text) {
         }
     }
 }
+
+size_t text_mark_length(const char *text) {
+    static const char mark[] = "\xEF\xBB\xBF";
+    return strncmp(text, mark, strlen(mark)) == 0 ? strlen(mark) : 0;
+}
+
+char *text_trim(char *text) {
+    static const char spaces[] = " \t\r\n";
+    for (size_t length = strlen(text); length > 0 && strchr(spaces, text[length - 1]) != NULL;) {
+        text[--length] = '\0';
+    }
+    return text + strspn(text, spaces);
+}

@@ -130,6 +130,7 @@ static pare_status read_entries(yaml_reader *reader, int depth, yaml_value *pare
         if (parent->kind == YAML_MAP) {
             TRY(read_key(reader, depth, parent, &entry.key, error));
         }
+        entry.is_alias = reader->event.type == YAML_ALIAS_EVENT;
         TRY(read_value(reader, depth, &entry.value, error));
         bool is_merge = entry.key != NULL && strcmp(entry.key, "<<") == 0;
         TRY(add_entry(reader, is_merge ? &merged : parent, entry, error));
@@ -172,6 +173,9 @@ static pare_status read_value(yaml_reader *reader, int depth, const yaml_value *
     const yaml_char_t *label = is_scalar ? event->data.scalar.anchor
                                : is_map  ? event->data.mapping_start.anchor
                                          : event->data.sequence_start.anchor;
+    const yaml_char_t *tag = is_scalar ? event->data.scalar.tag
+                             : is_map  ? event->data.mapping_start.tag
+                                       : event->data.sequence_start.tag;
     const char *anchor = arena_text(reader->memory, (const char *)label);
     yaml_value *value = arena_allocate(reader->memory, 1, sizeof *value);
     if (value == NULL || reader->memory->failed) {
@@ -181,6 +185,7 @@ static pare_status read_value(yaml_reader *reader, int depth, const yaml_value *
     size_t count_before = reader->expanded_count;
     TRY(count_values(reader, 1, error));
     value->kind = is_map ? YAML_MAP : YAML_LIST;
+    value->tag = arena_text(reader->memory, (const char *)tag);
     TRY(is_scalar ? read_scalar(reader, value, error)
                   : read_entries(reader, depth + 1, value, error));
     value->expanded_count = reader->expanded_count - count_before;
@@ -210,27 +215,36 @@ static pare_status read_stream(yaml_reader *reader, const yaml_value **root, par
     return PARE_OK;
 }
 
-pare_status yaml_read(const char *path, arena *memory, const yaml_value **root, pare_error *error) {
+pare_status yaml_load_text(const char *path, char **text, size_t *size, pare_error *error) {
     struct stat info;
     if (stat(path, &info) == 0 && S_ISREG(info.st_mode) && info.st_size > YAML_FILE_BYTE_LIMIT) {
         return error_set(error, PARE_UNSUPPORTED,
                          "'%s' is larger than %d bytes, the limit for a YAML file", path,
                          YAML_FILE_BYTE_LIMIT);
     }
-    uint8_t *data;
-    size_t size;
-    TRY(file_read(path, &data, &size, error));
+    return file_read(path, (uint8_t **)text, size, error);
+}
+
+pare_status yaml_parse(const char *text, size_t size, const char *path, arena *memory,
+                       const yaml_value **root, pare_error *error) {
     yaml_reader reader = {.memory = memory};
     if (!yaml_parser_initialize(&reader.parser)) {
-        free(data);
         return error_out_of_memory(error);
     }
-    yaml_parser_set_input_string(&reader.parser, data, size);
+    yaml_parser_set_input_string(&reader.parser, (const uint8_t *)text, size);
     pare_status status = read_stream(&reader, root, error);
     yaml_event_delete(&reader.event);
     yaml_parser_delete(&reader.parser);
-    free(data);
     return status == PARE_OK ? PARE_OK : error_prepend(error, status, "%s:%d", path, reader.line);
+}
+
+pare_status yaml_read(const char *path, arena *memory, const yaml_value **root, pare_error *error) {
+    char *text;
+    size_t size;
+    TRY(yaml_load_text(path, &text, &size, error));
+    pare_status status = yaml_parse(text, size, path, memory, root, error);
+    free(text);
+    return status;
 }
 
 const yaml_entry *yaml_find(const yaml_value *map, const char *key) {

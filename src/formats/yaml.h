@@ -25,11 +25,13 @@ typedef struct yaml_value yaml_value;
 typedef struct yaml_entry {
     const char *key; /* NULL in a list. */
     int line;        /* From 1. */
+    bool is_alias;   /* Of a value that stands elsewhere. */
     const yaml_value *value;
 } yaml_entry;
 
 struct yaml_value {
     yaml_kind kind;
+    const char *tag; /* Such as "!Name"; or NULL. */
     const char *text;
     yaml_entry *entries; /* In the order of the file. Those merged in by "<<" come last. */
     size_t count;
@@ -39,6 +41,11 @@ struct yaml_value {
 
 /* Reads a file of one document into `memory`. An error starts with "path:line". */
 pare_status yaml_read(const char *path, arena *memory, const yaml_value **root, pare_error *error);
+
+/* The two halves of that, for YAML within other text. *text is as file_read gives it. */
+pare_status yaml_load_text(const char *path, char **text, size_t *size, pare_error *error);
+pare_status yaml_parse(const char *text, size_t size, const char *path, arena *memory,
+                       const yaml_value **root, pare_error *error);
 
 /* NULL when the key is absent, or the value is no map. */
 const yaml_entry *yaml_find(const yaml_value *map, const char *key);

@@ -9,6 +9,30 @@ void channels_add_tie(channel_links *links, channel_tie tie) {
     }
 }
 
+void channels_add_count(channel_links *links, channel_count count) {
+    channel_count *counts =
+        arena_grow(links->memory, links->counts, links->count_count, sizeof *counts);
+    if (counts != NULL) {
+        counts[links->count_count++] = count;
+        links->counts = counts;
+    }
+}
+
+void channels_add_grouped(channel_links *links, const graph_node *node) {
+    const graph_node **nodes =
+        arena_grow(links->memory, links->grouped, links->grouped_count, sizeof(graph_node *));
+    if (nodes != NULL) {
+        nodes[links->grouped_count++] = node;
+        links->grouped = nodes;
+    }
+}
+
+void channels_count_whole(channel_links *links, const graph_node *node, size_t input, int64_t entry,
+                          channel_axis place) {
+    channels_add_count(links, (channel_count){node, NULL, input, entry, place,
+                                              place.value->tensor.shape.dims[place.axis]});
+}
+
 void channels_tie(channel_links *links, graph_value *a, int a_axis, graph_value *b, int b_axis) {
     if (a != NULL && b != NULL) {
         channels_add_tie(links,
@@ -54,6 +78,12 @@ void channels_tie_broadcast(channel_links *links, const graph_node *node, graph_
         if (own->dims[axis] == full->dims[full_axis]) {
             channels_tie(links, input, axis, node->outputs[0], full_axis);
         }
+    }
+}
+
+void channels_tie_elementwise(channel_links *links, const graph_node *node) {
+    for (size_t i = 0; i < node->input_count; i++) {
+        channels_tie_broadcast(links, node, node->inputs[i]);
     }
 }
 

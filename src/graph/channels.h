@@ -23,6 +23,17 @@ typedef struct channel_pin {
     const graph_node *node;
 } channel_pin;
 
+/* A number in a node that counts the indices of an axis before `end`, and so must follow a cut: an
+ * attribute, or else an entry of an input. A Split that has no such input is given one. */
+typedef struct channel_count {
+    const graph_node *node;
+    const char *attribute;
+    size_t input;
+    int64_t entry;
+    channel_axis place;
+    int64_t end;
+} channel_count;
+
 /* Starts as {.memory = &arena}. A failure shows in that arena. */
 typedef struct channel_links {
     arena *memory;
@@ -30,9 +41,22 @@ typedef struct channel_links {
     size_t tie_count;
     channel_pin *pins;
     size_t pin_count;
+    channel_count *counts; /* Those of one node are adjacent. */
+    size_t count_count;
+
+    /* Convolutions whose groups must each keep as many inputs as the others, and as many outputs.
+     * Axis 1 of their weights stands for other channels in each group. */
+    const graph_node **grouped;
+    size_t grouped_count;
 } channel_links;
 
 void channels_add_tie(channel_links *links, channel_tie tie);
+void channels_add_count(channel_links *links, channel_count count);
+void channels_add_grouped(channel_links *links, const graph_node *node);
+
+/* An entry of an input is the length of an axis. */
+void channels_count_whole(channel_links *links, const graph_node *node, size_t input, int64_t entry,
+                          channel_axis place);
 
 /* Two axes of one length keep the same indices. Does nothing when either value is NULL. */
 void channels_tie(channel_links *links, graph_value *a, int a_axis, graph_value *b, int b_axis);
@@ -50,5 +74,6 @@ void channels_keep_image_axes(channel_links *links, const graph_node *node);
 /* Rules that many operators share. */
 void channels_pin_all(channel_links *links, const graph_node *node);
 void channels_pass_through(channel_links *links, const graph_node *node);
+void channels_tie_elementwise(channel_links *links, const graph_node *node);
 
 #endif

@@ -29,7 +29,8 @@ graph_value **graph_parameters(const graph *network, arena *memory, size_t *coun
         unsigned mask = rules->parameter_inputs | (follows_layer ? rules->bias_inputs : 0);
         for (size_t k = 0; k < node->input_count && mask != 0; k++, mask >>= 1) {
             graph_value *input = node->inputs[k];
-            if ((mask & 1) != 0 && is_float_constant(input) && !is_learned[input->index]) {
+            if ((mask & 1) != 0 && is_float_constant(input) && !is_learned[input->index] &&
+                (rules->bias_inputs == 0 || shape_count(&input->tensor.shape) > 1)) {
                 parameters[(*count)++] = input;
                 is_learned[input->index] = learns = true;
             }
@@ -69,11 +70,28 @@ graph_node *gradient_add_node(gradient_builder *builder, graph_value *value, con
     return value_producer(term);
 }
 
+graph_value *gradient_of(const gradient_builder *builder, const graph_value *output) {
+    return builder->sums[output->index].total;
+}
+
+void gradient_add_broadcast(gradient_builder *builder, const graph_node *node, graph_value *input,
+                            graph_value *term) {
+    if (shape_equal(&input->tensor.shape, &op_output(node)->shape)) {
+        gradient_add(builder, input, term);
+    } else {
+        gradient_add_node(builder, input, &op_broadcast_gradient, INPUTS(input, term));
+    }
+}
+
+graph_value *gradient_list(gradient_builder *builder, shape list) {
+    return graph_add_constant(builder->network, "gradient.list", PARE_INT64, SHAPE(list.rank),
+                              list.dims);
+}
+
 graph_value *gradient_reshape(gradient_builder *builder, const graph_value *value,
                               graph_value *source, shape dims) {
-    graph_value *target = graph_add_constant(builder->network, "gradient.shape", PARE_INT64,
-                                             SHAPE(dims.rank), dims.dims);
-    return gradient_apply(builder, value, &op_reshape, INPUTS(source, target));
+    return gradient_apply(builder, value, &op_reshape,
+                          INPUTS(source, gradient_list(builder, dims)));
 }
 
 static void mark_wanted(gradient_builder *builder) {
@@ -91,8 +109,12 @@ static void mark_wanted(gradient_builder *builder) {
 
 static pare_status apply_rule(gradient_builder *builder, const graph_node *node,
                               pare_error *error) {
-    builder->dy = builder->sums[node->outputs[0]->index].total;
-    if (builder->dy == NULL) {
+    builder->dy = gradient_of(builder, node->outputs[0]);
+    bool is_reached = false;
+    for (size_t i = 0; i < node->output_count; i++) {
+        is_reached |= gradient_of(builder, node->outputs[i]) != NULL;
+    }
+    if (!is_reached) {
         return PARE_OK;
     }
     const op_rules *rules = rules_of(node);

@@ -31,6 +31,10 @@ struct gradient_builder {
 /* Whether a parameter's gradient flows through this value. Accepts NULL. */
 bool gradient_is_wanted(const gradient_builder *builder, const graph_value *value);
 
+/* The gradient of any output of the node whose rule is running; NULL if the loss does not need it.
+ */
+graph_value *gradient_of(const gradient_builder *builder, const graph_value *output);
+
 /* Adds a term to a value's gradient, if that is wanted. */
 void gradient_add(gradient_builder *builder, graph_value *value, graph_value *term);
 
@@ -42,6 +46,14 @@ graph_value *gradient_apply(gradient_builder *builder, const graph_value *value,
  * the node; else NULL, which the attribute setters accept. */
 graph_node *gradient_add_node(gradient_builder *builder, graph_value *value, const op_def *op,
                               graph_value *const *inputs, size_t input_count);
+
+/* Adds a term that has the shape of the node's output to the gradient of an input, which may have
+ * been broadcast. */
+void gradient_add_broadcast(gradient_builder *builder, const graph_node *node, graph_value *input,
+                            graph_value *term);
+
+/* A constant list of the sizes. */
+graph_value *gradient_list(gradient_builder *builder, shape list);
 
 /* Appends a Reshape of `source`, named after `value`. */
 graph_value *gradient_reshape(gradient_builder *builder, const graph_value *value,

@@ -23,6 +23,22 @@ extern const op_def op_mean_gradient;
 /* y, dy -> dy where "low" < y < "high", and 0 elsewhere. */
 extern const op_def op_clamp_gradient;
 
+/* x, dy -> dx, for the activation with this "kind", "alpha" and "beta". */
+extern const op_def op_activation_gradient;
+
+/* The inputs and attributes of the Slice or Resize, and dy as input GRADIENT_INPUT -> dx */
+extern const op_def op_slice_gradient;
+extern const op_def op_resize_gradient;
+#define GRADIENT_INPUT 5
+
+/* x, scale, dy -> dx, dscale, dbias; with the attributes of the LayerNormalization. */
+extern const op_def op_layer_norm_gradient;
+
+/* Rounding as the quantized model will; graph/rounding_math.h has the arithmetic. */
+extern const op_def op_fake_quantize;          /* x, range [2] -> y */
+extern const op_def op_fake_quantize_gradient; /* x, range, dy -> dx */
+extern const op_def op_fake_quantize_filters;  /* weights -> rounded for each index of "axis" */
+
 /* {x}, dy -> dy summed over the axes along which x was broadcast. The first axis of x lies at
  * "axis" of dy; by default the last axes of the two are aligned. */
 extern const op_def op_broadcast_gradient;
@@ -54,9 +70,13 @@ void softmax_with_temperature(const float *logits, int64_t count, double tempera
 /* average, x -> "keep" average + "take" x */
 extern const op_def op_moving_average;
 
-/* With "is_regularized"; graph/update_math.h gives the rates and the arithmetic. */
-extern const op_def op_sgd_update;   /* weights, momentum, gradient, rates */
-extern const op_def op_adamw_update; /* weights, momentum, squares, gradient, rates */
+/* range, x -> the range, moved toward that of x; or of x and -x, if it "is_symmetric". */
+extern const op_def op_observe_range;
+
+/* With "is_regularized"; graph/update_math.h gives the rates and the arithmetic. Where `pruned` is
+ * not zero, the gradient counts as zero and the weight becomes zero. */
+extern const op_def op_sgd_update;   /* weights, momentum, gradient, rates, [pruned] */
+extern const op_def op_adamw_update; /* weights, momentum, squares, gradient, rates, [pruned] */
 
 bool op_is_update(const op_def *op);
 

@@ -3,16 +3,14 @@
 
 #include "graph/rules.h"
 
-filter_layout layer_filter_layout(const graph_node *node) {
-    const shape *dims = &node->inputs[1]->tensor.shape;
-    int axis = rules_of(node)->filter_axis(node);
-    filter_layout filters = {.count = dims->dims[axis]};
-    filters.size = shape_count(dims) / MAX(filters.count, 1);
+filter_layout filter_layout_along(const shape *dims, int axis) {
+    return (filter_layout){.count = dims->dims[axis],
+                           .size = shape_count(dims) / MAX(dims->dims[axis], 1),
+                           .run = shape_product(dims, axis + 1, dims->rank)};
+}
 
-    /* Filters are counted by the first axis or by the last. */
-    filters.filter_step = axis == 0 ? filters.size : 1;
-    filters.element_step = axis == 0 ? 1 : filters.count;
-    return filters;
+filter_layout layer_filter_layout(const graph_node *node) {
+    return filter_layout_along(&node->inputs[1]->tensor.shape, rules_of(node)->filter_axis(node));
 }
 
 static int64_t count_zeros(const tensor *values) {

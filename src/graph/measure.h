@@ -4,13 +4,23 @@
 
 #include "ops/graph.h"
 
-/* Element i of filter f is at f * filter_step + i * element_step in a layer's weights. */
+/* A layer's weights are [size / run][count][run]. */
 typedef struct filter_layout {
     int64_t count;
     int64_t size;
-    int64_t filter_step;
-    int64_t element_step;
+    int64_t run;
 } filter_layout;
+
+/* Where an element of a filter lies. Elements are in the order of their input channels. */
+static inline int64_t filter_element(filter_layout filters, int64_t filter, int64_t element) {
+    if (filters.run == filters.size) {
+        return filter * filters.size + element;
+    }
+    return (element / filters.run * filters.count + filter) * filters.run + element % filters.run;
+}
+
+/* The same for any axis of any shape. */
+filter_layout filter_layout_along(const shape *dims, int axis);
 
 /* For a node that has layer_weights. */
 filter_layout layer_filter_layout(const graph_node *node);
@@ -21,6 +31,10 @@ typedef struct graph_size {
     int64_t weights;    /* The parameters that are layers' filters, */
     int64_t zeros;      /* and how many of those are zero. */
 } graph_size;
+
+static inline double graph_size_sparsity(graph_size size) {
+    return (double)size.zeros / (double)MAX(size.weights, 1);
+}
 
 /* A parameter that several nodes share counts for the first. Both need an inferred graph. */
 graph_size node_measure(const graph_node *node);

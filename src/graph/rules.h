@@ -25,7 +25,8 @@ typedef struct op_rules {
                                    pare_error *error);
 
     /* One bit for each input that training changes when it is a constant. Bias inputs count only
-     * after a layer: what is added to the image itself is preprocessing. */
+     * after a layer, and if they hold several numbers: what is added to the image itself is
+     * preprocessing, and a lone number is part of a formula. */
     unsigned parameter_inputs;
     unsigned bias_inputs;
 
@@ -34,12 +35,16 @@ typedef struct op_rules {
 
     quant_rule quant_rule;
 
-    /* For a layer, whose input 1 holds filters: the axis of that input which counts them. */
+    /* For a layer, whose input 1 holds filters: the axis of that input which counts them, or -1 if
+     * none does. */
     int (*filter_axis)(const graph_node *node);
 } op_rules;
 
 /* Never NULL: an operator without rules has none of these abilities. */
 const op_rules *rules_of(const graph_node *node);
+
+/* Whether each of a convolution's filters reads one channel of several. */
+bool layer_is_depthwise(const graph_node *node);
 
 /* The constant filters of a convolution or dense layer; NULL for any other node. */
 graph_value *layer_weights(const graph_node *node);

@@ -3,7 +3,9 @@
 
 #include "graph/edit.h"
 #include "models/layers.h"
+#include "models/mobile.h"
 #include "models/resnet.h"
+#include "models/vgg.h"
 
 #include <strings.h>
 
@@ -12,8 +14,16 @@
 #define RESNET(title, size, classes, crop, ...)                                                    \
     {                                                                                              \
         .name = (title), .default_size = (size), .default_class_count = (classes),                 \
-        .crop_fraction = (crop), .first_weight = "conv1.weight", .last_weight = "fc.weight",       \
+        .crop_fraction = (crop), .weights = {{"conv1.weight", "fc.weight"}},                       \
         .build = resnet_build, .variant = &(const resnet_variant){__VA_ARGS__},                    \
+    }
+
+#define IMAGENET .default_size = 224, .default_class_count = 1000, .crop_fraction = 0.875
+#define MOBILE_NAMES                                                                               \
+    {                                                                                              \
+        {"features.0.0.weight", "classifier.1.weight"}, {                                          \
+            "conv_stem.weight", "classifier.weight"                                                \
+        }                                                                                          \
     }
 
 const architecture architecture_table[] = {
@@ -25,13 +35,25 @@ const architecture architecture_table[] = {
     RESNET("resnet34", 224, 1000, 0.875, {3, 4, 6, 3}, .width = 64),
     RESNET("resnet50", 224, 1000, 0.875, {3, 4, 6, 3}, .width = 64, .has_bottlenecks = true),
     RESNET("resnet101", 224, 1000, 0.875, {3, 4, 23, 3}, .width = 64, .has_bottlenecks = true),
+    {"mobilenet_v1", "mobilenetv1_100", IMAGENET,
+     .weights = {[NAMING_TIMM] = {"conv_stem.weight", "classifier.weight"}}, .build = mobile_build,
+     .variant = &mobilenet_v1},
+    {"mobilenet_v2", "mobilenetv2_100", IMAGENET, .weights = MOBILE_NAMES, .build = mobile_build,
+     .variant = &mobilenet_v2},
+    {"efficientnet_b0", IMAGENET, .weights = MOBILE_NAMES, .build = mobile_build,
+     .variant = &efficientnet_b0},
+    {"vgg16", IMAGENET, .build = vgg_build,
+     .weights = {{"features.0.weight", "classifier.6.weight", "classifier.0.weight"},
+                 {"features.0.weight", "head.fc.weight", "pre_logits.fc1.weight"}}},
 };
 
 const size_t architecture_table_count = ARRAY_COUNT(architecture_table);
 
 const architecture *architecture_find(const char *name) {
     for (size_t i = 0; i < architecture_table_count; i++) {
-        if (strcasecmp(architecture_table[i].name, name) == 0) {
+        const char *timm_name = architecture_table[i].timm_name;
+        if (strcasecmp(architecture_table[i].name, name) == 0 ||
+            (timm_name != NULL && strcasecmp(timm_name, name) == 0)) {
             return &architecture_table[i];
         }
     }
@@ -79,7 +101,11 @@ static pare_status build_graph(const architecture *design, const architecture_op
         graph_add_input(network, "input", PARE_FLOAT32,
                         SHAPE(DIM_DYNAMIC, spec->channels, spec->height, spec->width));
     layer_builder builder = {
-        .network = network, .seed = options->seed, .leaves_zeros = options->is_blank, .scope = ""};
+        .network = network,
+        .seed = options->seed,
+        .leaves_zeros = options->is_blank,
+        .naming = design->weights[options->naming].first == NULL ? NAMING_TIMM : options->naming,
+        .scope = ""};
     graph_value *last = design->build(&builder, design->variant, input, class_count);
     graph_value *logits = graph_add_value(network, "logits");
     if (input == NULL || last == NULL || logits == NULL) {

@@ -4,27 +4,45 @@
 
 #include "runtime/model.h"
 
+/* Whose names the parameters take, where the two libraries differ. */
+typedef enum naming {
+    NAMING_TORCHVISION,
+    NAMING_TIMM,
+    NAMING_COUNT,
+} naming;
+
 /* A size or count of 0 takes the architecture's default. */
 typedef struct architecture_options {
     int class_count;
     int channels; /* 1 or 3. */
     int width;
     int height;
+    naming naming;
     uint64_t seed;
     bool is_blank; /* Leaves every parameter zero, for weights that will be loaded. */
 } architecture_options;
 
 typedef struct layer_builder layer_builder;
 
+typedef struct weight_names {
+    const char
+        *first;       /* Its axis 1 counts the input channels. NULL if the naming does not apply. */
+    const char *last; /* Its axis 0 counts the classes. */
+
+    /* Or NULL: dense weights that the original applies to maps pooled to POOLED_SIDE. */
+    const char *pooled;
+} weight_names;
+
+#define POOLED_SIDE 7
+
 typedef struct architecture {
     const char *name;
+    const char *timm_name; /* Where that differs. */
     int default_size;
     int default_class_count;
     double crop_fraction; /* Of the centre crop; 0 stretches the image instead. */
 
-    /* Whose axis 1 counts the input channels, and whose axis 0 the classes. */
-    const char *first_weight;
-    const char *last_weight;
+    weight_names weights[NAMING_COUNT];
 
     /* Appends the layers, and returns the last one's output. */
     graph_value *(*build)(layer_builder *builder, const void *variant, graph_value *input,

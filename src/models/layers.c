@@ -56,7 +56,7 @@ static graph_value *add_parameter(layer_builder *builder, const char *name, cons
 static graph_value *set_window(layer_builder *builder, graph_value *output, int kernel,
                                int stride) {
     graph_node *node = value_producer(output);
-    int pad = kernel / 2;
+    int pad = (kernel - 1) / 2;
     node_set_ints(builder->network, node, "kernel_shape", (int64_t[]){kernel, kernel}, 2);
     node_set_ints(builder->network, node, "strides", (int64_t[]){stride, stride}, 2);
     node_set_ints(builder->network, node, "pads", (int64_t[]){pad, pad, pad, pad}, 4);
@@ -70,6 +70,24 @@ graph_value *layer_conv(layer_builder *builder, const char *name, graph_value *i
                                         FILL_NORMAL, sqrt(2.0 / (channels * kernel * kernel)));
     graph_value *output = apply(builder, &op_conv, name, channels, INPUTS(input, weight));
     return set_window(builder, output, kernel, stride);
+}
+
+graph_value *layer_depthwise(layer_builder *builder, const char *name, graph_value *input,
+                             int kernel, int stride) {
+    const int channels = layer_channels(input);
+    graph_value *weight =
+        add_parameter(builder, name, ".weight", SHAPE(channels, 1, kernel, kernel), FILL_NORMAL,
+                      sqrt(2) / kernel);
+    graph_value *output = apply(builder, &op_conv, name, channels, INPUTS(input, weight));
+    node_set_int(builder->network, value_producer(output), "group", channels);
+    return set_window(builder, output, kernel, stride);
+}
+
+graph_value *layer_add_bias(layer_builder *builder, const char *name, graph_value *conv) {
+    graph_value *bias =
+        add_parameter(builder, name, ".bias", SHAPE(layer_channels(conv)), FILL_CONSTANT, 0);
+    node_set_input(builder->network, value_producer(conv), 2, bias);
+    return conv;
 }
 
 graph_value *layer_batch_norm(layer_builder *builder, const char *name, graph_value *input) {
@@ -89,6 +107,29 @@ graph_value *layer_relu(layer_builder *builder, const char *name, graph_value *i
     return apply(builder, &op_relu, name, layer_channels(input), INPUTS(input));
 }
 
+static graph_value *shared_number(graph *network, const char *name, float number) {
+    graph_value *value = graph_find_value(network, name);
+    return value != NULL ? value
+                         : graph_add_constant(network, name, PARE_FLOAT32, (shape){0}, &number);
+}
+
+graph_value *layer_relu6(layer_builder *builder, const char *name, graph_value *input) {
+    graph_value *low = shared_number(builder->network, "zero", 0);
+    graph_value *high = shared_number(builder->network, "six", 6);
+    return apply(builder, &op_clip, name, layer_channels(input), INPUTS(input, low, high));
+}
+
+graph_value *layer_gate(layer_builder *builder, const char *name, graph_value *input,
+                        graph_value *gate) {
+    gate = graph_apply(builder->network, &op_sigmoid, scoped_name(builder, name, ".sigmoid"),
+                       INPUTS(gate));
+    return apply(builder, &op_mul, name, layer_channels(input), INPUTS(input, gate));
+}
+
+graph_value *layer_silu(layer_builder *builder, const char *name, graph_value *input) {
+    return layer_gate(builder, name, input, input);
+}
+
 graph_value *layer_add(layer_builder *builder, const char *name, graph_value *a, graph_value *b) {
     return apply(builder, &op_add, name, layer_channels(a), INPUTS(a, b));
 }
@@ -100,9 +141,11 @@ graph_value *layer_max_pool(layer_builder *builder, const char *name, graph_valu
 }
 
 graph_value *layer_global_pool(layer_builder *builder, const char *name, graph_value *input) {
-    int channels = layer_channels(input);
-    graph_value *pooled = apply(builder, &op_global_average_pool, name, channels, INPUTS(input));
-    return apply(builder, &op_flatten, "flatten", channels, INPUTS(pooled));
+    return apply(builder, &op_global_average_pool, name, layer_channels(input), INPUTS(input));
+}
+
+graph_value *layer_flatten(layer_builder *builder, graph_value *input, int pixels) {
+    return apply(builder, &op_flatten, "flatten", layer_channels(input) * pixels, INPUTS(input));
 }
 
 graph_value *layer_linear(layer_builder *builder, const char *name, graph_value *input,

@@ -8,6 +8,7 @@
 /* As in ops/graph.h, a lack of memory yields NULL, which every function here accepts. */
 struct layer_builder {
     graph *network;
+    naming naming;
     uint64_t seed;
     bool leaves_zeros; /* For a model whose weights will be loaded. */
     const char *scope; /* What every name starts with, such as "layer1.0." or "". */
@@ -20,14 +21,29 @@ int layer_channels(const graph_value *features);
 graph_value *layer_conv(layer_builder *builder, const char *name, graph_value *input, int channels,
                         int kernel, int stride);
 
+graph_value *layer_depthwise(layer_builder *builder, const char *name, graph_value *input,
+                             int kernel, int stride);
+
+/* Gives the convolution that was just made a bias of zeros. */
+graph_value *layer_add_bias(layer_builder *builder, const char *name, graph_value *conv);
+
 graph_value *layer_batch_norm(layer_builder *builder, const char *name, graph_value *input);
 graph_value *layer_relu(layer_builder *builder, const char *name, graph_value *input);
+graph_value *layer_relu6(layer_builder *builder, const char *name, graph_value *input);
+graph_value *layer_silu(layer_builder *builder, const char *name, graph_value *input);
+
+/* The input times the sigmoid of the gate. */
+graph_value *layer_gate(layer_builder *builder, const char *name, graph_value *input,
+                        graph_value *gate);
+
 graph_value *layer_add(layer_builder *builder, const char *name, graph_value *a, graph_value *b);
 graph_value *layer_max_pool(layer_builder *builder, const char *name, graph_value *input,
                             int kernel, int stride);
 
-/* Averages each channel and flattens. */
 graph_value *layer_global_pool(layer_builder *builder, const char *name, graph_value *input);
+
+/* For maps of so many pixels. */
+graph_value *layer_flatten(layer_builder *builder, graph_value *input, int pixels);
 
 /* Weights and biases are uniform within 1 / sqrt(inputs). */
 graph_value *layer_linear(layer_builder *builder, const char *name, graph_value *input,

@@ -4,7 +4,6 @@
 #include "base/log.h"
 #include "models/hub.h"
 #include "models/timm_config.h"
-#include "models/weights.h"
 
 #define CONFIG_BYTE_LIMIT (16 << 20)
 
@@ -25,14 +24,6 @@ static pare_status forget_if_bad(const char *source, const char *path, pare_stat
     return status;
 }
 
-static pare_status load_weights(const char *path, int width, int height, pretrained_model *out,
-                                pare_error *error) {
-    TRY(weights_build_model(path, &out->design, width, height, &out->network, error));
-    const graph_value *last = graph_find_value(out->network.graph, out->design->last_weight);
-    out->class_count = (size_t)last->tensor.shape.dims[0];
-    return PARE_OK;
-}
-
 static pare_status load_configured(const char *source, const timm_config *config, int size,
                                    pretrained_model *out, pare_error *error) {
     bool is_overridden = out->design != NULL;
@@ -48,8 +39,8 @@ static pare_status load_configured(const char *source, const timm_config *config
     }
     char path[PATH_MAX];
     TRY(locate(source, "model.safetensors", WEIGHTS_BYTE_LIMIT, path, error));
-    pare_status status = load_weights(path, size > 0 ? size : config->width,
-                                      size > 0 ? size : config->height, out, error);
+    pare_status status = weights_build_model(path, size > 0 ? size : config->width,
+                                             size > 0 ? size : config->height, out, error);
     TRY(is_overridden ? status : forget_if_bad(source, path, status));
     status = timm_config_apply(config, out->class_count, &out->network, error);
     return status == PARE_OK ? PARE_OK : error_prepend(error, status, "cannot build '%s'", source);
@@ -58,9 +49,10 @@ static pare_status load_configured(const char *source, const timm_config *config
 pare_status pretrained_load(const char *source, const architecture *design, int size,
                             pretrained_model *out, pare_error *error) {
     *out = (pretrained_model){.design = design};
-    if (path_exists(source) ? !path_is_folder(source)
-                            : path_has_extension(source, ".safetensors")) {
-        TRY(load_weights(source, size, size, out, error));
+    if (path_exists(source)
+            ? !path_is_folder(source)
+            : path_has_extension(source, ".safetensors") || path_has_extension(source, ".pth")) {
+        TRY(weights_build_model(source, size, size, out, error));
         log_note("'%s' holds only weights, so the model gets %s's default preprocessing", source,
                  out->design->name);
         return PARE_OK;

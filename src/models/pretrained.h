@@ -2,16 +2,9 @@
 #ifndef PARE_MODELS_PRETRAINED_H
 #define PARE_MODELS_PRETRAINED_H
 
-#include "models/architecture.h"
+#include "models/weights.h"
 
-/* Starts as {0}. */
-typedef struct pretrained_model {
-    model network;
-    const architecture *design;
-    size_t class_count;
-} pretrained_model;
-
-/* `source` is a safetensors file, a folder with config.json and model.safetensors, or the name of
+/* `source` is a file of weights, a folder with config.json and model.safetensors, or the name of
  * such a folder on the hub. A design, or a size above 0, overrides what the source says. The caller
  * releases out->network, which is {0} on failure. */
 pare_status pretrained_load(const char *source, const architecture *design, int size,

@@ -57,5 +57,6 @@ graph_value *resnet_build(layer_builder *builder, const void *variant, graph_val
                                stride);
         }
     }
-    return layer_linear(builder, "fc", layer_global_pool(builder, "global_pool", x), class_count);
+    x = layer_flatten(builder, layer_global_pool(builder, "global_pool", x), 1);
+    return layer_linear(builder, "fc", x, class_count);
 }

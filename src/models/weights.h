@@ -4,11 +4,18 @@
 
 #include "models/architecture.h"
 
-/* Builds a model from a safetensors file, which must hold just the architecture's tensors, in any
- * float type. Their names may share a prefix, such as "module.". The file decides the channels and
- * the class count; when *design is NULL it decides the architecture too, and sets that. A size of
- * 0 takes the default. On failure *out is left as {0}. */
-pare_status weights_build_model(const char *path, const architecture **design, int width,
-                                int height, model *out, pare_error *error);
+/* Starts as {0}. */
+typedef struct pretrained_model {
+    model network;
+    const architecture *design;
+    size_t class_count;
+} pretrained_model;
+
+/* Builds a model from a safetensors file or a PyTorch checkpoint. The architecture's tensors may be
+ * of any float type, and their names may share a prefix, such as "module."; no other tensor may
+ * have that prefix. The file decides the naming, the channels and the class count; when out->design
+ * is NULL it decides that too. A size of 0 takes the default. On failure the network stays {0}. */
+pare_status weights_build_model(const char *path, int width, int height, pretrained_model *out,
+                                pare_error *error);
 
 #endif

@@ -65,4 +65,16 @@ static inline int window_extent(const window_axis *axis) {
     return (axis->output - 1) * axis->stride + (axis->kernel - 1) * axis->dilation + 1;
 }
 
+/* Whether a Conv could have the window of this ConvTranspose: not if that pads its output by its
+ * stride or more. */
+static inline bool window_fits_convolution(const window *frame) {
+    bool fits = true;
+    for (int i = 0; i < 2; i++) {
+        const window_axis *axis = i == 0 ? &frame->y : &frame->x;
+        const int spare = axis->pad_begin + axis->input + axis->pad_end - window_extent(axis);
+        fits &= axis->pad_begin >= 0 && axis->pad_end >= 0 && spare >= 0 && spare < axis->stride;
+    }
+    return fits;
+}
+
 #endif

@@ -173,10 +173,10 @@ static void fold_affine(graph *network, graph_node *node) {
     for (int64_t filter = 0; filter < filters.count; filter++) {
         channel_affine affine = affine_of(node, filter);
         bias[filter] = (float)(bias[filter] * affine.factor + affine.offset);
-        float *values = (float *)weights->tensor.data + filter * filters.filter_step;
+
         for (int64_t i = 0; i < filters.size && affine.factor != 1; i++) {
-            values[i * filters.element_step] =
-                (float)(values[i * filters.element_step] * affine.factor);
+            float *weight = (float *)weights->tensor.data + filter_element(filters, filter, i);
+            *weight = (float)(*weight * affine.factor);
         }
     }
     node->is_removed = true;

@@ -9,8 +9,8 @@
 /* The multiply-accumulates that the graph would have left. */
 int64_t cut_count_macs(const channel_map *map, const graph *network, const bool *is_dropped);
 
-/* Takes the channels out of every constant, and infers the graph again. The map's axes no longer
- * fit it afterwards. */
+/* Takes the channels out of every constant, and infers the graph again. Afterwards only the
+ * map's groups are of use. */
 pare_status cut_channels(const channel_map *map, graph *network, const bool *is_dropped,
                          pare_error *error);
 

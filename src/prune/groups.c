@@ -1,6 +1,8 @@
 /* Solves the operators' statements about channels with a union-find over every index. */
 #include "prune/groups.h"
 
+#include "base/random.h"
+#include "graph/measure.h"
 #include "graph/rules.h"
 
 #include <string.h>
@@ -80,62 +82,144 @@ static void hold_channels(channel_map *map, const graph *network, const channel_
     }
 }
 
-/* `owners` gives, for each channel, the index of its group plus one. */
-static void add_layer(channel_map *map, graph_node *layer, const char **reasons, size_t *owners) {
-    int axis = rules_of(layer)->filter_axis(layer);
-    channel_group own = {.width = (size_t)layer->inputs[1]->tensor.shape.dims[axis],
-                         .channels = channel_map_axis(map, layer->inputs[1], axis)};
-    size_t owner = own.width == 0 ? 0 : owners[own.channels[0]];
-    channel_group *group = &map->groups[owner == 0 ? 0 : owner - 1];
-    if (owner == 0 || group->width != own.width ||
-        memcmp(group->channels, own.channels, own.width * sizeof *own.channels) != 0) {
-        group = &map->groups[map->group_count++];
-        *group = own;
-        for (size_t i = 0; i < own.width; i++) {
-            size_t channel = own.channels[i];
-            if (owners[channel] != 0) {
-                group->whole_because = map->groups[owners[channel] - 1].whole_because =
-                    "they are tied to only some of another layer's";
-            } else if (reasons[channel] != NULL) {
-                group->whole_because = reasons[channel];
+const size_t *channel_map_filters(const channel_map *map, const graph_node *layer) {
+    return channel_map_axis(map, layer->inputs[1], rules_of(layer)->filter_axis(layer));
+}
+
+layer_inputs channel_map_inputs(const channel_map *map, const graph_node *layer) {
+    const int filter_axis = rules_of(layer)->filter_axis(layer);
+    const int axis = filter_axis == 0 ? 1 : 0;
+    const int64_t *dims = layer->inputs[1]->tensor.shape.dims;
+    const size_t groups = (size_t)node_int(layer, "group", 1);
+    return (layer_inputs){.channels = groups > 1 ? channel_map_axis(map, layer->inputs[0], 1)
+                                                 : channel_map_axis(map, layer->inputs[1], axis),
+                          .count = (size_t)dims[axis] * groups,
+                          .width = (size_t)dims[axis],
+                          .filters_per_group = (size_t)dims[filter_axis] / groups};
+}
+
+/* Equal for channels that occur equally often in each axis. */
+static void sign_channels(const channel_map *map, const graph *network, uint64_t *signatures) {
+    random_stream random = random_open(0, "axes", 0, 0);
+    for (size_t i = 0; i < network->value_count; i++) {
+        const shape *dims = &network->values[i]->tensor.shape;
+        for (int axis = 0; axis < dims->rank; axis++) {
+            const size_t *channels = channel_map_axis(map, network->values[i], axis);
+            const uint64_t mark = random_next(&random);
+            for (int64_t k = 0; k < dims->dims[axis]; k++) {
+                signatures[channels[k]] += mark;
             }
-            owners[channel] = map->group_count;
         }
     }
-    graph_node **layers =
-        arena_grow(&map->memory, group->layers, group->layer_count, sizeof(graph_node *));
-    if (layers != NULL) {
-        layers[group->layer_count++] = layer;
-        group->layers = layers;
+}
+
+typedef struct grouping {
+    channel_map *map;
+    const char **reasons;
+    uint64_t *signatures;
+} grouping;
+
+/* Channels that are alike first occur in the same layer, so only its groups need be searched. */
+static channel_group *group_for(const grouping *job, size_t channel, size_t first_own) {
+    channel_map *map = job->map;
+    for (size_t i = map->group_count; i-- > first_own;) {
+        if (job->signatures[map->groups[i]->channels[0]] == job->signatures[channel]) {
+            return map->groups[i];
+        }
+    }
+    channel_group *group = arena_allocate(&map->memory, 1, sizeof *group);
+    channel_group **groups =
+        arena_grow(&map->memory, map->groups, map->group_count, sizeof(channel_group *));
+    if (group == NULL || groups == NULL) {
+        return NULL;
+    }
+    *group = (channel_group){.part_count = 1, .whole_because = job->reasons[channel]};
+    map->groups = groups;
+    return groups[map->group_count++] = group;
+}
+
+static bool add_layer(const grouping *job, graph_node *layer) {
+    channel_map *map = job->map;
+    const size_t *channels = channel_map_filters(map, layer);
+    const size_t first_own = map->group_count;
+    for (int64_t i = 0; i < layer_filter_layout(layer).count; i++) {
+        channel_group *group = map->owners[channels[i]];
+        if (group == NULL) {
+            group = map->owners[channels[i]] = group_for(job, channels[i], first_own);
+            if (group == NULL ||
+                (group->channels = arena_grow(&map->memory, group->channels, group->width,
+                                              sizeof(size_t))) == NULL) {
+                return false;
+            }
+            group->channels[group->width++] = channels[i];
+        }
+        if (group->layer_count == 0 || group->layers[group->layer_count - 1] != layer) {
+            group->layers =
+                arena_grow(&map->memory, group->layers, group->layer_count, sizeof(graph_node *));
+            if (group->layers == NULL) {
+                return false;
+            }
+            group->layers[group->layer_count++] = layer;
+        }
+    }
+    return true;
+}
+
+/* For the input or the output of a grouped convolution. */
+static void require_equal_parts(channel_map *map, const graph_node *layer,
+                                const graph_value *side) {
+    const size_t *channels = channel_map_axis(map, side, 1);
+    const size_t width = (size_t)side->tensor.shape.dims[1];
+    channel_group *group = width == 0 ? NULL : map->owners[channels[0]];
+    if (group != NULL && group->width == width &&
+        memcmp(group->channels, channels, width * sizeof *channels) == 0) {
+        const size_t earlier = group->part_count;
+        while (group->part_count % (size_t)node_int(layer, "group", 1) != 0) {
+            group->part_count += earlier;
+        }
+        return;
+    }
+    const char *reason = arena_format(
+        &map->memory, "they are only some of the channels of the grouped Conv '%s'", layer->name);
+    for (size_t i = 0; i < width; i++) {
+        if (map->owners[channels[i]] != NULL) {
+            map->owners[channels[i]]->whole_because = reason;
+        }
     }
 }
 
 pare_status channel_map_build(channel_map *map, graph *network, pare_error *error) {
     TRY(number_indices(map, network, error));
-    channel_links links = {.memory = &map->memory};
+    channel_links *links = &map->links;
+    *links = (channel_links){.memory = &map->memory};
     for (size_t i = 0; i < network->node_count; i++) {
         const op_rules *rules = rules_of(network->nodes[i]);
-        (rules->link_channels != NULL ? rules->link_channels : channels_pin_all)(&links,
+        (rules->link_channels != NULL ? rules->link_channels : channels_pin_all)(links,
                                                                                  network->nodes[i]);
     }
-    for (size_t i = 0; i < links.tie_count; i++) {
-        apply_tie(map, &links.ties[i]);
+    for (size_t i = 0; i < links->tie_count; i++) {
+        apply_tie(map, &links->ties[i]);
     }
     for (size_t i = 0; i < map->channel_limit; i++) {
         map->channels[i] = find_root(map->channels, i);
     }
 
-    const char **reasons = arena_allocate(&map->memory, map->channel_limit, sizeof *reasons);
-    size_t *owners = arena_allocate(&map->memory, map->channel_limit, sizeof *owners);
-    map->groups = arena_allocate(&map->memory, network->node_count, sizeof *map->groups);
-    if (reasons == NULL || owners == NULL || map->groups == NULL) {
+    const grouping job = {map, arena_allocate(&map->memory, map->channel_limit, sizeof(char *)),
+                          arena_allocate(&map->memory, map->channel_limit, sizeof(uint64_t))};
+    map->owners = arena_allocate(&map->memory, map->channel_limit, sizeof(channel_group *));
+    if (job.reasons == NULL || job.signatures == NULL || map->owners == NULL) {
         return error_out_of_memory(error);
     }
-    hold_channels(map, network, &links, reasons);
+    hold_channels(map, network, links, job.reasons);
+    sign_channels(map, network, job.signatures);
     for (size_t i = 0; i < network->node_count; i++) {
-        if (layer_weights(network->nodes[i]) != NULL) {
-            add_layer(map, network->nodes[i], reasons, owners);
+        if (layer_weights(network->nodes[i]) != NULL && !add_layer(&job, network->nodes[i])) {
+            return error_out_of_memory(error);
         }
+    }
+    for (size_t i = 0; i < links->grouped_count; i++) {
+        require_equal_parts(map, links->grouped[i], links->grouped[i]->inputs[0]);
+        require_equal_parts(map, links->grouped[i], links->grouped[i]->outputs[0]);
     }
     return map->memory.failed ? error_out_of_memory(error) : PARE_OK;
 }

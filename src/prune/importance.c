@@ -9,10 +9,11 @@
 
 static double filter_norm(const graph_node *layer, int64_t filter) {
     filter_layout filters = layer_filter_layout(layer);
-    const float *values = (float *)layer->inputs[1]->tensor.data + filter * filters.filter_step;
+    const float *values = layer->inputs[1]->tensor.data;
     double squares = 0;
     for (int64_t i = 0; i < filters.size; i++) {
-        squares += (double)values[i * filters.element_step] * values[i * filters.element_step];
+        const double value = values[filter_element(filters, filter, i)];
+        squares += value * value;
     }
     return sqrt(squares);
 }
@@ -32,26 +33,25 @@ static void add_readings(channel_map *map, const graph_node *layer, double *read
     const graph_value *weights = layer->inputs[1];
     const graph_node *norm = layer_normalization(layer);
     filter_layout filters = layer_filter_layout(layer);
-    int axis = layer_input_axis(layer);
-    int64_t input_count = weights->tensor.shape.dims[axis];
-    double *squares = arena_allocate(&map->memory, (size_t)input_count, sizeof *squares);
+    const layer_inputs inputs = channel_map_inputs(map, layer);
+    double *squares = arena_allocate(&map->memory, inputs.count, sizeof *squares);
     if (squares == NULL || filters.size == 0) {
         return;
     }
-    int64_t taps = filters.size / input_count;
+    int64_t taps = filters.size / (int64_t)inputs.width;
     double total = 0;
     for (int64_t filter = 0; filter < filters.count; filter++) {
         double factor = norm == NULL ? 1 : batch_normalization_affine(norm, filter).factor;
-        const float *values = (float *)weights->tensor.data + filter * filters.filter_step;
+        double *own = squares + (size_t)filter / inputs.filters_per_group * inputs.width;
         for (int64_t i = 0; i < filters.size; i++) {
-            double value = values[i * filters.element_step] * factor;
-            squares[i / taps] += value * value;
+            double value =
+                ((float *)weights->tensor.data)[filter_element(filters, filter, i)] * factor;
+            own[i / taps] += value * value;
             total += value * value;
         }
     }
-    const size_t *channels = channel_map_axis(map, weights, axis);
-    for (int64_t i = 0; i < input_count && total > 0; i++) {
-        readings[channels[i]] += squares[i] / total * (double)input_count;
+    for (size_t i = 0; i < inputs.count && total > 0; i++) {
+        readings[inputs.channels[i]] += squares[i] / total * (double)inputs.count;
     }
 }
 
@@ -68,46 +68,69 @@ static void normalize(double *values, size_t count, normalizer kind) {
     }
 }
 
-static double equalize(equalization kind, const double *values, size_t count, size_t step) {
-    double result = kind == EQUALIZE_INTERSECTION ? INFINITY : 0;
-    for (size_t i = 0; i < count; i++) {
-        double value = values[i * step];
-        if (kind == EQUALIZE_UNION) {
-            result = fmax(result, value);
-        } else if (kind == EQUALIZE_INTERSECTION) {
-            result = fmin(result, value);
-        } else {
-            result += (kind == EQUALIZE_GEOMETRIC_MEAN ? log(value) : value) / (double)count;
-        }
+/* The scores that several nodes give to each channel, as they are combined. */
+typedef struct tally {
+    channel_map *map;
+    const importance_options *options;
+    double *readings;
+    double *scores;
+    size_t *counts;
+} tally;
+
+static void add_score(const tally *job, size_t channel, double value) {
+    const equalization kind = job->options->equalization;
+    double *score = &job->scores[channel];
+    const double count = (double)++job->counts[channel];
+    if (count == 1) {
+        *score = value;
+    } else if (kind == EQUALIZE_UNION || kind == EQUALIZE_INTERSECTION) {
+        *score = kind == EQUALIZE_UNION ? fmax(*score, value) : fmin(*score, value);
+    } else if (kind == EQUALIZE_ARITHMETIC_MEAN) {
+        *score += (value - *score) / count;
+    } else {
+        *score = pow(*score, 1 - 1 / count) * pow(value, 1 / count);
     }
-    return kind == EQUALIZE_GEOMETRIC_MEAN ? exp(result) : result;
 }
 
-static pare_status score_group(channel_map *map, const channel_group *group,
-                               const importance_options *options, const double *readings,
-                               double *scores, pare_error *error) {
-    size_t width = group->width;
-    double *table = arena_allocate(&map->memory, group->layer_count * width, sizeof *table);
-    if (table == NULL) {
+/* Later layers read what a depthwise one makes of a channel, so only that spread counts. */
+static bool is_overshadowed(const channel_group *group, const graph_node *layer) {
+    bool has_depthwise = false;
+    for (size_t i = 0; i < group->layer_count; i++) {
+        has_depthwise |= layer_is_depthwise(group->layers[i]);
+    }
+    return has_depthwise && !layer_is_depthwise(layer);
+}
+
+/* The node is a batch norm when scoring by scales, and else a layer. */
+static pare_status score_node(const tally *job, const graph_node *node, pare_error *error) {
+    const importance_kind kind = job->options->kind;
+    const bool by_scale = kind == IMPORTANCE_SCALE;
+    const int64_t count =
+        by_scale ? shape_count(&op_input(node, 1)->shape) : layer_filter_layout(node).count;
+    const size_t *channels = by_scale ? channel_map_axis(job->map, node->inputs[1], 0)
+                                      : channel_map_filters(job->map, node);
+    double *row = arena_allocate(&job->map->memory, (size_t)count, sizeof *row);
+    if (row == NULL) {
         return error_out_of_memory(error);
     }
-    for (size_t k = 0; k < group->layer_count; k++) {
-        const graph_node *layer = group->layers[k];
-        double *row = table + k * width;
-        for (size_t i = 0; i < width; i++) {
-            row[i] = options->kind == IMPORTANCE_NORM
-                         ? filter_norm(layer, (int64_t)i)
-                         : channel_spread(layer, (int64_t)i) * sqrt(readings[group->channels[i]]);
-            if (!isfinite(row[i])) {
-                return error_set(error, PARE_BAD_FILE, "the weights around '%s' are not finite",
-                                 layer->name);
-            }
+    for (int64_t i = 0; i < count; i++) {
+        row[i] = by_scale ? fabs(tensor_get(op_input(node, 1), i))
+                 : kind == IMPORTANCE_NORM
+                     ? filter_norm(node, i)
+                     : channel_spread(node, i) * sqrt(job->readings[channels[i]]);
+        if (!isfinite(row[i])) {
+            return error_set(error, PARE_BAD_FILE, "the weights around '%s' are not finite",
+                             node->name);
         }
-        normalize(row, width, options->normalizer);
     }
-    for (size_t i = 0; i < width; i++) {
-        scores[group->channels[i]] =
-            equalize(options->equalization, table + i, group->layer_count, width);
+    if (!job->options->is_global) {
+        normalize(row, (size_t)count, job->options->normalizer);
+    }
+    for (int64_t i = 0; i < count; i++) {
+        if (by_scale || kind == IMPORTANCE_NORM ||
+            !is_overshadowed(job->map->owners[channels[i]], node)) {
+            add_score(job, channels[i], row[i]);
+        }
     }
     return PARE_OK;
 }
@@ -115,18 +138,38 @@ static pare_status score_group(channel_map *map, const channel_group *group,
 pare_status importance_score(channel_map *map, const graph *network,
                              const importance_options *options, double **scores,
                              pare_error *error) {
-    *scores = arena_allocate(&map->memory, map->channel_limit, sizeof **scores);
-    double *readings = arena_allocate(&map->memory, map->channel_limit, sizeof *readings);
-    if (*scores == NULL || readings == NULL) {
+    const tally job = {map, options,
+                       arena_allocate(&map->memory, map->channel_limit, sizeof(double)),
+                       arena_allocate(&map->memory, map->channel_limit, sizeof(double)),
+                       arena_allocate(&map->memory, map->channel_limit, sizeof(size_t))};
+    *scores = job.scores;
+    if (job.readings == NULL || job.scores == NULL || job.counts == NULL) {
         return error_out_of_memory(error);
     }
-    for (size_t i = 0; i < network->node_count && options->kind != IMPORTANCE_NORM; i++) {
-        if (layer_weights(network->nodes[i]) != NULL) {
-            add_readings(map, network->nodes[i], readings);
+    for (size_t i = 0; i < network->node_count; i++) {
+        if (layer_weights(network->nodes[i]) != NULL && !layer_is_depthwise(network->nodes[i])) {
+            add_readings(map, network->nodes[i], job.readings);
         }
     }
+    size_t scored_count = 0;
+    for (size_t i = 0; i < network->node_count; i++) {
+        const graph_node *node = network->nodes[i];
+        if (options->kind == IMPORTANCE_SCALE
+                ? node->op == &op_batch_normalization && value_is_constant(node->inputs[1])
+                : layer_weights(node) != NULL) {
+            TRY(score_node(&job, node, error));
+            scored_count++;
+        }
+    }
+    if (scored_count == 0) {
+        return error_set(error, PARE_UNSUPPORTED,
+                         "it has no batch norm to score by; choose another --importance");
+    }
     for (size_t i = 0; i < map->group_count; i++) {
-        TRY(score_group(map, &map->groups[i], options, readings, *scores, error));
+        channel_group *group = map->groups[i];
+        if (job.counts[group->channels[0]] == 0 && group->whole_because == NULL) {
+            group->whole_because = "no batch norm scales them";
+        }
     }
     return map->memory.failed ? error_out_of_memory(error) : PARE_OK;
 }

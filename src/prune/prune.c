@@ -1,12 +1,12 @@
 /* Decides how many filters each group keeps. */
 #include "prune/prune.h"
 
-#include "graph/edit.h"
-#include "ops/op.h"
+#include "graph/names.h"
+#include "passes/parameters.h"
 #include "prune/cut.h"
 #include "prune/refit.h"
 
-#include <fnmatch.h>
+#include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -15,7 +15,8 @@ typedef struct ranked_channel {
     size_t filter;
 } ranked_channel;
 
-/* One group going down to one width, and the share of its squared scores that it has then lost. */
+/* One group going down to one width. The loss is the share of its squared scores that is then gone;
+ * or, in a global ranking, the best score that is. */
 typedef struct narrowing {
     double loss;
     size_t group;
@@ -24,48 +25,24 @@ typedef struct narrowing {
 
 typedef struct pruner {
     const prune_options *options;
+    const model *subject;
     graph *network;
     prune_report *report;
     ranked_channel **rankings; /* For each group, best first. */
     reader_list readers;
 } pruner;
 
-/* Exporters write a flattening as a Reshape that spells out the channel count. */
-static pare_status free_flattenings(model *subject, pare_error *error) {
-    graph *network = subject->graph;
-    TRY(model_infer_typical(subject, error));
-    for (size_t i = 0; i < network->node_count; i++) {
-        graph_node *node = network->nodes[i];
-        if (node->op == &op_reshape && op_output(node)->shape.rank == 2 &&
-            node->inputs[0]->tensor.shape.rank == 4 &&
-            node->inputs[0]->tensor.shape.dims[0] == op_output(node)->shape.dims[0]) {
-            node->op = &op_flatten;
-            node->input_count = 1;
-            node->attribute_count = 0;
-        }
-    }
-    TRY(graph_tidy(network, error));
-    return model_infer_typical(subject, error);
-}
-
-static pare_status exclude_layers(channel_map *map, const char *pattern, pare_error *error) {
-    name_guess guess = {.typed = pattern};
-    bool has_matched = false;
+static pare_status exclude_layers(channel_map *map, const graph *network,
+                                  const prune_options *options, pare_error *error) {
+    TRY(layers_check_patterns(network, options->excluded, options->excluded_count, error));
     for (size_t i = 0; i < map->group_count; i++) {
-        channel_group *group = &map->groups[i];
+        channel_group *group = map->groups[i];
         for (size_t k = 0; k < group->layer_count; k++) {
-            const char *name = group->layers[k]->name;
-            name_guess_offer(&guess, name);
-            if (strcmp(pattern, name) == 0 || fnmatch(pattern, name, 0) == 0) {
-                group->whole_because = arena_format(&map->memory, "'%s' is excluded", name);
-                has_matched = true;
+            if (layer_matches(group->layers[k], options->excluded, options->excluded_count)) {
+                group->whole_because =
+                    arena_format(&map->memory, "'%s' is excluded", group->layers[k]->name);
             }
         }
-    }
-    if (!has_matched) {
-        return error_set(error, PARE_INVALID_ARGUMENT,
-                         "there is no layer '%s' to exclude; did you mean '%s'?", pattern,
-                         guess.nearest);
     }
     return PARE_OK;
 }
@@ -79,24 +56,56 @@ static int compare_ranked(const void *first, const void *second) {
     return a->filter < b->filter ? -1 : 1;
 }
 
+/* The parts take turns, so that any multiple of their number keeps as many of each. */
+static ranked_channel *rank_group(const channel_group *group, const double *scores, arena *memory) {
+    ranked_channel *parts = arena_allocate(memory, group->width, sizeof *parts);
+    ranked_channel *ranking = arena_allocate(memory, group->width, sizeof *ranking);
+    const size_t length = group->width / group->part_count;
+    for (size_t part = 0; part < group->part_count && parts != NULL && ranking != NULL; part++) {
+        for (size_t i = 0; i < length; i++) {
+            parts[i] =
+                (ranked_channel){scores[group->channels[part * length + i]], part * length + i};
+        }
+        qsort(parts, length, sizeof *parts, compare_ranked);
+        for (size_t i = 0; i < length; i++) {
+            ranking[i * group->part_count + part] = parts[i];
+        }
+    }
+    return parts == NULL ? NULL : ranking;
+}
+
+static void divide_by_largest(const channel_group *group, double *scores) {
+    double largest = 0;
+    for (size_t i = 0; i < group->width; i++) {
+        largest = fmax(largest, scores[group->channels[i]]);
+    }
+    for (size_t i = 0; i < group->width && largest > 0; i++) {
+        scores[group->channels[i]] /= largest;
+    }
+}
+
 static pare_status rank_channels(pruner *job, pare_error *error) {
     channel_map *map = &job->report->map;
+    const prune_options *options = job->options;
+    const importance_kind kind = options->importance.kind;
     double *scores;
-    TRY(importance_score(map, job->network, &job->options->importance, &scores, error));
+    TRY(importance_score(map, job->network, &options->importance, &scores, error));
+    if (kind == IMPORTANCE_TAYLOR) {
+        TRY(taylor_score(map, job->subject, options->labelled, options->thread_count, scores,
+                         error));
+    }
     for (size_t i = 0; i < map->group_count; i++) {
-        const channel_group *group = &map->groups[i];
-        if (job->options->importance.kind == IMPORTANCE_ERROR && group->whole_because == NULL) {
+        const channel_group *group = map->groups[i];
+        if (kind == IMPORTANCE_ERROR && group->whole_because == NULL) {
             TRY(refit_score(&job->readers, group, scores, error));
         }
-        ranked_channel *ranking = arena_allocate(&map->memory, group->width, sizeof *ranking);
-        if (ranking == NULL) {
+        if (kind >= IMPORTANCE_TAYLOR && !options->importance.is_global) {
+            divide_by_largest(group, scores);
+        }
+        job->rankings[i] = rank_group(group, scores, &map->memory);
+        if (job->rankings[i] == NULL) {
             return error_out_of_memory(error);
         }
-        for (size_t filter = 0; filter < group->width; filter++) {
-            ranking[filter] = (ranked_channel){scores[group->channels[filter]], filter};
-        }
-        qsort(ranking, group->width, sizeof *ranking, compare_ranked);
-        job->rankings[i] = ranking;
     }
     return PARE_OK;
 }
@@ -106,6 +115,12 @@ static size_t allowed_width(const pruner *job, const channel_group *group, size_
     size_t step = job->options->granularity;
     if (step == 0) {
         step = group->width >= 64 ? 16 : 8;
+
+        /* Many small groups cannot also make a multiple of that. */
+        step = group->width / group->part_count < 2 * step && group->part_count > 1 ? 1 : step;
+    }
+    for (size_t unit = step; step % group->part_count != 0;) {
+        step += unit;
     }
     int64_t least = (int64_t)MAX(MAX(wanted, job->options->min_filters), 1);
     size_t width = (size_t)round_up(least, (int64_t)step);
@@ -113,7 +128,7 @@ static size_t allowed_width(const pruner *job, const channel_group *group, size_
 }
 
 static void keep_best(pruner *job, size_t group_index, size_t width) {
-    const channel_group *group = &job->report->map.groups[group_index];
+    const channel_group *group = job->report->map.groups[group_index];
     job->report->kept_widths[group_index] = width;
     for (size_t rank = 0; rank < group->width; rank++) {
         size_t channel = group->channels[job->rankings[group_index][rank].filter];
@@ -125,16 +140,15 @@ static void choose_by_threshold(pruner *job) {
     const channel_map *map = &job->report->map;
     for (size_t i = 0; i < map->group_count; i++) {
         size_t passing = 0;
-        while (passing < map->groups[i].width &&
-               job->rankings[i][passing].score > job->options->threshold) {
-            passing++;
+        for (size_t rank = 0; rank < map->groups[i]->width; rank++) {
+            passing += job->rankings[i][rank].score > job->options->threshold;
         }
-        keep_best(job, i, allowed_width(job, &map->groups[i], passing));
+        keep_best(job, i, allowed_width(job, map->groups[i], passing));
     }
 }
 
 static size_t list_narrowings(const pruner *job, size_t group_index, narrowing *list) {
-    const channel_group *group = &job->report->map.groups[group_index];
+    const channel_group *group = job->report->map.groups[group_index];
     const ranked_channel *ranking = job->rankings[group_index];
     double total = 0;
     for (size_t rank = 0; rank < group->width; rank++) {
@@ -142,10 +156,14 @@ static size_t list_narrowings(const pruner *job, size_t group_index, narrowing *
     }
     size_t count = 0;
     double lost = 0;
+    double best = 0;
     for (size_t width = group->width; width-- > 1;) {
         lost += ranking[width].score * ranking[width].score;
+        best = fmax(best, ranking[width].score);
         if (allowed_width(job, group, width) == width) {
-            list[count++] = (narrowing){total > 0 ? lost / total : 0, group_index, width};
+            const double share = total > 0 ? lost / total : 0;
+            list[count++] =
+                (narrowing){job->options->importance.is_global ? best : share, group_index, width};
         }
     }
     return count;
@@ -167,7 +185,7 @@ static int compare_narrowings(const void *first, const void *second) {
 static int64_t apply_narrowings(pruner *job, const narrowing *list, size_t count) {
     prune_report *report = job->report;
     for (size_t i = 0; i < report->map.group_count; i++) {
-        report->kept_widths[i] = report->map.groups[i].width;
+        report->kept_widths[i] = report->map.groups[i]->width;
     }
     for (size_t i = 0; i < count; i++) {
         report->kept_widths[list[i].group] = list[i].width;
@@ -178,13 +196,12 @@ static int64_t apply_narrowings(pruner *job, const narrowing *list, size_t count
     return cut_count_macs(&report->map, job->network, report->is_dropped);
 }
 
-/* Every group may lose the same share of its squared scores: the least share that meets the goal.
- */
+/* Every group may have the same loss: the least that meets the goal. */
 static pare_status choose_by_macs(pruner *job, pare_error *error) {
     channel_map *map = &job->report->map;
     size_t capacity = 0;
     for (size_t i = 0; i < map->group_count; i++) {
-        capacity += map->groups[i].width;
+        capacity += map->groups[i]->width;
     }
     narrowing *list = arena_allocate(&map->memory, capacity, sizeof *list);
     if (list == NULL) {
@@ -221,18 +238,17 @@ static pare_status choose_by_macs(pruner *job, pare_error *error) {
 pare_status prune_channels(model *subject, const prune_options *options, prune_report *report,
                            pare_error *error) {
     channel_map *map = &report->map;
-    TRY(free_flattenings(subject, error));
+    TRY(pass_expose_parameters(subject, error));
     report->before = graph_measure(subject->graph);
     TRY(channel_map_build(map, subject->graph, error));
     if (map->group_count == 0) {
         return error_set(error, PARE_UNSUPPORTED,
                          "it has no layer with float weights; prune before quantizing");
     }
-    for (size_t i = 0; i < options->excluded_count; i++) {
-        TRY(exclude_layers(map, options->excluded[i], error));
-    }
+    TRY(exclude_layers(map, subject->graph, options, error));
 
-    pruner job = {.options = options, .network = subject->graph, .report = report};
+    pruner job = {
+        .options = options, .subject = subject, .network = subject->graph, .report = report};
     job.rankings = arena_allocate(&map->memory, map->group_count, sizeof(ranked_channel *));
     report->is_dropped = arena_allocate(&map->memory, map->channel_limit, sizeof(bool));
     report->kept_widths = arena_allocate(&map->memory, map->group_count, sizeof(size_t));

@@ -5,6 +5,7 @@
 #include "compiler/observer.h"
 #include "graph/measure.h"
 #include "prune/importance.h"
+#include "prune/taylor.h"
 
 typedef struct prune_options {
     double keep_macs; /* The share to keep at most; or 0, to go by the threshold. */
@@ -17,6 +18,7 @@ typedef struct prune_options {
 
     /* With data, the layers that read removed channels are refitted. IMPORTANCE_ERROR needs it. */
     const sample_source *data;
+    const labelled_batches *labelled; /* For IMPORTANCE_TAYLOR. */
     int thread_count;
 } prune_options;
 

@@ -32,10 +32,6 @@ typedef struct measurement {
     gram *moments;
 } measurement;
 
-int layer_input_axis(const graph_node *layer) {
-    return rules_of(layer)->filter_axis(layer) == 0 ? 1 : 0;
-}
-
 const graph_node *layer_normalization(const graph_node *layer) {
     const graph_node *next = value_sole_consumer(layer->outputs[0]);
     bool is_usable = next != NULL && next->op == &op_batch_normalization &&
@@ -44,6 +40,19 @@ const graph_node *layer_normalization(const graph_node *layer) {
         is_usable = value_is_constant(next->inputs[i]);
     }
     return is_usable ? next : NULL;
+}
+
+float *layer_offsets(const graph_node *layer, float *sign) {
+    const graph_node *norm = layer_normalization(layer);
+    const graph_value *target = norm != NULL ? norm->inputs[3] : node_input(layer, 2);
+    const graph_node *next = value_sole_consumer(layer->outputs[0]);
+    if (layer->op == &op_matmul && next != NULL && next->op == &op_add) {
+        target = next->inputs[next->inputs[0] == layer->outputs[0]];
+    }
+    *sign = norm != NULL ? -1 : 1;
+    bool is_own = value_is_constant(target) && value_sole_consumer(target) != NULL &&
+                  shape_count(&target->tensor.shape) == layer_filter_layout(layer).count;
+    return is_own ? target->tensor.data : NULL;
 }
 
 static void add_block(const gram *matrix, size_t row_count) {
@@ -84,15 +93,17 @@ static void sample_task(void *argument, size_t index, int worker) {
     const pare_tensor *tap = observer_tap(&job->watch, index);
     size_t images = (size_t)tap->dims[0];
     size_t pixels = tap->element_count / (images * target->width);
+    size_t step = target->layer->op == &op_conv ? pixels : 1; /* From channel to channel. */
     size_t count =
         SAMPLES_PER_INPUT * target->width / (images * job->watch.source->batch_count) + 1;
     random_stream random = random_open(0, "pixels", index, job->watch.item_count);
     for (size_t i = 0; i < images * MIN(count, pixels); i++) {
         size_t pixel = count >= pixels ? i / images : random_below(&random, pixels);
-        const float *values = (float *)tap->data + i % images * target->width * pixels + pixel;
-        gram_add(&job->moments[index], values, pixels, 1);
+        const float *values = (float *)tap->data + i % images * target->width * pixels +
+                              pixel * (step == 1 ? target->width : 1);
+        gram_add(&job->moments[index], values, step, 1);
         for (size_t k = 0; k < target->width; k++) {
-            target->means[k] += values[k * pixels];
+            target->means[k] += values[k * step];
         }
     }
 }
@@ -127,9 +138,10 @@ static void add_filters(const graph_node *layer, gram *weights) {
     int64_t taps = filters.size / (int64_t)weights->width;
     for (int64_t filter = 0; filter < filters.count; filter++) {
         double factor = norm == NULL ? 1 : batch_normalization_affine(norm, filter).factor;
-        const float *values = (float *)layer->inputs[1]->tensor.data + filter * filters.filter_step;
+        const float *values = layer->inputs[1]->tensor.data;
         for (int64_t tap = 0; tap < taps; tap++) {
-            gram_add(weights, values + tap, (size_t)(taps * filters.element_step), factor);
+            gram_add(weights, values + filter_element(filters, filter, tap),
+                     (size_t)filter_element(filters, 0, taps), factor);
         }
     }
     gram_complete(weights);
@@ -166,15 +178,17 @@ static void solve_task(void *argument, size_t index, int worker) {
     invert(covariance, width);
 }
 
-static bool is_measurable(const reader *candidate) {
-    const graph_node *layer = candidate->layer;
-    const graph_value *input = layer->inputs[0];
-    return candidate->width > 0 && candidate->width <= READER_WIDTH_LIMIT &&
-           input->kind == VALUE_COMPUTED &&
-           input->tensor.shape.rank == layer->inputs[1]->tensor.shape.rank &&
-           (size_t)input->tensor.shape.dims[1] == candidate->width &&
+bool layer_is_plain(const graph_node *layer) {
+    return layer->op != &op_conv_transpose && node_int(layer, "group", 1) == 1 &&
+           (layer->op == &op_conv || op_input(layer, 1)->shape.rank == 2) &&
+           shape_count(&op_input(layer, 1)->shape) > 0 && !value_is_constant(layer->inputs[0]) &&
            !node_int(layer, "transA", 0) && node_float(layer, "alpha", 1) == 1 &&
            node_float(layer, "beta", 1) == 1;
+}
+
+static bool is_measurable(const reader *candidate) {
+    return candidate->width <= READER_WIDTH_LIMIT && layer_is_plain(candidate->layer) &&
+           candidate->layer->inputs[0]->kind == VALUE_COMPUTED;
 }
 
 static pare_status measure(measurement *job, channel_map *map, const model *subject,
@@ -189,14 +203,13 @@ static pare_status measure(measurement *job, channel_map *map, const model *subj
     size_t tap_count = 0;
     for (size_t i = 0; i < network->node_count && !memory->failed; i++) {
         graph_node *layer = network->nodes[i];
-        const graph_value *weights = layer_weights(layer);
-        if (weights == NULL) {
+        if (layer_weights(layer) == NULL || layer_is_depthwise(layer)) {
             continue;
         }
-        size_t width = (size_t)weights->tensor.shape.dims[layer_input_axis(layer)];
+        const layer_inputs inputs = channel_map_inputs(map, layer);
+        const size_t width = inputs.count;
         reader *next = &out->readers[out->count++];
-        *next = (reader){layer, width,
-                         .channels = channel_map_axis(map, weights, layer_input_axis(layer))};
+        *next = (reader){layer, width, .channels = inputs.channels};
         if (is_measurable(next)) {
             next->means = arena_allocate(memory, width, sizeof(double));
             next->precision = arena_allocate(memory, width * width, sizeof(double));

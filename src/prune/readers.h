@@ -30,8 +30,11 @@ typedef struct reader_list {
 pare_status readers_measure(channel_map *map, const model *subject, const sample_source *source,
                             int thread_count, reader_list *out, pare_error *error);
 
-/* The axis of a layer's weights that counts its inputs. */
-int layer_input_axis(const graph_node *layer);
+/* Whether each output is just the product of one filter with all the channels of one window. */
+bool layer_is_plain(const graph_node *layer);
+
+/* Where a constant can be added to each of a layer's outputs, and with which sign; or NULL. */
+float *layer_offsets(const graph_node *layer, float *sign);
 
 /* The batch norm with constant parameters that alone reads a layer's output, or NULL. */
 const graph_node *layer_normalization(const graph_node *layer);

@@ -134,21 +134,8 @@ pare_status refit_score(const reader_list *list, const channel_group *group, dou
         }
         status = cancel_check(error);
     }
-    for (size_t filter = 0; filter < group->width && count > 0; filter++) {
-        scores[group->channels[filter]] /= score;
-    }
     arena_release(&memory);
     return status;
-}
-
-/* Where a constant can be added to each of a layer's outputs, and with which sign; or NULL. */
-static float *offsets_of(const graph_node *layer, float *sign) {
-    const graph_node *norm = layer_normalization(layer);
-    const graph_value *target = norm != NULL ? norm->inputs[3] : node_input(layer, 2);
-    *sign = norm != NULL ? -1 : 1;
-    bool is_own = value_is_constant(target) && value_sole_consumer(target) != NULL &&
-                  shape_count(&target->tensor.shape) == layer_filter_layout(layer).count;
-    return is_own ? target->tensor.data : NULL;
 }
 
 static void stand_in(const reader *source, size_t input) {
@@ -159,13 +146,13 @@ static void stand_in(const reader *source, size_t input) {
         intercept -= coefficients[k] * source->means[k];
     }
     float sign;
-    float *offsets = offsets_of(source->layer, &sign);
+    float *offsets = layer_offsets(source->layer, &sign);
     filter_layout filters = layer_filter_layout(source->layer);
     int64_t taps = filters.size / (int64_t)source->width;
-    size_t step = (size_t)(taps * filters.element_step);
+    size_t step = (size_t)filter_element(filters, 0, taps);
     for (int64_t row = 0; row < filters.count * taps; row++) {
         float *weights = (float *)source->layer->inputs[1]->tensor.data +
-                         row / taps * filters.filter_step + row % taps;
+                         filter_element(filters, row / taps, row % taps);
         double weight = weights[input * step];
         for (size_t k = 0; k < source->width; k++) {
             weights[k * step] += (float)(weight * coefficients[k]);

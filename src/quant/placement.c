@@ -120,7 +120,8 @@ static void take_fingerprint(const model *subject, char text[33]) {
     snprintf(text, 33, "%016" PRIx64 "%016" PRIx64, digest.high64, digest.low64);
 }
 
-pare_status quant_prepare(model *subject, quant_placement *out, pare_error *error) {
+pare_status quant_prepare(model *subject, const name_map *float_nodes, quant_placement *out,
+                          pare_error *error) {
     TRY(pass_simplify(subject, error));
     graph *network = subject->graph;
     arena *memory = &network->memory;
@@ -138,7 +139,9 @@ pare_status quant_prepare(model *subject, quant_placement *out, pare_error *erro
         if (network->nodes[i]->op == &op_dequantize_linear) {
             return error_set(error, PARE_UNSUPPORTED, "it is quantized already");
         }
-        place_node(out, network->nodes[i]);
+        if (float_nodes == NULL || name_map_get(float_nodes, network->nodes[i]->name) == NULL) {
+            place_node(out, network->nodes[i]);
+        }
     }
     if (out->observed_count == 0) {
         return error_set(error, PARE_UNSUPPORTED, "it has no convolution or dense layer");

@@ -28,7 +28,8 @@ typedef struct quant_placement {
     char fingerprint[33];
 } quant_placement;
 
-/* The same model always gives the same placement. */
-pare_status quant_prepare(model *subject, quant_placement *out, pare_error *error);
+/* The same model always gives the same placement. `float_nodes`, a set of names, may be NULL. */
+pare_status quant_prepare(model *subject, const name_map *float_nodes, quant_placement *out,
+                          pare_error *error);
 
 #endif

@@ -4,17 +4,13 @@
 #include "base/log.h"
 #include "graph/edit.h"
 #include "graph/measure.h"
+#include "graph/rounding_math.h"
 #include "graph/rules.h"
 
 #include <math.h>
 
-#define WEIGHT_LIMIT 127
-
 /* Leaves the other half of an int32 for the sum of products. */
 #define BIAS_LIMIT 0x1p30
-
-/* The product of two such scales is still a normal float. */
-#define LEAST_SCALE 1e-18
 
 typedef struct activation_scale {
     graph_value *scale;
@@ -26,13 +22,12 @@ static const char *suffixed(graph *network, const char *name, const char *suffix
 }
 
 static activation_scale add_activation_scale(graph *network, const char *name, value_range range) {
-    double low = fmin(range.low, 0);
-    float scale = (float)((fmax(range.high, 0) - low) / UINT8_MAX);
-    if (scale < LEAST_SCALE) {
+    if (range_is_empty(range.low, range.high)) {
         log_warning("'%s' was zero for every calibration image", name);
-        scale = 1.0F / UINT8_MAX;
     }
-    uint8_t zero_point = (uint8_t)fmin(rint(-low / scale), UINT8_MAX);
+    const byte_grid grid = byte_grid_of(range.low, range.high);
+    const float scale = grid.scale;
+    const uint8_t zero_point = (uint8_t)grid.zero_point;
     return (activation_scale){graph_add_constant(network, suffixed(network, name, "scale"),
                                                  PARE_FLOAT32, (shape){0}, &scale),
                               graph_add_constant(network, suffixed(network, name, "zero_point"),
@@ -104,13 +99,13 @@ static pare_status quantize_layer(graph *network, graph_node *layer, float input
 
     size_t empty_count = 0;
     for (int64_t filter = 0; filter < filters.count; filter++) {
-        const float *values = (float *)weights->tensor.data + filter * filters.filter_step;
+        const float *values = weights->tensor.data;
         double bias = biases == NULL ? 0 : tensor_get(&biases->tensor, filter);
         double largest = 0;
         double total = bias;
         for (int64_t i = 0; i < filters.size; i++) {
-            largest = fmax(largest, fabsf(values[i * filters.element_step]));
-            total += values[i * filters.element_step];
+            largest = fmax(largest, fabsf(values[filter_element(filters, filter, i)]));
+            total += values[filter_element(filters, filter, i)];
         }
         if (!isfinite(total)) {
             return error_set(error, PARE_BAD_FILE, "the weights of '%s' are not finite",
@@ -120,11 +115,10 @@ static pare_status quantize_layer(graph *network, graph_node *layer, float input
         float scale = (float)fmax(fmax(largest / WEIGHT_LIMIT, LEAST_SCALE),
                                   fabs(bias) / (input_scale * BIAS_LIMIT));
         tensor_set(&weight_node->inputs[1]->tensor, filter, scale);
-        int8_t *rounded =
-            (int8_t *)weight_node->inputs[0]->tensor.data + filter * filters.filter_step;
+        int8_t *rounded = weight_node->inputs[0]->tensor.data;
         for (int64_t i = 0; i < filters.size; i++) {
-            rounded[i * filters.element_step] =
-                (int8_t)rintf(values[i * filters.element_step] / scale);
+            rounded[filter_element(filters, filter, i)] =
+                (int8_t)rintf(values[filter_element(filters, filter, i)] / scale);
         }
         if (bias_node != NULL) {
             float sum_scale = input_scale * scale;

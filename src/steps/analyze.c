@@ -1,66 +1,119 @@
 /* pare analyze: a table of a model's layers. */
+#include "base/file.h"
 #include "graph/measure.h"
 #include "ops/infer.h"
 #include "ops/op.h"
+#include "steps/analysis.h"
 #include "steps/model_input.h"
 #include "workflow/text_table.h"
 
-static const step_option options[] = {ANY_MODEL_OPTIONS, {0}};
+static const step_option options[] = {
+    ANY_MODEL_OPTIONS,
+    {.name = "output",
+     .letter = 'o',
+     .type = OPTION_OUTPUT,
+     .help = "save the analysis in this .json file, which analyze then takes in place of a model"},
+    {.name = "sensitivity",
+     .type = OPTION_FLAG,
+     .help = "measure what zeros in each layer cost in loss and gain in time"},
+    {.name = "data", .type = OPTION_INPUT, .help = "images or an .npy of inputs, for that loss"},
+    {.name = "subset",
+     .type = OPTION_INTEGER,
+     .fallback = "32",
+     .help = "how many of the images to use; 0 uses all"},
+    {.name = "strict", .type = OPTION_FLAG, .help = "fail on a broken image"},
+    {.name = "levels",
+     .type = OPTION_NUMBER,
+     .is_list = true,
+     .max = 1,
+     .excludes_min = true,
+     .excludes_max = true,
+     .help = "the sparsities to try, if not 0.5,0.7,0.8,0.9,0.95"},
+    {.name = "pattern",
+     .type = OPTION_TEXT,
+     .fallback = "unstructured",
+     .help = "of the zeros: unstructured, which is timed in fp32, or block4, in INT8"},
+    {0},
+};
 
-static json_t *shape_json(const shape *dims) {
-    json_t *list = json_array();
-    for (int axis = 0; axis < dims->rank; axis++) {
-        json_push(&list, json_integer(dims->dims[axis]));
-    }
-    return list;
+static bool is_saved(const step_call *call) {
+    return path_has_extension(step_text(call, "model"), ".json");
 }
 
-static double sparsity_of(const graph_size *size) {
-    return (double)size->zeros / (double)MAX(size->weights, 1);
+static pare_status analyze_check(const step_call *call, pare_error *error) {
+    if (is_saved(call)) {
+        TRY(step_refuse_unused(call, NAMES("shape", "size", "sensitivity"),
+                               "a model, not a saved analysis", error));
+    }
+    if (!step_flag(call, "sensitivity")) {
+        TRY(step_refuse_unused(call, NAMES("data", "levels", "pattern"), "--sensitivity", error));
+    }
+    return step_given(call, "data")
+               ? PARE_OK
+               : step_refuse_unused(call, NAMES("subset", "strict"), "--data", error);
 }
 
 static json_t *describe_layers(const graph *network, int64_t batch_size) {
     json_t *layers = json_array();
     for (size_t i = 0; i < network->node_count; i++) {
         const graph_node *node = network->nodes[i];
-        if (node->op == &op_quantize_linear || node->op == &op_dequantize_linear ||
-            op_output(node)->data != NULL) {
+        if (!analysis_lists(node)) {
             continue;
         }
         graph_size size = node_measure(node);
         json_push(&layers,
                   json_pack("{s:o, s:s, s:o, s:I, s:I, s:f}", "name", json_text(node->name), "op",
-                            node->op->name, "shape", shape_json(&op_output(node)->shape), "params",
-                            (json_int_t)size.parameters, "macs",
-                            (json_int_t)(size.macs / batch_size), "sparsity", sparsity_of(&size)));
+                            node->op->name, "shape", analysis_shape(&op_output(node)->shape),
+                            "params", (json_int_t)size.parameters, "macs",
+                            (json_int_t)(size.macs / batch_size), "sparsity",
+                            graph_size_sparsity(size)));
     }
     return layers;
 }
 
+static pare_status analyze_model(step_call *call, model *subject, json_t **result,
+                                 pare_error *error) {
+    const char *path = step_text(call, "model");
+    TRY(model_infer_typical(subject, error));
+    const graph *network = subject->graph;
+    int64_t batch_size = MAX(graph_fixed_batch_size(network), 1);
+    graph_size size = graph_measure(network);
+    json_t *inputs = json_array();
+    for (size_t i = 0; i < network->input_count; i++) {
+        json_push(&inputs, json_pack("{s:o, s:o}", "name", json_text(network->inputs[i]->name),
+                                     "shape", analysis_shape(&network->inputs[i]->tensor.shape)));
+    }
+    *result =
+        json_pack("{s:o, s:I, s:I, s:f, s:I, s:o, s:o, s:o}", "model", json_text(path), "params",
+                  (json_int_t)size.parameters, "macs", (json_int_t)(size.macs / batch_size),
+                  "sparsity", graph_size_sparsity(size), "file_bytes",
+                  (json_int_t)step_file_bytes(path), "inputs", inputs, "layers",
+                  describe_layers(network, batch_size), "descriptions", analysis_describe(network));
+    if (step_flag(call, "sensitivity")) {
+        json_t *sensitivity;
+        TRY(sensitivity_measure(call, subject, &sensitivity, error));
+        json_merge(result, json_pack("{s:o}", "sensitivity", sensitivity));
+    }
+    return PARE_OK;
+}
+
 static pare_status analyze_run(step_call *call, json_t **result, pare_error *error) {
     const char *path = step_text(call, "model");
-    model subject;
-    TRY(step_open_any_model(call, &subject, error));
-    pare_status status = model_infer_typical(&subject, error);
-    if (status == PARE_OK) {
-        const graph *network = subject.graph;
-        int64_t batch_size = MAX(graph_fixed_batch_size(network), 1);
-        graph_size size = graph_measure(network);
-        json_t *inputs = json_array();
-        for (size_t i = 0; i < network->input_count; i++) {
-            json_push(&inputs, json_pack("{s:o, s:o}", "name", json_text(network->inputs[i]->name),
-                                         "shape", shape_json(&network->inputs[i]->tensor.shape)));
-        }
-        *result = json_pack("{s:o, s:I, s:I, s:f, s:I, s:o, s:o}", "model", json_text(path),
-                            "params", (json_int_t)size.parameters, "macs",
-                            (json_int_t)(size.macs / batch_size), "sparsity", sparsity_of(&size),
-                            "file_bytes", (json_int_t)step_file_bytes(path), "inputs", inputs,
-                            "layers", describe_layers(network, batch_size));
+    if (is_saved(call)) {
+        TRY(analysis_load(path, result, error));
     } else {
-        error_format_prefix(error, "cannot analyze '%s'", path);
+        model subject;
+        TRY(step_open_any_model(call, &subject, error));
+        pare_status status = analyze_model(call, &subject, result, error);
+        model_release(&subject);
+        if (status != PARE_OK) {
+            json_decref(*result);
+            *result = NULL;
+            return error_prepend(error, status, "cannot analyze '%s'", path);
+        }
     }
-    model_release(&subject);
-    return status;
+    return step_given(call, "output") ? analysis_save(*result, step_text(call, "output"), error)
+                                      : PARE_OK;
 }
 
 static void render_row(text_table *table, const json_t *layer, const char *kind,
@@ -100,6 +153,9 @@ static void analyze_render(const json_t *result, FILE *out) {
     fprintf(out, "%s parameters, %s MACs for each image, %s of the weights are zero\n",
             count_text(json_number_at(result, "params")).text, count_text(macs).text,
             percent_text(json_number_at(result, "sparsity")).text);
+    if (json_at(result, "sensitivity") != NULL) {
+        sensitivity_render(json_at(result, "sensitivity"), out);
+    }
 }
 
 const step_def step_analyze = {
@@ -107,6 +163,7 @@ const step_def step_analyze = {
     .version = 1,
     .summary = "List a model's layers with their shapes, parameters and MACs",
     .options = options,
+    .check = analyze_check,
     .run = analyze_run,
     .render = analyze_render,
     .result_keys = NAMES("params", "macs", "sparsity", "file_bytes"),

@@ -11,6 +11,7 @@ static const step_option options[] = {
      .help = "a data set, a folder of images, or an .npy of ready inputs"},
     OUTPUT_FILE_OPTION("ranges.cache", "the calibration cache to write"),
     CALIBRATION_OPTIONS,
+    DESCRIPTION_OPTIONS,
     {0},
 };
 

@@ -6,8 +6,8 @@
 
 pare_status step_prepare_model(const step_call *call, prepared_model *out, pare_error *error) {
     const char *path = step_text(call, "model");
-    TRY(step_open_model(path, &out->model, error));
-    pare_status status = quant_prepare(&out->model, &out->places, error);
+    TRY(step_open_model(call, &out->model, error));
+    pare_status status = quant_prepare(&out->model, NULL, &out->places, error);
     if (status != PARE_OK) {
         return error_prepend(error, status, "cannot quantize '%s'", path);
     }

@@ -22,6 +22,7 @@ static const step_option options[] = {
      .help = "the batch size to tune for, if not 1; the engine runs any"},
     SHAPE_OPTION,
     PRECISION_OPTION,
+    DESCRIPTION_OPTIONS,
     {0},
 };
 

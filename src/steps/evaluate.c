@@ -13,6 +13,7 @@ static const step_option options[] = {
     IMAGE_PASS_BATCH_OPTION,
     SHAPE_OPTION,
     IMAGE_PASS_STRICT_OPTION,
+    DESCRIPTION_OPTIONS,
     {0},
 };
 

@@ -12,6 +12,7 @@ static const step_option options[] = {
      .choices = NAMES("fp32"),
      .fallback = "fp32",
      .help = "the type of the weights"},
+    DESCRIPTION_OPTIONS,
     {0},
 };
 

@@ -17,6 +17,7 @@ pare_status image_pass_open(image_pass *pass, const step_call *call, pare_error 
     const char *path = step_text(call, "model");
     *pass = (image_pass){0};
     TRY(step_open_engine(path, apply_shapes, &call, &pass->engine, error));
+    TRY(step_describe_model(call, &pass->engine->model, error));
     pass->subject = engine_model(pass->engine);
     TRY(task_of(pass->subject, &pass->task, error));
     return step_model_preprocess(pass->subject, path, &pass->preprocess, error);

@@ -2,6 +2,7 @@
 #ifndef PARE_STEPS_IMAGE_PASS_H
 #define PARE_STEPS_IMAGE_PASS_H
 
+#include "steps/model_description.h"
 #include "tasks/task.h"
 #include "workflow/step.h"
 

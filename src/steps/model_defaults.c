@@ -3,6 +3,9 @@
 
 #include "base/log.h"
 
+#include <stdio.h>
+#include <string.h>
+
 #define DEFAULT_SIDE 224
 #define DEFAULT_CROP_FRACTION 0.875
 
@@ -53,6 +56,27 @@ pare_status model_preprocess_or_default(const model *subject, preprocess_spec *o
     return preprocess_check(out, error);
 }
 
+void preprocess_announce(const char *path, const char *remedy, const preprocess_spec *spec) {
+    static const char *const filters[] = {"bilinear", "bicubic", "nearest"};
+    char means[64] = "";
+    char deviations[64] = "";
+    char resizing[32] = "--resize stretch";
+    for (int i = 0; i < spec->channels; i++) {
+        const char *comma = i > 0 ? "," : "";
+        snprintf(strchr(means, '\0'), 20, "%s%.4g", comma, spec->mean[i] / 255);
+        snprintf(strchr(deviations, '\0'), 20, "%s%.4g", comma, 1 / (255 * spec->scale[i]));
+    }
+    if (spec->rule == RESIZE_CENTER_CROP) {
+        snprintf(resizing, sizeof resizing, "--crop-fraction %.4g", spec->crop_fraction);
+    }
+    log_note("'%s' stores no preprocessing, %s: %dx%d, %s %s --interpolation %s --mean %s --std %s",
+             path, remedy, spec->width, spec->height,
+             spec->channels == 1 ? "grey,"
+             : spec->is_bgr      ? "--color bgr"
+                                 : "--color rgb",
+             resizing, filters[spec->filter], means, deviations);
+}
+
 pare_status step_model_preprocess(const model *subject, const char *path, preprocess_spec *out,
                                   pare_error *error) {
     pare_status status = model_preprocess_or_default(subject, out, error);
@@ -60,9 +84,7 @@ pare_status step_model_preprocess(const model *subject, const char *path, prepro
         return error_prepend(error, status, "'%s' does not take one batch of float32 images", path);
     }
     if (subject->preprocess.channels == 0) {
-        log_note("'%s' stores no preprocessing, so ImageNet's is used: %s, a centre crop of %dx%d, "
-                 "and ImageNet's mean and deviation",
-                 path, out->channels == 1 ? "grey" : "RGB", out->width, out->height);
+        preprocess_announce(path, "so ImageNet's is used", out);
     }
     return PARE_OK;
 }

@@ -15,4 +15,7 @@ pare_status step_model_preprocess(const model *subject, const char *path, prepro
 pare_status model_preprocess_or_default(const model *subject, preprocess_spec *out,
                                         pare_error *error);
 
+/* That note, in the form of the options that would change it. */
+void preprocess_announce(const char *path, const char *remedy, const preprocess_spec *spec);
+
 #endif

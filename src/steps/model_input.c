@@ -54,7 +54,8 @@ pare_status step_open_engine(const char *path, input_sizer *sizer, void *user, p
     return status;
 }
 
-pare_status step_open_model(const char *path, model *out, pare_error *error) {
+pare_status step_open_model(const step_call *call, model *out, pare_error *error) {
+    const char *path = step_text(call, "model");
     *out = (model){0};
     if (file_is_engine(path)) {
         return error_set(error, PARE_FAILED,
@@ -62,12 +63,17 @@ pare_status step_open_model(const char *path, model *out, pare_error *error) {
                          "compiled from",
                          path);
     }
-    return model_load(path, out, error);
+    TRY(model_load(path, out, error));
+    pare_status status = step_describe_model(call, out, error);
+    if (status != PARE_OK) {
+        model_release(out);
+    }
+    return status;
 }
 
 pare_status step_with_model(step_call *call, model_job *job, json_t **result, pare_error *error) {
     model subject;
-    TRY(step_open_model(step_text(call, "model"), &subject, error));
+    TRY(step_open_model(call, &subject, error));
     pare_status status = job(call, &subject, result, error);
     model_release(&subject);
     return status;

@@ -4,6 +4,7 @@
 
 #include "compiler/compile.h"
 #include "steps/input_shapes.h"
+#include "steps/model_description.h"
 
 /* Rows for the option table of a step that makes one file from a model. */
 #define MODEL_FILE_OPTION                                                                          \
@@ -49,10 +50,11 @@ typedef pare_status input_sizer(void *user, graph *network, pare_error *error);
 pare_status step_open_engine(const char *path, input_sizer *sizer, void *user, pare_engine **out,
                              pare_error *error);
 
-/* For steps that change the model: ONNX only. An engine gets a message that says so. */
-pare_status step_open_model(const char *path, model *out, pare_error *error);
+/* For steps that change the model: the "model" option, with DESCRIPTION_OPTIONS. It must be ONNX;
+ * an engine gets a message that says so. */
+pare_status step_open_model(const step_call *call, model *out, pare_error *error);
 
-/* Opens the "model" option so, runs the job on it, and releases it. */
+/* Opens the model so, runs the job on it, and releases it. */
 typedef pare_status model_job(step_call *call, model *subject, json_t **result, pare_error *error);
 pare_status step_with_model(step_call *call, model_job *job, json_t **result, pare_error *error);
 

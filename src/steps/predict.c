@@ -34,6 +34,7 @@ static const step_option options[] = {
     IMAGE_PASS_BATCH_OPTION,
     SHAPE_OPTION,
     IMAGE_PASS_STRICT_OPTION,
+    DESCRIPTION_OPTIONS,
     {0},
 };
 
@@ -54,6 +55,10 @@ static pare_status predict_check(const step_call *call, pare_error *error) {
     }
     if (is_raw && !step_given(call, "output")) {
         return error_set(error, PARE_INVALID_ARGUMENT, "--input needs -o, a folder to write to");
+    }
+    if (is_raw && step_description_given(call) != NULL) {
+        return error_set(error, PARE_INVALID_ARGUMENT, "--%s is for images, not for --input",
+                         step_description_given(call));
     }
     for (const char *const *name = NAMES("top", "batch-size", "strict"); *name != NULL; name++) {
         if (is_raw && step_given(call, *name)) {

@@ -1,8 +1,11 @@
-/* pare prune: removes whole channels. */
+/* pare prune: removes whole channels, or sets weights to zero. */
 #include "prune/prune.h"
 
 #include "models/model_file.h"
+#include "passes/parameters.h"
+#include "steps/labelled_input.h"
 #include "steps/model_input.h"
+#include "steps/prune_zeros.h"
 #include "steps/sample_input.h"
 #include "workflow/text_table.h"
 
@@ -17,16 +20,31 @@ static const step_option options[] = {
     {.name = "threshold",
      .type = OPTION_NUMBER,
      .help = "instead: keep the filters whose normalized score is above this"},
+    {.name = "sparsity",
+     .type = OPTION_NUMBER,
+     .max = 1,
+     .excludes_min = true,
+     .excludes_max = true,
+     .help = "instead: the share of the weights to set to zero"},
+    {.name = "pattern",
+     .type = OPTION_TEXT,
+     .fallback = "unstructured",
+     .help = "of those zeros: unstructured, which speeds up fp32; block4, for INT8; or N:M, such "
+             "as 2:4"},
     {.name = "data",
      .type = OPTION_INPUT,
-     .help = "images or an .npy of inputs, on which the remaining channels are fitted to stand in "
-             "for the removed ones"},
+     .help = "images or an .npy of inputs, on which what stays is fitted to make up for what goes"},
     SAMPLE_OPTIONS,
     {.name = "importance",
      .type = OPTION_CHOICE,
-     .choices = NAMES("norm", "effect", "error"),
+     .choices = NAMES("norm", "effect", "scale", "taylor", "error"),
      .help = "how filters are scored; by default norm with --threshold, and else error with --data "
              "and effect without"},
+    {.name = "ranking",
+     .type = OPTION_CHOICE,
+     .choices = NAMES("layer", "global"),
+     .help = "whether scores are compared within each layer or across all; by default global for "
+             "--sparsity and for scale and taylor importance"},
     {.name = "normalizer",
      .type = OPTION_CHOICE,
      .choices = NAMES("max", "l2"),
@@ -50,7 +68,9 @@ static const step_option options[] = {
     {.name = "exclude",
      .type = OPTION_TEXT,
      .is_list = true,
-     .help = "a layer that keeps all its filters, by name or by a pattern such as 'layer1.*'"},
+     .help = "a layer that keeps all its filters and weights, by name or by a pattern such as "
+             "'layer1.*'"},
+    DESCRIPTION_OPTIONS,
     {0},
 };
 
@@ -64,21 +84,43 @@ static importance_kind importance_of(const step_call *call) {
     return step_given(call, "data") ? IMPORTANCE_ERROR : IMPORTANCE_EFFECT;
 }
 
+static bool ranks_globally(const step_call *call) {
+    if (step_given(call, "ranking")) {
+        return step_choice(call, "ranking") == 1;
+    }
+    const importance_kind kind = importance_of(call);
+    return !step_given(call, "threshold") &&
+           (kind == IMPORTANCE_SCALE || kind == IMPORTANCE_TAYLOR);
+}
+
 static pare_status prune_check(const step_call *call, pare_error *error) {
-    if (step_given(call, "keep-macs") == step_given(call, "threshold")) {
-        return error_set(error, PARE_INVALID_ARGUMENT, "give either --keep-macs or --threshold");
-    }
-    bool by_error = importance_of(call) == IMPORTANCE_ERROR;
-    if (!step_given(call, "data") &&
-        (by_error || step_given(call, "subset") || step_given(call, "strict"))) {
+    if (step_given(call, "keep-macs") + step_given(call, "threshold") +
+            step_given(call, "sparsity") !=
+        1) {
         return error_set(error, PARE_INVALID_ARGUMENT,
-                         "--importance error, --subset and --strict need --data");
+                         "give one of --keep-macs, --threshold and --sparsity");
     }
-    if (by_error && (step_given(call, "normalizer") || step_given(call, "equalization"))) {
-        return error_set(error, PARE_INVALID_ARGUMENT,
-                         "--normalizer and --equalization serve only --importance norm and effect");
+    if (!step_given(call, "data")) {
+        TRY(step_refuse_unused(call, NAMES("subset", "strict"), "--data", error));
     }
-    return PARE_OK;
+    if (step_given(call, "sparsity")) {
+        TRY(step_refuse_unused(
+            call, NAMES("importance", "normalizer", "equalization", "granularity", "min-filters"),
+            "--keep-macs or --threshold", error));
+        return prune_zeros_check(call, error);
+    }
+    TRY(step_refuse_unused(call, NAMES("pattern"), "--sparsity", error));
+    if (importance_of(call) >= IMPORTANCE_TAYLOR) {
+        TRY(step_refuse_unused(call, NAMES("normalizer", "equalization"),
+                               "--importance norm, effect or scale", error));
+        if (!step_given(call, "data")) {
+            return error_set(error, PARE_INVALID_ARGUMENT, "--importance %s needs --data",
+                             step_text(call, "importance"));
+        }
+    }
+    return ranks_globally(call)
+               ? step_refuse_unused(call, NAMES("normalizer"), "--ranking layer", error)
+               : PARE_OK;
 }
 
 static prune_options read_options(const step_call *call) {
@@ -87,12 +129,12 @@ static prune_options read_options(const step_call *call) {
         .threshold = step_number(call, "threshold"),
         .importance = {.kind = importance_of(call),
                        .normalizer = (normalizer)step_choice(call, "normalizer"),
-                       .equalization = (equalization)step_choice(call, "equalization")},
+                       .equalization = (equalization)step_choice(call, "equalization"),
+                       .is_global = ranks_globally(call)},
         .min_filters = 8,
         .thread_count = step_threads(call)};
     if (step_given(call, "threshold")) {
         /* TAO's defaults, so that its users' thresholds mean the same here. */
-
         settings.granularity = 8;
         settings.min_filters = 16;
     }
@@ -109,7 +151,7 @@ static prune_options read_options(const step_call *call) {
 static json_t *describe_groups(const prune_report *report) {
     json_t *groups = json_array();
     for (size_t i = 0; i < report->map.group_count; i++) {
-        const channel_group *group = &report->map.groups[i];
+        const channel_group *group = report->map.groups[i];
         json_t *names = json_array();
         for (size_t k = 0; k < group->layer_count; k++) {
             json_push(&names, json_text(group->layers[k]->name));
@@ -122,34 +164,58 @@ static json_t *describe_groups(const prune_report *report) {
     return groups;
 }
 
-static pare_status prune_into_file(step_call *call, model *subject, json_t **result,
-                                   pare_error *error) {
-    const char *output = step_text(call, "output");
+static pare_status remove_channels(const step_call *call, model *subject, const sample_source *data,
+                                   json_t **details, pare_error *error) {
     prune_options settings = read_options(call);
     prune_report report = {0};
-    sample_input data = {0};
-    pare_status status = PARE_OK;
-    if (step_given(call, "data")) {
-        status = sample_input_init(&data, call, subject, error);
-        settings.data = &data.source;
-    }
+    labelled_input labelled = {0};
+    settings.data = data;
+    settings.labelled = &labelled.batches;
+    pare_status status = settings.importance.kind == IMPORTANCE_TAYLOR
+                             ? labelled_input_init(&labelled, call, subject, error)
+                             : PARE_OK;
     if (status == PARE_OK) {
         status = prune_channels(subject, &settings, &report, error);
     }
-    sample_input_release(&data);
     if (status == PARE_OK) {
-        status = model_save(subject, output, error);
-    } else {
-        error_format_prefix(error, "cannot prune '%s'", step_text(call, "model"));
+        *details = json_pack("{s:o}", "groups", describe_groups(&report));
     }
-    if (status == PARE_OK) {
-        *result = json_pack("{s:o, s:I, s:I, s:I, s:I, s:o}", "output", json_text(output),
-                            "params_before", (json_int_t)report.before.parameters, "params",
-                            (json_int_t)report.after.parameters, "macs_before",
-                            (json_int_t)report.before.macs, "macs", (json_int_t)report.after.macs,
-                            "groups", describe_groups(&report));
-    }
+    labelled_input_release(&labelled);
     arena_release(&report.map.memory);
+    return status;
+}
+
+static pare_status prune_model(const step_call *call, model *subject, sample_input *data,
+                               json_t **result, pare_error *error) {
+    const sample_source *source = step_given(call, "data") ? &data->source : NULL;
+    if (source != NULL) {
+        TRY(sample_input_init(data, call, subject, error));
+    }
+    TRY(pass_expose_parameters(subject, error));
+    const graph_size before = graph_measure(subject->graph);
+    TRY(step_given(call, "sparsity") ? prune_zeros(call, subject, source, result, error)
+                                     : remove_channels(call, subject, source, result, error));
+    const graph_size after = graph_measure(subject->graph);
+    json_merge(result,
+               json_pack("{s:o, s:I, s:I, s:I, s:I, s:f}", "output",
+                         json_text(step_text(call, "output")), "params_before",
+                         (json_int_t)before.parameters, "params", (json_int_t)after.parameters,
+                         "macs_before", (json_int_t)before.macs, "macs", (json_int_t)after.macs,
+                         "sparsity", graph_size_sparsity(after)));
+    return PARE_OK;
+}
+
+static pare_status prune_into_file(step_call *call, model *subject, json_t **result,
+                                   pare_error *error) {
+    sample_input data = {0};
+    json_t *figures = NULL;
+    pare_status status = prune_model(call, subject, &data, &figures, error);
+    sample_input_release(&data);
+    status = status == PARE_OK
+                 ? model_save(subject, step_text(call, "output"), error)
+                 : error_prepend(error, status, "cannot prune '%s'", step_text(call, "model"));
+    *result = status == PARE_OK ? json_incref(figures) : NULL;
+    json_decref(figures);
     return status;
 }
 
@@ -163,6 +229,10 @@ static void render_change(FILE *out, const char *label, double before, double af
 }
 
 static void prune_render(const json_t *result, FILE *out) {
+    if (json_at(result, "groups") == NULL) {
+        prune_zeros_render(result, out);
+        return;
+    }
     text_table table = {0};
     text_table_columns(&table, NAMES("<layer", ">tied", ">filters", ">kept", "<all kept because"));
     const json_t *groups = json_at(result, "groups");
@@ -186,11 +256,11 @@ static void prune_render(const json_t *result, FILE *out) {
 const step_def step_prune = {
     .name = "prune",
     .version = 1,
-    .summary = "Remove the channels that matter least; retrain afterwards",
+    .summary = "Remove the channels that matter least, or set such weights to zero",
     .options = options,
     .check = prune_check,
     .run = prune_run,
     .render = prune_render,
-    .result_keys = NAMES("output", "params_before", "params", "macs_before", "macs"),
+    .result_keys = NAMES("output", "params_before", "params", "macs_before", "macs", "sparsity"),
     .is_cacheable = true,
 };

@@ -8,8 +8,8 @@ static const step_option options[] = {
      .type = OPTION_INPUT_OR_NAME,
      .is_positional = true,
      .is_required = true,
-     .help = "a name on the hub, such as timm/resnet18.a1_in1k; a .safetensors file; or a folder "
-             "with config.json and model.safetensors"},
+     .help = "a name on the hub, such as timm/resnet18.a1_in1k; a .safetensors or .pth file; or a "
+             "folder with config.json and model.safetensors"},
     {.name = "output",
      .letter = 'o',
      .type = OPTION_OUTPUT,

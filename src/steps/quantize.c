@@ -16,6 +16,7 @@ static const step_option options[] = {
      .type = OPTION_INPUT,
      .help = "instead of a cache: a data set, a folder of images, or an .npy of ready inputs"},
     CALIBRATION_OPTIONS,
+    DESCRIPTION_OPTIONS,
     {0},
 };
 

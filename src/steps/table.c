@@ -5,6 +5,7 @@ extern const step_def step_analyze;
 extern const step_def step_bench;
 extern const step_def step_calibrate;
 extern const step_def step_compile;
+extern const step_def step_dataset;
 extern const step_def step_evaluate;
 extern const step_def step_export;
 extern const step_def step_info;
@@ -21,7 +22,8 @@ const step_def *const step_table[] = {
     &step_init,
     &step_run,
 
-    /* Getting a model. */
+    /* Getting data and a model. */
+    &step_dataset,
     &step_pull,
     &step_train,
 

@@ -1,17 +1,17 @@
 /* pare train: trains a built-in architecture from scratch, or fine-tunes a model. */
 #include "base/log.h"
-#include "models/model_file.h"
+#include "recipe/document.h"
+#include "steps/model_description.h"
 #include "steps/train_job.h"
 #include "train/backends.h"
+#include "train/batch_norms.h"
 #include "train/checkpoint.h"
 #include "workflow/text_table.h"
 
 #include <string.h>
 
-/* A dry run shows the rate at no more than this many points. */
-#define SCHEDULE_POINT_LIMIT 20
-
-/* The choices of optimizer, schedule and precision are in the order of their enumerations. */
+/* The choices of optimizer, schedule, precision and importance are in the order of their
+ * enumerations. */
 static const step_option options[] = {
     {.name = "model",
      .type = OPTION_MODEL,
@@ -25,11 +25,40 @@ static const step_option options[] = {
      .is_required = true,
      .file_name = "model.onnx",
      .help = "the ONNX file to write"},
+    {.name = "weights",
+     .type = OPTION_INPUT_OR_NAME,
+     .help =
+         "for an architecture: a .safetensors or .pth file, or a name on the hub, to start from"},
+    {.name = "recipe", .type = OPTION_INPUT, .help = "a SparseML recipe, in YAML or Markdown"},
+    {.name = "recipe-args",
+     .type = OPTION_TEXT,
+     .help = "values for the recipe's variables, as a=1,b=2 or a JSON object"},
+    {.name = "qat",
+     .type = OPTION_FLAG,
+     .help = "train with INT8 rounding, and write a quantized model"},
+    {.name = "keep-zeros",
+     .type = OPTION_FLAG,
+     .fallback = "true",
+     .help = "the zeros of a sparse model's layers stay zero"},
+    {.name = "keep-macs",
+     .type = OPTION_NUMBER,
+     .max = 1,
+     .excludes_min = true,
+     .help = "remove channels while training, down to this share of the multiply-accumulates"},
+    {.name = "prune-epochs",
+     .type = OPTION_NUMBER,
+     .excludes_min = true,
+     .help = "how long that takes; if not given, half the epochs"},
+    {.name = "importance",
+     .type = OPTION_CHOICE,
+     .choices = NAMES("norm", "effect", "scale", "taylor"),
+     .fallback = "effect",
+     .help = "how those channels are scored"},
     {.name = "epochs",
      .type = OPTION_NUMBER,
      .excludes_min = true,
      .max = 1e6,
-     .help = "passes over the data; if not given, 10 from scratch and else 5"},
+     .help = "passes over the data; if not given, the recipe's, or 10 from scratch and else 5"},
     {.name = "batch-size",
      .type = OPTION_INTEGER,
      .min = 1,
@@ -118,9 +147,14 @@ static const step_option options[] = {
     {.name = "freeze-statistics",
      .type = OPTION_FLAG,
      .help = "batch norm keeps its stored mean and variance"},
+    {.name = "restore-batch-norm",
+     .type = OPTION_FLAG,
+     .fallback = "true",
+     .help = "put batch norm back into a model that was exported with it folded"},
     {.name = "teacher",
-     .type = OPTION_INPUT,
-     .help = "a model or engine with the same classes, to distil from"},
+     .type = OPTION_INPUT_OR_NAME,
+     .help = "a model or engine with the same classes, to distil from; or self, for the model as "
+             "it starts"},
     {.name = "teacher-weight",
      .type = OPTION_NUMBER,
      .excludes_min = true,
@@ -161,63 +195,39 @@ static const step_option options[] = {
     {.name = "dry-run",
      .type = OPTION_FLAG,
      .help = "show the plan and the schedule, and write nothing"},
+    DESCRIPTION_OPTIONS,
     {0},
 };
 
-static pare_status refuse_unused(const step_call *call, const char *const *names, const char *need,
-                                 pare_error *error) {
-    for (; *names != NULL; names++) {
-        if (step_given(call, *names)) {
-            return error_set(error, PARE_INVALID_ARGUMENT, "--%s needs %s", *names, need);
-        }
-    }
-    return PARE_OK;
-}
-
 static pare_status train_check(const step_call *call, pare_error *error) {
+    if (!step_given(call, "recipe")) {
+        TRY(step_refuse_unused(call, NAMES("recipe-args"), "--recipe", error));
+    }
+    if (!step_given(call, "keep-macs")) {
+        TRY(step_refuse_unused(call, NAMES("prune-epochs", "importance"), "--keep-macs", error));
+    }
     if (!step_given(call, "teacher")) {
-        TRY(refuse_unused(call, NAMES("teacher-weight", "temperature"), "--teacher", error));
+        TRY(step_refuse_unused(call, NAMES("teacher-weight", "temperature"), "--teacher", error));
     }
     if (step_choice(call, "schedule") != SCHEDULE_STEP) {
-        TRY(refuse_unused(call, NAMES("step-epochs", "step-factor"), "--schedule step", error));
+        TRY(step_refuse_unused(call, NAMES("step-epochs", "step-factor"), "--schedule step",
+                               error));
     }
     return PARE_OK;
-}
-
-static const char *precision_name(const train_job *job) {
-    return job->trainer.store.activation_type == PARE_BFLOAT16 ? "bf16" : "fp32";
-}
-
-static json_t *describe_schedule(const schedule *rates) {
-    const double stride =
-        rates->epochs < 4 ? rates->epochs / 10 : ceil(2 * rates->epochs / SCHEDULE_POINT_LIMIT) / 2;
-    json_t *points = json_array();
-    for (int i = 0; i <= (int)ceil(rates->epochs / stride - 1e-9); i++) {
-        const double epoch = MIN(i * stride, rates->epochs);
-        json_push(&points,
-                  json_pack("{s:f, s:f}", "epoch", epoch, "lr", schedule_rate(rates, epoch)));
-    }
-    return points;
-}
-
-static json_t *describe_plan(const train_job *job) {
-    const program_summary step = program_summarize(job->trainer.step_program);
-    const size_t validation_count =
-        job->validation_data == NULL ? 0 : dataset_count(job->validation_data);
-    return json_pack(
-        "{s:b, s:{s:I, s:I, s:I, s:b, s:I, s:I, s:I, s:s, s:I, s:I, s:I}, s:O, s:o}", "dry_run",
-        true, "plan", "train_images", (json_int_t)dataset_count(job->data), "val_images",
-        (json_int_t)validation_count, "classes", (json_int_t)job->subject.class_count, "new_head",
-        job->has_new_head, "trained_params", (json_int_t)job->trainer.step.trained_count,
-        "frozen_params", (json_int_t)job->trainer.step.frozen_count, "steps",
-        (json_int_t)train_loop_step_count(&job->loop), "precision", precision_name(job), "kernels",
-        (json_int_t)step.kernel_count, "host_nodes", (json_int_t)step.host_count, "workspace_bytes",
-        (json_int_t)step.workspace_bytes, "settings", job->settings, "schedule",
-        describe_schedule(&job->loop.schedule));
 }
 
 static pare_status start_afresh(train_job *job, pare_error *error) {
     TRY(checkpoint_remove(job->loop.checkpoint_folder, error));
+    char path[PATH_MAX];
+    TRY(path_format(path, error, "%s/recipe.yaml", job->log.folder));
+    if (job->plan.document != NULL) {
+        TRY(document_write(job->plan.document, path, error));
+    }
+    if (job->restored_norm_count > 0) {
+        TRY(batch_norms_measure(&job->subject, job->loop.batches, job->options.step.batch_size,
+                                job->options.thread_count, error));
+        store_upload(&job->trainer.store);
+    }
     if (!job->has_new_head) {
         return PARE_OK;
     }
@@ -243,10 +253,10 @@ static pare_status train(train_job *job, json_t **result, pare_error *error) {
     json_t *whole =
         json_pack("{s:o, s:o, s:o, s:s, s:I, s:I}", "output", json_text(output), "checkpoint",
                   json_text(job->loop.checkpoint_folder), "logs", json_text(job->log.folder),
-                  "precision", precision_name(job), "batch_size",
+                  "precision", train_job_precision(job), "batch_size",
                   (json_int_t)job->batching.batch_size, "skipped", (json_int_t)broken_count);
     pare_status status = json_object_update_new(whole, figures) == 0
-                             ? model_save(&job->subject, output, error)
+                             ? train_job_save(job, whole, error)
                              : error_out_of_memory(error);
     *result = status == PARE_OK ? json_incref(whole) : NULL;
     json_decref(whole);
@@ -259,7 +269,7 @@ static pare_status train_run(step_call *call, json_t **result, pare_error *error
     train_job job = {.call = call};
     pare_status status = train_job_open(&job, error);
     if (status == PARE_OK && step_flag(call, "dry-run")) {
-        *result = describe_plan(&job);
+        *result = train_job_describe(&job);
     } else if (status == PARE_OK) {
         status = train(&job, result, error);
     }
@@ -267,37 +277,9 @@ static pare_status train_run(step_call *call, json_t **result, pare_error *error
     return status;
 }
 
-static void render_pairs(json_t *object, FILE *out) {
-    text_table table = {0};
-    text_table_columns(&table, NAMES("<", "<"));
-    const char *name;
-    json_t *value;
-    json_object_foreach(object, name, value) {
-        char text[256] = "";
-        json_dumpb(value, text, sizeof text - 1, JSON_ENCODE_ANY | JSON_REAL_PRECISION(6));
-        text_table_cell(&table, "%s", name);
-        text_table_cell(&table, "%s", json_is_string(value) ? json_string_value(value) : text);
-    }
-    text_table_finish(&table, out);
-    fputc('\n', out);
-}
-
-static void render_plan(const json_t *result, FILE *out) {
-    render_pairs(json_object_get(result, "plan"), out);
-    render_pairs(json_object_get(result, "settings"), out);
-    text_table table = {0};
-    text_table_columns(&table, NAMES(">epoch", ">lr"));
-    const json_t *points = json_object_get(result, "schedule");
-    for (size_t i = 0; i < json_array_size(points); i++) {
-        text_table_cell(&table, "%g", json_number_at(json_array_get(points, i), "epoch"));
-        text_table_cell(&table, "%.3g", json_number_at(json_array_get(points, i), "lr"));
-    }
-    text_table_finish(&table, out);
-}
-
 static void train_render(const json_t *result, FILE *out) {
     if (json_is_true(json_object_get(result, "dry_run"))) {
-        render_plan(result, out);
+        train_job_render_description(result, out);
         return;
     }
     fprintf(out, "Wrote %s after %lld steps (%.3g epochs): loss %.4g",
@@ -305,6 +287,13 @@ static void train_render(const json_t *result, FILE *out) {
             json_number_at(result, "epochs"), json_number_at(result, "loss"));
     if (json_is_number(json_object_get(result, "top1"))) {
         fprintf(out, ", validation top-1 %s", percent_text(json_number_at(result, "top1")).text);
+    }
+    if (json_is_true(json_object_get(result, "quantized"))) {
+        fputs(", in INT8", out);
+    }
+    if (json_number_at(result, "sparsity") >= 0.001) {
+        fprintf(out, ", %s of the weights zero",
+                percent_text(json_number_at(result, "sparsity")).text);
     }
     fprintf(out, ".\nIt took %s, at %.1f images a second in %s.\n",
             duration_text(json_number_at(result, "seconds")).text,
@@ -319,9 +308,10 @@ const step_def step_train = {
     .check = train_check,
     .run = train_run,
     .render = train_render,
-    .result_keys = NAMES("output", "checkpoint", "logs", "precision", "batch_size", "skipped",
-                         "steps", "epochs", "finished", "loss", "seconds", "images_per_second",
-                         "step_images_per_second", "top1", "top5"),
+    .result_keys =
+        NAMES("output", "checkpoint", "logs", "precision", "batch_size", "skipped", "steps",
+              "epochs", "finished", "loss", "seconds", "images_per_second",
+              "step_images_per_second", "top1", "top5", "params", "macs", "sparsity", "quantized"),
     .resume_option = "resume",
     .is_cacheable = true,
 };

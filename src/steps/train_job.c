@@ -4,6 +4,7 @@
 #include "base/log.h"
 #include "base/thread_pool.h"
 #include "models/architecture.h"
+#include "models/pretrained.h"
 #include "steps/model_defaults.h"
 #include "steps/model_input.h"
 #include "train/checkpoint.h"
@@ -50,16 +51,29 @@ static pare_status open_model(train_job *job, pare_error *error) {
     const char *name = step_text(job->call, "model");
     const architecture *design =
         path_exists(name) && !path_is_folder(name) ? NULL : architecture_find(name);
-    job->is_from_scratch = design != NULL;
-    if (design != NULL) {
+    const char *weights = step_text(job->call, "weights");
+    job->is_built_in = design != NULL;
+    job->is_from_scratch = design != NULL && weights == NULL;
+    if (design == NULL && weights != NULL) {
+        return error_set(error, PARE_INVALID_ARGUMENT,
+                         "--weights is for a built-in architecture; '%s' has its own", name);
+    }
+    if (design == NULL) {
+        TRY(step_open_model(job->call, &job->subject, error));
+        return step_model_preprocess(&job->subject, name, &job->subject.preprocess, error);
+    }
+    if (weights != NULL) {
+        pretrained_model loaded;
+        TRY(pretrained_load(weights, design, (int)step_integer(job->call, "size"), &loaded, error));
+        job->subject = loaded.network;
+    } else {
         dataset_summary summary;
         TRY(dataset_summarize(step_text(job->call, "data"), &summary, error));
         pare_status status = build_for(job, design, &summary, error);
         dataset_summary_release(&summary);
-        return status;
+        TRY(status);
     }
-    TRY(step_open_model(name, &job->subject, error));
-    return step_model_preprocess(&job->subject, name, &job->subject.preprocess, error);
+    return step_describe_model(job->call, &job->subject, error);
 }
 
 static pare_status prepare_model(train_job *job, pare_error *error) {
@@ -122,7 +136,19 @@ static pare_status open_teacher(train_job *job, pare_error *error) {
         train_job_record(job, "teacher", json_null());
         return PARE_OK;
     }
-    TRY(step_open_engine(path, NULL, NULL, &job->teacher_engine, error));
+    if (strcmp(path, "self") != 0) {
+        if (!path_exists(path)) {
+            return error_set(error, PARE_IO_ERROR,
+                             "--teacher '%s' does not exist; give a model's file, or self", path);
+        }
+        TRY(step_open_engine(path, NULL, NULL, &job->teacher_engine, error));
+    } else if (job->is_from_scratch || job->has_new_head) {
+        return error_set(
+            error, PARE_FAILED,
+            "--teacher self needs a model that knows this data's classes; train it on them first");
+    } else {
+        TRY(compile_model(&job->subject, &(compile_options){0}, &job->teacher_engine, error));
+    }
     pare_status status = start_teacher(job, path, error);
     if (status != PARE_OK) {
         return error_prepend(error, status, "'%s' cannot be the teacher", path);
@@ -138,8 +164,8 @@ static pare_status check_setting(const char *name, const json_t *stored, const j
     const size_t style = JSON_ENCODE_ANY | JSON_REAL_PRECISION(15);
     char *before = json_dumps(stored == NULL ? json_null() : stored, style);
     char *now = json_dumps(wanted, style);
-    const bool is_input =
-        strcmp(name, "data") == 0 || strcmp(name, "model") == 0 || strcmp(name, "teacher") == 0;
+    const bool is_input = strcmp(name, "data") == 0 || strcmp(name, "model") == 0 ||
+                          strcmp(name, "teacher") == 0 || strcmp(name, "recipe") == 0;
     pare_status status = PARE_OK;
     if (before == NULL || now == NULL) {
         status = error_out_of_memory(error);
@@ -157,8 +183,8 @@ static pare_status check_setting(const char *name, const json_t *stored, const j
 /* What was given comes before the defaults that follow from it. */
 static pare_status check_settings(const train_job *job, pare_error *error) {
     const json_t *stored = json_object_get(job->resumed, "settings");
-    for (const char *const *name = NAMES("data", "teacher", "size", "seed"); *name != NULL;
-         name++) {
+    for (const char *const *name = NAMES("data", "teacher", "recipe", "size", "seed");
+         *name != NULL; name++) {
         TRY(check_setting(*name, json_object_get(stored, *name),
                           json_object_get(job->settings, *name), error));
     }
@@ -218,8 +244,24 @@ static pare_status name_folders(train_job *job, pare_error *error) {
     return PARE_OK;
 }
 
+static void record_description(train_job *job) {
+    for (const char *const *name = DESCRIPTION_NAMES; *name != NULL; name++) {
+        const char *const *items;
+        const size_t count = strcmp(*name, "labels") == 0 ? 0 : step_list(job->call, *name, &items);
+        json_t *given = count == 0 ? json_null() : json_array();
+        for (size_t i = 0; i < count; i++) {
+            json_push(&given, json_text(items[i]));
+        }
+        train_job_record(job, *name, given);
+    }
+}
+
 pare_status train_job_open(train_job *job, pare_error *error) {
     TRY(name_folders(job, error));
+    if (step_given(job->call, "recipe")) {
+        TRY(recipe_read(&job->plan, step_text(job->call, "recipe"),
+                        step_text(job->call, "recipe-args"), error));
+    }
     TRY(open_split(job, SPLIT_TRAIN, &job->data, error));
     TRY(open_model(job, error));
     const fingerprint source = model_fingerprint(&job->subject);
@@ -229,8 +271,15 @@ pare_status train_job_open(train_job *job, pare_error *error) {
     TRY(dataset_fingerprint(job->data, &data, error));
     train_job_record(job, "model", json_string(source.text));
     train_job_record(job, "data", json_string(data.text));
+    record_description(job);
     TRY(train_job_settle(job, error));
     TRY(open_teacher(job, error));
+    TRY(open_loaders(job, error));
+    step_options *step = &job->options.step;
+    step->hooks = job->hooks;
+    job->hooks[step->hook_count++] = guard_hooks;
+    job->hooks[step->hook_count++] = run_log_hooks(&job->log);
+    TRY(train_job_plan(job, error));
     if (job->lacks_memory) {
         return error_out_of_memory(error);
     }
@@ -238,17 +287,15 @@ pare_status train_job_open(train_job *job, pare_error *error) {
         TRY(resume(job, error));
     }
 
-    job->hooks[0] = guard_hooks;
-    job->hooks[1] = run_log_hooks(&job->log);
-    job->options.step.hooks = job->hooks;
-    job->options.step.hook_count = ARRAY_COUNT(job->hooks);
+    /* A checkpoint holds the state of the last step that was taken. */
+    TRY(recipe_configure(&job->plan, job->subject.graph,
+                         MAX(json_integer_at(job->resumed, "step") - 1, 0), step, error));
     job->loop.trainer = &job->trainer;
     TRY(name_model(job, trainer_init(&job->trainer, &job->subject, job->task, &job->options, error),
                    error));
-    if (job->resumed != NULL) {
-        TRY(checkpoint_read_optimizer(job->loop.checkpoint_folder, &job->trainer, error));
-    }
-    return open_loaders(job, error);
+    return job->resumed == NULL
+               ? PARE_OK
+               : checkpoint_read_optimizer(job->loop.checkpoint_folder, &job->trainer, error);
 }
 
 void train_job_release(train_job *job) {
@@ -256,6 +303,7 @@ void train_job_release(train_job *job) {
     loader_free(job->loop.batches);
     loader_free(job->loop.validation_batches);
     trainer_release(&job->trainer);
+    recipe_release(&job->plan);
     teacher_release(&job->teacher);
     pare_engine_free(job->teacher_engine);
     dataset_free(job->data);

@@ -2,6 +2,9 @@
 #ifndef PARE_STEPS_TRAIN_JOB_H
 #define PARE_STEPS_TRAIN_JOB_H
 
+#include "prune/gradual.h"
+#include "recipe/recipe.h"
+
 #include "train/loop.h"
 #include "train/run_log.h"
 #include "workflow/step.h"
@@ -16,8 +19,10 @@ typedef struct train_job {
 
     model subject;
     const task_def *task;
+    bool is_built_in;
     bool is_from_scratch;
     bool has_new_head;
+    size_t restored_norm_count;
 
     dataset *data;
     dataset *validation_data;
@@ -25,8 +30,11 @@ typedef struct train_job {
     pare_engine *teacher_engine;
     teacher teacher;
 
+    recipe plan;
+    gradual_pruning pruning;
+
     run_log log;
-    train_hooks hooks[2];
+    train_hooks hooks[5];
     trainer_options options;
     trainer trainer;
     json_t *resumed;
@@ -40,6 +48,21 @@ void train_job_release(train_job *job);
 /* Fills in the batching, the trainer's options, the loop's numbers and the settings, for a job
  * whose model and data are open. */
 pare_status train_job_settle(train_job *job, pare_error *error);
+
+/* Sets up the recipe, quantization and gradual pruning, for a settled job whose loaders are open.
+ */
+pare_status train_job_plan(train_job *job, pare_error *error);
+
+/* Saves the trained model; if it was quantized, as QDQ, with the engine's figures in `result`. */
+pare_status train_job_save(train_job *job, json_t *result, pare_error *error);
+
+/* For --dry-run. */
+json_t *train_job_describe(train_job *job);
+void train_job_render_description(const json_t *result, FILE *out);
+
+static inline const char *train_job_precision(const train_job *job) {
+    return job->trainer.store.activation_type == PARE_BFLOAT16 ? "bf16" : "fp32";
+}
 
 /* Adds a setting, whose value it takes over. */
 void train_job_record(train_job *job, const char *name, json_t *value);

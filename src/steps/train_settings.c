@@ -1,7 +1,9 @@
 /* The defaults of `pare train`, which depend on the model and the data. */
 #include "steps/train_job.h"
 
+#include "base/log.h"
 #include "graph/rules.h"
+#include "train/batch_norms.h"
 
 #include <math.h>
 
@@ -62,11 +64,12 @@ static void settle_batching(train_job *job) {
     batching->augment.mixup_alpha = number(job, "mixup");
 }
 
-/* A rate that is given alone is taken to be one for SGD, as in other tools. */
+/* A rate that is given alone, or in a recipe, is taken to be one for SGD, as in other tools. */
 static optimizer_kind choose_optimizer(train_job *job) {
     bool is_adamw = step_given(job->call, "optimizer")
                         ? step_choice(job->call, "optimizer") == OPTIMIZER_ADAMW
-                        : !job->is_from_scratch && !step_given(job->call, "lr");
+                        : !job->is_from_scratch && !step_given(job->call, "lr") &&
+                              recipe_find(&job->plan, MODIFIER_RATE) == NULL;
     train_job_record(job, "optimizer", json_string(is_adamw ? "adamw" : "sgd"));
     return is_adamw ? OPTIMIZER_ADAMW : OPTIMIZER_SGD;
 }
@@ -91,6 +94,25 @@ static void settle_step(train_job *job) {
         json_push(&patterns, json_text(step->frozen[i]));
     }
     train_job_record(job, "freeze", patterns);
+}
+
+/* A recipe that freezes parameters by name would miss the new ones. */
+static pare_status restore_batch_norms(train_job *job, pare_error *error) {
+    if (step_flag(job->call, "restore-batch-norm") && !job->is_built_in &&
+        !job->options.step.freezes_statistics &&
+        recipe_find(&job->plan, MODIFIER_TRAINABLE) == NULL) {
+        TRY(model_infer(&job->subject, 2, error));
+        TRY(batch_norms_restore(&job->subject, &job->options.step, &job->restored_norm_count,
+                                error));
+    }
+    train_job_record(job, "restore-batch-norm",
+                     job->restored_norm_count > 0 ? json_true() : json_null());
+    if (job->restored_norm_count > 0) {
+        log_note("the model has no batch norm, so %zu convolutions get one; export folds them away "
+                 "again",
+                 job->restored_norm_count);
+    }
+    return PARE_OK;
 }
 
 static bool normalizes_batches(const train_job *job) {
@@ -155,6 +177,7 @@ static pare_status settle_steps_of_schedule(train_job *job, schedule *rates, par
 pare_status train_job_settle(train_job *job, pare_error *error) {
     settle_batching(job);
     settle_step(job);
+    TRY(restore_batch_norms(job, error));
 
     train_loop *loop = &job->loop;
     const bool is_adamw = job->options.step.optimizer == OPTIMIZER_ADAMW;
@@ -165,7 +188,15 @@ pare_status train_job_settle(train_job *job, pare_error *error) {
 
     schedule *rates = &loop->schedule;
     rates->kind = (schedule_kind)choice(job, "schedule");
-    rates->epochs = number_or(job, "epochs", job->is_from_scratch ? 10 : 5);
+    const double usual_epochs = job->is_from_scratch ? 10 : 5;
+    rates->epochs =
+        number_or(job, "epochs", job->plan.epochs > 0 ? job->plan.epochs : usual_epochs);
+    if (rates->epochs < job->plan.epochs) {
+        return error_set(error, PARE_INVALID_ARGUMENT,
+                         "--epochs %g would cut the recipe's %g short; change it with "
+                         "--recipe-args, or stop early with --max-steps",
+                         rates->epochs, job->plan.epochs);
+    }
     rates->peak_rate = number_or(job, "lr", default_rate(job));
     rates->warmup_epochs = number_or(job, "warmup-epochs", MIN(rates->epochs / 5, 5));
     if (rates->warmup_epochs > rates->epochs) {

@@ -4,6 +4,7 @@
 #define PARE_TRAIN_BACKEND_H
 
 #include "graph/update_math.h"
+#include "kernels/elements.h"
 #include "ops/window.h"
 
 typedef struct device device;
@@ -48,6 +49,8 @@ typedef enum operand_role {
     ROLE_MOMENTUM,
     ROLE_SQUARES,
     ROLE_RATES,
+    ROLE_PRUNED,
+    ROLE_RANGE,
     ROLE_COUNT,
 } operand_role;
 
@@ -68,7 +71,7 @@ typedef enum kernel_kind {
     KERNEL_STATISTICS, /* X -> MEAN, VARIANCE, divided by the count */
 
     /* X, [SCALE, BIAS, MEAN, VARIANCE], [ADDEND] -> Y = clamp(normalized X + ADDEND). In place.
-     * Without the vectors it takes any shape and layout. */
+     * BIAS may come alone. Without the vectors it takes any shape and layout. */
     KERNEL_NORMALIZE,
 
     /* DY, [ADDEND], [Y], [X, MEAN, VARIANCE] -> [DX], [DSCALE], [DBIAS]. In place.
@@ -80,14 +83,26 @@ typedef enum kernel_kind {
      * there when the statistics came from X. */
     KERNEL_NORMALIZE_GRADIENT,
 
+    /* These take any shape and layout, and work in place. With DY they give DX instead of Y. */
+    KERNEL_ACTIVATE,      /* X, [DY] -> Y or DX */
+    KERNEL_FAKE_QUANTIZE, /* X, RANGE, [DY] -> Y or DX */
+
+    KERNEL_OBSERVE_RANGE, /* X; RANGE, which is changed where it is */
+
+    /* X, ADDEND -> Y = X ADDEND. In place. ADDEND is like X, or is one pixel for each image. */
+    KERNEL_MULTIPLY,
+
+    /* X -> Y: channel_count channels of an image. The others of Y stay as they are. */
+    KERNEL_COPY_CHANNELS,
+
     KERNEL_MAX_POOL,              /* X -> Y, TAPS: for each element of Y, a byte naming its tap */
     KERNEL_MAX_POOL_GRADIENT,     /* DY, TAPS -> DX */
     KERNEL_AVERAGE_POOL,          /* X -> Y */
     KERNEL_AVERAGE_POOL_GRADIENT, /* DY -> DX */
 
     /* RATES holds an update_rates. The others share one format, and are changed where they are. */
-    KERNEL_SGD,   /* DWEIGHTS, RATES; WEIGHTS, MOMENTUM */
-    KERNEL_ADAMW, /* DWEIGHTS, RATES; WEIGHTS, MOMENTUM, SQUARES */
+    KERNEL_SGD,   /* DWEIGHTS, RATES, [PRUNED]; WEIGHTS, MOMENTUM */
+    KERNEL_ADAMW, /* DWEIGHTS, RATES, [PRUNED]; WEIGHTS, MOMENTUM, SQUARES */
 
     KERNEL_COUNT,
 } kernel_kind;
@@ -100,6 +115,14 @@ typedef struct kernel_call {
 
     window window;
     bool counts_padding; /* In an average. */
+    bool is_sum;         /* The average is not divided. */
+
+    activation activation;
+    bool is_symmetric;
+
+    int64_t x_channel;
+    int64_t y_channel;
+    int64_t channel_count;
 
     float low;
     float high;

@@ -102,13 +102,13 @@ pare_status checkpoint_read_model(const char *folder, model *out, pare_error *er
 
 pare_status checkpoint_read_optimizer(const char *folder, trainer *target, pare_error *error) {
     char path[PATH_MAX];
-    safetensors_file file;
+    tensor_file file;
     TRY(path_format(path, error, OPTIMIZER_FILE, folder));
     TRY(safetensors_read(path, &file, error));
     pare_status status = PARE_OK;
     for (size_t i = 0; i < target->step.state_count && status == PARE_OK; i++) {
         const graph_value *value = target->step.state[i];
-        const tensor *stored = safetensors_find(&file, value->name);
+        const tensor *stored = tensor_file_find(&file, value->name);
         if (stored != NULL && stored->type == PARE_FLOAT32 &&
             shape_equal(&stored->shape, &value->tensor.shape)) {
             memcpy(value->tensor.data, stored->data, tensor_bytes(stored));
@@ -117,7 +117,7 @@ pare_status checkpoint_read_optimizer(const char *folder, trainer *target, pare_
                                value->name);
         }
     }
-    safetensors_release(&file);
+    tensor_file_release(&file);
     store_upload(&target->store);
     return status;
 }

@@ -35,6 +35,18 @@ fingerprint model_fingerprint(const model *subject) {
     return spell(hash);
 }
 
+static int mix_part(const char *text, size_t size, void *hash) {
+    *(uint64_t *)hash = XXH64(text, size, *(uint64_t *)hash);
+    return 0;
+}
+
+fingerprint json_fingerprint(const json_t *root) {
+    uint64_t hash = 0;
+    json_dump_callback(root, mix_part, &hash,
+                       JSON_COMPACT | JSON_SORT_KEYS | JSON_REAL_PRECISION(15));
+    return spell(hash);
+}
+
 pare_status dataset_fingerprint(dataset *data, fingerprint *out, pare_error *error) {
     uint64_t hash = 0;
     for (size_t i = 0; i < dataset_class_count(data); i++) {

@@ -4,8 +4,9 @@
 
 #include "formats/json.h"
 #include "graph/update_math.h"
-#include "ops/graph.h"
+#include "runtime/model.h"
 
+typedef struct step_graph step_graph;
 typedef struct trainer trainer;
 
 typedef struct train_event {
@@ -39,6 +40,10 @@ typedef pare_status train_hook(void *user, train_event *event, pare_error *error
 typedef struct train_hooks {
     void *user;
     train_hook *at[HOOK_MOMENT_COUNT];
+
+    /* Edits the inferred copy of the model from which a step is built; or, when `step` is NULL, the
+     * one that is validated. That one shares the step's state by name. */
+    pare_status (*edit_copy)(void *user, model *copy, step_graph *step, pare_error *error);
 
     /* While the step's graph is built, at the place where a gradient is ready and its update is
      * still to come. It may append nodes, and put one's output in *gradient. */

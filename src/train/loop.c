@@ -101,7 +101,8 @@ static update_rates rates_of_next_step(const loop_state *state) {
 static pare_status learn_from(loop_state *state, const batch *images, float *loss,
                               pare_error *error) {
     trainer *student = state->loop->trainer;
-    const teacher *guide = state->loop->teacher;
+    const teacher *guide =
+        student->options.step.loss.teacher_weight > 0 ? state->loop->teacher : NULL;
     const double start = clock_seconds();
     if (guide != NULL) {
         TRY(teacher_run(guide, images->images, error));
@@ -125,10 +126,10 @@ static pare_status take_step(loop_state *state, pare_error *error) {
     const int64_t epoch = state->step / state->epoch_steps;
     const batch *images;
     float loss;
-    TRY(loader_get(state->loop->batches, (uint64_t)epoch,
-                   (size_t)(state->step % state->epoch_steps), &images, error));
     state->event.rates = rates_of_next_step(state);
     TRY(call_hooks(state, HOOK_BEFORE_STEP, error));
+    TRY(loader_get(state->loop->batches, (uint64_t)epoch,
+                   (size_t)(state->step % state->epoch_steps), &images, error));
     TRY(learn_from(state, images, &loss, error));
 
     state->step++;
@@ -142,13 +143,15 @@ static pare_status take_step(loop_state *state, pare_error *error) {
     return call_hooks(state, HOOK_AFTER_STEP, error);
 }
 
-static pare_status measure(const train_loop *loop, task_metrics *metrics, pare_error *error) {
+static pare_status measure(const train_loop *loop, const teacher *engine, task_metrics *metrics,
+                           pare_error *error) {
     for (size_t i = 0; i < loader_batch_count(loop->validation_batches); i++) {
         const batch *images;
-        const task_outputs *outputs;
+        const task_outputs *outputs = engine == NULL ? NULL : &engine->outputs;
         TRY(cancel_check(error));
         TRY(loader_get(loop->validation_batches, 0, i, &images, error));
-        TRY(trainer_predict(loop->trainer, images->images, &outputs, error));
+        TRY(engine == NULL ? trainer_predict(loop->trainer, images->images, &outputs, error)
+                           : teacher_run(engine, images->images, error));
         TRY(loop->trainer->task->metrics_add(metrics, outputs, images, error));
     }
     return PARE_OK;
@@ -167,18 +170,18 @@ static json_t *summary_of(const task_def *task, const json_t *figures) {
     return summary;
 }
 
-static pare_status validate(loop_state *state, pare_error *error) {
-    const train_loop *loop = state->loop;
+pare_status train_loop_validate(const train_loop *loop, const teacher *engine, json_t **summary,
+                                pare_error *error) {
     const task_def *task = loop->trainer->task;
     task_metrics *metrics;
     TRY(task->metrics_create(loop->trainer->subject, loop->validation_data, &metrics, error));
-    pare_status status = measure(loop, metrics, error);
+    pare_status status = measure(loop, engine, metrics, error);
     json_t *figures = status == PARE_OK ? task->metrics_result(metrics) : NULL;
     task->metrics_free(metrics);
     TRY(status);
-    state->validation = figures == NULL ? NULL : summary_of(task, figures);
+    *summary = figures == NULL ? NULL : summary_of(task, figures);
     json_decref(figures);
-    return state->validation == NULL ? error_out_of_memory(error) : PARE_OK;
+    return *summary == NULL ? error_out_of_memory(error) : PARE_OK;
 }
 
 static pare_status close_epoch(loop_state *state, pare_error *error) {
@@ -186,7 +189,7 @@ static pare_status close_epoch(loop_state *state, pare_error *error) {
     state->validation = NULL;
     char figure[64] = "";
     if (state->loop->validation_data != NULL) {
-        TRY(validate(state, error));
+        TRY(train_loop_validate(state->loop, NULL, &state->validation, error));
         const char *key = state->loop->trainer->task->summary_keys[0];
         snprintf(figure, sizeof figure, ", %s %.2f%%", key,
                  100 * json_number_at(state->validation, key));

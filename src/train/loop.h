@@ -28,6 +28,11 @@ typedef struct train_loop {
 
 int64_t train_loop_step_count(const train_loop *loop);
 
+/* Sets *summary to a new object with the task's summary keys: for the trainer's model, or for an
+ * engine that runs as a teacher would. */
+pare_status train_loop_validate(const train_loop *loop, const teacher *engine, json_t **summary,
+                                pare_error *error);
+
 /* Trains, and leaves the model up to date. *result is a new object with "steps", "epochs",
  * "finished", "loss", the task's summary keys, "seconds", "images_per_second" and
  * "step_images_per_second". When cancelled, it saves a checkpoint and is PARE_CANCELLED. */

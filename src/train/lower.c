@@ -1,27 +1,11 @@
 /* From nodes to kernel calls. A fused group is lowered where its last node stands: that node looks
  * back at those which left their work to it. */
-#include "train/device_plan.h"
-
-#include "graph/gradient_ops.h"
+#include "train/lowering.h"
 
 #define IMAGE_AXES (1U << 2 | 1U << 3)
 
-static int rank_of(const graph_value *value) {
-    return value->tensor.shape.rank;
-}
-
 static bool has_channels(const graph_value *value) {
     return rank_of(value) == 2 || rank_of(value) == 4;
-}
-
-static plan_tensor read_activation(device_plan *self, const graph_value *value) {
-    return value == NULL
-               ? (plan_tensor){0}
-               : device_plan_read(self, value, device_plan_activation_format(self, value));
-}
-
-static plan_tensor write_activation(device_plan *self, const graph_value *value) {
-    return device_plan_write(self, value, device_plan_activation_format(self, value));
 }
 
 /* Which nodes fuse. */
@@ -90,7 +74,7 @@ static const graph_node *deferred_input(const graph_node *node, size_t index) {
     return is_deferred(input->producer) && input->consumers[0] == node ? input->producer : NULL;
 }
 
-/* Each of these fills in a step, or returns false to leave the node to the host. */
+/* The lowerings. A node that none takes is left to the host. */
 
 static device_format filter_format(const graph_node *node) {
     return (device_format){LAYOUT_FILTERS, PARE_FLOAT32, (int)node_int(node, "group", 1)};
@@ -115,6 +99,25 @@ static bool lower_conv(device_plan *self, const graph_node *node, plan_step *ste
         tensors[ROLE_DX] = write_activation(self, node->outputs[0]);
     } else {
         tensors[ROLE_DWEIGHTS] = device_plan_write(self, node->outputs[0], filter_format(node));
+    }
+    return true;
+}
+
+/* It is the input gradient of the convolution that it transposes. */
+static bool lower_conv_transpose(device_plan *self, const graph_node *node, plan_step *step) {
+    const window frame = step->call.window = window_of(node);
+    if (!window_fits_convolution(&frame)) {
+        return false;
+    }
+    step->tensors[ROLE_WEIGHTS] = device_plan_read(self, node->inputs[1], filter_format(node));
+    step->tensors[ROLE_DY] = read_activation(self, node->inputs[0]);
+    const plan_tensor output = step->tensors[ROLE_DX] = write_activation(self, node->outputs[0]);
+    if (node_input(node, 2) != NULL) {
+        device_plan_append(self, step);
+        *step = (plan_step){.node = node,
+                            .call = {KERNEL_NORMALIZE, .low = -INFINITY, .high = INFINITY}};
+        step->tensors[ROLE_BIAS] = device_plan_read(self, node->inputs[2], FORMAT_PLAIN);
+        step->tensors[ROLE_X] = step->tensors[ROLE_Y] = output;
     }
     return true;
 }
@@ -307,6 +310,20 @@ static bool lower_mean(device_plan *self, const graph_node *node, plan_step *ste
     return true;
 }
 
+/* The gradient of a gate, which has one number for each channel of each image. */
+static bool lower_pixel_sum(device_plan *self, const graph_node *node, plan_step *step) {
+    const int64_t *dims = op_input(node, 1)->shape.dims;
+    if (rank_of(node->inputs[1]) != 4 ||
+        !shape_equal(&op_output(node)->shape, &SHAPE(dims[0], dims[1], 1, 1))) {
+        return false;
+    }
+    step->call.window = (window){whole_axis(dims[2]), whole_axis(dims[3])};
+    step->call.is_sum = true;
+    step->tensors[ROLE_X] = read_activation(self, node->inputs[1]);
+    step->tensors[ROLE_Y] = write_activation(self, node->outputs[0]);
+    return true;
+}
+
 static bool lower_update(device_plan *self, const graph_node *node, plan_step *step) {
     static const operand_role roles[] = {ROLE_WEIGHTS, ROLE_MOMENTUM, ROLE_SQUARES};
     const size_t count = MIN(node->output_count, ARRAY_COUNT(roles));
@@ -316,6 +333,9 @@ static bool lower_update(device_plan *self, const graph_node *node, plan_step *s
     }
     step->tensors[ROLE_DWEIGHTS] = device_plan_read(self, node->inputs[count], format);
     step->tensors[ROLE_RATES] = device_plan_read(self, node->inputs[count + 1], FORMAT_PLAIN);
+    if (node_input(node, count + 2) != NULL) {
+        step->tensors[ROLE_PRUNED] = device_plan_home(self, node->inputs[count + 2], format);
+    }
     step->call.is_regularized = node_int(node, "is_regularized", 0) != 0;
     return true;
 }
@@ -323,11 +343,12 @@ static bool lower_update(device_plan *self, const graph_node *node, plan_step *s
 static const struct {
     const op_def *op;
     kernel_kind kind;
-    bool (*lower)(device_plan *self, const graph_node *node, plan_step *step);
+    lowering *lower;
 } lowerings[] = {
     {&op_conv, KERNEL_CONV, lower_conv},
     {&op_conv_input_gradient, KERNEL_CONV_INPUT_GRADIENT, lower_conv},
     {&op_conv_weight_gradient, KERNEL_CONV_WEIGHT_GRADIENT, lower_conv},
+    {&op_conv_transpose, KERNEL_CONV_INPUT_GRADIENT, lower_conv_transpose},
     {&op_gemm, KERNEL_GEMM, lower_gemm},
     {&op_matmul, KERNEL_GEMM, lower_gemm},
     {&op_batch_statistics, KERNEL_STATISTICS, lower_statistics},
@@ -346,6 +367,21 @@ static const struct {
     {&op_global_average_pool, KERNEL_AVERAGE_POOL, lower_mean},
     {&op_reduce_mean, KERNEL_AVERAGE_POOL, lower_mean},
     {&op_mean_gradient, KERNEL_AVERAGE_POOL_GRADIENT, lower_mean},
+    {&op_broadcast_gradient, KERNEL_AVERAGE_POOL, lower_pixel_sum},
+    {&op_gelu, KERNEL_ACTIVATE, lower_map},
+    {&op_hard_sigmoid, KERNEL_ACTIVATE, lower_map},
+    {&op_hard_swish, KERNEL_ACTIVATE, lower_map},
+    {&op_leaky_relu, KERNEL_ACTIVATE, lower_map},
+    {&op_sigmoid, KERNEL_ACTIVATE, lower_map},
+    {&op_swish, KERNEL_ACTIVATE, lower_map},
+    {&op_tanh, KERNEL_ACTIVATE, lower_map},
+    {&op_activation_gradient, KERNEL_ACTIVATE, lower_map},
+    {&op_fake_quantize, KERNEL_FAKE_QUANTIZE, lower_map},
+    {&op_fake_quantize_gradient, KERNEL_FAKE_QUANTIZE, lower_map},
+    {&op_observe_range, KERNEL_OBSERVE_RANGE, lower_observe},
+    {&op_mul, KERNEL_MULTIPLY, lower_multiply},
+    {&op_concat, KERNEL_COPY_CHANNELS, lower_concat},
+    {&op_slice, KERNEL_COPY_CHANNELS, lower_slice},
     {&op_sgd_update, KERNEL_SGD, lower_update},
     {&op_adamw_update, KERNEL_ADAMW, lower_update},
 };

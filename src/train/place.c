@@ -15,7 +15,8 @@ static void work_in_place(const plan_step *step, size_t step_index) {
     static const operand_role candidates[] = {ROLE_DY, ROLE_X, ROLE_ADDEND};
     for (size_t i = 0; step->in_place != NULL && i < ARRAY_COUNT(candidates); i++) {
         plan_slot *slot = step->tensors[candidates[i]].slot;
-        if (slot != NULL && slot->constant == NULL && slot->last_step == step_index) {
+        if (slot != NULL && slot->constant == NULL && slot->bytes == step->in_place->bytes &&
+            slot->last_step == step_index) {
             step->in_place->replaces = slot;
             root_of(slot)->last_step = step->in_place->last_step;
             return;

@@ -2,6 +2,7 @@
 #include "train/step_graph.h"
 
 #include "base/name_map.h"
+#include "graph/activations.h"
 #include "graph/edit.h"
 #include "graph/gradient.h"
 #include "ops/infer.h"
@@ -36,7 +37,7 @@ static bool parameter_matches(const char *pattern, const graph_value *parameter)
            name_matches(pattern, parameter->consumers[0]->name);
 }
 
-static bool is_frozen(const step_options *options, const graph_value *parameter) {
+bool step_options_freeze(const step_options *options, const graph_value *parameter) {
     bool matches = false;
     for (size_t i = 0; i < options->frozen_count && !matches; i++) {
         matches = parameter_matches(options->frozen[i], parameter);
@@ -76,7 +77,8 @@ static pare_status choose_parameters(const step_builder *builder, graph_value **
     *trained = 0;
     for (size_t i = 0; i < count; i++) {
         const int64_t size = shape_count(&parameters[i]->tensor.shape);
-        if (is_frozen(builder->options, parameters[i])) {
+        if (step_options_freeze(builder->options, parameters[i]) ||
+            name_map_get(&builder->options->held, parameters[i]->name) != NULL) {
             builder->step->frozen_count += size;
         } else {
             builder->step->trained_count += size;
@@ -85,7 +87,7 @@ static pare_status choose_parameters(const step_builder *builder, graph_value **
     }
     return *trained > 0
                ? PARE_OK
-               : error_set(error, PARE_INVALID_ARGUMENT, "--freeze leaves nothing to train");
+               : error_set(error, PARE_INVALID_ARGUMENT, "freezing leaves nothing to train");
 }
 
 static const char *suffixed(graph *network, const graph_value *value, const char *suffix) {
@@ -120,20 +122,27 @@ static void use_batch_statistics(graph *network, graph_node *node, bool tracks) 
     }
 }
 
-/* Makes `output` the only output, and puts batch norm in training mode. */
+/* Makes `output` the only output but for updates, and puts batch norm in training mode. */
 static pare_status end_at(graph *network, graph_value *output, const step_options *options,
                           bool tracks, pare_error *error) {
-    for (size_t i = 0; i < network->output_count; i++) {
-        network->outputs[i]->is_output = false;
-    }
+    const size_t output_count = network->output_count;
+    graph_value **outputs =
+        arena_copy(&network->memory, network->outputs, output_count, sizeof(graph_value *));
+    TRY(graph_check(network, error));
     network->output_count = 0;
+    for (size_t i = 0; i < output_count; i++) {
+        outputs[i]->is_output = false;
+        if (outputs[i]->producer != NULL && op_is_update(outputs[i]->producer->op)) {
+            graph_add_output(network, outputs[i]);
+        }
+    }
     graph_add_output(network, output);
     TRY(graph_tidy(network, error));
     const size_t node_count = options->freezes_statistics ? 0 : network->node_count;
     for (size_t i = 0; i < node_count; i++) {
         graph_node *node = network->nodes[i];
         if (node->op != &op_batch_normalization || !value_is_constant(node->inputs[3]) ||
-            !value_is_constant(node->inputs[4]) || is_frozen(options, node->inputs[1])) {
+            !value_is_constant(node->inputs[4]) || step_options_freeze(options, node->inputs[1])) {
             continue;
         }
         /* One number for each channel has no spread to normalize by. */
@@ -150,12 +159,11 @@ pare_status step_graph_forward_only(graph *network, graph_value *output,
     return end_at(network, output, options, false, error);
 }
 
-static graph_value *add_state(const step_builder *builder, const graph_value *parameter,
-                              const char *role) {
-    graph *network = builder->network;
-    step_graph *step = builder->step;
-    graph_value *value = graph_add_constant(network, suffixed(network, parameter, role),
-                                            PARE_FLOAT32, parameter->tensor.shape, NULL);
+graph_value *step_graph_add_state(step_graph *step, const char *name, const char *role,
+                                  shape dims) {
+    graph *network = step->clone.graph;
+    graph_value *value = graph_add_constant(
+        network, arena_format(&network->memory, "%s.%s", name, role), PARE_FLOAT32, dims, NULL);
     graph_value **state =
         arena_grow(&network->memory, step->state, step->state_count, sizeof(graph_value *));
     if (state != NULL && value != NULL) {
@@ -163,6 +171,39 @@ static graph_value *add_state(const step_builder *builder, const graph_value *pa
         state[step->state_count++] = value;
     }
     return value;
+}
+
+graph_value *step_graph_find_state(const step_graph *step, const char *name, const char *role) {
+    const size_t length = strlen(name);
+    for (size_t i = 0; i < step->state_count; i++) {
+        const char *own = step->state[i]->name;
+        if (strncmp(own, name, length) == 0 && own[length] == '.' &&
+            strcmp(own + length + 1, role) == 0) {
+            return step->state[i];
+        }
+    }
+    return NULL;
+}
+
+static graph_value *add_state(const step_builder *builder, const graph_value *parameter,
+                              const char *role) {
+    return step_graph_add_state(builder->step, parameter->name, role, parameter->tensor.shape);
+}
+
+/* As outputs, masks last while their parameters are frozen too. */
+static void add_masks(const step_builder *builder) {
+    graph *network = builder->network;
+    for (size_t i = 0, count = network->value_count; i < count; i++) {
+        if (name_map_get(&builder->options->masked, network->values[i]->name) != NULL) {
+            graph_add_output(network, add_state(builder, network->values[i], "pruned"));
+        }
+    }
+}
+
+static bool holds_filters(const graph_value *parameter) {
+    const graph_node *reader = parameter->consumers[0];
+    return reader->op == &op_fake_quantize_filters ||
+           (rules_of(reader)->filter_axis != NULL && reader->inputs[1] == parameter);
 }
 
 static pare_status append_update(void *user, graph_value *parameter, graph_value *gradient,
@@ -176,32 +217,49 @@ static pare_status append_update(void *user, graph_value *parameter, graph_value
         }
     }
     const bool is_adamw = builder->options->optimizer == OPTIMIZER_ADAMW;
-    graph_value *inputs[5] = {parameter, add_state(builder, parameter, "momentum")};
+    graph_value *inputs[6] = {parameter, add_state(builder, parameter, "momentum")};
     size_t count = 2;
     if (is_adamw) {
         inputs[count++] = add_state(builder, parameter, "squares");
     }
     inputs[count] = gradient;
     inputs[count + 1] = builder->rates;
+    inputs[count + 2] = step_graph_find_state(builder->step, parameter->name, "pruned");
     TRY(graph_check(network, error));
 
-    graph_node *update = graph_add_node(network, is_adamw ? &op_adamw_update : &op_sgd_update,
-                                        parameter->name, inputs, count + 2);
+    graph_node *update =
+        graph_add_node(network, is_adamw ? &op_adamw_update : &op_sgd_update, parameter->name,
+                       inputs, count + 2 + (inputs[count + 2] != NULL));
     for (size_t i = 0; i < count; i++) {
         graph_value *next = graph_add_value(network, suffixed(network, inputs[i], "next"));
         node_add_output(network, update, next);
         graph_add_output(network, next);
     }
-    node_set_int(network, update, "is_regularized",
-                 layer_weights(parameter->consumers[0]) == parameter);
+    node_set_int(network, update, "is_regularized", holds_filters(parameter));
     return graph_check(network, error);
+}
+
+pare_status step_graph_adapt(model *copy, const step_options *options, step_graph *step,
+                             pare_error *error) {
+    TRY(model_infer(copy, options->batch_size, error));
+    for (size_t i = 0; i < options->hook_count; i++) {
+        const train_hooks *hooks = &options->hooks[i];
+        if (hooks->edit_copy != NULL) {
+            TRY(hooks->edit_copy(hooks->user, copy, step, error));
+            TRY(graph_tidy(copy->graph, error));
+            TRY(graph_infer(copy->graph, error));
+        }
+    }
+    graph_join_activations(copy->graph);
+    TRY(graph_tidy(copy->graph, error));
+    return graph_infer(copy->graph, error);
 }
 
 pare_status step_graph_init(step_graph *step, const model *subject, const task_def *task,
                             const step_options *options, pare_error *error) {
     *step = (step_graph){0};
     TRY(model_clone(subject, CLONE_SHARE_CONSTANTS, &step->clone, error));
-    TRY(model_infer(&step->clone, options->batch_size, error));
+    TRY(step_graph_adapt(&step->clone, options, step, error));
     graph *network = step->clone.graph;
     TRY(task->append_loss(network, &options->loss, &step->loss, error));
     step_builder builder = {
@@ -216,6 +274,7 @@ pare_status step_graph_init(step_graph *step, const model *subject, const task_d
     graph_value **parameters;
     size_t count;
     TRY(choose_parameters(&builder, &parameters, &count, error));
+    add_masks(&builder);
     TRY(graph_differentiate(network, step->loss, parameters, count, append_update, &builder,
                             error));
     TRY(graph_tidy(network, error));

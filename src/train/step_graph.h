@@ -21,24 +21,40 @@ typedef struct step_options {
     size_t frozen_count;
     bool freezes_statistics; /* Those of every batch norm. */
 
+    /* Sets of exact names. A held parameter is not trained, though statistics go on moving. A
+     * masked one has the state "NAME.pruned", and stays zero where that is not. */
+    name_map held;
+    name_map masked;
+
     const train_hooks *hooks;
     size_t hook_count;
 } step_options;
 
 /* Starts as {0}. The inputs are the images, the task's targets, and last an update_rates. */
-typedef struct step_graph {
+struct step_graph {
     model clone; /* Inferred. It shares the model's constants. */
     graph_value *loss;
-    graph_value **state; /* The optimizer's constants, which start as zeros. */
+    graph_value **state; /* Constants that start as zeros, and that checkpoints hold. */
     size_t state_count;
     int64_t trained_count; /* Of numbers. */
     int64_t frozen_count;
-} step_graph;
+};
 
 /* The model's first axis is dynamic. Release the graph whether or not this succeeds. */
 pare_status step_graph_init(step_graph *step, const model *subject, const task_def *task,
                             const step_options *options, pare_error *error);
 void step_graph_release(step_graph *step);
+
+/* State called "NAME.ROLE". Each gives NULL when there is none. */
+graph_value *step_graph_add_state(step_graph *step, const char *name, const char *role, shape dims);
+graph_value *step_graph_find_state(const step_graph *step, const char *name, const char *role);
+
+/* Infers a copy of the model, lets the hooks edit it, and joins its activations. */
+pare_status step_graph_adapt(model *copy, const step_options *options, step_graph *step,
+                             pare_error *error);
+
+/* Whether --freeze names the parameter. Needs a linked graph. */
+bool step_options_freeze(const step_options *options, const graph_value *parameter);
 
 /* Cuts a linked graph off at `output`, with batch norm working as in a step; nothing is updated.
  * The graph must then be inferred again. */

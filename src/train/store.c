@@ -76,8 +76,6 @@ void store_download(const device_store *store) {
 void store_upload(const device_store *store) {
     for (size_t i = 0; i < store->constant_count; i++) {
         const stored_constant *entry = store->constants[i];
-        if (entry->is_updated) {
-            store->backend->upload(store->device, &entry->place, entry->host);
-        }
+        store->backend->upload(store->device, &entry->place, entry->host);
     }
 }

@@ -36,7 +36,7 @@ void store_release(device_store *store);
 /* The entry of a float constant. A new one is uploaded in this format. NULL when out of memory. */
 stored_constant *store_get(device_store *store, const graph_value *constant, device_format format);
 
-/* Copies the constants that programs update to the host, or back from it. */
+/* Copies the constants that programs update to the host; or every constant back from it. */
 void store_download(const device_store *store);
 void store_upload(const device_store *store);
 

@@ -3,6 +3,7 @@
 
 #include "graph/edit.h"
 #include "ops/op.h"
+#include "passes/parameters.h"
 
 #include <string.h>
 
@@ -32,19 +33,6 @@ static void free_batch_axis(graph *network) {
     input->dim_names[0] = "batch";
 }
 
-/* Exporters merge equal constants, and in a new batch norm most are ones or zeros. */
-static void separate_batch_norms(graph *network) {
-    for (size_t i = 0; i < network->node_count; i++) {
-        graph_node *node = network->nodes[i];
-        for (size_t k = 1; node->op == &op_batch_normalization && k < node->input_count; k++) {
-            if (value_is_constant(node->inputs[k]) && node->inputs[k]->consumer_count > 1) {
-                node_own_constant(network, node, k);
-                graph_link(network);
-            }
-        }
-    }
-}
-
 static void set_size(model *subject, int size) {
     subject->preprocess.width = subject->preprocess.height = size;
     int64_t *sides = subject->graph->inputs[0]->declared.dims;
@@ -59,11 +47,11 @@ pare_status model_make_trainable(model *subject, int size, pare_error *error) {
     if (network->input_count != 1 || network->inputs[0]->declared.rank != 4) {
         return error_set(error, PARE_UNSUPPORTED, "the model does not take one batch of images");
     }
-    TRY(model_infer(subject, 1, error));
+    TRY(pass_expose_parameters(subject, error));
     if (network->inputs[0]->declared.dims[0] != DIM_DYNAMIC) {
         free_batch_axis(network);
     }
-    separate_batch_norms(network);
+
     TRY(graph_tidy(network, error));
     pare_status status = model_infer(subject, 2, error);
     if (status != PARE_OK) {

@@ -23,7 +23,9 @@ static pare_status forward_init(trainer *self, forward_pass *pass, bool ends_at_
                                 pare_error *error) {
     const step_options *options = &self->options.step;
     TRY(model_clone(self->subject, CLONE_SHARE_CONSTANTS, &pass->clone, error));
-    TRY(model_infer(&pass->clone, options->batch_size, error));
+    step_options unedited = *options;
+    unedited.hook_count = 0;
+    TRY(step_graph_adapt(&pass->clone, ends_at_features ? &unedited : options, NULL, error));
     graph *network = pass->clone.graph;
     if (ends_at_features) {
         TRY(step_graph_forward_only(network, self->task->head_features(network), options, error));

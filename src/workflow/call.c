@@ -227,3 +227,13 @@ int step_threads(const step_call *call) {
 arena *step_memory(step_call *call) {
     return &call->memory;
 }
+
+pare_status step_refuse_unused(const step_call *call, const char *const *names, const char *need,
+                               pare_error *error) {
+    for (; *names != NULL; names++) {
+        if (step_given(call, *names)) {
+            return error_set(error, PARE_INVALID_ARGUMENT, "--%s needs %s", *names, need);
+        }
+    }
+    return PARE_OK;
+}

@@ -125,6 +125,10 @@ int step_choice(const step_call *call, const char *name);
 size_t step_list(const step_call *call, const char *name, const char *const **items);
 double step_list_number(const step_call *call, const char *name, size_t index);
 
+/* Fails with "--NAME needs NEED" if one of these options was given. */
+pare_status step_refuse_unused(const step_call *call, const char *const *names, const char *need,
+                               pare_error *error);
+
 /* --threads, or else the number of cores: at least 1. */
 int step_threads(const step_call *call);
 

@@ -244,7 +244,7 @@ static pare_status read_one_batch(void *user, size_t batch, const float **values
 
 void quantize_on(model *subject, int batch_size, const float *input) {
     quant_placement places;
-    assert_ok(quant_prepare(subject, &places, &test_error));
+    assert_ok(quant_prepare(subject, NULL, &places, &test_error));
     tensor batch = {PARE_FLOAT32, subject->graph->inputs[0]->tensor.shape, (void *)input};
     batch.shape.dims[0] = batch_size;
     sample_source source = {batch.shape, 1, read_one_batch, &batch};

@@ -131,12 +131,12 @@ static pare_status copy_npy(const json_t *job, pare_error *error) {
 }
 
 static pare_status copy_safetensors(const json_t *job, pare_error *error) {
-    safetensors_file file;
+    tensor_file file;
     TRY(safetensors_read(json_text_at(job, "input"), &file, error));
     pare_status status =
         safetensors_write(json_text_at(job, "output"), file.tensors, file.tensor_count,
                           file.properties, file.property_count, error);
-    safetensors_release(&file);
+    tensor_file_release(&file);
     return status;
 }
 

@@ -91,11 +91,11 @@ static void an_operator_without_a_rule_is_named(void **state) {
     (void)state;
     model subject;
     case_model_init(&train_cases[0], &subject);
-    graph_find_value(subject.graph, "Relu")->producer->op = &op_sigmoid;
+    graph_find_value(subject.graph, "Relu")->producer->op = &op_elu;
     step_graph step;
     assert_fails(step_graph_init(&step, &subject, &task_classify, &(step_options){.batch_size = 2},
                                  &test_error),
-                 PARE_UNSUPPORTED, "cannot train through Sigmoid node 'Relu'");
+                 PARE_UNSUPPORTED, "cannot train through Elu node 'Relu'");
     step_graph_release(&step);
     model_release(&subject);
 }

@@ -49,7 +49,7 @@ static void version_1_files_open(void **state) {
 
     quant_placement places;
     value_range ranges[8];
-    assert_ok(quant_prepare(&subject, &places, &test_error));
+    assert_ok(quant_prepare(&subject, NULL, &places, &test_error));
     assert_true(places.observed_count <= ARRAY_COUNT(ranges));
     assert_ok(calibration_cache_read(FIXTURE_FOLDER "/calibration-1.cache", &places, ranges,
                                      &test_error));

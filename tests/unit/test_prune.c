@@ -63,7 +63,7 @@ static void finish(sketch *net, prune_report *report) {
 
 /* One bit for each filter of the first group that stayed. */
 static unsigned kept_mask(const prune_report *report) {
-    const channel_group *group = &report->map.groups[0];
+    const channel_group *group = report->map.groups[0];
     unsigned mask = 0;
     for (size_t i = 0; i < group->width; i++) {
         mask |= report->is_dropped[group->channels[i]] ? 0 : 1U << i;
@@ -103,7 +103,7 @@ static void widths_are_rounded_up(void **state) {
         prune_report report = prune_and_check(&net.model, &options);
         assert_int_equal(report.kept_widths[0], cases[i].kept);
         assert_int_equal(report.kept_widths[1], 5);
-        assert_string_equal(report.map.groups[1].whole_because, "they are the model's output");
+        assert_string_equal(report.map.groups[1]->whole_because, "they are the model's output");
         finish(&net, &report);
     }
 }

@@ -1,4 +1,6 @@
-/* The gradients of clamping, broadcasting and averaging. */
+/* The gradients of activations, broadcasting and averaging. */
+#include "graph/activation_math.h"
+#include "graph/activations.h"
 #include "graph/gradient_ops.h"
 #include "ops/strides.h"
 
@@ -20,6 +22,22 @@ const op_def op_clamp_gradient = {
     .input_count = {.min = 2, .max = 2},
     .infer = op_infer_like_input,
     .forward = clamp_gradient_forward,
+};
+
+static bool activation_gradient_forward(const graph_node *node) {
+    const activation rule = activation_of(node);
+    float *dx = op_output(node)->data;
+    for (int64_t i = 0; i < shape_count(&op_output(node)->shape); i++) {
+        dx[i] = op_floats(node, 1)[i] * activation_at(rule, op_floats(node, 0)[i]).slope;
+    }
+    return true;
+}
+
+const op_def op_activation_gradient = {
+    .name = "ActivationGradient",
+    .input_count = {.min = 2, .max = 2},
+    .infer = op_infer_like_input,
+    .forward = activation_gradient_forward,
 };
 
 shape broadcast_gradient_source(const graph_node *node) {

@@ -5,7 +5,8 @@
 #include <string.h>
 
 bool op_is_update(const op_def *op) {
-    return op == &op_moving_average || op == &op_sgd_update || op == &op_adamw_update;
+    return op == &op_moving_average || op == &op_observe_range || op == &op_sgd_update ||
+           op == &op_adamw_update;
 }
 
 static bool moving_average_forward(const graph_node *node) {
@@ -45,19 +46,22 @@ static bool update_forward(const graph_node *node) {
     float *weights = op_output(node)->data;
     float *momentum = node->outputs[1]->tensor.data;
     for (int64_t i = 0; i < shape_count(&op_output(node)->shape); i++) {
+        const bool is_pruned = node->input_count > count + 2 && op_floats(node, count + 2)[i] != 0;
         if (node->op == &op_sgd_update) {
-            update_sgd(&rates, gradient[i], &weights[i], &momentum[i]);
+            update_sgd(&rates, is_pruned ? 0 : gradient[i], &weights[i], &momentum[i]);
         } else {
             float *squares = node->outputs[2]->tensor.data;
-            update_adamw(&rates, gradient[i], &weights[i], &momentum[i], &squares[i]);
+            update_adamw(&rates, is_pruned ? 0 : gradient[i], &weights[i], &momentum[i],
+                         &squares[i]);
         }
+        weights[i] = is_pruned ? 0 : weights[i];
     }
     return true;
 }
 
 const op_def op_sgd_update = {
     .name = "SgdUpdate",
-    .input_count = {.min = 4, .max = 4},
+    .input_count = {.min = 4, .max = 5},
     .output_limit = 2,
     .infer = update_infer,
     .forward = update_forward,
@@ -65,7 +69,7 @@ const op_def op_sgd_update = {
 
 const op_def op_adamw_update = {
     .name = "AdamWUpdate",
-    .input_count = {.min = 5, .max = 5},
+    .input_count = {.min = 5, .max = 6},
     .output_limit = 3,
     .infer = update_infer,
     .forward = update_forward,

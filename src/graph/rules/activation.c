@@ -1,4 +1,5 @@
 /* Rules for element-wise functions of one tensor. */
+#include "graph/activations.h"
 #include "graph/gradient.h"
 
 /* The output tells where the clamp acted, so the input need not be kept. */
@@ -16,36 +17,54 @@ static pare_status clamp_append_gradient(gradient_builder *builder, const graph_
     return PARE_OK;
 }
 
-const op_rules relu_rules = {
-    .op = &op_relu,
-    .append_gradient = clamp_append_gradient,
-    .link_channels = channels_pass_through,
-    .quant_rule = QUANT_CLAMP,
-};
+static pare_status smooth_append_gradient(gradient_builder *builder, const graph_node *node,
+                                          pare_error *error) {
+    (void)error;
+    const activation rule = activation_of(node);
+    graph_node *gradient = gradient_add_node(builder, node->inputs[0], &op_activation_gradient,
+                                             INPUTS(node->inputs[0], builder->dy));
+    node_set_int(builder->network, gradient, "kind", rule.kind);
+    node_set_float(builder->network, gradient, "alpha", rule.alpha);
+    node_set_float(builder->network, gradient, "beta", rule.beta);
+    return PARE_OK;
+}
 
-const op_rules clip_rules = {
-    .op = &op_clip,
-    .append_gradient = clamp_append_gradient,
-    .link_channels = channels_pass_through,
-    .quant_rule = QUANT_CLAMP,
-};
+static pare_status rounding_append_gradient(gradient_builder *builder, const graph_node *node,
+                                            pare_error *error) {
+    (void)error;
+    if (node->op == &op_fake_quantize_filters) {
+        gradient_add(builder, node->inputs[0], builder->dy);
+    } else {
+        gradient_add_node(builder, node->inputs[0], &op_fake_quantize_gradient,
+                          INPUTS(node->inputs[0], node->inputs[1], builder->dy));
+    }
+    return PARE_OK;
+}
 
-const op_rules leaky_relu_rules = {
-    .op = &op_leaky_relu,
-    .link_channels = channels_pass_through,
-};
-
-const op_rules sigmoid_rules = {
-    .op = &op_sigmoid,
-    .link_channels = channels_pass_through,
-};
-
-const op_rules hard_sigmoid_rules = {
-    .op = &op_hard_sigmoid,
-    .link_channels = channels_pass_through,
-};
-
-const op_rules hard_swish_rules = {
-    .op = &op_hard_swish,
-    .link_channels = channels_pass_through,
+const op_rules activation_rules[] = {
+    {.op = &op_relu,
+     .append_gradient = clamp_append_gradient,
+     .link_channels = channels_pass_through,
+     .quant_rule = QUANT_CLAMP},
+    {.op = &op_clip,
+     .append_gradient = clamp_append_gradient,
+     .link_channels = channels_pass_through,
+     .quant_rule = QUANT_CLAMP},
+    {&op_gelu, smooth_append_gradient, .link_channels = channels_pass_through},
+    {&op_hard_sigmoid, smooth_append_gradient, .link_channels = channels_pass_through},
+    {&op_hard_swish, smooth_append_gradient, .link_channels = channels_pass_through},
+    {&op_leaky_relu, smooth_append_gradient, .link_channels = channels_pass_through},
+    {&op_sigmoid, smooth_append_gradient, .link_channels = channels_pass_through},
+    {&op_swish, smooth_append_gradient, .link_channels = channels_pass_through},
+    {&op_tanh, smooth_append_gradient, .link_channels = channels_pass_through},
+    {&op_abs, .link_channels = channels_pass_through},
+    {&op_elu, .link_channels = channels_pass_through},
+    {&op_erf, .link_channels = channels_pass_through},
+    {&op_exp, .link_channels = channels_pass_through},
+    {&op_neg, .link_channels = channels_pass_through},
+    {&op_softplus, .link_channels = channels_pass_through},
+    {&op_sqrt, .link_channels = channels_pass_through},
+    {&op_fake_quantize, .append_gradient = rounding_append_gradient},
+    {&op_fake_quantize_filters, rounding_append_gradient, .parameter_inputs = 1U << 0},
+    {0},
 };

@@ -1,44 +1,55 @@
-/* Rules for Add, Sub, Mul and Div. */
+/* Rules for element-wise operators on several tensors. */
 #include "graph/gradient.h"
 
 static pare_status add_append_gradient(gradient_builder *builder, const graph_node *node,
                                        pare_error *error) {
     (void)error;
-    for (size_t i = 0; i < 2; i++) {
-        graph_value *input = node->inputs[i];
-        if (shape_equal(&input->tensor.shape, &op_output(node)->shape)) {
-            gradient_add(builder, input, builder->dy);
-        } else {
-            gradient_add_node(builder, input, &op_broadcast_gradient, INPUTS(input, builder->dy));
+    for (size_t i = 0; i < node->input_count; i++) {
+        graph_value *term = builder->dy;
+        if (node->op == &op_sub && i == 1) {
+            term = gradient_apply(builder, node->inputs[i], &op_neg, INPUTS(term));
         }
+        gradient_add_broadcast(builder, node, node->inputs[i], term);
     }
     return PARE_OK;
 }
 
-static void arithmetic_link_channels(channel_links *links, const graph_node *node) {
-    channels_tie_broadcast(links, node, node->inputs[0]);
-    channels_tie_broadcast(links, node, node->inputs[1]);
+/* A term that nothing wants is dropped when the graph is tidied. */
+static pare_status mul_append_gradient(gradient_builder *builder, const graph_node *node,
+                                       pare_error *error) {
+    (void)error;
+    for (size_t i = 0; i < 2; i++) {
+        graph_value *term = gradient_apply(builder, node->inputs[i], &op_mul,
+                                           INPUTS(builder->dy, node->inputs[1 - i]));
+        gradient_add_broadcast(builder, node, node->inputs[i], term);
+    }
+    return PARE_OK;
 }
 
-const op_rules add_rules = {
-    .op = &op_add,
-    .append_gradient = add_append_gradient,
-    .bias_inputs = 1U << 0 | 1U << 1,
-    .link_channels = arithmetic_link_channels,
-    .quant_rule = QUANT_OWN_RANGE,
-};
+/* For y = a / b: da = dy / b, and db = -da y. */
+static pare_status div_append_gradient(gradient_builder *builder, const graph_node *node,
+                                       pare_error *error) {
+    (void)error;
+    graph_value *a = node->inputs[0];
+    graph_value *b = node->inputs[1];
+    graph_value *da = gradient_apply(builder, a, &op_div, INPUTS(builder->dy, b));
+    graph_value *product = gradient_apply(builder, b, &op_mul, INPUTS(da, node->outputs[0]));
+    gradient_add_broadcast(builder, node, a, da);
+    gradient_add_broadcast(builder, node, b, gradient_apply(builder, b, &op_neg, INPUTS(product)));
+    return PARE_OK;
+}
 
-const op_rules sub_rules = {
-    .op = &op_sub,
-    .link_channels = arithmetic_link_channels,
-};
-
-const op_rules mul_rules = {
-    .op = &op_mul,
-    .link_channels = arithmetic_link_channels,
-};
-
-const op_rules div_rules = {
-    .op = &op_div,
-    .link_channels = arithmetic_link_channels,
+const op_rules arithmetic_rules[] = {
+    {&op_add, add_append_gradient, .bias_inputs = 1U << 0 | 1U << 1,
+     .link_channels = channels_tie_elementwise, .quant_rule = QUANT_OWN_RANGE},
+    {&op_mul, mul_append_gradient, .bias_inputs = 1U << 0 | 1U << 1,
+     .link_channels = channels_tie_elementwise},
+    {&op_sub, add_append_gradient, .link_channels = channels_tie_elementwise},
+    {&op_sum, add_append_gradient, .link_channels = channels_tie_elementwise},
+    {&op_div, div_append_gradient, .link_channels = channels_tie_elementwise},
+    {&op_max, .link_channels = channels_tie_elementwise},
+    {&op_min, .link_channels = channels_tie_elementwise},
+    {&op_pow, .link_channels = channels_tie_elementwise},
+    {&op_prelu, .link_channels = channels_tie_elementwise},
+    {0},
 };

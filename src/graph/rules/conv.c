@@ -1,52 +1,115 @@
-/* Rules for Conv. */
+/* Rules for Conv and ConvTranspose. */
 #include "graph/gradient.h"
+
+static void append_bias_gradient(gradient_builder *builder, const graph_node *node) {
+    graph_value *bias = node_input(node, 2);
+    node_set_int(
+        builder->network,
+        gradient_add_node(builder, bias, &op_broadcast_gradient, INPUTS(bias, builder->dy)), "axis",
+        1);
+}
 
 /* The bias comes first, as its sum can share a pass with the node that made dy; the weights come
  * last, so that their update finds the gradient in the cache. */
 static pare_status conv_append_gradient(gradient_builder *builder, const graph_node *node,
                                         pare_error *error) {
     (void)error;
-    graph *network = builder->network;
-    graph_value *bias = node_input(node, 2);
-    node_set_int(
-        network,
-        gradient_add_node(builder, bias, &op_broadcast_gradient, INPUTS(bias, builder->dy)), "axis",
-        1);
+    append_bias_gradient(builder, node);
     const op_def *ops[] = {&op_conv_input_gradient, &op_conv_weight_gradient};
     for (size_t i = 0; i < 2; i++) {
         graph_node *gradient =
             gradient_add_node(builder, node->inputs[i], ops[i],
                               INPUTS(node->inputs[0], node->inputs[1], builder->dy));
-        node_copy_attributes(network, gradient, node);
+        node_copy_attributes(builder->network, gradient, node);
     }
     return PARE_OK;
 }
 
-static void conv_link_channels(channel_links *links, const graph_node *node) {
-    graph_value *input = node->inputs[0];
-    graph_value *weights = node->inputs[1];
-    graph_value *output = node->outputs[0];
-    channels_keep_image_axes(links, node);
-    channels_pin_axes(links, node, weights, 2, RANK_LIMIT);
-    channels_tie(links, weights, 0, output, 1);
-    channels_tie(links, node_input(node, 2), 0, output, 1);
-    if (node_int(node, "group", 1) == 1) {
-        channels_tie(links, input, 1, weights, 1);
-    } else {
+/* ConvTranspose is the input gradient of a Conv, so x and dy change places. */
+static pare_status transpose_append_gradient(gradient_builder *builder, const graph_node *node,
+                                             pare_error *error) {
+    const window frame = window_of(node);
+    if (!window_fits_convolution(&frame)) {
+        return error_set(error, PARE_UNSUPPORTED, "its output is padded by its stride or more");
+    }
+    append_bias_gradient(builder, node);
+    graph *network = builder->network;
+    graph_value *inputs[] = {builder->dy, node->inputs[1], node->inputs[0]};
+    for (size_t i = 0; i < 2; i++) {
+        graph_node *gradient = gradient_add_node(
+            builder, node->inputs[i], i == 0 ? &op_conv : &op_conv_weight_gradient, inputs, 2 + i);
+        const int64_t pads[] = {frame.y.pad_begin, frame.x.pad_begin, frame.y.pad_end,
+                                frame.x.pad_end};
+        node_set_int(network, gradient, "group", node_int(node, "group", 1));
+        node_set_ints(network, gradient, "pads", pads, ARRAY_COUNT(pads));
+        node_set_ints(network, gradient, "strides", (int64_t[]){frame.y.stride, frame.x.stride}, 2);
+        node_set_ints(network, gradient, "dilations",
+                      (int64_t[]){frame.y.dilation, frame.x.dilation}, 2);
+    }
+    return PARE_OK;
+}
+
+/* Each input channel takes its own outputs with it, and its group. */
+static void link_depthwise(channel_links *links, const graph_node *node) {
+    const channel_axis input = {node->inputs[0], 1};
+    const int64_t channels = input.value->tensor.shape.dims[1];
+    channels_add_tie(links, (channel_tie){.part = input,
+                                          .whole = {node->outputs[0], 1},
+                                          .repeat = op_output(node)->shape.dims[1] / channels});
+    channels_add_count(
+        links,
+        (channel_count){.node = node, .attribute = "group", .place = input, .end = channels});
+}
+
+/* Layers that share the weights must lose the same inputs. */
+static void link_groups(channel_links *links, const graph_node *node) {
+    const graph_value *weights = node->inputs[1];
+    const graph_node *first = weights->consumers[0];
+    bool is_usable = node->op == &op_conv && value_is_constant(weights);
+    for (size_t i = 0; i < weights->consumer_count; i++) {
+        const graph_node *other = weights->consumers[i];
+        is_usable &= other->op == node->op && other->inputs[1] == weights &&
+                     node_int(other, "group", 1) == node_int(node, "group", 1);
+    }
+    if (!is_usable) {
         channels_pin_all(links, node);
+        return;
+    }
+    channels_tie(links, node->inputs[0], 1, first->inputs[0], 1);
+    if (first == node) {
+        channels_add_grouped(links, node);
+    }
+}
+
+static void conv_link_channels(channel_links *links, const graph_node *node) {
+    const bool has_groups = node_int(node, "group", 1) > 1;
+    const int filter_axis = node->op == &op_conv ? 0 : 1;
+    graph_value *weights = node->inputs[1];
+    channels_keep_image_axes(links, node);
+    channels_pin_axes(links, node, weights, has_groups ? 1 : 2, RANK_LIMIT);
+    channels_tie(links, node_input(node, 2), 0, node->outputs[0], 1);
+    if (filter_axis == 0 || !has_groups) {
+        channels_tie(links, weights, filter_axis, node->outputs[0], 1);
+    }
+    if (filter_axis == 1 || !has_groups) {
+        channels_tie(links, weights, 1 - filter_axis, node->inputs[0], 1);
+    }
+    if (layer_is_depthwise(node)) {
+        link_depthwise(links, node);
+    } else if (has_groups) {
+        link_groups(links, node);
     }
 }
 
 static int conv_filter_axis(const graph_node *node) {
-    (void)node;
-    return 0;
+    return node->op == &op_conv ? 0 : node_int(node, "group", 1) == 1 ? 1 : -1;
 }
 
-const op_rules conv_rules = {
-    .op = &op_conv,
-    .append_gradient = conv_append_gradient,
-    .parameter_inputs = 1U << 1 | 1U << 2,
-    .link_channels = conv_link_channels,
-    .quant_rule = QUANT_WEIGHTED,
-    .filter_axis = conv_filter_axis,
+const op_rules conv_rules[] = {
+    {&op_conv, conv_append_gradient, .parameter_inputs = 1U << 1 | 1U << 2,
+     .link_channels = conv_link_channels, .quant_rule = QUANT_WEIGHTED,
+     .filter_axis = conv_filter_axis},
+    {&op_conv_transpose, transpose_append_gradient, .parameter_inputs = 1U << 1 | 1U << 2,
+     .link_channels = conv_link_channels, .filter_axis = conv_filter_axis},
+    {0},
 };

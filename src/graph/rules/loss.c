@@ -10,7 +10,7 @@ static pare_status cross_entropy_append_gradient(gradient_builder *builder, cons
     return PARE_OK;
 }
 
-const op_rules cross_entropy_rules = {
-    .op = &op_cross_entropy,
-    .append_gradient = cross_entropy_append_gradient,
+const op_rules loss_rules[] = {
+    {.op = &op_cross_entropy, .append_gradient = cross_entropy_append_gradient},
+    {0},
 };

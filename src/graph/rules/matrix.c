@@ -88,15 +88,6 @@ static void gemm_link_channels(channel_links *links, const graph_node *node) {
     channels_tie_broadcast(links, node, node_input(node, 2));
 }
 
-const op_rules gemm_rules = {
-    .op = &op_gemm,
-    .append_gradient = gemm_append_gradient,
-    .parameter_inputs = 1U << 1 | 1U << 2,
-    .link_channels = gemm_link_channels,
-    .quant_rule = QUANT_WEIGHTED,
-    .filter_axis = gemm_filter_axis,
-};
-
 static int matmul_filter_axis(const graph_node *node) {
     return node->inputs[1]->tensor.shape.rank - 1;
 }
@@ -114,11 +105,18 @@ static void matmul_link_channels(channel_links *links, const graph_node *node) {
     channels_tie(links, node->inputs[1], 1, node->outputs[0], last);
 }
 
-const op_rules matmul_rules = {
-    .op = &op_matmul,
-    .append_gradient = matmul_append_gradient,
-    .parameter_inputs = 1U << 1,
-    .link_channels = matmul_link_channels,
-    .quant_rule = QUANT_WEIGHTED,
-    .filter_axis = matmul_filter_axis,
+const op_rules matrix_rules[] = {
+    {.op = &op_gemm,
+     .append_gradient = gemm_append_gradient,
+     .parameter_inputs = 1U << 1 | 1U << 2,
+     .link_channels = gemm_link_channels,
+     .quant_rule = QUANT_WEIGHTED,
+     .filter_axis = gemm_filter_axis},
+    {.op = &op_matmul,
+     .append_gradient = matmul_append_gradient,
+     .parameter_inputs = 1U << 1,
+     .link_channels = matmul_link_channels,
+     .quant_rule = QUANT_WEIGHTED,
+     .filter_axis = matmul_filter_axis},
+    {0},
 };

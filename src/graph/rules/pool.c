@@ -29,27 +29,6 @@ static void pool_link_channels(channel_links *links, const graph_node *node) {
     channels_tie(links, node->inputs[0], 1, node->outputs[0], 1);
 }
 
-const op_rules max_pool_rules = {
-    .op = &op_max_pool,
-    .append_gradient = pool_append_gradient,
-    .link_channels = pool_link_channels,
-    .quant_rule = QUANT_KEEP_RANGE,
-};
-
-const op_rules average_pool_rules = {
-    .op = &op_average_pool,
-    .append_gradient = pool_append_gradient,
-    .link_channels = pool_link_channels,
-    .quant_rule = QUANT_OWN_RANGE,
-};
-
-const op_rules global_average_pool_rules = {
-    .op = &op_global_average_pool,
-    .append_gradient = mean_append_gradient,
-    .link_channels = pool_link_channels,
-    .quant_rule = QUANT_OWN_RANGE,
-};
-
 static void reduce_link_channels(channel_links *links, const graph_node *node) {
     unsigned reduced = reduce_axes(node);
     int output_axis = 0;
@@ -63,8 +42,24 @@ static void reduce_link_channels(channel_links *links, const graph_node *node) {
     }
 }
 
-const op_rules reduce_mean_rules = {
-    .op = &op_reduce_mean,
-    .append_gradient = mean_append_gradient,
-    .link_channels = reduce_link_channels,
+const op_rules pool_rules[] = {
+    {.op = &op_max_pool,
+     .append_gradient = pool_append_gradient,
+     .link_channels = pool_link_channels,
+     .quant_rule = QUANT_KEEP_RANGE},
+    {.op = &op_average_pool,
+     .append_gradient = pool_append_gradient,
+     .link_channels = pool_link_channels,
+     .quant_rule = QUANT_OWN_RANGE},
+    {.op = &op_global_average_pool,
+     .append_gradient = mean_append_gradient,
+     .link_channels = pool_link_channels,
+     .quant_rule = QUANT_OWN_RANGE},
+    {.op = &op_reduce_mean,
+     .append_gradient = mean_append_gradient,
+     .link_channels = reduce_link_channels},
+    {.op = &op_global_max_pool, .link_channels = pool_link_channels},
+    {.op = &op_reduce_max, .link_channels = reduce_link_channels},
+    {.op = &op_reduce_sum, .link_channels = reduce_link_channels},
+    {0},
 };

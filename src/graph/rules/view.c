@@ -1,4 +1,4 @@
-/* Rules for operators that only move elements, or change a shape. */
+/* Rules for operators that change at most a shape. */
 #include "graph/gradient.h"
 
 static pare_status view_append_gradient(gradient_builder *builder, const graph_node *node,
@@ -12,101 +12,72 @@ static pare_status view_append_gradient(gradient_builder *builder, const graph_n
     return PARE_OK;
 }
 
-/* Axis 1 may grow by taking in later axes, as when an image is flattened. */
+/* The axis of the output that starts where this one of the input does, and is a multiple of it, as
+ * when an image is flattened; or 0. */
+static int matching_axis(const shape *from, int axis, const shape *to) {
+    for (int other = 1; other < to->rank && axis > 0 && from->dims[axis] > 1; other++) {
+        if (shape_product(to, 0, other) == shape_product(from, 0, axis) &&
+            to->dims[other] % from->dims[axis] == 0) {
+            return other;
+        }
+    }
+    return 0;
+}
+
 static void view_link_channels(channel_links *links, const graph_node *node) {
     graph_value *input = node->inputs[0];
     graph_value *output = node->outputs[0];
     const shape *from = &input->tensor.shape;
     const shape *to = &output->tensor.shape;
-    if (from->rank < 2 || to->rank < 2 || from->dims[0] != to->dims[0] || from->dims[1] == 0 ||
-        to->dims[1] % from->dims[1] != 0) {
-        channels_pin_all(links, node);
-        return;
+    bool is_matched[RANK_LIMIT] = {false};
+    for (int axis = 0; axis < from->rank; axis++) {
+        const int other = matching_axis(from, axis, to);
+        if (other == 0) {
+            channels_pin_axes(links, node, input, axis, axis + 1);
+            continue;
+        }
+        is_matched[other] = true;
+        channels_add_tie(links, (channel_tie){.part = {input, axis},
+                                              .whole = {output, other},
+                                              .repeat = to->dims[other] / from->dims[axis]});
+        if (node->op == &op_reshape && tensor_get_integer(op_input(node, 1), other) > 0) {
+            channels_count_whole(links, node, 1, other, (channel_axis){output, other});
+        }
     }
-    channels_keep_image_axes(links, node);
-    channels_add_tie(links, (channel_tie){.part = {input, 1},
-                                          .whole = {output, 1},
-                                          .repeat = to->dims[1] / from->dims[1]});
-}
-
-const op_rules identity_rules = {
-    .op = &op_identity,
-    .append_gradient = view_append_gradient,
-    .link_channels = channels_pass_through,
-    .quant_rule = QUANT_KEEP_RANGE,
-};
-
-const op_rules dropout_rules = {
-    .op = &op_dropout,
-    .append_gradient = view_append_gradient,
-    .link_channels = channels_pass_through,
-};
-
-const op_rules flatten_rules = {
-    .op = &op_flatten,
-    .append_gradient = view_append_gradient,
-    .link_channels = view_link_channels,
-    .quant_rule = QUANT_KEEP_RANGE,
-};
-
-const op_rules squeeze_rules = {
-    .op = &op_squeeze,
-    .append_gradient = view_append_gradient,
-    .link_channels = view_link_channels,
-    .quant_rule = QUANT_KEEP_RANGE,
-};
-
-const op_rules unsqueeze_rules = {
-    .op = &op_unsqueeze,
-    .append_gradient = view_append_gradient,
-    .link_channels = view_link_channels,
-    .quant_rule = QUANT_KEEP_RANGE,
-};
-
-/* A target shape that spells out the channel count would no longer fit. */
-static void reshape_link_channels(channel_links *links, const graph_node *node) {
-    const tensor *target = &node->inputs[1]->tensor;
-    if (shape_count(&target->shape) >= 2 && tensor_get_integer(target, 1) <= 0) {
-        view_link_channels(links, node);
-    } else {
-        channels_pin_all(links, node);
+    for (int axis = 0; axis < to->rank; axis++) {
+        channels_pin_axes(links, node, is_matched[axis] ? NULL : output, axis, axis + 1);
     }
 }
-
-const op_rules reshape_rules = {
-    .op = &op_reshape,
-    .append_gradient = view_append_gradient,
-    .link_channels = reshape_link_channels,
-    .quant_rule = QUANT_KEEP_RANGE,
-};
 
 /* Reading a shape holds nothing back; each use of it decides for itself. */
 static void shape_link_channels(channel_links *links, const graph_node *node) {
     channels_pin_axes(links, node, node->outputs[0], 0, RANK_LIMIT);
 }
 
-const op_rules shape_rules = {
-    .op = &op_shape,
-    .link_channels = shape_link_channels,
-};
-
-static void concat_link_channels(channel_links *links, const graph_node *node) {
-    graph_value *output = node->outputs[0];
-    int rank = output->tensor.shape.rank;
-    int joined = op_axis(node, 0, rank);
-    int64_t offset = 0;
-    for (size_t i = 0; i < node->input_count; i++) {
-        for (int axis = 0; axis < rank; axis++) {
-            channels_add_tie(links, (channel_tie){.part = {node->inputs[i], axis},
-                                                  .whole = {output, axis},
-                                                  .offset = axis == joined ? offset : 0,
-                                                  .repeat = 1});
-        }
-        offset += node->inputs[i]->tensor.shape.dims[joined];
-    }
-}
-
-const op_rules concat_rules = {
-    .op = &op_concat,
-    .link_channels = concat_link_channels,
+const op_rules view_rules[] = {
+    {.op = &op_identity,
+     .append_gradient = view_append_gradient,
+     .link_channels = channels_pass_through,
+     .quant_rule = QUANT_KEEP_RANGE},
+    {.op = &op_dropout,
+     .append_gradient = view_append_gradient,
+     .link_channels = channels_pass_through},
+    {.op = &op_flatten,
+     .append_gradient = view_append_gradient,
+     .link_channels = view_link_channels,
+     .quant_rule = QUANT_KEEP_RANGE},
+    {.op = &op_squeeze,
+     .append_gradient = view_append_gradient,
+     .link_channels = view_link_channels,
+     .quant_rule = QUANT_KEEP_RANGE},
+    {.op = &op_unsqueeze,
+     .append_gradient = view_append_gradient,
+     .link_channels = view_link_channels,
+     .quant_rule = QUANT_KEEP_RANGE},
+    {.op = &op_reshape,
+     .append_gradient = view_append_gradient,
+     .link_channels = view_link_channels,
+     .quant_rule = QUANT_KEEP_RANGE},
+    {.op = &op_shape, .link_channels = shape_link_channels},
+    {0},
 };

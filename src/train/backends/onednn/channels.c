@@ -39,7 +39,8 @@ static int64_t table_stride(const channel_plan *plan) {
 static channel_plan plan_sizes(const device *self, const kernel_call *call) {
     const device_tensor *operands = call->operands;
     const device_tensor *data = &operands[operands[ROLE_DY].buffer != NULL ? ROLE_DY : ROLE_X];
-    bool has_vectors = operands[ROLE_MEAN].buffer != NULL || operands[ROLE_DBIAS].buffer != NULL;
+    bool has_vectors = operands[ROLE_MEAN].buffer != NULL || operands[ROLE_BIAS].buffer != NULL ||
+                       operands[ROLE_DBIAS].buffer != NULL;
     channel_plan plan = {.loops = loops_for(self, data),
                          .count = shape_count(&data->shape),
                          .channels = has_vectors ? data->shape.dims[1] : 1};
@@ -171,7 +172,7 @@ pare_status normalize_run(device *self, const kernel_call *call, pare_error *err
         float factor = scale == NULL ? 1 : scale[c] * inverse_deviation(call, c);
         plan.tables[0][c] = factor;
         plan.tables[1][c] = 1;
-        plan.tables[2][c] = scale == NULL ? 0 : bias[c] - mean[c] * factor;
+        plan.tables[2][c] = (bias == NULL ? 0 : bias[c]) - (mean == NULL ? 0 : mean[c] * factor);
     }
     blend_channels(&plan, (blend_job){.x = operand_memory(call, ROLE_X),
                                       .addend = operand_memory(call, ROLE_ADDEND),

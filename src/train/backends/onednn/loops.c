@@ -2,6 +2,7 @@
  * the table, and LOOP_BF16 to 1 or 0. Arithmetic is in float32 either way. */
 #include "train/backends/onednn/loops.h"
 
+#include "graph/activation_math.h"
 #include "ops/half.h"
 
 #include <string.h>
@@ -117,6 +118,60 @@ static void gate(const gate_job *job, span part, float *sums, float *products) {
     }
 }
 
+SPECIALIZED void map_case(map_job job, activation_kind kind, int64_t begin, int64_t end) {
+    const activation rule = {kind, job.activation.alpha, job.activation.beta};
+    const element *x = job.x;
+    const element *dy = job.dy;
+    element *output = job.output;
+    if (dy == NULL) {
+#pragma GCC ivdep
+        for (int64_t i = begin; i < end; i++) {
+            output[i] = narrow(kind == ACTIVATION_NONE ? byte_grid_round(job.grid, widen(x[i]))
+                                                       : activation_at(rule, widen(x[i])).value);
+        }
+        return;
+    }
+#pragma GCC ivdep
+    for (int64_t i = begin; i < end; i++) {
+        output[i] =
+            narrow(kind == ACTIVATION_NONE ? byte_grid_gradient(job.grid, widen(x[i]), widen(dy[i]))
+                                           : activation_at(rule, widen(x[i])).slope * widen(dy[i]));
+    }
+}
+
+static void map(const map_job *job, int64_t begin, int64_t end) {
+#pragma GCC unroll 16
+    for (int kind = ACTIVATION_NONE; kind <= ACTIVATION_GELU_BY_TANH; kind++) {
+        if ((int)job->activation.kind == kind) {
+            map_case(*job, (activation_kind)kind, begin, end);
+        }
+    }
+}
+
+static void extremes(const void *data, int64_t count, float range[2]) {
+    const element *x = data;
+    float low = range[0];
+    float high = range[1];
+#pragma omp simd reduction(min : low) reduction(max : high)
+    for (int64_t i = 0; i < count; i++) {
+        low = widen(x[i]) < low ? widen(x[i]) : low;
+        high = widen(x[i]) > high ? widen(x[i]) : high;
+    }
+    range[0] = low;
+    range[1] = high;
+}
+
+static void multiply(const void *x, const void *factors, int64_t row_count, int64_t length,
+                     void *y) {
+    for (int64_t start = 0; start < row_count * length; start += length) {
+#pragma omp simd
+        for (int64_t i = 0; i < length; i++) {
+            ((element *)y)[start + i] = narrow(widen(((const element *)x)[start + i]) *
+                                               widen(((const element *)factors)[i]));
+        }
+    }
+}
+
 static inline bool is_inside(const window_axis *axis, int place) {
     return place >= 0 && place < axis->input;
 }
@@ -179,7 +234,9 @@ static void max_pool(const pool_job *job, int row, float *scratch) {
 }
 
 static inline float average_weight(const pool_job *job, int row, int column) {
-    return 1.0F / (float)window_divisor(&job->window, row, column, job->counts_padding);
+    return job->is_sum
+               ? 1
+               : 1.0F / (float)window_divisor(&job->window, row, column, job->counts_padding);
 }
 
 static void average_pool(const pool_job *job, int row, float *scratch) {
@@ -278,20 +335,36 @@ static void separate(const void *interleaved, int64_t plane, int64_t channels, f
     }
 }
 
-static void sgd(const update_job *shared, int64_t begin, int64_t end) {
-    const update_job job = *shared;
+SPECIALIZED void update_case(update_job job, bool is_adamw, bool has_mask, int64_t begin,
+                             int64_t end) {
 #pragma omp simd
     for (int64_t i = begin; i < end; i++) {
-        update_sgd(&job.rates, job.gradient[i], &job.weights[i], &job.momentum[i]);
+        const float pruned = has_mask ? job.pruned[i] : 0;
+        const float given = job.gradient[i];
+        const float gradient = pruned != 0 ? 0 : given;
+        if (is_adamw) {
+            update_adamw(&job.rates, gradient, &job.weights[i], &job.momentum[i], &job.squares[i]);
+        } else {
+            update_sgd(&job.rates, gradient, &job.weights[i], &job.momentum[i]);
+        }
+        const float weight = job.weights[i];
+        job.weights[i] = pruned != 0 ? 0 : weight;
     }
 }
 
-static void adamw(const update_job *shared, int64_t begin, int64_t end) {
-    const update_job job = *shared;
-#pragma omp simd
-    for (int64_t i = begin; i < end; i++) {
-        update_adamw(&job.rates, job.gradient[i], &job.weights[i], &job.momentum[i],
-                     &job.squares[i]);
+static void sgd(const update_job *job, int64_t begin, int64_t end) {
+    if (job->pruned != NULL) {
+        update_case(*job, false, true, begin, end);
+    } else {
+        update_case(*job, false, false, begin, end);
+    }
+}
+
+static void adamw(const update_job *job, int64_t begin, int64_t end) {
+    if (job->pruned != NULL) {
+        update_case(*job, true, true, begin, end);
+    } else {
+        update_case(*job, true, false, begin, end);
     }
 }
 
@@ -299,6 +372,9 @@ const loop_table LOOP_TABLE = {
     .moments = moments,
     .blend = blend,
     .gate = gate,
+    .map = map,
+    .extremes = extremes,
+    .multiply = multiply,
     .max_pool = max_pool,
     .max_pool_gradient = max_pool_gradient,
     .average_pool = average_pool,

@@ -3,6 +3,7 @@
 #ifndef PARE_TRAIN_ONEDNN_LOOPS_H
 #define PARE_TRAIN_ONEDNN_LOOPS_H
 
+#include "graph/rounding_math.h"
 #include "train/backend.h"
 
 /* Elements begin .. end - 1 of a channels-last tensor. Tables over the channels are repeated to
@@ -37,11 +38,21 @@ typedef struct gate_job {
     float high;
 } gate_job;
 
+/* output = f(x), or dy f'(x). Without an activation, f rounds to the grid. */
+typedef struct map_job {
+    const void *x;
+    const void *dy; /* May be NULL. */
+    void *output;
+    activation activation;
+    byte_grid grid;
+} map_job;
+
 /* For one image. Forward reads `input` and writes `output`; a gradient goes the other way. */
 typedef struct pool_job {
     window window;
     int64_t channels;
     bool counts_padding;
+    bool is_sum;
     void *input;
     void *output;
     uint8_t *taps;
@@ -50,6 +61,7 @@ typedef struct pool_job {
 typedef struct update_job {
     update_rates rates;
     const float *gradient;
+    const float *pruned; /* May be NULL. */
     float *weights;
     float *momentum;
     float *squares;
@@ -64,6 +76,15 @@ typedef struct loop_table {
     void (*moments)(const void *x, const float *centres, span part, float *sums, float *squares);
     void (*blend)(const blend_job *job, span part);
     void (*gate)(const gate_job *job, span part, float *sums, float *products);
+
+    void (*map)(const map_job *job, int64_t begin, int64_t end);
+
+    /* Widens the range to hold the elements. */
+    void (*extremes)(const void *x, int64_t count, float range[2]);
+
+    /* Multiplies each of row_count rows by the same row of factors. */
+    void (*multiply)(const void *x, const void *factors, int64_t row_count, int64_t length,
+                     void *y);
 
     pool_loop *max_pool;
     pool_loop *max_pool_gradient;

@@ -46,6 +46,7 @@ pare_status pool_run(device *self, const kernel_call *call, pare_error *error) {
         const pool_job job = {.window = call->window,
                               .channels = dims[1],
                               .counts_padding = call->counts_padding,
+                              .is_sum = call->is_sum,
                               .input = image_memory(input, index),
                               .output = image_memory(output, index),
                               .taps = image_memory(&call->operands[ROLE_TAPS], index)};

@@ -6,6 +6,7 @@ pare_status update_run(device *self, const kernel_call *call, pare_error *error)
     const update_job job = {
         .rates = update_rates_for(operand_memory(call, ROLE_RATES), call->is_regularized),
         .gradient = operand_memory(call, ROLE_DWEIGHTS),
+        .pruned = operand_memory(call, ROLE_PRUNED),
         .weights = operand_memory(call, ROLE_WEIGHTS),
         .momentum = operand_memory(call, ROLE_MOMENTUM),
         .squares = operand_memory(call, ROLE_SQUARES),

@@ -1,0 +1,137 @@
+/* Archives, through libarchive. */
+#include "formats/archive.h"
+
+#include "base/cancel.h"
+#include "base/file.h"
+#include "base/log.h"
+
+#include <archive.h>
+#include <archive_entry.h>
+#include <errno.h>
+
+#include <string.h>
+
+#define BLOCK_BYTES 65536
+
+typedef struct unpacker {
+    struct archive *reader;
+    const char *folder;
+    int64_t byte_limit;
+    unpacked_size *size;
+    size_t skipped_count;
+} unpacker;
+
+static pare_status read_error(const unpacker *job, pare_error *error) {
+    const char *cause = archive_error_string(job->reader);
+    return error_set(error, PARE_BAD_FILE, "it is cut off, or no tar or zip archive (%s)",
+                     cause == NULL ? "no cause given" : cause);
+}
+
+static bool stays_inside(const char *name) {
+    bool is_inside = name[0] != '/';
+    for (const char *part = name; *part != '\0'; part += strspn(part, "/")) {
+        const size_t length = strcspn(part, "/");
+        is_inside &= length != 2 || strncmp(part, "..", 2) != 0;
+        part += length;
+    }
+    return is_inside;
+}
+
+static pare_status copy_contents(unpacker *job, FILE *stream, pare_error *error) {
+    char block[BLOCK_BYTES];
+    for (;;) {
+        TRY(cancel_check(error));
+        const la_ssize_t size = archive_read_data(job->reader, block, sizeof block);
+        if (size <= 0) {
+            return size == 0 ? PARE_OK : read_error(job, error);
+        }
+        job->size->bytes += size;
+        if (job->size->bytes > job->byte_limit) {
+            return error_set(error, PARE_UNSUPPORTED, "it unpacks to more than %lld bytes",
+                             (long long)job->byte_limit);
+        }
+        if (fwrite(block, (size_t)size, 1, stream) != 1) {
+            return PARE_OK; /* The stream holds the error. */
+        }
+    }
+}
+
+static pare_status write_entry(unpacker *job, struct archive_entry *entry, pare_error *error) {
+    const char *name = archive_entry_pathname(entry);
+    if (name == NULL || !stays_inside(name)) {
+        return error_set(error, PARE_BAD_FILE, "the name '%s' in it reaches outside its folder",
+                         name == NULL ? "" : name);
+    }
+    char path[PATH_MAX];
+    TRY(path_format(path, error, "%s/%s", job->folder, name));
+    if (archive_entry_filetype(entry) == AE_IFDIR) {
+        return folder_create(path, error);
+    }
+    if (archive_entry_filetype(entry) != AE_IFREG || archive_entry_hardlink(entry) != NULL) {
+        job->skipped_count++;
+        return PARE_OK;
+    }
+    char *slash = strrchr(path, '/');
+    *slash = '\0';
+    TRY(folder_create(path, error));
+    *slash = '/';
+    FILE *stream = fopen(path, "wbe");
+    pare_status status = stream == NULL ? PARE_OK : copy_contents(job, stream, error);
+    if (stream == NULL || (ferror(stream) | fclose(stream)) != 0) {
+        return error_set(error, PARE_IO_ERROR, "cannot write '%s': %s", path, strerror(errno));
+    }
+    job->size->file_count++;
+    return status;
+}
+
+static pare_status unpack(unpacker *job, const char *path, progress *bar, pare_error *error) {
+    archive_read_support_filter_gzip(job->reader);
+    archive_read_support_filter_bzip2(job->reader);
+    archive_read_support_filter_xz(job->reader);
+    archive_read_support_filter_zstd(job->reader);
+    archive_read_support_format_tar(job->reader);
+    archive_read_support_format_zip(job->reader);
+    if (archive_read_open_filename(job->reader, path, BLOCK_BYTES) != ARCHIVE_OK) {
+        return read_error(job, error);
+    }
+    struct archive_entry *entry;
+    for (int outcome; (outcome = archive_read_next_header(job->reader, &entry)) != ARCHIVE_EOF;) {
+        TRY(outcome < ARCHIVE_WARN ? read_error(job, error) : write_entry(job, entry, error));
+        progress_update(bar, job->size->file_count, NULL);
+    }
+    if (job->skipped_count > 0) {
+        log_warning("%zu links or devices in the archive are left out", job->skipped_count);
+    }
+    return job->size->file_count > 0 ? PARE_OK
+                                     : error_set(error, PARE_BAD_FILE, "it holds no files");
+}
+
+pare_status archive_unpack(const char *path, const char *folder, int64_t byte_limit,
+                           unpacked_size *out, pare_error *error) {
+    *out = (unpacked_size){0};
+    unpacker job = {
+        .reader = archive_read_new(), .folder = folder, .byte_limit = byte_limit, .size = out};
+    if (job.reader == NULL) {
+        return error_out_of_memory(error);
+    }
+    const archive_locale names = archive_locale_enter();
+    progress bar;
+    progress_start(&bar, "unpacking", 0, 0);
+    pare_status status = unpack(&job, path, &bar, error);
+    progress_finish(&bar);
+    archive_read_free(job.reader);
+    archive_locale_leave(names);
+    return status;
+}
+
+archive_locale archive_locale_enter(void) {
+    const locale_t own = newlocale(LC_CTYPE_MASK, "C.UTF-8", NULL);
+    return (archive_locale){own, uselocale(own)};
+}
+
+void archive_locale_leave(archive_locale locales) {
+    uselocale(locales.previous);
+    if (locales.own != NULL) {
+        freelocale(locales.own);
+    }
+}

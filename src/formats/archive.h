@@ -1,0 +1,29 @@
+/* Unpacks tar and zip archives, however they are compressed. */
+#ifndef PARE_FORMATS_ARCHIVE_H
+#define PARE_FORMATS_ARCHIVE_H
+
+#include "base/error.h"
+
+#include <locale.h>
+
+typedef struct unpacked_size {
+    int64_t file_count;
+    int64_t bytes;
+} unpacked_size;
+
+/* Writes the plain files into a folder. Links and devices are left out, with a warning. A name that
+ * would reach outside the folder is an error, and so is more than byte_limit in all. */
+pare_status archive_unpack(const char *path, const char *folder, int64_t byte_limit,
+                           unpacked_size *out, pare_error *error);
+
+/* libarchive gives names in the thread's locale, and loses those that it cannot spell. Between
+ * these two calls that locale is UTF-8. */
+typedef struct archive_locale {
+    locale_t own;
+    locale_t previous;
+} archive_locale;
+
+archive_locale archive_locale_enter(void);
+void archive_locale_leave(archive_locale locales);
+
+#endif

@@ -1,0 +1,41 @@
+/* The named tensors of a file, whatever its format. */
+#ifndef PARE_FORMATS_TENSOR_FILE_H
+#define PARE_FORMATS_TENSOR_FILE_H
+
+#include "base/mapped_file.h"
+#include "base/name_map.h"
+#include "ops/tensor.h"
+
+typedef struct named_tensor {
+    const char *name;
+    tensor value;
+} named_tensor;
+
+typedef struct tensor_file_property {
+    const char *key;
+    const char *value;
+} tensor_file_property;
+
+/* Starts as {0}. The tensors keep their stored types, are aligned for them, and are read only. */
+typedef struct tensor_file {
+    named_tensor *tensors;
+    size_t tensor_count;
+    tensor_file_property *properties;
+    size_t property_count;
+    name_map tensor_names;
+    arena memory;
+    mapped_file mapping;
+} tensor_file;
+
+static inline void tensor_file_release(tensor_file *file) {
+    arena_release(&file->memory);
+    mapped_file_release(&file->mapping);
+    *file = (tensor_file){0};
+}
+
+/* NULL when there is none. */
+static inline const tensor *tensor_file_find(const tensor_file *file, const char *name) {
+    return name_map_get(&file->tensor_names, name);
+}
+
+#endif

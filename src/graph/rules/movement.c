@@ -1,0 +1,216 @@
+/* Rules for operators that join, cut, turn or stretch tensors. */
+#include "graph/gradient.h"
+#include "ops/resize.h"
+
+static int rank_of(const graph_node *node) {
+    return op_output(node)->shape.rank;
+}
+
+/* A Concat or a Split. */
+typedef struct joint {
+    graph_value *whole;
+    graph_value *const *parts;
+    size_t count;
+    int axis;
+} joint;
+
+static joint joint_of(const graph_node *node) {
+    const int axis = op_axis(node, 0, rank_of(node));
+    return node->op == &op_concat
+               ? (joint){node->outputs[0], node->inputs, node->input_count, axis}
+               : (joint){node->inputs[0], node->outputs, node->output_count, axis};
+}
+
+static pare_status concat_append_gradient(gradient_builder *builder, const graph_node *node,
+                                          pare_error *error) {
+    (void)error;
+    const joint join = joint_of(node);
+    int64_t end = 0;
+    for (size_t i = 0; i < join.count; i++) {
+        graph_value *starts = gradient_list(builder, SHAPE(end));
+        end += join.parts[i]->tensor.shape.dims[join.axis];
+        gradient_add_node(builder, join.parts[i], &op_slice,
+                          INPUTS(builder->dy, starts, gradient_list(builder, SHAPE(end)),
+                                 gradient_list(builder, SHAPE(join.axis))));
+    }
+    return PARE_OK;
+}
+
+static pare_status split_append_gradient(gradient_builder *builder, const graph_node *node,
+                                         pare_error *error) {
+    (void)error;
+    graph *network = builder->network;
+    const joint join = joint_of(node);
+    graph_value *joined = gradient_apply(builder, join.whole, &op_concat, NULL, 0);
+    node_set_int(network, value_producer(joined), "axis", join.axis);
+    for (size_t i = 0; i < join.count; i++) {
+        graph_value *term = gradient_of(builder, join.parts[i]);
+        if (term == NULL) {
+            term = graph_add_constant(network, "gradient.zeros", PARE_FLOAT32,
+                                      join.parts[i]->tensor.shape, NULL);
+        }
+        node_set_input(network, value_producer(joined), i, term);
+    }
+    gradient_add(builder, join.whole, joined);
+    return PARE_OK;
+}
+
+static void joint_link_channels(channel_links *links, const graph_node *node) {
+    const joint join = joint_of(node);
+    int64_t offset = 0;
+    for (size_t i = 0; i < join.count; i++) {
+        for (int axis = 0; axis < rank_of(node); axis++) {
+            channels_add_tie(links, (channel_tie){.part = {join.parts[i], axis},
+                                                  .whole = {join.whole, axis},
+                                                  .offset = axis == join.axis ? offset : 0,
+                                                  .repeat = 1});
+        }
+        if (node->op == &op_split) {
+            channels_count_whole(links, node, 1, (int64_t)i,
+                                 (channel_axis){join.parts[i], join.axis});
+        }
+        offset += join.parts[i]->tensor.shape.dims[join.axis];
+    }
+}
+
+/* For Slice and Resize. */
+static pare_status spreading_append_gradient(gradient_builder *builder, const graph_node *node,
+                                             pare_error *error) {
+    (void)error;
+    graph_node *gradient = gradient_add_node(
+        builder, node->inputs[0], node->op == &op_slice ? &op_slice_gradient : &op_resize_gradient,
+        node->inputs, node->input_count);
+    node_set_input(builder->network, gradient, GRADIENT_INPUT, builder->dy);
+    node_copy_attributes(builder->network, gradient, node);
+    return PARE_OK;
+}
+
+static void pin_both_sides(channel_links *links, const graph_node *node, int axis) {
+    channels_pin_axes(links, node, node->inputs[0], axis, axis + 1);
+    channels_pin_axes(links, node, node->outputs[0], axis, axis + 1);
+}
+
+static void slice_link_channels(channel_links *links, const graph_node *node) {
+    slice_region region = {0};
+    slice_read(node, &region, NULL);
+    for (int axis = 0; axis < rank_of(node); axis++) {
+        if (region.steps[axis] != 1) {
+            pin_both_sides(links, node, axis);
+            continue;
+        }
+        channels_add_tie(links, (channel_tie){.part = {node->outputs[0], axis},
+                                              .whole = {node->inputs[0], axis},
+                                              .offset = region.starts[axis],
+                                              .repeat = 1});
+    }
+    for (int64_t i = 0; i < shape_count(&op_input(node, 1)->shape); i++) {
+        const int64_t listed =
+            op_input(node, 3) == NULL ? i : tensor_get_integer(op_input(node, 3), i);
+        const int axis = (int)(listed + rank_of(node)) % rank_of(node);
+        for (size_t side = 0; side < 2 && region.steps[axis] == 1; side++) {
+            channels_add_count(links, (channel_count){.node = node,
+                                                      .input = 1 + side,
+                                                      .entry = i,
+                                                      .place = {node->inputs[0], axis},
+                                                      .end = region.starts[axis] +
+                                                             (side ? region.sizes.dims[axis] : 0)});
+        }
+    }
+}
+
+static void resize_link_channels(channel_links *links, const graph_node *node) {
+    const resize_mapping mapping = resize_mapping_of(node);
+    const int64_t *axes;
+    const size_t axis_count = node_ints(node, "axes", &axes);
+    const int64_t size_count =
+        op_input(node, 3) == NULL ? 0 : shape_count(&op_input(node, 3)->shape);
+    for (int axis = 0; axis < rank_of(node); axis++) {
+        if (mapping.scales[axis] == 1) {
+            channels_tie(links, node->inputs[0], axis, node->outputs[0], axis);
+        } else {
+            pin_both_sides(links, node, axis);
+        }
+    }
+    for (int64_t i = 0; i < size_count; i++) {
+        const int axis = (int)((axis_count == 0 ? i : axes[i]) + rank_of(node)) % rank_of(node);
+        channels_count_whole(links, node, 3, i, (channel_axis){node->outputs[0], axis});
+    }
+}
+
+static pare_status transpose_append_gradient(gradient_builder *builder, const graph_node *node,
+                                             pare_error *error) {
+    (void)error;
+    int64_t inverse[RANK_LIMIT];
+    for (int axis = 0; axis < rank_of(node); axis++) {
+        inverse[transpose_source_axis(node, axis)] = axis;
+    }
+    node_set_ints(builder->network,
+                  gradient_add_node(builder, node->inputs[0], &op_transpose, INPUTS(builder->dy)),
+                  "perm", inverse, (size_t)rank_of(node));
+    return PARE_OK;
+}
+
+static void transpose_link_channels(channel_links *links, const graph_node *node) {
+    for (int axis = 0; axis < rank_of(node); axis++) {
+        channels_tie(links, node->inputs[0], transpose_source_axis(node, axis), node->outputs[0],
+                     axis);
+    }
+}
+
+/* Padding by the opposite amounts undoes it. */
+static pare_status pad_append_gradient(gradient_builder *builder, const graph_node *node,
+                                       pare_error *error) {
+    if (strcmp(node_text(node, "mode", "constant"), "constant") != 0) {
+        return error_set(error, PARE_UNSUPPORTED, "it does not pad with a constant");
+    }
+    const tensor *pads = op_input(node, 1);
+    graph_value *opposite =
+        graph_add_constant(builder->network, "gradient.pads", PARE_INT64, pads->shape, NULL);
+    for (int64_t i = 0; opposite != NULL && i < shape_count(&pads->shape); i++) {
+        tensor_set_integer(&opposite->tensor, i, -tensor_get_integer(pads, i));
+    }
+    gradient_add_node(builder, node->inputs[0], &op_pad,
+                      INPUTS(builder->dy, opposite, NULL, node_input(node, 3)));
+    return PARE_OK;
+}
+
+static void pad_link_channels(channel_links *links, const graph_node *node) {
+    pad_amounts amounts = {{0}, {0}};
+    pad_read(node, &amounts, NULL);
+    for (int axis = 0; axis < rank_of(node); axis++) {
+        if (amounts.before[axis] == 0 && amounts.after[axis] == 0) {
+            channels_tie(links, node->inputs[0], axis, node->outputs[0], axis);
+        } else {
+            pin_both_sides(links, node, axis);
+        }
+    }
+}
+
+static pare_status expand_append_gradient(gradient_builder *builder, const graph_node *node,
+                                          pare_error *error) {
+    (void)error;
+    gradient_add_broadcast(builder, node, node->inputs[0], builder->dy);
+    return PARE_OK;
+}
+
+static void expand_link_channels(channel_links *links, const graph_node *node) {
+    channels_tie_broadcast(links, node, node->inputs[0]);
+    const int count = (int)shape_count(&op_input(node, 1)->shape);
+    for (int i = 0; i < count; i++) {
+        if (tensor_get_integer(op_input(node, 1), i) > 1) {
+            channels_count_whole(links, node, 1, i,
+                                 (channel_axis){node->outputs[0], rank_of(node) - count + i});
+        }
+    }
+}
+
+const op_rules movement_rules[] = {
+    {&op_concat, concat_append_gradient, .link_channels = joint_link_channels},
+    {&op_split, split_append_gradient, .link_channels = joint_link_channels},
+    {&op_slice, spreading_append_gradient, .link_channels = slice_link_channels},
+    {&op_resize, spreading_append_gradient, .link_channels = resize_link_channels},
+    {&op_transpose, transpose_append_gradient, .link_channels = transpose_link_channels},
+    {&op_pad, pad_append_gradient, .link_channels = pad_link_channels},
+    {&op_expand, expand_append_gradient, .link_channels = expand_link_channels},
+    {0},
+};

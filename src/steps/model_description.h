@@ -1,0 +1,57 @@
+/* Options that say what an imported file does not: its preprocessing and its class names. */
+#ifndef PARE_STEPS_MODEL_DESCRIPTION_H
+#define PARE_STEPS_MODEL_DESCRIPTION_H
+
+#include "runtime/model.h"
+#include "workflow/step.h"
+
+/* The choices of "resize" and "interpolation" are in the order of their enumerations. */
+#define DESCRIPTION_OPTIONS                                                                        \
+    {.name = "mean",                                                                               \
+     .type = OPTION_NUMBER,                                                                        \
+     .is_list = true,                                                                              \
+     .max = 255,                                                                                   \
+     .help = "taken off each channel of the model's input, such as 0.485,0.456,0.406"},            \
+        {.name = "std",                                                                            \
+         .type = OPTION_NUMBER,                                                                    \
+         .is_list = true,                                                                          \
+         .excludes_min = true,                                                                     \
+         .max = 1e6,                                                                               \
+         .help = "what each channel is then divided by"},                                          \
+        {.name = "pixel-range",                                                                    \
+         .type = OPTION_CHOICE,                                                                    \
+         .choices = NAMES("1", "255"),                                                             \
+         .help = "the value of white before --mean and --std, if not 1"},                          \
+        {.name = "color",                                                                          \
+         .type = OPTION_CHOICE,                                                                    \
+         .choices = NAMES("rgb", "bgr"),                                                           \
+         .help = "the order of the model's channels"},                                             \
+        {.name = "resize",                                                                         \
+         .type = OPTION_CHOICE,                                                                    \
+         .choices = NAMES("stretch", "crop"),                                                      \
+         .help = "how an image is brought to the model's size"},                                   \
+        {.name = "crop-fraction",                                                                  \
+         .type = OPTION_NUMBER,                                                                    \
+         .min = 0.1,                                                                               \
+         .max = 1,                                                                                 \
+         .help = "the share of the shorter side that the centre crop keeps"},                      \
+        {.name = "interpolation",                                                                  \
+         .type = OPTION_CHOICE,                                                                    \
+         .choices = NAMES("bilinear", "bicubic", "nearest"),                                       \
+         .help = "the filter for resizing"},                                                       \
+    {                                                                                              \
+        .name = "labels", .type = OPTION_INPUT,                                                    \
+        .help = "a text file with the model's class names, one on each line"                       \
+    }
+
+#define DESCRIPTION_NAMES                                                                          \
+    NAMES("mean", "std", "pixel-range", "color", "resize", "crop-fraction", "interpolation",       \
+          "labels")
+
+/* The first of those options that was given, or NULL. */
+const char *step_description_given(const step_call *call);
+
+/* Stores what they say in the model, over what it has or else over the defaults. */
+pare_status step_describe_model(const step_call *call, model *subject, pare_error *error);
+
+#endif

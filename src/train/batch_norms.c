@@ -1,0 +1,171 @@
+/* Restores and measures batch norms. */
+#include "train/batch_norms.h"
+
+#include "compiler/observer.h"
+#include "graph/edit.h"
+#include "graph/measure.h"
+#include "graph/rules.h"
+
+#define EPSILON 1e-5F
+#define IMAGE_COUNT 256
+
+static bool was_folded(const graph_node *node, const step_options *options) {
+    return node->op == &op_conv && layer_weights(node) != NULL &&
+           value_is_constant(node_input(node, 2)) && value_sole_consumer(node->inputs[1]) != NULL &&
+           value_sole_consumer(node->inputs[2]) != NULL &&
+           shape_product(&op_output(node)->shape, 2, 4) > 1 &&
+           !step_options_freeze(options, node->inputs[1]);
+}
+
+/* Batch norm leaves a filter's length free, but that sets how fast the filter learns. Folding made
+ * the lengths very uneven, so each becomes 1. */
+static void append_batch_norm(graph *network, graph_node *layer) {
+    static const char *const roles[] = {"scale", "shift", "mean", "variance"};
+    const filter_layout filters = layer_filter_layout(layer);
+    graph_value *output = layer->outputs[0];
+    graph_value *inputs[5] = {
+        graph_add_value(network, arena_format(&network->memory, "%s.raw", output->name))};
+    for (size_t i = 0; i < ARRAY_COUNT(roles); i++) {
+        const char *name = arena_format(&network->memory, "%s.norm.%s", layer->name, roles[i]);
+        inputs[i + 1] = graph_add_constant(network, name, PARE_FLOAT32, SHAPE(filters.count),
+                                           i == 1 ? op_input(layer, 2)->data : NULL);
+    }
+    graph_node *norm =
+        graph_add_node(network, &op_batch_normalization,
+                       arena_format(&network->memory, "%s.norm", layer->name), inputs, 5);
+    if (norm == NULL) {
+        return;
+    }
+    node_replace_output(layer, inputs[0]);
+    node_add_output(network, norm, output);
+    layer->input_count = 2;
+    for (int64_t filter = 0; filter < filters.count; filter++) {
+        float *weights = (float *)op_input(layer, 1)->data + filter * filters.size;
+        double squares = 0;
+        for (int64_t i = 0; i < filters.size; i++) {
+            squares += (double)weights[i] * weights[i];
+        }
+        const float length = squares > 1e-60 ? (float)sqrt(squares) : 1;
+        for (int64_t i = 0; i < filters.size; i++) {
+            weights[i] /= length;
+        }
+        tensor_set(&inputs[1]->tensor, filter, length);
+        tensor_set(&inputs[4]->tensor, filter, 1 - EPSILON);
+    }
+}
+
+pare_status batch_norms_restore(model *subject, const step_options *options, size_t *count,
+                                pare_error *error) {
+    graph *network = subject->graph;
+    *count = 0;
+    size_t last_layer = 0;
+    for (size_t i = 0; i < network->node_count; i++) {
+        const op_def *op = network->nodes[i]->op;
+        if (op == &op_batch_normalization || op == &op_layer_normalization ||
+            op == &op_instance_normalization) {
+            return PARE_OK;
+        }
+        last_layer = layer_weights(network->nodes[i]) != NULL ? i : last_layer;
+    }
+    for (size_t i = 0; i < last_layer; i++) {
+        if (was_folded(network->nodes[i], options)) {
+            append_batch_norm(network, network->nodes[i]);
+            ++*count;
+        }
+    }
+    TRY(graph_tidy(network, error));
+    return model_infer(subject, 2, error);
+}
+
+typedef struct measurement {
+    observer watch;
+    loader *batches;
+    size_t batch_size;
+    size_t image_size;
+    graph_node **norms;
+    double **moments; /* For each norm and channel, the sums of images' means and mean squares. */
+} measurement;
+
+/* One image at a time, as every tensor that is watched is held at once. */
+static pare_status read_image(void *user, size_t index, const float **values, size_t *count,
+                              pare_error *error) {
+    const measurement *job = user;
+    const batch *images;
+    TRY(loader_get(job->batches, 0, index / job->batch_size, &images, error));
+    *values = images->images + index % job->batch_size * job->image_size;
+    *count = 1;
+    return PARE_OK;
+}
+
+static void add_moments(void *argument, size_t index, int worker) {
+    (void)worker;
+    const measurement *job = argument;
+    const pare_tensor *tap = observer_tap(&job->watch, index);
+    const size_t pixels = tap->element_count / (size_t)tap->dims[1];
+    const float *values = tap->data;
+    for (int64_t channel = 0; channel < tap->dims[1]; channel++, values += pixels) {
+        double sum = 0;
+        double squares = 0;
+        for (size_t i = 0; i < pixels; i++) {
+            sum += values[i];
+            squares += (double)values[i] * values[i];
+        }
+        job->moments[index][2 * channel] += sum / (double)pixels;
+        job->moments[index][2 * channel + 1] += squares / (double)pixels;
+    }
+}
+
+static void set_statistics(const graph_node *norm, const double *moments, double image_count) {
+    for (int64_t channel = 0; channel < shape_count(&op_input(norm, 1)->shape); channel++) {
+        const channel_affine affine = batch_normalization_affine(norm, channel);
+        const double mean = moments[2 * channel] / image_count;
+        const double variance = fmax(moments[2 * channel + 1] / image_count - mean * mean, 0);
+        const double numbers[] = {affine.factor * sqrt(variance + EPSILON),
+                                  affine.offset + affine.factor * mean, mean, variance};
+        for (size_t i = 0; i < ARRAY_COUNT(numbers); i++) {
+            tensor_set(op_input(norm, i + 1), channel, numbers[i]);
+        }
+    }
+}
+
+static pare_status measure(measurement *job, model *subject, int thread_count, arena *memory,
+                           pare_error *error) {
+    TRY(model_infer(subject, 1, error));
+    const graph *network = subject->graph;
+    const char **taps = arena_allocate(memory, network->node_count, sizeof *taps);
+    job->norms = arena_allocate(memory, network->node_count, sizeof(graph_node *));
+    job->moments = arena_allocate(memory, network->node_count, sizeof *job->moments);
+    size_t count = 0;
+    for (size_t i = 0; i < network->node_count && !memory->failed; i++) {
+        graph_node *node = network->nodes[i];
+        if (node->op == &op_batch_normalization) {
+            job->norms[count] = node;
+            job->moments[count] =
+                arena_allocate(memory, 2 * (size_t)op_output(node)->shape.dims[1], sizeof(double));
+            taps[count++] = node->inputs[0]->name;
+        }
+    }
+    if (memory->failed) {
+        return error_out_of_memory(error);
+    }
+    const sample_source source = {network->inputs[0]->tensor.shape,
+                                  MIN(loader_image_count(job->batches), IMAGE_COUNT), read_image,
+                                  job};
+    job->image_size = (size_t)shape_count(&source.batch_shape);
+    TRY(observer_init(&job->watch, subject, taps, count, &source, thread_count, error));
+    TRY(observer_pass(&job->watch, "measuring batch norm", add_moments, job, error));
+    for (size_t i = 0; i < count; i++) {
+        set_statistics(job->norms[i], job->moments[i], (double)job->watch.item_count);
+    }
+    return PARE_OK;
+}
+
+pare_status batch_norms_measure(model *subject, loader *batches, int batch_size, int thread_count,
+                                pare_error *error) {
+    measurement job = {.batches = batches, .batch_size = (size_t)batch_size};
+    arena memory = {0};
+    pare_status status = measure(&job, subject, thread_count, &memory, error);
+    observer_release(&job.watch);
+    arena_release(&memory);
+    return status;
+}

@@ -1,0 +1,18 @@
+/* Puts batch norm back into a model that was exported with it folded. Without it, a deep network
+ * trains only at tiny rates, and does not recover from pruning. */
+#ifndef PARE_TRAIN_BATCH_NORMS_H
+#define PARE_TRAIN_BATCH_NORMS_H
+
+#include "train/step_graph.h"
+
+/* If the inferred model has no normalization, gives one to each convolution with a bias, but for
+ * the last layer, frozen ones, and those on one pixel. What the model computes does not change. */
+pare_status batch_norms_restore(model *subject, const step_options *options, size_t *count,
+                                pare_error *error);
+
+/* Sets every batch norm's statistics to those of some batches, and its scale and bias so that the
+ * model still computes the same. */
+pare_status batch_norms_measure(model *subject, loader *batches, int batch_size, int thread_count,
+                                pare_error *error);
+
+#endif
