@@ -32,12 +32,12 @@ NETWORKS = {
 }
 
 
-def build(name: str) -> Any:
+def build(name: str, **settings: int) -> Any:
     import torch
     import torchvision
 
     if name != "resnet18_irregular":
-        return torchvision.models.get_model(name)
+        return torchvision.models.get_model(name, **settings)
     network = torchvision.models.resnet18()
     network.inplanes = IRREGULAR_WIDTHS[0]
     network.conv1 = torch.nn.Conv2d(3, network.inplanes, 7, 2, 3, bias=False)
@@ -50,11 +50,11 @@ def build(name: str) -> Any:
     return network
 
 
-def export(name: str, path: Path) -> None:
+def randomized(name: str, shape: tuple[int, ...], **settings: int) -> Any:
     import torch
 
     torch.manual_seed(0)
-    network = build(name)
+    network = build(name, **settings)
     with torch.no_grad():
         for label, parameter in network.named_parameters():
             if label.endswith("layer_scale") or (parameter.ndim == 1 and "weight" in label):
@@ -65,10 +65,17 @@ def export(name: str, path: Path) -> None:
         network.eval()
         for norm in norms:
             norm.train().momentum = 1
-        network(torch.randn(SHAPE))
+        network(torch.randn(shape))
+    return network.eval()
+
+
+def export(name: str, path: Path) -> None:
+    import torch
+
+    network = randomized(name, SHAPE)
     ports = {"input": {0: "batch"}, "output": {0: "batch"}}
     torch.onnx.export(
-        network.eval(),
+        network,
         (torch.randn(SHAPE),),
         path,
         input_names=["input"],

@@ -1,7 +1,10 @@
 """Fixtures that every test may use."""
 
+import http.server
 import tarfile
+import threading
 from pathlib import Path
+from urllib.parse import urlsplit
 
 import pytest
 from harness import SAMPLE_DATA, skip_outside_ci
@@ -22,3 +25,41 @@ def sample_data(tmp_path_factory):
         return root / name
 
     return unpack
+
+
+class Handler(http.server.BaseHTTPRequestHandler):
+    def do_GET(self):
+        self.server.requests.append((self.path, self.headers.get("Authorization")))
+        status, headers, body = self.server.pages.get(urlsplit(self.path).path, (404, {}, b""))
+        self.send_response(status)
+        for name, value in ({"Content-Length": len(body)} | headers).items():
+            self.send_header(name, str(value))
+        self.end_headers()
+        self.wfile.write(body)
+        if "X-Stall" in headers:
+            self.server.has_stalled.set()
+            self.rfile.read()
+
+    def log_message(self, *arguments):
+        pass
+
+
+@pytest.fixture
+def serve():
+    """Returns a function that starts a server, whose `pages` are (status, headers, body)."""
+    servers = []
+
+    def start(pages, tls=None):
+        server = http.server.ThreadingHTTPServer(("127.0.0.1", 0), Handler)
+        server.pages, server.requests, server.has_stalled = pages, [], threading.Event()
+        server.url = f"{'https' if tls else 'http'}://127.0.0.1:{server.server_port}"
+        if tls:
+            server.socket = tls.wrap_socket(server.socket, server_side=True)
+        threading.Thread(target=server.serve_forever, args=(0.01,)).start()
+        servers.append(server)
+        return server
+
+    yield start
+    for server in servers:
+        server.shutdown()
+        server.server_close()

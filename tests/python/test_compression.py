@@ -73,7 +73,7 @@ def test_pruning_on_data_moves_a_copied_channel_onto_its_twin(tmp_path):
         pruned = run_onnxruntime(check_file(tmp_path / "out.onnx"), INPUTS[16:])
         errors.append(relative_error(pruned, run_onnxruntime(source, INPUTS[16:])))
     assert errors[0] > 0.1 and errors[1] < 0.02
-    assert "need --data" in pare_error(
+    assert "needs --data" in pare_error(
         "prune", source, "--keep-macs", 0.4, "--subset", 9, "-o", tmp_path / "x", status=2
     )
 
@@ -181,7 +181,7 @@ def test_zero_filters_and_dead_activations_get_a_warning_and_finite_scales(files
         ("quantize dense.onnx --calibration ranges.cache --method mse", 2, "goes with --data"),
         ("prune int8.onnx --keep-macs 0.5", 1, "prune before quantizing"),
         ("prune int8.engine --keep-macs 0.5", 1, "is an engine"),
-        ("prune dense.onnx --keep-macs 0.5 --threshold 0.5", 2, "either"),
+        ("prune dense.onnx --keep-macs 0.5 --threshold 0.5", 2, "give one of"),
         ("prune dense.onnx --threshold 0.5 --exclude conv2", 2, "did you mean 'conv1'"),
     ],
 )

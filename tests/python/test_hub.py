@@ -1,15 +1,12 @@
 """`pare pull` against servers of the test's own, on the loopback interface."""
 
 import hashlib
-import http.server
 import json
 import os
 import signal
 import socket
 import ssl
 import subprocess
-import threading
-from urllib.parse import urlsplit
 
 import pytest
 import safetensors.numpy
@@ -20,44 +17,6 @@ NAME = "owner/tiny.v1"
 CONFIG = f"/{NAME}/resolve/main/config.json"
 WEIGHTS = f"/{NAME}/resolve/main/model.safetensors"
 TOKEN = "hf_made_up_for_this_test"
-
-
-class Handler(http.server.BaseHTTPRequestHandler):
-    def do_GET(self):
-        self.server.requests.append((self.path, self.headers.get("Authorization")))
-        status, headers, body = self.server.pages.get(urlsplit(self.path).path, (404, {}, b""))
-        self.send_response(status)
-        for name, value in ({"Content-Length": len(body)} | headers).items():
-            self.send_header(name, str(value))
-        self.end_headers()
-        self.wfile.write(body)
-        if "X-Stall" in headers:
-            self.server.has_stalled.set()
-            self.rfile.read()
-
-    def log_message(self, *arguments):
-        pass
-
-
-@pytest.fixture
-def serve():
-    """Returns a function that starts a server, whose `pages` are (status, headers, body)."""
-    servers = []
-
-    def start(pages, tls=None):
-        server = http.server.ThreadingHTTPServer(("127.0.0.1", 0), Handler)
-        server.pages, server.requests, server.has_stalled = pages, [], threading.Event()
-        server.url = f"{'https' if tls else 'http'}://127.0.0.1:{server.server_port}"
-        if tls:
-            server.socket = tls.wrap_socket(server.socket, server_side=True)
-        threading.Thread(target=server.serve_forever, args=(0.01,)).start()
-        servers.append(server)
-        return server
-
-    yield start
-    for server in servers:
-        server.shutdown()
-        server.server_close()
 
 
 @pytest.fixture

@@ -1,6 +1,9 @@
 """Architectures and `pare pull` from files, against timm."""
 
+import argparse
+import collections
 import json
+import os
 
 import numpy as np
 import onnx
@@ -9,6 +12,7 @@ import pytest
 import safetensors.numpy
 from data_jobs import arrays, noise, resnet8_weights
 from harness import import_peer, pare, pare_error, relative_error
+from train_support import weights_of, write_idx
 
 
 def logits_of(path, images):
@@ -61,6 +65,90 @@ def test_a_local_file_gives_timms_logits(tmp_path, name, channels, dtype, prefix
     layers = [node for node in graph.node if node.op_type in ("Conv", "BatchNormalization", "Gemm")]
     modules = {key.removeprefix(prefix).rpartition(".")[0] for key in weights}
     assert {node.name for node in layers} == modules
+
+
+@pytest.mark.parametrize(
+    "library, theirs, name",
+    [
+        ("timm", "mobilenetv1_100", "mobilenet_v1"),
+        ("timm", "mobilenetv2_100", "mobilenet_v2"),
+        ("timm", "efficientnet_b0", "efficientnet_b0"),
+        ("torchvision", "mobilenet_v2", "mobilenet_v2"),
+        ("torchvision", "efficientnet_b0", "efficientnet_b0"),
+        pytest.param("timm", "vgg16", "vgg16", marks=pytest.mark.slow),
+        pytest.param("torchvision", "vgg16", "vgg16", marks=pytest.mark.slow),
+    ],
+)
+def test_a_checkpoint_gives_its_librarys_logits(tmp_path, library, theirs, name):
+    torch, peer = import_peer("torch"), import_peer(library)
+    torch.manual_seed(0)
+    side = 224 if (library, name) == ("timm", "vgg16") else 96
+    images = torch.randn(4, 3, side, side)
+    create = peer.create_model if library == "timm" else peer.models.get_model
+    network = randomized(create(theirs, num_classes=7), images)
+    torch.save(network.state_dict(), tmp_path / "w.pth")
+    result = pare("pull", tmp_path / "w.pth", "--size", side, "-o", tmp_path / "m.onnx")
+    assert (result["architecture"], result["classes"]) == (name, 7)
+    expected = network(images).detach().numpy()
+    assert relative_error(logits_of(tmp_path / "m.onnx", images.numpy()), expected) < 1e-3
+
+
+def test_checkpoints_as_people_save_them(tmp_path):
+    torch = import_peer("torch")
+    expected = resnet8_weights(tmp_path)
+    state = collections.OrderedDict({key: torch.tensor(array) for key, array in expected.items()})
+    state["bn1.num_batches_tracked"] = torch.tensor(5)
+    strided = {
+        key: torch.stack([value, value], -1).permute(-1, *range(value.ndim))[1]
+        for key, value in state.items()
+    }
+    module = torch.nn.Module()
+    for key, value in state.items():
+        *parents, last = key.split(".")
+        owner = module
+        for parent in parents:
+            owner.add_module(parent, owner := getattr(owner, parent, torch.nn.Module()))
+        setattr(owner, last, torch.nn.Parameter(value, False))
+    extras = dict(epoch=3, best=np.float64(0.5), options=argparse.Namespace(lr=0.1), seen={1, 2})
+    extras["optimizer"] = dict(state={0: dict(momentum_buffer=torch.ones(3))})
+    data = write_idx(tmp_path / "data")
+    for saved, options in [
+        (state, {}),
+        (strided, {"pickle_protocol": 5}),
+        (module, {}),
+        (extras | {"model_state_dict": state}, {}),
+        (extras | {"state_dict": {f"module.{key}": value for key, value in state.items()}}, {}),
+        ({"model": strided}, {"_use_new_zipfile_serialization": False}),
+    ]:
+        torch.save(saved, tmp_path / "é.pth.tar", **options)
+        pare("pull", tmp_path / "é.pth.tar", "-o", tmp_path / "m.onnx")
+        loaded = weights_of(tmp_path / "m.onnx")
+        assert all(np.array_equal(loaded[key], array) for key, array in expected.items())
+
+    options = ["--data", data, "--lr", 0, "--max-steps", 1, "-o", tmp_path / "m.onnx"]
+    pare("train", "resnet8", "--weights", tmp_path / "é.pth.tar", *options)
+    assert np.array_equal(weights_of(tmp_path / "m.onnx")["conv1.weight"], expected["conv1.weight"])
+
+
+def test_a_checkpoint_is_data_and_is_never_executed(tmp_path):
+    torch = import_peer("torch")
+
+    class Command:
+        def __reduce__(self):
+            return os.mkdir, (str(tmp_path / "made"),)
+
+    state = {key: torch.tensor(array) for key, array in resnet8_weights(tmp_path).items()}
+    path, output = tmp_path / "w.pth", tmp_path / "m.onnx"
+    for is_zip in (True, False):
+        torch.save(
+            {"state_dict": state, "hook": Command()}, path, _use_new_zipfile_serialization=is_zip
+        )
+        pare("pull", path, "-o", output)
+        assert not (tmp_path / "made").exists()
+        whole = path.read_bytes()
+        for length in (0, 40, 3000, len(whole) // 2):
+            path.write_bytes(whole[:length])
+            assert "w.pth" in pare_error("pull", path, "-o", output)
 
 
 @pytest.mark.parametrize(

@@ -13,8 +13,7 @@ import onnx
 import pytest
 from harness import BUILD, ROOT, pare, pare_error, run
 from small_classifier import CLASSES, write_classifier, write_images
-from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
-from train_support import weights_of, write_idx
+from train_support import everything_of, scalars, weights_of, write_idx
 
 FIXTURE = ROOT / "tests" / "fixtures" / "checkpoint-v1"
 AUGMENTED = ["--mixup", 0.4, "--shift", 1, "--color-jitter", 0.2, "--min-crop", 0.7]
@@ -27,19 +26,6 @@ def data(tmp_path_factory):
 
 def command(data, output, *options, model="resnet8"):
     return ["train", model, "--data", data, "-o", output, "--batch-size", 16, *options]
-
-
-def scalars(output):
-    events = EventAccumulator(f"{output}.logs", size_guidance={"scalars": 0}).Reload()
-    return {
-        tag: [(event.step, event.value) for event in events.Scalars(tag)]
-        for tag in events.Tags()["scalars"]
-    }
-
-
-def everything_of(output):
-    files = ["", ".checkpoint/optimizer.safetensors", ".checkpoint/state.json", ".logs/log.csv"]
-    return [Path(f"{output}{name}").read_bytes() for name in files], scalars(output)
 
 
 def test_it_learns_and_logs(tmp_path, data):

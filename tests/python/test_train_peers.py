@@ -6,10 +6,18 @@ import onnxruntime
 import pytest
 from harness import import_peer, pare, relative_error
 from safetensors.numpy import load_file
-from train_support import MEAN, SCALE, export, set_preprocessing, weights_of, write_batch
+from train_support import (
+    MEAN,
+    PLAIN,
+    SCALE,
+    distance,
+    export,
+    set_preprocessing,
+    weights_of,
+    write_batch,
+)
 
 CLASS_COUNT = 4
-PLAIN = ["--schedule", "constant", "--warmup-epochs", 0, "--no-flip", "--min-crop", 0]
 
 
 def randomized(network):
@@ -84,10 +92,6 @@ def train_in_pytorch(network, images, labels, optimizer, rate, steps, l1=0.0, te
         (loss + l1 * sum(item.abs().sum() for item in groups[0]["params"])).backward()
         update.step()
     return loss.item()
-
-
-def distance(actual, expected):
-    return np.linalg.norm(actual - expected) / np.linalg.norm(expected)
 
 
 @pytest.mark.parametrize(
@@ -177,7 +181,7 @@ def test_an_exported_resnet_gets_a_new_head_and_learns(tmp_path, folds, precisio
 
     onnx.checker.check_model(output, full_check=True)
     kinds = [node.op_type for node in onnx.load(output).graph.node]
-    assert ("BatchNormalization" in kinds) != folds
+    assert kinds.count("BatchNormalization") == kinds.count("Conv")
     session = onnxruntime.InferenceSession(output)
     (logits,) = session.run(None, {"x": images.astype(np.float32)})
     assert logits.shape == (12, 3)

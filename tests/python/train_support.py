@@ -3,15 +3,18 @@
 import json
 import struct
 import warnings
+from pathlib import Path
 
 import numpy as np
 import onnx
 from harness import import_peer
 from onnx import helper, numpy_helper
 from PIL import Image
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 MEAN = [120.0, 110.0, 100.0]
 SCALE = [1 / 60, 1 / 50, 1 / 70]
+PLAIN = ["--schedule", "constant", "--warmup-epochs", 0, "--no-flip", "--min-crop", 0]
 
 
 def write_idx(folder, count=40, side=8, class_count=3):
@@ -71,3 +74,25 @@ def export(network, path, side, folds=False, is_dynamic=False):
 
 def weights_of(path):
     return {item.name: numpy_helper.to_array(item) for item in onnx.load(path).graph.initializer}
+
+
+def scalars(output):
+    events = EventAccumulator(f"{output}.logs", size_guidance={"scalars": 0}).Reload()
+    return {
+        tag: [(event.step, event.value) for event in events.Scalars(tag)]
+        for tag in events.Tags()["scalars"]
+    }
+
+
+def everything_of(output):
+    files = ["", ".checkpoint/optimizer.safetensors", ".checkpoint/state.json", ".logs/log.csv"]
+    return [Path(f"{output}{name}").read_bytes() for name in files], scalars(output)
+
+
+def zero_blocks(weights, length):
+    """Which runs of `length` input channels are all zero, as [filter, run, tap]."""
+    return ~weights.reshape(len(weights), weights.shape[1] // length, length, -1).any(2)
+
+
+def distance(actual, expected):
+    return np.linalg.norm(actual - expected) / np.linalg.norm(expected)

@@ -237,6 +237,67 @@ static graph_value *shared_filters(case_builder *builder, graph_value *x) {
     return CONV(z, .filters = CLASS_COUNT, .kernel = 1, .has_bias = true);
 }
 
+static graph_value *gated(case_builder *builder, graph_value *x) {
+    x = norm(builder, CONV(x, .filters = 6, .kernel = 3));
+    x = apply(builder, &op_mul, INPUTS(x, apply(builder, &op_sigmoid, INPUTS(x))));
+    graph_value *gate = apply(builder, &op_global_average_pool, INPUTS(x));
+    gate = apply(builder, &op_hard_swish,
+                 INPUTS(CONV(gate, .filters = 4, .kernel = 1, .has_bias = true)));
+    gate = apply(builder, &op_hard_sigmoid, INPUTS(CONV(gate, .filters = 6, .kernel = 1)));
+    return flat_head(builder, apply(builder, &op_mul, INPUTS(gate, x)));
+}
+
+static graph_value *cut_and_joined(case_builder *builder, graph_value *x) {
+    x = CONV(x, .filters = 7, .kernel = 3);
+    graph_node *split =
+        with_int(builder, apply(builder, &op_split, INPUTS(x, integers(builder, SHAPE(3, 4)))),
+                 "axis", 1)
+            ->producer;
+    graph_value *rest = graph_add_value(builder->network, "rest");
+    node_add_output(builder->network, split, rest);
+    graph_value *middle = apply(builder, &op_slice,
+                                INPUTS(x, integers(builder, SHAPE(2)), integers(builder, SHAPE(5)),
+                                       integers(builder, SHAPE(1))));
+    x = apply(builder, &op_concat,
+              INPUTS(CONV(rest, .filters = 4, .kernel = 1), middle, split->outputs[0], middle));
+    x = apply(builder, &op_reshape,
+              INPUTS(with_int(builder, x, "axis", 1), integers(builder, SHAPE(0, 13, 2, 2, 3))));
+    x = with_ints(builder, apply(builder, &op_transpose, INPUTS(x)), "perm", SHAPE(0, 2, 1, 3, 4));
+    return flat_head(builder, x);
+}
+
+static graph_value *resized(case_builder *builder, graph_value *x, const char *mode) {
+    graph_value *scales = graph_add_constant(builder->network, "scales", PARE_FLOAT32, SHAPE(4),
+                                             (const float[]){1, 1, 2, 1.5F});
+    x = apply(builder, &op_resize, INPUTS(x, NULL, scales));
+    node_set_text(builder->network, x->producer, "mode", mode);
+    return x;
+}
+
+static graph_value *enlarged(case_builder *builder, graph_value *x) {
+    x = resized(builder, CONV(x, .filters = 4, .kernel = 3), "linear");
+    graph_value *filters = weights(builder, "up", SHAPE(4, 3, 3, 2), 12);
+    graph_value *bias = random_constant(builder, "bias", SHAPE(3), -0.3, 0.3);
+    x = apply(builder, &op_conv_transpose, INPUTS(x, filters, bias));
+    with_ints(builder, x, "strides", SHAPE(2, 1));
+    with_ints(builder, x, "pads", SHAPE(1, 0, 1, 1));
+    return flat_head(builder, resized(builder, x, "nearest"));
+}
+
+/* ConvNeXt's block. */
+static graph_value *channels_last(case_builder *builder, graph_value *x) {
+    x = apply(builder, &op_transpose, INPUTS(CONV(x, .filters = 5, .kernel = 3)));
+    graph_value *scale = random_constant(builder, "scale", SHAPE(5), 0.6, 1.4);
+    graph_value *shift = random_constant(builder, "shift", SHAPE(5), -0.4, 0.4);
+    x = apply(builder, &op_layer_normalization,
+              INPUTS(with_ints(builder, x, "perm", SHAPE(0, 2, 3, 1)), scale, shift));
+    x = apply(builder, &op_matmul, INPUTS(x, weights(builder, "wide", SHAPE(5, 7), 5)));
+    x = apply(builder, &op_transpose, INPUTS(apply(builder, &op_gelu, INPUTS(x))));
+    graph_value *factors = random_constant(builder, "factors", SHAPE(7, 1, 1), 0.5, 1);
+    with_ints(builder, x, "perm", SHAPE(0, 3, 1, 2));
+    return flat_head(builder, apply(builder, &op_mul, INPUTS(factors, x)));
+}
+
 graph_value *case_random_convolutions(case_builder *builder, graph_value *x) {
     static const int widths[] = {2, 7, 8, 11, 16, 22, 24, 32, 35, 48};
     random_stream *random = &builder->random;
@@ -270,6 +331,10 @@ const train_case train_cases[] = {
     {"MatMul, broadcasting and a scaled Gemm", matrix_products, .channels = 1, .height = 3,
      .width = 4},
     {"shared filters", shared_filters, .channels = 3, .height = 4, .width = 4},
+    {"SiLU, hard-swish and a gate", gated, .channels = 3, .height = 3, .width = 4},
+    {"Split, Slice, Concat and a shuffle", cut_and_joined, .channels = 1, .height = 4, .width = 3},
+    {"Resize and ConvTranspose", enlarged, .channels = 3, .height = 2, .width = 3},
+    {"LayerNormalization and Gelu", channels_last, .channels = 3, .height = 3, .width = 2},
 };
 
 const size_t train_case_count = ARRAY_COUNT(train_cases);

@@ -1,6 +1,8 @@
 /* Every kernel set and method against the reference operators and the integer reference. */
 #include "base/cpu.h"
+#include "graph/rules.h"
 #include "kernels/kernels.h"
+#include "prune/sparsify.h"
 #include "support/check.h"
 #include "support/integer_reference.h"
 #include "support/random_network.h"
@@ -77,6 +79,73 @@ static void layers_of_many_tasks_agree(void **state) {
         graph_add_output(net.model.graph, sketch_window(&net, &op_conv, net.input, cases[i].filters,
                                                         1, (window){axis, axis}));
         check_both_precisions("large layer", i, &net.model, 1);
+    }
+}
+
+static void make_sparse(model *subject, double sparsity, int block) {
+    const sparsify_options options = {
+        .sparsity = sparsity, .pattern = {MASK_BLOCKS, 1, block, 0}, .thread_count = 1};
+    assert_ok(sparsify(subject, &options, &test_error));
+}
+
+static void sparse_networks_agree_with_the_references(void **state) {
+    (void)state;
+    for (uint64_t seed = 0; seed < RANDOM_NETWORK_COUNT; seed++) {
+        sketch net = sketch_random_network(seed);
+        const graph *network = net.model.graph;
+        bool has_layer = false;
+        graph_link(net.model.graph);
+        for (size_t i = 0; i < network->node_count; i++) {
+            has_layer |= layer_takes_zeros(network->nodes[i]);
+        }
+        if (has_layer && seed % 2 == 0) {
+            make_sparse(&net.model, 0.5 + 0.15 * (double)(seed / 2 % 4), seed % 3 == 0 ? 1 : 4);
+            check_both_precisions("sparse network", seed, &net.model, 1 + (int)(seed % 3));
+        } else {
+            model_release(&net.model);
+        }
+    }
+}
+
+static void require_sparse_method(const model *subject) {
+    const kernel_set *kernels;
+    pare_engine *engine;
+    pare_context *context;
+    assert_ok(kernel_set_select(&kernels, &test_error));
+    assert_ok(compile_model(subject, &(compile_options){0}, &engine, &test_error));
+    assert_ok(context_create(engine, &(context_options){.batch_size = 1, .method = "sparse"},
+                             &context, &test_error));
+    bool is_used = false;
+    for (size_t i = 0; i < context_operation_count(context); i++) {
+        is_used |= strcmp(context_operation(context, i)->method, "sparse") == 0;
+    }
+    assert_true(is_used || kernels->sparse == NULL);
+    pare_context_free(context);
+    pare_engine_free(engine);
+}
+
+/* Several chunks, blocks and tiles, each with a short last one, and filters with no weight left. */
+static void large_sparse_layers_agree(void **state) {
+    (void)state;
+    static const struct {
+        int channels, filters, height, width, kernel, stride;
+        double sparsity;
+    } cases[] = {{130, 130, 7, 7, 3, 1, 0.9},  {700, 67, 9, 15, 1, 1, 0.8},
+                 {66, 129, 21, 13, 3, 2, 0.7}, {2100, 70, 1, 1, 1, 1, 0.95},
+                 {8, 200, 14, 14, 1, 2, 0.8},  {64, 64, 3, 70, 1, 1, 0.97}};
+    for (size_t i = 0; i < ARRAY_COUNT(cases); i++) {
+        sketch net = sketch_start(i, cases[i].channels, cases[i].height, cases[i].width);
+        window_axis axis = {.kernel = cases[i].kernel, .stride = cases[i].stride, .dilation = 1};
+        axis.pad_begin = axis.pad_end = axis.kernel / 2;
+        graph_value *top =
+            sketch_window(&net, &op_conv, net.input, cases[i].filters, 1, (window){axis, axis});
+        if (cases[i].filters == cases[i].channels) {
+            top = sketch_relu(&net, sketch_apply(&net, &op_add, INPUTS(top, net.input)));
+        }
+        graph_add_output(net.model.graph, top);
+        make_sparse(&net.model, cases[i].sparsity, 4);
+        require_sparse_method(&net.model);
+        check_both_precisions("sparse layer", i, &net.model, 1 + (int)(i % 2));
     }
 }
 
@@ -223,6 +292,8 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(random_networks_agree_with_the_references),
         cmocka_unit_test(layers_of_many_tasks_agree),
+        cmocka_unit_test(sparse_networks_agree_with_the_references),
+        cmocka_unit_test(large_sparse_layers_agree),
         cmocka_unit_test(deep_residual_network_agrees_exactly),
         cmocka_unit_test(extreme_products_do_not_saturate),
         cmocka_unit_test(threads_share_a_tuned_engine),
