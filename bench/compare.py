@@ -19,6 +19,7 @@ from zoo import NETWORKS
 CLASS_COUNT = 5
 TRAINING_BATCH = 32
 TURN_SECONDS = 0.3
+SPARSITIES = [0, 30, 50, 70, 80, 90, 95]
 
 MAIN_NETWORKS = ["resnet18", "resnet50", "mobilenet_v2"]
 MAIN_FILES = MAIN_NETWORKS + [f"{name}-int8" for name in [*MAIN_NETWORKS, "resnet18_irregular"]]
@@ -98,6 +99,37 @@ def pipeline_cases(pare: Pare, folder: Path, images: Path, run: Path | None) -> 
         Case("pruned INT8", small, small, shape),
         Case("pruned INT8; peers: dense fp32", small, exported, shape),
     ]
+
+
+def sparse_cases(pare: Pare, folder: Path, images: Path) -> list[Case]:
+    """Trained weights, as one threshold over them leaves some layers and filters much denser."""
+    pulled = folder / "resnet50-trained.onnx"
+    pare("pull", "timm/resnet50.a1_in1k", "-o", pulled)
+    cases = []
+    for precision, pattern in [("INT8", "block4"), ("fp32", "unstructured")]:
+        for percent in SPARSITIES:
+            source, path = pulled, folder / f"resnet50-{pattern}-{percent}.onnx"
+            if percent > 0:
+                source = folder / "resnet50-pruned.onnx"
+                pare(
+                    "prune", pulled, "--sparsity", percent / 100, "--pattern", pattern, "-o", source
+                )
+            if precision == "INT8":
+                pare("quantize", source, "--data", images, "--subset", 8, "-o", path)
+            else:
+                pare("export", source, "-o", path)
+            zeros = f"{percent}% {pattern}" if percent > 0 else "dense"
+            cases.append(Case(f"ResNet-50 {precision}, {zeros}", path, path))
+    return cases
+
+
+def compare_sizes(pare: Pare, cases: list[Case]) -> None:
+    print_heading("The engine files", "model", "MB")
+    for case in cases:
+        engine = case.ours.with_name("timed.engine")
+        pare("compile", case.ours, "-o", engine, "--no-tune")
+        print_row(case.name, f"{engine.stat().st_size / 1e6:.1f}")
+        engine.unlink()
 
 
 def time_inference(pare: Pare, case: Case, threads: int, batch: int, rounds: int) -> list[Timing]:
@@ -228,12 +260,19 @@ def run_suite(name: str, pare: Pare, arguments: argparse.Namespace, has_bf16: bo
     elif name == "pipeline":
         cases = pipeline_cases(pare, folder, write_images(folder / "images"), arguments.run)
         compare_inference(pare, "Files from pare's quantizer", cases, rounds)
+    elif name == "sparse":
+        cases = sparse_cases(pare, folder, write_images(folder / "images"))
+        compare_inference(pare, "Zeros by global magnitude", cases, rounds)
+        chosen = [case for case in cases if "90%" in case.name]
+        compare_inference(pare, "Zeros by global magnitude", chosen, rounds, threads=2)
+        compare_inference(pare, "Zeros by global magnitude", chosen, rounds // 2 + 1, 2, 16)
+        compare_sizes(pare, cases)
     elif name == "training":
         compare_training(pare, write_images(folder / "images"), has_bf16)
 
 
 def main() -> None:
-    suites = ["pipeline", "training", "main", "others", "avx2", "bf16", "start"]
+    suites = ["pipeline", "training", "main", "sparse", "others", "avx2", "bf16", "start"]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--pare", type=Path, required=True, help="the program")
     parser.add_argument("--folder", type=Path, required=True, help="for models and images")

@@ -59,6 +59,30 @@ def test_evaluate_counts_as_the_reference_does(model, data, tmp_path, variant, b
         )
 
 
+def test_options_give_what_a_file_does_not_store(data, tmp_path):
+    source = write_classifier(tmp_path / "m.onnx")
+    names = [f"näme {index}" for index in range(7)]
+    (tmp_path / "names.txt").write_text("\r\n".join(names) + "\r\n\r\n", "utf-8-sig")
+    options = ["--color", "bgr", "--pixel-range", 255, "--mean", "104,117,123", "--std", 60]
+    options += ["--resize", "stretch", "--labels", tmp_path / "names.txt"]
+    photo = data / "val" / "d" / "0.png"
+    pixels = np.asarray(Image.open(photo).resize((16, 16), Image.Resampling.BILINEAR))[..., ::-1]
+    batch = ((pixels - [104, 117, 123]) / 60).transpose(2, 0, 1)[None].astype(np.float32)
+    scores = np.exp(onnxruntime.InferenceSession(source).run(None, {"x": batch})[0][0])
+
+    assert "--color bgr" in run("pare", "compile", source, *options, "-o", tmp_path / "e").stderr
+    pare("export", source, *options, "-o", tmp_path / "described.onnx")
+    for arguments in ([source, *options], [tmp_path / "described.onnx"], [tmp_path / "e"]):
+        best = pare("predict", arguments[0], photo, *arguments[1:])["predictions"][0]["top"][0]
+        assert best["class"] == names[scores.argmax()]
+        assert best["score"] == pytest.approx(scores.max() / scores.sum(), rel=1e-4)
+
+    assert "--pixel-range 255" in pare_error("predict", source, photo, "--mean", 104, status=2)
+    assert "has 2 numbers" in pare_error("predict", source, photo, "--std", "1,2", status=2)
+    (tmp_path / "names.txt").write_text("a\nb\n")
+    assert "names 2 classes" in pare_error("predict", source, photo, *options)
+
+
 def test_evaluate_shows_few_classes_whole_and_of_many_the_worst(model, data, tmp_path):
     done = run("pare", "evaluate", model, "--data", data, "--split", "train")
     assert "stores no preprocessing" in done.stderr and "16x16" in done.stderr

@@ -17,6 +17,13 @@ def images_of(side, count=2):
     return np.random.default_rng(0).normal(size=(count, 3, side, side)).astype(np.float32)
 
 
+def turned_back(arrays, path, suffix=""):
+    """pare folds the Transpose between a linear layer's weights and its MatMul."""
+    names = {node.input[1] for node in onnx.load(path).graph.node if node.op_type == "MatMul"}
+    turned = {name + suffix for name in names if name.endswith(".weight")}
+    return {name: array.T if name in turned else array for name, array in arrays.items()}
+
+
 def kept_of(original, pruned, groups=1):
     """Which weights are left, going by their values alone. The first axis may have lost filters,
     and the second inputs, other ones in each group of filters."""
@@ -39,7 +46,7 @@ def prune_and_check(source, inputs, *options):
     """The oracle: the original, with zeros for the weights that are gone, gives the same answer."""
     output, oracle = source.with_name("pruned.onnx"), source.with_name("oracle.onnx")
     result = pare("prune", source, *options, "-o", output)
-    model, left = onnx.load(source), weights_of(check_file(output))
+    model, left = onnx.load(source), turned_back(weights_of(check_file(output)), output)
     groups = {
         node.input[1]: attribute.i
         for node in model.graph.node
@@ -87,8 +94,8 @@ def prune_small(folder, network, *options):
 def check_gradients(network, path, side, folder, tolerance):
     """Gives the module the file's weights, whatever their shapes, and takes one step in both."""
     torch = import_peer("torch")
-    before = weights_of(path)
-    network.train()
+    before = turned_back(weights_of(path), path)
+    network.train().zero_grad()
     for name, item in network.state_dict(keep_vars=True).items():
         item.data = torch.tensor(before[name]) if name in before else item.data
 
@@ -111,11 +118,13 @@ def check_gradients(network, path, side, folder, tolerance):
         "train", path, "--data", folder / "data", "-o", output, *options, "--no-restore-batch-norm"
     )
     assert result["loss"] == pytest.approx(loss.item(), rel=1e-3)
-    state = load_file(f"{output}.checkpoint/optimizer.safetensors")
+    state = turned_back(
+        load_file(f"{output}.checkpoint/optimizer.safetensors"), output, ".momentum"
+    )
     gradients = {name: item.grad.numpy() for name, item in network.named_parameters()}
 
     # A bias before a batch norm has no gradient, but for rounding.
-    floor = 1e-4 * max(np.abs(gradient).max() for gradient in gradients.values())
+    floor = 1e-10 * max(np.abs(gradient).max() for gradient in gradients.values())
     errors = {
         name: distance(state[f"{name}.momentum"], gradient)
         for name, gradient in gradients.items()
@@ -259,11 +268,19 @@ def test_torchvisions_networks_prune_and_train(tmp_path, name):
         source = export(network, tmp_path / "source.onnx", 96, folds=folds, is_dynamic=not folds)
         result, _ = prune_and_check(source, images_of(96, 1), "--keep-macs", 0.5)
         assert 0.4 < result["macs"] / result["macs_before"] <= 0.5
-    error, _ = check_gradients(network, tmp_path / "pruned.onnx", 96, tmp_path, 0.02)
+    # One ReLU that rounds the other way in float32 moves every gradient beneath it by a percent or
+    # so. With SiLU in its place, the same graph must agree closely.
+    error, _ = check_gradients(network, tmp_path / "pruned.onnx", 96, tmp_path, 0.05)
+    nn = import_peer("torch").nn
+    for owner in list(network.modules()):
+        for label, layer in owner.named_children():
+            if isinstance(layer, nn.ReLU | nn.ReLU6):
+                setattr(owner, label, nn.SiLU())
+    smooth = export(network.float(), tmp_path / "smooth.onnx", 96, is_dynamic=True)
+    smooth_error, _ = check_gradients(network, smooth, 96, tmp_path, 5e-3)
     whole = sum(group["whole_because"] is not None for group in result["groups"])
-    print(
-        f"\n{name}: {whole} of {len(result['groups'])} groups whole, gradients within {error:.0e}"
-    )
+    print(f"\n{name}: {whole} of {len(result['groups'])} groups whole;", end=" ")
+    print(f"gradients within {error:.0e}, and without corners {smooth_error:.0e}")
 
 
 @pytest.mark.parametrize(
