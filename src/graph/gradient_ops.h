@@ -26,8 +26,9 @@ extern const op_def op_clamp_gradient;
 /* x, dy -> dx, for the activation with this "kind", "alpha" and "beta". */
 extern const op_def op_activation_gradient;
 
-/* The inputs and attributes of the Slice or Resize, and dy as input GRADIENT_INPUT -> dx */
+/* The inputs and attributes of the Slice, Gather or Resize, and dy as input GRADIENT_INPUT -> dx */
 extern const op_def op_slice_gradient;
+extern const op_def op_gather_gradient;
 extern const op_def op_resize_gradient;
 #define GRADIENT_INPUT 5
 

@@ -55,12 +55,34 @@ static graph_value *resize_input(graph *network, graph_node *node, size_t index,
     return value;
 }
 
+/* A Reshape after the head may spell out the number of classes. */
+static void free_class_axis(graph *network, const head *last) {
+    const int64_t old_count = last->weights->tensor.shape.dims[last->filter_axis];
+    for (size_t i = last->layer->index; i < network->node_count; i++) {
+        graph_node *node = network->nodes[i];
+        if (node->op != &op_reshape || op_output(node)->data != NULL ||
+            shape_count(&op_output(node)->shape) != shape_count(&op_output(last->layer)->shape)) {
+            continue;
+        }
+        shape target = op_output(node)->shape;
+        for (int axis = 0; axis < target.rank; axis++) {
+            const bool is_class_axis = target.dims[axis] == old_count;
+            target.dims[axis] = axis == 0 ? 0 : is_class_axis ? -1 : target.dims[axis];
+        }
+        node_set_input(network, node, 1,
+                       graph_add_constant(network, "scores.shape", PARE_INT64, SHAPE(target.rank),
+                                          target.dims));
+        node_remove_attribute(node, "allowzero");
+    }
+}
+
 static pare_status replace_head(graph *network, size_t class_count, uint64_t seed,
                                 pare_error *error) {
     const head last = find_head(network);
     if (last.layer == NULL) {
         return error_set(error, PARE_UNSUPPORTED, "no convolution or dense layer leads to it");
     }
+    free_class_axis(network, &last);
     if (last.bias_node != NULL) {
         const shape *dims = &last.bias_node->inputs[last.bias_input]->tensor.shape;
         int axis = MAX(dims->rank - 1, 0);
@@ -81,6 +103,7 @@ static pare_status replace_head(graph *network, size_t class_count, uint64_t see
         tensor_set(&weights->tensor, i, random_uniform(&random, -bound, bound));
     }
     size_t score_count;
+    TRY(graph_tidy(network, error));
     TRY(graph_infer(network, error));
     TRY(classify_score_count(&network->outputs[0]->tensor, &score_count, error));
     if (score_count != class_count) {

@@ -239,6 +239,25 @@ static pare_status append_update(void *user, graph_value *parameter, graph_value
     return graph_check(network, error);
 }
 
+/* Inference works out only short lists of integers. At one batch size, long ones are known too. */
+static pare_status fold_indices(graph *network, pare_error *error) {
+    for (size_t i = 0; i < network->node_count; i++) {
+        graph_node *node = network->nodes[i];
+        const tensor *output = op_output(node);
+        bool folds = output->type == PARE_INT64 && output->data == NULL && node->output_count == 1;
+        for (size_t k = 0; k < node->input_count; k++) {
+            const tensor *input = op_input(node, k);
+            folds &= input == NULL || (input->type == PARE_INT64 && input->data != NULL);
+        }
+        if (folds) {
+            TRY(node_evaluate(node, error));
+            graph_set_constant(network, node->outputs[0], PARE_INT64, output->shape, output->data);
+            node->is_removed = true;
+        }
+    }
+    return graph_check(network, error);
+}
+
 pare_status step_graph_adapt(model *copy, const step_options *options, step_graph *step,
                              pare_error *error) {
     TRY(model_infer(copy, options->batch_size, error));
@@ -250,6 +269,7 @@ pare_status step_graph_adapt(model *copy, const step_options *options, step_grap
             TRY(graph_infer(copy->graph, error));
         }
     }
+    TRY(fold_indices(copy->graph, error));
     graph_join_activations(copy->graph);
     TRY(graph_tidy(copy->graph, error));
     return graph_infer(copy->graph, error);

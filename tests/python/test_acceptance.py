@@ -8,13 +8,15 @@ from pathlib import Path
 import numpy as np
 import onnx
 import pytest
-from harness import import_peer, pare, relative_error
+from harness import ROOT, SAMPLE_DATA, import_peer, pare, relative_error, skip_outside_ci
 from peers import check_file, quantize_with_onnxruntime, run_onnxruntime, run_pare
 from PIL import Image
+from train_support import weights_of, zero_blocks
 
 pytestmark = pytest.mark.slow
 
 FASHION_MNIST = Path("/usr/share/datasets/fashion-mnist")
+SAMPLE_RECIPES = SAMPLE_DATA.parent / "formats" / "examples"
 
 
 def run_starter_pipeline(data, folder):
@@ -45,15 +47,27 @@ def normalize(pixels, model_path):
     return ((pixels - spec["mean"][0]) * spec["scale"][0]).astype(np.float32)
 
 
-def test_fashion_mnist(tmp_path):
-    dense, engine = run_starter_pipeline(FASHION_MNIST, tmp_path)
+@pytest.fixture(scope="module")
+def fashion(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("fashion", numbered=False)
+    return folder / "run", *run_starter_pipeline(FASHION_MNIST, folder)
+
+
+@pytest.fixture(scope="module")
+def flowers(tmp_path_factory, sample_data):
+    folder = tmp_path_factory.mktemp("flowers", numbered=False)
+    return folder / "run", *run_starter_pipeline(sample_data("flowers"), folder)
+
+
+def test_fashion_mnist(fashion, tmp_path):
+    run, dense, engine = fashion
     assert engine["top1"] >= max(0.91, dense["top1"] - 0.01)
 
-    quantized = tmp_path / "run" / "quantize" / "model.onnx"
+    quantized = run / "quantize" / "model.onnx"
     pixels = gzip.decompress((FASHION_MNIST / "t10k-images-idx3-ubyte.gz").read_bytes())[16:]
     inputs = normalize(np.frombuffer(pixels, np.uint8).reshape(-1, 1, 28, 28), quantized)
-    check_float_files(tmp_path / "run", inputs[:500], tmp_path)
-    (ours,) = run_pare(tmp_path / "run" / "engine" / "model.engine", inputs, folder=tmp_path)
+    check_float_files(run, inputs[:500], tmp_path)
+    (ours,) = run_pare(run / "engine" / "model.engine", inputs, folder=tmp_path)
     for exact in (True, False):
         theirs = run_onnxruntime(quantized, inputs, exact_integers=exact)
         agreement = np.mean(ours.argmax(1) == theirs.argmax(1))
@@ -61,12 +75,70 @@ def test_fashion_mnist(tmp_path):
         assert agreement >= 0.995
 
 
-def test_flowers(tmp_path, sample_data):
-    dense, engine = run_starter_pipeline(sample_data("flowers"), tmp_path)
+def test_a_folded_model_recovers_as_well_as_one_with_batch_norm(fashion, tmp_path):
+    dense = fashion[0] / "dense" / "model.onnx"
+    pare("export", dense, "-o", tmp_path / "folded.onnx")
+    scores = []
+    for source in (dense, tmp_path / "folded.onnx"):
+        pare("prune", source, "--keep-macs", 0.5, "-o", "pruned.onnx", cwd=tmp_path)
+        options = ["--data", FASHION_MNIST, "--epochs", 2, "-o", "retrained.onnx"]
+        scores.append(pare("train", "pruned.onnx", *options, cwd=tmp_path)["top1"])
+    print(f"\nretrained with batch norm: {scores[0]:.4f}; from the folded file: {scores[1]:.4f}")
+    assert scores[1] >= scores[0] - 0.005
+
+
+def test_flowers(flowers, tmp_path):
+    run, dense, engine = flowers
     assert dense["top1"] >= 0.88
     assert engine["top1"] >= dense["top1"] - 0.03
     inputs = np.random.default_rng(0).normal(size=(4, 3, 160, 160)).astype(np.float32)
-    check_float_files(tmp_path / "run", inputs, tmp_path)
+    check_float_files(run, inputs, tmp_path)
+
+
+def follow_recipe(recipe, source, data, folder, *options):
+    """Returns the top-1 accuracy on the engine, and the weights of the ResNet's four stages."""
+    if not recipe.exists():
+        skip_outside_ci(f"{recipe} is not here")
+    output = folder / "model.onnx"
+    result = pare("train", source, "--data", data, "--recipe", recipe, *options, "-o", output)
+    top1 = pare("evaluate", check_file(output), "--data", data)["top1"]
+    print(f"\n{recipe.name}: {result['seconds']:.0f} s, top-1 {top1:.4f},", end=" ")
+    print(f"sparsity {result['sparsity']:.4f}, simulated {result.get('simulated')}")
+    assert top1 == result["top1"] or not result["quantized"]
+    weights = weights_of(output).items()
+    return top1, {name: item for name, item in weights if item.ndim == 4 and "layer" in name}
+
+
+def count_blocks(layers):
+    blocks = [zero_blocks(array, 4) for array in layers.values()]
+    assert len(blocks) == 19
+    return sum(item.sum() for item in blocks), sum(item.size for item in blocks)
+
+
+def test_sparsemls_pruning_recipe(flowers, sample_data, tmp_path):
+    recipe, source = SAMPLE_RECIPES / "resnet18_prune.yaml", flowers[0] / "dense" / "model.onnx"
+    top1, layers = follow_recipe(recipe, source, sample_data("flowers"), tmp_path)
+    assert len(layers) == 19 and top1 > 0.85
+    for name, array in layers.items():
+        share = 0.6 if "downsample" in name else [0.6, 0.8, 0.8, 0.9][int(name[len("layer")]) - 1]
+        assert (array == 0).sum() == round(share * array.size), name
+
+
+def test_sparsemls_quantizing_recipe(flowers, sample_data, tmp_path):
+    recipe, source = SAMPLE_RECIPES / "resnet18_prune_quant.md", flowers[0] / "dense" / "model.onnx"
+    top1, layers = follow_recipe(recipe, source, sample_data("flowers"), tmp_path)
+    zeros, total = count_blocks(layers)
+    assert zeros == round(0.8 * total) and top1 > 0.85
+
+
+def test_the_example_recipe_stays_within_three_points(flowers, sample_data, tmp_path):
+    run, dense, _ = flowers
+    recipe, source = ROOT / "examples" / "sparse_int8.yaml", run / "dense" / "model.onnx"
+    options = ["--optimizer", "adamw", "--teacher", "self", "--mixup", 0.2]
+    top1, layers = follow_recipe(recipe, source, sample_data("flowers"), tmp_path, *options)
+    zeros, total = count_blocks(layers)
+    assert zeros == round(0.9 * total) and all(item.dtype == np.int8 for item in layers.values())
+    assert top1 >= dense["top1"] - 0.03
 
 
 @pytest.mark.parametrize("name", ["resnet18.a1_in1k", "resnet50.a1_in1k"])

@@ -3,7 +3,7 @@
 import numpy as np
 import onnx
 import pytest
-from harness import import_peer, pare, pare_error, relative_error, run
+from harness import ROOT, import_peer, pare, pare_error, relative_error, run
 from onnx import numpy_helper
 from peers import check_file, run_onnxruntime, run_pare
 from safetensors.numpy import load_file
@@ -351,3 +351,14 @@ def test_a_sparse_engine_is_small_and_gives_the_same_answers(tmp_path):
         (["--keep-macs", 0.5, "--pattern", "block4"], "needs --sparsity"),
     ]:
         assert message in pare_error("prune", source, *options, "-o", tmp_path / "x", status=2)
+
+
+def test_a_sparse_engine_of_version_1_opens(tmp_path):
+    """Its first layer has zeros in blocks, and its second single ones."""
+    rows, columns = np.ogrid[:16, :16]
+    weights = np.float32(16 * rows + columns + 1) / 64
+    first = weights * ((rows + columns // 4) % 5 == 0)
+    second = weights * ((3 * rows + columns) % 7 == 0)
+    engine = ROOT / "tests" / "fixtures" / "engine-1-sparse.engine"
+    (actual,) = run_pare(engine, np.eye(16, dtype=np.float32), folder=tmp_path)
+    assert relative_error(actual, first.T @ second.T) < 1e-6

@@ -2,6 +2,7 @@
 
 import json
 import math
+import shutil
 import signal
 import subprocess
 import time
@@ -10,7 +11,7 @@ from pathlib import Path
 import numpy as np
 import onnx
 import pytest
-from harness import BUILD, pare, pare_error, relative_error, run
+from harness import BUILD, ROOT, pare, pare_error, relative_error, run
 from onnx import numpy_helper
 from peers import check_file, fused_operators, run_onnxruntime, run_pare
 from train_support import everything_of, scalars, weights_of, write_idx, zero_blocks
@@ -430,3 +431,13 @@ def test_a_folded_model_gets_its_batch_norm_back(tmp_path, data, dense):
     assert pare("train", pruned, *options, "--epochs", 8)["top1"] == 1
     pare("train", pruned, *options, "--max-steps", 1, "--no-restore-batch-norm")
     assert "BatchNormalization" not in {node.op_type for node in onnx.load(output).graph.node}
+
+
+def test_a_quantized_sparse_checkpoint_of_version_1_resumes(tmp_path, data):
+    folder = shutil.copytree(ROOT / "tests" / "fixtures" / "checkpoint-v1-recipe", tmp_path / "run")
+    options = ["--recipe", "recipe.yaml", "--batch-size", 16, "-o", "m.onnx", "--resume", "--json"]
+    done = run("pare", "train", "source.onnx", "--data", data, *options, cwd=folder)
+    result = json.loads(done.stdout)
+    assert "resuming after step 6" in done.stderr
+    assert (result["steps"], result["quantized"]) == (12, True)
+    assert result["sparsity"] == pytest.approx(0.5, abs=0.02)

@@ -186,3 +186,19 @@ def test_an_exported_resnet_gets_a_new_head_and_learns(tmp_path, folds, precisio
     (logits,) = session.run(None, {"x": images.astype(np.float32)})
     assert logits.shape == (12, 3)
     assert result["top1"] == (logits.argmax(1) == labels).mean() == 1
+
+
+def test_a_new_head_before_a_reshape_that_counts_the_classes(tmp_path):
+    nn = import_peer("torch").nn
+
+    class Network(nn.Sequential):
+        def forward(self, x):
+            return super().forward(x).view(-1, 10).softmax(1)
+
+    network = Network(nn.Conv2d(3, 8, 3), nn.ReLU(), nn.AdaptiveAvgPool2d(1), nn.Conv2d(8, 10, 1))
+    images, _ = write_batch(tmp_path / "data", 6, 8, 3)
+    source, output = export(network, tmp_path / "in.onnx", 8, is_dynamic=True), tmp_path / "m.onnx"
+    pare("train", source, "--data", tmp_path / "data", "-o", output, "--epochs", 1)
+    onnx.checker.check_model(output, full_check=True)
+    (scores,) = onnxruntime.InferenceSession(output).run(None, {"x": images.astype(np.float32)})
+    assert scores.shape == (6, 3)

@@ -263,7 +263,8 @@ static graph_value *cut_and_joined(case_builder *builder, graph_value *x) {
     x = apply(builder, &op_reshape,
               INPUTS(with_int(builder, x, "axis", 1), integers(builder, SHAPE(0, 13, 2, 2, 3))));
     x = with_ints(builder, apply(builder, &op_transpose, INPUTS(x)), "perm", SHAPE(0, 2, 1, 3, 4));
-    return flat_head(builder, x);
+    x = apply(builder, &op_gather, INPUTS(x, integers(builder, SHAPE(0, -1, 5, 5, 2, 7))));
+    return flat_head(builder, with_int(builder, x, "axis", 2));
 }
 
 static graph_value *resized(case_builder *builder, graph_value *x, const char *mode) {
@@ -332,7 +333,8 @@ const train_case train_cases[] = {
      .width = 4},
     {"shared filters", shared_filters, .channels = 3, .height = 4, .width = 4},
     {"SiLU, hard-swish and a gate", gated, .channels = 3, .height = 3, .width = 4},
-    {"Split, Slice, Concat and a shuffle", cut_and_joined, .channels = 1, .height = 4, .width = 3},
+    {"Split, Slice, Concat, a shuffle and Gather", cut_and_joined, .channels = 1, .height = 4,
+     .width = 3},
     {"Resize and ConvTranspose", enlarged, .channels = 3, .height = 2, .width = 3},
     {"LayerNormalization and Gelu", channels_last, .channels = 3, .height = 3, .width = 2},
 };

@@ -1,4 +1,5 @@
-/* The gradients of Slice and Resize, which send dy back to where each output was taken from. */
+/* The gradients of Slice, Gather and Resize, which send dy back to where each output was taken
+ * from. */
 #include "graph/gradient_ops.h"
 #include "ops/resize.h"
 #include "ops/strides.h"
@@ -39,6 +40,35 @@ const op_def op_slice_gradient = {
     .input_count = {.min = 3, .max = GRADIENT_INPUT + 1},
     .infer = infer_like_first,
     .forward = slice_gradient_forward,
+};
+
+static bool gather_gradient_forward(const graph_node *node) {
+    const shape *dims = &op_output(node)->shape;
+    const int axis = op_axis(node, 0, dims->rank);
+    const int64_t size = dims->dims[axis];
+    const int64_t length = shape_product(dims, axis + 1, dims->rank);
+    const float *dy = op_floats(node, GRADIENT_INPUT);
+    float *dx = op_output(node)->data;
+    op_clear_output(node);
+    for (int64_t outer = 0; outer < shape_product(dims, 0, axis); outer++, dx += size * length) {
+        for (int64_t i = 0; i < shape_count(&op_input(node, 1)->shape); i++, dy += length) {
+            const int64_t index = tensor_get_integer(op_input(node, 1), i);
+            if (index < -size || index >= size) {
+                return false;
+            }
+            for (int64_t k = 0; k < length; k++) {
+                dx[(index + size) % size * length + k] += dy[k];
+            }
+        }
+    }
+    return true;
+}
+
+const op_def op_gather_gradient = {
+    .name = "GatherGradient",
+    .input_count = {.min = 2, .max = GRADIENT_INPUT + 1},
+    .infer = infer_like_first,
+    .forward = gather_gradient_forward,
 };
 
 /* Spreads the part of dy under one index of each earlier axis, and returns where that part ends. */

@@ -73,13 +73,15 @@ static void joint_link_channels(channel_links *links, const graph_node *node) {
     }
 }
 
-/* For Slice and Resize. */
+/* For Slice, Gather and Resize. */
 static pare_status spreading_append_gradient(gradient_builder *builder, const graph_node *node,
                                              pare_error *error) {
     (void)error;
-    graph_node *gradient = gradient_add_node(
-        builder, node->inputs[0], node->op == &op_slice ? &op_slice_gradient : &op_resize_gradient,
-        node->inputs, node->input_count);
+    const op_def *op = node->op == &op_slice    ? &op_slice_gradient
+                       : node->op == &op_gather ? &op_gather_gradient
+                                                : &op_resize_gradient;
+    graph_node *gradient =
+        gradient_add_node(builder, node->inputs[0], op, node->inputs, node->input_count);
     node_set_input(builder->network, gradient, GRADIENT_INPUT, builder->dy);
     node_copy_attributes(builder->network, gradient, node);
     return PARE_OK;
@@ -208,6 +210,7 @@ const op_rules movement_rules[] = {
     {&op_concat, concat_append_gradient, .link_channels = joint_link_channels},
     {&op_split, split_append_gradient, .link_channels = joint_link_channels},
     {&op_slice, spreading_append_gradient, .link_channels = slice_link_channels},
+    {.op = &op_gather, .append_gradient = spreading_append_gradient},
     {&op_resize, spreading_append_gradient, .link_channels = resize_link_channels},
     {&op_transpose, transpose_append_gradient, .link_channels = transpose_link_channels},
     {&op_pad, pad_append_gradient, .link_channels = pad_link_channels},
