@@ -176,7 +176,7 @@ static pare_status build_tensor(checkpoint *source, const pickle_object *argumen
     }
     *out = (tensor){.type = type_of(reference)->type, .shape.rank = (int)sizes->count};
     const int64_t offset = pickle_item(arguments, 1)->integer;
-    int64_t strides[RANK_LIMIT];
+    int64_t strides[RANK_LIMIT] = {0};
     double last = (double)offset;
     bool is_forward = offset >= 0;
     for (size_t axis = 0; axis < sizes->count; axis++) {

@@ -86,12 +86,13 @@ static pare_status rewrite(rewriter *job, const model *copy, pare_error *error) 
         }
     }
     /* Where only folding made the tensor, the next one that shares its range stands in. */
-    for (size_t i = 0; i < 2 * folded->value_count; i++) {
-        const graph_value *twin = folded->values[i % folded->value_count];
+    const size_t value_count = folded->value_count;
+    for (size_t i = 0; i < 2 * value_count; i++) {
+        const graph_value *twin = folded->values[i < value_count ? i : i - value_count];
         const tensor_placement place = job->places.tensors[twin->index];
         graph_value *value = graph_find_value(job->network, twin->name);
         if (place.range != NO_RANGE && !is_placed[place.range] && value != NULL &&
-            (i >= folded->value_count || job->places.observed[place.range] == twin->name) &&
+            (i >= value_count || job->places.observed[place.range] == twin->name) &&
             value->tensor.type != PARE_UNDEFINED) {
             is_placed[place.range] = true;
             round_tensor(job, value, job->places.observed[place.range], place.is_made_as_integer);

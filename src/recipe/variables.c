@@ -104,6 +104,7 @@ static pare_status unknown_variable(const variable_scope *scope, const char *nam
 /* The value is borrowed. While it is being worked out, an empty object holds its place. */
 static pare_status find_variable(variable_scope *innermost, const char *name, json_t **out,
                                  pare_error *error) {
+    *out = NULL;
     variable_scope *scope = innermost;
     while (scope != NULL && yaml_find(scope->map, name) == NULL) {
         scope = scope->outer;

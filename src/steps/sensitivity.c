@@ -85,7 +85,7 @@ static void compare_answers(void *argument, size_t tap, int worker) {
                                  job->is_dense ? dense : job->row);
         for (size_t i = 0; i < job->class_count && !job->is_dense; i++) {
             job->divergence +=
-                dense[i] * (log(fmax(dense[i], FLT_MIN)) - log(fmax(job->row[i], FLT_MIN)));
+                dense[i] * log((double)MAX(dense[i], FLT_MIN) / MAX(job->row[i], FLT_MIN));
         }
     }
 }

@@ -312,7 +312,7 @@ static bool lower_mean(device_plan *self, const graph_node *node, plan_step *ste
 
 /* The gradient of a gate, which has one number for each channel of each image. */
 static bool lower_pixel_sum(device_plan *self, const graph_node *node, plan_step *step) {
-    const int64_t *dims = op_input(node, 1)->shape.dims;
+    const int64_t *dims = node->inputs[1]->tensor.shape.dims;
     if (rank_of(node->inputs[1]) != 4 ||
         !shape_equal(&op_output(node)->shape, &SHAPE(dims[0], dims[1], 1, 1))) {
         return false;

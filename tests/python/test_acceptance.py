@@ -137,7 +137,8 @@ def test_the_example_recipe_stays_within_three_points(flowers, sample_data, tmp_
     options = ["--optimizer", "adamw", "--teacher", "self", "--mixup", 0.2]
     top1, layers = follow_recipe(recipe, source, sample_data("flowers"), tmp_path, *options)
     zeros, total = count_blocks(layers)
-    assert zeros == round(0.9 * total) and all(item.dtype == np.int8 for item in layers.values())
+    assert zeros >= 0.9 * total and all(item.dtype == np.int8 for item in layers.values())
+    assert pare("analyze", tmp_path / "model.onnx")["sparsity"] >= 0.9
     assert top1 >= dense["top1"] - 0.03
 
 

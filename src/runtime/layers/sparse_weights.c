@@ -177,7 +177,7 @@ void sparse_weights_pack(plan *work, const convolution *layer, sparse_weights *p
     next.bundles = keep(work, &job.bundles, &packed->bytes);
     next.offsets = keep(work, &job.offsets, &packed->bytes);
     next.weights = keep(work, &job.weights, &packed->bytes);
-    for (size_t i = 0; i < count && !work->memory.failed; i++) {
+    for (size_t i = 0; i < count && packed->products != NULL && !work->memory.failed; i++) {
         next.bundle_count = packed->products[i].bundle_count;
         next.biases = i < packed->block_count
                           ? (const uint32_t *)layer->rule.biases + i * SPARSE_BLOCK_FILTERS
