@@ -20,6 +20,8 @@ CLASS_COUNT = 5
 TRAINING_BATCH = 32
 TURN_SECONDS = 0.3
 SPARSITIES = [0, 30, 50, 70, 80, 90, 95]
+AVX2_CAPS = {"PARE_ISA": "avx2", "ONEDNN_MAX_CPU_ISA": "AVX2"}
+AVX2_TITLE = "Capped to AVX2, but for ONNX Runtime, which has no cap"
 
 MAIN_NETWORKS = ["resnet18", "resnet50", "mobilenet_v2"]
 MAIN_FILES = MAIN_NETWORKS + [f"{name}-int8" for name in [*MAIN_NETWORKS, "resnet18_irregular"]]
@@ -121,6 +123,18 @@ def sparse_cases(pare: Pare, folder: Path, images: Path) -> list[Case]:
             zeros = f"{percent}% {pattern}" if percent > 0 else "dense"
             cases.append(Case(f"ResNet-50 {precision}, {zeros}", path, path))
     return cases
+
+
+def narrowed_cases(pare: Pare, folder: Path, images: Path) -> list[Case]:
+    (whole,) = zoo_cases(folder, ["mobilenet_v2"])
+    cases = []
+    for percent in (100, 90, 70, 50):
+        path, quantized = (folder / f"narrowed-{percent}{end}.onnx" for end in ("", "-int8"))
+        pare("prune", whole.ours, "--keep-macs", percent / 100, "-o", path)
+        pare("quantize", path, "--data", images, "--subset", 8, "-o", quantized)
+        cases.append(Case(f"MobileNetV2 fp32, {percent}% of the MACs", path, path))
+        cases.append(Case(f"MobileNetV2 INT8, {percent}% of the MACs", quantized, quantized))
+    return cases[::2] + cases[1::2]
 
 
 def compare_sizes(pare: Pare, cases: list[Case]) -> None:
@@ -245,10 +259,8 @@ def run_suite(name: str, pare: Pare, arguments: argparse.Namespace, has_bf16: bo
             pare, "Other models", zoo_cases(folder, names) + foreign_cases(folder), rounds
         )
     elif name == "avx2":
-        caps = {"PARE_ISA": "avx2", "ONEDNN_MAX_CPU_ISA": "AVX2"}
-        with mock.patch.dict(os.environ, caps):
-            title = "Capped to AVX2, but for ONNX Runtime, which has no cap"
-            compare_inference(pare, title, zoo_cases(folder, MAIN_FILES), rounds)
+        with mock.patch.dict(os.environ, AVX2_CAPS):
+            compare_inference(pare, AVX2_TITLE, zoo_cases(folder, MAIN_FILES), rounds)
     elif name == "bf16" and has_bf16:
         cases = zoo_cases(folder, MAIN_NETWORKS)
         cases = [
@@ -266,13 +278,28 @@ def run_suite(name: str, pare: Pare, arguments: argparse.Namespace, has_bf16: bo
         chosen = [case for case in cases if "90%" in case.name]
         compare_inference(pare, "Zeros by global magnitude", chosen, rounds, threads=2)
         compare_inference(pare, "Zeros by global magnitude", chosen, rounds // 2 + 1, 2, 16)
+        with mock.patch.dict(os.environ, AVX2_CAPS):
+            compare_inference(pare, AVX2_TITLE, chosen, rounds)
         compare_sizes(pare, cases)
+    elif name == "channels":
+        cases = narrowed_cases(pare, folder, write_images(folder / "images"))
+        compare_inference(pare, "With channels removed", cases, rounds)
     elif name == "training":
         compare_training(pare, write_images(folder / "images"), has_bf16)
 
 
 def main() -> None:
-    suites = ["pipeline", "training", "main", "sparse", "others", "avx2", "bf16", "start"]
+    suites = [
+        "pipeline",
+        "training",
+        "main",
+        "sparse",
+        "channels",
+        "others",
+        "avx2",
+        "bf16",
+        "start",
+    ]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--pare", type=Path, required=True, help="the program")
     parser.add_argument("--folder", type=Path, required=True, help="for models and images")
