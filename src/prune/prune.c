@@ -196,6 +196,23 @@ static int64_t apply_narrowings(pruner *job, const narrowing *list, size_t count
     return cut_count_macs(&report->map, job->network, report->is_dropped);
 }
 
+/* The narrowing that met the goal may have gone far past it, so those that cost the most are undone
+ * while there is room. */
+static void use_spare_macs(pruner *job, const narrowing *list, size_t count, double goal) {
+    const prune_report *report = job->report;
+    for (size_t i = count; i-- > 0;) {
+        const size_t index = list[i].group;
+        const size_t width = list[i].width;
+        if (report->kept_widths[index] != width) {
+            continue;
+        }
+        keep_best(job, index, allowed_width(job, report->map.groups[index], width + 1));
+        if ((double)cut_count_macs(&report->map, job->network, report->is_dropped) > goal) {
+            keep_best(job, index, width);
+        }
+    }
+}
+
 /* Every group may have the same loss: the least that meets the goal. */
 static pare_status choose_by_macs(pruner *job, pare_error *error) {
     channel_map *map = &job->report->map;
@@ -232,6 +249,7 @@ static pare_status choose_by_macs(pruner *job, pare_error *error) {
         }
     }
     apply_narrowings(job, list, count);
+    use_spare_macs(job, list, count, goal);
     return PARE_OK;
 }
 

@@ -177,9 +177,14 @@ static sketch plain_stack(void) {
     return net;
 }
 
+static size_t macs_of_plain_stack(const size_t *widths) {
+    return (3 * widths[0] + widths[0] * widths[1] + widths[1] * widths[2]) * 16 * 9 +
+           widths[2] * 10;
+}
+
 static void mac_goals_are_met_closely(void **state) {
     (void)state;
-    static const double goals[] = {1, 0.7, 0.5, 0.2};
+    static const double goals[] = {1, 0.9, 0.8, 0.7, 0.6, 0.5, 0.4, 0.3, 0.2};
     for (size_t i = 0; i < ARRAY_COUNT(goals); i++) {
         sketch net = plain_stack();
         prune_options options = {.keep_macs = goals[i], .importance.kind = IMPORTANCE_EFFECT};
@@ -188,6 +193,16 @@ static void mac_goals_are_met_closely(void **state) {
         require(share <= goals[i] && share > 0.65 * goals[i], "%g for %g", share, goals[i]);
         assert_int_equal(report.kept_widths[0] % 8, 0);
         assert_int_equal((report.kept_widths[1] | report.kept_widths[2]) % 16, 0);
+
+        /* No layer has room for one more step. */
+        assert_int_equal(macs_of_plain_stack(report.kept_widths), report.after.macs);
+        for (size_t k = 0; k < 3; k++) {
+            size_t wider[3];
+            memcpy(wider, report.kept_widths, sizeof wider);
+            wider[k] += k == 0 ? 8 : 16;
+            assert_true(wider[k] > report.map.groups[k]->width ||
+                        (double)macs_of_plain_stack(wider) > goals[i] * (double)report.before.macs);
+        }
         finish(&net, &report);
     }
 }
