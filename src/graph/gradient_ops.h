@@ -74,8 +74,8 @@ extern const op_def op_moving_average;
 /* range, x -> the range, moved toward that of x; or of x and -x, if it "is_symmetric". */
 extern const op_def op_observe_range;
 
-/* With "is_regularized"; graph/update_math.h gives the rates and the arithmetic. Where `pruned` is
- * not zero, the gradient counts as zero and the weight becomes zero. */
+/* With "is_regularized" and "rate_factor"; graph/update_math.h gives the rates and the arithmetic.
+ * Where `pruned` is not zero, the gradient counts as zero and the weight becomes zero. */
 extern const op_def op_sgd_update;   /* weights, momentum, gradient, rates, [pruned] */
 extern const op_def op_adamw_update; /* weights, momentum, squares, gradient, rates, [pruned] */
 

@@ -22,8 +22,10 @@ typedef struct update_rates {
 #define UPDATE_RATE_COUNT ((int64_t)(sizeof(update_rates) / sizeof(float)))
 
 /* Biases and batch norm are not regularized. */
-static inline update_rates update_rates_for(const update_rates *rates, bool is_regularized) {
+static inline update_rates update_rates_for(const update_rates *rates, bool is_regularized,
+                                            float rate_factor) {
     update_rates own = *rates;
+    own.learning_rate *= rate_factor;
     if (!is_regularized) {
         own.weight_decay = 0;
         own.l1 = 0;

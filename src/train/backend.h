@@ -134,6 +134,7 @@ typedef struct kernel_call {
     float beta;
 
     bool is_regularized;
+    float rate_factor;
 
     /* Set by the kernel's prepare. */
     void *state;

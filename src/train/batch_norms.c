@@ -18,8 +18,12 @@ static bool was_folded(const graph_node *node, const step_options *options) {
 }
 
 /* Batch norm leaves a filter's length free, but that sets how fast the filter learns. Folding made
- * the lengths very uneven, so each becomes 1. */
-static void append_batch_norm(graph *network, graph_node *layer) {
+ * the lengths very uneven, so each becomes 1.
+ *
+ * A batch norm that was there when its inputs were pruned still knows the mean and deviation that
+ * its readers expect. This one learns the damaged ones, which are off by about a whole deviation:
+ * further than AdamW goes in a short run, at a rate that suits the far smaller weights. */
+static void append_batch_norm(graph *network, graph_node *layer, name_map *hurried) {
     static const char *const roles[] = {"scale", "shift", "mean", "variance"};
     const filter_layout filters = layer_filter_layout(layer);
     graph_value *output = layer->outputs[0];
@@ -35,6 +39,9 @@ static void append_batch_norm(graph *network, graph_node *layer) {
                        arena_format(&network->memory, "%s.norm", layer->name), inputs, 5);
     if (norm == NULL) {
         return;
+    }
+    for (size_t i = 1; i <= 2; i++) {
+        name_map_put(hurried, &network->memory, inputs[i]->name, norm);
     }
     node_replace_output(layer, inputs[0]);
     node_add_output(network, norm, output);
@@ -54,7 +61,7 @@ static void append_batch_norm(graph *network, graph_node *layer) {
     }
 }
 
-pare_status batch_norms_restore(model *subject, const step_options *options, size_t *count,
+pare_status batch_norms_restore(model *subject, step_options *options, size_t *count,
                                 pare_error *error) {
     graph *network = subject->graph;
     *count = 0;
@@ -69,7 +76,7 @@ pare_status batch_norms_restore(model *subject, const step_options *options, siz
     }
     for (size_t i = 0; i < last_layer; i++) {
         if (was_folded(network->nodes[i], options)) {
-            append_batch_norm(network, network->nodes[i]);
+            append_batch_norm(network, network->nodes[i], &options->hurried);
             ++*count;
         }
     }

@@ -6,8 +6,9 @@
 #include "train/step_graph.h"
 
 /* If the inferred model has no normalization, gives one to each convolution with a bias, but for
- * the last layer, frozen ones, and those on one pixel. What the model computes does not change. */
-pare_status batch_norms_restore(model *subject, const step_options *options, size_t *count,
+ * the last layer, frozen ones, and those on one pixel. What the model computes does not change.
+ * The new scales and biases join the hurried parameters. */
+pare_status batch_norms_restore(model *subject, step_options *options, size_t *count,
                                 pare_error *error);
 
 /* Sets every batch norm's statistics to those of some batches, and its scale and bias so that the

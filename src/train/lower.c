@@ -337,6 +337,7 @@ static bool lower_update(device_plan *self, const graph_node *node, plan_step *s
         step->tensors[ROLE_PRUNED] = device_plan_home(self, node->inputs[count + 2], format);
     }
     step->call.is_regularized = node_int(node, "is_regularized", 0) != 0;
+    step->call.rate_factor = node_float(node, "rate_factor", 1);
     return true;
 }
 

@@ -236,6 +236,9 @@ static pare_status append_update(void *user, graph_value *parameter, graph_value
         graph_add_output(network, next);
     }
     node_set_int(network, update, "is_regularized", holds_filters(parameter));
+    if (is_adamw && name_map_get(&builder->options->hurried, parameter->name) != NULL) {
+        node_set_float(network, update, "rate_factor", HURRY_FACTOR);
+    }
     return graph_check(network, error);
 }
 

@@ -10,6 +10,8 @@ typedef enum optimizer_kind {
     OPTIMIZER_ADAMW,
 } optimizer_kind;
 
+#define HURRY_FACTOR 10
+
 typedef struct step_options {
     int batch_size;
     optimizer_kind optimizer;
@@ -25,6 +27,7 @@ typedef struct step_options {
      * masked one has the state "NAME.pruned", and stays zero where that is not. */
     name_map held;
     name_map masked;
+    name_map hurried; /* AdamW moves these HURRY_FACTOR times as fast. */
 
     const train_hooks *hooks;
     size_t hook_count;

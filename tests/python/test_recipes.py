@@ -433,6 +433,22 @@ def test_a_folded_model_gets_its_batch_norm_back(tmp_path, data, dense):
     assert "BatchNormalization" not in {node.op_type for node in onnx.load(output).graph.node}
 
 
+def test_adamw_hurries_restored_batch_norms(tmp_path, data, dense):
+    """Adam's first step is as long as its rate."""
+    pare("export", dense, "-o", tmp_path / "folded.onnx")
+    options = ["--data", data, "--optimizer", "adamw", "--weight-decay", 0, "--max-steps", 1]
+    options += ["--schedule", "constant", "--warmup-epochs", 0]
+    for source, scale_step in [(tmp_path / "folded.onnx", 1e-2), (dense, 1e-3)]:
+        ends = []
+        for rate in (0, 1e-3):
+            pare("train", source, *options, "--lr", rate, "-o", tmp_path / "m.onnx")
+            ends.append(weights_of(tmp_path / "m.onnx"))
+        layer, norm = onnx.load(tmp_path / "m.onnx").graph.node[:2]
+        names = [layer.input[1], norm.input[1], norm.input[2]]
+        steps = [np.abs(ends[1][name] - ends[0][name]).max() for name in names]
+        assert steps == pytest.approx([1e-3, scale_step, scale_step], rel=0.01)
+
+
 def test_a_quantized_sparse_checkpoint_of_version_1_resumes(tmp_path, data):
     folder = shutil.copytree(ROOT / "tests" / "fixtures" / "checkpoint-v1-recipe", tmp_path / "run")
     options = ["--recipe", "recipe.yaml", "--batch-size", 16, "-o", "m.onnx", "--resume", "--json"]

@@ -41,7 +41,8 @@ static bool update_forward(const graph_node *node) {
         memcpy(node->outputs[i]->tensor.data, op_floats(node, i), tensor_bytes(op_output(node)));
     }
     const update_rates rates = update_rates_for(node->inputs[count + 1]->tensor.data,
-                                                node_int(node, "is_regularized", 0) != 0);
+                                                node_int(node, "is_regularized", 0) != 0,
+                                                node_float(node, "rate_factor", 1));
     const float *gradient = op_floats(node, count);
     float *weights = op_output(node)->data;
     float *momentum = node->outputs[1]->tensor.data;

@@ -4,7 +4,8 @@
 pare_status update_run(device *self, const kernel_call *call, pare_error *error) {
     (void)error;
     const update_job job = {
-        .rates = update_rates_for(operand_memory(call, ROLE_RATES), call->is_regularized),
+        .rates = update_rates_for(operand_memory(call, ROLE_RATES), call->is_regularized,
+                                  call->rate_factor),
         .gradient = operand_memory(call, ROLE_DWEIGHTS),
         .pruned = operand_memory(call, ROLE_PRUNED),
         .weights = operand_memory(call, ROLE_WEIGHTS),
