@@ -126,7 +126,9 @@ def test_sparsemls_pruning_recipe(flowers, sample_data, tmp_path):
 
 def test_sparsemls_quantizing_recipe(flowers, sample_data, tmp_path):
     recipe, source = SAMPLE_RECIPES / "resnet18_prune_quant.md", flowers[0] / "dense" / "model.onnx"
-    top1, layers = follow_recipe(recipe, source, sample_data("flowers"), tmp_path)
+    # Its rate is for torchvision's weights, and timm's are several times as large.
+    options = ["--recipe-args", "peak_lr=0.1"]
+    top1, layers = follow_recipe(recipe, source, sample_data("flowers"), tmp_path, *options)
     zeros, total = count_blocks(layers)
     assert zeros == round(0.8 * total) and top1 > 0.85
 
