@@ -196,14 +196,24 @@ static int64_t apply_narrowings(pruner *job, const narrowing *list, size_t count
     return cut_count_macs(&report->map, job->network, report->is_dropped);
 }
 
+static bool works_on_one_pixel(const channel_group *group) {
+    bool has_pixels = false;
+    for (size_t i = 0; i < group->layer_count; i++) {
+        const shape *dims = &group->layers[i]->outputs[0]->tensor.shape;
+        has_pixels |= shape_product(dims, 2, dims->rank) > 1;
+    }
+    return !has_pixels;
+}
+
 /* The narrowing that met the goal may have gone far past it, so those that cost the most are undone
- * while there is room. */
+ * while there is room. Dense layers and gates are left narrow: they would always fit, and bring
+ * back many weights. */
 static void use_spare_macs(pruner *job, const narrowing *list, size_t count, double goal) {
     const prune_report *report = job->report;
     for (size_t i = count; i-- > 0;) {
         const size_t index = list[i].group;
         const size_t width = list[i].width;
-        if (report->kept_widths[index] != width) {
+        if (report->kept_widths[index] != width || works_on_one_pixel(report->map.groups[index])) {
             continue;
         }
         keep_best(job, index, allowed_width(job, report->map.groups[index], width + 1));
