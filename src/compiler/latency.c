@@ -4,6 +4,7 @@
 #include "base/cancel.h"
 #include "base/clock.h"
 #include "base/random.h"
+#include "compiler/compile.h"
 
 #include <math.h>
 #include <stdlib.h>
@@ -137,5 +138,39 @@ pare_status latency_profile(pare_context *context, size_t run_count, double seco
         status = status == PARE_OK ? cancel_check(error) : status;
     }
     free(latest);
+    return status;
+}
+
+static pare_status run_context(void *context, pare_error *error) {
+    return pare_context_run(context, error);
+}
+
+pare_status latency_glance(const model *subject, int thread_count, double *seconds,
+                           pare_error *error) {
+    const graph *network = subject->graph;
+    shape *shapes = calloc(network->input_count, sizeof *shapes);
+    if (shapes == NULL) {
+        return error_out_of_memory(error);
+    }
+    for (size_t i = 0; i < network->input_count; i++) {
+        shapes[i] = network->inputs[i]->tensor.shape;
+    }
+    pare_engine *engine;
+    pare_context *context = NULL;
+    latency times = {0};
+    pare_status status = compile_model(subject, &(compile_options){0}, &engine, error);
+    if (status == PARE_OK) {
+        const context_options options = {.thread_count = thread_count, .input_shapes = shapes};
+        status = context_create(engine, &options, &context, error);
+    }
+    if (status == PARE_OK) {
+        context_fill_inputs(context);
+        const timed_work work = {run_context, context, .warmup_count = 1, .seconds = 0.03};
+        status = latency_measure(&work, &times, error);
+    }
+    *seconds = times.min;
+    pare_context_free(context);
+    pare_engine_free(engine);
+    free(shapes);
     return status;
 }

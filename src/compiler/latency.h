@@ -29,6 +29,10 @@ typedef struct timed_work {
 
 pare_status latency_measure(const timed_work *work, latency *out, pare_error *error);
 
+/* Compiles an inferred model without tuning, and gives the least time of a few runs on noise. */
+pare_status latency_glance(const model *subject, int thread_count, double *seconds,
+                           pare_error *error);
+
 /* The multiply-accumulates a second of one core, on data that lies in its first-level cache. */
 pare_status latency_measure_peak(const kernel_set *kernels, product_kind kind, double *out,
                                  pare_error *error);

@@ -7,9 +7,30 @@
 
 #include <string.h>
 
+static pare_status read_thinned(void *user, size_t batch, const float **values, size_t *count,
+                                pare_error *error) {
+    const thinned_source *self = user;
+    const sample_source *whole = self->whole;
+    return whole->read(whole->user, batch * whole->batch_count / self->source.batch_count, values,
+                       count, error);
+}
+
+void thinned_source_init(thinned_source *self, const sample_source *whole, size_t item_count) {
+    const size_t wanted = (size_t)divide_up((int64_t)item_count, whole->batch_shape.dims[0]);
+    *self = (thinned_source){
+        {whole->batch_shape, MIN(wanted, whole->batch_count), read_thinned, self}, whole};
+}
+
 pare_status observer_init(observer *self, const model *subject, const char *const *taps,
                           size_t tap_count, const sample_source *source, int thread_count,
                           pare_error *error) {
+    return observer_init_watching(self, subject, taps, tap_count, source, thread_count,
+                                  (tensor_watcher){0}, error);
+}
+
+pare_status observer_init_watching(observer *self, const model *subject, const char *const *taps,
+                                   size_t tap_count, const sample_source *source, int thread_count,
+                                   tensor_watcher watcher, pare_error *error) {
     const graph *network = subject->graph;
     *self =
         (observer){.source = source, .first_tap = network->output_count, .tap_count = tap_count};
@@ -17,7 +38,9 @@ pare_status observer_init(observer *self, const model *subject, const char *cons
         return error_set(error, PARE_UNSUPPORTED,
                          "running on data needs a model with one float input");
     }
-    context_options options = {.thread_count = thread_count, .input_shapes = &source->batch_shape};
+    watcher.first_output = self->first_tap;
+    context_options options = {
+        .thread_count = thread_count, .input_shapes = &source->batch_shape, .watcher = watcher};
     TRY(compile_model(subject, &(compile_options){.taps = taps, .tap_count = tap_count},
                       &self->engine, error));
     TRY(context_create(self->engine, &options, &self->context, error));
@@ -31,12 +54,12 @@ void observer_release(observer *self) {
     *self = (observer){0};
 }
 
-static pare_status observe_batch(observer *self, size_t batch, parallel_task *task, void *argument,
-                                 pare_error *error) {
+pare_status observer_run_batch(observer *self, size_t batch, pare_error *error) {
     const float *values;
     size_t count;
     TRY(cancel_check(error));
     TRY(self->source->read(self->source->user, batch, &values, &count, error));
+    self->batch_item_count = count;
     if (count == 0) {
         return PARE_OK;
     }
@@ -47,11 +70,7 @@ static pare_status observe_batch(observer *self, size_t batch, parallel_task *ta
         memcpy((float *)input->data + i * item_size, values + i % count * item_size,
                item_size * sizeof(float));
     }
-    TRY(pare_context_run(self->context, error));
-    self->batch_item_count = count;
-    parallel_for(self->pool, self->tap_count, task, argument);
-    self->item_count += count;
-    return PARE_OK;
+    return pare_context_run(self->context, error);
 }
 
 pare_status observer_pass(observer *self, const char *label, parallel_task *task, void *argument,
@@ -61,7 +80,11 @@ pare_status observer_pass(observer *self, const char *label, parallel_task *task
     self->item_count = 0;
     pare_status status = PARE_OK;
     for (size_t batch = 0; batch < self->source->batch_count && status == PARE_OK; batch++) {
-        status = observe_batch(self, batch, task, argument, error);
+        status = observer_run_batch(self, batch, error);
+        if (status == PARE_OK && self->batch_item_count > 0) {
+            parallel_for(self->pool, task == NULL ? 0 : self->tap_count, task, argument);
+            self->item_count += self->batch_item_count;
+        }
         progress_update(&bar, (int64_t)batch + 1, NULL);
     }
     progress_finish(&bar);

@@ -2,8 +2,7 @@
 #ifndef PARE_COMPILER_OBSERVER_H
 #define PARE_COMPILER_OBSERVER_H
 
-#include "base/thread_pool.h"
-#include "runtime/model.h"
+#include "runtime/context.h"
 
 /* Batches of input for a model that has one input. */
 typedef struct sample_source {
@@ -16,6 +15,14 @@ typedef struct sample_source {
                         pare_error *error);
     void *user;
 } sample_source;
+
+/* A few batches from all over another source. Must not move, as `source` points to it. */
+typedef struct thinned_source {
+    sample_source source;
+    const sample_source *whole;
+} thinned_source;
+
+void thinned_source_init(thinned_source *self, const sample_source *whole, size_t item_count);
 
 /* Starts as {0}. */
 typedef struct observer {
@@ -33,11 +40,20 @@ typedef struct observer {
 pare_status observer_init(observer *self, const model *subject, const char *const *taps,
                           size_t tap_count, const sample_source *source, int thread_count,
                           pare_error *error);
+
+/* The same, but the taps go to the watcher as they are made, and so cost no memory. */
+pare_status observer_init_watching(observer *self, const model *subject, const char *const *taps,
+                                   size_t tap_count, const sample_source *source, int thread_count,
+                                   tensor_watcher watcher, pare_error *error);
 void observer_release(observer *self);
 
-/* After each batch, runs the task for each tap. Fails if there was no input at all. */
+/* After each batch, runs the task, unless it is NULL, for each tap. Fails if there was no input at
+ * all. */
 pare_status observer_pass(observer *self, const char *label, parallel_task *task, void *argument,
                           pare_error *error);
+
+/* For a loop of the caller's own. Sets batch_item_count, and runs unless that is 0. */
+pare_status observer_run_batch(observer *self, size_t batch, pare_error *error);
 
 static inline const pare_tensor *observer_tap(const observer *self, size_t index) {
     return pare_context_output(self->context, self->first_tap + index);

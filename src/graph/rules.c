@@ -1,6 +1,8 @@
 /* The table of operators' rules. */
 #include "graph/rules.h"
 
+#include "graph/edit.h"
+
 /* One list for each file of rules/. Each ends with {0}. */
 extern const op_rules activation_rules[], arithmetic_rules[], conv_rules[], loss_rules[],
     matrix_rules[], movement_rules[], normalization_rules[], pool_rules[], view_rules[];
@@ -25,6 +27,22 @@ const op_rules *rules_of(const graph_node *node) {
 bool layer_is_depthwise(const graph_node *node) {
     const int64_t groups = node_int(node, "group", 1);
     return groups > 1 && groups == node->inputs[0]->tensor.shape.dims[1];
+}
+
+float *layer_own_bias(graph *network, graph_node *layer) {
+    if (node_input(layer, 2) == NULL) {
+        const char *name = arena_format(&network->memory, "%s.bias", layer->name);
+        graph_value *bias = graph_add_constant(network, name, PARE_FLOAT32,
+                                               SHAPE(op_output(layer)->shape.dims[1]), NULL);
+        if (bias == NULL) {
+            return NULL;
+        }
+        node_set_input(network, layer, 2, bias);
+        value_add_consumer(network, bias, layer);
+        return bias->tensor.data;
+    }
+    graph_value *bias = node_own_constant(network, layer, 2);
+    return bias == NULL ? NULL : bias->tensor.data;
 }
 
 graph_value *layer_weights(const graph_node *node) {

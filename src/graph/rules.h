@@ -16,6 +16,13 @@ typedef enum quant_rule {
     QUANT_CLAMP,      /* Its work is done by the saturation of the quantizer after it. */
 } quant_rule;
 
+/* What becomes of a positive factor on one channel of an input. */
+typedef enum scale_rule {
+    SCALE_STOPS,      /* The operator computes something else then. */
+    SCALE_PASSES,     /* The output's channel has it too, if it is on all the tensors that go in. */
+    SCALE_MULTIPLIES, /* The output's channel has it too, whatever the other input has. */
+} scale_rule;
+
 typedef struct op_rules {
     const op_def *op;
 
@@ -34,6 +41,7 @@ typedef struct op_rules {
     void (*link_channels)(channel_links *links, const graph_node *node);
 
     quant_rule quant_rule;
+    scale_rule scale_rule;
 
     /* For a layer, whose input 1 holds filters: the axis of that input which counts them, or -1 if
      * none does. */
@@ -45,6 +53,9 @@ const op_rules *rules_of(const graph_node *node);
 
 /* Whether each of a convolution's filters reads one channel of several. */
 bool layer_is_depthwise(const graph_node *node);
+
+/* The layer's bias, for it alone to change; added if it has none. NULL when out of memory. */
+float *layer_own_bias(graph *network, graph_node *layer);
 
 /* The constant filters of a convolution or dense layer; NULL for any other node. */
 graph_value *layer_weights(const graph_node *node);

@@ -84,6 +84,12 @@ shape_label shape_text(const shape *dims) {
     return label;
 }
 
+tensor tensor_of_public(const pare_tensor *source) {
+    tensor content = {.type = source->type, .shape.rank = source->rank, .data = source->data};
+    memcpy(content.shape.dims, source->dims, (size_t)source->rank * sizeof(int64_t));
+    return content;
+}
+
 size_t tensor_bytes(const tensor *array) {
     return (size_t)shape_count(&array->shape) * type_bytes(array->type);
 }

@@ -45,6 +45,9 @@ typedef struct shape_label {
 
 shape_label shape_text(const shape *dims);
 
+/* The same data, as the public API gives it. */
+tensor tensor_of_public(const pare_tensor *source);
+
 size_t tensor_bytes(const tensor *array);
 
 /* One element of any type. Storing a number in an integer type truncates and saturates it. */

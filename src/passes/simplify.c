@@ -110,23 +110,6 @@ static graph_node *foldable_layer(const graph_value *value) {
     return bias == NULL || has_plain_bias ? layer : NULL;
 }
 
-/* The layer's bias, for it alone to change; added if it has none. */
-static float *own_bias(graph *network, graph_node *layer) {
-    if (node_input(layer, 2) == NULL) {
-        const char *name = arena_format(&network->memory, "%s.bias", layer->name);
-        graph_value *bias = graph_add_constant(network, name, PARE_FLOAT32,
-                                               SHAPE(op_output(layer)->shape.dims[1]), NULL);
-        if (bias == NULL) {
-            return NULL;
-        }
-        node_set_input(network, layer, 2, bias);
-        value_add_consumer(network, bias, layer);
-        return bias->tensor.data;
-    }
-    graph_value *bias = node_own_constant(network, layer, 2);
-    return bias == NULL ? NULL : bias->tensor.data;
-}
-
 /* Whether a constant holds one number, or one for each index of the other operand's axis 1. */
 static bool is_per_channel(const graph_value *constant, const shape *full) {
     const shape *dims = &constant->tensor.shape;
@@ -165,7 +148,7 @@ static channel_affine affine_of(const graph_node *node, int64_t channel) {
 static void fold_affine(graph *network, graph_node *node) {
     graph_node *layer = affine_input(node) == NULL ? NULL : foldable_layer(affine_input(node));
     graph_value *weights = layer == NULL ? NULL : node_own_constant(network, layer, 1);
-    float *bias = weights == NULL ? NULL : own_bias(network, layer);
+    float *bias = weights == NULL ? NULL : layer_own_bias(network, layer);
     if (bias == NULL) {
         return;
     }

@@ -64,7 +64,7 @@ void correction_score(const window_statistics *statistics, float *scores) {
 
 static void multiply(const solver *job, float *rows) {
     memset(job->product, 0, job->filters * job->size * sizeof(float));
-    matrix_add_product(job->kernels, (matrix){rows, job->filters, job->size},
+    matrix_add_product(job->kernels, (matrix){rows, job->filters, job->size, job->size},
                        job->statistics->covariance, job->product);
 }
 

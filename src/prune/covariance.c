@@ -102,7 +102,7 @@ static void finish_task(void *argument, size_t index, int worker) {
 
 static matrix new_matrix(arena *memory, size_t rows, size_t columns) {
     return (matrix){arena_allocate(memory, rows * columns * sizeof(float) + KERNEL_SLACK_BYTES, 1),
-                    rows, columns};
+                    rows, columns, columns};
 }
 
 pare_status windows_measure(window_statistics *layers, size_t count, const model *subject,

@@ -12,7 +12,7 @@ void matrix_add_product(const kernel_set *kernels, matrix a, matrix b, float *su
     alignas(64) float part[ROW_LIMIT * PANEL_LIMIT];
     size_t offsets[ROW_LIMIT];
     for (size_t i = 0; i < ROW_LIMIT; i++) {
-        offsets[i] = i * a.columns * sizeof(float);
+        offsets[i] = i * a.stride * sizeof(float);
     }
     const size_t width = (size_t)kernels->lanes * kernels->panel_vectors;
     product next = {.row_offsets = offsets,
@@ -26,11 +26,11 @@ void matrix_add_product(const kernel_set *kernels, matrix a, matrix b, float *su
         next.word_count = MIN(a.columns - depth, DEPTH_LIMIT);
         for (size_t column = 0; column < b.rows; column += width) {
             const size_t count = MIN(b.rows - column, width);
-            kernels->floats.transpose(b.values + column * b.columns + depth,
-                                      (block_size){count, next.word_count, b.columns}, packed,
+            kernels->floats.transpose(b.values + column * b.stride + depth,
+                                      (block_size){count, next.word_count, b.stride}, packed,
                                       width);
             for (size_t row = a.values == b.values ? column : 0; row < a.rows; row += ROW_LIMIT) {
-                next.input = (const char *)(a.values + row * a.columns + depth);
+                next.input = (const char *)(a.values + row * a.stride + depth);
                 next.row_count = MIN(a.rows - row, ROW_LIMIT);
                 kernels->products[PRODUCT_FLOAT].multiply(&next);
                 for (size_t i = 0; i < next.row_count; i++) {

@@ -4,14 +4,16 @@
 
 #include "kernels/kernels.h"
 
-/* Row-major and dense, with KERNEL_SLACK_BYTES after it. */
+/* Row-major, with KERNEL_SLACK_BYTES after it. */
 typedef struct matrix {
     float *values;
     size_t rows;
     size_t columns;
+    size_t stride; /* From row to row. */
 } matrix;
 
-/* sums += a b'. If a and b are one matrix, only the lower triangle is complete. */
+/* sums += a b', where the sums are dense. If a and b start at one place, only the lower triangle is
+ * complete. */
 void matrix_add_product(const kernel_set *kernels, matrix a, matrix b, float *sums);
 
 #endif

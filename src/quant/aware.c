@@ -14,9 +14,25 @@ typedef struct rewriter {
     graph *network;
     step_graph *step;
     model folded;
+    quant_profile profile;
     quant_placement places;
     name_map folded_nodes;
 } rewriter;
+
+/* Training imitates plain rounding, and has made up for it by the end. */
+static const quant_scheme plain_scheme = {0};
+
+static pare_status prepare(const aware_training *settings, model *subject, quant_profile *profile,
+                           bool **is_excluded, quant_placement *places, pare_error *error) {
+    TRY(quant_prepare(subject, profile, error));
+    graph *network = subject->graph;
+    *is_excluded = arena_allocate(&network->memory, network->node_count, sizeof(bool));
+    TRY(graph_check(network, error));
+    for (size_t i = 0; i < network->node_count; i++) {
+        (*is_excluded)[i] = name_map_get(&settings->float_nodes, network->nodes[i]->name) != NULL;
+    }
+    return quant_place(network, profile, &plain_scheme, *is_excluded, places, error);
+}
 
 /* A node that folding removes gives `if_absent`. */
 static bool runs_in_integers(const rewriter *job, const graph_node *node, bool if_absent) {
@@ -65,13 +81,13 @@ static void round_tensor(const rewriter *job, graph_value *value, const char *ra
 
 static pare_status rewrite(rewriter *job, const model *copy, pare_error *error) {
     TRY(model_clone(copy, CLONE_SHARE_CONSTANTS, &job->folded, error));
-    TRY(quant_prepare(&job->folded, &job->settings->float_nodes, &job->places, error));
+    bool *is_excluded;
+    TRY(prepare(job->settings, &job->folded, &job->profile, &is_excluded, &job->places, error));
     graph *folded = job->folded.graph;
     for (size_t i = 0; i < folded->node_count; i++) {
         name_map_put(&job->folded_nodes, &folded->memory, folded->nodes[i]->name, folded->nodes[i]);
     }
-    bool *is_placed =
-        arena_allocate(&folded->memory, job->places.observed_count, sizeof *is_placed);
+    bool *is_placed = arena_allocate(&folded->memory, folded->value_count, sizeof *is_placed);
     TRY(graph_check(folded, error));
 
     const size_t node_count = job->network->node_count;
@@ -92,10 +108,10 @@ static pare_status rewrite(rewriter *job, const model *copy, pare_error *error) 
         const tensor_placement place = job->places.tensors[twin->index];
         graph_value *value = graph_find_value(job->network, twin->name);
         if (place.range != NO_RANGE && !is_placed[place.range] && value != NULL &&
-            (i >= value_count || job->places.observed[place.range] == twin->name) &&
+            (i >= value_count || place.range == twin->index) &&
             value->tensor.type != PARE_UNDEFINED) {
             is_placed[place.range] = true;
-            round_tensor(job, value, job->places.observed[place.range], place.is_made_as_integer);
+            round_tensor(job, value, folded->values[place.range]->name, place.is_made_as_integer);
         }
     }
     return graph_check(job->network, error);
@@ -114,22 +130,24 @@ train_hooks aware_training_hooks(aware_training *self) {
 
 pare_status aware_training_export(const aware_training *self, const trainer *source, model *out,
                                   pare_error *error) {
+    quant_profile profile;
+    bool *is_excluded;
     quant_placement places;
     TRY(model_clone(source->subject, CLONE_SHARE_CONSTANTS, out, error));
-    TRY(quant_prepare(out, &self->float_nodes, &places, error));
-    value_range *ranges =
-        arena_allocate(&out->graph->memory, places.observed_count, sizeof *ranges);
-    TRY(graph_check(out->graph, error));
-    for (size_t i = 0; i < places.observed_count; i++) {
-        const graph_value *range =
-            step_graph_find_state(&source->step, places.observed[i], RANGE_ROLE);
+    TRY(prepare(self, out, &profile, &is_excluded, &places, error));
+    for (size_t i = 0; i < profile.tensor_count; i++) {
+        if (places.tensors[i].range == NO_RANGE) {
+            continue;
+        }
+        const char *name = profile.tensors[places.tensors[i].range].name;
+        const graph_value *range = step_graph_find_state(&source->step, name, RANGE_ROLE);
         if (range == NULL || range->tensor.data == NULL) {
             return error_set(error, PARE_UNSUPPORTED,
                              "training saw no range for '%s', as the loss does not depend on it",
-                             places.observed[i]);
+                             name);
         }
-        ranges[i] = (value_range){(float)tensor_get(&range->tensor, 0),
-                                  (float)tensor_get(&range->tensor, 1)};
+        profile.tensors[i].range = (value_range){(float)tensor_get(&range->tensor, 0),
+                                                 (float)tensor_get(&range->tensor, 1)};
     }
-    return quantize_model(out, &places, ranges, error);
+    return quantize_model(out, &profile, &plain_scheme, is_excluded, error);
 }

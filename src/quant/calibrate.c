@@ -1,98 +1,168 @@
-/* One pass finds the extremes. Methods that clip take a second, into histograms between them. */
+/* One pass measures each channel. Methods that need histograms take a second, within the extremes
+ * that the first one found. */
 #include "quant/calibrate.h"
 
 #include "quant/histogram.h"
+#include "quant/importance.h"
+#include "quant/layer.h"
+#include "quant/statistics.h"
+#include "runtime/plan.h"
 
-#include <math.h>
-#include <stdlib.h>
 #include <string.h>
 
-/* Independent running extremes, which the compiler turns into vectors. */
-#define STRIPES 16
+#define HISTOGRAM_PARTS 8
+#define HISTOGRAM_PART_ELEMENTS 65536
 
 typedef struct calibration {
     const model *subject;
-    const quant_placement *places;
-    calibration_method method;
+    quant_profile *profile;
+    const calibration_settings *settings;
+    arena scratch;
+    tensor_profile **tensors;
+    size_t tensor_count;
+
     observer watch;
-    histogram *tensors; /* For each observed tensor. */
+    histogram *histograms; /* For each of the tensors. */
+    histogram *parts;      /* Of the tensor at hand. */
+    const float *values;
+    size_t value_count;
+    size_t part_count;
 } calibration;
 
-static void widen_task(void *argument, size_t index, int worker) {
+/* Pixels have no outliers, and a model's largest outputs are the ones that count. */
+static bool may_clip(const calibration *job, size_t index) {
+    const tensor_profile *record = &job->profile->tensors[index];
+    return record->channels != NULL && !record->is_final &&
+           job->subject->graph->values[index]->kind != VALUE_INPUT;
+}
+
+static void count_task(void *argument, size_t part, int worker) {
     (void)worker;
-    calibration *job = argument;
-    const pare_tensor *tap = observer_tap(&job->watch, index);
-    const float *values = tap->data;
-    float lows[STRIPES] = {0};
-    float highs[STRIPES] = {0};
-    float poison[STRIPES] = {0}; /* Becomes NaN once any value is not finite. */
-    for (size_t start = 0; start < tap->element_count; start += STRIPES) {
-        float block[STRIPES] = {0};
-        memcpy(block, values + start, MIN(tap->element_count - start, STRIPES) * sizeof(float));
-        for (size_t i = 0; i < STRIPES; i++) {
-            lows[i] = MIN(block[i], lows[i]);
-            highs[i] = MAX(block[i], highs[i]);
-            poison[i] += block[i] * 0;
+    const calibration *job = argument;
+    const span own = span_of(job->value_count, job->part_count, part);
+    histogram_add(&job->parts[part], job->values + own.first, own.end - own.first);
+}
+
+static void count_tensor(void *user, const watched_tensor *made) {
+    calibration *job = user;
+    histogram *whole = &job->histograms[made->index];
+    job->values = made->content.data;
+    job->value_count = watched_real_count(&job->watch, made);
+    job->part_count = CLAMP(job->value_count / HISTOGRAM_PART_ELEMENTS, 1, HISTOGRAM_PARTS);
+    for (size_t part = 0; part < job->part_count; part++) {
+        job->parts[part] = (histogram){.seen = whole->seen};
+    }
+    parallel_for(made->pool, job->part_count, count_task, job);
+    whole->total += job->value_count;
+    for (size_t part = 0; part < job->part_count; part++) {
+        for (size_t i = 0; i < HISTOGRAM_BINS; i++) {
+            whole->counts[i] += job->parts[part].counts[i];
         }
     }
-    value_range *seen = &job->tensors[index].seen;
-    for (size_t i = 0; i < STRIPES; i++) {
-        seen->low = MIN(seen->low, lows[i]);
-        seen->high = isnan(poison[i]) ? INFINITY : MAX(seen->high, highs[i]);
-    }
 }
 
-static void count_task(void *argument, size_t index, int worker) {
+static void choose_task(void *argument, size_t index, int worker) {
     (void)worker;
-    calibration *job = argument;
-    const pare_tensor *tap = observer_tap(&job->watch, index);
-    histogram_add(&job->tensors[index], tap->data, tap->element_count);
+    const calibration *job = argument;
+    const histogram *bins = &job->histograms[index];
+    const calibration_method method = job->settings->method;
+    job->tensors[index]->range =
+        method == CALIBRATE_ENTROPY ? histogram_entropy_range(bins)
+        : method == CALIBRATE_MSE   ? histogram_least_error_range(bins)
+                                  : histogram_quantile_range(bins, job->settings->percentile / 100);
 }
 
-static void clip_task(void *argument, size_t index, int worker) {
-    (void)worker;
-    calibration *job = argument;
-    histogram *bins = &job->tensors[index];
-
-    /* Pixels have few distinct values and no outliers, so there is nothing to gain. */
-    if (graph_find_value(job->subject->graph, job->places->observed[index])->kind != VALUE_INPUT) {
-        bins->seen = job->method == CALIBRATE_ENTROPY ? histogram_entropy_range(bins)
-                                                      : histogram_least_error_range(bins);
+static pare_status clip_by_histograms(calibration *job, const sample_source *source,
+                                      pare_error *error) {
+    const char **names = arena_allocate(&job->scratch, job->tensor_count, sizeof *names);
+    job->histograms = arena_allocate(&job->scratch, job->tensor_count, sizeof(histogram));
+    job->parts = arena_allocate(&job->scratch, HISTOGRAM_PARTS, sizeof(histogram));
+    if (job->scratch.failed) {
+        return error_out_of_memory(error);
     }
-}
-
-static pare_status calibrate(calibration *job, const sample_source *source, int thread_count,
-                             pare_error *error) {
-    const quant_placement *places = job->places;
-    TRY(observer_init(&job->watch, job->subject, places->observed, places->observed_count, source,
-                      thread_count, error));
-    TRY(observer_pass(&job->watch, "finding ranges", widen_task, job, error));
-    for (size_t i = 0; i < places->observed_count; i++) {
-        if (!isfinite(job->tensors[i].seen.high)) {
-            return error_set(error, PARE_FAILED, "the tensor '%s' is not finite on this data",
-                             places->observed[i]);
+    job->tensor_count = 0;
+    for (size_t i = 0; i < job->profile->tensor_count; i++) {
+        tensor_profile *record = &job->profile->tensors[i];
+        if (may_clip(job, i)) {
+            names[job->tensor_count] = record->name;
+            job->histograms[job->tensor_count].seen = record->range;
+            job->tensors[job->tensor_count++] = record;
         }
     }
-    if (job->method != CALIBRATE_MINMAX) {
-        TRY(observer_pass(&job->watch, "filling histograms", count_task, job, error));
-        parallel_for(job->watch.pool, places->observed_count, clip_task, job);
+    TRY(observer_init_watching(&job->watch, job->subject, names, job->tensor_count, source,
+                               job->settings->thread_count,
+                               (tensor_watcher){.see = count_tensor, .user = job}, error));
+    TRY(observer_pass(&job->watch, "filling histograms", NULL, NULL, error));
+    parallel_for(job->watch.pool, job->tensor_count, choose_task, job);
+    return PARE_OK;
+}
+
+static pare_status clip_by_importance(calibration *job, pare_error *error) {
+    channel_importance **importance =
+        importance_estimate(job->subject->graph, job->profile, &job->scratch);
+    if (importance == NULL) {
+        return error_out_of_memory(error);
+    }
+    for (size_t i = 0; i < job->profile->tensor_count; i++) {
+        tensor_profile *record = &job->profile->tensors[i];
+        if (may_clip(job, i)) {
+            record->range = importance_best_range(job->profile, record, importance[i]);
+        }
     }
     return PARE_OK;
 }
 
-pare_status calibrate_ranges(const model *subject, const quant_placement *places,
-                             const sample_source *source, calibration_method method,
-                             int thread_count, value_range *ranges, size_t *item_count,
-                             pare_error *error) {
-    calibration job = {.subject = subject, .places = places, .method = method};
-    job.tensors = calloc(places->observed_count, sizeof *job.tensors);
-    pare_status status = job.tensors == NULL ? error_out_of_memory(error)
-                                             : calibrate(&job, source, thread_count, error);
-    for (size_t i = 0; status == PARE_OK && i < places->observed_count; i++) {
-        ranges[i] = job.tensors[i].seen;
+static pare_status check_finite(const calibration *job, pare_error *error) {
+    const graph *network = job->subject->graph;
+    for (size_t i = 0; i < network->node_count; i++) {
+        const graph_node *node = network->nodes[i];
+        const graph_value *ends[] = {node_input(node, 0), node_clamped_output(node)};
+        for (size_t k = 0; k < ARRAY_COUNT(ends) && layer_is_quantizable(node); k++) {
+            const tensor_profile *record = profile_of(job->profile, ends[k]);
+            if (record->is_observed && !record->has_range) {
+                return error_set(error, PARE_FAILED, "the tensor '%s' is not finite on this data",
+                                 record->name);
+            }
+        }
     }
-    *item_count = job.watch.item_count;
+    return PARE_OK;
+}
+
+static pare_status calibrate(calibration *job, const sample_source *source, pare_error *error) {
+    quant_profile *profile = job->profile;
+    const calibration_method method = job->settings->method;
+    job->tensors = arena_allocate(&job->scratch, profile->tensor_count, sizeof(tensor_profile *));
+    if (job->tensors == NULL) {
+        return error_out_of_memory(error);
+    }
+    for (size_t i = 0; i < profile->tensor_count; i++) {
+        if (profile->tensors[i].is_observed) {
+            job->tensors[job->tensor_count++] = &profile->tensors[i];
+        }
+    }
+    const statistics_request request = {
+        .tensors = job->tensors,
+        .tensor_count = job->tensor_count,
+        .averaging = method == CALIBRATE_AVERAGE ? job->settings->average_constant : 0,
+        .source = source,
+        .thread_count = job->settings->thread_count,
+        .label = "finding ranges"};
+    TRY(statistics_gather(job->subject, &request, &job->subject->graph->memory,
+                          &profile->image_count, error));
+    TRY(check_finite(job, error));
+    if (method == CALIBRATE_MINMAX || method == CALIBRATE_AVERAGE) {
+        return PARE_OK;
+    }
+    return method == CALIBRATE_AUTO ? clip_by_importance(job, error)
+                                    : clip_by_histograms(job, source, error);
+}
+
+pare_status quant_calibrate(const model *subject, quant_profile *profile,
+                            const sample_source *source, const calibration_settings *settings,
+                            pare_error *error) {
+    calibration job = {.subject = subject, .profile = profile, .settings = settings};
+    const pare_status status = calibrate(&job, source, error);
     observer_release(&job.watch);
-    free(job.tensors);
+    arena_release(&job.scratch);
     return status;
 }

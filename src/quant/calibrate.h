@@ -3,18 +3,28 @@
 #define PARE_QUANT_CALIBRATE_H
 
 #include "compiler/observer.h"
-#include "quant/placement.h"
+#include "quant/profile.h"
 
 typedef enum calibration_method {
+    CALIBRATE_AUTO, /* The range that costs the model's outputs least. */
     CALIBRATE_MINMAX,
+    CALIBRATE_AVERAGE,
     CALIBRATE_ENTROPY,
+    CALIBRATE_PERCENTILE,
     CALIBRATE_MSE,
 } calibration_method;
 
-/* For a prepared model. Fills in a range for each observed tensor, and counts the items used. */
-pare_status calibrate_ranges(const model *subject, const quant_placement *places,
-                             const sample_source *source, calibration_method method,
-                             int thread_count, value_range *ranges, size_t *item_count,
-                             pare_error *error);
+typedef struct calibration_settings {
+    calibration_method method;
+    double average_constant; /* The share by which each image moves a range. */
+    double percentile;       /* Up to 100. */
+    int thread_count;
+} calibration_settings;
+
+/* For a prepared model. Gives the profile's observed tensors their ranges and channels. One that is
+ * not finite gets none, and is an error if a layer reads it. */
+pare_status quant_calibrate(const model *subject, quant_profile *profile,
+                            const sample_source *source, const calibration_settings *settings,
+                            pare_error *error);
 
 #endif

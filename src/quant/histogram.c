@@ -9,6 +9,7 @@ static double largest_magnitude(const histogram *bins) {
 
 void histogram_add(histogram *bins, const float *values, size_t count) {
     float factor = (float)(HISTOGRAM_BINS / largest_magnitude(bins));
+    bins->total += count;
     for (size_t i = 0; i < count && isfinite(factor); i++) {
         float position = fabsf(values[i]) * factor;
         bins->counts[position < HISTOGRAM_BINS ? (int)position : HISTOGRAM_BINS - 1] +=
@@ -88,4 +89,13 @@ value_range histogram_entropy_range(const histogram *bins) {
 
 value_range histogram_least_error_range(const histogram *bins) {
     return cheapest_range(bins, squared_error);
+}
+
+value_range histogram_quantile_range(const histogram *bins, double share) {
+    double spare = (1 - share) * (double)bins->total;
+    int kept = HISTOGRAM_BINS;
+    while (kept > 1 && (double)bins->counts[kept - 1] <= spare) {
+        spare -= (double)bins->counts[--kept];
+    }
+    return clipped_range(bins, kept);
 }

@@ -2,13 +2,14 @@
 #ifndef PARE_QUANT_HISTOGRAM_H
 #define PARE_QUANT_HISTOGRAM_H
 
-#include "quant/placement.h"
+#include "quant/scheme.h"
 
 #define HISTOGRAM_BINS 2048
 
 /* Of values within a known range. Exact zeros are left out, as every range holds them exactly. */
 typedef struct histogram {
     value_range seen;
+    uint64_t total; /* Zeros too. */
     uint64_t counts[HISTOGRAM_BINS];
 } histogram;
 
@@ -19,5 +20,8 @@ value_range histogram_entropy_range(const histogram *bins);
 
 /* The range with the least squared error of rounding and clipping together. */
 value_range histogram_least_error_range(const histogram *bins);
+
+/* The least range that holds this share of the values, from 0 to 1. */
+value_range histogram_quantile_range(const histogram *bins, double share);
 
 #endif

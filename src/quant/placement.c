@@ -1,151 +1,223 @@
-/* Puts quantizers where pare, ONNX Runtime and OpenVINO all fuse them: on each input and on the
- * output of every integer node, after any ReLU. */
+/* For CPUs, quantizers go where pare, ONNX Runtime and OpenVINO all fuse them: on each input and on
+ * the output of every integer node, after any ReLU. Other nodes than layers run in integers only on
+ * the way from one layer to another, so a model's outputs are decoded and joined in float.
+ *
+ * TensorRT fuses up to the next quantizer, and so wants them only on layers' inputs and on the skip
+ * connection of a residual sum. */
 #include "quant/placement.h"
 
 #include "graph/rules.h"
-#include "passes/simplify.h"
+#include "quant/layer.h"
+#include "runtime/fusion.h"
 
-#include <inttypes.h>
-#include <stdio.h>
-#include <string.h>
+typedef struct placer {
+    const quant_profile *profile;
+    const quant_scheme *scheme;
+    quant_placement *places;
 
-#define XXH_STATIC_LINKING_ONLY
-#include <xxhash.h>
+    /* By value index. */
+    bool *is_wanted;  /* As integers, by a layer or by a node on the way to one. */
+    bool *is_offered; /* Floats that can be made as integers at no cost, if a reader takes them. */
+} placer;
 
-static bool has_range(const quant_placement *places, const graph_value *value) {
-    return places->tensors[value->index].range != NO_RANGE;
+bool node_pads_with_number(const graph_node *node) {
+    const graph_value *fill = node_input(node, 2);
+    return node->op == &op_pad && fill != NULL &&
+           (!value_is_constant(fill) || tensor_get(&fill->tensor, 0) != 0);
 }
 
-static void observe(quant_placement *places, const graph_value *value, bool is_made_as_integer) {
-    places->tensors[value->index] = (tensor_placement){places->observed_count, is_made_as_integer};
-    places->observed[places->observed_count++] = value->name;
+static size_t data_input_count(const graph_node *node) {
+    return rules_of(node)->quant_rule == QUANT_OWN_RANGE ? node->input_count : 1;
 }
 
-static bool is_quantizable_layer(const graph_node *node) {
-    const graph_value *weights = layer_weights(node);
-    if (weights == NULL || value_is_constant(node->inputs[0]) ||
-        node_float(node, "alpha", 1) != 1 || node_float(node, "beta", 1) != 1 ||
-        (node->op != &op_conv && weights->tensor.shape.rank != 2)) {
-        return false;
+/* The one tensor of which the node's output is an element-wise function, or NO_RANGE. */
+static size_t function_source(const placer *job, const graph_node *node) {
+    const tensor_profile *result = profile_of(job->profile, node->outputs[0]);
+    if (result->curve.kind != ACTIVATION_NONE) {
+        return result->curve_source;
     }
-    const graph_value *bias = node_input(node, 2);
-    int64_t filters = weights->tensor.shape.dims[rules_of(node)->filter_axis(node)];
-    return bias == NULL ||
-           (value_is_constant(bias) && shape_equal(&bias->tensor.shape, &SHAPE(filters)));
-}
-
-static bool has_integer_inputs(const quant_placement *places, const graph_node *node) {
-    size_t count = rules_of(node)->quant_rule == QUANT_KEEP_RANGE ? 1 : node->input_count;
-    bool has_all = true;
-    for (size_t i = 0; i < count; i++) {
-        has_all &= node->inputs[i] != NULL && has_range(places, node->inputs[i]);
+    size_t source = NO_RANGE;
+    size_t count = 0;
+    for (size_t i = 0; i < node->input_count; i++) {
+        if (value_is_activation(node->inputs[i])) {
+            source = node->inputs[i]->index;
+            count++;
+        }
     }
-    return has_all;
+    const bool is_function =
+        op_is_elementwise(node->op) || node->op == &op_batch_normalization || node->op == &op_prelu;
+    return is_function && count == 1 ? source : NO_RANGE;
 }
 
-/* A dense layer can give floats in every runtime, and logits lose least that way. */
-static bool may_give_floats(const graph_node *node, const graph_value *result) {
-    bool is_wanted_as_floats = rules_of(node)->quant_rule == QUANT_WEIGHTED && node->op != &op_conv;
-    for (size_t i = 0; i < result->consumer_count; i++) {
-        is_wanted_as_floats &= rules_of(result->consumers[i])->quant_rule == QUANT_FLOAT;
+static bool has_wanted_output(const placer *job, const graph_node *node) {
+    bool is_wanted = false;
+    for (size_t i = 0; i < node->output_count; i++) {
+        is_wanted |= job->is_wanted[node->outputs[i]->index];
     }
-    return is_wanted_as_floats;
+    return is_wanted;
 }
 
-static void place_node(quant_placement *places, const graph_node *node) {
-    quant_rule rule = rules_of(node)->quant_rule;
-    bool is_integer = rule == QUANT_WEIGHTED ? is_quantizable_layer(node)
-                                             : rule != QUANT_FLOAT && rule != QUANT_CLAMP &&
-                                                   has_integer_inputs(places, node);
+static bool has_integer_form(const graph_node *node) {
+    const quant_rule rule = rules_of(node)->quant_rule;
+    return (rule == QUANT_OWN_RANGE || rule == QUANT_KEEP_RANGE) && !node_pads_with_number(node);
+}
+
+static void want_inputs(const placer *job, const graph_node *node) {
+    if (!layer_is_quantizable(node) && !has_wanted_output(job, node)) {
+        return;
+    }
+    if (function_source(job, node) != NO_RANGE) {
+        job->is_wanted[function_source(job, node)] = true;
+    } else if (layer_is_quantizable(node) || has_integer_form(node)) {
+        for (size_t i = 0; i < data_input_count(node); i++) {
+            job->is_wanted[node->inputs[i]->index] = true;
+        }
+    }
+}
+
+static bool is_available(const placer *job, size_t value) {
+    return job->places->tensors[value].range != NO_RANGE || job->is_offered[value];
+}
+
+static bool can_round(const placer *job, const graph_value *value) {
+    return placement_rounds(job->places, value) || profile_of(job->profile, value)->has_range;
+}
+
+static void take(const placer *job, const graph_value *value) {
+    if (!placement_rounds(job->places, value)) {
+        job->places->tensors[value->index] = (tensor_placement){value->index, false};
+    }
+}
+
+static void give(const placer *job, const graph_node *node) {
+    const graph_value *result = node_clamped_output(node);
+    const tensor_placement place = {result->index, true};
+    job->places->tensors[result->index] = place;
+
+    /* A symmetric quantizer cannot do a ReLU's work, and ONNX Runtime fuses only up to one. */
+    if (job->scheme->has_symmetric_activations) {
+        job->places->tensors[node->outputs[0]->index] = place;
+    }
+}
+
+/* A dense layer can give floats in every runtime, and logits lose least that way. A convolution
+ * does so only where one scale would wipe out some of the model's outputs. */
+static void place_layer(const placer *job, const graph_node *node) {
+    if (!can_round(job, node->inputs[0])) {
+        return;
+    }
+    job->places->runs_in_integers[node->index] = true;
+    take(job, node->inputs[0]);
+    const tensor_profile *result = profile_of(job->profile, node_clamped_output(node));
+    if (job->scheme->target == TARGET_TENSORRT) {
+        return;
+    }
+    if (op_input(node, 1)->shape.rank > 2 && result->has_range &&
+        !(result->is_final && profile_is_uneven(result))) {
+        give(job, node);
+    } else {
+        job->is_offered[node->outputs[0]->index] = true;
+    }
+}
+
+static void place_skip_connection(const placer *job, const graph_node *node) {
+    const graph_node *latest = NULL;
+    for (size_t i = 0; i < 2; i++) {
+        const graph_node *maker = private_producer(node->inputs[i]);
+        if (maker != NULL && job->places->runs_in_integers[maker->index] &&
+            layer_is_quantizable(maker) && (latest == NULL || maker->index > latest->index)) {
+            latest = maker;
+        }
+    }
+    const graph_value *skip =
+        latest == NULL ? NULL : node->inputs[node->inputs[0]->producer == latest];
+    if (skip != NULL && can_round(job, skip)) {
+        job->places->runs_in_integers[node->index] = true;
+        take(job, skip);
+    }
+}
+
+/* Parts that are made for a Concat alone get its range at once, and so are rounded only once. */
+static void share_with_parts(const placer *job, const graph_node *node) {
+    for (size_t i = 0; i < node->input_count && node_clamped_output(node) == node->outputs[0];
+         i++) {
+        const graph_value *part = node->inputs[i];
+        tensor_placement *place = &job->places->tensors[part->index];
+        if (value_sole_consumer(part) == node && place->range == part->index &&
+            !job->scheme->has_symmetric_activations) {
+            place->range = node->outputs[0]->index;
+        }
+    }
+}
+
+static void place_between_layers(const placer *job, const graph_node *node) {
+    const bool keeps_range = rules_of(node)->quant_rule == QUANT_KEEP_RANGE;
+    bool is_integer = has_integer_form(node) && has_wanted_output(job, node) &&
+                      (keeps_range || can_round(job, node_clamped_output(node)));
+    for (size_t i = 0; i < data_input_count(node) && is_integer; i++) {
+        is_integer = is_available(job, node->inputs[i]->index) && can_round(job, node->inputs[i]);
+    }
     if (!is_integer) {
         return;
     }
-    places->runs_in_integers[node->index] = true;
-    const graph_value *result = node->outputs[0];
-    if (rule == QUANT_KEEP_RANGE) {
-        places->tensors[result->index] =
-            (tensor_placement){places->tensors[node->inputs[0]->index].range, true};
-        return;
+    job->places->runs_in_integers[node->index] = true;
+    for (size_t i = 0; i < data_input_count(node); i++) {
+        take(job, node->inputs[i]);
     }
-    if (!has_range(places, node->inputs[0])) {
-        observe(places, node->inputs[0], false);
+    for (size_t i = 0; i < node->output_count && keeps_range; i++) {
+        job->places->tensors[node->outputs[i]->index] =
+            (tensor_placement){job->places->tensors[node->inputs[0]->index].range, true};
     }
-    const graph_node *next = value_sole_consumer(result);
-    float low;
-    float high;
-    if (next != NULL && rules_of(next)->quant_rule == QUANT_CLAMP &&
-        clamp_bounds(next, &low, &high)) {
-        result = next->outputs[0];
+    if (!keeps_range) {
+        give(job, node);
     }
-    if (!may_give_floats(node, result)) {
-        observe(places, result, true);
+    if (node->op == &op_concat) {
+        share_with_parts(job, node);
     }
 }
 
-static void hash_text(XXH3_state_t *state, const char *text) {
-    XXH3_128bits_update(state, text, strlen(text) + 1);
-}
-
-static void hash_tensor(XXH3_state_t *state, const tensor *content) {
-    hash_text(state, shape_text(&content->shape).text);
-    XXH3_128bits_update(state, content->data, tensor_bytes(content));
-}
-
-/* Constants count by content and not by name, so a model and its export agree. */
-static void take_fingerprint(const model *subject, char text[33]) {
-    XXH3_state_t state;
-    XXH3_INITSTATE(&state);
-    XXH3_128bits_reset(&state);
-    for (size_t i = 0; i < subject->graph->node_count; i++) {
-        const graph_node *node = subject->graph->nodes[i];
-        hash_text(&state, node->op->name);
-        hash_text(&state, node->outputs[0]->name);
-        for (size_t k = 0; k < node->input_count; k++) {
-            if (value_is_constant(node->inputs[k])) {
-                hash_tensor(&state, &node->inputs[k]->tensor);
-            } else if (node->inputs[k] != NULL) {
-                hash_text(&state, node->inputs[k]->name);
-            }
+static void place_node(const placer *job, const graph_node *node) {
+    if (layer_is_quantizable(node)) {
+        place_layer(job, node);
+    } else if (job->scheme->target == TARGET_TENSORRT) {
+        if (is_plain_sum(node)) {
+            place_skip_connection(job, node);
         }
-        for (size_t k = 0; k < node->attribute_count; k++) {
-            hash_text(&state, node->attributes[k].name);
-            hash_tensor(&state, &node->attributes[k].value);
-        }
+    } else if (function_source(job, node) != NO_RANGE) {
+        job->is_offered[node->outputs[0]->index] = is_available(job, function_source(job, node));
+    } else if (!profile_of(job->profile, node->outputs[0])->is_inside_curve) {
+        place_between_layers(job, node);
     }
-    XXH3_128bits_update(&state, subject->preprocess.mean,
-                        subject->preprocess.channels * sizeof(float));
-    XXH3_128bits_update(&state, subject->preprocess.scale,
-                        subject->preprocess.channels * sizeof(float));
-    XXH128_hash_t digest = XXH3_128bits_digest(&state);
-    snprintf(text, 33, "%016" PRIx64 "%016" PRIx64, digest.high64, digest.low64);
 }
 
-pare_status quant_prepare(model *subject, const name_map *float_nodes, quant_placement *out,
-                          pare_error *error) {
-    TRY(pass_simplify(subject, error));
-    graph *network = subject->graph;
+pare_status quant_place(graph *network, const quant_profile *profile, const quant_scheme *scheme,
+                        const bool *is_excluded, quant_placement *out, pare_error *error) {
     arena *memory = &network->memory;
     *out = (quant_placement){
         .runs_in_integers = arena_allocate(memory, network->node_count, sizeof(bool)),
-        .tensors = arena_allocate(memory, network->value_count, sizeof(tensor_placement)),
-        .observed = arena_allocate(memory, network->value_count, sizeof(char *))};
-    if (out->runs_in_integers == NULL || out->tensors == NULL || out->observed == NULL) {
-        return error_out_of_memory(error);
-    }
+        .tensors = arena_allocate(memory, network->value_count, sizeof(tensor_placement))};
+    const placer job = {profile, scheme, out,
+                        arena_allocate(memory, network->value_count, sizeof(bool)),
+                        arena_allocate(memory, network->value_count, sizeof(bool))};
+    TRY(graph_check(network, error));
     for (size_t i = 0; i < network->value_count; i++) {
         out->tensors[i].range = NO_RANGE;
     }
+    for (size_t i = network->node_count; i-- > 0;) {
+        if (is_excluded == NULL || !is_excluded[i]) {
+            want_inputs(&job, network->nodes[i]);
+        }
+    }
     for (size_t i = 0; i < network->node_count; i++) {
-        if (network->nodes[i]->op == &op_dequantize_linear) {
-            return error_set(error, PARE_UNSUPPORTED, "it is quantized already");
+        const graph_node *node = network->nodes[i];
+        if (is_excluded != NULL && is_excluded[i]) {
+            continue;
         }
-        if (float_nodes == NULL || name_map_get(float_nodes, network->nodes[i]->name) == NULL) {
-            place_node(out, network->nodes[i]);
+        if (scheme->is_dynamic) {
+            out->runs_in_integers[i] = layer_is_quantizable(node) && node->op != &op_conv_transpose;
+        } else {
+            place_node(&job, node);
         }
     }
-    if (out->observed_count == 0) {
-        return error_set(error, PARE_UNSUPPORTED, "it has no convolution or dense layer");
-    }
-    take_fingerprint(subject, out->fingerprint);
     return PARE_OK;
 }

@@ -1,19 +1,13 @@
-/* The preparation that calibration and quantization share: it simplifies a model and decides
- * which nodes run in integers and which tensors need a range. */
+/* Decides which nodes of a prepared model run in integers, and which tensors are rounded. */
 #ifndef PARE_QUANT_PLACEMENT_H
 #define PARE_QUANT_PLACEMENT_H
 
-#include "runtime/model.h"
-
-typedef struct value_range {
-    float low;
-    float high;
-} value_range;
+#include "quant/profile.h"
 
 #define NO_RANGE SIZE_MAX
 
 typedef struct tensor_placement {
-    size_t range;            /* Index into `observed`, or NO_RANGE for a tensor that stays float. */
+    size_t range;            /* The index of the value whose range it has, or NO_RANGE. */
     bool is_made_as_integer; /* Otherwise the floats exist too, for readers that want them. */
 } tensor_placement;
 
@@ -21,15 +15,23 @@ typedef struct tensor_placement {
 typedef struct quant_placement {
     bool *runs_in_integers;    /* By node index. */
     tensor_placement *tensors; /* By value index. */
-    const char **observed;     /* The names of the tensors whose ranges are needed. */
-    size_t observed_count;
-
-    /* Stands for the prepared graph with its weights and preprocessing. */
-    char fingerprint[33];
 } quant_placement;
 
-/* The same model always gives the same placement. `float_nodes`, a set of names, may be NULL. */
-pare_status quant_prepare(model *subject, const name_map *float_nodes, quant_placement *out,
-                          pare_error *error);
+/* `is_excluded`, by node index, may be NULL. A tensor without a range stays float. */
+pare_status quant_place(graph *network, const quant_profile *profile, const quant_scheme *scheme,
+                        const bool *is_excluded, quant_placement *out, pare_error *error);
+
+/* The grid of a tensor that is rounded. */
+static inline byte_grid placement_grid(const quant_placement *places, const quant_profile *profile,
+                                       const quant_scheme *scheme, const graph_value *value) {
+    return scheme_grid(scheme, profile->tensors[places->tensors[value->index].range].range);
+}
+
+static inline bool placement_rounds(const quant_placement *places, const graph_value *value) {
+    return places->tensors[value->index].range != NO_RANGE;
+}
+
+/* Whether the node pads with anything but zeros or its input's own values. */
+bool node_pads_with_number(const graph_node *node);
 
 #endif

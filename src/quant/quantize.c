@@ -1,53 +1,47 @@
-/* Inserts QuantizeLinear and DequantizeLinear nodes, and rounds the parameters. */
+/* Inserts QuantizeLinear and DequantizeLinear nodes. */
 #include "quant/quantize.h"
 
-#include "base/log.h"
 #include "graph/edit.h"
-#include "graph/measure.h"
-#include "graph/rounding_math.h"
 #include "graph/rules.h"
+#include "quant/dynamic.h"
+#include "quant/layer.h"
 
-#include <math.h>
-
-/* Leaves the other half of an int32 for the sum of products. */
-#define BIAS_LIMIT 0x1p30
-
-typedef struct activation_scale {
-    graph_value *scale;
-    graph_value *zero_point;
-} activation_scale;
+#define SIGN_OFFSET 128
 
 static const char *suffixed(graph *network, const char *name, const char *suffix) {
     return arena_format(&network->memory, "%s_%s", name, suffix);
 }
 
-static activation_scale add_activation_scale(graph *network, const char *name, value_range range) {
-    if (range_is_empty(range.low, range.high)) {
-        log_warning("'%s' was zero for every calibration image", name);
-    }
-    const byte_grid grid = byte_grid_of(range.low, range.high);
-    const float scale = grid.scale;
-    const uint8_t zero_point = (uint8_t)grid.zero_point;
-    return (activation_scale){graph_add_constant(network, suffixed(network, name, "scale"),
-                                                 PARE_FLOAT32, (shape){0}, &scale),
-                              graph_add_constant(network, suffixed(network, name, "zero_point"),
-                                                 PARE_UINT8, (shape){0}, &zero_point)};
+graph_value *quant_round_tensor(graph *network, const quant_plan *plan, graph_value *floats,
+                                const graph_value *placed_like) {
+    const char *name = placed_like->name;
+    const byte_grid grid = placement_grid(&plan->places, plan->profile, plan->scheme, placed_like);
+    const bool is_signed = plan->scheme->has_signed_activations;
+    const uint8_t bits = (uint8_t)((int)grid.zero_point - (is_signed ? SIGN_OFFSET : 0));
+    graph_value *scale = graph_add_constant(network, suffixed(network, name, "scale"), PARE_FLOAT32,
+                                            (shape){0}, &grid.scale);
+    graph_value *zero_point =
+        graph_add_constant(network, suffixed(network, name, "zero_point"),
+                           is_signed ? PARE_INT8 : PARE_UINT8, (shape){0}, &bits);
+    graph_value *integers =
+        graph_apply(network, &op_quantize_linear, suffixed(network, name, "quantized"),
+                    INPUTS(floats, scale, zero_point));
+    return graph_apply(network, &op_dequantize_linear, suffixed(network, name, "dequantized"),
+                       INPUTS(integers, scale, zero_point));
 }
 
-static void add_pair(graph *network, const quant_placement *places, graph_value *value,
-                     activation_scale parameters) {
-    bool is_made_as_integer = places->tensors[value->index].is_made_as_integer;
+static void add_pair(graph *network, const quant_plan *plan, graph_value *value) {
+    const bool is_made_as_integer = plan->places.tensors[value->index].is_made_as_integer;
     graph_value *floats = value;
     if (is_made_as_integer && value->is_output) {
         floats = graph_add_value(network, suffixed(network, value->name, "float"));
-        node_replace_output(value->producer, floats);
+        for (size_t i = 0; floats != NULL && i < value->producer->output_count; i++) {
+            graph_value **output = &value->producer->outputs[i];
+            *output = *output == value ? floats : *output;
+            floats->producer = value->producer;
+        }
     }
-    graph_value *integers =
-        graph_apply(network, &op_quantize_linear, suffixed(network, value->name, "quantized"),
-                    INPUTS(floats, parameters.scale, parameters.zero_point));
-    graph_value *restored =
-        graph_apply(network, &op_dequantize_linear, suffixed(network, value->name, "dequantized"),
-                    INPUTS(integers, parameters.scale, parameters.zero_point));
+    graph_value *restored = quant_round_tensor(network, plan, floats, value);
     if (floats != value) {
         node_replace_output(value_producer(restored), value);
         return;
@@ -56,108 +50,133 @@ static void add_pair(graph *network, const quant_placement *places, graph_value 
         graph_node *reader = value->consumers[i];
         for (size_t k = 0; k < reader->input_count; k++) {
             if (reader->inputs[k] == value &&
-                (is_made_as_integer || places->runs_in_integers[reader->index])) {
+                (is_made_as_integer || plan->places.runs_in_integers[reader->index])) {
                 reader->inputs[k] = restored;
             }
         }
     }
 }
 
-/* Makes a layer's input an integer constant behind DequantizeLinear, and returns that node, whose
- * integers and scales are still zeros. */
-static graph_node *dequantized_input(graph *network, graph_node *layer, size_t index,
-                                     pare_type type, int axis) {
-    const graph_value *source = layer->inputs[index];
-    shape per_filter = SHAPE(source->tensor.shape.dims[axis]);
-    const char *name = source->name;
-    graph_value *integers = graph_add_constant(network, suffixed(network, name, "quantized"), type,
-                                               source->tensor.shape, NULL);
-    graph_value *scales = graph_add_constant(network, suffixed(network, name, "scale"),
-                                             PARE_FLOAT32, per_filter, NULL);
-    graph_value *zero_points =
-        graph_add_constant(network, suffixed(network, name, "zero_point"), type, per_filter, NULL);
+graph_value *quant_add_integers(graph *network, const quant_plan *plan, const graph_node *layer) {
+    const rounded_layer *rounded = &plan->layers[layer->index];
+    const graph_value *weights = layer->inputs[1];
+    const bool is_wide = plan->scheme->has_wide_weights;
+    graph_value *integers =
+        graph_add_constant(network, suffixed(network, weights->name, "quantized"),
+                           is_wide ? PARE_INT16 : PARE_INT8, weights->tensor.shape, NULL);
+    const int64_t count = integers == NULL ? 0 : shape_count(&weights->tensor.shape);
+    for (int64_t i = 0; i < count; i++) {
+        const int stored = rounded->integers[i] + rounded->zero_point;
+        if (is_wide) {
+            ((int16_t *)integers->tensor.data)[i] = (int16_t)stored;
+        } else {
+            ((int8_t *)integers->tensor.data)[i] = (int8_t)stored;
+        }
+    }
+    return integers;
+}
+
+/* `dims` is that of the scales: one for each index of the axis, or one in all. */
+static graph_value *dequantize(graph *network, const char *name, graph_value *integers, shape dims,
+                               const float *scales, int zero_point, int axis) {
+    if (integers == NULL) {
+        return NULL;
+    }
+    graph_value *zero_points = graph_add_constant(network, suffixed(network, name, "zero_point"),
+                                                  integers->tensor.type, dims, NULL);
+    for (int64_t i = 0; zero_points != NULL && i < shape_count(&dims); i++) {
+        tensor_set(&zero_points->tensor, i, zero_point);
+    }
     graph_value *restored =
         graph_apply(network, &op_dequantize_linear, suffixed(network, name, "dequantized"),
-                    INPUTS(integers, scales, zero_points));
-    node_set_int(network, value_producer(restored), "axis", axis);
-    layer->inputs[index] = restored;
-    return value_producer(restored);
+                    INPUTS(integers,
+                           graph_add_constant(network, suffixed(network, name, "scale"),
+                                              PARE_FLOAT32, dims, scales),
+                           zero_points));
+    if (dims.rank > 0) {
+        node_set_int(network, value_producer(restored), "axis", axis);
+    }
+    return restored;
 }
 
-static pare_status quantize_layer(graph *network, graph_node *layer, float input_scale,
-                                  pare_error *error) {
-    filter_layout filters = layer_filter_layout(layer);
-    const graph_value *weights = layer->inputs[1];
-    const graph_value *biases = node_input(layer, 2);
-    graph_node *weight_node =
-        dequantized_input(network, layer, 1, PARE_INT8, rules_of(layer)->filter_axis(layer));
-    graph_node *bias_node =
-        biases == NULL ? NULL : dequantized_input(network, layer, 2, PARE_INT32, 0);
-    if (weight_node == NULL || (biases != NULL && bias_node == NULL)) {
-        return error_out_of_memory(error);
+static graph_value *add_bias(graph *network, const quant_plan *plan, const graph_node *layer,
+                             shape scale_dims) {
+    const rounded_layer *rounded = &plan->layers[layer->index];
+    const size_t count = layer_view_of(layer).filters;
+    const char *name = node_input(layer, 2) != NULL ? layer->inputs[2]->name
+                                                    : suffixed(network, layer->name, "bias");
+    if (!scheme_has_integer_biases(plan->scheme)) {
+        return graph_add_constant(network, suffixed(network, name, "corrected"), PARE_FLOAT32,
+                                  SHAPE((int64_t)count), rounded->biases);
     }
-
-    size_t empty_count = 0;
-    for (int64_t filter = 0; filter < filters.count; filter++) {
-        const float *values = weights->tensor.data;
-        double bias = biases == NULL ? 0 : tensor_get(&biases->tensor, filter);
-        double largest = 0;
-        double total = bias;
-        for (int64_t i = 0; i < filters.size; i++) {
-            largest = fmax(largest, fabsf(values[filter_element(filters, filter, i)]));
-            total += values[filter_element(filters, filter, i)];
-        }
-        if (!isfinite(total)) {
-            return error_set(error, PARE_BAD_FILE, "the weights of '%s' are not finite",
-                             layer->name);
-        }
-        empty_count += largest == 0;
-        float scale = (float)fmax(fmax(largest / WEIGHT_LIMIT, LEAST_SCALE),
-                                  fabs(bias) / (input_scale * BIAS_LIMIT));
-        tensor_set(&weight_node->inputs[1]->tensor, filter, scale);
-        int8_t *rounded = weight_node->inputs[0]->tensor.data;
-        for (int64_t i = 0; i < filters.size; i++) {
-            rounded[filter_element(filters, filter, i)] =
-                (int8_t)rintf(values[filter_element(filters, filter, i)] / scale);
-        }
-        if (bias_node != NULL) {
-            float sum_scale = input_scale * scale;
-            tensor_set(&bias_node->inputs[1]->tensor, filter, sum_scale);
-            tensor_set(&bias_node->inputs[0]->tensor, filter, rint(bias / sum_scale));
-        }
+    const float input_scale =
+        placement_grid(&plan->places, plan->profile, plan->scheme, layer->inputs[0]).scale;
+    float *scales = arena_allocate(&network->memory, count, sizeof *scales);
+    graph_value *integers = graph_add_constant(network, suffixed(network, name, "quantized"),
+                                               PARE_INT32, SHAPE((int64_t)count), NULL);
+    for (size_t i = 0; i < count && !network->memory.failed; i++) {
+        scales[i] = input_scale * rounded->scales[i];
+        const double steps = rint((double)rounded->biases[i] / scales[i]);
+        tensor_set(&integers->tensor, (int64_t)i, CLAMP(steps, -INT32_MAX, INT32_MAX));
     }
-    if (empty_count > 0) {
-        log_warning("'%s' has %zu filter%s of all zeros", weights->name, empty_count,
-                    empty_count == 1 ? "" : "s");
-    }
-    return PARE_OK;
+    return dequantize(network, name, integers, scale_dims, scales, 0, 0);
 }
 
-pare_status quantize_model(model *subject, const quant_placement *places, const value_range *ranges,
-                           pare_error *error) {
+void quant_replace_parameters(graph *network, const quant_plan *plan, graph_node *layer,
+                              const graph_node *rounded_like) {
+    const rounded_layer *rounded = &plan->layers[rounded_like->index];
+    const shape dims = plan->scheme->has_one_weight_scale
+                           ? (shape){0}
+                           : SHAPE((int64_t)layer_view_of(rounded_like).filters);
+    graph_value *weights =
+        dequantize(network, rounded_like->inputs[1]->name,
+                   quant_add_integers(network, plan, rounded_like), dims, rounded->scales,
+                   rounded->zero_point, rules_of(rounded_like)->filter_axis(rounded_like));
+    if (rounded->biases != NULL) {
+        node_set_input(network, layer, 2, add_bias(network, plan, rounded_like, dims));
+    }
+    node_set_input(network, layer, 1, weights);
+}
+
+pare_status quant_assemble(model *subject, const quant_plan *plan, pare_error *error) {
     graph *network = subject->graph;
-    size_t node_count = network->node_count;
-    size_t value_count = network->value_count;
-    activation_scale *scales =
-        arena_allocate(&network->memory, places->observed_count, sizeof *scales);
-    for (size_t i = 0; scales != NULL && i < places->observed_count; i++) {
-        scales[i] = add_activation_scale(network, places->observed[i], ranges[i]);
-    }
-    if (scales == NULL || network->memory.failed) {
-        return error_out_of_memory(error);
-    }
+    const size_t node_count = network->node_count;
     for (size_t i = 0; i < node_count; i++) {
         graph_node *node = network->nodes[i];
-        if (places->runs_in_integers[i] && rules_of(node)->quant_rule == QUANT_WEIGHTED) {
-            const graph_value *scale = scales[places->tensors[node->inputs[0]->index].range].scale;
-            TRY(quantize_layer(network, node, (float)tensor_get(&scale->tensor, 0), error));
+        if (!plan->places.runs_in_integers[i] || plan->layers[i].integers == NULL) {
+            continue;
         }
+        if (plan->scheme->is_dynamic) {
+            node_replace_output(value_producer(dynamic_add_layer(network, plan, node)),
+                                node->outputs[0]);
+            node->is_removed = true;
+        } else {
+            quant_replace_parameters(network, plan, node, node);
+        }
+        TRY(graph_check(network, error));
     }
-    for (size_t i = 0; i < value_count; i++) {
-        if (places->tensors[i].range != NO_RANGE) {
-            add_pair(network, places, network->values[i], scales[places->tensors[i].range]);
+    for (size_t i = 0; i < plan->profile->tensor_count; i++) {
+        if (placement_rounds(&plan->places, network->values[i])) {
+            add_pair(network, plan, network->values[i]);
         }
     }
     TRY(graph_tidy(network, error));
     return model_infer_typical(subject, error);
+}
+
+pare_status quant_assemble_copy(const model *subject, const quant_plan *plan,
+                                const bool *is_excluded, model *out, pare_error *error) {
+    quant_plan own = *plan;
+    TRY(model_clone(subject, CLONE_SHARE_CONSTANTS, out, error));
+    TRY(model_infer_typical(out, error));
+    TRY(quant_place(out->graph, plan->profile, plan->scheme, is_excluded, &own.places, error));
+    return quant_assemble(out, &own, error);
+}
+
+pare_status quantize_model(model *subject, const quant_profile *profile, const quant_scheme *scheme,
+                           const bool *is_excluded, pare_error *error) {
+    quant_plan plan = {.profile = profile, .scheme = scheme};
+    TRY(quant_place(subject->graph, profile, scheme, is_excluded, &plan.places, error));
+    TRY(quant_round_layers(subject, &plan, NULL, 1, error));
+    return quant_assemble(subject, &plan, error);
 }

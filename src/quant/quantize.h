@@ -1,13 +1,33 @@
-/* Rewrites a prepared model into standard QDQ form. */
+/* Rewrites a prepared model with standard ONNX operators for integers. */
 #ifndef PARE_QUANT_QUANTIZE_H
 #define PARE_QUANT_QUANTIZE_H
 
-#include "quant/placement.h"
+#include "quant/rounding.h"
 
-/* Activations become uint8 with a zero point, weights symmetric int8 with a scale for each filter,
- * and biases int32. `ranges` has one for each observed tensor. The placement is stale afterwards.
- */
-pare_status quantize_model(model *subject, const quant_placement *places, const value_range *ranges,
-                           pare_error *error);
+/* For the model that the plan was made for, or an inferred clone of it. The plan does not fit that
+ * model afterwards. */
+pare_status quant_assemble(model *subject, const quant_plan *plan, pare_error *error);
+
+/* Assembles a clone that shares the model's constants, with the plan's layers less those excluded,
+ * by node index. Release *out whatever happens. */
+pare_status quant_assemble_copy(const model *subject, const quant_plan *plan,
+                                const bool *is_excluded, model *out, pare_error *error);
+
+/* Places, rounds and assembles, on one thread and without data. `is_excluded` may be NULL. */
+pare_status quantize_model(model *subject, const quant_profile *profile, const quant_scheme *scheme,
+                           const bool *is_excluded, pare_error *error);
+
+/* The pieces, for graphs that only imitate a quantized model. */
+
+/* The floats that a tensor's integers stand for: QuantizeLinear, then DequantizeLinear. */
+graph_value *quant_round_tensor(graph *network, const quant_plan *plan, graph_value *floats,
+                                const graph_value *placed_like);
+
+/* Gives a layer the rounded parameters of another, or its own. */
+void quant_replace_parameters(graph *network, const quant_plan *plan, graph_node *layer,
+                              const graph_node *rounded_like);
+
+/* A layer's rounded weights as a constant of the scheme's type, with the zero point added. */
+graph_value *quant_add_integers(graph *network, const quant_plan *plan, const graph_node *layer);
 
 #endif

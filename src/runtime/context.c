@@ -74,6 +74,7 @@ static pare_status prepare(pare_context *context, const context_options *options
     work->file = &engine->file;
     work->allows_bfloat16 = engine->allows_bfloat16;
     work->strips = options->strips;
+    work->watcher = options->watcher;
     work->forced_method = options->method;
     for (size_t i = 0; i < engine->hint_count; i++) {
         name_map_put(&work->hinted_methods, &work->memory, engine->hints[i].shape_key,
@@ -185,6 +186,13 @@ static pare_status run_operation(pare_context *context, const operation *next, p
                 (size_t)shape_count(&context->plan.graph->outputs[i]->tensor.shape);
         }
         return status;
+    }
+    if (next->watched != NULL) {
+        watched_tensor *shown = next->state;
+        shown->content.data = next->watched->data;
+        shown->pool = context->pool;
+        context->plan.watcher.see(context->plan.watcher.user, shown);
+        return PARE_OK;
     }
     parallel_for(context->pool, next->task_count, next->task, next->state);
     return PARE_OK;

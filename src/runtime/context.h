@@ -2,6 +2,7 @@
 #ifndef PARE_RUNTIME_CONTEXT_H
 #define PARE_RUNTIME_CONTEXT_H
 
+#include "base/thread_pool.h"
 #include "kernels/kernels.h"
 #include "runtime/engine.h"
 
@@ -11,6 +12,22 @@ typedef enum strip_policy {
     STRIPS_NEVER,  /* For timing each layer. */
     STRIPS_ALWAYS, /* For tests. */
 } strip_policy;
+
+/* A tensor that was just made, where it lies. It lasts only for the call. */
+typedef struct watched_tensor {
+    size_t index; /* Counted from the watcher's first output. */
+    tensor content;
+    bool is_channels_last; /* Axis 1 of its four lies last in memory. */
+    thread_pool *pool;     /* The context's, which is idle meanwhile. */
+} watched_tensor;
+
+/* The engine's outputs from first_output on are not kept, but shown while they are in the cache.
+ * What `see` writes to one is what later layers read. Constants are never shown. */
+typedef struct tensor_watcher {
+    void (*see)(void *user, const watched_tensor *made);
+    void *user;
+    size_t first_output;
+} tensor_watcher;
 
 typedef struct context_options {
     int batch_size;
@@ -24,6 +41,7 @@ typedef struct context_options {
     const kernel_set *kernels;
 
     strip_policy strips;
+    tensor_watcher watcher; /* Optional. */
 } context_options;
 
 pare_status context_create(const pare_engine *engine, const context_options *options,

@@ -52,6 +52,29 @@ static void plan_reference(plan *work, const graph_node *node) {
              NULL, 0);
 }
 
+static size_t kept_output_count(const plan *work) {
+    return work->watcher.see == NULL ? work->graph->output_count : work->watcher.first_output;
+}
+
+static void plan_watching(plan *work, graph_value *const *values, size_t count) {
+    const size_t first = kept_output_count(work);
+    for (size_t i = 0; i < count; i++) {
+        const graph_value *value = values[i];
+        for (size_t k = first; value->is_output && k < work->graph->output_count; k++) {
+            if (work->graph->outputs[k] == value) {
+                const layout at_hand = plan_layout_of(work, value);
+                const watched_tensor shown = {
+                    k - first, value->tensor,
+                    at_hand != LAYOUT_PLAIN && value->tensor.shape.rank == 4, NULL};
+                plan_add(work,
+                         (operation){.info = {.name = value->name, .method = "watch"},
+                                     .watched = plan_read(work, value, at_hand)},
+                         &shown, sizeof shown);
+            }
+        }
+    }
+}
+
 static bool is_live(const graph_node *node, const bool *is_needed) {
     for (size_t i = 0; i < node->output_count; i++) {
         if (is_needed[node->outputs[i]->index] && node->outputs[i]->tensor.data == NULL) {
@@ -136,13 +159,20 @@ static pare_status cover_graph(plan *work, layer_match *layers, bool *is_needed,
         }
     }
     for (size_t i = 0; i < network->node_count && !work->memory.failed; i++, work->stage++) {
-        if (layers[i].last != NULL && has_known_inputs(layers[i].last)) {
-            TRY(node_evaluate(network->nodes[i], error));
-        } else if (layers[i].type != NULL) {
-            layers[i].type->plan(work, &layers[i]);
-        } else if (layers[i].last != NULL) {
-            plan_reference(work, layers[i].last);
+        const graph_node *last = layers[i].last;
+        if (last == NULL) {
+            continue;
         }
+        if (has_known_inputs(last)) {
+            TRY(node_evaluate(network->nodes[i], error));
+            continue;
+        }
+        if (layers[i].type != NULL) {
+            layers[i].type->plan(work, &layers[i]);
+        } else {
+            plan_reference(work, last);
+        }
+        plan_watching(work, last->outputs, last->output_count);
     }
     return PARE_OK;
 }
@@ -168,6 +198,7 @@ pare_status plan_build(plan *work, pare_error *error) {
     for (size_t i = 0; i < network->input_count; i++) {
         plan_write(work, network->inputs[i], LAYOUT_PLAIN);
     }
+    plan_watching(work, network->inputs, network->input_count);
     TRY(evaluate_constants(network, error));
     TRY(plan_layers(work, error));
 
@@ -175,7 +206,7 @@ pare_status plan_build(plan *work, pare_error *error) {
     for (size_t i = 0; i < network->input_count; i++) {
         plan_read(work, network->inputs[i], LAYOUT_PLAIN);
     }
-    for (size_t i = 0; i < network->output_count; i++) {
+    for (size_t i = 0; i < kept_output_count(work); i++) {
         plan_read(work, network->outputs[i], LAYOUT_PLAIN);
     }
     if (!work->memory.failed) {

@@ -77,6 +77,9 @@ typedef struct operation {
     /* In place of tasks: a node that runs on its reference code. */
     const graph_node *node;
 
+    /* In place of both: a tensor to show to the watcher, which is the state. */
+    const buffer *watched;
+
     row_rule rows; /* Optional. */
 } operation;
 
@@ -91,6 +94,7 @@ struct plan {
     name_map hinted_methods;
     bool allows_bfloat16;
     strip_policy strips;
+    tensor_watcher watcher;
 
     operation *operations;
     size_t operation_count;
@@ -103,7 +107,7 @@ struct plan {
     char *scratch;
 };
 
-/* The caller sets the members from `graph` to `strips`, and releases `memory` whatever happens.
+/* The caller sets the members from `graph` to `watcher`, and releases `memory` whatever happens.
  * Afterwards the graph's inputs and outputs have their data, and no run reads the engine's. */
 pare_status plan_build(plan *work, pare_error *error);
 

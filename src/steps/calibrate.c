@@ -10,6 +10,11 @@ static const step_option options[] = {
      .is_required = true,
      .help = "a data set, a folder of images, or an .npy of ready inputs"},
     OUTPUT_FILE_OPTION("ranges.cache", "the calibration cache to write"),
+    {.name = "format",
+     .type = OPTION_CHOICE,
+     .choices = NAMES("json", "tensorrt"),
+     .fallback = "json",
+     .help = "pare's own cache, or TensorRT's, which holds less"},
     CALIBRATION_OPTIONS,
     DESCRIPTION_OPTIONS,
     {0},
@@ -19,21 +24,24 @@ static pare_status calibrate_into_cache(step_call *call, prepared_model *prepare
                                         pare_error *error) {
     const char *output = step_text(call, "output");
     const char *method = step_text(call, "method");
-    size_t image_count;
+    const quant_profile *profile = &prepared->profile;
     TRY(step_prepare_model(call, prepared, error));
-    TRY(step_calibrate_ranges(call, prepared, &image_count, error));
-    TRY(calibration_cache_write(output, &prepared->places, prepared->ranges, method, image_count,
-                                error));
-    *result =
-        json_pack("{s:o, s:s, s:I, s:I}", "output", json_text(output), "method", method, "images",
-                  (json_int_t)image_count, "tensors", (json_int_t)prepared->places.observed_count);
+    TRY(step_calibrate_ranges(call, prepared, error));
+    TRY(step_choice(call, "format") == 0 ? calibration_cache_write(output, profile, method, error)
+                                         : tensorrt_cache_write(output, profile, error));
+    json_int_t tensor_count = 0;
+    for (size_t i = 0; i < profile->tensor_count; i++) {
+        tensor_count += profile->tensors[i].has_range;
+    }
+    *result = json_pack("{s:o, s:s, s:I, s:I}", "output", json_text(output), "method", method,
+                        "images", (json_int_t)profile->image_count, "tensors", tensor_count);
     return PARE_OK;
 }
 
 static pare_status calibrate_run(step_call *call, json_t **result, pare_error *error) {
     prepared_model prepared = {0};
     pare_status status = calibrate_into_cache(call, &prepared, result, error);
-    model_release(&prepared.model);
+    prepared_model_release(&prepared);
     return status;
 }
 
@@ -45,9 +53,10 @@ static void calibrate_render(const json_t *result, FILE *out) {
 
 const step_def step_calibrate = {
     .name = "calibrate",
-    .version = 1,
+    .version = 2,
     .summary = "Measure the range of each tensor on real data, for quantization",
     .options = options,
+    .check = step_check_calibration,
     .run = calibrate_run,
     .render = calibrate_render,
     .result_keys = NAMES("output", "method", "images", "tensors"),

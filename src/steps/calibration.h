@@ -2,31 +2,45 @@
 #ifndef PARE_STEPS_CALIBRATION_H
 #define PARE_STEPS_CALIBRATION_H
 
-#include "quant/placement.h"
+#include "quant/profile.h"
 #include "steps/sample_input.h"
 
-/* The rows of a step's option table that step_calibrate_ranges reads, besides "model" and "data".
- */
+/* The rows of a step's option table that these functions read, besides "model" and "data". The
+ * choices are in calibration_method's order. */
 #define CALIBRATION_OPTIONS                                                                        \
     {.name = "method",                                                                             \
      .type = OPTION_CHOICE,                                                                        \
-     .choices = NAMES("minmax", "entropy", "mse"),                                                 \
-     .fallback = "minmax",                                                                         \
+     .choices = NAMES("auto", "minmax", "average", "entropy", "percentile", "mse"),                \
+     .fallback = "auto",                                                                           \
      .help = "how a tensor's range is chosen"},                                                    \
+        {.name = "average-constant",                                                               \
+         .type = OPTION_NUMBER,                                                                    \
+         .excludes_min = true,                                                                     \
+         .max = 1,                                                                                 \
+         .fallback = "0.05",                                                                       \
+         .help = "for --method average: the share by which each image moves a range"},             \
+        {.name = "percentile",                                                                     \
+         .type = OPTION_NUMBER,                                                                    \
+         .min = 50,                                                                                \
+         .max = 100,                                                                               \
+         .fallback = "99.999",                                                                     \
+         .help = "for --method percentile: how many of a tensor's values its range holds"},        \
         SAMPLE_OPTIONS
 
-/* A model that is prepared for quantization, with room for its ranges. */
+pare_status step_check_calibration(const step_call *call, pare_error *error);
+
+/* A model that is prepared for quantization. Starts as {0}, and must not move. */
 typedef struct prepared_model {
     model model;
-    quant_placement places;
-    value_range *ranges;
+    quant_profile profile;
+    sample_input data;
 } prepared_model;
 
-/* Opens the "model" option. The caller releases out->model, on failure too. */
+/* Opens the "model" option, and "data" if that is given. Release *out whatever happens. */
 pare_status step_prepare_model(const step_call *call, prepared_model *out, pare_error *error);
+void prepared_model_release(prepared_model *prepared);
 
-/* Fills in the ranges from the "data" option: a data set, or an .npy of inputs. */
 pare_status step_calibrate_ranges(const step_call *call, prepared_model *prepared,
-                                  size_t *image_count, pare_error *error);
+                                  pare_error *error);
 
 #endif

@@ -4,6 +4,7 @@
 #include "base/cancel.h"
 #include "base/file.h"
 #include "base/log.h"
+#include "ops/infer.h"
 #include "steps/model_defaults.h"
 #include "steps/model_input.h"
 
@@ -15,8 +16,12 @@ static pare_status apply_shapes(void *user, graph *network, pare_error *error) {
 
 pare_status image_pass_open(image_pass *pass, const step_call *call, pare_error *error) {
     const char *path = step_text(call, "model");
-    *pass = (image_pass){0};
+    *pass = (image_pass){.batch_size = step_integer(call, "batch-size")};
     TRY(step_open_engine(path, apply_shapes, &call, &pass->engine, error));
+    const int64_t fixed = graph_fixed_batch_size(pass->engine->model.graph);
+    if (step_given(call, "batch-size") && fixed > 0 && fixed != pass->batch_size) {
+        log_note("the model fixes its batch size at %lld, so that is used", (long long)fixed);
+    }
     TRY(step_describe_model(call, &pass->engine->model, error));
     pass->subject = engine_model(pass->engine);
     TRY(task_of(pass->subject, &pass->task, error));
@@ -29,18 +34,6 @@ void image_pass_release(image_pass *pass) {
     *pass = (image_pass){0};
 }
 
-static int64_t choose_batch_size(const image_pass *pass, const step_call *call) {
-    int64_t fixed = pass->subject->graph->inputs[0]->declared.dims[0];
-    int64_t wanted = step_integer(call, "batch-size");
-    if (fixed == DIM_DYNAMIC) {
-        return MIN(wanted, (int64_t)dataset_count(pass->data));
-    }
-    if (step_given(call, "batch-size") && wanted != fixed) {
-        log_note("the model fixes its batch size at %lld, so that is used", (long long)fixed);
-    }
-    return fixed;
-}
-
 static pare_status create_context(const image_pass *pass, const step_call *call, pare_context **out,
                                   pare_error *error) {
     const graph *network = pass->subject->graph;
@@ -48,7 +41,9 @@ static pare_status create_context(const image_pass *pass, const step_call *call,
         return error_set(error, PARE_UNSUPPORTED, "it does not take one batch of float32 images");
     }
     const preprocess_spec *spec = &pass->preprocess;
-    int64_t count = choose_batch_size(pass, call);
+    const int64_t fixed = graph_fixed_batch_size(network);
+    const int64_t count =
+        fixed > 0 ? fixed : MIN(pass->batch_size, (int64_t)dataset_count(pass->data));
     shape dims = spec->is_channels_last ? SHAPE(count, spec->height, spec->width, spec->channels)
                                         : SHAPE(count, spec->channels, spec->height, spec->width);
     context_options options = {.thread_count = step_threads(call), .input_shapes = &dims};

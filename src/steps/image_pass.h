@@ -34,6 +34,7 @@ typedef struct image_pass {
     const model *subject;
     const task_def *task;
     preprocess_spec preprocess;
+    int64_t batch_size; /* Unless the model fixes its own. */
     dataset *data;
     size_t image_count; /* Those that were run; broken ones are not. */
 } image_pass;

@@ -1,99 +1,279 @@
-/* pare quantize: a float model becomes an INT8 one in standard QDQ form. */
+/* pare quantize: a float model becomes an integer one, in standard ONNX. */
 #include "quant/quantize.h"
 
+#include "base/log.h"
+#include "compiler/latency.h"
 #include "models/model_file.h"
 #include "ops/op.h"
 #include "quant/cache.h"
+#include "quant/equalize.h"
+#include "quant/layer.h"
+#include "quant/layer_errors.h"
+#include "quant/search.h"
 #include "steps/calibration.h"
+#include "steps/drop_meter.h"
 #include "steps/model_input.h"
+#include "steps/quantize_options.h"
 #include "workflow/text_table.h"
 
-static const step_option options[] = {
-    MODEL_FILE_OPTION,
-    OUTPUT_FILE_OPTION("model.onnx", "the ONNX file to write"),
-    {.name = "calibration", .type = OPTION_INPUT, .help = "a cache that `pare calibrate` wrote"},
-    {.name = "data",
-     .type = OPTION_INPUT,
-     .help = "instead of a cache: a data set, a folder of images, or an .npy of ready inputs"},
-    CALIBRATION_OPTIONS,
-    DESCRIPTION_OPTIONS,
-    {0},
-};
+/* Short timings differ by nearly this much on their own. */
+#define NOTABLE_SLOWDOWN 1.1
 
-static pare_status quantize_check(const step_call *call, pare_error *error) {
-    if (step_given(call, "calibration") == step_given(call, "data")) {
-        return error_set(error, PARE_INVALID_ARGUMENT, "give either --data or --calibration");
+typedef struct quantization {
+    step_call *call;
+    prepared_model source;
+    const sample_source *samples; /* NULL without data. */
+    quant_scheme scheme;
+    quant_plan plan;
+    drop_meter meter;
+    float_search search;
+    model quantized;
+
+    /* By node index. */
+    bool *is_excluded;
+    double *errors;
+} quantization;
+
+static pare_status find_ranges(quantization *job, pare_error *error) {
+    const step_call *call = job->call;
+    prepared_model *source = &job->source;
+    if (step_given(call, "calibration")) {
+        TRY(calibration_cache_read(step_text(call, "calibration"), source->model.graph,
+                                   &source->profile, error));
+    } else if (job->samples != NULL) {
+        TRY(step_calibrate_ranges(call, source, error));
     }
-    for (const char *const *name = NAMES("method", "subset", "strict"); *name != NULL; name++) {
-        if (step_given(call, "calibration") && step_given(call, *name)) {
+    bool has_channels = false;
+    for (size_t i = 0; i < source->profile.tensor_count; i++) {
+        has_channels |= source->profile.tensors[i].channels != NULL;
+    }
+    for (const char *const *name = NAMES("equalize", "bias-correction"); *name != NULL; name++) {
+        if (!has_channels && step_given(call, *name) && step_flag(call, *name)) {
             return error_set(error, PARE_INVALID_ARGUMENT,
-                             "--%s goes with --data; a cache holds its ranges already", *name);
+                             "--%s needs each channel's statistics, from --data or a JSON cache",
+                             *name);
         }
     }
     return PARE_OK;
 }
 
-/* Counts the layers that run in integers, and lists the others. */
-static json_t *describe_layers(const prepared_model *prepared, json_int_t *integer_count) {
-    json_t *float_layers = json_array();
-    const graph *network = prepared->model.graph;
+static pare_status make_plan(quantization *job, pare_error *error) {
+    graph *network = job->source.model.graph;
+    quant_profile *profile = &job->source.profile;
+    job->plan = (quant_plan){.profile = profile, .scheme = &job->scheme};
+    TRY(quant_place(network, profile, &job->scheme, job->is_excluded, &job->plan.places, error));
+    bool has_layer = false;
     for (size_t i = 0; i < network->node_count; i++) {
-        bool is_layer = network->nodes[i]->op->count_macs != NULL;
-        *integer_count += is_layer && prepared->places.runs_in_integers[i];
-        if (is_layer && !prepared->places.runs_in_integers[i]) {
-            json_push(&float_layers, json_text(network->nodes[i]->name));
-        }
+        has_layer |= job->plan.places.runs_in_integers[i];
     }
-    return float_layers;
+    if (!has_layer) {
+        return error_set(error, PARE_INVALID_ARGUMENT, "no layer is left to quantize");
+    }
+    if (step_flag(job->call, "equalize") && !job->scheme.is_dynamic) {
+        TRY(quant_equalize(network, profile, &job->scheme, &job->plan.places, error));
+    }
+    return quant_round_layers(&job->source.model, &job->plan, job->samples, step_threads(job->call),
+                              error);
 }
 
-static pare_status quantize_into_file(step_call *call, prepared_model *prepared, json_t **result,
-                                      pare_error *error) {
-    const char *output = step_text(call, "output");
-    const char *cache = step_text(call, "calibration");
-    size_t image_count;
-    TRY(step_prepare_model(call, prepared, error));
-    TRY(cache != NULL ? calibration_cache_read(cache, &prepared->places, prepared->ranges, error)
-                      : step_calibrate_ranges(call, prepared, &image_count, error));
+static pare_status search_float_layers(quantization *job, pare_error *error) {
+    const model *source = &job->source.model;
+    job->search = (float_search){.measure = drop_meter_measure,
+                                 .user = &job->meter,
+                                 .drop_limit = step_number(job->call, "max-drop"),
+                                 .source = job->samples,
+                                 .thread_count = step_threads(job->call)};
+    TRY(drop_meter_init(&job->meter, job->call, source, &job->source.data, error));
+    TRY(float_search_run(&job->search, source, &job->plan, job->is_excluded, error));
+    job->is_excluded = job->search.trials[job->search.best].is_excluded;
+    return PARE_OK;
+}
 
-    json_int_t integer_count = 0;
-    json_t *float_layers = describe_layers(prepared, &integer_count);
-    pare_status status =
-        quantize_model(&prepared->model, &prepared->places, prepared->ranges, error);
-    if (status == PARE_OK) {
-        status = model_save(&prepared->model, output, error);
+static pare_status warn_if_slower(const quantization *job, pare_error *error) {
+    double before;
+    double after;
+    TRY(latency_glance(&job->source.model, step_threads(job->call), &before, error));
+    TRY(latency_glance(&job->quantized, step_threads(job->call), &after, error));
+    if (after > before * NOTABLE_SLOWDOWN) {
+        log_warning("on this CPU the quantized model is slower than the float one: %s against %s",
+                    milliseconds_text(after * 1000).text, milliseconds_text(before * 1000).text);
     }
-    if (status == PARE_OK) {
-        *result = json_pack("{s:o, s:I, s:I, s:O}", "output", json_text(output), "file_bytes",
-                            (json_int_t)step_file_bytes(output), "int8_layers", integer_count,
-                            "float_layers", float_layers);
+    return PARE_OK;
+}
+
+static bool is_quantized(const quantization *job, const bool *is_excluded, size_t index) {
+    return job->plan.layers[index].integers != NULL && !is_excluded[index];
+}
+
+static json_t *list_float_layers(const quantization *job, const bool *is_excluded) {
+    const graph *network = job->source.model.graph;
+    json_t *names = json_array();
+    for (size_t i = 0; i < network->node_count; i++) {
+        if (network->nodes[i]->op->count_macs != NULL && !is_quantized(job, is_excluded, i)) {
+            json_push(&names, json_text(network->nodes[i]->name));
+        }
     }
-    json_decref(float_layers);
-    return status;
+    return names;
+}
+
+/* The worst first. */
+static json_t *describe_layers(const quantization *job) {
+    const graph *network = job->source.model.graph;
+    const double *sensitivities = job->search.sensitivities;
+    json_t *layers = json_array();
+    for (size_t i = 0; i < network->node_count; i++) {
+        if (job->plan.layers[i].integers == NULL) {
+            continue;
+        }
+        json_t *entry =
+            json_pack("{s:o, s:o, s:b}", "name", json_text(network->nodes[i]->name), "error",
+                      json_finite(job->errors[i]), "is_quantized", !job->is_excluded[i]);
+        if (sensitivities != NULL) {
+            json_merge(&entry, json_pack("{s:o}", "sensitivity", json_finite(sensitivities[i])));
+        }
+        size_t place = 0;
+        while (place < json_array_size(layers) &&
+               json_number_at(json_array_get(layers, place), "error") >= job->errors[i]) {
+            place++;
+        }
+        if (json_array_insert_new(layers, place, entry) != 0) {
+            json_decref(layers);
+            return NULL;
+        }
+    }
+    return layers;
+}
+
+static json_t *describe_search(const quantization *job) {
+    const float_search *search = &job->search;
+    json_t *trials = json_array();
+    for (size_t i = 0; i < search->trial_count; i++) {
+        json_push(&trials, json_pack("{s:o, s:f}", "float_layers",
+                                     list_float_layers(job, search->trials[i].is_excluded), "drop",
+                                     search->trials[i].drop));
+    }
+    return json_pack("{s:s, s:f, s:f, s:f, s:b, s:o}", "metric", job->meter.metric, "baseline",
+                     job->meter.baseline, "drop", search->trials[search->best].drop, "max_drop",
+                     search->drop_limit, "is_met", search->is_met, "trials", trials);
+}
+
+static pare_status describe(const quantization *job, json_t **result, pare_error *error) {
+    const char *output = step_text(job->call, "output");
+    json_int_t count = 0;
+    for (size_t i = 0; i < job->source.model.graph->node_count; i++) {
+        count += is_quantized(job, job->is_excluded, i);
+    }
+    *result =
+        json_pack("{s:o, s:I, s:s, s:I, s:o, s:b, s:o}", "output", json_text(output), "file_bytes",
+                  (json_int_t)step_file_bytes(output), "weights", step_text(job->call, "weights"),
+                  "int8_layers", count, "float_layers", list_float_layers(job, job->is_excluded),
+                  "errors_are_measured", job->samples != NULL, "layers", describe_layers(job));
+    if (job->search.trials == NULL) {
+        return PARE_OK;
+    }
+    json_merge(result, describe_search(job));
+    return job->search.is_met
+               ? PARE_OK
+               : error_set(error, PARE_FAILED,
+                           "no trial met --max-drop %g; '%s' is the nearest, with a drop of %.3g",
+                           job->search.drop_limit, output,
+                           job->search.trials[job->search.best].drop);
+}
+
+static pare_status quantize(quantization *job, json_t **result, pare_error *error) {
+    step_call *call = job->call;
+    const model *source = &job->source.model;
+    TRY(step_prepare_model(call, &job->source, error));
+    job->samples = step_given(call, "data") ? &job->source.data.source : NULL;
+    job->is_excluded =
+        arena_allocate(&source->graph->memory, source->graph->node_count, sizeof(bool));
+    job->errors = arena_allocate(&source->graph->memory, source->graph->node_count, sizeof(double));
+    TRY(graph_check(source->graph, error));
+    TRY(quantize_exclusions_of(call, source->graph, job->is_excluded, error));
+    TRY(find_ranges(job, error));
+    TRY(make_plan(job, error));
+    TRY(quant_layer_errors(source, &job->plan, job->samples, step_threads(call), job->errors,
+                           error));
+    if (step_given(call, "max-drop")) {
+        TRY(search_float_layers(job, error));
+    }
+    TRY(quant_assemble_copy(source, &job->plan, job->is_excluded, &job->quantized, error));
+    TRY(model_save(&job->quantized, step_text(call, "output"), error));
+    if (job->scheme.target == TARGET_CPU) {
+        TRY(warn_if_slower(job, error));
+    }
+    return describe(job, result, error);
 }
 
 static pare_status quantize_run(step_call *call, json_t **result, pare_error *error) {
-    prepared_model prepared = {0};
-    pare_status status = quantize_into_file(call, &prepared, result, error);
-    model_release(&prepared.model);
+    quantization job = {.call = call, .scheme = quantize_scheme_of(call)};
+    const pare_status status = quantize(&job, result, error);
+    model_release(&job.quantized);
+    drop_meter_release(&job.meter);
+    prepared_model_release(&job.source);
     return status;
 }
 
+static void render_layers(const json_t *result, FILE *out) {
+    const json_t *layers = json_at(result, "layers");
+    const bool has_search = json_at(result, "trials") != NULL;
+    text_table table = {0};
+    text_table_columns(&table, NAMES("<layer", json_is_true(json_at(result, "errors_are_measured"))
+                                                   ? ">error"
+                                                   : ">estimated error"));
+    if (has_search) {
+        text_table_columns(&table, NAMES(">at the outputs", "<runs in"));
+    }
+    for (size_t i = 0; i < json_array_size(layers); i++) {
+        const json_t *entry = json_array_get(layers, i);
+        text_table_cell(&table, "%s", json_text_at(entry, "name"));
+        text_table_cell(&table, "%s", percent_text(json_number_at(entry, "error")).text);
+        if (has_search) {
+            text_table_cell(&table, "%s", percent_text(json_number_at(entry, "sensitivity")).text);
+            text_table_cell(&table, "%s",
+                            json_is_true(json_at(entry, "is_quantized")) ? "integers" : "float");
+        }
+    }
+    text_table_finish(&table, out);
+}
+
+static void render_search(const json_t *result, FILE *out) {
+    const json_t *trials = json_at(result, "trials");
+    text_table table = {0};
+    text_table_columns(&table, NAMES(">trial", ">float layers", ">drop"));
+    for (size_t i = 0; i < json_array_size(trials); i++) {
+        const json_t *trial = json_array_get(trials, i);
+        text_table_cell(&table, "%zu", i + 1);
+        text_table_cell(&table, "%zu", json_array_size(json_at(trial, "float_layers")));
+        text_table_cell(&table, "%.2f", json_number_at(trial, "drop"));
+    }
+    fputc('\n', out);
+    text_table_finish(&table, out);
+    fprintf(out, "%s: %s drops by %.2f points from %.2f%%, and may by %g\n",
+            json_is_true(json_at(result, "is_met")) ? "Met" : "MISSED",
+            json_text_at(result, "metric"), json_number_at(result, "drop"),
+            json_number_at(result, "baseline"), json_number_at(result, "max_drop"));
+}
+
 static void quantize_render(const json_t *result, FILE *out) {
-    fprintf(out, "Wrote %s: %lld layers in INT8, %s\n", json_text_at(result, "output"),
-            json_integer_at(result, "int8_layers"),
-            bytes_text(json_number_at(result, "file_bytes")).text);
+    render_layers(result, out);
+    if (json_at(result, "trials") != NULL) {
+        render_search(result, out);
+    }
     const json_t *float_layers = json_at(result, "float_layers");
     for (size_t i = 0; i < json_array_size(float_layers); i++) {
         fprintf(out, "Left in float: %s\n", json_string_value(json_array_get(float_layers, i)));
     }
+    fprintf(out, "Wrote %s: %lld layers with %s weights, %s\n", json_text_at(result, "output"),
+            json_integer_at(result, "int8_layers"), json_text_at(result, "weights"),
+            bytes_text(json_number_at(result, "file_bytes")).text);
 }
 
 const step_def step_quantize = {
     .name = "quantize",
-    .version = 1,
-    .summary = "Convert a model to INT8, as standard QDQ ONNX",
-    .options = options,
+    .version = 2,
+    .summary = "Convert a model to INT8, as standard ONNX",
+    .options = quantize_options,
     .check = quantize_check,
     .run = quantize_run,
     .render = quantize_render,

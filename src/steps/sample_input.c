@@ -40,6 +40,8 @@ static pare_status read_tensors(void *user, size_t index, const float **values, 
     (void)error;
     const sample_input *data = user;
     const shape *dims = &data->source.batch_shape;
+    mapped_file_evict(&data->tensors.mapping, data->tensors.mapping.data,
+                      data->tensors.mapping.size);
     *values = (float *)data->tensors.array.data + index * shape_count(dims);
     *count = MIN((size_t)dims->dims[0], data->tensor_count - index * dims->dims[0]);
     return PARE_OK;

@@ -143,15 +143,12 @@ static pare_status measure_losses(study *job, progress *bar, pare_error *error) 
 
 /* No kernel's time depends on the ranges. */
 static pare_status quantize_for_timing(model *copy, pare_error *error) {
-    quant_placement places;
-    TRY(quant_prepare(copy, NULL, &places, error));
-    value_range *ranges =
-        arena_allocate(&copy->graph->memory, places.observed_count, sizeof *ranges);
-    TRY(graph_check(copy->graph, error));
-    for (size_t i = 0; i < places.observed_count; i++) {
-        ranges[i] = (value_range){0, 8};
+    quant_profile ranges;
+    TRY(quant_prepare(copy, &ranges, error));
+    for (size_t i = 0; i < ranges.tensor_count; i++) {
+        ranges.tensors[i].range = (value_range){0, 8};
     }
-    return quantize_model(copy, &places, ranges, error);
+    return quantize_model(copy, &ranges, &(quant_scheme){0}, NULL, error);
 }
 
 static pare_status profile(study *job, pare_context *context, size_t level, pare_error *error) {

@@ -24,11 +24,7 @@ task_outputs task_outputs_of(const pare_context *context) {
         if (output == NULL) {
             break;
         }
-        tensor *view = &outputs.tensors[outputs.count];
-        *view = (tensor){.type = output->type, .shape.rank = output->rank, .data = output->data};
-        for (int axis = 0; axis < output->rank; axis++) {
-            view->shape.dims[axis] = output->dims[axis];
-        }
+        outputs.tensors[outputs.count] = tensor_of_public(output);
     }
     return outputs;
 }

@@ -106,14 +106,14 @@ def test_engine_runs_in_integers_with_the_same_bytes_everywhere(files, tmp_path)
     assert relative_error(fast, run_onnxruntime(files / "int8.onnx", INPUTS)) < 0.01
 
 
-@pytest.mark.parametrize("method", ["minmax", "entropy", "mse"])
+@pytest.mark.parametrize("method", ["auto", "minmax", "average", "entropy", "percentile", "mse"])
 def test_each_method_stays_close_to_float(files, method, tmp_path):
     options = ["--data", files / "inputs.npy", "--method", method, "-o", tmp_path / "q.onnx"]
     assert pare("quantize", files / "pruned.onnx", *options)["int8_layers"] == 10
     expected = run_onnxruntime(files / "pruned.onnx", INPUTS)
     assert relative_error(run_onnxruntime(tmp_path / "q.onnx", INPUTS), expected) < 0.05
     same = (tmp_path / "q.onnx").read_bytes() == (files / "int8.onnx").read_bytes()
-    assert same == (method == "minmax")
+    assert same == (method == "auto")
 
 
 def test_minmax_is_what_onnxruntime_sees_and_entropy_clips_outliers(files, tmp_path):
@@ -175,7 +175,7 @@ def test_zero_filters_and_dead_activations_get_a_warning_and_finite_scales(files
     ("line", "status", "text"),
     [
         ("quantize dense.onnx --calibration ranges.cache", 1, "made for another model"),
-        ("quantize dense.onnx --calibration dense.onnx", 1, "not a file that `pare calibrate`"),
+        ("quantize dense.onnx --calibration dense.onnx", 1, "not a calibration cache"),
         ("quantize int8.onnx --data inputs.npy", 1, "quantized already"),
         ("quantize dense.onnx", 2, "either --data or --calibration"),
         ("quantize dense.onnx --calibration ranges.cache --method mse", 2, "goes with --data"),

@@ -76,7 +76,9 @@ def test_files_of_onnxruntimes_quantizer_run_in_integers(variant, tmp_path):
     x = noise((4, 3, 12, 13))
     path = quantize_with_onnxruntime(sketch.save(tmp_path / "float.onnx", [top]), x, variant)
     (actual,) = run_pare(path, x, folder=tmp_path)
-    assert relative_error(actual, run_onnxruntime(path, x)) < 0.02
+    # Without VNNI, asking for exact sums makes the weights uint8, which int8 operators refuse.
+    expected = run_onnxruntime(path, x, exact_integers=variant != 3)
+    assert relative_error(actual, expected) < 0.02
     rows = pare("bench", path, "--profile", "--iterations", 1)["profile"]
     assert [row["method"] for row in rows if row["precision"] != "int8"] == ["quantize", "convert"]
 

@@ -116,9 +116,9 @@ static void recompute(const graph_node *node) {
         core = core->inputs[0]->producer;
     }
     if (core == NULL || !is_dequantized(core->inputs[0]) ||
-        !(core->op == &op_gemm ||
-          (is_rounded && (core->op == &op_conv || core->op == &op_add ||
-                          core->op == &op_average_pool || core->op == &op_global_average_pool))) ||
+        !(core->op == &op_gemm || core->op == &op_conv ||
+          (is_rounded && (core->op == &op_add || core->op == &op_average_pool ||
+                          core->op == &op_global_average_pool))) ||
         (core->op == &op_add && !is_dequantized(core->inputs[1]))) {
         return;
     }

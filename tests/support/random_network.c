@@ -243,15 +243,12 @@ static pare_status read_one_batch(void *user, size_t batch, const float **values
 }
 
 void quantize_on(model *subject, int batch_size, const float *input) {
-    quant_placement places;
-    assert_ok(quant_prepare(subject, NULL, &places, &test_error));
+    quant_profile profile;
+    assert_ok(quant_prepare(subject, &profile, &test_error));
     tensor batch = {PARE_FLOAT32, subject->graph->inputs[0]->tensor.shape, (void *)input};
     batch.shape.dims[0] = batch_size;
     sample_source source = {batch.shape, 1, read_one_batch, &batch};
-    value_range *ranges =
-        arena_allocate(&subject->graph->memory, places.observed_count, sizeof *ranges);
-    size_t count;
-    assert_ok(calibrate_ranges(subject, &places, &source, CALIBRATE_MINMAX, 1, ranges, &count,
-                               &test_error));
-    assert_ok(quantize_model(subject, &places, ranges, &test_error));
+    const calibration_settings settings = {.method = CALIBRATE_MINMAX, .thread_count = 1};
+    assert_ok(quant_calibrate(subject, &profile, &source, &settings, &test_error));
+    assert_ok(quantize_model(subject, &profile, &(quant_scheme){0}, NULL, &test_error));
 }

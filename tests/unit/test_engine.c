@@ -39,6 +39,26 @@ static void check_every_path(const char *label, uint64_t seed, const model *subj
     pare_engine_free(engine);
 }
 
+/* Only what leads to a layer is quantized, so a layer that copies its input is put at the end. */
+static void append_copying_layer(graph *network) {
+    graph_value *last = network->outputs[0];
+    if (last->tensor.shape.rank != 4) {
+        return;
+    }
+    const int64_t channels = last->tensor.shape.dims[1];
+    graph_value *ones =
+        graph_add_constant(network, "ones", PARE_FLOAT32, SHAPE(channels, 1, 1, 1), NULL);
+    graph_value *zeros = graph_add_constant(network, "zeros", PARE_FLOAT32, SHAPE(channels), NULL);
+    for (int64_t i = 0; i < channels; i++) {
+        tensor_set(&ones->tensor, i, 1);
+    }
+    graph_value *copy = graph_apply(network, &op_conv, "copy", INPUTS(last, ones, zeros));
+    node_set_int(network, copy->producer, "group", channels);
+    last->is_output = false;
+    network->output_count = 0;
+    graph_add_output(network, copy);
+}
+
 /* Checks the float model, then its INT8 form, and releases it. */
 static void check_both_precisions(const char *label, uint64_t seed, model *subject,
                                   int batch_size) {
@@ -47,6 +67,7 @@ static void check_both_precisions(const char *label, uint64_t seed, model *subje
     float *expected = run_reference(subject, batch_size, input, &count);
     check_every_path(label, seed, subject, batch_size, input, expected, count, 5e-5);
 
+    append_copying_layer(subject->graph);
     quantize_on(subject, batch_size, input);
     const tensor *rounded = run_integer_reference(subject, batch_size, input);
     double loss = relative_error(rounded->data, expected, count);

@@ -47,13 +47,12 @@ static void version_1_files_open(void **state) {
     classify_gradient(engine, 1e-5);
     pare_engine_free(engine);
 
-    quant_placement places;
-    value_range ranges[8];
-    assert_ok(quant_prepare(&subject, NULL, &places, &test_error));
-    assert_true(places.observed_count <= ARRAY_COUNT(ranges));
-    assert_ok(calibration_cache_read(FIXTURE_FOLDER "/calibration-1.cache", &places, ranges,
+    quant_profile profile;
+    assert_ok(quant_prepare(&subject, &profile, &test_error));
+    assert_ok(calibration_cache_read(FIXTURE_FOLDER "/calibration-1.cache", subject.graph, &profile,
                                      &test_error));
-    assert_true(ranges[0].low < 0 && ranges[0].high > 0);
+    const value_range range = profile_of(&profile, subject.graph->inputs[0])->range;
+    assert_true(range.low < 0 && range.high > 0);
     model_release(&subject);
 }
 

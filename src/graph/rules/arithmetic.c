@@ -41,9 +41,11 @@ static pare_status div_append_gradient(gradient_builder *builder, const graph_no
 
 const op_rules arithmetic_rules[] = {
     {&op_add, add_append_gradient, .bias_inputs = 1U << 0 | 1U << 1,
-     .link_channels = channels_tie_elementwise, .quant_rule = QUANT_OWN_RANGE},
+     .link_channels = channels_tie_elementwise, .quant_rule = QUANT_OWN_RANGE,
+     .scale_rule = SCALE_PASSES},
     {&op_mul, mul_append_gradient, .bias_inputs = 1U << 0 | 1U << 1,
-     .link_channels = channels_tie_elementwise},
+     .link_channels = channels_tie_elementwise, .quant_rule = QUANT_OWN_RANGE,
+     .scale_rule = SCALE_MULTIPLIES},
     {&op_sub, add_append_gradient, .link_channels = channels_tie_elementwise},
     {&op_sum, add_append_gradient, .link_channels = channels_tie_elementwise},
     {&op_div, div_append_gradient, .link_channels = channels_tie_elementwise},

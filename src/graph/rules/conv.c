@@ -110,6 +110,7 @@ const op_rules conv_rules[] = {
      .link_channels = conv_link_channels, .quant_rule = QUANT_WEIGHTED,
      .filter_axis = conv_filter_axis},
     {&op_conv_transpose, transpose_append_gradient, .parameter_inputs = 1U << 1 | 1U << 2,
-     .link_channels = conv_link_channels, .filter_axis = conv_filter_axis},
+     .link_channels = conv_link_channels, .quant_rule = QUANT_WEIGHTED,
+     .filter_axis = conv_filter_axis},
     {0},
 };

@@ -207,13 +207,19 @@ static void expand_link_channels(channel_links *links, const graph_node *node) {
 }
 
 const op_rules movement_rules[] = {
-    {&op_concat, concat_append_gradient, .link_channels = joint_link_channels},
-    {&op_split, split_append_gradient, .link_channels = joint_link_channels},
-    {&op_slice, spreading_append_gradient, .link_channels = slice_link_channels},
+    {&op_concat, concat_append_gradient, .link_channels = joint_link_channels,
+     .quant_rule = QUANT_OWN_RANGE, .scale_rule = SCALE_PASSES},
+    {&op_split, split_append_gradient, .link_channels = joint_link_channels,
+     .quant_rule = QUANT_KEEP_RANGE},
+    {&op_slice, spreading_append_gradient, .link_channels = slice_link_channels,
+     .quant_rule = QUANT_KEEP_RANGE},
     {.op = &op_gather, .append_gradient = spreading_append_gradient},
-    {&op_resize, spreading_append_gradient, .link_channels = resize_link_channels},
-    {&op_transpose, transpose_append_gradient, .link_channels = transpose_link_channels},
-    {&op_pad, pad_append_gradient, .link_channels = pad_link_channels},
+    {&op_resize, spreading_append_gradient, .link_channels = resize_link_channels,
+     .quant_rule = QUANT_KEEP_RANGE, .scale_rule = SCALE_PASSES},
+    {&op_transpose, transpose_append_gradient, .link_channels = transpose_link_channels,
+     .quant_rule = QUANT_KEEP_RANGE, .scale_rule = SCALE_PASSES},
+    {&op_pad, pad_append_gradient, .link_channels = pad_link_channels,
+     .quant_rule = QUANT_KEEP_RANGE, .scale_rule = SCALE_PASSES},
     {&op_expand, expand_append_gradient, .link_channels = expand_link_channels},
     {0},
 };

@@ -1,0 +1,118 @@
+/* Keeps one model's outputs, so that each of many variants costs only its own run. */
+#include "compiler/comparison.h"
+
+#include <math.h>
+
+#define RECORDING_BYTE_LIMIT ((size_t)1 << 28)
+
+static int64_t best_column(const tensor *scores, int64_t row) {
+    const int64_t width = scores->shape.dims[1];
+    int64_t best = 0;
+    for (int64_t i = 1; i < width; i++) {
+        best =
+            tensor_get(scores, row * width + i) > tensor_get(scores, row * width + best) ? i : best;
+    }
+    return best;
+}
+
+void difference_add(output_difference *sums, const tensor *wanted, const tensor *found) {
+    if (!shape_equal(&wanted->shape, &found->shape)) {
+        sums->error_squares = INFINITY;
+        return;
+    }
+    const int64_t count = shape_count(&wanted->shape);
+    for (int64_t i = 0; i < count; i++) {
+        const double exact = tensor_get(wanted, i);
+        const double error = tensor_get(found, i) - exact;
+        if (isfinite(exact)) {
+            sums->squares += exact * exact;
+            sums->error_squares += isfinite(error) ? error * error : INFINITY;
+        } else if (isfinite(tensor_get(found, i))) {
+            sums->error_squares = INFINITY;
+        }
+    }
+    const bool is_table = wanted->shape.rank == 2 && wanted->shape.dims[1] > 1;
+    for (int64_t row = 0; is_table && row < wanted->shape.dims[0]; row++) {
+        sums->row_count++;
+        sums->agreeing_count += best_column(wanted, row) == best_column(found, row);
+    }
+}
+
+double difference_relative(const output_difference *sums) {
+    return sums->error_squares == 0 ? 0 : sqrt(sums->error_squares / sums->squares);
+}
+
+/* Without the rows that only fill the batch. */
+static tensor real_output(const observer *watch, size_t index) {
+    tensor content = tensor_of_public(pare_context_output(watch->context, index));
+    if (content.shape.rank > 1 && content.shape.dims[0] == watch->source->batch_shape.dims[0]) {
+        content.shape.dims[0] = (int64_t)watch->batch_item_count;
+    }
+    return content;
+}
+
+static pare_status record(recording *self, observer *watch, pare_error *error) {
+    self->outputs = arena_allocate(&self->memory, self->source->batch_count * self->output_count,
+                                   sizeof(tensor));
+    size_t bytes = 0;
+    while (self->batch_count < self->source->batch_count && bytes < RECORDING_BYTE_LIMIT &&
+           !self->memory.failed) {
+        TRY(observer_run_batch(watch, self->batch_count, error));
+        for (size_t i = 0; i < self->output_count && watch->batch_item_count > 0; i++) {
+            tensor *kept = &self->outputs[self->batch_count * self->output_count + i];
+            *kept = real_output(watch, i);
+            kept->data = arena_copy(&self->memory, kept->data, tensor_bytes(kept), 1);
+            bytes += tensor_bytes(kept);
+        }
+        self->batch_count++;
+    }
+    return self->memory.failed ? error_out_of_memory(error) : PARE_OK;
+}
+
+pare_status recording_init(recording *self, const model *subject, const sample_source *source,
+                           int thread_count, pare_error *error) {
+    *self = (recording){.source = source,
+                        .thread_count = thread_count,
+                        .output_count = subject->graph->output_count};
+    observer watch;
+    pare_status status = observer_init(&watch, subject, NULL, 0, source, thread_count, error);
+    if (status == PARE_OK) {
+        status = record(self, &watch, error);
+    }
+    observer_release(&watch);
+    return status;
+}
+
+static pare_status compare(const recording *self, observer *watch, arena *scratch,
+                           output_difference *worst, pare_error *error) {
+    output_difference *sums = arena_allocate(scratch, self->output_count, sizeof *sums);
+    if (sums == NULL) {
+        return error_out_of_memory(error);
+    }
+    for (size_t batch = 0; batch < self->batch_count; batch++) {
+        TRY(observer_run_batch(watch, batch, error));
+        for (size_t i = 0; i < self->output_count && watch->batch_item_count > 0; i++) {
+            const tensor found = real_output(watch, i);
+            difference_add(&sums[i], &self->outputs[batch * self->output_count + i], &found);
+        }
+    }
+    *worst = sums[0];
+    for (size_t i = 1; i < self->output_count; i++) {
+        *worst = difference_relative(&sums[i]) > difference_relative(worst) ? sums[i] : *worst;
+    }
+    return PARE_OK;
+}
+
+pare_status recording_compare(const recording *self, const model *changed, output_difference *worst,
+                              pare_error *error) {
+    arena scratch = {0};
+    observer watch;
+    pare_status status =
+        observer_init(&watch, changed, NULL, 0, self->source, self->thread_count, error);
+    if (status == PARE_OK) {
+        status = compare(self, &watch, &scratch, worst, error);
+    }
+    observer_release(&watch);
+    arena_release(&scratch);
+    return status;
+}

@@ -1,0 +1,39 @@
+/* How far a changed model's outputs are from those of its source. */
+#ifndef PARE_COMPILER_COMPARISON_H
+#define PARE_COMPILER_COMPARISON_H
+
+#include "compiler/observer.h"
+
+/* Sums for one output. Starts as {0}. */
+typedef struct output_difference {
+    double error_squares;
+    double squares;
+    size_t row_count;      /* Of a table of scores, and */
+    size_t agreeing_count; /* how many of its rows have the same best column. */
+} output_difference;
+
+/* Other shapes, and values that are finite in only one of the two, count as an infinite error. */
+void difference_add(output_difference *sums, const tensor *wanted, const tensor *found);
+
+/* The root-mean-square error, as a share of the output's root mean square. */
+double difference_relative(const output_difference *sums);
+
+/* A model's outputs on sample inputs. Starts as {0}. */
+typedef struct recording {
+    arena memory;
+    const sample_source *source;
+    int thread_count;
+    size_t output_count;
+    size_t batch_count; /* Fewer than the source's where the outputs are too large to keep. */
+    tensor *outputs;    /* For each batch and output. */
+} recording;
+
+/* Release its memory whatever happens. */
+pare_status recording_init(recording *self, const model *subject, const sample_source *source,
+                           int thread_count, pare_error *error);
+
+/* Gives the sums of the output that differs most. */
+pare_status recording_compare(const recording *self, const model *changed, output_difference *worst,
+                              pare_error *error);
+
+#endif

@@ -1,0 +1,154 @@
+/* To measure all layers in one pass, each gets a quantized twin beside it in the float model. */
+#include "quant/layer_errors.h"
+
+#include "graph/edit.h"
+#include "ops/op.h"
+#include "quant/dynamic.h"
+#include "quant/layer.h"
+#include "quant/quantize.h"
+#include "quant/statistics.h"
+
+#define MEASURED_IMAGES 8
+
+static bool is_integer_layer(const quant_plan *plan, size_t index) {
+    return plan->places.runs_in_integers[index] && plan->layers[index].integers != NULL;
+}
+
+static double mean_square(const tensor_profile *record) {
+    double sum = 0;
+    for (size_t i = 0; i < record->channel_count; i++) {
+        const channel_statistics channel = profile_channel(record, i);
+        sum += (double)channel.mean * channel.mean + channel.variance;
+    }
+    return sum / (double)record->channel_count;
+}
+
+static double relative_error(double noise, const tensor_profile *result) {
+    return noise == 0 ? 0 : sqrt(noise / fmax(mean_square(result), noise));
+}
+
+/* Of an element that is not zero. A dynamic range is guessed from the channels' spread. */
+static double rounding_noise(const quant_plan *plan, const graph_value *value) {
+    const double step =
+        placement_rounds(&plan->places, value)
+            ? placement_grid(&plan->places, plan->profile, plan->scheme, value).scale
+            : 16 * sqrt(mean_square(profile_of(plan->profile, value))) / UINT8_MAX;
+    return step * step / 12;
+}
+
+static double estimate(const quant_plan *plan, const graph_node *node, arena *scratch) {
+    const layer_view layer = layer_view_of(node);
+    const graph_value *result = node_clamped_output(node);
+    const tensor_profile *record = profile_of(plan->profile, result);
+    const channel_statistics *inputs = layer_input_statistics(plan->profile, node, scratch);
+    const double input_noise = rounding_noise(plan, node->inputs[0]);
+    const double output_noise =
+        placement_rounds(&plan->places, result) ? rounding_noise(plan, result) : 0;
+    double noise = 0;
+    double power = 0;
+    for (size_t filter = 0; filter < layer.filters && inputs != NULL; filter++) {
+        double own = plan->layers[node->index].noise + output_noise;
+        for (size_t channel = 0; channel < layer.channels; channel++) {
+            const float *kernel = layer.weights + layer_kernel_at(&layer, filter, channel);
+            const channel_statistics *input =
+                &inputs[layer_first_channel(&layer, filter) + channel];
+            for (size_t tap = 0; tap < layer.taps; tap++) {
+                own += kernel[tap] * kernel[tap] * input_noise * input->active;
+                power += kernel[tap] * kernel[tap] * input->variance;
+            }
+        }
+        noise += own * profile_channel(record, filter % record->channel_count).active;
+    }
+    return record->range.low < record->range.high
+               ? relative_error(noise / (double)layer.filters, record)
+               : sqrt(noise / fmax(power, fmax(noise, LEAST_SCALE)));
+}
+
+static graph_value *copy_node(graph *network, const graph_node *pattern, graph_value *input) {
+    graph_value *output =
+        graph_apply(network, pattern->op, pattern->name, pattern->inputs, pattern->input_count);
+    node_copy_attributes(network, value_producer(output), pattern);
+    node_set_input(network, value_producer(output), 0, input);
+    return output;
+}
+
+/* Returns the twin's result less the layer's. */
+static graph_value *add_twin(graph *network, const quant_plan *plan, const graph_node *layer,
+                             graph_value *result) {
+    graph_value *twin;
+    if (plan->scheme->is_dynamic) {
+        twin = dynamic_add_layer(network, plan, layer);
+    } else {
+        twin = copy_node(network, layer,
+                         quant_round_tensor(network, plan, layer->inputs[0], layer->inputs[0]));
+        quant_replace_parameters(network, plan, value_producer(twin), layer);
+    }
+    if (result != layer->outputs[0]) {
+        twin = copy_node(network, result->producer, twin);
+    }
+    if (placement_rounds(&plan->places, result)) {
+        twin = quant_round_tensor(network, plan, twin, result);
+    }
+    return graph_apply(network, &op_sub, "difference", INPUTS(twin, result));
+}
+
+static pare_status measure(model *copy, const quant_plan *plan, const sample_source *source,
+                           int thread_count, double *errors, pare_error *error) {
+    TRY(model_infer_typical(copy, error));
+    graph *network = copy->graph;
+    const size_t node_count = network->node_count;
+
+    /* For each node, its result and then the difference. */
+    tensor_profile *records = arena_allocate(&network->memory, 2 * node_count, sizeof *records);
+    tensor_profile **watched =
+        arena_allocate(&network->memory, 2 * node_count, sizeof(tensor_profile *));
+    size_t count = 0;
+    for (size_t i = 0; i < node_count && !network->memory.failed; i++) {
+        if (is_integer_layer(plan, i)) {
+            graph_value *result = node_clamped_output(network->nodes[i]);
+            const graph_value *difference = add_twin(network, plan, network->nodes[i], result);
+            records[2 * i] = records[2 * i + 1] = *profile_of(plan->profile, result);
+            records[2 * i + 1].name = difference == NULL ? NULL : difference->name;
+            watched[count++] = &records[2 * i];
+            watched[count++] = &records[2 * i + 1];
+        }
+    }
+    TRY(graph_check(network, error));
+    thinned_source few;
+    thinned_source_init(&few, source, MEASURED_IMAGES);
+    const statistics_request request = {.tensors = watched,
+                                        .tensor_count = count,
+                                        .source = &few.source,
+                                        .thread_count = thread_count};
+    TRY(statistics_gather(copy, &request, &network->memory, &(size_t){0}, error));
+    for (size_t i = 0; i < node_count; i++) {
+        if (is_integer_layer(plan, i)) {
+            const tensor_profile *difference = &records[2 * i + 1];
+            errors[i] = difference->has_range
+                            ? relative_error(mean_square(difference), &records[2 * i])
+                            : 1;
+        }
+    }
+    return PARE_OK;
+}
+
+pare_status quant_layer_errors(const model *subject, const quant_plan *plan,
+                               const sample_source *source, int thread_count, double *errors,
+                               pare_error *error) {
+    if (source != NULL) {
+        model copy;
+        TRY(model_clone(subject, CLONE_SHARE_CONSTANTS, &copy, error));
+        const pare_status status = measure(&copy, plan, source, thread_count, errors, error);
+        model_release(&copy);
+        return status;
+    }
+    arena scratch = {0};
+    for (size_t i = 0; i < subject->graph->node_count; i++) {
+        if (is_integer_layer(plan, i)) {
+            errors[i] = estimate(plan, subject->graph->nodes[i], &scratch);
+        }
+    }
+    const bool has_failed = scratch.failed;
+    arena_release(&scratch);
+    return has_failed ? error_out_of_memory(error) : PARE_OK;
+}

@@ -1,0 +1,216 @@
+/* Finds each tensor's channels, and the activations among the nodes. */
+#include "quant/profile.h"
+
+#include "graph/rules.h"
+#include "passes/simplify.h"
+#include "quant/layer.h"
+#include "runtime/curve.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+#include <string.h>
+
+#define XXH_STATIC_LINKING_ONLY
+#include <xxhash.h>
+
+#define UNEVEN_RATIO 16
+
+channel_statistics profile_channel(const tensor_profile *record, size_t channel) {
+    if (record->channels != NULL) {
+        return record->channels[channel];
+    }
+    const float deviation = (record->range.high - record->range.low) / 16;
+    return (channel_statistics){.variance = deviation > 0 ? deviation * deviation : 1, .active = 1};
+}
+
+bool profile_is_uneven(const tensor_profile *record) {
+    float least = INFINITY;
+    value_range whole = {0, 0};
+    for (size_t i = 0; record->channels != NULL && i < record->channel_count; i++) {
+        const channel_statistics *channel = &record->channels[i];
+        const float width = fmaxf(channel->high, 0) - fminf(channel->low, 0);
+        least = width > 0 ? fminf(least, width) : least;
+        whole = (value_range){fminf(whole.low, channel->low), fmaxf(whole.high, channel->high)};
+    }
+    return least * UNEVEN_RATIO < whole.high - whole.low;
+}
+
+/* The axis of the node's output that holds the channels of this input. */
+static int carried_axis(const graph_node *node, const graph_value *input, int axis) {
+    const shape *from = &input->tensor.shape;
+    const shape *to = &op_output(node)->shape;
+    for (int each = 0; each < to->rank && axis != NO_AXIS; each++) {
+        if (node->op == &op_transpose ? transpose_source_axis(node, each) == axis
+            : node->op->is_view
+                ? shape_product(from, 0, axis) == shape_product(to, 0, each) &&
+                      from->dims[axis] == to->dims[each]
+                : each == axis && from->rank == to->rank &&
+                      (node->op == &op_concat || from->dims[axis] == to->dims[axis])) {
+            return each;
+        }
+    }
+    return NO_AXIS;
+}
+
+channel_route profile_route(const quant_profile *profile, const graph_node *node, size_t input) {
+    const graph_value *value = node->inputs[input];
+    const tensor_profile *from = profile_of(profile, value);
+    const tensor_profile *to = profile_of(profile, node->outputs[0]);
+    const shape *dims = &op_output(node)->shape;
+    if (from->axis == NO_AXIS || to->axis == NO_AXIS) {
+        return (channel_route){0};
+    }
+    if (node->op->is_view && to->axis == dims->rank - 1 &&
+        shape_product(&value->tensor.shape, 0, from->axis) == shape_product(dims, 0, to->axis)) {
+        return (channel_route){0, to->channel_count / MAX(from->channel_count, 1)};
+    }
+    channel_route route = {0, carried_axis(node, value, from->axis) == to->axis};
+    for (size_t i = 0;
+         i < input && node->op == &op_concat && op_axis(node, 0, dims->rank) == to->axis; i++) {
+        route.offset += (size_t)op_input(node, i)->shape.dims[to->axis];
+    }
+    return route;
+}
+
+static int channel_axis_of(const quant_profile *profile, const graph_value *value) {
+    const graph_node *maker = value->producer;
+    if (maker != NULL && layer_is_quantizable(maker)) {
+        return layer_channel_axis(maker);
+    }
+    int axis = NO_AXIS;
+    for (size_t i = 0; maker != NULL && i < maker->input_count && maker->outputs[0] == value; i++) {
+        const graph_value *input = maker->inputs[i];
+        if (axis == NO_AXIS && value_is_activation(input)) {
+            axis = carried_axis(maker, input, profile_of(profile, input)->axis);
+        }
+    }
+    for (size_t i = 0; i < value->consumer_count; i++) {
+        if (layer_is_quantizable(value->consumers[i])) {
+            axis = layer_channel_axis(value->consumers[i]);
+        }
+    }
+    return axis;
+}
+
+static void describe_tensors(quant_profile *profile, graph_value *const *values, size_t count) {
+    for (size_t i = 0; i < count; i++) {
+        const graph_value *value = values[i];
+        const shape *dims = &value->tensor.shape;
+        if (!value_is_activation(value) || shape_count(dims) == 0) {
+            continue;
+        }
+        tensor_profile *record = profile_of(profile, value);
+        record->axis = channel_axis_of(profile, value);
+        record->channel_count = record->axis == NO_AXIS ? 1 : (size_t)dims->dims[record->axis];
+        const int64_t items = record->axis > 0 ? dims->dims[0] : 1;
+        record->pixel_count =
+            (double)shape_count(dims) / (double)items / (double)record->channel_count;
+        const graph_node *maker = value->producer;
+        const bool is_clamped =
+            maker != NULL && maker->outputs[0] == value && node_clamped_output(maker) != value;
+        record->has_range = record->is_observed = !record->is_inside_curve && !is_clamped;
+    }
+}
+
+static void find_curve(quant_profile *profile, const graph_node *node) {
+    tensor_profile *result = profile_of(profile, node->outputs[0]);
+    curve part;
+    if (result->is_inside_curve || !value_is_activation(node->outputs[0]) ||
+        !curve_of_activation(node, &part, &result->curve)) {
+        return;
+    }
+    result->curve_source = part.source->index;
+    profile_of(profile, part.source)->feeds_only_curve = part.is_private;
+    for (size_t i = 1; i < part.node_count; i++) {
+        profile_of(profile, part.nodes[i]->outputs[0])->is_inside_curve = true;
+    }
+}
+
+static void mark_inputs_before_layers(quant_profile *profile, const graph_node *node) {
+    bool is_final = node->op->count_macs == NULL;
+    for (size_t i = 0; i < node->output_count; i++) {
+        is_final &= profile_of(profile, node->outputs[i])->is_final;
+    }
+    for (size_t i = 0; i < node->input_count && !node->op->reads_only_shapes; i++) {
+        if (node->inputs[i] != NULL) {
+            profile_of(profile, node->inputs[i])->is_final &= is_final;
+        }
+    }
+}
+
+static void hash_text(XXH3_state_t *state, const char *text) {
+    XXH3_128bits_update(state, text, strlen(text) + 1);
+}
+
+static void hash_tensor(XXH3_state_t *state, const tensor *content) {
+    hash_text(state, shape_text(&content->shape).text);
+    XXH3_128bits_update(state, content->data, tensor_bytes(content));
+}
+
+/* Constants count by content and not by name, so a model and its export agree. */
+static void take_fingerprint(const model *subject, char text[33]) {
+    XXH3_state_t state;
+    XXH3_INITSTATE(&state);
+    XXH3_128bits_reset(&state);
+    for (size_t i = 0; i < subject->graph->node_count; i++) {
+        const graph_node *node = subject->graph->nodes[i];
+        hash_text(&state, node->op->name);
+        hash_text(&state, node->outputs[0]->name);
+        for (size_t k = 0; k < node->input_count; k++) {
+            if (value_is_constant(node->inputs[k])) {
+                hash_tensor(&state, &node->inputs[k]->tensor);
+            } else if (node->inputs[k] != NULL) {
+                hash_text(&state, node->inputs[k]->name);
+            }
+        }
+        for (size_t k = 0; k < node->attribute_count; k++) {
+            hash_text(&state, node->attributes[k].name);
+            hash_tensor(&state, &node->attributes[k].value);
+        }
+    }
+    XXH3_128bits_update(&state, subject->preprocess.mean,
+                        subject->preprocess.channels * sizeof(float));
+    XXH3_128bits_update(&state, subject->preprocess.scale,
+                        subject->preprocess.channels * sizeof(float));
+    XXH128_hash_t digest = XXH3_128bits_digest(&state);
+    snprintf(text, 33, "%016" PRIx64 "%016" PRIx64, digest.high64, digest.low64);
+}
+
+static pare_status check_layers(const graph *network, pare_error *error) {
+    bool has_layer = false;
+    for (size_t i = 0; i < network->node_count; i++) {
+        const graph_node *node = network->nodes[i];
+        if (node->op == &op_dequantize_linear || node->op == &op_dynamic_quantize_linear) {
+            return error_set(error, PARE_UNSUPPORTED, "it is quantized already");
+        }
+        has_layer |= layer_is_quantizable(node);
+    }
+    return has_layer ? PARE_OK
+                     : error_set(error, PARE_UNSUPPORTED, "it has no convolution or dense layer");
+}
+
+pare_status quant_prepare(model *subject, quant_profile *out, pare_error *error) {
+    TRY(pass_simplify(subject, error));
+    graph *network = subject->graph;
+    TRY(check_layers(network, error));
+    *out = (quant_profile){
+        .tensors = arena_allocate(&network->memory, network->value_count, sizeof *out->tensors),
+        .tensor_count = network->value_count};
+    if (out->tensors == NULL) {
+        return error_out_of_memory(error);
+    }
+    for (size_t i = 0; i < network->value_count; i++) {
+        out->tensors[i] =
+            (tensor_profile){.name = network->values[i]->name, .axis = NO_AXIS, .is_final = true};
+    }
+    for (size_t i = network->node_count; i-- > 0;) {
+        find_curve(out, network->nodes[i]);
+        mark_inputs_before_layers(out, network->nodes[i]);
+    }
+    describe_tensors(out, network->inputs, network->input_count);
+    for (size_t i = 0; i < network->node_count; i++) {
+        describe_tensors(out, network->nodes[i]->outputs, network->nodes[i]->output_count);
+    }
+    take_fingerprint(subject, out->fingerprint);
+    return PARE_OK;
+}

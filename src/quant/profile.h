@@ -1,0 +1,81 @@
+/* The preparation that calibration and quantization share. It simplifies a model, and gives each
+ * tensor a record: first of its place in the graph, then of its values on data. */
+#ifndef PARE_QUANT_PROFILE_H
+#define PARE_QUANT_PROFILE_H
+
+#include "kernels/elements.h"
+#include "quant/scheme.h"
+#include "runtime/model.h"
+
+#define NO_AXIS (-1)
+
+/* Of one channel over all images. Calibration caches store these as they are. */
+typedef struct channel_statistics {
+    float low;
+    float high;
+    float usual_low; /* The means of each image's extremes. */
+    float usual_high;
+    float mean;
+    float variance;
+    float active;      /* The share that is not zero. */
+    float correlation; /* Between neighbours in a row. */
+} channel_statistics;
+
+typedef struct tensor_profile {
+    const char *name;
+    int axis; /* Of the channels. With NO_AXIS, the whole tensor counts as one. */
+    size_t channel_count;
+    double pixel_count; /* Elements in one channel of one image. */
+
+    bool is_observed; /* Some scheme may need its range. */
+    bool is_final;    /* No layer comes after it. */
+
+    /* For the result of an activation, however many nodes spell that: which, and of what value. */
+    activation curve;
+    size_t curve_source;
+    bool is_inside_curve;
+    bool feeds_only_curve;
+
+    bool has_range;
+    value_range range;
+    channel_statistics *channels; /* NULL until it is calibrated, and after a cache without them. */
+} tensor_profile;
+
+/* Lives in the prepared graph's arena, and serves that graph's clones too. */
+typedef struct quant_profile {
+    tensor_profile *tensors; /* By value index. */
+    size_t tensor_count;
+    size_t image_count;
+
+    /* Stands for the prepared graph with its weights and preprocessing. */
+    char fingerprint[33];
+} quant_profile;
+
+/* The same model always gives the same profile. Each observed tensor has a range, of zeros. */
+pare_status quant_prepare(model *subject, quant_profile *out, pare_error *error);
+
+static inline tensor_profile *profile_of(const quant_profile *profile, const graph_value *value) {
+    return &profile->tensors[value->index];
+}
+
+/* A float tensor that depends on the model's input. Accepts NULL. */
+static inline bool value_is_activation(const graph_value *value) {
+    return value != NULL && value->tensor.type == PARE_FLOAT32 && value->tensor.data == NULL;
+}
+
+/* A guess from the range where the channel was not measured. */
+channel_statistics profile_channel(const tensor_profile *record, size_t channel);
+
+/* Whether some channel has less than a sixteenth of the whole tensor's range. */
+bool profile_is_uneven(const tensor_profile *record);
+
+/* Channel c of a node's input goes to the `repeat` channels of its output from offset + c * repeat
+ * on. The repeat is 0 where they do not correspond. */
+typedef struct channel_route {
+    size_t offset;
+    size_t repeat;
+} channel_route;
+
+channel_route profile_route(const quant_profile *profile, const graph_node *node, size_t input);
+
+#endif

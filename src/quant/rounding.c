@@ -1,0 +1,323 @@
+/* Each filter gets a scale, then integers, then a bias that makes up for their mean error.
+ *
+ * Neighbouring pixels are alike, so the errors of neighbouring taps add up unless their signs
+ * differ. Balanced rounding takes the correlation of two taps to be r^(rows + columns apart), with
+ * each channel's measured r, and carries each tap's error on to the next ones accordingly. */
+#include "quant/rounding.h"
+
+#include "base/log.h"
+#include "ops/op.h"
+#include "ops/window.h"
+#include "quant/adaptive.h"
+#include "quant/layer.h"
+
+/* Leaves the other half of an int32 for the sum of products. */
+#define BIAS_LIMIT 0x1p30
+
+/* A filter with few weights may lie much nearer to the grid of a slightly larger scale. */
+#define SEARCH_SIZE_LIMIT 256
+#define SEARCH_TRIALS 32
+
+#define ZERO_POINT_TRIALS 64
+#define GUESSED_CORRELATION 0.5F
+
+typedef struct rounder {
+    const quant_plan *plan;
+    const graph_node *node;
+    layer_view layer;
+    rounded_layer *result;
+    window_statistics *windows; /* NULL unless the rounding is adaptive. */
+    integer_bounds bounds;
+
+    channel_statistics *inputs; /* With the correlation between neighbouring taps. */
+    bool corrects_biases;
+    size_t kernel_width;
+    value_range *extremes; /* For each filter. */
+    float *shares;         /* For each tap: of the outputs for which it is not on padding. */
+    float *carried;        /* For each tap. */
+
+    bool is_finite;
+    bool lacks_memory;
+    size_t empty_count;
+} rounder;
+
+static void find_extremes(rounder *job) {
+    const layer_view *layer = &job->layer;
+    float poison = 0; /* Becomes NaN once any weight is not finite. */
+    for (size_t filter = 0; filter < layer->filters; filter++) {
+        value_range own = {0, 0};
+        for (size_t channel = 0; channel < layer->channels; channel++) {
+            const float *kernel = layer->weights + layer_kernel_at(layer, filter, channel);
+            for (size_t tap = 0; tap < layer->taps; tap++) {
+                own = range_union(own, (value_range){kernel[tap], kernel[tap]});
+                poison += kernel[tap] * 0;
+            }
+        }
+        job->extremes[filter] = own;
+        job->empty_count += own.low == own.high;
+        poison += job->result->biases == NULL ? 0 : job->result->biases[filter] * 0;
+    }
+    job->is_finite = !isnan(poison);
+}
+
+/* The integer bias counts in steps of the input's scale times the filter's, and must fit. Another
+ * placement may give the input its own range, so the smaller scale counts. */
+static double least_scale(const rounder *job, size_t filter) {
+    const quant_plan *plan = job->plan;
+    const graph_value *input = job->node->inputs[0];
+    if (job->result->biases == NULL || !scheme_has_integer_biases(plan->scheme)) {
+        return LEAST_SCALE;
+    }
+    const double input_scale =
+        fminf(placement_grid(&plan->places, plan->profile, plan->scheme, input).scale,
+              scheme_grid(plan->scheme, profile_of(plan->profile, input)->range).scale);
+    return fmax(fabsf(job->result->biases[filter]) / (input_scale * BIAS_LIMIT), LEAST_SCALE);
+}
+
+/* Returns the sum of the scales' squares. */
+static double set_scales(rounder *job, int zero_point) {
+    const int limit = scheme_weight_limit(job->plan->scheme);
+    job->bounds = (integer_bounds){(float)MAX(-limit - zero_point, -INT16_MAX),
+                                   (float)MIN(limit - zero_point, INT16_MAX)};
+    job->result->zero_point = zero_point;
+    float *scales = job->result->scales;
+    float largest = 0;
+    for (size_t i = 0; i < job->layer.filters; i++) {
+        scales[i] = (float)fmax(fmax((double)job->extremes[i].low / job->bounds.low,
+                                     (double)job->extremes[i].high / job->bounds.high),
+                                least_scale(job, i));
+        largest = fmaxf(largest, scales[i]);
+    }
+    double sum = 0;
+    for (size_t i = 0; i < job->layer.filters; i++) {
+        scales[i] = job->plan->scheme->has_one_weight_scale ? largest : scales[i];
+        sum += (double)scales[i] * scales[i];
+    }
+    return sum;
+}
+
+static void choose_scales(rounder *job) {
+    const int limit = scheme_weight_limit(job->plan->scheme);
+    int best = 0;
+    double least = set_scales(job, 0);
+    for (int i = -ZERO_POINT_TRIALS;
+         i <= ZERO_POINT_TRIALS && job->plan->scheme->has_asymmetric_weights; i++) {
+        const int zero_point = (limit - 1) * i / ZERO_POINT_TRIALS;
+        const double trial = set_scales(job, zero_point);
+        best = trial < least ? zero_point : best;
+        least = fmin(trial, least);
+    }
+    set_scales(job, best);
+}
+
+/* Returns the variance of the error, in steps, for inputs of variance 1. */
+static float round_kernel(const rounder *job, size_t at, float scale, float correlation) {
+    const size_t width = job->kernel_width;
+    const float fresh = 1 - correlation * correlation;
+    float *carried = job->carried;
+    float cost = 0;
+    for (size_t row = 0; row < job->layer.taps; row += width) {
+        float along_row = 0;
+        for (size_t x = 0; x < width; x++) {
+            const float above = row == 0 ? 0 : correlation * carried[x];
+            const float exact = job->layer.weights[at + row + x] / scale;
+            const float wanted = exact + correlation * along_row + above;
+            const float rounded = exact == 0 ? 0 : round_within(wanted, job->bounds);
+            job->result->integers[at + row + x] = (int16_t)rounded;
+            along_row = correlation * along_row + exact - rounded;
+            carried[x] = along_row + above;
+            cost += carried[x] * carried[x] * (x + 1 == width ? 1 : fresh) *
+                    (row + width == job->layer.taps ? 1 : fresh);
+        }
+    }
+    return cost;
+}
+
+/* Returns the variance that the rounding adds to the filter's outputs. */
+static double round_filter(const rounder *job, size_t filter, float scale) {
+    const channel_statistics *inputs = job->inputs + layer_first_channel(&job->layer, filter);
+    double cost = 0;
+    for (size_t i = 0; i < job->layer.channels; i++) {
+        cost += inputs[i].variance * round_kernel(job, layer_kernel_at(&job->layer, filter, i),
+                                                  scale, inputs[i].correlation);
+    }
+    return cost * scale * scale;
+}
+
+static float search_scale(const rounder *job, size_t filter) {
+    const float first = job->result->scales[filter];
+    float best = first;
+    double least = INFINITY;
+    for (int i = 0; i < SEARCH_TRIALS; i++) {
+        /* Each trial moves the largest weight by half a step. */
+        const float scale = first * (1 + (float)i / (job->bounds.high - job->bounds.low));
+        const double trial = round_filter(job, filter, scale);
+        best = trial < least ? scale : best;
+        least = fmin(trial, least);
+    }
+    return best;
+}
+
+static double mean_error(const rounder *job, size_t filter) {
+    const layer_view *layer = &job->layer;
+    const channel_statistics *inputs = job->inputs + layer_first_channel(layer, filter);
+    const float scale = job->result->scales[filter];
+    double sum = 0;
+    for (size_t channel = 0; channel < layer->channels; channel++) {
+        const size_t at = layer_kernel_at(layer, filter, channel);
+        float own = 0;
+        for (size_t tap = 0; tap < layer->taps; tap++) {
+            own += job->shares[tap] *
+                   (layer->weights[at + tap] - (float)job->result->integers[at + tap] * scale);
+        }
+        sum += own * inputs[channel].mean;
+    }
+    return sum;
+}
+
+static void round_task(void *argument, size_t index, int worker) {
+    (void)worker;
+    rounder *job = (rounder *)argument + index;
+    const quant_scheme *scheme = job->plan->scheme;
+    const layer_view *layer = &job->layer;
+    rounded_layer *result = job->result;
+    find_extremes(job);
+    if (!job->is_finite) {
+        return;
+    }
+    choose_scales(job);
+    const bool is_adaptive = job->windows != NULL && job->windows->covariance.values != NULL;
+    const bool searches = scheme->rounding != ROUND_NEAREST && !scheme->has_one_weight_scale &&
+                          !is_adaptive && layer->channels * layer->taps <= SEARCH_SIZE_LIMIT;
+    for (size_t i = 0; i < layer->filters; i++) {
+        result->scales[i] = searches ? search_scale(job, i) : result->scales[i];
+        result->noise += round_filter(job, i, result->scales[i]) / (double)layer->filters;
+    }
+    if (is_adaptive) {
+        job->lacks_memory =
+            !adaptive_round(layer, job->windows, job->bounds, job->corrects_biases, result);
+    }
+    for (size_t i = 0; i < layer->filters && job->corrects_biases; i++) {
+        result->biases[i] += (float)mean_error(job, i);
+    }
+}
+
+static float share_inside(const window_axis *axis, int tap) {
+    int count = 0;
+    for (int position = 0; position < axis->output; position++) {
+        const int place = window_tap(axis, position, tap);
+        count += place >= 0 && place < axis->input;
+    }
+    return (float)count / (float)axis->output;
+}
+
+static void describe_taps(rounder *job, bool is_measured) {
+    const graph_node *node = job->node;
+    const window frame = op_input(node, 1)->shape.rank > 2 ? window_of(node) : (window){0};
+    const bool is_conv = node->op == &op_conv;
+    job->kernel_width = is_conv ? (size_t)frame.x.kernel : job->layer.taps;
+    for (size_t tap = 0; tap < job->layer.taps; tap++) {
+        job->shares[tap] = is_conv ? share_inside(&frame.y, (int)tap / frame.x.kernel) *
+                                         share_inside(&frame.x, (int)tap % frame.x.kernel)
+                                   : 1.0F / (float)MAX(frame.y.stride * frame.x.stride, 1);
+    }
+    const bool balances = is_conv && job->plan->scheme->rounding != ROUND_NEAREST;
+    for (size_t i = 0; i < layer_input_count(&job->layer); i++) {
+        const float next_door = is_measured ? job->inputs[i].correlation : GUESSED_CORRELATION;
+        job->inputs[i].correlation =
+            balances ? powf(fmaxf(next_door, 0), (float)frame.x.dilation) : 0;
+    }
+}
+
+static void rounder_init(rounder *job, const quant_plan *plan, const graph_node *node,
+                         arena *memory, arena *scratch) {
+    const layer_view layer = layer_view_of(node);
+    const bool is_measured = profile_of(plan->profile, node->inputs[0])->channels != NULL &&
+                             layer_reads_channels(plan->profile, node);
+    *job = (rounder){.plan = plan,
+                     .node = node,
+                     .layer = layer,
+                     .result = &plan->layers[node->index],
+                     .inputs = layer_input_statistics(plan->profile, node, scratch),
+                     .corrects_biases = plan->scheme->corrects_biases && is_measured &&
+                                        node->op->input_count.max > 2,
+                     .extremes = arena_allocate(scratch, layer.filters, sizeof(value_range)),
+                     .shares = arena_allocate(scratch, layer.taps, sizeof(float)),
+                     .carried = arena_allocate(scratch, layer.taps, sizeof(float))};
+    job->result->integers =
+        arena_allocate(memory, layer.filters * layer.channels * layer.taps, sizeof(int16_t));
+    job->result->scales = arena_allocate(memory, layer.filters, sizeof(float));
+    if (op_input(node, 2) != NULL) {
+        job->result->biases =
+            arena_copy(memory, op_input(node, 2)->data, layer.filters, sizeof(float));
+    } else if (job->corrects_biases) {
+        job->result->biases = arena_allocate(memory, layer.filters, sizeof(float));
+    }
+    if (!scratch->failed) {
+        describe_taps(job, is_measured);
+    }
+}
+
+static pare_status report(const quant_plan *plan, const rounder *jobs, size_t count,
+                          pare_error *error) {
+    for (const rounder *job = jobs; job < jobs + count; job++) {
+        if (job->lacks_memory) {
+            return error_out_of_memory(error);
+        }
+        if (!job->is_finite) {
+            return error_set(error, PARE_BAD_FILE, "the weights of '%s' are not finite",
+                             job->node->name);
+        }
+        if (job->empty_count > 0) {
+            log_warning("'%s' has %zu filter%s of all zeros", job->node->inputs[1]->name,
+                        job->empty_count, job->empty_count == 1 ? "" : "s");
+        }
+    }
+    for (size_t i = 0; i < plan->profile->tensor_count; i++) {
+        const tensor_profile *record = &plan->profile->tensors[i];
+        if (plan->places.tensors[i].range == i &&
+            range_is_empty(record->range.low, record->range.high)) {
+            log_warning("'%s' was zero for every calibration image", record->name);
+        }
+    }
+    return PARE_OK;
+}
+
+static pare_status round_layers(const model *subject, quant_plan *plan, const sample_source *source,
+                                int thread_count, arena *scratch, pare_error *error) {
+    graph *network = subject->graph;
+    const bool is_adaptive = plan->scheme->rounding == ROUND_ADAPTIVE;
+    plan->layers = arena_allocate(&network->memory, network->node_count, sizeof *plan->layers);
+    rounder *jobs = arena_allocate(scratch, network->node_count, sizeof *jobs);
+    window_statistics *windows = arena_allocate(scratch, network->node_count, sizeof *windows);
+    size_t count = 0;
+
+    /* The last layers are the largest, and so should start first. */
+    for (size_t i = network->node_count; i-- > 0 && plan->layers != NULL && !scratch->failed;) {
+        if (plan->places.runs_in_integers[i] && layer_is_quantizable(network->nodes[i])) {
+            rounder_init(&jobs[count], plan, network->nodes[i], &network->memory, scratch);
+            windows[count].layer = network->nodes[i];
+            jobs[count].windows = is_adaptive ? &windows[count] : NULL;
+            count++;
+        }
+    }
+    if (scratch->failed || network->memory.failed) {
+        return error_out_of_memory(error);
+    }
+    if (is_adaptive) {
+        TRY(windows_measure(windows, count, subject, source, thread_count, scratch, error));
+    }
+    thread_pool *pool;
+    TRY(thread_pool_create(thread_count, &pool, error));
+    parallel_for(pool, count, round_task, jobs);
+    thread_pool_free(pool);
+    return report(plan, jobs, count, error);
+}
+
+pare_status quant_round_layers(const model *subject, quant_plan *plan, const sample_source *source,
+                               int thread_count, pare_error *error) {
+    arena scratch = {0};
+    const pare_status status = round_layers(subject, plan, source, thread_count, &scratch, error);
+    arena_release(&scratch);
+    return status;
+}

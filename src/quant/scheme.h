@@ -1,0 +1,67 @@
+/* What kind of integers a model is quantized to, and how. */
+#ifndef PARE_QUANT_SCHEME_H
+#define PARE_QUANT_SCHEME_H
+
+#include "graph/rounding_math.h"
+
+typedef enum quant_target {
+    TARGET_CPU,
+    TARGET_TENSORRT,
+} quant_target;
+
+typedef enum rounding_method {
+    ROUND_NEAREST,
+    ROUND_BALANCED, /* The errors of a kernel's neighbouring taps cancel. */
+    ROUND_ADAPTIVE, /* All of a filter's errors cancel, as far as its inputs are correlated. */
+} rounding_method;
+
+/* {0} gives uint8 activations with a zero point, and symmetric int8 weights with a scale for each
+ * filter, rounded to the nearest. */
+typedef struct quant_scheme {
+    quant_target target;
+    bool is_dynamic; /* Activations get their ranges as the model runs. */
+    bool has_signed_activations;
+    bool has_symmetric_activations;
+    bool has_wide_weights; /* int16 */
+    bool has_asymmetric_weights;
+    bool has_one_weight_scale;
+    bool reduces_range;
+    bool corrects_biases;
+    rounding_method rounding;
+} quant_scheme;
+
+typedef struct value_range {
+    float low;
+    float high;
+} value_range;
+
+static inline value_range range_union(value_range a, value_range b) {
+    return (value_range){MIN(a.low, b.low), MAX(a.high, b.high)};
+}
+
+/* The largest magnitude of a stored weight. */
+static inline int scheme_weight_limit(const quant_scheme *scheme) {
+    const int full = scheme->has_wide_weights ? INT16_MAX : WEIGHT_LIMIT;
+    return scheme->reduces_range ? (full + 1) / 2 : full;
+}
+
+/* Elsewhere biases stay float: sums of 16-bit weights leave them no room in an int32, TensorRT
+ * takes no others, and a dynamic scale is not known in time. */
+static inline bool scheme_has_integer_biases(const quant_scheme *scheme) {
+    return !scheme->has_wide_weights && !scheme->is_dynamic && scheme->target == TARGET_CPU;
+}
+
+/* As for uint8. Signed activations have 128 less in their zero point. */
+static inline byte_grid scheme_grid(const quant_scheme *scheme, value_range range) {
+    if (!scheme->has_symmetric_activations) {
+        return byte_grid_of(range.low, range.high);
+    }
+    const float reach = range_is_empty(range.low, range.high) ? 1 : fmaxf(-range.low, range.high);
+    return (byte_grid){reach / INT8_MAX, INT8_MAX + 1};
+}
+
+static inline value_range grid_range(byte_grid grid) {
+    return (value_range){-grid.zero_point * grid.scale, (UINT8_MAX - grid.zero_point) * grid.scale};
+}
+
+#endif

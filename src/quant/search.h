@@ -1,0 +1,36 @@
+/* Finds the fewest layers that must stay float for a quantized model to lose little enough. */
+#ifndef PARE_QUANT_SEARCH_H
+#define PARE_QUANT_SEARCH_H
+
+#include "quant/rounding.h"
+
+typedef struct float_trial {
+    bool *is_excluded;  /* By node index. */
+    size_t float_count; /* Of the layers that the search chose. */
+    double drop;
+} float_trial;
+
+typedef struct float_search {
+    /* Runs a candidate, and says how much worse it is than the float model. */
+    pare_status (*measure)(void *user, const model *candidate, double *drop, pare_error *error);
+    void *user;
+    double drop_limit;
+    const sample_source *source; /* For the sensitivities. */
+    int thread_count;
+
+    /* The results, in the float model's arena. */
+    float_trial *trials;
+    size_t trial_count;
+    size_t best; /* The trial that meets the limit with the fewest layers, or else comes nearest. */
+    bool is_met;
+
+    /* By node index: the relative error of the model's outputs when that layer alone is quantized.
+     */
+    double *sensitivities;
+} float_search;
+
+/* The plan was placed with `is_excluded`. At least one layer stays quantized in every trial. */
+pare_status float_search_run(float_search *search, const model *subject, const quant_plan *plan,
+                             const bool *is_excluded, pare_error *error);
+
+#endif

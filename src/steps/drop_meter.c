@@ -1,0 +1,103 @@
+/* Compiles each candidate, and runs it over all of the data. */
+#include "steps/drop_meter.h"
+
+#include "base/log.h"
+#include "compiler/compile.h"
+#include "steps/model_defaults.h"
+
+#include <string.h>
+
+#define BATCH_SIZE 8
+
+static pare_status add_batch(void *user, const task_outputs *outputs, const batch *images,
+                             pare_error *error) {
+    drop_meter *self = user;
+    return self->pass.task->metrics_add(self->metrics, outputs, images, error);
+}
+
+static pare_status score(drop_meter *self, const model *subject, double *points,
+                         pare_error *error) {
+    image_pass *pass = &self->pass;
+    TRY(compile_model(subject, &(compile_options){0}, &pass->engine, error));
+    pass->subject = engine_model(pass->engine);
+    self->metrics = NULL;
+    pare_status status =
+        pass->task->metrics_create(pass->subject, pass->data, &self->metrics, error);
+    if (status == PARE_OK) {
+        status = image_pass_run(pass, self->call, NULL, add_batch, self, error);
+    }
+    if (status == PARE_OK) {
+        json_t *result = pass->task->metrics_result(self->metrics);
+        *points = 100 * json_number_at(result, self->metric);
+        status = result == NULL ? error_out_of_memory(error) : PARE_OK;
+        json_decref(result);
+    }
+    pass->task->metrics_free(self->metrics);
+    pare_engine_free(pass->engine);
+    pass->engine = NULL;
+    return status;
+}
+
+static bool is_classifier(const model *subject) {
+    const shape *dims = &subject->graph->outputs[0]->tensor.shape;
+    return subject->graph->output_count == 1 && dims->rank == 2 && dims->dims[1] > 1;
+}
+
+/* Any images serve for calibration, so their labels may be of other things than the model knows. */
+static bool has_own_labels(const model *subject, const dataset *images) {
+    const size_t count = images == NULL ? 0 : dataset_class_count(images);
+    if (count == 0 || subject->class_count == 0) {
+        return is_classifier(subject) &&
+               (int64_t)count == subject->graph->outputs[0]->tensor.shape.dims[1];
+    }
+    for (size_t i = 0; i < subject->class_count; i++) {
+        if (strcmp(subject->class_names[i], dataset_class_names(images)[0]) == 0) {
+            return true;
+        }
+    }
+    return false;
+}
+
+pare_status drop_meter_init(drop_meter *self, const step_call *call, const model *source,
+                            const sample_input *samples, pare_error *error) {
+    *self = (drop_meter){.call = call, .baseline = 100, .pass.batch_size = BATCH_SIZE};
+    if (!has_own_labels(source, samples->images)) {
+        log_note("the data has none of the model's classes, so the float model's answers count as "
+                 "right");
+        self->metric = is_classifier(source) ? "agreement" : "fidelity";
+        return recording_init(&self->exact, source, &samples->source, step_threads(call), error);
+    }
+    image_pass *pass = &self->pass;
+    const dataset_options wanted = {.split = SPLIT_VAL,
+                                    .class_names = source->class_names,
+                                    .class_count = source->class_count,
+                                    .is_strict = step_flag(call, "strict"),
+                                    .is_quiet = true};
+    TRY(task_of(source, &pass->task, error));
+    TRY(step_model_preprocess(source, step_text(call, "model"), &pass->preprocess, error));
+    TRY(dataset_open(step_text(call, "data"), &wanted, &pass->data, error));
+    self->metric = pass->task->summary_keys[0];
+    return score(self, source, &self->baseline, error);
+}
+
+void drop_meter_release(drop_meter *self) {
+    image_pass_release(&self->pass);
+    arena_release(&self->exact.memory);
+}
+
+pare_status drop_meter_measure(void *meter, const model *changed, double *drop, pare_error *error) {
+    drop_meter *self = meter;
+    if (self->pass.data != NULL) {
+        double points = 0;
+        TRY(score(self, changed, &points, error));
+        *drop = self->baseline - points;
+        return PARE_OK;
+    }
+    output_difference worst;
+    TRY(recording_compare(&self->exact, changed, &worst, error));
+    *drop = strcmp(self->metric, "agreement") == 0
+                ? 100 * (double)(worst.row_count - worst.agreeing_count) /
+                      (double)MAX(worst.row_count, 1)
+                : 100 * MIN(difference_relative(&worst), 1);
+    return PARE_OK;
+}

@@ -1,0 +1,31 @@
+/* Measures how much worse than its source a changed model does on a step's "data" option. */
+#ifndef PARE_STEPS_DROP_METER_H
+#define PARE_STEPS_DROP_METER_H
+
+#include "compiler/comparison.h"
+#include "steps/image_pass.h"
+#include "steps/sample_input.h"
+
+typedef struct drop_meter {
+    const step_call *call;
+
+    /* What is lost, in percentage points: with labels, the task's first metric on the validation
+     * split. Without, "agreement" with a classifier's own answers, or else "fidelity", which is
+     * lost by the relative error of the outputs. */
+    const char *metric;
+    double baseline;
+
+    image_pass pass; /* Its data is NULL without labels. */
+    task_metrics *metrics;
+    recording exact;
+} drop_meter;
+
+/* Release it whatever happens. */
+pare_status drop_meter_init(drop_meter *self, const step_call *call, const model *source,
+                            const sample_input *samples, pare_error *error);
+void drop_meter_release(drop_meter *self);
+
+/* `meter` is a drop_meter. */
+pare_status drop_meter_measure(void *meter, const model *changed, double *drop, pare_error *error);
+
+#endif
