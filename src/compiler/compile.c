@@ -1,6 +1,7 @@
 /* Simplifies and lowers a model's graph, and tunes the engine. */
 #include "compiler/compile.h"
 
+#include "compiler/integer_products.h"
 #include "compiler/lower.h"
 #include "passes/simplify.h"
 
@@ -17,6 +18,7 @@ static pare_status lower(model *subject, const compile_options *options, pare_er
         graph_add_output(network, tap);
     }
     TRY(pass_simplify(subject, error));
+    TRY(lower_integer_products(network, error));
     return lower_quantization(network, error);
 }
 

@@ -100,6 +100,7 @@ static pare_status read_tensors(const json_t *root, graph *network, quant_profil
         return error_set(error, PARE_FAILED, "it was made for another model; calibrate this one");
     }
     profile->image_count = (size_t)MAX(json_integer_at(root, "images"), 1);
+    profile->has_estimated_ranges = strcmp(json_text_at(root, "method"), "auto") == 0;
     const json_t *list = json_at(root, "ranges");
     for (size_t i = 0; i < json_array_size(list); i++) {
         const json_t *entry = json_array_get(list, i);

@@ -103,6 +103,7 @@ static pare_status clip_by_importance(calibration *job, pare_error *error) {
     if (importance == NULL) {
         return error_out_of_memory(error);
     }
+    job->profile->has_estimated_ranges = true;
     for (size_t i = 0; i < job->profile->tensor_count; i++) {
         tensor_profile *record = &job->profile->tensors[i];
         if (may_clip(job, i)) {

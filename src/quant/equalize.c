@@ -27,6 +27,9 @@
 static const float steps[] = {1, 1, 1, 0.5F, 0.5F, 0.5F, 0.25F, 0.25F, 0.5F, 0.125F, 0.0625F};
 #define PER_FILTER_ROUNDS 3
 
+/* A wide round is repeated while some group would go further still. */
+#define REPEAT_LIMIT 5
+
 /* One channel of one tensor. All but `parent` count only for a group's root. */
 typedef struct slot {
     size_t parent;
@@ -284,8 +287,10 @@ static void cost_tensor(const equalizer *job, const graph_value *value, const fl
     }
 }
 
-static void choose_factor(slot *group, const float *changes) {
+/* Returns whether it took one of the largest changes. */
+static bool choose_factor(slot *group, const float *changes) {
     float best = group->factor;
+    bool is_largest = false;
     double least = INFINITY;
     for (int trial = 0; trial < TRIAL_COUNT; trial++) {
         const float factor = group->factor * changes[trial];
@@ -296,13 +301,15 @@ static void choose_factor(slot *group, const float *changes) {
         if (cost < least && factor <= group->limit && factor >= 1 / FACTOR_LIMIT) {
             least = cost;
             best = factor;
+            is_largest = trial >= TRIAL_COUNT - 2;
         }
     }
     *group = (slot){
         .parent = group->parent, .factor = group->limit < 1 ? 1 : best, .limit = group->limit};
+    return is_largest && group->limit >= 1;
 }
 
-static void run_round(const equalizer *job, float step) {
+static bool run_round(const equalizer *job, float step) {
     const graph *network = job->network;
 
     /* Of equal costs, the first and so the smallest change is taken. */
@@ -321,11 +328,13 @@ static void run_round(const equalizer *job, float step) {
             cost_tensor(job, network->values[i], changes);
         }
     }
+    bool wants_more = false;
     for (size_t i = 0; i < job->slot_count; i++) {
         if (job->slots[i].parent == i) {
-            choose_factor(&job->slots[i], changes);
+            wants_more |= choose_factor(&job->slots[i], changes);
         }
     }
+    return wants_more;
 }
 
 static void rescale_layer(const equalizer *job, graph_node *node) {
@@ -375,6 +384,23 @@ static void rescale_statistics(const equalizer *job, const graph_value *value) {
     }
 }
 
+/* A range may have been clipped for the sake of small channels. Where those can grow instead, it
+ * must hold the large ones that a Clip keeps from shrinking. */
+static void widen_range(const equalizer *job, const graph_value *value) {
+    tensor_profile *record = profile_of(job->profile, value);
+    value_range fixed = record->range;
+    bool has_free_channel = false;
+    for (size_t i = 0; record->channels != NULL && i < record->channel_count; i++) {
+        const channel_statistics *channel = &job->importance[value->index][i].telling;
+        if (group_of(job, value, i)->limit < 1) {
+            fixed = range_union(fixed, (value_range){channel->low, channel->high});
+        } else {
+            has_free_channel = true;
+        }
+    }
+    record->range = has_free_channel ? fixed : record->range;
+}
+
 static bool allocate(equalizer *job, arena *memory) {
     const graph *network = job->network;
     size_t widest = 0;
@@ -410,9 +436,16 @@ static void equalize(const equalizer *job) {
     for (size_t i = 0; i < network->node_count; i++) {
         link_node(job, network->nodes[i]);
     }
+    for (size_t i = 0; i < job->profile->tensor_count && job->profile->has_estimated_ranges; i++) {
+        widen_range(job, network->values[i]);
+    }
     for (size_t i = job->scheme->has_one_weight_scale ? 0 : ARRAY_COUNT(steps) - PER_FILTER_ROUNDS;
          i < ARRAY_COUNT(steps); i++) {
-        run_round(job, steps[i]);
+        int count = 1;
+        while (run_round(job, steps[i]) && i + PER_FILTER_ROUNDS == ARRAY_COUNT(steps) &&
+               count < REPEAT_LIMIT) {
+            count++;
+        }
     }
     for (size_t i = 0; i < network->node_count; i++) {
         if (job->magnitudes[i] != NULL) {

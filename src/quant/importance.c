@@ -13,9 +13,14 @@
 /* A channel that never fired may yet. */
 #define LEAST_SLOPE 1e-3
 
+/* An output channel counts as at least this large, or a dead one would outweigh all others. */
+#define LEAST_SHARE 0.004
+
 /* Large values come in clusters, and their errors add up where those of rounding cancel. These
- * factors gave the three networks above their least error. */
+ * factors gave the three networks above their least error. Around a smooth activation, where no
+ * zeros are exact, rounding costs more and so a tail counts for less. */
 #define TAIL_FACTOR 32
+#define CURVE_TAIL_FACTOR 4
 #define BODY_FACTOR 2
 
 /* An activation is flat where it stays within half a step of a quantized sigmoid. */
@@ -103,7 +108,8 @@ static void seed(const estimator *job, const graph_value *value) {
     const bool is_uneven = profile_is_uneven(record);
     for (size_t i = 0; i < record->channel_count; i++) {
         const double own = mean_square(profile_channel(record, i)) * (double)record->channel_count;
-        job->tensors[value->index][i].weight += 1 / (is_uneven ? fmax(own, total * 1e-8) : total);
+        job->tensors[value->index][i].weight +=
+            1 / (is_uneven ? fmax(own, total * LEAST_SHARE) : total);
     }
 }
 
@@ -283,14 +289,17 @@ channel_importance **importance_estimate(const graph *network, const quant_profi
  * Between the mean and the usual extreme, a power law fits normal and Laplace distributions alike.
  */
 static double excess(double mean, double variance, double usual, double extreme, double limit,
-                     double pixel_count, double image_count) {
+                     const tensor_profile *record, double image_count) {
+    const double pixel_count = record->pixel_count;
+    const bool is_at_curve = record->feeds_only_curve || record->curve.kind != ACTIVATION_NONE;
     const double reach = fmax(usual - mean, FLT_MIN);
     const double decay = (extreme - usual) / log(image_count + 1) + reach / 2 / image_count;
     const double depth = usual - limit;
     if (extreme <= 0 || depth < -20 * decay) {
         return 0;
     }
-    const double tail = TAIL_FACTOR * 2 * decay * decay / pixel_count;
+    const double tail =
+        (is_at_curve ? CURVE_TAIL_FACTOR : TAIL_FACTOR) * 2 * decay * decay / pixel_count;
     if (depth <= 0) {
         return tail * exp(depth / decay);
     }
@@ -304,9 +313,9 @@ double clipping_error(const quant_profile *profile, const tensor_profile *record
                       const channel_statistics *channel, value_range kept) {
     const double images = (double)MAX(profile->image_count, 1);
     return excess(channel->mean, channel->variance, channel->usual_high, channel->high, kept.high,
-                  record->pixel_count, images) +
+                  record, images) +
            excess(-channel->mean, channel->variance, -channel->usual_low, -channel->low, -kept.low,
-                  record->pixel_count, images);
+                  record, images);
 }
 
 value_range importance_best_range(const quant_profile *profile, const tensor_profile *record,

@@ -72,9 +72,40 @@ static graph_value *copy_node(graph *network, const graph_node *pattern, graph_v
     return output;
 }
 
+/* The result of the activation that alone reads a value, or else the value. An error that the
+ * activation flattens, as SiLU does far below zero, is none. */
+static graph_value *activated(const graph *network, const quant_profile *profile,
+                              graph_value *value) {
+    for (size_t i = 0; i < profile->tensor_count && profile_of(profile, value)->feeds_only_curve;
+         i++) {
+        const tensor_profile *record = &profile->tensors[i];
+        if (record->curve.kind != ACTIVATION_NONE && record->curve_source == value->index &&
+            !record->is_inside_curve) {
+            return network->values[i];
+        }
+    }
+    return value;
+}
+
+/* Repeats the few nodes from `source` to `value`, on the twin. */
+static graph_value *repeat_on_twin(graph *network, graph_value *value, const graph_value *source,
+                                   graph_value *twin) {
+    if (value == source || !value_is_activation(value)) {
+        return value == source ? twin : value;
+    }
+    const graph_node *pattern = value->producer;
+    graph_value *copy = copy_node(network, pattern, pattern->inputs[0]);
+    for (size_t i = 0; i < pattern->input_count; i++) {
+        node_set_input(network, value_producer(copy), i,
+                       repeat_on_twin(network, pattern->inputs[i], source, twin));
+    }
+    return copy;
+}
+
 /* Returns the twin's result less the layer's. */
 static graph_value *add_twin(graph *network, const quant_plan *plan, const graph_node *layer,
                              graph_value *result) {
+    graph_value *clamped = node_clamped_output(layer);
     graph_value *twin;
     if (plan->scheme->is_dynamic) {
         twin = dynamic_add_layer(network, plan, layer);
@@ -83,12 +114,11 @@ static graph_value *add_twin(graph *network, const quant_plan *plan, const graph
                          quant_round_tensor(network, plan, layer->inputs[0], layer->inputs[0]));
         quant_replace_parameters(network, plan, value_producer(twin), layer);
     }
-    if (result != layer->outputs[0]) {
-        twin = copy_node(network, result->producer, twin);
+    twin = repeat_on_twin(network, clamped, layer->outputs[0], twin);
+    if (placement_rounds(&plan->places, clamped)) {
+        twin = quant_round_tensor(network, plan, twin, clamped);
     }
-    if (placement_rounds(&plan->places, result)) {
-        twin = quant_round_tensor(network, plan, twin, result);
-    }
+    twin = repeat_on_twin(network, result, clamped, twin);
     return graph_apply(network, &op_sub, "difference", INPUTS(twin, result));
 }
 
@@ -105,7 +135,8 @@ static pare_status measure(model *copy, const quant_plan *plan, const sample_sou
     size_t count = 0;
     for (size_t i = 0; i < node_count && !network->memory.failed; i++) {
         if (is_integer_layer(plan, i)) {
-            graph_value *result = node_clamped_output(network->nodes[i]);
+            graph_value *result =
+                activated(network, plan->profile, node_clamped_output(network->nodes[i]));
             const graph_value *difference = add_twin(network, plan, network->nodes[i], result);
             records[2 * i] = records[2 * i + 1] = *profile_of(plan->profile, result);
             records[2 * i + 1].name = difference == NULL ? NULL : difference->name;

@@ -46,6 +46,7 @@ typedef struct quant_profile {
     tensor_profile *tensors; /* By value index. */
     size_t tensor_count;
     size_t image_count;
+    bool has_estimated_ranges; /* They were weighed for the channels as they are now. */
 
     /* Stands for the prepared graph with its weights and preprocessing. */
     char fingerprint[33];

@@ -10,19 +10,8 @@
 #define PART_LIMIT 8
 #define PART_ELEMENTS 65536
 
-/* The rows of a part's table, which has a column for each channel. */
-enum {
-    LOWS,
-    HIGHS,
-    SUMS,
-    SQUARES,
-    ACTIVES,
-    STEPS,
-    FIGURE_COUNT
-};
-
 typedef struct channel_totals {
-    double figures[FIGURE_COUNT]; /* The extremes are summed over the images. */
+    double figures[SURVEY_FIGURE_COUNT]; /* The extremes are summed over the images. */
     value_range extremes;
 } channel_totals;
 
@@ -48,61 +37,56 @@ typedef struct gatherer {
     size_t part_count;
 } gatherer;
 
-static inline void add_pair(float a, float b, float weight, size_t channels,
-                            float *restrict column) {
-    column[LOWS * channels] = MIN(MIN(a, b), column[LOWS * channels]);
-    column[HIGHS * channels] = MAX(MAX(a, b), column[HIGHS * channels]);
-    column[SUMS * channels] += a + b * weight;
-    column[SQUARES * channels] += a * a + b * b * weight;
-    column[ACTIVES * channels] += (a != 0 ? 1.0F : 0.0F) + (b != 0 ? weight : 0.0F);
-    column[STEPS * channels] += (a - b) * (a - b);
+/* A channel's adjacent elements, as those of an input image are. */
+static void add_run(const float *run, span own, size_t channels, float *column) {
+    float low = column[SURVEY_LOWS * channels];
+    float high = column[SURVEY_HIGHS * channels];
+    float sum = 0;
+    float squares = 0;
+    float steps = 0;
+    size_t active_count = 0;
+    for (size_t i = own.first; i < own.end; i++) {
+        low = MIN(run[i], low);
+        high = MAX(run[i], high);
+        sum += run[i];
+        squares += run[i] * run[i];
+        active_count += run[i] != 0;
+    }
+    for (size_t i = own.first; i + 1 < own.end; i += 2) {
+        steps += (run[i] - run[i + 1]) * (run[i] - run[i + 1]);
+    }
+    column[SURVEY_LOWS * channels] = low;
+    column[SURVEY_HIGHS * channels] = high;
+    column[SURVEY_SUMS * channels] += sum;
+    column[SURVEY_SQUARES * channels] += squares;
+    column[SURVEY_ACTIVES * channels] += (float)active_count;
+    column[SURVEY_STEPS * channels] += steps;
 }
 
-/* An odd last element is paired with itself, and counted once. */
-static void add_rows(const gatherer *job, span rows, float *table) {
-    const size_t channels = job->channels;
-    for (size_t row = rows.first; row < rows.end; row += 2) {
-        const bool has_next = row + 1 < rows.end;
-        const float *first = job->values + row * channels;
-        const float *second = first + has_next * channels;
-#pragma GCC ivdep
-        for (size_t i = 0; i < channels; i++) {
-            add_pair(first[i], second[i], has_next, channels, table + i);
-        }
-    }
-}
-
-static void add_runs(const gatherer *job, size_t part, float *table) {
-    const span own = span_of(job->run, job->part_count, part);
-    for (size_t i = 0; i < job->rows * job->channels; i++) {
-        const float *run = job->values + i * job->run;
-        float column[FIGURE_COUNT];
-        for (size_t k = 0; k < FIGURE_COUNT; k++) {
-            column[k] = table[k * job->channels + i % job->channels];
-        }
-        for (size_t k = own.first; k < own.end; k += 2) {
-            const bool has_next = k + 1 < own.end;
-            add_pair(run[k], run[k + has_next], has_next, 1, column);
-        }
-        for (size_t k = 0; k < FIGURE_COUNT; k++) {
-            table[k * job->channels + i % job->channels] = column[k];
-        }
-    }
+/* The kernel reads past a table's end, where another thread must not be writing. */
+static size_t table_size(size_t channels) {
+    return SURVEY_FIGURE_COUNT * channels + KERNEL_SLACK_BYTES / sizeof(float);
 }
 
 static void part_task(void *argument, size_t part, int worker) {
     (void)worker;
     const gatherer *job = argument;
-    float *table = job->tables + part * FIGURE_COUNT * job->channels;
-    memset(table, 0, FIGURE_COUNT * job->channels * sizeof *table);
+    float *table = job->tables + part * table_size(job->channels);
+    memset(table, 0, SURVEY_FIGURE_COUNT * job->channels * sizeof *table);
     for (size_t i = 0; i < job->channels; i++) {
-        table[LOWS * job->channels + i] = INFINITY;
-        table[HIGHS * job->channels + i] = -INFINITY;
+        table[SURVEY_LOWS * job->channels + i] = INFINITY;
+        table[SURVEY_HIGHS * job->channels + i] = -INFINITY;
     }
     if (job->run == 1) {
-        add_rows(job, span_of(job->rows, job->part_count, part), table);
-    } else {
-        add_runs(job, part, table);
+        const span own = span_of(job->rows, job->part_count, part);
+        const block_size size = {own.end - own.first, job->channels, job->channels};
+        context_kernels(job->watch.context)
+            ->survey(job->values + own.first * job->channels, size, table);
+        return;
+    }
+    for (size_t i = 0; i < job->rows * job->channels; i++) {
+        add_run(job->values + i * job->run, span_of(job->run, job->part_count, part), job->channels,
+                table + i % job->channels);
     }
 }
 
@@ -113,15 +97,15 @@ static void add_image(const gatherer *job, tensor_totals *totals) {
         channel_totals *channel = &totals->channels[i];
         value_range own = {INFINITY, -INFINITY};
         for (size_t part = 0; part < job->part_count; part++) {
-            const float *column = job->tables + part * FIGURE_COUNT * job->channels + i;
-            own = (value_range){MIN(own.low, column[LOWS * job->channels]),
-                                MAX(own.high, column[HIGHS * job->channels])};
-            for (size_t k = SUMS; k < FIGURE_COUNT; k++) {
+            const float *column = job->tables + part * table_size(job->channels) + i;
+            own = (value_range){MIN(own.low, column[SURVEY_LOWS * job->channels]),
+                                MAX(own.high, column[SURVEY_HIGHS * job->channels])};
+            for (size_t k = SURVEY_SUMS; k < SURVEY_FIGURE_COUNT; k++) {
                 channel->figures[k] += column[k * job->channels];
             }
         }
-        channel->figures[LOWS] += own.low;
-        channel->figures[HIGHS] += own.high;
+        channel->figures[SURVEY_LOWS] += own.low;
+        channel->figures[SURVEY_HIGHS] += own.high;
         channel->extremes = is_first ? own : range_union(channel->extremes, own);
         whole = range_union(whole, own);
     }
@@ -165,7 +149,10 @@ static void see_tensor(void *user, const watched_tensor *made) {
         job->run = axis == 1 ? 1 : job->run * (size_t)dims->dims[1];
     }
     job->rows = count / images / job->channels / job->run;
-    job->part_count = CLAMP(count / images / PART_ELEMENTS, 1, PART_LIMIT);
+    job->part_count = 1;
+    while (job->part_count < PART_LIMIT && count / images / job->part_count >= PART_ELEMENTS) {
+        job->part_count *= 2;
+    }
     for (size_t image = 0; image < images; image++) {
         job->values = (const float *)made->content.data + image * (count / images);
         parallel_for(made->pool, job->part_count, part_task, job);
@@ -176,20 +163,21 @@ static void see_tensor(void *user, const watched_tensor *made) {
 static channel_statistics summarize(const tensor_totals *totals, const channel_totals *channel) {
     const double *figures = channel->figures;
     const double images = (double)totals->image_count;
-    const double mean = figures[SUMS] / totals->element_count;
-    const double variance = fmax(figures[SQUARES] / totals->element_count - mean * mean, 0);
+    const double mean = figures[SURVEY_SUMS] / totals->element_count;
+    const double variance = fmax(figures[SURVEY_SQUARES] / totals->element_count - mean * mean, 0);
     const bool has_neighbours = totals->pair_count > 0 && variance > 0;
     return (channel_statistics){
         .low = channel->extremes.low,
         .high = channel->extremes.high,
-        .usual_low = (float)(figures[LOWS] / images),
-        .usual_high = (float)(figures[HIGHS] / images),
+        .usual_low = (float)(figures[SURVEY_LOWS] / images),
+        .usual_high = (float)(figures[SURVEY_HIGHS] / images),
         .mean = (float)mean,
         .variance = (float)variance,
-        .active = (float)(figures[ACTIVES] / totals->element_count),
-        .correlation = has_neighbours
-                           ? (float)fmax(1 - figures[STEPS] / totals->pair_count / 2 / variance, -1)
-                           : 0};
+        .active = (float)(figures[SURVEY_ACTIVES] / totals->element_count),
+        .correlation =
+            has_neighbours
+                ? (float)fmax(1 - figures[SURVEY_STEPS] / totals->pair_count / 2 / variance, -1)
+                : 0};
 }
 
 static void store_results(const gatherer *job, size_t index, arena *memory) {
@@ -201,7 +189,7 @@ static void store_results(const gatherer *job, size_t index, arena *memory) {
     for (size_t i = 0; i < record->channel_count && record->has_range; i++) {
         channels[i] = summarize(totals, &totals->channels[i]);
         whole = range_union(whole, totals->channels[i].extremes);
-        record->has_range = isfinite(totals->channels[i].figures[SQUARES]);
+        record->has_range = isfinite(totals->channels[i].figures[SURVEY_SQUARES]);
     }
     if (record->has_range) {
         record->channels = channels;
@@ -222,7 +210,7 @@ static pare_status gather(gatherer *job, const model *subject, arena *scratch, p
             arena_allocate(scratch, record->channel_count, sizeof(channel_totals));
         widest = MAX(widest, record->channel_count);
     }
-    job->tables = arena_allocate(scratch, widest * PART_LIMIT * FIGURE_COUNT, sizeof(float));
+    job->tables = arena_allocate(scratch, PART_LIMIT * table_size(widest), sizeof(float));
     if (scratch->failed) {
         return error_out_of_memory(error);
     }

@@ -14,7 +14,7 @@
 static const layer_type *const layer_types[] = {
     &convolution_layer, &pool_layer,    &global_average_layer, &table_layer,
     &arithmetic_layer,  &shuffle_layer, &view_layer,           &copy_layer,
-    &matmul_layer,      &softmax_layer, &normalization_layer,
+    &matmul_layer,      &softmax_layer, &normalization_layer,  &dynamic_layer,
 };
 
 void plan_add(plan *work, operation next, const void *state, size_t state_bytes) {

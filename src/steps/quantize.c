@@ -1,6 +1,7 @@
 /* pare quantize: a float model becomes an integer one, in standard ONNX. */
 #include "quant/quantize.h"
 
+#include "base/file.h"
 #include "base/log.h"
 #include "compiler/latency.h"
 #include "models/model_file.h"
@@ -18,6 +19,12 @@
 
 /* Short timings differ by nearly this much on their own. */
 #define NOTABLE_SLOWDOWN 1.1
+#define CLOCK_NOISE_SECONDS 2e-6
+
+#define CHECKED_IMAGES 16
+
+/* Past this relative error of its outputs, a classifier has lost many of its answers. */
+#define NOTABLE_ERROR 0.25
 
 typedef struct quantization {
     step_call *call;
@@ -28,6 +35,7 @@ typedef struct quantization {
     drop_meter meter;
     float_search search;
     model quantized;
+    output_difference difference;
 
     /* By node index. */
     bool *is_excluded;
@@ -89,12 +97,31 @@ static pare_status search_float_layers(quantization *job, pare_error *error) {
     return PARE_OK;
 }
 
+static pare_status check_outputs(quantization *job, pare_error *error) {
+    thinned_source few;
+    recording exact;
+    thinned_source_init(&few, job->samples, CHECKED_IMAGES);
+    pare_status status =
+        recording_init(&exact, &job->source.model, &few.source, step_threads(job->call), error);
+    if (status == PARE_OK) {
+        status = recording_compare(&exact, &job->quantized, &job->difference, error);
+    }
+    arena_release(&exact.memory);
+    if (status == PARE_OK && difference_relative(&job->difference) > NOTABLE_ERROR &&
+        !step_given(job->call, "max-drop")) {
+        log_warning("the outputs are %s off the float model's; --max-drop finds the layers to "
+                    "leave in float",
+                    percent_text(difference_relative(&job->difference)).text);
+    }
+    return status;
+}
+
 static pare_status warn_if_slower(const quantization *job, pare_error *error) {
     double before;
     double after;
     TRY(latency_glance(&job->source.model, step_threads(job->call), &before, error));
     TRY(latency_glance(&job->quantized, step_threads(job->call), &after, error));
-    if (after > before * NOTABLE_SLOWDOWN) {
+    if (after > before * NOTABLE_SLOWDOWN + CLOCK_NOISE_SECONDS) {
         log_warning("on this CPU the quantized model is slower than the float one: %s against %s",
                     milliseconds_text(after * 1000).text, milliseconds_text(before * 1000).text);
     }
@@ -168,16 +195,24 @@ static pare_status describe(const quantization *job, json_t **result, pare_error
                   (json_int_t)step_file_bytes(output), "weights", step_text(job->call, "weights"),
                   "int8_layers", count, "float_layers", list_float_layers(job, job->is_excluded),
                   "errors_are_measured", job->samples != NULL, "layers", describe_layers(job));
+    if (job->samples != NULL) {
+        json_merge(result, json_pack("{s:o}", "output_error",
+                                     json_finite(difference_relative(&job->difference))));
+    }
     if (job->search.trials == NULL) {
         return PARE_OK;
     }
     json_merge(result, describe_search(job));
-    return job->search.is_met
-               ? PARE_OK
-               : error_set(error, PARE_FAILED,
-                           "no trial met --max-drop %g; '%s' is the nearest, with a drop of %.3g",
-                           job->search.drop_limit, output,
-                           job->search.trials[job->search.best].drop);
+    if (job->search.is_met) {
+        return PARE_OK;
+    }
+    char table_path[PATH_MAX];
+    TRY(path_format(table_path, error, "%s.trials.json", output));
+    TRY(json_save(*result, table_path, error));
+    return error_set(
+        error, PARE_FAILED,
+        "no trial met --max-drop %g; '%s' is the nearest, with a drop of %.3g, and '%s' lists all",
+        job->search.drop_limit, output, job->search.trials[job->search.best].drop, table_path);
 }
 
 static pare_status quantize(quantization *job, json_t **result, pare_error *error) {
@@ -199,6 +234,9 @@ static pare_status quantize(quantization *job, json_t **result, pare_error *erro
     }
     TRY(quant_assemble_copy(source, &job->plan, job->is_excluded, &job->quantized, error));
     TRY(model_save(&job->quantized, step_text(call, "output"), error));
+    if (job->samples != NULL) {
+        TRY(check_outputs(job, error));
+    }
     if (job->scheme.target == TARGET_CPU) {
         TRY(warn_if_slower(job, error));
     }
@@ -263,6 +301,10 @@ static void quantize_render(const json_t *result, FILE *out) {
     const json_t *float_layers = json_at(result, "float_layers");
     for (size_t i = 0; i < json_array_size(float_layers); i++) {
         fprintf(out, "Left in float: %s\n", json_string_value(json_array_get(float_layers, i)));
+    }
+    if (json_at(result, "output_error") != NULL) {
+        fprintf(out, "The outputs are %s off the float model's\n",
+                percent_text(json_number_at(result, "output_error")).text);
     }
     fprintf(out, "Wrote %s: %lld layers with %s weights, %s\n", json_text_at(result, "output"),
             json_integer_at(result, "int8_layers"), json_text_at(result, "weights"),

@@ -40,6 +40,12 @@ def run_pare(path, *arrays, folder, env=None):
     return [np.load(folder / "outputs" / f"output_{i}.npy") for i in range(len(result["outputs"]))]
 
 
+def rms_error(actual, expected):
+    """As a share of the expected values' root mean square."""
+    assert actual.shape == expected.shape
+    return float(np.linalg.norm(actual - expected) / np.linalg.norm(expected))
+
+
 def check_file(path):
     onnx.checker.check_model(onnx.load(path), full_check=True)
     return path

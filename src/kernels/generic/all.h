@@ -5,6 +5,7 @@
 #include "kernels/generic/depthwise.h"
 #include "kernels/generic/elements.h"
 #include "kernels/generic/multiply.h"
+#include "kernels/generic/survey.h"
 #include "kernels/generic/transpose.h"
 #include "kernels/generic/winograd.h"
 
@@ -36,4 +37,4 @@ static void spread_bytes(const spread_block *block) {
     .bytes = {winograd_input_bytes, winograd_output_ints, maximum_bytes, sum_pixels_bytes,         \
               transpose_bytes},                                                                    \
     .blend = blend, .quantize = quantize, .combine = combine, .activate = activate,                \
-    .look_up = look_up, .softmax = softmax, .normalize = normalize
+    .look_up = look_up, .softmax = softmax, .normalize = normalize, .survey = survey

@@ -49,9 +49,8 @@ static void add_slice(copy_list *list, const graph_node *node) {
 
 static bool pads_with_constant(const graph_node *node) {
     pad_amounts amounts;
-    const tensor *fill = op_input(node, 2);
     bool fits = strcmp(node_text(node, "mode", "constant"), "constant") == 0 &&
-                (fill == NULL || fill->data != NULL) && pad_read(node, &amounts, NULL) == PARE_OK;
+                pad_read(node, &amounts, NULL) == PARE_OK;
     for (int axis = 0; fits && axis < RANK_LIMIT; axis++) {
         fits = amounts.before[axis] >= 0 && amounts.after[axis] >= 0;
     }
@@ -63,7 +62,9 @@ static void add_pad(copy_list *list, const graph_node *node) {
     pad_amounts amounts;
     pad_read(node, &amounts, NULL);
     region fill = {.memory = plan_constant(list->work, sizeof(float))};
-    if (fill.memory != NULL && op_input(node, 2) != NULL) {
+    if (op_input(node, 2) != NULL && op_input(node, 2)->data == NULL) {
+        fill.memory = plan_read(list->work, node->inputs[2], LAYOUT_PLAIN);
+    } else if (fill.memory != NULL && op_input(node, 2) != NULL) {
         tensor_set(&(tensor){.type = list->type, .data = fill.memory->data}, 0,
                    tensor_get(op_input(node, 2), 0));
     }
