@@ -10,6 +10,9 @@
 /* The covariance comes from a sample, whose weakest directions look weaker than they are. */
 #define DAMPING 0.05F
 
+/* In steps. The weights of an input that hardly varied would otherwise be moved without bound. */
+#define MOVE_LIMIT 1.5F
+
 typedef struct solver {
     const kernel_set *kernels;
     size_t size;
@@ -84,7 +87,7 @@ static double round_block(const solver *job, const layer_view *layer, size_t fir
                 layer_kernel_at(layer, filter, element / layer->taps) + element % layer->taps;
             const float *restrict row = job->factor + element * size + first;
             const float exact = layer->weights[at] / scale;
-            const float wanted = exact + terms[j] / row[j];
+            const float wanted = exact + CLAMP(terms[j] / row[j], -MOVE_LIMIT, MOVE_LIMIT);
             const float rounded =
                 exact == 0 ? 0 : round_within(isfinite(wanted) ? wanted : exact, bounds);
             const float error = exact - rounded;

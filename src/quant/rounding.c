@@ -175,6 +175,17 @@ static double mean_error(const rounder *job, size_t filter) {
     return sum;
 }
 
+/* An input that is small beside its own rounding cannot make up for another's error. */
+static void add_input_noise(const rounder *job) {
+    const quant_plan *plan = job->plan;
+    const graph_value *input = job->node->inputs[0];
+    const matrix *covariance = &job->windows->covariance;
+    for (size_t i = 0; i < covariance->rows && placement_rounds(&plan->places, input); i++) {
+        const float step = placement_grid(&plan->places, plan->profile, plan->scheme, input).scale;
+        covariance->values[i * covariance->rows + i] += step * step / 12;
+    }
+}
+
 static void round_task(void *argument, size_t index, int worker) {
     (void)worker;
     rounder *job = (rounder *)argument + index;
@@ -188,12 +199,13 @@ static void round_task(void *argument, size_t index, int worker) {
     choose_scales(job);
     const bool is_adaptive = job->windows != NULL && job->windows->covariance.values != NULL;
     const bool searches = scheme->rounding != ROUND_NEAREST && !scheme->has_one_weight_scale &&
-                          !is_adaptive && layer->channels * layer->taps <= SEARCH_SIZE_LIMIT;
+                          layer->channels * layer->taps <= SEARCH_SIZE_LIMIT;
     for (size_t i = 0; i < layer->filters; i++) {
         result->scales[i] = searches ? search_scale(job, i) : result->scales[i];
         result->noise += round_filter(job, i, result->scales[i]) / (double)layer->filters;
     }
     if (is_adaptive) {
+        add_input_noise(job);
         job->lacks_memory =
             !adaptive_round(layer, job->windows, job->bounds, job->corrects_biases, result);
     }
