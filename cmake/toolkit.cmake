@@ -9,17 +9,25 @@ find_library(UNISTRING_LIBRARY unistring REQUIRED)
 find_program(PROTOC_C protoc-c REQUIRED)
 find_path(ONNX_PROTO_FOLDER onnx.proto PATH_SUFFIXES onnx REQUIRED)
 set(generated ${PROJECT_BINARY_DIR}/generated)
-add_custom_command(
-    OUTPUT ${generated}/onnx.pb-c.c ${generated}/onnx.pb-c.h
-    COMMAND ${CMAKE_COMMAND} -E make_directory ${generated}
-    COMMAND ${PROTOC_C} --c_out=${generated} --proto_path=${ONNX_PROTO_FOLDER} onnx.proto
-    DEPENDS ${ONNX_PROTO_FOLDER}/onnx.proto)
+
+# Generates the C of a protobuf schema, and adds it to `schema_sources`.
+function(pare_schema folder name)
+    add_custom_command(
+        OUTPUT ${generated}/${name}.pb-c.c ${generated}/${name}.pb-c.h
+        COMMAND ${CMAKE_COMMAND} -E make_directory ${generated}
+        COMMAND ${PROTOC_C} --c_out=${generated} --proto_path=${folder} ${name}.proto
+        DEPENDS ${folder}/${name}.proto)
+    set(schema_sources ${schema_sources} ${generated}/${name}.pb-c.c PARENT_SCOPE)
+endfunction()
+
+pare_schema(${ONNX_PROTO_FOLDER} onnx)
+pare_schema(${PROJECT_SOURCE_DIR}/src/formats/tensorflow frozen)
 
 pare_sources(toolkit_sources
     graph formats passes compiler data models tasks train prune quant recipe workflow steps)
 list(FILTER toolkit_sources EXCLUDE REGEX "/src/train/backends/")
 
-add_library(pare_objects OBJECT ${toolkit_sources} ${generated}/onnx.pb-c.c)
+add_library(pare_objects OBJECT ${toolkit_sources} ${schema_sources})
 target_include_directories(pare_objects SYSTEM PUBLIC ${generated})
 target_link_libraries(pare_objects PUBLIC PkgConfig::LIBRARIES Threads::Threads m ${CMAKE_DL_LIBS})
 target_link_libraries(pare_objects PUBLIC ${UNISTRING_LIBRARY})

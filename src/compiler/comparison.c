@@ -16,6 +16,7 @@ static int64_t best_column(const tensor *scores, int64_t row) {
 }
 
 void difference_add(output_difference *sums, const tensor *wanted, const tensor *found) {
+    sums->is_discrete = !type_is_float(wanted->type);
     if (!shape_equal(&wanted->shape, &found->shape)) {
         sums->error_squares = INFINITY;
         return;
@@ -24,7 +25,10 @@ void difference_add(output_difference *sums, const tensor *wanted, const tensor 
     for (int64_t i = 0; i < count; i++) {
         const double exact = tensor_get(wanted, i);
         const double error = tensor_get(found, i) - exact;
-        if (isfinite(exact)) {
+        if (sums->is_discrete) {
+            sums->squares++;
+            sums->error_squares += error != 0;
+        } else if (isfinite(exact)) {
             sums->squares += exact * exact;
             sums->error_squares += isfinite(error) ? error * error : INFINITY;
         } else if (isfinite(tensor_get(found, i))) {
@@ -39,7 +43,8 @@ void difference_add(output_difference *sums, const tensor *wanted, const tensor 
 }
 
 double difference_relative(const output_difference *sums) {
-    return sums->error_squares == 0 ? 0 : sqrt(sums->error_squares / sums->squares);
+    const double share = sums->error_squares == 0 ? 0 : sums->error_squares / sums->squares;
+    return sums->is_discrete ? share : sqrt(share);
 }
 
 /* Without the rows that only fill the batch. */
@@ -71,11 +76,17 @@ static pare_status record(recording *self, observer *watch, pare_error *error) {
 
 pare_status recording_init(recording *self, const model *subject, const sample_source *source,
                            int thread_count, pare_error *error) {
-    *self = (recording){.source = source,
-                        .thread_count = thread_count,
+    const observation how = {.source = source, .thread_count = thread_count};
+    return recording_init_as(self, subject, &how, error);
+}
+
+pare_status recording_init_as(recording *self, const model *subject, const observation *how,
+                              pare_error *error) {
+    *self = (recording){.source = how->source,
+                        .thread_count = how->thread_count,
                         .output_count = subject->graph->output_count};
     observer watch;
-    pare_status status = observer_init(&watch, subject, NULL, 0, source, thread_count, error);
+    pare_status status = observer_init_as(&watch, subject, how, error);
     if (status == PARE_OK) {
         status = record(self, &watch, error);
     }
@@ -98,17 +109,26 @@ static pare_status compare(const recording *self, observer *watch, arena *scratc
     }
     *worst = sums[0];
     for (size_t i = 1; i < self->output_count; i++) {
-        *worst = difference_relative(&sums[i]) > difference_relative(worst) ? sums[i] : *worst;
+        const bool is_worse = sums[i].is_discrete == worst->is_discrete
+                                  ? difference_relative(&sums[i]) > difference_relative(worst)
+                                  : worst->is_discrete;
+        *worst = is_worse ? sums[i] : *worst;
     }
     return PARE_OK;
 }
 
 pare_status recording_compare(const recording *self, const model *changed, output_difference *worst,
                               pare_error *error) {
+    const observation how = {.source = self->source, .thread_count = self->thread_count};
+    return recording_compare_as(self, changed, &how, worst, error);
+}
+
+pare_status recording_compare_as(const recording *self, const model *changed,
+                                 const observation *how, output_difference *worst,
+                                 pare_error *error) {
     arena scratch = {0};
     observer watch;
-    pare_status status =
-        observer_init(&watch, changed, NULL, 0, self->source, self->thread_count, error);
+    pare_status status = observer_init_as(&watch, changed, how, error);
     if (status == PARE_OK) {
         status = compare(self, &watch, &scratch, worst, error);
     }

@@ -8,6 +8,7 @@
 typedef struct output_difference {
     double error_squares;
     double squares;
+    bool is_discrete;      /* Then these count the elements that differ, and all. */
     size_t row_count;      /* Of a table of scores, and */
     size_t agreeing_count; /* how many of its rows have the same best column. */
 } output_difference;
@@ -15,7 +16,8 @@ typedef struct output_difference {
 /* Other shapes, and values that are finite in only one of the two, count as an infinite error. */
 void difference_add(output_difference *sums, const tensor *wanted, const tensor *found);
 
-/* The root-mean-square error, as a share of the output's root mean square. */
+/* The root-mean-square error, as a share of the output's root mean square; or the share of the
+ * integers that differ. */
 double difference_relative(const output_difference *sums);
 
 /* A model's outputs on sample inputs. Starts as {0}. */
@@ -31,9 +33,15 @@ typedef struct recording {
 /* Release its memory whatever happens. */
 pare_status recording_init(recording *self, const model *subject, const sample_source *source,
                            int thread_count, pare_error *error);
+pare_status recording_init_as(recording *self, const model *subject, const observation *how,
+                              pare_error *error);
 
-/* Gives the sums of the output that differs most. */
+/* Gives the sums of the output that differs most. Integers, such as indices, change by a tie, and
+ * so count only for a model that gives no floats. */
 pare_status recording_compare(const recording *self, const model *changed, output_difference *worst,
                               pare_error *error);
+pare_status recording_compare_as(const recording *self, const model *changed,
+                                 const observation *how, output_difference *worst,
+                                 pare_error *error);
 
 #endif

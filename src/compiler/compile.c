@@ -3,6 +3,7 @@
 
 #include "compiler/integer_products.h"
 #include "compiler/lower.h"
+#include "graph/edit.h"
 #include "passes/simplify.h"
 
 #include <stdlib.h>
@@ -17,7 +18,8 @@ static pare_status lower(model *subject, const compile_options *options, pare_er
         }
         graph_add_output(network, tap);
     }
-    TRY(pass_simplify(subject, error));
+    TRY(graph_tidy(network, error));
+    TRY(options->keeps_graph ? model_infer_typical(subject, error) : pass_simplify(subject, error));
     TRY(lower_integer_products(network, error));
     return lower_quantization(network, error);
 }

@@ -9,6 +9,7 @@ typedef struct compile_options {
     bool tune; /* Time the methods that could serve each layer, and record the fastest. */
     tuning_options tuning;
     bool allows_bfloat16;
+    bool keeps_graph; /* Does not simplify it, so as to check simplification. */
 
     /* Tensors that become outputs, after the model's own. */
     const char *const *taps;

@@ -17,11 +17,15 @@
 #define PEAK_SECONDS 0.08
 
 void context_fill_inputs(pare_context *context) {
-    random_stream noise = random_open(0, "timing", 0, 0);
     const pare_tensor *input;
     for (size_t i = 0; (input = pare_context_input(context, i)) != NULL; i++) {
-        for (size_t k = 0; input->type == PARE_FLOAT32 && k < input->element_count; k++) {
-            ((float *)input->data)[k] = (float)random_uniform(&noise, -1, 1);
+        random_stream noise = random_open(0, "timing", i, 0);
+        const tensor content = tensor_of_public(input);
+        const bool is_float = type_is_float(input->type);
+        for (size_t k = 0; (is_float || input->type == PARE_UINT8) && k < input->element_count;
+             k++) {
+            tensor_set(&content, (int64_t)k,
+                       random_uniform(&noise, is_float ? -1 : 0, is_float ? 1 : 256));
         }
     }
 }

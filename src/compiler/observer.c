@@ -3,7 +3,7 @@
 
 #include "base/cancel.h"
 #include "base/log.h"
-#include "compiler/compile.h"
+#include "compiler/latency.h"
 
 #include <string.h>
 
@@ -17,34 +17,58 @@ static pare_status read_thinned(void *user, size_t batch, const float **values, 
 
 void thinned_source_init(thinned_source *self, const sample_source *whole, size_t item_count) {
     const size_t wanted = (size_t)divide_up((int64_t)item_count, whole->batch_shape.dims[0]);
-    *self = (thinned_source){
-        {whole->batch_shape, MIN(wanted, whole->batch_count), read_thinned, self}, whole};
+    *self = (thinned_source){{.batch_shape = whole->batch_shape,
+                              .batch_count = MIN(wanted, whole->batch_count),
+                              .read = read_thinned,
+                              .user = self},
+                             whole};
+}
+
+sample_source noise_source_of(graph *network, int64_t batch_size) {
+    shape *shapes = arena_allocate(&network->memory, network->input_count + 1, sizeof *shapes);
+    for (size_t i = 0; i < network->input_count && shapes != NULL; i++) {
+        const graph_value *input = network->inputs[i];
+        shapes[i] = input->tensor.shape;
+        if (input->declared.rank > 0 && input->declared.dims[0] == DIM_DYNAMIC) {
+            shapes[i].dims[0] = batch_size;
+        }
+    }
+    const shape first = shapes == NULL ? (shape){0} : shapes[0];
+    return (sample_source){.batch_shape = first,
+                           .batch_count = 1,
+                           .noise_shapes = shapes,
+                           .noise_count = (size_t)MAX(first.dims[0], 1)};
 }
 
 pare_status observer_init(observer *self, const model *subject, const char *const *taps,
                           size_t tap_count, const sample_source *source, int thread_count,
                           pare_error *error) {
-    return observer_init_watching(self, subject, taps, tap_count, source, thread_count,
-                                  (tensor_watcher){0}, error);
+    const observation how = {.compiling = {.taps = taps, .tap_count = tap_count},
+                             .source = source,
+                             .thread_count = thread_count};
+    return observer_init_as(self, subject, &how, error);
 }
 
-pare_status observer_init_watching(observer *self, const model *subject, const char *const *taps,
-                                   size_t tap_count, const sample_source *source, int thread_count,
-                                   tensor_watcher watcher, pare_error *error) {
+pare_status observer_init_as(observer *self, const model *subject, const observation *how,
+                             pare_error *error) {
     const graph *network = subject->graph;
-    *self =
-        (observer){.source = source, .first_tap = network->output_count, .tap_count = tap_count};
-    if (network->input_count != 1 || network->inputs[0]->tensor.type != PARE_FLOAT32) {
+    const sample_source *source = how->source;
+    *self = (observer){.source = source,
+                       .first_tap = network->output_count,
+                       .tap_count = how->compiling.tap_count};
+    if (source->read != NULL &&
+        (network->input_count != 1 || network->inputs[0]->tensor.type != PARE_FLOAT32)) {
         return error_set(error, PARE_UNSUPPORTED,
                          "running on data needs a model with one float input");
     }
-    watcher.first_output = self->first_tap;
-    context_options options = {
-        .thread_count = thread_count, .input_shapes = &source->batch_shape, .watcher = watcher};
-    TRY(compile_model(subject, &(compile_options){.taps = taps, .tap_count = tap_count},
-                      &self->engine, error));
+    context_options options = {.thread_count = how->thread_count,
+                               .input_shapes = source->read == NULL ? source->noise_shapes
+                                                                    : &source->batch_shape,
+                               .watcher = how->watcher};
+    options.watcher.first_output = self->first_tap;
+    TRY(compile_model(subject, &how->compiling, &self->engine, error));
     TRY(context_create(self->engine, &options, &self->context, error));
-    return thread_pool_create(thread_count, &self->pool, error);
+    return thread_pool_create(how->thread_count, &self->pool, error);
 }
 
 void observer_release(observer *self) {
@@ -58,6 +82,11 @@ pare_status observer_run_batch(observer *self, size_t batch, pare_error *error) 
     const float *values;
     size_t count;
     TRY(cancel_check(error));
+    if (self->source->read == NULL) {
+        self->batch_item_count = self->source->noise_count;
+        context_fill_inputs(self->context);
+        return pare_context_run(self->context, error);
+    }
     TRY(self->source->read(self->source->user, batch, &values, &count, error));
     self->batch_item_count = count;
     if (count == 0) {

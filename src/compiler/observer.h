@@ -2,6 +2,7 @@
 #ifndef PARE_COMPILER_OBSERVER_H
 #define PARE_COMPILER_OBSERVER_H
 
+#include "compiler/compile.h"
 #include "runtime/context.h"
 
 /* Batches of input for a model that has one input. */
@@ -14,7 +15,15 @@ typedef struct sample_source {
     pare_status (*read)(void *user, size_t batch, const float **values, size_t *count,
                         pare_error *error);
     void *user;
+
+    /* Without `read`, there is one batch of seeded noise, for any inputs. */
+    const shape *noise_shapes;
+    size_t noise_count; /* Of its items that count as real. */
 } sample_source;
+
+/* For an inferred graph, with each dynamic batch axis at this size. Its shapes live in the graph.
+ */
+sample_source noise_source_of(graph *network, int64_t batch_size);
 
 /* A few batches from all over another source. Must not move, as `source` points to it. */
 typedef struct thinned_source {
@@ -41,10 +50,16 @@ pare_status observer_init(observer *self, const model *subject, const char *cons
                           size_t tap_count, const sample_source *source, int thread_count,
                           pare_error *error);
 
-/* The same, but the taps go to the watcher as they are made, and so cost no memory. */
-pare_status observer_init_watching(observer *self, const model *subject, const char *const *taps,
-                                   size_t tap_count, const sample_source *source, int thread_count,
-                                   tensor_watcher watcher, pare_error *error);
+/* With a watcher, the taps go to it as they are made, and so cost no memory. */
+typedef struct observation {
+    compile_options compiling;
+    tensor_watcher watcher;
+    const sample_source *source;
+    int thread_count;
+} observation;
+
+pare_status observer_init_as(observer *self, const model *subject, const observation *how,
+                             pare_error *error);
 void observer_release(observer *self);
 
 /* After each batch, runs the task, unless it is NULL, for each tap. Fails if there was no input at

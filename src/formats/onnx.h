@@ -17,8 +17,11 @@ typedef struct onnx_source {
  * unsupported operators, all in one list. The caller releases *out, on failure too. */
 pare_status onnx_read(const onnx_source *file, model *out, int *opset, pare_error *error);
 
-/* Writes a graph of the canonical opset, and the model's plain properties. It must be inferred, and
- * each output needs its declared shape. */
-pare_status onnx_write(const model *subject, const char *path, pare_error *error);
+/* The canonical opset, or the first later one that has all that an inferred graph uses. */
+int onnx_usual_opset(const graph *network);
+
+/* Writes a graph whose nodes have the opset's forms, and the model's plain properties. Values need
+ * their types, and each output its declared shape. */
+pare_status onnx_write(const model *subject, int opset, const char *path, pare_error *error);
 
 #endif

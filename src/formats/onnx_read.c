@@ -266,7 +266,14 @@ static pare_status read_graph(const onnx_source *file, graph *network,
         }
     }
     for (size_t i = 0; i < source->n_output; i++) {
-        graph_add_output(network, value_named(network, text_or_empty(source->output[i]->name)));
+        graph_value *output = value_named(network, text_or_empty(source->output[i]->name));
+        const Onnx__TypeProto *type = source->output[i]->type;
+        if (output != NULL && output->kind == VALUE_COMPUTED && type != NULL &&
+            type->value_case == ONNX__TYPE_PROTO__VALUE_TENSOR_TYPE &&
+            type->tensor_type->elem_type == PARE_FLOAT16) {
+            output->tensor.type = PARE_FLOAT16;
+        }
+        graph_add_output(network, output);
     }
     if (source->n_output == 0) {
         return error_set(error, PARE_BAD_FILE, "the graph has no outputs");

@@ -178,7 +178,7 @@ static int node_opset(const graph_node *node) {
     return needs_19 ? 19 : CANONICAL_OPSET;
 }
 
-static int needed_opset(const graph *network) {
+int onnx_usual_opset(const graph *network) {
     int opset = CANONICAL_OPSET;
     for (size_t i = 0; i < network->node_count; i++) {
         opset = MAX(opset, node_opset(network->nodes[i]));
@@ -186,20 +186,29 @@ static int needed_opset(const graph *network) {
     return opset;
 }
 
-static pare_status write_model(arena *memory, const model *subject, const char *path,
+static pare_status write_model(arena *memory, const model *subject, int version, const char *path,
                                pare_error *error) {
+    /* The first opset of each version of the file format, from 7 on. */
+    static const int first_opsets[] = {12, 15, 19, 21, 23, 24, 25};
+    for (size_t i = 0; i < subject->graph->node_count; i++) {
+        const graph_node *node = subject->graph->nodes[i];
+        if (node_opset(node) > MAX(version, CANONICAL_OPSET)) {
+            return error_set(error, PARE_UNSUPPORTED, "%s node '%s' needs opset %d or later",
+                             node->op->name, node->name, node_opset(node));
+        }
+    }
     Onnx__OperatorSetIdProto opset = ONNX__OPERATOR_SET_ID_PROTO__INIT;
     Onnx__OperatorSetIdProto *opsets[] = {&opset};
     opset.domain = "";
     opset.has_version = true;
-    opset.version = needed_opset(subject->graph);
+    opset.version = version;
 
     Onnx__ModelProto message = ONNX__MODEL_PROTO__INIT;
     message.has_ir_version = true;
-    message.ir_version = opset.version <= 18   ? 8
-                         : opset.version <= 20 ? 9
-                         : opset.version <= 22 ? 10
-                                               : 12;
+    message.ir_version = 6;
+    for (size_t i = 0; i < ARRAY_COUNT(first_opsets); i++) {
+        message.ir_version += version >= first_opsets[i];
+    }
     message.producer_name = "pare";
     message.producer_version = (char *)pare_version();
     message.n_opset_import = 1;
@@ -230,9 +239,9 @@ static pare_status write_model(arena *memory, const model *subject, const char *
     return file_write(path, bytes, size, error);
 }
 
-pare_status onnx_write(const model *subject, const char *path, pare_error *error) {
+pare_status onnx_write(const model *subject, int opset, const char *path, pare_error *error) {
     arena memory = {0};
-    pare_status status = write_model(&memory, subject, path, error);
+    pare_status status = write_model(&memory, subject, opset, path, error);
     arena_release(&memory);
     return status;
 }

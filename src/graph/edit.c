@@ -1,6 +1,8 @@
 /* Graph rewriting. */
 #include "graph/edit.h"
 
+#include "ops/infer.h"
+
 #include "ops/op.h"
 
 void graph_replace_uses(graph *network, graph_value *old, graph_value *replacement) {
@@ -193,4 +195,21 @@ pare_status graph_tidy(graph *network, pare_error *error) {
     }
     network->value_count = kept;
     return graph_check(network, error);
+}
+
+pare_status node_fold_constant(graph_node *node, pare_error *error) {
+    bool is_constant = node->op != &op_dequantize_linear && !node->op->has_varying_length;
+    for (size_t i = 0; i < node->input_count; i++) {
+        is_constant &= node->inputs[i] == NULL || value_is_constant(node->inputs[i]);
+    }
+    if (!is_constant) {
+        return PARE_OK;
+    }
+    TRY(node_evaluate(node, error));
+    for (size_t i = 0; i < node->output_count; i++) {
+        node->outputs[i]->kind = VALUE_CONSTANT;
+        node->outputs[i]->producer = NULL;
+    }
+    node->is_removed = true;
+    return PARE_OK;
 }

@@ -19,6 +19,10 @@ void node_replace_output(graph_node *node, graph_value *value);
  * Needs a linked graph. NULL when out of memory. */
 graph_value *node_own_constant(graph *network, graph_node *node, size_t index);
 
+/* If an inferred node reads only constants, removes it and makes its outputs constants. Quantized
+ * weights stay as they are. */
+pare_status node_fold_constant(graph_node *node, pare_error *error);
+
 /* Drops the nodes and values that no output needs, puts the nodes in order, renumbers and links.
  * Nodes that are in order already stay in that order. Fails on a cycle, on a value that nothing
  * defines, and when memory ran out during the edits. */

@@ -3,12 +3,15 @@
 
 #include "base/file.h"
 #include "formats/onnx.h"
+#include "formats/tensorflow/frozen_graph.h"
 #include "graph/edit.h"
 #include "models/metadata.h"
 #include "ops/infer.h"
 #include "ops/op.h"
+#include "passes/half.h"
 #include "passes/import_only.h"
 #include "passes/normalize.h"
+#include "passes/opset.h"
 
 #include <stdlib.h>
 
@@ -29,6 +32,10 @@ pare_status model_load(const char *path, model *out, pare_error *error) {
     free(bytes);
     if (status != PARE_OK) {
         model_release(out);
+        if (frozen_graph_is(path)) {
+            status = error_set(error, PARE_UNSUPPORTED,
+                               "it is a TensorFlow graph; `pare export` converts it to ONNX");
+        }
         return error_prepend(error, status, "cannot load '%s'", path);
     }
     return PARE_OK;
@@ -76,21 +83,31 @@ static pare_status declare_outputs(model *subject, pare_error *error) {
     return model_infer_typical(subject, error);
 }
 
-static pare_status prepare_copy(model *copy, pare_error *error) {
+static pare_status prepare_copy(model *copy, model_form *form, pare_error *error) {
     TRY(graph_tidy(copy->graph, error));
     TRY(declare_outputs(copy, error));
+    form->opset = form->opset != 0 ? form->opset : onnx_usual_opset(copy->graph);
+    if (form->is_half != NULL) {
+        TRY(pass_narrow(copy->graph, form->is_half, error));
+    }
+    TRY(pass_encode_for_opset(copy->graph, form->opset, error));
     return metadata_encode(copy, error);
 }
 
-pare_status model_save(const model *subject, const char *path, pare_error *error) {
+pare_status model_save_as(const model *subject, model_form form, const char *path,
+                          pare_error *error) {
     model copy;
     TRY(model_clone(subject, CLONE_SHARE_CONSTANTS, &copy, error));
-    pare_status status = prepare_copy(&copy, error);
+    pare_status status = prepare_copy(&copy, &form, error);
     if (status == PARE_OK) {
-        status = onnx_write(&copy, path, error);
+        status = onnx_write(&copy, form.opset, path, error);
     } else {
         error_format_prefix(error, "cannot write '%s'", path);
     }
     model_release(&copy);
     return status;
+}
+
+pare_status model_save(const model *subject, const char *path, pare_error *error) {
+    return model_save_as(subject, (model_form){0}, path, error);
 }

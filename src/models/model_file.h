@@ -11,4 +11,12 @@ pare_status model_load(const char *path, model *out, pare_error *error);
 /* Writes the model atomically. The same model always gives the same bytes. */
 pare_status model_save(const model *subject, const char *path, pare_error *error);
 
+typedef struct model_form {
+    int opset;           /* One that the graph was restricted to; or 0 for the usual one. */
+    const bool *is_half; /* By node index in a tidy graph: what is written in float16; or NULL. */
+} model_form;
+
+pare_status model_save_as(const model *subject, model_form form, const char *path,
+                          pare_error *error);
+
 #endif

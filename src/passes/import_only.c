@@ -66,15 +66,6 @@ const char *import_only_name(size_t index) {
     return index < ARRAY_COUNT(table) ? table[index].def.name : NULL;
 }
 
-static graph_value *float_scale(graph *network, const graph_node *node, size_t index) {
-    graph_value *scale = node_input(node, index);
-    if (scale != NULL && scale->tensor.type == PARE_FLOAT16) {
-        scale = graph_apply(network, &op_cast, node->name, INPUTS(scale));
-        node_set_int(network, value_producer(scale), "to", PARE_FLOAT32);
-    }
-    return scale;
-}
-
 static graph_value *dequantize(graph *network, const graph_node *node, graph_value *const inputs[3],
                                int axis) {
     graph_value *floats =
@@ -106,7 +97,7 @@ static graph_value *apply_float_operator(graph *network, const graph_node *node,
     int filter_axis = kind->op == &op_conv || node_int(node, "transB", 0) ? 0 : -1;
     for (size_t i = 0; core != NULL && i < count; i++) {
         size_t first = kind->first_operand + 3 * i;
-        graph_value *inputs[] = {node_input(node, first), float_scale(network, node, first + 1),
+        graph_value *inputs[] = {node_input(node, first), node_input(node, first + 1),
                                  node_input(node, first + 2)};
         node_set_input(network, core, core->input_count,
                        dequantize(network, node, inputs, i == 1 ? filter_axis : 1));
@@ -134,7 +125,7 @@ pare_status import_expand(graph *network, graph_node *node, pare_error *error) {
                          node->op->name, node->name);
     }
     graph_value *result = apply_float_operator(network, node, kind);
-    graph_value *scale = float_scale(network, node, kind->output_scale);
+    graph_value *scale = node_input(node, kind->output_scale);
     if (scale != NULL) {
         graph_value *inputs[] = {result, scale, node_input(node, kind->output_scale + 1)};
         result = graph_apply(network, &op_quantize_linear, node->name, inputs,

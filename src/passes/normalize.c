@@ -4,6 +4,7 @@
 #include "graph/edit.h"
 #include "ops/infer.h"
 #include "ops/op.h"
+#include "passes/half.h"
 #include "passes/import_only.h"
 
 /* Attributes that became inputs. */
@@ -149,6 +150,8 @@ pare_status pass_normalize(model *subject, int opset, pare_error *error) {
         return error_set(error, PARE_UNSUPPORTED, "it uses opset %d; pare reads %d to %d", opset,
                          OLDEST_OPSET, NEWEST_OPSET);
     }
+    TRY(graph_tidy(network, error));
+    pass_widen_halves(network);
     TRY(graph_tidy(network, error));
     for (size_t i = 0; i < network->node_count; i++) {
         graph_node *node = network->nodes[i];

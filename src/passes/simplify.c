@@ -11,23 +11,6 @@
 
 #include <string.h>
 
-static pare_status fold_constant(graph_node *node, pare_error *error) {
-    bool is_constant = node->op != &op_dequantize_linear && !node->op->has_varying_length;
-    for (size_t i = 0; i < node->input_count; i++) {
-        is_constant &= node->inputs[i] == NULL || value_is_constant(node->inputs[i]);
-    }
-    if (!is_constant) {
-        return PARE_OK;
-    }
-    TRY(node_evaluate(node, error));
-    for (size_t i = 0; i < node->output_count; i++) {
-        node->outputs[i]->kind = VALUE_CONSTANT;
-        node->outputs[i]->producer = NULL;
-    }
-    node->is_removed = true;
-    return PARE_OK;
-}
-
 static void drop_copy(graph *network, graph_node *node) {
     bool is_idle_cast =
         node->op == &op_cast && op_output(node)->type == node->inputs[0]->tensor.type;
@@ -226,7 +209,7 @@ pare_status pass_simplify(model *subject, pare_error *error) {
     size_t node_count = network->node_count;
     for (size_t i = 0; i < node_count; i++) {
         graph_node *node = network->nodes[i];
-        TRY(fold_constant(node, error));
+        TRY(node_fold_constant(node, error));
         for (size_t k = 0; k < ARRAY_COUNT(rewrites) && !node->is_removed; k++) {
             rewrites[k](network, node);
         }

@@ -1,5 +1,6 @@
-/* Each transposition to NHWC sinks through element-wise nodes until it meets the one that undoes
- * it. Those that are left cost the engine nothing, but they would keep it from fusing. */
+/* Each transposition to NHWC sinks through the nodes that can work in either layout, until it
+ * meets the one that undoes it. Those that are left cost the engine nothing, but they would keep it
+ * from fusing. */
 #include "passes/transposes.h"
 
 #include "graph/edit.h"
@@ -17,9 +18,24 @@ static bool transposes_by(const graph_node *node, const int64_t order[4]) {
     return fits;
 }
 
+static bool is_reduction(const graph_node *node) {
+    return node->op == &op_reduce_mean || node->op == &op_reduce_max || node->op == &op_reduce_sum;
+}
+
+/* Its other inputs are settings, some of which name axes. */
+static bool reads_one_image(const graph_node *node) {
+    return is_reduction(node) || node->op == &op_pad;
+}
+
 static bool can_sink_through(const graph_node *node) {
+    if (reads_one_image(node)) {
+        return transposes_by(node->inputs[0]->producer, to_channels_last) &&
+               value_is_constant(node_input(node, 1)) && node_input(node, 3) == NULL &&
+               (op_output(node)->shape.rank == 4 || reduce_axes(node) == (1U << 1 | 1U << 2));
+    }
     bool converts = node->op == &op_quantize_linear || node->op == &op_dequantize_linear;
-    bool fits = op_is_elementwise(node->op) && op_output(node)->shape.rank == 4;
+    bool fits =
+        (op_is_elementwise(node->op) || node->op == &op_concat) && op_output(node)->shape.rank == 4;
     bool has_image = false;
     for (size_t i = 0; fits && i < node->input_count; i++) {
         const graph_value *input = node->inputs[i];
@@ -53,8 +69,28 @@ static pare_status transpose_constant(graph *network, graph_value **constant, pa
     return node_infer((*constant)->producer, error);
 }
 
+static void move_axes(graph *network, graph_node *node) {
+    shape list = {0};
+    for (int i = 0; i < 8 && node->op == &op_pad; i++) {
+        list.dims[list.rank++] =
+            tensor_get_integer(op_input(node, 1), i / 4 * 4 + to_channels_first[i % 4]);
+    }
+    for (int axis = 0; axis < 4 && is_reduction(node); axis++) {
+        if ((reduce_axes(node) >> to_channels_first[axis] & 1) != 0) {
+            list.dims[list.rank++] = axis;
+        }
+    }
+    if (reads_one_image(node)) {
+        node->inputs[1] = graph_add_constant(network, node->inputs[1]->name, PARE_INT64,
+                                             SHAPE(list.rank), list.dims);
+    } else if (node->op == &op_concat) {
+        node_set_int(network, node, "axis", to_channels_last[op_axis(node, 0, 4)]);
+    }
+}
+
 static pare_status sink_through(graph *network, graph_node *node, pare_error *error) {
-    for (size_t i = 0; i < node->input_count; i++) {
+    move_axes(network, node);
+    for (size_t i = 0; i < (reads_one_image(node) ? 1 : node->input_count); i++) {
         graph_value *input = node->inputs[i];
         if (input != NULL && !value_is_constant(input)) {
             node->inputs[i] = input->producer->inputs[0];
@@ -64,10 +100,12 @@ static pare_status sink_through(graph *network, graph_node *node, pare_error *er
         }
     }
     graph_value *old = node->outputs[0];
-    graph_value *moved = graph_add_value(network, old->name);
-    node_replace_output(node, moved);
-    node_replace_output(
-        value_producer(apply_transpose(network, node->name, moved, to_channels_last)), old);
+    if (old->tensor.shape.rank == 4) {
+        graph_value *moved = graph_add_value(network, old->name);
+        node_replace_output(node, moved);
+        node_replace_output(
+            value_producer(apply_transpose(network, node->name, moved, to_channels_last)), old);
+    }
     TRY(graph_check(network, error));
     return node_infer(node, error);
 }

@@ -89,9 +89,11 @@ static pare_status clip_by_histograms(calibration *job, const sample_source *sou
             job->tensors[job->tensor_count++] = record;
         }
     }
-    TRY(observer_init_watching(&job->watch, job->subject, names, job->tensor_count, source,
-                               job->settings->thread_count,
-                               (tensor_watcher){.see = count_tensor, .user = job}, error));
+    const observation how = {{.taps = names, .tap_count = job->tensor_count},
+                             {.see = count_tensor, .user = job},
+                             source,
+                             job->settings->thread_count};
+    TRY(observer_init_as(&job->watch, job->subject, &how, error));
     TRY(observer_pass(&job->watch, "filling histograms", NULL, NULL, error));
     parallel_for(job->watch.pool, job->tensor_count, choose_task, job);
     return PARE_OK;

@@ -2,7 +2,7 @@
 #include "quant/profile.h"
 
 #include "graph/rules.h"
-#include "passes/simplify.h"
+#include "passes/shrink.h"
 #include "quant/layer.h"
 #include "runtime/curve.h"
 
@@ -190,7 +190,7 @@ static pare_status check_layers(const graph *network, pare_error *error) {
 }
 
 pare_status quant_prepare(model *subject, quant_profile *out, pare_error *error) {
-    TRY(pass_simplify(subject, error));
+    TRY(pass_shrink(subject, error));
     graph *network = subject->graph;
     TRY(check_layers(network, error));
     *out = (quant_profile){

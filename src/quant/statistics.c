@@ -214,9 +214,11 @@ static pare_status gather(gatherer *job, const model *subject, arena *scratch, p
     if (scratch->failed) {
         return error_out_of_memory(error);
     }
-    TRY(observer_init_watching(&job->watch, subject, names, request->tensor_count, request->source,
-                               request->thread_count,
-                               (tensor_watcher){.see = see_tensor, .user = job}, error));
+    const observation how = {{.taps = names, .tap_count = request->tensor_count},
+                             {.see = see_tensor, .user = job},
+                             request->source,
+                             request->thread_count};
+    TRY(observer_init_as(&job->watch, subject, &how, error));
     return observer_pass(&job->watch, request->label, NULL, NULL, error);
 }
 

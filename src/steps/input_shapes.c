@@ -25,7 +25,15 @@ static pare_status parse_dims(const char *text, shape *dims, pare_error *error) 
     }
 }
 
-static pare_status apply_shape(const char *text, size_t number, graph *network, pare_error *error) {
+static void impose_usual_shape(graph_value *input) {
+    for (int axis = 1; axis < input->usual.rank && input->usual.rank == input->declared.rank;
+         axis++) {
+        input->declared.dims[axis] = input->usual.dims[axis];
+    }
+}
+
+static pare_status apply_shape(const char *text, size_t number, bool imposes, graph *network,
+                               pare_error *error) {
     const char *sign = strrchr(text, '=');
     size_t length = sign == NULL ? 0 : (size_t)(sign - text);
     for (size_t i = 0; i < network->input_count; i++) {
@@ -34,6 +42,9 @@ static pare_status apply_shape(const char *text, size_t number, graph *network, 
                 ? i == number
                 : strlen(input->name) == length && strncmp(input->name, text, length) == 0) {
             TRY(parse_dims(sign == NULL ? text : sign + 1, &input->usual, error));
+            if (imposes) {
+                impose_usual_shape(input);
+            }
             return input_check_shape(input, &input->usual, error) == PARE_OK
                        ? PARE_OK
                        : error_prepend(error, PARE_INVALID_ARGUMENT, "--shape %s", text);
@@ -43,13 +54,22 @@ static pare_status apply_shape(const char *text, size_t number, graph *network, 
                      "--shape %s is for no input of the model; `pare analyze` lists them", text);
 }
 
-pare_status step_apply_shapes(const step_call *call, graph *network, pare_error *error) {
+static pare_status apply_shapes(const step_call *call, bool imposes, graph *network,
+                                pare_error *error) {
     const char *const *texts;
     size_t count = step_list(call, "shape", &texts);
     for (size_t i = 0; i < count; i++) {
-        TRY(apply_shape(texts[i], i, network, error));
+        TRY(apply_shape(texts[i], i, imposes, network, error));
     }
     return PARE_OK;
+}
+
+pare_status step_apply_shapes(const step_call *call, graph *network, pare_error *error) {
+    return apply_shapes(call, false, network, error);
+}
+
+pare_status step_impose_shapes(const step_call *call, graph *network, pare_error *error) {
+    return apply_shapes(call, true, network, error);
 }
 
 pare_status step_batch_size(const step_call *call, const graph *network, int *out,

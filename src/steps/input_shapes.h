@@ -14,6 +14,10 @@
 /* Makes them the inputs' usual shapes. One without a name is for the input of its own number. */
 pare_status step_apply_shapes(const step_call *call, graph *network, pare_error *error);
 
+/* The same, but the shapes become the declared ones, whatever those were. The batch axis is kept.
+ */
+pare_status step_impose_shapes(const step_call *call, graph *network, pare_error *error);
+
 /* From "batch-size" if given; else the size that the model fixes or that --shape gave; else 1. */
 pare_status step_batch_size(const step_call *call, const graph *network, int *out,
                             pare_error *error);

@@ -54,8 +54,7 @@ pare_status step_open_engine(const char *path, input_sizer *sizer, void *user, p
     return status;
 }
 
-pare_status step_open_model(const step_call *call, model *out, pare_error *error) {
-    const char *path = step_text(call, "model");
+pare_status step_load_model(const char *path, model *out, pare_error *error) {
     *out = (model){0};
     if (file_is_engine(path)) {
         return error_set(error, PARE_FAILED,
@@ -63,7 +62,11 @@ pare_status step_open_model(const step_call *call, model *out, pare_error *error
                          "compiled from",
                          path);
     }
-    TRY(model_load(path, out, error));
+    return model_load(path, out, error);
+}
+
+pare_status step_open_model(const step_call *call, model *out, pare_error *error) {
+    TRY(step_load_model(step_text(call, "model"), out, error));
     pare_status status = step_describe_model(call, out, error);
     if (status != PARE_OK) {
         model_release(out);

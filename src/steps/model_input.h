@@ -50,8 +50,10 @@ typedef pare_status input_sizer(void *user, graph *network, pare_error *error);
 pare_status step_open_engine(const char *path, input_sizer *sizer, void *user, pare_engine **out,
                              pare_error *error);
 
-/* For steps that change the model: the "model" option, with DESCRIPTION_OPTIONS. It must be ONNX;
- * an engine gets a message that says so. */
+/* For steps that change the model. It must be ONNX; an engine gets a message that says so. */
+pare_status step_load_model(const char *path, model *out, pare_error *error);
+
+/* The same for the "model" option, with DESCRIPTION_OPTIONS. */
 pare_status step_open_model(const step_call *call, model *out, pare_error *error);
 
 /* Opens the model so, runs the job on it, and releases it. */

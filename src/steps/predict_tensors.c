@@ -28,14 +28,6 @@ typedef struct tensor_job {
     const char **output_paths;
 } tensor_job;
 
-static tensor view_of(const pare_tensor *port) {
-    tensor view = {.type = port->type, .shape.rank = port->rank, .data = port->data};
-    for (int axis = 0; axis < port->rank; axis++) {
-        view.shape.dims[axis] = port->dims[axis];
-    }
-    return view;
-}
-
 static bool shape_fits(const shape *given, const shape *declared) {
     bool fits = given->rank == declared->rank;
     for (int axis = 0; fits && axis < given->rank; axis++) {
@@ -120,7 +112,7 @@ static pare_status read_inputs(void *user, graph *network, pare_error *error) {
 static pare_status allocate_outputs(tensor_job *job, pare_error *error) {
     for (size_t i = 0; i < job->network->output_count; i++) {
         tensor *output = &job->outputs[i];
-        *output = view_of(pare_context_output(job->context, i));
+        *output = tensor_of_public(pare_context_output(job->context, i));
         if (job->image_count == 0) {
             continue;
         }
@@ -156,13 +148,13 @@ static void copy_elements(const tensor *to, int64_t to_first, const tensor *from
 
 static pare_status run_part(const tensor_job *job, int64_t part, pare_error *error) {
     for (size_t i = 0; i < job->input_count; i++) {
-        tensor input = view_of(pare_context_input(job->context, i));
+        tensor input = tensor_of_public(pare_context_input(job->context, i));
         copy_elements(&input, 0, &job->inputs[i].array, part * shape_count(&input.shape));
     }
     TRY(cancel_check(error));
     TRY(pare_context_run(job->context, error));
     for (size_t i = 0; i < job->network->output_count; i++) {
-        tensor output = view_of(pare_context_output(job->context, i));
+        tensor output = tensor_of_public(pare_context_output(job->context, i));
         if (job->image_count > 0) {
             copy_elements(&job->outputs[i], part * shape_count(&output.shape), &output, 0);
         } else {

@@ -155,9 +155,10 @@ static pare_status measure(measurement *job, model *subject, int thread_count, a
     if (memory->failed) {
         return error_out_of_memory(error);
     }
-    const sample_source source = {network->inputs[0]->tensor.shape,
-                                  MIN(loader_image_count(job->batches), IMAGE_COUNT), read_image,
-                                  job};
+    const sample_source source = {.batch_shape = network->inputs[0]->tensor.shape,
+                                  .batch_count = MIN(loader_image_count(job->batches), IMAGE_COUNT),
+                                  .read = read_image,
+                                  .user = job};
     job->image_size = (size_t)shape_count(&source.batch_shape);
     TRY(observer_init(&job->watch, subject, taps, count, &source, thread_count, error));
     TRY(observer_pass(&job->watch, "measuring batch norm", add_moments, job, error));

@@ -247,7 +247,8 @@ void quantize_on(model *subject, int batch_size, const float *input) {
     assert_ok(quant_prepare(subject, &profile, &test_error));
     tensor batch = {PARE_FLOAT32, subject->graph->inputs[0]->tensor.shape, (void *)input};
     batch.shape.dims[0] = batch_size;
-    sample_source source = {batch.shape, 1, read_one_batch, &batch};
+    sample_source source = {
+        .batch_shape = batch.shape, .batch_count = 1, .read = read_one_batch, .user = &batch};
     const calibration_settings settings = {.method = CALIBRATE_MINMAX, .thread_count = 1};
     assert_ok(quant_calibrate(subject, &profile, &source, &settings, &test_error));
     assert_ok(quantize_model(subject, &profile, &(quant_scheme){0}, NULL, &test_error));

@@ -1,0 +1,100 @@
+/* Reads the options of pare export that concern the model's inputs. */
+#include "steps/export_source.h"
+
+#include "base/file.h"
+#include "formats/tensorflow/frozen_graph.h"
+#include "models/model_file.h"
+#include "ops/infer.h"
+#include "passes/shapes.h"
+#include "steps/model_input.h"
+
+#include <string.h>
+
+/* Names may be joined by commas, as TensorFlow's own tools take them. */
+static pare_status read_names(const step_call *call, const char *option, arena *memory,
+                              name_list *out, pare_error *error) {
+    const char *const *items;
+    const size_t count = step_list(call, option, &items);
+    for (size_t i = 0; i < count; i++) {
+        for (char *rest = arena_text(memory, items[i]); rest != NULL && !memory->failed;) {
+            const char *name = strsep(&rest, ",");
+            out->names = arena_grow(memory, out->names, out->count, sizeof *out->names);
+            if (out->names != NULL) {
+                out->names[out->count++] = name + strspn(name, " ");
+            }
+        }
+    }
+    return memory->failed ? error_out_of_memory(error) : PARE_OK;
+}
+
+static pare_status impose_shapes(const void *call, graph *network, pare_error *error) {
+    return step_impose_shapes(call, network, error);
+}
+
+static pare_status open_frozen_graph(const step_call *call, arena *scratch, model *out,
+                                     pare_error *error) {
+    frozen_request request = {
+        .path = step_text(call, "model"), .size_inputs = impose_shapes, .user = call};
+    TRY(read_names(call, "inputs", scratch, &request.inputs, error));
+    TRY(read_names(call, "outputs", scratch, &request.outputs, error));
+    return frozen_graph_load(&request, out, error);
+}
+
+/* ONNX files are sometimes called .pb too. */
+static pare_status open_file(const step_call *call, model *out, pare_error *error) {
+    const char *path = step_text(call, "model");
+    if (!frozen_graph_is(path)) {
+        TRY(step_refuse_unused(call, NAMES("inputs", "outputs"), "a TensorFlow frozen graph",
+                               error));
+        return step_load_model(path, out, error);
+    }
+    arena scratch = {0};
+    const pare_status status = open_frozen_graph(call, &scratch, out, error);
+    arena_release(&scratch);
+    return status;
+}
+
+static void follow_input_size(model *subject) {
+    preprocess_spec *spec = &subject->preprocess;
+    const shape *dims = &subject->graph->inputs[0]->usual;
+    if (spec->channels != 0 && dims->rank == 4) {
+        spec->height = (int)dims->dims[spec->is_channels_last ? 1 : 2];
+        spec->width = (int)dims->dims[spec->is_channels_last ? 2 : 3];
+    }
+}
+
+pare_status export_open_source(const step_call *call, model *out, pare_error *error) {
+    TRY(open_file(call, out, error));
+    TRY(step_impose_shapes(call, out->graph, error));
+    if (step_given(call, "shape")) {
+        follow_input_size(out);
+    }
+    TRY(step_describe_model(call, out, error));
+    const pare_status status = model_infer_typical(out, error);
+    return status == PARE_OK
+               ? PARE_OK
+               : error_prepend(error, status, "cannot export '%s'%s", step_text(call, "model"),
+                               step_given(call, "shape") ? " at that shape" : "");
+}
+
+pare_status export_set_batch(const step_call *call, model *subject, pare_error *error) {
+    graph *network = subject->graph;
+    const int64_t asked = step_integer(call, "batch-size");
+    const int64_t shaped = network->input_count == 0 ? 0 : network->inputs[0]->usual.dims[0];
+    if (step_given(call, "shape") && shaped > 1 &&
+        shaped != (asked > 0 ? asked : graph_fixed_batch_size(network))) {
+        return error_set(
+            error, PARE_INVALID_ARGUMENT,
+            "--shape leaves the batch as it is; give it a batch of 1, or add --batch-size %d",
+            (int)shaped);
+    }
+    if (step_flag(call, "dynamic-batch") ||
+        (asked > 0 && asked != graph_fixed_batch_size(network))) {
+        TRY(pass_free_batch(network, error));
+    }
+    for (size_t i = 0; i < network->input_count && asked > 0; i++) {
+        shape *dims = &network->inputs[i]->declared;
+        dims->dims[0] = dims->dims[0] == DIM_DYNAMIC ? asked : dims->dims[0];
+    }
+    return PARE_OK;
+}
