@@ -43,6 +43,12 @@ static pare_status open_frozen_graph(const step_call *call, arena *scratch, mode
 /* ONNX files are sometimes called .pb too. */
 static pare_status open_file(const step_call *call, model *out, pare_error *error) {
     const char *path = step_text(call, "model");
+    if (path_has_extension(path, "saved_model.pb")) {
+        return error_set(error, PARE_UNSUPPORTED,
+                         "'%s' is a SavedModel, whose weights lie elsewhere; freeze it with "
+                         "TensorFlow's convert_variables_to_constants_v2",
+                         path);
+    }
     if (!frozen_graph_is(path)) {
         TRY(step_refuse_unused(call, NAMES("inputs", "outputs"), "a TensorFlow frozen graph",
                                error));

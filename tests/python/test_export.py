@@ -280,9 +280,12 @@ def test_foreign_models_agree_in_every_precision(name, form, sample_data, tmp_pa
         tmp_path / "x.npy",
         *options,
     )
-    runner = session(check_file(path))
-    theirs = runner.run(None, {runner.get_inputs()[0].name: x[:1]})
+    feed = {onnx.load(check_file(path)).graph.input[0].name: x[:1]}
+    fused, literal = (session(path, optimizes=each).run(None, feed) for each in (True, False))
     ours = run_pare(path, x[:1], folder=tmp_path)
-    errors = [rms_error(a, b) for a, b in zip(ours, theirs, strict=True) if b.any()]
-    print(name, form, errors)
-    assert max(errors) < (0.01 if form == "fp16" else 0.05)
+
+    # One rounding that falls the other way spreads, also between ONNX Runtime's own two modes.
+    spread = max(map(rms_error, fused, literal))
+    error = max(map(rms_error, ours, fused))
+    print(name, form, error, spread)
+    assert error < (0.01 if form == "fp16" else max(0.02, 2 * spread))

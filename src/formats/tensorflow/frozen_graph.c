@@ -23,8 +23,11 @@ typedef struct source_node {
     Frozen__Node message;
     progress_state state;
     bool is_read;
+    bool lacks_rule;
+    bool blocks_output;
     size_t next_input;
     struct source_node *waiter;
+    struct source_node *done_before;
     graph_value **outputs;
     size_t output_count;
 } source_node;
@@ -35,7 +38,7 @@ typedef struct importer {
     source_node *nodes;
     size_t node_count;
     name_map by_name;
-    char unsupported[400];
+    source_node *done_last;
 } importer;
 
 /* "node", "node:1", or "^node" for an order without data. */
@@ -250,16 +253,6 @@ static pare_status gather_inputs(importer *job, source_node *node, conversion *o
     return own->inputs == NULL ? error_out_of_memory(error) : PARE_OK;
 }
 
-static void note_unsupported(importer *job, source_node *node) {
-    char entry[64];
-    snprintf(entry, sizeof entry, ", %s,", node->message.op);
-    const size_t used = MAX(strlen(job->unsupported), 1) - 1;
-    if (strstr(job->unsupported, entry) == NULL) {
-        snprintf(job->unsupported + used, sizeof job->unsupported - used, "%s", entry);
-    }
-    node->state = UNSUPPORTED;
-}
-
 static pare_status convert_node(importer *job, source_node *node, pare_error *error) {
     static const conversion_rule switch_rule = {"Switch", 2, convert_switch, NULL};
     conversion own = {.network = job->network, .node = &node->message};
@@ -275,8 +268,11 @@ static pare_status convert_node(importer *job, source_node *node, pare_error *er
                          "the graph is not frozen; make its variables constants first");
     }
     if (rule == NULL && node->state != UNTAKEN) {
-        note_unsupported(job, node);
+        node->lacks_rule = true;
+        node->state = UNSUPPORTED;
     }
+    node->done_before = job->done_last;
+    job->done_last = node;
     return rule != NULL && node->state == WAITING ? apply_rule(job, node, rule, &own, error)
                                                   : PARE_OK;
 }
@@ -330,6 +326,33 @@ static void list_ends(importer *job, name_list *out) {
     }
 }
 
+/* An operator that only feeds an untaken branch does no harm. */
+static pare_status refuse_unsupported(importer *job, pare_error *error) {
+    char names[400] = "";
+    for (const source_node *node = job->done_last; node != NULL; node = node->done_before) {
+        if (!node->blocks_output || node->state != UNSUPPORTED) {
+            continue;
+        }
+        for (size_t i = 0; i < node->message.n_inputs; i++) {
+            tensor_place place;
+            TRY(find_place(job, node->message.inputs[i], &place, error));
+            place.node->blocks_output = true;
+        }
+        char entry[64];
+        snprintf(entry, sizeof entry, " %s,", node->message.op);
+        if (node->lacks_rule && strstr(names, entry) == NULL) {
+            strncat(names, entry, sizeof names - 1 - strlen(names));
+        }
+    }
+    if (names[0] == '\0') {
+        return PARE_OK;
+    }
+    return error_set(error, PARE_UNSUPPORTED,
+                     "it has operators that pare does not convert:%s so choose --inputs and "
+                     "--outputs between them",
+                     names);
+}
+
 static pare_status add_outputs(importer *job, name_list asked, pare_error *error) {
     graph *network = job->network;
     tensor_place place;
@@ -348,6 +371,7 @@ static pare_status add_outputs(importer *job, name_list asked, pare_error *error
     for (size_t i = 0; i < asked.count; i++) {
         TRY(find_place(job, asked.names[i], &place, error));
         TRY(convert_up_to(job, place.node, error));
+        place.node->blocks_output = true;
         if (value_at(place) == NULL && place.node->state != UNSUPPORTED) {
             return error_set(error, PARE_FAILED, "inference does not compute '%s'", asked.names[i]);
         }
@@ -356,13 +380,7 @@ static pare_status add_outputs(importer *job, name_list asked, pare_error *error
                                        INPUTS(value_at(place))),
                         network->outputs[i]);
     }
-    if (job->unsupported[0] != '\0') {
-        return error_set(error, PARE_UNSUPPORTED,
-                         "it has operators that pare does not convert:%s so choose --inputs and "
-                         "--outputs between them",
-                         job->unsupported + 1);
-    }
-    return PARE_OK;
+    return refuse_unsupported(job, error);
 }
 
 static void drop_unread_inputs(graph *network) {
