@@ -27,7 +27,8 @@ pare_sources(toolkit_sources
     graph formats passes compiler data models tasks train prune quant recipe workflow steps)
 list(FILTER toolkit_sources EXCLUDE REGEX "/src/train/backends/")
 
-add_library(pare_objects OBJECT ${toolkit_sources} ${schema_sources})
+include(cmake/embedded.cmake)
+add_library(pare_objects OBJECT ${toolkit_sources} ${schema_sources} ${embedded_source})
 target_include_directories(pare_objects SYSTEM PUBLIC ${generated})
 target_link_libraries(pare_objects PUBLIC PkgConfig::LIBRARIES Threads::Threads m ${CMAKE_DL_LIBS})
 target_link_libraries(pare_objects PUBLIC ${UNISTRING_LIBRARY})

@@ -138,6 +138,7 @@ pare_status engine_tune(pare_engine *engine, const tuning_options *options, pare
     timing_cache *cache = options->cache != NULL ? options->cache : &own_cache;
     context_options settings = {.batch_size = options->batch_size,
                                 .thread_count = options->thread_count,
+                                .kernels = options->kernels,
                                 .strips = STRIPS_NEVER};
     if (settings.batch_size == 0) {
         settings.batch_size = (int)MAX(graph_fixed_batch_size(engine->model.graph), 1);

@@ -22,7 +22,8 @@ const layer_timing *timing_cache_find(const timing_cache *cache, const char *sha
 typedef struct tuning_options {
     int batch_size; /* 0 for the model's fixed size, or else 1. */
     int thread_count;
-    timing_cache *cache; /* May be NULL. */
+    timing_cache *cache;       /* May be NULL. */
+    const kernel_set *kernels; /* NULL for the fastest. */
 } tuning_options;
 
 /* Replaces the engine's hints. */

@@ -4,12 +4,13 @@
 #include "base/cancel.h"
 #include "base/file.h"
 #include "base/log.h"
+#include "base/mapped_file.h"
 
 #include <archive.h>
 #include <archive_entry.h>
 #include <errno.h>
-
 #include <string.h>
+#include <time.h>
 
 #define BLOCK_BYTES 65536
 
@@ -121,6 +122,49 @@ pare_status archive_unpack(const char *path, const char *folder, int64_t byte_li
     progress_finish(&bar);
     archive_read_free(job.reader);
     archive_locale_leave(names);
+    return status;
+}
+
+static pare_status pack_file(struct archive *writer, const char *folder, const char *name,
+                             pare_error *error) {
+    char path[PATH_MAX];
+    mapped_file content;
+    TRY(path_format(path, error, "%s/%s", folder, name));
+    TRY(mapped_file_open(path, &content, error));
+    struct archive_entry *entry = archive_entry_new();
+    bool is_written = entry != NULL;
+    if (is_written) {
+        archive_entry_set_pathname(entry, name);
+        archive_entry_set_mode(entry, AE_IFREG | 0644);
+        archive_entry_set_size(entry, (la_int64_t)content.size);
+        archive_entry_set_mtime(entry, time(NULL), 0);
+        is_written =
+            archive_write_header(writer, entry) == ARCHIVE_OK &&
+            archive_write_data(writer, content.data, content.size) == (la_ssize_t)content.size;
+    }
+    archive_entry_free(entry);
+    mapped_file_release(&content);
+    return is_written
+               ? PARE_OK
+               : error_set(error, PARE_IO_ERROR, "cannot pack '%s': %s", path, strerror(errno));
+}
+
+pare_status archive_pack(const char *path, const char *folder, const char *const *names,
+                         size_t count, pare_error *error) {
+    atomic_file file;
+    TRY(atomic_file_open(&file, path, error));
+    struct archive *writer = archive_write_new();
+    pare_status status = writer != NULL &&
+                                 archive_write_set_format_pax_restricted(writer) == ARCHIVE_OK &&
+                                 archive_write_open_FILE(writer, file.stream) == ARCHIVE_OK
+                             ? PARE_OK
+                             : error_out_of_memory(error);
+    for (size_t i = 0; i < count && status == PARE_OK; i++) {
+        status = pack_file(writer, folder, names[i], error);
+    }
+    archive_write_free(writer); /* A failure of its last write shows in the stream. */
+    status = status == PARE_OK ? atomic_file_commit(&file, error) : status;
+    atomic_file_abandon(&file);
     return status;
 }
 

@@ -1,4 +1,4 @@
-/* Unpacks tar and zip archives, however they are compressed. */
+/* Unpacks tar and zip archives, however they are compressed, and packs plain tar. */
 #ifndef PARE_FORMATS_ARCHIVE_H
 #define PARE_FORMATS_ARCHIVE_H
 
@@ -15,6 +15,10 @@ typedef struct unpacked_size {
  * would reach outside the folder is an error, and so is more than byte_limit in all. */
 pare_status archive_unpack(const char *path, const char *folder, int64_t byte_limit,
                            unpacked_size *out, pare_error *error);
+
+/* Packs some files of a folder, whose names are ASCII. */
+pare_status archive_pack(const char *path, const char *folder, const char *const *names,
+                         size_t count, pare_error *error);
 
 /* libarchive gives names in the thread's locale, and loses those that it cannot spell. Between
  * these two calls that locale is UTF-8. */

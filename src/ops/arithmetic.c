@@ -4,7 +4,7 @@
 
 #include <math.h>
 
-typedef enum operation {
+typedef enum arithmetic_kind {
     ADD,
     SUBTRACT,
     MULTIPLY,
@@ -18,12 +18,12 @@ typedef enum operation {
     EQUAL,
     GREATER,
     LESS,
-} operation;
+} arithmetic_kind;
 
-static operation operation_of(const graph_node *node) {
+static arithmetic_kind operation_of(const graph_node *node) {
     static const struct {
         const op_def *op;
-        operation kind;
+        arithmetic_kind kind;
     } table[] = {{&op_add, ADD},      {&op_sum, ADD},         {&op_sub, SUBTRACT},
                  {&op_mul, MULTIPLY}, {&op_div, DIVIDE},      {&op_pow, POWER},
                  {&op_max, MAXIMUM},  {&op_min, MINIMUM},     {&op_prelu, SLOPE},
@@ -65,7 +65,7 @@ static pare_status arithmetic_infer(const graph_node *node, pare_error *error) {
 }
 
 /* For float32, the double result rounds to just what float arithmetic gives. */
-static double combine_reals(operation kind, double a, double b) {
+static double combine_reals(arithmetic_kind kind, double a, double b) {
     switch (kind) {
     case ADD:
         return a + b;
@@ -97,7 +97,7 @@ static double combine_reals(operation kind, double a, double b) {
 }
 
 /* Wraps around on overflow. b must not be 0 in a division. */
-static int64_t combine_integers(operation kind, int64_t a, int64_t b) {
+static int64_t combine_integers(arithmetic_kind kind, int64_t a, int64_t b) {
     switch (kind) {
     case ADD:
         return (int64_t)((uint64_t)a + (uint64_t)b);
@@ -126,7 +126,7 @@ static int64_t combine_integers(operation kind, int64_t a, int64_t b) {
 }
 
 /* `a` may be the output itself. */
-static bool combine(operation kind, const tensor *a, const tensor *b, const tensor *output) {
+static bool combine(arithmetic_kind kind, const tensor *a, const tensor *b, const tensor *output) {
     const shape *dims = &output->shape;
     strides a_layout = strides_broadcast(&a->shape, dims->rank);
     strides b_layout = strides_broadcast(&b->shape, dims->rank);

@@ -27,8 +27,8 @@ static pare_status conv_infer(const graph_node *node, pare_error *error) {
 }
 
 /* One output of one filter, over the channels of its group. */
-static double convolve(const window *frame, const float *planes, const float *filter,
-                       int64_t channels, int y, int x) {
+static double convolve_point(const window *frame, const float *planes, const float *filter,
+                             int64_t channels, int y, int x) {
     int64_t plane_size = (int64_t)frame->y.input * frame->x.input;
     int64_t taps = (int64_t)frame->y.kernel * frame->x.kernel;
     double sum = 0;
@@ -63,7 +63,8 @@ static bool conv_forward(const graph_node *node) {
             double start = bias == NULL ? 0 : tensor_get(bias, m);
             for (int y = 0; y < frame.y.output; y++) {
                 for (int x = 0; x < frame.x.output; x++) {
-                    *output++ = (float)(start + convolve(&frame, planes, filter, channels, y, x));
+                    *output++ =
+                        (float)(start + convolve_point(&frame, planes, filter, channels, y, x));
                 }
             }
         }

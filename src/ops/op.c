@@ -95,7 +95,8 @@ const size_t op_table_count = ARRAY_COUNT(op_table);
 
 const op_def *op_find(const char *name) {
     for (size_t i = 0; i < op_table_count; i++) {
-        if (strcmp(op_table[i]->name, name) == 0) {
+        /* An emitted library has zeros in place of the operators that it leaves out. */
+        if (op_table[i]->name != NULL && strcmp(op_table[i]->name, name) == 0) {
             return op_table[i];
         }
     }

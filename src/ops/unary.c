@@ -24,7 +24,7 @@ static double softplus(double x) {
     return fmax(x, 0) + log1p(exp(-fabs(x)));
 }
 
-static double is_zero(double x) {
+static double logical_not(double x) {
     return x == 0;
 }
 
@@ -37,10 +37,10 @@ static bool unary_forward(const graph_node *node) {
         const op_def *op;
         double (*function)(double);
     } functions[] = {
-        {&op_abs, fabs},   {&op_ceil, ceil},   {&op_erf, erf},
-        {&op_exp, exp},    {&op_floor, floor}, {&op_log, log},
-        {&op_neg, negate}, {&op_not, is_zero}, {&op_reciprocal, reciprocal},
-        {&op_round, rint}, {&op_sign, sign},   {&op_softplus, softplus},
+        {&op_abs, fabs},   {&op_ceil, ceil},       {&op_erf, erf},
+        {&op_exp, exp},    {&op_floor, floor},     {&op_log, log},
+        {&op_neg, negate}, {&op_not, logical_not}, {&op_reciprocal, reciprocal},
+        {&op_round, rint}, {&op_sign, sign},       {&op_softplus, softplus},
         {&op_sqrt, sqrt},  {&op_tanh, tanh},
     };
     size_t row = 0;

@@ -69,7 +69,7 @@ static pare_status prepare(pare_context *context, const context_options *options
         TRY(kernel_set_select(&work->kernels, error));
     }
     TRY(thread_pool_create(options->thread_count, &context->pool, error));
-    work->thread_count = thread_pool_size(context->pool);
+    work->thread_count = MAX(thread_pool_size(context->pool), options->planned_thread_count);
     TRY(cpu_features(&work->features, error));
     work->file = &engine->file;
     work->allows_bfloat16 = engine->allows_bfloat16;
@@ -81,6 +81,10 @@ static pare_status prepare(pare_context *context, const context_options *options
                      (void *)engine->hints[i].method);
     }
     TRY(plan_build(work, error));
+    if (options->image_side_limit > 0 && engine->model.preprocess.channels != 0) {
+        TRY(preprocess_reserve(&engine->model.preprocess, options->image_side_limit,
+                               &context->image_scratch, error));
+    }
 
     context->inputs = describe_values(&work->memory, network->inputs, network->input_count);
     context->outputs = describe_values(&work->memory, network->outputs, network->output_count);
@@ -111,9 +115,8 @@ pare_status pare_context_create(const pare_engine *engine, int batch_size, int t
     return context_create(engine, &options, out, error);
 }
 
-pare_status pare_context_create_shaped(const pare_engine *engine, const int64_t *dims,
-                                       size_t dim_count, int thread_count, pare_context **out,
-                                       pare_error *error) {
+pare_status context_create_shaped(const pare_engine *engine, const int64_t *dims, size_t dim_count,
+                                  context_options options, pare_context **out, pare_error *error) {
     *out = NULL;
     const graph *network = engine->model.graph;
     size_t needed = 0;
@@ -133,10 +136,17 @@ pare_status pare_context_create_shaped(const pare_engine *engine, const int64_t 
             shapes[i].dims[shapes[i].rank++] = *dims++;
         }
     }
-    context_options options = {.thread_count = thread_count, .input_shapes = shapes};
+    options.input_shapes = shapes;
     pare_status status = context_create(engine, &options, out, error);
     free(shapes);
     return status;
+}
+
+pare_status pare_context_create_shaped(const pare_engine *engine, const int64_t *dims,
+                                       size_t dim_count, int thread_count, pare_context **out,
+                                       pare_error *error) {
+    const context_options options = {.thread_count = thread_count};
+    return context_create_shaped(engine, dims, dim_count, options, out, error);
 }
 
 void pare_context_free(pare_context *context) {
@@ -214,6 +224,17 @@ pare_status context_run_timed(pare_context *context, double *seconds, pare_error
         start = end;
     }
     return PARE_OK;
+}
+
+void context_run_kernels(pare_context *context) {
+    for (size_t i = 0; i < context->plan.operation_count; i++) {
+        const operation *next = &context->plan.operations[i];
+        parallel_for(context->pool, next->task_count, next->task, next->state);
+    }
+}
+
+plan_parts context_parts(const pare_context *context) {
+    return context->plan.parts;
 }
 
 size_t context_operation_count(const pare_context *context) {

@@ -37,8 +37,15 @@ typedef struct context_options {
     /* For tuning and tests: the method to take wherever it applies, whatever the hints say. */
     const char *method;
 
-    /* For tests: other kernels than the fastest, which the CPU must be able to run. */
+    /* Other kernels than the fastest, which the CPU must be able to run. */
     const kernel_set *kernels;
+
+    /* For tracing: cuts the work as for this many threads, which is at least thread_count. */
+    int planned_thread_count;
+
+    /* Unless this is 0, the context has the memory for images of up to this side from the start,
+     * and never takes more. */
+    int image_side_limit;
 
     strip_policy strips;
     tensor_watcher watcher; /* Optional. */
@@ -46,6 +53,10 @@ typedef struct context_options {
 
 pare_status context_create(const pare_engine *engine, const context_options *options,
                            pare_context **out, pare_error *error);
+
+/* pare_context_create_shaped, with any other options. */
+pare_status context_create_shaped(const pare_engine *engine, const int64_t *dims, size_t dim_count,
+                                  context_options options, pare_context **out, pare_error *error);
 
 /* One piece of a run: a node, several fused ones, or a change of layout. */
 typedef struct operation_info {
@@ -63,6 +74,19 @@ const operation_info *context_operation(const pare_context *context, size_t inde
 
 /* A run that also gives the time of each operation. */
 pare_status context_run_timed(pare_context *context, double *seconds, pare_error *error);
+
+/* For tracing: a run that skips the nodes on reference code, and so cannot fail. */
+void context_run_kernels(pare_context *context);
+
+/* What a plan is made of. */
+typedef struct plan_parts {
+    unsigned layers;  /* Bit i is for context_layer_name(i), which is NULL past the last. */
+    unsigned methods; /* Likewise, by context_method_name. */
+    bool has_integer_products;
+} plan_parts;
+
+plan_parts context_parts(const pare_context *context);
+const char *context_layer_name(size_t index);
 
 const kernel_set *context_kernels(const pare_context *context);
 int context_thread_count(const pare_context *context);

@@ -2,6 +2,7 @@
 #ifndef PARE_RUNTIME_ENGINE_H
 #define PARE_RUNTIME_ENGINE_H
 
+#include "base/bytes.h"
 #include "base/mapped_file.h"
 #include "runtime/model.h"
 
@@ -23,6 +24,14 @@ static inline const model *engine_model(const pare_engine *engine) {
     return &engine->model;
 }
 
+typedef uint32_t checksum_fn(const mapped_file *file, const uint8_t *start, const uint8_t *end);
+
+/* Fills a zeroed engine, whose constants then point into the data. Without `checksum_of`, the data
+ * is taken to be whole. */
+pare_status engine_parse(pare_engine *engine, const void *data, size_t size,
+                         checksum_fn *checksum_of, pare_error *error);
+
+void engine_write(const pare_engine *engine, byte_writer *out);
 pare_status engine_save(const pare_engine *engine, const char *path, pare_error *error);
 
 /* Whether a file starts as engines do; false when it cannot be read. */

@@ -1,6 +1,6 @@
-/* Loads engine files. A checksum finds accidents; every count and index is checked besides. */
+/* Reads the bytes of an engine. A checksum finds accidents; every count and index is checked
+ * besides. */
 #include "base/bytes.h"
-#include "base/crc32c.h"
 #include "ops/op.h"
 #include "runtime/compact.h"
 #include "runtime/engine.h"
@@ -219,17 +219,6 @@ static void read_hints(byte_reader *in, pare_engine *engine) {
     }
 }
 
-/* A piece at a time, so that a large file never takes its size in memory. */
-static uint32_t checksum_of(const mapped_file *file, const uint8_t *start, const uint8_t *end) {
-    uint32_t checksum = 0;
-    for (size_t size; start < end; start += size) {
-        size = MIN((size_t)(end - start), (size_t)4 << 20);
-        checksum = crc32c_extend(checksum, start, size);
-        mapped_file_evict(file, start, size);
-    }
-    return checksum;
-}
-
 static pare_status read_settings(byte_reader *in, pare_engine *engine, pare_error *error) {
     if (in->next == NULL) {
         return PARE_OK;
@@ -244,8 +233,8 @@ static pare_status read_settings(byte_reader *in, pare_engine *engine, pare_erro
     return in->failed ? damaged(error) : PARE_OK;
 }
 
-static pare_status read_section(const mapped_file *file, byte_reader *in, engine_sections *sections,
-                                pare_error *error) {
+static pare_status read_section(const mapped_file *file, checksum_fn *checksum_of, byte_reader *in,
+                                engine_sections *sections, pare_error *error) {
     uint32_t checksum = bytes_read_u32(in);
     const uint8_t *start = in->next;
     char tag[TAG_BYTES + 1] = {0};
@@ -255,7 +244,8 @@ static pare_status read_section(const mapped_file *file, byte_reader *in, engine
     if (in->failed) {
         return error_set(error, PARE_BAD_FILE, "it is cut off; copy or compile it again");
     }
-    if (length % ENGINE_ALIGNMENT != 0 || checksum_of(file, start, in->next) != checksum) {
+    if (length % ENGINE_ALIGNMENT != 0 ||
+        (checksum_of != NULL && checksum_of(file, start, in->next) != checksum)) {
         return damaged(error);
     }
     if (strcmp(tag, TAG_WEIGHTS) == 0) {
@@ -274,9 +264,9 @@ static pare_status read_section(const mapped_file *file, byte_reader *in, engine
     return PARE_OK;
 }
 
-static pare_status parse_engine(pare_engine *engine, pare_error *error) {
-    size_t size = engine->file.size;
-    byte_reader in = {.next = engine->file.data, .left = size};
+pare_status engine_parse(pare_engine *engine, const void *data, size_t size,
+                         checksum_fn *checksum_of, pare_error *error) {
+    byte_reader in = {.next = data, .left = size};
     if (size == 0 || memcmp(in.next, ENGINE_MAGIC, MIN(size, ENGINE_MAGIC_BYTES)) != 0) {
         return error_set(error, PARE_BAD_FILE, "it is not a pare engine; `pare compile` makes one");
     }
@@ -290,7 +280,7 @@ static pare_status parse_engine(pare_engine *engine, pare_error *error) {
     engine_sections sections = {0};
     uint32_t section_count = bytes_read_u32(&in);
     for (uint32_t i = 0; i < MAX(section_count, 1); i++) {
-        TRY(read_section(&engine->file, &in, &sections, error));
+        TRY(read_section(&engine->file, checksum_of, &in, &sections, error));
     }
     if (in.left > 0 || version == 0 || sections.weights.next == NULL) {
         return damaged(error);
@@ -306,25 +296,6 @@ static pare_status parse_engine(pare_engine *engine, pare_error *error) {
     return read_metadata(&sections.metadata, &engine->model, error);
 }
 
-pare_status pare_engine_load(const char *path, pare_engine **out, pare_error *error) {
-    *out = NULL;
-    pare_engine *engine = calloc(1, sizeof *engine);
-    if (engine == NULL) {
-        return error_out_of_memory(error);
-    }
-    pare_status status = mapped_file_open(path, &engine->file, error);
-    if (status == PARE_OK) {
-        status = parse_engine(engine, error);
-        if (status == PARE_OK) {
-            *out = engine;
-            return PARE_OK;
-        }
-        error_format_prefix(error, "cannot load '%s'", path);
-    }
-    pare_engine_free(engine);
-    return status;
-}
-
 void pare_engine_free(pare_engine *engine) {
     if (engine != NULL) {
         model_release(&engine->model);
@@ -335,15 +306,4 @@ void pare_engine_free(pare_engine *engine) {
 
 const char *pare_engine_class_name(const pare_engine *engine, size_t index) {
     return index < engine->model.class_count ? engine->model.class_names[index] : NULL;
-}
-
-bool file_is_engine(const char *path) {
-    FILE *file = fopen(path, "rbe");
-    if (file == NULL) {
-        return false;
-    }
-    char start[ENGINE_MAGIC_BYTES];
-    size_t size = fread(start, 1, sizeof start, file);
-    fclose(file);
-    return size > 0 && memcmp(start, ENGINE_MAGIC, size) == 0;
 }

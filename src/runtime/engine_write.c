@@ -1,7 +1,6 @@
 /* Writes engine files. */
 #include "base/bytes.h"
 #include "base/crc32c.h"
-#include "base/file.h"
 #include "ops/op.h"
 #include "runtime/compact.h"
 #include "runtime/engine.h"
@@ -137,7 +136,7 @@ static void write_section(byte_writer *out, const char *tag,
     }
 }
 
-pare_status engine_save(const pare_engine *engine, const char *path, pare_error *error) {
+void engine_write(const pare_engine *engine, byte_writer *out) {
     static const struct {
         const char *tag;
         void (*write)(byte_writer *, const pare_engine *);
@@ -147,15 +146,10 @@ pare_status engine_save(const pare_engine *engine, const char *path, pare_error 
                     {TAG_HINTS, write_hints},
                     {TAG_SETTINGS, write_settings}};
 
-    byte_writer out = {0};
-    bytes_write(&out, ENGINE_MAGIC, ENGINE_MAGIC_BYTES);
-    bytes_write_u32(&out, ENGINE_VERSION);
-    bytes_write_u32(&out, ARRAY_COUNT(sections));
+    bytes_write(out, ENGINE_MAGIC, ENGINE_MAGIC_BYTES);
+    bytes_write_u32(out, ENGINE_VERSION);
+    bytes_write_u32(out, ARRAY_COUNT(sections));
     for (size_t i = 0; i < ARRAY_COUNT(sections); i++) {
-        write_section(&out, sections[i].tag, sections[i].write, engine);
+        write_section(out, sections[i].tag, sections[i].write, engine);
     }
-    pare_status status =
-        out.failed ? error_out_of_memory(error) : file_write(path, out.data, out.size, error);
-    free(out.data);
-    return status;
 }

@@ -10,12 +10,17 @@
 /* Some microseconds of work. */
 #define ELEMENTS_PER_TASK 16384
 
-/* The first that matches is taken. A node that none matches runs on its reference code. */
+/* The first that matches is taken. A node that none matches runs on its reference code. An emitted
+ * library has zeros in place of the types that it leaves out. */
 static const layer_type *const layer_types[] = {
     &convolution_layer, &pool_layer,    &global_average_layer, &table_layer,
     &arithmetic_layer,  &shuffle_layer, &view_layer,           &copy_layer,
     &matmul_layer,      &softmax_layer, &normalization_layer,  &dynamic_layer,
 };
+
+const char *context_layer_name(size_t index) {
+    return index < ARRAY_COUNT(layer_types) ? layer_types[index]->name : NULL;
+}
 
 void plan_add(plan *work, operation next, const void *state, size_t state_bytes) {
     next.stage = work->stage;
@@ -98,14 +103,15 @@ static bool has_empty_tensor(const graph_node *node) {
            shape_count(&first->shape) == 0;
 }
 
-static layer_match match_node(const graph_node *node) {
+static layer_match match_node(plan *work, const graph_node *node) {
     if (has_empty_tensor(node) || has_known_inputs(node)) {
         return (layer_match){.last = node};
     }
     chain fused = chain_ending_at(node);
     for (size_t i = 0; i < ARRAY_COUNT(layer_types); i++) {
         layer_match found = {.type = layer_types[i], .last = node, .chain = fused};
-        if (found.type->match(&found)) {
+        if (found.type->name != NULL && found.type->match(&found)) {
+            work->parts.layers |= 1U << i;
             return found;
         }
     }
@@ -154,7 +160,7 @@ static pare_status cover_graph(plan *work, layer_match *layers, bool *is_needed,
     }
     for (size_t i = network->node_count; i-- > 0;) {
         if (is_live(network->nodes[i], is_needed)) {
-            layers[i] = match_node(network->nodes[i]);
+            layers[i] = match_node(work, network->nodes[i]);
             mark_inputs(&layers[i], is_needed);
         }
     }

@@ -98,6 +98,7 @@ struct plan {
 
     operation *operations;
     size_t operation_count;
+    plan_parts parts;
     size_t stage; /* Counts layers; a layer's reorders belong to its stage. */
     buffer **buffers;
     size_t buffer_count;

@@ -132,6 +132,11 @@ pare_status preprocess_image(const preprocess_spec *spec, const image_view *imag
                              preprocess_scratch *scratch, float *output, pare_error *error) {
     TRY(preprocess_check(spec, error));
     TRY(image_view_check(image, error));
+    if (scratch->side_limit > 0 && MAX(image->width, image->height) > scratch->side_limit) {
+        return error_set(error, PARE_UNSUPPORTED,
+                         "the image is %dx%d, and --max-image-side was %d when this was compiled",
+                         image->width, image->height, scratch->side_limit);
+    }
     resize_plan plan = preprocess_plan(spec, image->width, image->height);
     image_view resized;
     TRY(preprocess_resize(&plan, image, scratch, &resized, error));

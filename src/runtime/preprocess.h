@@ -49,7 +49,12 @@ pare_status image_view_check(const image_view *image, pare_error *error);
 typedef struct preprocess_scratch {
     void *memory;
     size_t bytes;
+    int side_limit; /* Unless this is 0, the memory never grows, and larger images are refused. */
 } preprocess_scratch;
+
+/* Gives empty scratch all the memory that preprocess_image needs for images of up to this side. */
+pare_status preprocess_reserve(const preprocess_spec *spec, int side_limit,
+                               preprocess_scratch *scratch, pare_error *error);
 
 void preprocess_scratch_release(preprocess_scratch *scratch);
 

@@ -18,10 +18,10 @@
 #define NEAREST_STEP_LIMIT (1 << 24)
 
 /* Source pixels first .. first + count - 1. */
-typedef struct span {
+typedef struct tap_run {
     int first;
     int count;
-} span;
+} tap_run;
 
 typedef struct axis_pass {
     const resize_axis *axis;
@@ -30,10 +30,10 @@ typedef struct axis_pass {
     double step;  /* Source pixels for each pixel of the result. */
     double reach; /* The filter's radius, in source pixels. */
     bool is_copy;
-    span window; /* All that the pass reads. */
+    tap_run window; /* All that the pass reads. */
 
     /* For each pixel of the result: its span within the window, and tap_stride weights. */
-    span *spans;
+    tap_run *spans;
     int32_t *weights;
     size_t tap_stride;
 } axis_pass;
@@ -54,11 +54,11 @@ static double center_of(const axis_pass *pass, int index) {
     return pass->axis->begin + ((double)(pass->axis->first + index) + 0.5) * pass->step;
 }
 
-static span span_of(const axis_pass *pass, int index) {
+static tap_run tap_run_of(const axis_pass *pass, int index) {
     double center = center_of(pass, index);
     int first = (int)CLAMP(center - pass->reach + 0.5, 0, pass->source_size - 1);
     int end = (int)CLAMP(center + pass->reach + 0.5, first + 1, pass->source_size);
-    return (span){first, end - first};
+    return (tap_run){first, end - first};
 }
 
 static axis_pass pass_measure(const resize_axis *axis, resize_filter filter, int source_size) {
@@ -67,13 +67,13 @@ static axis_pass pass_measure(const resize_axis *axis, resize_filter filter, int
     pass.is_copy = pass.step == 1 && axis->begin == floorf(axis->begin) &&
                    (int64_t)axis->begin + axis->first + axis->count <= source_size;
     if (pass.is_copy) {
-        pass.window = (span){(int)axis->begin + (int)axis->first, axis->count};
+        pass.window = (tap_run){(int)axis->begin + (int)axis->first, axis->count};
         return pass;
     }
     pass.reach = (filter == FILTER_BICUBIC ? 2 : 1) * MAX(pass.step, 1);
     pass.tap_stride = filter == FILTER_NEAREST ? 1 : 2 * (size_t)ceil(pass.reach) + 1;
-    span last = span_of(&pass, axis->count - 1);
-    pass.window.first = span_of(&pass, 0).first;
+    tap_run last = tap_run_of(&pass, axis->count - 1);
+    pass.window.first = tap_run_of(&pass, 0).first;
     pass.window.count = last.first + last.count - pass.window.first;
     return pass;
 }
@@ -85,7 +85,7 @@ static void fill_nearest_taps(const axis_pass *pass) {
     for (int64_t i = start; i < pass->axis->count; i++) {
         if (i >= 0) {
             int pixel = (int)position - pass->window.first;
-            pass->spans[i] = (span){CLAMP(pixel, 0, pass->window.count - 1), 1};
+            pass->spans[i] = (tap_run){CLAMP(pixel, 0, pass->window.count - 1), 1};
             pass->weights[i] = WEIGHT_ONE;
         }
         position += pass->step;
@@ -95,7 +95,7 @@ static void fill_nearest_taps(const axis_pass *pass) {
 static void fill_filter_taps(const axis_pass *pass) {
     double narrowing = 1 / MAX(pass->step, 1);
     for (int i = 0; i < pass->axis->count; i++) {
-        span taps = span_of(pass, i);
+        tap_run taps = tap_run_of(pass, i);
         double center = center_of(pass, i);
         double total = 0;
         for (int tap = taps.first; tap < taps.first + taps.count; tap++) {
@@ -107,12 +107,12 @@ static void fill_filter_taps(const axis_pass *pass) {
             double weight = (total == 0 ? value : value / total) * WEIGHT_ONE;
             *weights++ = (int32_t)(weight + copysign(0.5, weight));
         }
-        pass->spans[i] = (span){taps.first - pass->window.first, taps.count};
+        pass->spans[i] = (tap_run){taps.first - pass->window.first, taps.count};
     }
 }
 
 static size_t table_bytes(const axis_pass *pass) {
-    size_t each = sizeof(span) + pass->tap_stride * sizeof(int32_t);
+    size_t each = sizeof(tap_run) + pass->tap_stride * sizeof(int32_t);
     return pass->is_copy ? 0 : (size_t)pass->axis->count * each;
 }
 
@@ -139,7 +139,7 @@ static inline void resize_row(const axis_pass *pass, const uint8_t *restrict row
                               uint8_t *restrict out) {
     const int32_t *weights = pass->weights;
     for (int x = 0, count = pass->axis->count; x < count; x++, weights += pass->tap_stride) {
-        span taps = pass->spans[x];
+        tap_run taps = pass->spans[x];
         const uint8_t *pixel = row + (size_t)taps.first * channels;
         int32_t sums[3] = {WEIGHT_ONE / 2, WEIGHT_ONE / 2, WEIGHT_ONE / 2};
         for (int tap = 0; tap < taps.count; tap++, pixel += channels) {
@@ -247,20 +247,40 @@ enum scratch_part {
     PART_COUNT,
 };
 
+static pare_status grow_scratch(preprocess_scratch *scratch, size_t bytes, pare_error *error) {
+    if (scratch->bytes < bytes) {
+        preprocess_scratch_release(scratch);
+        scratch->memory = malloc(bytes);
+        if (scratch->memory == NULL) {
+            return error_out_of_memory(error);
+        }
+        scratch->bytes = bytes;
+    }
+    return PARE_OK;
+}
+
+pare_status preprocess_reserve(const preprocess_spec *spec, int side_limit,
+                               preprocess_scratch *scratch, pare_error *error) {
+    const size_t side = (size_t)MAX(spec->width, spec->height);
+    const size_t limit = MAX((size_t)side_limit, side);
+
+    /* A table has a run and at most 4 * limit / side + 7 weights for each pixel of a side. */
+    const size_t table = side * sizeof(tap_run) + (4 * limit + 7 * side) * sizeof(int32_t);
+    const size_t grey = spec->channels == 1 ? limit * limit : 0;
+    const size_t passes = (size_t)spec->channels * side * (limit + 2 * side);
+    TRY(grow_scratch(scratch, grey + 2 * table + passes + (size_t)PART_COUNT * MEMORY_ALIGNMENT,
+                     error));
+    scratch->side_limit = side_limit;
+    return PARE_OK;
+}
+
 static pare_status divide_scratch(preprocess_scratch *scratch, const size_t sizes[PART_COUNT],
                                   uint8_t *parts[PART_COUNT], pare_error *error) {
     size_t offsets[PART_COUNT + 1] = {0};
     for (int i = 0; i < PART_COUNT; i++) {
         offsets[i + 1] = offsets[i] + (size_t)round_up((int64_t)sizes[i] + 1, MEMORY_ALIGNMENT);
     }
-    if (scratch->bytes < offsets[PART_COUNT]) {
-        preprocess_scratch_release(scratch);
-        scratch->memory = malloc(offsets[PART_COUNT]);
-        if (scratch->memory == NULL) {
-            return error_out_of_memory(error);
-        }
-        scratch->bytes = offsets[PART_COUNT];
-    }
+    TRY(grow_scratch(scratch, offsets[PART_COUNT], error));
     for (int i = 0; i < PART_COUNT; i++) {
         parts[i] = (uint8_t *)scratch->memory + offsets[i];
     }

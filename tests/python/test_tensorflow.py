@@ -168,7 +168,7 @@ def test_inputs_and_outputs_cut_off_what_cannot_be_converted(tmp_path):
     command = ["export", g.save(tmp_path / "frozen.pb"), "-o", tmp_path / "model.onnx"]
     message = pare_error(*command)
     assert "DecodeJpeg" in message and "ScatterNd" in message
-    assert "'third'" in pare_error(*command, "--outputs", "third", status=2)
+    assert "'third'" in pare_error(*command, "--outputs", "third")
     pare(*command, "--inputs", "decoded", "--outputs", "second,first", "--shape", "1x10x11x4")
     second, first = run_pare(tmp_path / "model.onnx", X, folder=tmp_path)
     assert (first == X.clip(0)).all() and (second == -first).all()

@@ -29,7 +29,7 @@ const kernel_set kernels_avx512 = {
                                 .spread = spread_bytes},
     .products[PRODUCT_BFLOAT16] = {CPU_AVX512_BF16, multiply_bfloat16,
                                    .convert = narrow_to_bfloat16},
-    .depthwise_square = depthwise_square_bytes,
+    .depthwise_square = IF_KEPT(GROUP_SQUARE, depthwise_square_bytes),
     .sparse = &sparse_avx512,
     GENERIC_KERNELS,
 };

@@ -32,9 +32,13 @@ static void spread_bytes(const spread_block *block) {
     .products[PRODUCT_INT16] = {CPU_BASELINE, multiply_shorts, depthwise_shorts, spread_shorts,    \
                                 widen},                                                            \
     .finish = finish,                                                                              \
-    .floats = {winograd_input_floats, winograd_output_floats, maximum_floats, sum_pixels_floats,   \
+    .floats = {IF_KEPT(GROUP_WINOGRAD, winograd_input_floats),                                     \
+               IF_KEPT(GROUP_WINOGRAD, winograd_output_floats),                                    \
+               IF_KEPT(GROUP_POOL, maximum_floats), IF_KEPT(GROUP_SUM_PIXELS, sum_pixels_floats),  \
                transpose_floats},                                                                  \
-    .bytes = {winograd_input_bytes, winograd_output_ints, maximum_bytes, sum_pixels_bytes,         \
-              transpose_bytes},                                                                    \
-    .blend = blend, .quantize = quantize, .combine = combine, .activate = activate,                \
-    .look_up = look_up, .softmax = softmax, .normalize = normalize, .survey = survey
+    .bytes = {IF_KEPT(GROUP_WINOGRAD, winograd_input_bytes),                                       \
+              IF_KEPT(GROUP_WINOGRAD, winograd_output_ints), IF_KEPT(GROUP_POOL, maximum_bytes),   \
+              IF_KEPT(GROUP_SUM_PIXELS, sum_pixels_bytes), transpose_bytes},                       \
+    .blend = IF_KEPT(GROUP_POOL, blend), .quantize = quantize, .combine = combine,                 \
+    .activate = activate, .look_up = look_up, .softmax = IF_KEPT(GROUP_SOFTMAX, softmax),          \
+    .normalize = IF_KEPT(GROUP_NORMALIZE, normalize), .survey = IF_KEPT(GROUP_SURVEY, survey)

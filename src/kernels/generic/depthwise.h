@@ -141,10 +141,11 @@ INLINE void depthwise_columns(depthwise_form form, depthwise_product job) {
 
 INLINE void depthwise(product_kind kind, const depthwise_product *job) {
     UNROLL for (int taps = 3; taps <= 7; taps += 2) {
-        if (job->taps == taps && job->stride == 1) {
-            depthwise_columns((depthwise_form){kind, taps, 1}, *job);
-        } else if (job->taps == taps) {
-            depthwise_columns((depthwise_form){kind, taps, 2}, *job);
+        UNROLL for (int stride = 1; stride <= 2; stride++) {
+            if ((KEPT_DEPTHWISE & depthwise_bit(kind, taps, stride)) != 0 && job->taps == taps &&
+                job->stride == stride) {
+                depthwise_columns((depthwise_form){kind, taps, stride}, *job);
+            }
         }
     }
 }

@@ -1,6 +1,5 @@
 /* The matrix product that convolutions and dense layers run on. */
 
-#define TILE_ROW_LIMIT 8
 #define CACHE_LINE_BYTES 64
 
 /* Lines of upcoming weights to ask for every two words: enough for three tiles to fetch them all.
@@ -175,22 +174,27 @@ INLINE void multiply_rows(product_kind kind, int vectors, bool is_paired, const 
         }
     }
 
-    /* Tiles of even height: a last tile of one row would leave the multipliers idle. */
-    size_t limit = TILE_ROWS(vectors);
-    size_t tile_count = (job->row_count + limit - 1) / limit;
-    size_t height = (uint32_t)job->row_count / (uint32_t)tile_count;
-    size_t taller_count = job->row_count - height * tile_count;
+    const tile_cut cut = tile_cut_of(job->row_count, TILE_ROWS(vectors));
 
     /* Spreads the fetching of the upcoming weights evenly over all tiles. */
-    size_t fetches = tile_count * job->segment_count * (job->word_count / 2);
+    size_t fetches = cut.count * job->segment_count * (job->word_count / 2);
     shared.upcoming_step = MIN(job->upcoming_bytes / (fetches + 1),
                                (size_t)fetch_count(kind, vectors) * CACHE_LINE_BYTES);
 
+    /* Where a library lacks the even heights, the tallest that it has go first. */
+    static const uint64_t kept_tiles[PRODUCT_KIND_COUNT] = {KEPT_TILES};
+    const uint8_t heights = (uint8_t)(kept_tiles[kind] >> tile_number(vectors, is_paired, 1));
+    const unsigned wanted = (cut.taller_count > 0 ? 3U : 1U) << (cut.height - 1);
+    const bool is_even = heights == UINT8_MAX || (wanted & ~heights) == 0;
     size_t row = 0;
     UNROLL for (int rows = TILE_ROWS(vectors); rows > 0; rows--) {
-        size_t count = (size_t)rows == height       ? tile_count - taller_count
-                       : (size_t)rows == height + 1 ? taller_count
-                                                    : 0;
+        if ((heights >> (rows - 1) & 1) == 0) {
+            continue;
+        }
+        size_t count = !is_even                         ? (job->row_count - row) / (size_t)rows
+                       : (size_t)rows == cut.height     ? cut.count - cut.taller_count
+                       : (size_t)rows == cut.height + 1 ? cut.taller_count
+                                                        : 0;
         for (; count > 0; count--, row += rows) {
             multiply_tile(kind, rows, vectors, is_paired, &shared, row);
         }

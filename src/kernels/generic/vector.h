@@ -12,6 +12,7 @@
 #define PARE_KERNELS_GENERIC_VECTOR_H
 
 #include "kernels/kernels.h"
+#include "kernels/selection.h"
 
 #include <string.h>
 

@@ -39,7 +39,7 @@ static ptrdiff_t element_bytes(bool is_bytes) {
     return is_bytes ? 1 : sizeof(float);
 }
 
-static void visit_block(const void *state, const walk_block *place) {
+static void combine_piece(const void *state, const walk_block *place) {
     const arithmetic_job *job = state;
     combine_block block = job->form;
     block.size = (block_size){place->rows, place->columns, (size_t)walk_row_step(&job->path, 0)};
@@ -63,7 +63,7 @@ static void visit_block(const void *state, const walk_block *place) {
 static void arithmetic_task(void *state, size_t task, int worker) {
     (void)worker;
     const arithmetic_job *job = state;
-    walk_part(&job->path, task, job->task_count, visit_block, job);
+    walk_part(&job->path, task, job->task_count, combine_piece, job);
 }
 
 /* The row of the table for a node that this layer can compute, or else 0. */
@@ -143,7 +143,7 @@ static void add_affine_terms(plan *work, arithmetic_job *job, const graph_node *
 }
 
 /* Sums and products of bytes take the output's scale into their factors, to spare the division. */
-static combine_block describe(const layer_match *found, combination kind) {
+static combine_block describe_arithmetic(const layer_match *found, combination kind) {
     const operand *output = &found->chain.output;
     combine_block form = {.kind = kind,
                           .divisor = operand_format(output).factor,
@@ -185,7 +185,7 @@ static void arithmetic_plan(plan *work, const layer_match *found) {
     }
 
     arithmetic_job job = {.kernels = work->kernels,
-                          .form = describe(found, combinations[row].kind),
+                          .form = describe_arithmetic(found, combinations[row].kind),
                           .activation = found->chain.activation,
                           .task_count = plan_task_count(work, (size_t)shape_count(dims), SIZE_MAX)};
     if (!find_path(&job, found, chosen)) {
@@ -209,4 +209,4 @@ static void arithmetic_plan(plan *work, const layer_match *found) {
              &job, sizeof job);
 }
 
-const layer_type arithmetic_layer = {arithmetic_match, arithmetic_plan};
+const layer_type arithmetic_layer = {"arithmetic", arithmetic_match, arithmetic_plan};

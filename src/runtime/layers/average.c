@@ -104,4 +104,4 @@ static void average_plan(plan *work, const layer_match *found) {
         &job, sizeof job);
 }
 
-const layer_type global_average_layer = {average_match, average_plan};
+const layer_type global_average_layer = {"global_average", average_match, average_plan};

@@ -10,13 +10,14 @@
 #include <stdio.h>
 #include <string.h>
 
-static const convolution_method *const methods[] = {
+/* An emitted library has zeros in place of those that it leaves out. */
+static const convolution_method *const convolution_methods[] = {
     &direct_method,          &winograd2_method,        &winograd4_method, &winograd_strided_method,
     &winograd_folded_method, &depthwise_square_method, &depthwise_method, &bfloat16_method,
     &sparse_method,          &sparse_deep_method};
 
 const char *context_method_name(size_t index) {
-    return index < ARRAY_COUNT(methods) ? methods[index]->name : NULL;
+    return index < ARRAY_COUNT(convolution_methods) ? convolution_methods[index]->name : NULL;
 }
 
 /* MatMul has no bias, so exporters add one. */
@@ -114,20 +115,23 @@ static const convolution_method *choose_method(plan *work, const convolution *la
     const char *asked = work->forced_method != NULL
                             ? work->forced_method
                             : name_map_get(&work->hinted_methods, info->shape_key);
-    const convolution_method *best = methods[0];
+    size_t best = 0;
     double least = INFINITY;
-    for (size_t i = 0; i < ARRAY_COUNT(methods); i++) {
-        double cycles = methods[i]->estimate(layer, methods[i]->variant);
+    for (size_t i = 0; i < ARRAY_COUNT(convolution_methods); i++) {
+        const convolution_method *method = convolution_methods[i];
+        double cycles = method->name == NULL ? INFINITY : method->estimate(layer, method->variant);
         if (isfinite(cycles)) {
             info->method_choices |= 1U << i;
-            cycles = asked != NULL && strcmp(asked, methods[i]->name) == 0 ? -1 : cycles;
+            cycles = asked != NULL && strcmp(asked, method->name) == 0 ? -1 : cycles;
         }
         if (cycles < least) {
-            best = methods[i];
+            best = i;
             least = cycles;
         }
     }
-    return best;
+    work->parts.methods |= 1U << best;
+    work->parts.has_integer_products |= layer->is_integer;
+    return convolution_methods[best];
 }
 
 static void add_operation(plan *work, const graph_node *core, convolution *layer) {
@@ -190,7 +194,7 @@ static void convolution_plan(plan *work, const layer_match *found) {
     arena_release(&scratch);
 }
 
-const layer_type convolution_layer = {convolution_match, convolution_plan};
+const layer_type convolution_layer = {"convolution", convolution_match, convolution_plan};
 
 product_kind convolution_product(const convolution *layer) {
     if (!layer->is_integer) {

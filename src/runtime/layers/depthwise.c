@@ -164,7 +164,7 @@ static void put_weight(const depthwise_job *job, size_t channel, size_t source, 
     }
 }
 
-static void pack_weights(plan *work, depthwise_job *job) {
+static void pack_taps(plan *work, depthwise_job *job) {
     const window *frame = &job->layer.frame;
     size_t lanes = (size_t)work->kernels->lanes;
     int depth = product_depth(job->kind);
@@ -221,7 +221,7 @@ static void depthwise_prepare(plan *work, const convolution *layer, int variant,
                          .row_segments = is_cut ? (size_t)divide_up(frame->x.kernel, CUT_TAPS) : 1};
     job.kernels = &work->kernels->products[job.kind];
     job.form.segment_count = frame->y.kernel * job.row_segments;
-    pack_weights(work, &job);
+    pack_taps(work, &job);
     reserve_scratch(work, &job);
     rows.run = depthwise_rows;
     rows.weight_bytes = layer->channels * job.vector_weight_bytes / work->kernels->lanes;

@@ -56,7 +56,7 @@ static bool is_pointwise(const window_axis *axis) {
            axis->output == axis->input;
 }
 
-static direct_job describe(const convolution *layer, int variant) {
+static direct_job describe_direct(const convolution *layer, int variant) {
     const window *frame = &layer->frame;
     direct_job job = {.layer = *layer,
                       .kind = variant == EXACT ? convolution_product(layer) : PRODUCT_BFLOAT16};
@@ -100,7 +100,7 @@ static double direct_estimate(const convolution *layer, int variant) {
     if (convolution_is_depthwise(layer) || (variant != EXACT && !suits_bfloat16(layer))) {
         return INFINITY;
     }
-    direct_job job = describe(layer, variant);
+    direct_job job = describe_direct(layer, variant);
     double pixels = (double)layer->images * layer->frame.y.output * layer->frame.x.output;
     double weight_bytes = (double)(layer->groups * group_weight_bytes(&job));
     return product_cycles(pixels * weight_bytes / (double)(job.panels.lanes * WORD_BYTES),
@@ -363,7 +363,7 @@ static size_t lay_out_tasks(plan *work, direct_job *job) {
 static void direct_prepare(plan *work, const convolution *layer, int variant,
                            operation_info *info) {
     const window *frame = &layer->frame;
-    direct_job job = describe(layer, variant);
+    direct_job job = describe_direct(layer, variant);
     job.segment_offsets = arena_allocate(&work->memory, job.segment_count, sizeof(size_t));
     for (size_t i = 0; job.segment_offsets != NULL && i < job.segment_count; i++) {
         size_t first_tap = i * job.segment_taps;

@@ -86,4 +86,4 @@ static void dynamic_plan(plan *work, const layer_match *found) {
     plan_add(work, next, &job, sizeof job);
 }
 
-const layer_type dynamic_layer = {dynamic_match, dynamic_plan};
+const layer_type dynamic_layer = {"dynamic", dynamic_match, dynamic_plan};

@@ -23,6 +23,8 @@ typedef struct layer_match {
 } layer_match;
 
 struct layer_type {
+    const char *name;
+
     /* Given `last` and its chain, says whether this type can compute it, and sets the rest. */
     bool (*match)(layer_match *found);
 

@@ -79,4 +79,4 @@ static void matmul_plan(plan *work, const layer_match *found) {
         &job, sizeof job);
 }
 
-const layer_type matmul_layer = {matmul_match, matmul_plan};
+const layer_type matmul_layer = {"matmul", matmul_match, matmul_plan};

@@ -138,7 +138,7 @@ static void copy_plan(plan *work, const layer_match *found) {
     copy_list_plan(&list, found->last->name);
 }
 
-const layer_type copy_layer = {copy_match, copy_plan};
+const layer_type copy_layer = {"copy", copy_match, copy_plan};
 
 /* [N, C, H, W] as [N, groups, C / groups, H, W], with those two axes swapped, and back. */
 static bool shuffle_match(layer_match *found) {
@@ -179,4 +179,4 @@ static void shuffle_plan(plan *work, const layer_match *found) {
     copy_list_plan(&list, found->last->name);
 }
 
-const layer_type shuffle_layer = {shuffle_match, shuffle_plan};
+const layer_type shuffle_layer = {"shuffle", shuffle_match, shuffle_plan};

@@ -88,7 +88,7 @@ static void softmax_plan(plan *work, const layer_match *found) {
              &job, sizeof job);
 }
 
-const layer_type softmax_layer = {softmax_match, softmax_plan};
+const layer_type softmax_layer = {"softmax", softmax_match, softmax_plan};
 
 static void normalization_task(void *state, size_t task, int worker) {
     (void)worker;
@@ -132,4 +132,4 @@ static void normalization_plan(plan *work, const layer_match *found) {
              &job, sizeof job);
 }
 
-const layer_type normalization_layer = {normalization_match, normalization_plan};
+const layer_type normalization_layer = {"normalization", normalization_match, normalization_plan};

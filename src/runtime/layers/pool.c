@@ -170,4 +170,4 @@ static void pool_plan(plan *work, const layer_match *found) {
                   rows, &job, sizeof job);
 }
 
-const layer_type pool_layer = {pool_match, pool_plan};
+const layer_type pool_layer = {"pool", pool_match, pool_plan};

@@ -45,7 +45,7 @@ static span tile_pixels(const sparse_job *job, size_t pixel_count, size_t index)
     return (span){vectors.first * job->lanes, MIN(vectors.end * job->lanes, pixel_count)};
 }
 
-static sparse_job describe(const convolution *layer, int chunk_bytes) {
+static sparse_job describe_sparse(const convolution *layer, int chunk_bytes) {
     const window *frame = &layer->frame;
     sparse_job job = {.layer = *layer,
                       .kernels = layer->work->kernels->sparse,
@@ -70,9 +70,9 @@ static double sparse_estimate(const convolution *layer, int chunk_bytes) {
     if (layer->density > DENSITY_LIMIT) {
         return INFINITY;
     }
-    const sparse_job job = describe(layer, chunk_bytes);
+    const sparse_job job = describe_sparse(layer, chunk_bytes);
     if (chunk_bytes == LARGE_CHUNK_BYTES &&
-        describe(layer, SMALL_CHUNK_BYTES).weights.chunk_count == 1) {
+        describe_sparse(layer, SMALL_CHUNK_BYTES).weights.chunk_count == 1) {
         return INFINITY;
     }
     /* In cycles for each vector, as measured on a Zen 3. */
@@ -184,7 +184,7 @@ static void sparse_rows(const void *state, const strip *rows, int worker) {
 
 static void sparse_prepare(plan *work, const convolution *layer, int chunk_bytes,
                            operation_info *info) {
-    sparse_job job = describe(layer, chunk_bytes);
+    sparse_job job = describe_sparse(layer, chunk_bytes);
     sparse_weights *weights = &job.weights;
     sparse_weights_pack(work, layer, weights);
     size_t padding_bytes = weights->tap_squares * job.lanes * WORD_BYTES;

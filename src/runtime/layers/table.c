@@ -51,4 +51,4 @@ static void table_plan(plan *work, const layer_match *found) {
              &job, sizeof job);
 }
 
-const layer_type table_layer = {table_match, table_plan};
+const layer_type table_layer = {"table", table_match, table_plan};

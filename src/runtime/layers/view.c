@@ -62,4 +62,4 @@ static void view_plan(plan *work, const layer_match *found) {
     plan_alias(work, output, shared, input, shared);
 }
 
-const layer_type view_layer = {view_match, view_plan};
+const layer_type view_layer = {"view", view_match, view_plan};

@@ -52,7 +52,7 @@ typedef struct winograd_job {
     size_t sums_at;
 } winograd_job;
 
-static winograd_job describe(const convolution *layer, winograd_kind kind) {
+static winograd_job describe_winograd(const convolution *layer, winograd_kind kind) {
     const kernel_set *kernels = layer->work->kernels;
     const winograd_form *form = winograd_form_of(kind);
     int size = form->size;
@@ -99,7 +99,7 @@ static double winograd_estimate(const convolution *layer, int variant) {
     if (!suits_layer(layer, (winograd_kind)variant)) {
         return INFINITY;
     }
-    winograd_job job = describe(layer, (winograd_kind)variant);
+    winograd_job job = describe_winograd(layer, (winograd_kind)variant);
     if (convolution_product(layer) == PRODUCT_BYTES && weight_bytes(&job) > LARGE_WEIGHT_BYTES &&
         layer->images * job.image_tiles < LARGE_WEIGHT_LEAST_TILES) {
         return INFINITY;
@@ -200,7 +200,7 @@ static void transform_tiles(const winograd_job *job, span tiles, char *target) {
     }
 }
 
-static bool pairs_tail(const winograd_job *job, const panel *columns) {
+static bool winograd_pairs_tail(const winograd_job *job, const panel *columns) {
     return panel_pairs_tail(job->layer.work->kernels, columns, 1, job->word_count);
 }
 
@@ -217,7 +217,7 @@ static void multiply_points(const winograd_job *job, const panel *columns, size_
                     .segment_count = 1,
                     .word_count = job->word_count,
                     .vector_count = columns->vector_count,
-                    .has_paired_tail = pairs_tail(job, columns)};
+                    .has_paired_tail = winograd_pairs_tail(job, columns)};
     for (size_t point = 0; point < job->point_count; point++, weights += point_bytes) {
         next.input = scratch + job->inputs_at + point * job->input_point_bytes;
         next.weights = weights;
@@ -358,7 +358,7 @@ static void pack_panel(const winograd_job *job, const panel *columns) {
             }
         }
     }
-    if (pairs_tail(job, columns)) {
+    if (winograd_pairs_tail(job, columns)) {
         panel_pair_weights(columns, job->point_count, job->word_count, weights);
     }
 }
@@ -368,7 +368,7 @@ static size_t point_stride(size_t bytes) {
     return ((size_t)divide_up((int64_t)bytes, MEMORY_ALIGNMENT) | 1) * MEMORY_ALIGNMENT;
 }
 
-static void lay_out_tasks(plan *work, winograd_job *job) {
+static void lay_out_tiles(plan *work, winograd_job *job) {
     size_t tiles = job->layer.images * job->image_tiles;
     size_t fitting = BLOCK_INPUT_BYTES / (job->point_count * job->tile_bytes);
     size_t blocks =
@@ -390,7 +390,7 @@ static void lay_out_tasks(plan *work, winograd_job *job) {
 
 static void winograd_prepare(plan *work, const convolution *layer, int variant,
                              operation_info *info) {
-    winograd_job job = describe(layer, (winograd_kind)variant);
+    winograd_job job = describe_winograd(layer, (winograd_kind)variant);
     size_t padding_bytes = layer->channels * sizeof(float) + KERNEL_SLACK_BYTES;
     job.weights = arena_allocate(&work->memory, weight_bytes(&job), 1);
     job.padding = arena_allocate(&work->memory, padding_bytes, 1);
@@ -402,7 +402,7 @@ static void winograd_prepare(plan *work, const convolution *layer, int variant,
     for (size_t tile = 0; tile < BLOCK_TILE_LIMIT; tile++) {
         job.tile_offsets[tile] = tile * job.tile_bytes;
     }
-    lay_out_tasks(work, &job);
+    lay_out_tiles(work, &job);
     for (size_t index = 0; index < job.panels.count; index++) {
         panel columns = panel_of(&job.panels, index);
         pack_panel(&job, &columns);

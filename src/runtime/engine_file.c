@@ -1,0 +1,58 @@
+/* Engines as files. */
+#include "base/crc32c.h"
+#include "base/file.h"
+#include "runtime/engine.h"
+#include "runtime/engine_format.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+/* A piece at a time, so that a large file never takes its size in memory. */
+static uint32_t checksum_of(const mapped_file *file, const uint8_t *start, const uint8_t *end) {
+    uint32_t checksum = 0;
+    for (size_t size; start < end; start += size) {
+        size = MIN((size_t)(end - start), (size_t)4 << 20);
+        checksum = crc32c_extend(checksum, start, size);
+        mapped_file_evict(file, start, size);
+    }
+    return checksum;
+}
+
+pare_status pare_engine_load(const char *path, pare_engine **out, pare_error *error) {
+    *out = NULL;
+    pare_engine *engine = calloc(1, sizeof *engine);
+    if (engine == NULL) {
+        return error_out_of_memory(error);
+    }
+    pare_status status = mapped_file_open(path, &engine->file, error);
+    if (status == PARE_OK) {
+        status = engine_parse(engine, engine->file.data, engine->file.size, checksum_of, error);
+        if (status == PARE_OK) {
+            *out = engine;
+            return PARE_OK;
+        }
+        error_format_prefix(error, "cannot load '%s'", path);
+    }
+    pare_engine_free(engine);
+    return status;
+}
+
+pare_status engine_save(const pare_engine *engine, const char *path, pare_error *error) {
+    byte_writer out = {0};
+    engine_write(engine, &out);
+    pare_status status =
+        out.failed ? error_out_of_memory(error) : file_write(path, out.data, out.size, error);
+    free(out.data);
+    return status;
+}
+
+bool file_is_engine(const char *path) {
+    FILE *file = fopen(path, "rbe");
+    if (file == NULL) {
+        return false;
+    }
+    char start[ENGINE_MAGIC_BYTES];
+    size_t size = fread(start, 1, sizeof start, file);
+    fclose(file);
+    return size > 0 && memcmp(start, ENGINE_MAGIC, size) == 0;
+}
