@@ -8,7 +8,7 @@
 #ifndef KEPT_GROUPS
 #define KEPT_GROUPS UINT32_MAX
 #define KEPT_DEPTHWISE UINT32_MAX
-#define KEPT_TILES UINT64_MAX, UINT64_MAX, UINT64_MAX, UINT64_MAX /* For each kind of product. */
+#define KEPT_TILES(kind) UINT64_MAX
 #endif
 
 /* Each serves only layers or methods that a library then leaves out with it. */
@@ -26,12 +26,10 @@ typedef enum kernel_group {
 #define IF_KEPT(group, kernel) ((KEPT_GROUPS & (group)) != 0 ? (kernel) : NULL)
 
 #define TILE_ROW_LIMIT 8
-#define TILE_VECTOR_LIMIT 4
 
 /* A tile's bit in its kind's mask. Where the tiles of one row are kept, any product can be done. */
-static inline int tile_number(int vectors, bool is_paired, int rows) {
-    return ((vectors - 1) * 2 + is_paired) * TILE_ROW_LIMIT + rows - 1;
-}
+#define TILE_NUMBER(vectors, is_paired, rows)                                                      \
+    ((((vectors)-1) * 2 + (is_paired)) * TILE_ROW_LIMIT + (rows)-1)
 
 /* Cuts rows into tiles of even height: a last tile of one row would leave the multipliers idle. */
 typedef struct tile_cut {
@@ -46,7 +44,8 @@ static inline tile_cut tile_cut_of(size_t row_count, size_t height_limit) {
     return (tile_cut){count, height, row_count - height * count};
 }
 
-static inline uint32_t depthwise_bit(product_kind kind, int taps, int stride) {
+static inline __attribute__((always_inline)) uint32_t depthwise_bit(product_kind kind, int taps,
+                                                                    int stride) {
     return 1U << (((int)kind * 3 + taps / 2 - 1) * 2 + stride - 1);
 }
 

@@ -2,6 +2,7 @@
 #include "steps/compile_library.h"
 
 #include "base/file.h"
+#include "base/log.h"
 #include "compiler/library/build.h"
 #include "steps/model_input.h"
 
@@ -80,6 +81,11 @@ pare_status compile_library(step_call *call, const pare_engine *engine,
         return error_out_of_memory(error);
     }
     TRY(step_batch_size(call, engine->model.graph, &request.batch_size, error));
+    if (engine->model.preprocess.channels == 0) {
+        log_note("the model stores no preprocessing, so %s_set_image will refuse images; --mean, "
+                 "--std and --resize describe it",
+                 request.name);
+    }
     char draft[PATH_MAX];
     TRY(path_format(draft, error, "%s/.%s.draft", step_text(call, "output"), request.name));
     TRY(folder_create(step_text(call, "output"), error));

@@ -58,8 +58,7 @@ def fused_operators(path, folder):
     return collections.Counter(node.op_type for node in nodes)
 
 
-def quantize_with_onnxruntime(source, inputs, variant=0):
-    """The bits of `variant` choose the file's form and its types; 0 is QDQ with uint8 inputs."""
+def reader_of(source, inputs):
     name = onnx.load(source).graph.input[0].name
 
     class Reader(quantization.CalibrationDataReader):
@@ -68,16 +67,22 @@ def quantize_with_onnxruntime(source, inputs, variant=0):
         def get_next(self):
             return next(self.batches, None)
 
+    return Reader()
+
+
+def quantize_with_onnxruntime(source, inputs, variant=0, **options):
+    """The bits of `variant` choose the file's form and its types; 0 is QDQ with uint8 inputs."""
     signed, unsigned = quantization.QuantType.QInt8, quantization.QuantType.QUInt8
     path = source.with_name("onnxruntime-int8.onnx")
     quantization.quantize_static(
         source,
         path,
-        Reader(),
+        reader_of(source, inputs),
         quantization.QuantFormat.QOperator if variant & 2 else quantization.QuantFormat.QDQ,
         per_channel=not variant & 4,
         activation_type=signed if variant & 1 else unsigned,
         weight_type=unsigned if variant & 5 == 4 else signed,
+        **options,
     )
     return path
 

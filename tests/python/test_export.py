@@ -223,6 +223,17 @@ def test_a_sample_holds_what_onnxruntime_computes(tmp_path):
         assert relative_error(np.load(folder / entry["file"]), expected) < 1e-5
 
 
+@pytest.mark.slow
+def test_a_quantized_model_that_is_slower_is_reported(tmp_path):
+    """Finding the range and rounding take several times as long as this layer's one product."""
+    node = helper.make_node("Conv", ["x", "w"], ["y"], group=64)
+    inputs, outputs = [floats("x", "N", 64, 64, 64)], [floats("y", "N", 64, 64, 64)]
+    weights = {"w": np.ones((64, 1, 1, 1), np.float32)}
+    source = save_graph(tmp_path / "float.onnx", [node], inputs, outputs, weights)
+    done = run("pare", "quantize", source, "--dynamic", "-o", tmp_path / "int8.onnx")
+    assert "slower than the float one" in done.stderr
+
+
 def test_resize_follows_its_scale_rather_than_the_rounded_size(tmp_path):
     node = helper.make_node("Resize", ["x", "", "scales"], ["y"], mode="linear")
     scales = {"scales": np.array([1, 1, 2.5, 2.5], np.float32)}

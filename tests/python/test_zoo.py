@@ -2,9 +2,11 @@
 
 import subprocess
 import sys
+import time
 
 import numpy as np
 import pytest
+from emitted import tool
 from harness import BUILD, INSTRUCTION_SETS, ROOT, import_peer, pare, relative_error
 from peers import quantize_with_onnxruntime, run_onnxruntime, run_pare, run_raw
 from random_graphs import BLOCKS, random_graph
@@ -91,3 +93,45 @@ def test_random_graphs_agree_on_arm(seed, tmp_path):
             np.append(expected, [0, 1e-6])
         )
         assert errors.max() < 0.03 and errors.mean() < 1e-4, cpu
+
+
+RUN_LIBRARY = """
+#include "network.h"
+#include <stdio.h>
+
+int main(void) {
+    network_context *context;
+    if (network_create(1, 2, &context, NULL) != PARE_OK) return 1;
+    const pare_tensor *input = network_input(context, 0), *output = network_output(context, 0);
+    return !fread(input->data, 4 * input->element_count, 1, stdin) || network_run(context, NULL) ||
+           !fwrite(output->data, 4 * output->element_count, 1, stdout);
+}
+"""
+
+
+@pytest.mark.parametrize("target", ["native", "x86-64-v4", "aarch64"])
+@pytest.mark.parametrize(
+    "name", ["resnet50", "resnet18_irregular-int8", "mobilenet_v2-int8", "efficientnet_b0-int8"]
+)
+def test_emitted_libraries_give_the_engines_answers(name, target, tmp_path):
+    path = zoo_file(name)
+    start = time.monotonic()
+    options = ["--emit", "library", "--name", "network", "--target", target]
+    result = pare("compile", path, "-o", tmp_path, *options)
+    added = [file["bytes"] - result["file_bytes"] for file in result["files"][1:3]]
+    print(f"\n{name}, {target}: {time.monotonic() - start:.1f} s, .a and .so add {added} bytes")
+    assert max(added) < 300_000 or target == "x86-64-v4"
+
+    (tmp_path / "main.c").write_text(RUN_LIBRARY)
+    compiler = "aarch64-linux-gnu-gcc" if target == "aarch64" else "cc"
+    tool(compiler, "-static", "main.c", "libnetwork.a", "-lm", "-o", "main", cwd=tmp_path)
+    runners = {
+        "native": [[]],
+        "x86-64-v4": [[], ["env", "PARE_ISA=avx2"]],
+        "aarch64": [["qemu-aarch64", "-cpu", cpu] for cpu in ("neoverse-n1", "cortex-a72")],
+    }
+    expected = run_pare(path, IMAGES[:1], folder=tmp_path)[0][0]
+    for runner in runners[target]:
+        printed = tool(*runner, tmp_path / "main", input=IMAGES[0].tobytes())
+        error = relative_error(np.frombuffer(printed, np.float32), expected)
+        assert error <= (0 if name.endswith("int8") else 1e-4)

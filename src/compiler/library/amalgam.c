@@ -9,6 +9,9 @@
 
 #define NAME_MARK "@NAME@"
 
+/* These loop over pixels themselves; the others leave that to the kernels. */
+#define BUSY_FILES "runtime/preprocess.c runtime/resize.c"
+
 static bool starts_with(const char *text, const char *start) {
     return strncmp(text, start, strlen(start)) == 0;
 }
@@ -106,20 +109,22 @@ void amalgam_add_folder(amalgam *self, const char *folder, const char *except) {
     for (const embedded_file *file = embedded_files; file->path != NULL; file++) {
         if (starts_with(file->path, folder) && strcmp(strrchr(file->path, '.'), ".c") == 0 &&
             (except == NULL || strcmp(file->path, except) != 0)) {
+            const bool is_busy = strstr(BUSY_FILES, file->path) != NULL;
+            fputs(is_busy ? "FOR_SPEED\n" : "", self->out);
             amalgam_add(self, file->path);
+            fputs(is_busy ? "END_FOR_SPEED\n" : "", self->out);
         }
     }
 }
 
-static bool is_word_part(char letter) {
-    return isalnum((unsigned char)letter) || letter == '_';
-}
-
-bool amalgam_has_identifier(const char *identifier) {
-    const size_t length = strlen(identifier);
-    for (const embedded_file *file = embedded_files; file->path != NULL; file++) {
-        for (const char *at = file->text; (at = strstr(at + 1, identifier)) != NULL;) {
-            if (!is_word_part(at[-1]) && !is_word_part(at[length])) {
+bool amalgam_declares(const char *identifier) {
+    static const char *const contexts[][2] = {
+        {" ", "("}, {"*", "("}, {"} ", ";"}, {"struct ", " "}};
+    for (size_t i = 0; i < ARRAY_COUNT(contexts); i++) {
+        char text[256];
+        snprintf(text, sizeof text, "%s%s%s", contexts[i][0], identifier, contexts[i][1]);
+        for (const embedded_file *file = embedded_files; file->path != NULL; file++) {
+            if (strstr(file->text, text) != NULL) {
                 return true;
             }
         }

@@ -25,7 +25,7 @@ void amalgam_add(amalgam *self, const char *path);
 /* The same for every C file of the folder, but one, which may be NULL. */
 void amalgam_add_folder(amalgam *self, const char *folder, const char *except);
 
-/* Whether any embedded file has this identifier. */
-bool amalgam_has_identifier(const char *identifier);
+/* Whether an embedded file has a function or a type of this name. */
+bool amalgam_declares(const char *identifier);
 
 #endif

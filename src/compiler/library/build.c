@@ -59,9 +59,9 @@ static pare_status run_commands(const library_request *request, const char *comp
     for (size_t i = 0; i < sources->count; i++) {
         const char *source = sources->names[i];
         if (path_has_extension(source, ".c")) {
-            /* The runtime comes first. Only the kernels gain by -O3, which doubles the size. */
+            /* The runtime comes first. Its few busy loops ask for speed themselves. */
             const char *object = arena_format(memory, "%.*so", (int)strlen(source) - 1, source);
-            ADD_WORDS(&compiles[count], compiler, "-c", count == 0 ? "-O2" : "-O3", "-fPIC",
+            ADD_WORDS(&compiles[count], compiler, "-c", count == 0 ? "-Os" : "-O3", "-fPIC",
                       "-fvisibility=hidden", "-fno-asynchronous-unwind-tables",
                       "-fno-unwind-tables", "-fno-math-errno", source, "-o", object,
                       request->target.flag);

@@ -38,7 +38,7 @@ pare_status library_check_name(const char *name, pare_error *error) {
     for (size_t i = 0; i < ARRAY_COUNT(endings); i++) {
         char identifier[2 * LIBRARY_NAME_LIMIT];
         snprintf(identifier, sizeof identifier, "%s_%s", name, endings[i]);
-        if (amalgam_has_identifier(identifier)) {
+        if (amalgam_declares(identifier)) {
             return error_set(error, PARE_INVALID_ARGUMENT,
                              "the library uses %s itself, so give another --name than '%s'",
                              identifier, name);
@@ -101,12 +101,12 @@ static void write_runtime(source_job *job, amalgam *text) {
 static void write_selection(FILE *out, const kernel_usage *kept) {
     fprintf(out,
             "#define KEPT_GROUPS 0x%" PRIX32 "U\n#define KEPT_DEPTHWISE 0x%" PRIX32
-            "U\n#define KEPT_TILES",
+            "U\n#define KEPT_TILES(kind) (",
             kept->groups, kept->depthwise);
     for (size_t kind = 0; kind < PRODUCT_KIND_COUNT; kind++) {
-        fprintf(out, " 0x%" PRIX64 "U,", kept->tiles[kind]);
+        fprintf(out, "(kind) == %zu ? 0x%" PRIX64 "ULL : ", kind, kept->tiles[kind]);
     }
-    fputc('\n', out);
+    fputs("0)\n", out);
 }
 
 static void write_kernel_file(const source_job *job, amalgam *text, const char *file) {

@@ -13,7 +13,7 @@ static void note_product(product_kind kind, const product *job) {
         job->vector_count == set->panel_vectors ? set->tile_rows : set->narrow_tile_rows;
     const tile_cut cut = tile_cut_of(job->row_count, (size_t)limit);
     const size_t row_work = job->segment_count * job->word_count * (size_t)job->vector_count;
-    double *work = &current->trace.tile_work[kind][tile_number(
+    double *work = &current->trace.tile_work[kind][TILE_NUMBER(
         job->vector_count, job->has_paired_tail, (int)cut.height)];
     work[0] += (double)((cut.count - cut.taller_count) * cut.height * row_work);
     if (cut.taller_count > 0) {

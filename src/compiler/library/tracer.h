@@ -11,7 +11,7 @@
 typedef struct kernel_trace {
     uint32_t groups;
     uint32_t depthwise;
-    double tile_work[PRODUCT_KIND_COUNT][TILE_COUNT]; /* Vector products, by tile_number. */
+    double tile_work[PRODUCT_KIND_COUNT][TILE_COUNT]; /* Vector products, by TILE_NUMBER. */
 } kernel_trace;
 
 typedef struct tracer {

@@ -8,9 +8,12 @@
 
 #include <string.h>
 
-/* A tile's code grows with its sums. This many, for all sets together, are about 70 kB. */
-#define SUM_BUDGET 220
+/* Code is counted in a tile's sums, each of which takes about 300 bytes. */
+#define SUM_BUDGET 260
 #define TILE_OVERHEAD_SUMS 3
+#define DEPTHWISE_VARIANT_SUMS 15
+#define SPARSE_SUMS 120
+#define LEAST_TILE_SUMS 100
 
 /* Of a run's products. Below it, a tile is not worth its code. */
 #define LEAST_TILE_SHARE 0.0002
@@ -30,6 +33,7 @@ static const scenario scenarios[] = {
 
 typedef struct usage_job {
     const pare_engine *engine;
+    const library_target *target;
     int batch_size;
     graph *sized; /* A copy, whose inputs take the shapes. */
     shape *shapes;
@@ -124,7 +128,11 @@ static int tile_cost(int tile) {
 
 /* Those that do the most work for their code, as far as the budget goes. */
 static void keep_busiest_tiles(usage_job *job) {
-    for (int budget = SUM_BUDGET;;) {
+    const kernel_usage *first = &job->usage->kernels[0];
+    const int spent = DEPTHWISE_VARIANT_SUMS * __builtin_popcount(first->depthwise) +
+                      ((first->groups & GROUP_SPARSE) != 0 ? SPARSE_SUMS : 0);
+    const int set_count = job->target->sets[1] == NULL ? 1 : TARGET_SET_LIMIT;
+    for (int budget = set_count * MAX(SUM_BUDGET - spent, LEAST_TILE_SUMS);;) {
         uint64_t *best_mask = NULL;
         int best_tile = 0;
         double best_yield = 0;
@@ -149,7 +157,8 @@ static void keep_busiest_tiles(usage_job *job) {
     }
 }
 
-static pare_status trace_target(usage_job *job, const library_target *target, pare_error *error) {
+static pare_status trace_target(usage_job *job, pare_error *error) {
+    const library_target *target = job->target;
     TRY(graph_clone(job->engine->model.graph, CLONE_SHARE_CONSTANTS, &job->sized, error));
     job->shapes = arena_allocate(&job->sized->memory, job->sized->input_count + 1, sizeof(shape));
     TRY(graph_check(job->sized, error));
@@ -177,8 +186,8 @@ static pare_status trace_target(usage_job *job, const library_target *target, pa
 pare_status library_usage_of(const pare_engine *engine, const library_target *target,
                              int batch_size, library_usage *out, pare_error *error) {
     *out = (library_usage){.network = engine->model.graph};
-    usage_job job = {.engine = engine, .batch_size = batch_size, .usage = out};
-    const pare_status status = trace_target(&job, target, error);
+    usage_job job = {.engine = engine, .target = target, .batch_size = batch_size, .usage = out};
+    const pare_status status = trace_target(&job, error);
     graph_free(job.sized);
     return status;
 }

@@ -6,9 +6,7 @@
 
 #include "kernels/avx512/depthwise_square.h"
 
-static void multiply_bfloat16(const product *job) {
-    multiply(PRODUCT_BFLOAT16, job);
-}
+DEFINE_MULTIPLY(multiply_bfloat16, PRODUCT_BFLOAT16)
 
 static void narrow_to_bfloat16(const void *input, size_t count, void *output) {
     for (size_t i = 0; i < count; i += LANES) {

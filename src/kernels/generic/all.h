@@ -12,9 +12,7 @@
 #include "kernels/generic/pool.h"
 
 #ifdef HAS_BYTE_PRODUCTS
-static void multiply_bytes(const product *job) {
-    multiply(PRODUCT_BYTES, job);
-}
+DEFINE_MULTIPLY(multiply_bytes, PRODUCT_BYTES)
 
 static void depthwise_bytes(const depthwise_product *job) {
     depthwise(PRODUCT_BYTES, job);

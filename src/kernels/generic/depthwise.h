@@ -139,15 +139,21 @@ INLINE void depthwise_columns(depthwise_form form, depthwise_product job) {
     }
 }
 
-INLINE void depthwise(product_kind kind, const depthwise_product *job) {
-    UNROLL for (int taps = 3; taps <= 7; taps += 2) {
-        UNROLL for (int stride = 1; stride <= 2; stride++) {
-            if ((KEPT_DEPTHWISE & depthwise_bit(kind, taps, stride)) != 0 && job->taps == taps &&
-                job->stride == stride) {
-                depthwise_columns((depthwise_form){kind, taps, stride}, *job);
-            }
-        }
+INLINE void depthwise_taps(product_kind kind, int taps, const depthwise_product *job) {
+    if ((KEPT_DEPTHWISE & depthwise_bit(kind, taps, 1)) != 0 && job->taps == taps &&
+        job->stride == 1) {
+        depthwise_columns((depthwise_form){kind, taps, 1}, *job);
     }
+    if ((KEPT_DEPTHWISE & depthwise_bit(kind, taps, 2)) != 0 && job->taps == taps &&
+        job->stride == 2) {
+        depthwise_columns((depthwise_form){kind, taps, 2}, *job);
+    }
+}
+
+INLINE void depthwise(product_kind kind, const depthwise_product *job) {
+    depthwise_taps(kind, 3, job);
+    depthwise_taps(kind, 5, job);
+    depthwise_taps(kind, 7, job);
 }
 
 INLINE words interleave(product_kind kind, const uint8_t *const sources[4]) {

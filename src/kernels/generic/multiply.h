@@ -160,65 +160,82 @@ INLINE void multiply_tile(product_kind kind, int rows, int vectors, bool is_pair
     }
 }
 
-INLINE void multiply_rows(product_kind kind, int vectors, bool is_paired, const product *job) {
-    tiling shared = {.job = job, .upcoming = job->upcoming};
+INLINE void start_tiling(product_kind kind, int vectors, bool is_paired, const product *job,
+                         size_t tile_count, tiling *shared) {
+    *shared = (tiling){.job = job, .upcoming = job->upcoming};
     if (job->sums == NULL && finishes_in_registers(kind, job->to.rule, job->to.channel_count)) {
-        shared.is_finished_here = true;
+        shared->is_finished_here = true;
         UNROLL for (int v = 0; v < vectors; v++) {
             words biases = load_biases(&job->to, v);
-            shared.initial_sums[v] =
+            shared->initial_sums[v] =
                 is_paired && v + 1 == vectors ? zip(biases, (words){0}, false) : biases;
         }
         if (product_is_integer(kind)) {
-            shared.bytes = byte_rounding_of(job->to.rule);
+            shared->bytes = byte_rounding_of(job->to.rule);
         }
     }
-
-    const tile_cut cut = tile_cut_of(job->row_count, TILE_ROWS(vectors));
 
     /* Spreads the fetching of the upcoming weights evenly over all tiles. */
-    size_t fetches = cut.count * job->segment_count * (job->word_count / 2);
-    shared.upcoming_step = MIN(job->upcoming_bytes / (fetches + 1),
-                               (size_t)fetch_count(kind, vectors) * CACHE_LINE_BYTES);
+    size_t fetches = tile_count * job->segment_count * (job->word_count / 2);
+    shared->upcoming_step = MIN(job->upcoming_bytes / (fetches + 1),
+                                (size_t)fetch_count(kind, vectors) * CACHE_LINE_BYTES);
+}
 
-    /* Where a library lacks the even heights, the tallest that it has go first. */
-    static const uint64_t kept_tiles[PRODUCT_KIND_COUNT] = {KEPT_TILES};
-    const uint8_t heights = (uint8_t)(kept_tiles[kind] >> tile_number(vectors, is_paired, 1));
+/* Where a library lacks the heights of the cut, the tallest that it has take all they can. */
+INLINE size_t count_tiles(uint8_t heights, size_t rows, tile_cut cut, size_t rows_left) {
     const unsigned wanted = (cut.taller_count > 0 ? 3U : 1U) << (cut.height - 1);
-    const bool is_even = heights == UINT8_MAX || (wanted & ~heights) == 0;
-    size_t row = 0;
-    UNROLL for (int rows = TILE_ROWS(vectors); rows > 0; rows--) {
-        if ((heights >> (rows - 1) & 1) == 0) {
-            continue;
-        }
-        size_t count = !is_even                         ? (job->row_count - row) / (size_t)rows
-                       : (size_t)rows == cut.height     ? cut.count - cut.taller_count
-                       : (size_t)rows == cut.height + 1 ? cut.taller_count
-                                                        : 0;
-        for (; count > 0; count--, row += rows) {
-            multiply_tile(kind, rows, vectors, is_paired, &shared, row);
-        }
+    return heights != UINT8_MAX && (wanted & ~heights) != 0 ? rows_left / rows
+           : rows == cut.height                             ? cut.count - cut.taller_count
+           : rows == cut.height + 1                         ? cut.taller_count
+                                                            : 0;
+}
+
+/* The variants are spelled out by macros, so that a library's compiler drops those that are left
+ * out as it reads them. From loops or inlined functions, it takes twice as long. */
+#define HEIGHTS(kind, vectors, is_paired)                                                          \
+    ((uint8_t)(KEPT_TILES(kind) >> TILE_NUMBER(vectors, is_paired, 1)))
+
+#define MULTIPLY_TILES(kind, vectors, is_paired, rows)                                             \
+    if ((rows) <= TILE_ROWS(vectors) && (HEIGHTS(kind, vectors, is_paired) >> ((rows)-1) & 1)) {   \
+        size_t count =                                                                             \
+            count_tiles(HEIGHTS(kind, vectors, is_paired), rows, cut, job->row_count - row);       \
+        for (; count > 0; count--, row += (rows)) {                                                \
+            multiply_tile(kind, rows, vectors, is_paired, &shared, row);                           \
+        }                                                                                          \
     }
-}
 
-INLINE void multiply(product_kind kind, const product *job) {
-    UNROLL for (int vectors = PANEL_VECTORS; vectors > 0; vectors--) {
-        if (job->vector_count == vectors && vectors <= PAIRED_VECTOR_LIMIT &&
-            job->has_paired_tail) {
-            multiply_rows(kind, vectors, true, job);
-        } else if (job->vector_count == vectors) {
-            multiply_rows(kind, vectors, false, job);
-        }
+#define MULTIPLY_FORM(kind, vectors, is_paired)                                                    \
+    if ((vectors) <= ((is_paired) ? PAIRED_VECTOR_LIMIT : PANEL_VECTORS) &&                        \
+        job->vector_count == (vectors) && job->has_paired_tail == (is_paired)) {                   \
+        const tile_cut cut = tile_cut_of(job->row_count, TILE_ROWS(vectors));                      \
+        tiling shared;                                                                             \
+        start_tiling(kind, vectors, is_paired, job, cut.count, &shared);                           \
+        size_t row = 0;                                                                            \
+        MULTIPLY_TILES(kind, vectors, is_paired, 8)                                                \
+        MULTIPLY_TILES(kind, vectors, is_paired, 7)                                                \
+        MULTIPLY_TILES(kind, vectors, is_paired, 6)                                                \
+        MULTIPLY_TILES(kind, vectors, is_paired, 5)                                                \
+        MULTIPLY_TILES(kind, vectors, is_paired, 4)                                                \
+        MULTIPLY_TILES(kind, vectors, is_paired, 3)                                                \
+        MULTIPLY_TILES(kind, vectors, is_paired, 2)                                                \
+        MULTIPLY_TILES(kind, vectors, is_paired, 1)                                                \
+        return;                                                                                    \
     }
-}
 
-static void multiply_floats(const product *job) {
-    multiply(PRODUCT_FLOAT, job);
-}
+#define DEFINE_MULTIPLY(name, kind)                                                                \
+    static void name(const product *job) {                                                         \
+        MULTIPLY_FORM(kind, 4, false)                                                              \
+        MULTIPLY_FORM(kind, 3, false)                                                              \
+        MULTIPLY_FORM(kind, 3, true)                                                               \
+        MULTIPLY_FORM(kind, 2, false)                                                              \
+        MULTIPLY_FORM(kind, 2, true)                                                               \
+        MULTIPLY_FORM(kind, 1, false)                                                              \
+        MULTIPLY_FORM(kind, 1, true)                                                               \
+    }
 
-static void multiply_shorts(const product *job) {
-    multiply(PRODUCT_INT16, job);
-}
+DEFINE_MULTIPLY(multiply_floats, PRODUCT_FLOAT)
+
+DEFINE_MULTIPLY(multiply_shorts, PRODUCT_INT16)
 
 static void widen(const void *input, size_t count, void *output) {
     for (size_t i = 0; i < count; i += (size_t)2 * LANES) {
