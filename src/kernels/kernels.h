@@ -3,7 +3,8 @@
  *
  * Images are dense and channels-last, of float32 or uint8. A kernel never allocates, cannot fail
  * and writes only what its contract says, but it may read up to KERNEL_SLACK_BYTES past the end of
- * any input. docs/int8.md defines the integer arithmetic; every set gives the same bytes. */
+ * any input. docs/quantization.md defines the integer arithmetic; every set gives the same bytes.
+ */
 #ifndef PARE_KERNELS_KERNELS_H
 #define PARE_KERNELS_KERNELS_H
 

@@ -1,4 +1,4 @@
-/* The arithmetic of docs/int8.md, written out plainly and apart from the engine. */
+/* The arithmetic of docs/quantization.md, written out plainly and apart from the engine. */
 #ifndef PARE_TESTS_INTEGER_REFERENCE_H
 #define PARE_TESTS_INTEGER_REFERENCE_H
 
