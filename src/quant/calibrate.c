@@ -147,6 +147,7 @@ static pare_status calibrate(calibration *job, const sample_source *source, pare
         .tensors = job->tensors,
         .tensor_count = job->tensor_count,
         .averaging = method == CALIBRATE_AVERAGE ? job->settings->average_constant : 0,
+        .allows_bfloat16 = method == CALIBRATE_AUTO,
         .source = source,
         .thread_count = job->settings->thread_count,
         .label = "finding ranges"};

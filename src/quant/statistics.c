@@ -214,7 +214,9 @@ static pare_status gather(gatherer *job, const model *subject, arena *scratch, p
     if (scratch->failed) {
         return error_out_of_memory(error);
     }
-    const observation how = {{.taps = names, .tap_count = request->tensor_count},
+    const observation how = {{.allows_bfloat16 = request->allows_bfloat16,
+                              .taps = names,
+                              .tap_count = request->tensor_count},
                              {.see = see_tensor, .user = job},
                              request->source,
                              request->thread_count};

@@ -15,6 +15,9 @@ typedef struct statistics_request {
      * share. Otherwise it is the extremes. */
     double averaging;
 
+    /* Faster on some CPUs, and exact enough for ranges that are estimates. */
+    bool allows_bfloat16;
+
     const sample_source *source;
     int thread_count;
     const char *label; /* For the progress bar, or NULL. */

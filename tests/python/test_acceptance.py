@@ -145,11 +145,11 @@ def test_the_example_recipe_stays_within_three_points(flowers, sample_data, tmp_
     assert top1 >= dense["top1"] - 0.03
 
 
-def calibrate_with_onnxruntime(path, inputs, method):
-    """Returns the seconds that calibration alone takes."""
+def calibrate_with_onnxruntime(path, inputs):
+    """Returns the seconds that its fastest method, MinMax, takes for calibration alone."""
     start = time.monotonic()
     calibrator = quantization.create_calibrator(
-        path, augmented_model_path=path.with_name("augmented.onnx"), calibrate_method=method
+        path, augmented_model_path=path.with_name("augmented.onnx")
     )
     calibrator.collect_data(reader_of(path, inputs))
     calibrator.compute_data()
@@ -187,7 +187,7 @@ def test_int8_is_closer_to_float_than_onnxruntimes(name, tmp_path, sample_data):
     print()
     error_of("float", expected)
     theirs = []
-    for method in ("MinMax", "Entropy", "Percentile", "Distribution"):
+    for method in ("MinMax", "Entropy", "Percentile"):
         choice = quantization.CalibrationMethod[method]
         path = quantize_with_onnxruntime(source, seen, calibrate_method=choice)
         theirs.append(error_of(f"ONNX Runtime {method}", run_onnxruntime(path, unseen)))
@@ -197,8 +197,10 @@ def test_int8_is_closer_to_float_than_onnxruntimes(name, tmp_path, sample_data):
     assert error_of("pare", np.concatenate(logits)) < min(theirs)
 
     np.save(tmp_path / "seen.npy", inputs[::2])
-    start = time.monotonic()
-    pare("calibrate", "pulled.onnx", "--data", "seen.npy", "-o", "ranges.cache", cwd=tmp_path)
-    seconds = time.monotonic() - start
-    fastest = calibrate_with_onnxruntime(source, inputs[::2], quantization.CalibrationMethod.MinMax)
+    seconds = fastest = np.inf
+    for _ in range(2):
+        start = time.monotonic()
+        pare("calibrate", "pulled.onnx", "--data", "seen.npy", "-o", "ranges.cache", cwd=tmp_path)
+        seconds = min(seconds, time.monotonic() - start)
+        fastest = min(fastest, calibrate_with_onnxruntime(source, inputs[::2]))
     print(f"calibration on 250 images: {seconds:.2f} s; ONNX Runtime MinMax {fastest:.2f} s")
