@@ -296,7 +296,8 @@ def test_foreign_models_agree_in_every_precision(name, form, sample_data, tmp_pa
     ours = run_pare(path, x[:1], folder=tmp_path)
 
     # One rounding that falls the other way spreads, also between ONNX Runtime's own two modes.
-    spread = max(map(rms_error, fused, literal))
-    error = max(map(rms_error, ours, fused))
+    # The outputs count together, as without a face in the picture YuNet's scores are all near 0.
+    fused, literal, ours = (np.concatenate(each, axis=None) for each in (fused, literal, ours))
+    spread, error = rms_error(fused, literal), rms_error(ours, fused)
     print(name, form, error, spread)
     assert error < (0.01 if form == "fp16" else max(0.02, 2 * spread))
