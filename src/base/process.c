@@ -21,9 +21,11 @@ typedef struct process {
 
 static pare_status start(const char *const *command, const process_setting *setting, process *out,
                          pare_error *error) {
-    for (size_t i = 0; command[i] != NULL; i++) {
-        dprintf(setting->log, "%s%c", command[i], command[i + 1] == NULL ? '\n' : ' ');
+    dprintf(setting->log, "%s", command[0]);
+    for (size_t i = 1; command[i] != NULL; i++) {
+        dprintf(setting->log, " %s", command[i]);
     }
+    dprintf(setting->log, "\n");
     posix_spawn_file_actions_t actions;
     posix_spawnattr_t attributes;
     posix_spawn_file_actions_init(&actions);

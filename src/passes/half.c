@@ -133,7 +133,7 @@ static void narrow_node(graph *network, graph_node *node, bool is_half, float_fo
     for (size_t i = 0; i < node->input_count; i++) {
         graph_value *input = node->inputs[i];
         float_forms *own = input == NULL ? NULL : &forms[input->index];
-        if (is_half && node_narrows_input(node, i)) {
+        if (own != NULL && is_half && node_narrows_input(node, i)) {
             node->inputs[i] = own->half = own->half != NULL ? own->half : add_half(network, input);
         } else if (own != NULL && own->half == input && node->op->reads_only_shapes) {
             continue;

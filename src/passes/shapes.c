@@ -125,7 +125,7 @@ static pare_status fold(graph *network, arena *scratch, pare_error *error) {
                 ? arena_copy(scratch, first->data, tensor_bytes(first), 1)
                 : NULL;
     }
-    if (scratch->failed) {
+    if (findings == NULL || scratch->failed) {
         return error_out_of_memory(error);
     }
     /* Sizes that the graph refuses say nothing. The last round is at the first sizes again. */

@@ -120,7 +120,8 @@ static pare_status check_finite(const calibration *job, pare_error *error) {
     for (size_t i = 0; i < network->node_count; i++) {
         const graph_node *node = network->nodes[i];
         const graph_value *ends[] = {node_input(node, 0), node_clamped_output(node)};
-        for (size_t k = 0; k < ARRAY_COUNT(ends) && layer_is_quantizable(node); k++) {
+        for (size_t k = 0; k < ARRAY_COUNT(ends) && ends[k] != NULL && layer_is_quantizable(node);
+             k++) {
             const tensor_profile *record = profile_of(job->profile, ends[k]);
             if (record->is_observed && !record->has_range) {
                 return error_set(error, PARE_FAILED, "the tensor '%s' is not finite on this data",

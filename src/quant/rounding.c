@@ -225,8 +225,8 @@ static float share_inside(const window_axis *axis, int tap) {
 
 static void describe_taps(rounder *job, bool is_measured) {
     const graph_node *node = job->node;
-    const window frame = op_input(node, 1)->shape.rank > 2 ? window_of(node) : (window){0};
     const bool is_conv = node->op == &op_conv;
+    const window frame = is_conv || node->op == &op_conv_transpose ? window_of(node) : (window){0};
     job->kernel_width = is_conv ? (size_t)frame.x.kernel : job->layer.taps;
     for (size_t tap = 0; tap < job->layer.taps; tap++) {
         job->shares[tap] = is_conv ? share_inside(&frame.y, (int)tap / frame.x.kernel) *

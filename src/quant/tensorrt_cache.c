@@ -46,8 +46,8 @@ static pare_status parse_line(char *line, const graph *network, quant_profile *p
     const uint32_t bits = (uint32_t)strtoul(digits, NULL, 16);
     float scale;
     memcpy(&scale, &bits, sizeof scale);
-    if (length == 0 || length > 2 * sizeof bits || digits[length] != '\0' || !(scale >= 0) ||
-        !isfinite(scale * 2 * INT8_MAX)) {
+    if (colon == NULL || length == 0 || length > 2 * sizeof bits || digits[length] != '\0' ||
+        !(scale >= 0) || !isfinite(scale * 2 * INT8_MAX)) {
         return error_set(error, PARE_BAD_FILE, "'%.80s' is not a tensor's name and its scale",
                          line);
     }

@@ -68,8 +68,9 @@ static pare_status find_ranges(quantization *job, pare_error *error) {
 static pare_status make_plan(quantization *job, pare_error *error) {
     graph *network = job->source.model.graph;
     quant_profile *profile = &job->source.profile;
-    job->plan = (quant_plan){.profile = profile, .scheme = &job->scheme};
-    TRY(quant_place(network, profile, &job->scheme, job->is_excluded, &job->plan.places, error));
+    quant_placement places;
+    TRY(quant_place(network, profile, &job->scheme, job->is_excluded, &places, error));
+    job->plan = (quant_plan){.profile = profile, .scheme = &job->scheme, .places = places};
     bool has_layer = false;
     for (size_t i = 0; i < network->node_count; i++) {
         has_layer |= job->plan.places.runs_in_integers[i];

@@ -91,7 +91,7 @@ static source_node *first_source(importer *job, const source_node *node, size_t 
 static void join_dilated(importer *job, source_node *node) {
     const source_node *layer = is_op(node, "BatchToSpaceND") ? first_source(job, node, 3) : NULL;
     const source_node *spread = first_source(job, layer, 2);
-    if (is_op(spread, "SpaceToBatchND") && spread->message.n_inputs >= 3 &&
+    if (layer != NULL && is_op(spread, "SpaceToBatchND") && spread->message.n_inputs >= 3 &&
         (is_op(layer, "Conv2D") || is_op(layer, "DepthwiseConv2dNative"))) {
         char *inputs[DILATED_INPUT_COUNT] = {spread->message.inputs[0], layer->message.inputs[1],
                                              spread->message.inputs[1], spread->message.inputs[2],
@@ -105,7 +105,10 @@ static void join_dilated(importer *job, source_node *node) {
 
 static pare_status index_nodes(importer *job, const Frozen__Graph *message, pare_error *error) {
     job->nodes = arena_allocate(&job->memory, message->n_nodes, sizeof *job->nodes);
-    for (; job->node_count < message->n_nodes && job->nodes != NULL; job->node_count++) {
+    if (job->nodes == NULL) {
+        return error_out_of_memory(error);
+    }
+    for (; job->node_count < message->n_nodes; job->node_count++) {
         source_node *node = &job->nodes[job->node_count];
         node->message = *message->nodes[job->node_count];
         name_map_put(&job->by_name, &job->memory, node->message.name, node);
@@ -146,7 +149,7 @@ static pare_status add_input(importer *job, tensor_place place, pare_error *erro
     }
     if (node->outputs == NULL) {
         node->outputs =
-            arena_allocate(&job->memory, CONVERSION_OUTPUT_LIMIT, sizeof *node->outputs);
+            arena_allocate(&job->memory, CONVERSION_OUTPUT_LIMIT, sizeof(graph_value *));
     }
     graph_value *input =
         graph_add_input(job->network, port_name(job, place), computed_type(type), dims);
@@ -223,14 +226,14 @@ static pare_status apply_rule(importer *job, source_node *node, const conversion
         node->output_count = own->outputs[i] != NULL ? i + 1 : node->output_count;
     }
     node->outputs =
-        arena_copy(&job->memory, own->outputs, node->output_count, sizeof *node->outputs);
+        arena_copy(&job->memory, own->outputs, node->output_count, sizeof(graph_value *));
     return node->outputs == NULL ? error_out_of_memory(error) : PARE_OK;
 }
 
 /* Sets the node's state where its inputs decide it. A Merge passes on whichever input is there. */
 static pare_status gather_inputs(importer *job, source_node *node, conversion *own,
                                  pare_error *error) {
-    own->inputs = arena_allocate(&job->memory, node->message.n_inputs + 1, sizeof *own->inputs);
+    own->inputs = arena_allocate(&job->memory, node->message.n_inputs + 1, sizeof(graph_value *));
     for (size_t i = 0; i < node->message.n_inputs && own->inputs != NULL; i++) {
         tensor_place place;
         TRY(find_place(job, node->message.inputs[i], &place, error));

@@ -119,7 +119,10 @@ static const convolution_method *choose_method(plan *work, const convolution *la
     double least = INFINITY;
     for (size_t i = 0; i < ARRAY_COUNT(convolution_methods); i++) {
         const convolution_method *method = convolution_methods[i];
-        double cycles = method->name == NULL ? INFINITY : method->estimate(layer, method->variant);
+        if (method->name == NULL) {
+            continue;
+        }
+        double cycles = method->estimate(layer, method->variant);
         if (isfinite(cycles)) {
             info->method_choices |= 1U << i;
             cycles = asked != NULL && strcmp(asked, method->name) == 0 ? -1 : cycles;

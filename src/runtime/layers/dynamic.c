@@ -46,6 +46,7 @@ static void survey_task(void *state, size_t task, int worker) {
 static void round_task(void *state, size_t task, int worker) {
     (void)worker;
     const dynamic_job *job = state;
+    const span part = span_of(job->count, job->task_count, task);
     extremes range = {0, 0};
     for (size_t i = 0; i < job->task_count; i++) {
         range = widened(range, job->parts[i].low, job->parts[i].high);
@@ -53,7 +54,6 @@ static void round_task(void *state, size_t task, int worker) {
     const float scale = range.high > range.low ? (range.high - range.low) / UINT8_MAX : 1;
     const float zero_point = fminf(fmaxf(rintf(-range.low / scale), 0), UINT8_MAX);
     const rounding rule = {-zero_point, UINT8_MAX - zero_point, (int32_t)zero_point};
-    const span part = span_of(job->count, job->task_count, task);
     job->kernels->quantize((const float *)job->input->data + part.first, part.end - part.first,
                            scale, &rule, (uint8_t *)job->outputs[0]->data + part.first);
     if (task == 0) {
