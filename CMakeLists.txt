@@ -27,7 +27,7 @@ if(PARE_WERROR)
     add_compile_options(-Werror)
 endif()
 if(PARE_SANITIZE)
-    add_compile_options(-O1 -g -fsanitize=address,undefined -fno-sanitize-recover=all)
+    add_compile_options(-O1 -fsanitize=address,undefined -fno-sanitize-recover=all)
     # ASan calls dlopen from its own library, which sees our RPATH but would not see a RUNPATH.
     add_link_options(-fsanitize=address,undefined -Wl,--disable-new-dtags)
 endif()

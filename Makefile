@@ -62,7 +62,7 @@ test-c: everything
 	ctest --test-dir $(BUILD) -j $(JOBS) --output-on-failure
 
 test-python: everything $(VENV)/tests.installed
-	@$(INSTALL) clang dataset-fashion-mnist openssl time
+	@$(INSTALL) chromium clang dataset-fashion-mnist openssl time
 	$(PYTEST) -m "not slow"
 
 arm:

@@ -24,7 +24,7 @@ pare_schema(${ONNX_PROTO_FOLDER} onnx)
 pare_schema(${PROJECT_SOURCE_DIR}/src/formats/tensorflow frozen)
 
 pare_sources(toolkit_sources
-    graph formats passes compiler data models tasks train prune quant recipe workflow steps)
+    graph formats passes compiler data models tasks train prune quant recipe optimize workflow steps)
 list(FILTER toolkit_sources EXCLUDE REGEX "/src/train/backends/")
 
 include(cmake/embedded.cmake)

@@ -4,7 +4,7 @@ set -euo pipefail
 cd "$(dirname "$0")/../src"
 
 layers=(base kernels ops runtime graph formats passes compiler data models tasks train prune quant
-    recipe workflow steps cli)
+    recipe optimize workflow steps cli)
 
 status=0
 for folder in */; do

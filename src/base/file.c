@@ -1,8 +1,11 @@
 /* Files and folders. */
 #include "base/file.h"
 
+#include "base/mapped_file.h"
+
 #include <errno.h>
 #include <fcntl.h>
+#include <fts.h>
 #include <ftw.h>
 #include <libgen.h>
 #include <stdarg.h>
@@ -182,6 +185,14 @@ pare_status path_remove(const char *path, pare_error *error) {
     return PARE_OK;
 }
 
+pare_status file_copy(const char *from, const char *to, pare_error *error) {
+    mapped_file source;
+    TRY(mapped_file_open(from, &source, error));
+    const pare_status status = file_write(to, source.data, source.size, error);
+    mapped_file_release(&source);
+    return status;
+}
+
 pare_status folder_create(const char *path, pare_error *error) {
     char prefix[PATH_MAX];
     TRY(path_format(prefix, error, "%s", path));
@@ -201,4 +212,21 @@ pare_status folder_create(const char *path, pare_error *error) {
         prefix[end] = path[end];
     }
     return PARE_OK;
+}
+
+pare_status folder_copy(const char *from, const char *to, pare_error *error) {
+    FTS *walk = fts_open((char *[]){(char *)from, NULL}, FTS_PHYSICAL | FTS_NOCHDIR, NULL);
+    if (walk == NULL) {
+        return system_error(error, "read", from);
+    }
+    pare_status status = PARE_OK;
+    for (const FTSENT *entry; status == PARE_OK && (entry = fts_read(walk)) != NULL;) {
+        char path[PATH_MAX];
+        status = path_format(path, error, "%s%s", to, entry->fts_path + strlen(from));
+        if (status == PARE_OK && entry->fts_info == FTS_F) {
+            status = file_copy(entry->fts_path, path, error);
+        }
+    }
+    fts_close(walk);
+    return status;
 }

@@ -46,6 +46,12 @@ pare_status path_rename(const char *from, const char *to, pare_error *error);
 /* Removes a file, or a folder with all it holds. Follows no link. A missing path is no error. */
 pare_status path_remove(const char *path, pare_error *error);
 
+/* Replaces a file atomically with a copy of another. */
+pare_status file_copy(const char *from, const char *to, pare_error *error);
+
+/* Copies the files beneath a folder into a new one. Links are left out. */
+pare_status folder_copy(const char *from, const char *to, pare_error *error);
+
 /* Makes a folder and its parents. */
 pare_status folder_create(const char *path, pare_error *error);
 

@@ -8,9 +8,12 @@
 
 #include <math.h>
 #include <stdlib.h>
+#include <string.h>
 
 #define AUTOMATIC_LEAST_RUNS 10
 #define AUTOMATIC_RUN_LIMIT 20000
+
+#define TURN_COUNT 20
 
 #define PEAK_ROWS 24
 #define PEAK_WORDS 96
@@ -87,6 +90,46 @@ pare_status latency_measure(const timed_work *work, latency *out, pare_error *er
     return status;
 }
 
+typedef struct time_list {
+    double *times;
+    size_t count;
+} time_list;
+
+/* Its first run only brings the weights back into the cache. */
+static pare_status take_turn(pare_context *context, double seconds, size_t least_count,
+                             size_t limit, time_list *list, pare_error *error) {
+    TRY(pare_context_run(context, error));
+    for (const double end = clock_seconds() + seconds;
+         list->count < limit && (list->count < least_count || clock_seconds() < end);) {
+        const double start = clock_seconds();
+        TRY(pare_context_run(context, error));
+        list->times[list->count++] = clock_seconds() - start;
+    }
+    return cancel_check(error);
+}
+
+pare_status latency_in_turns(pare_context *const *contexts, size_t count, double seconds,
+                             size_t run_count, latency *out, pare_error *error) {
+    const size_t limit = run_count > 0 ? run_count : AUTOMATIC_RUN_LIMIT;
+    arena memory = {0};
+    time_list *lists = arena_allocate(&memory, count, sizeof *lists);
+    for (size_t i = 0; i < count && lists != NULL; i++) {
+        lists[i].times = arena_allocate(&memory, limit, sizeof(double));
+    }
+    pare_status status = lists == NULL || memory.failed ? error_out_of_memory(error) : PARE_OK;
+    for (size_t turn = 0; turn < TURN_COUNT * count && status == PARE_OK; turn++) {
+        const size_t share = limit * (turn / count + 1) / TURN_COUNT;
+        status =
+            take_turn(contexts[turn % count], seconds / TURN_COUNT / (double)count,
+                      run_count > 0 ? share : turn / count + 1, share, &lists[turn % count], error);
+    }
+    for (size_t i = 0; i < count && status == PARE_OK; i++) {
+        out[i] = summarize(lists[i].times, lists[i].count);
+    }
+    arena_release(&memory);
+    return status;
+}
+
 typedef struct peak_trial {
     multiply_fn *multiply;
     product job;
@@ -143,6 +186,22 @@ pare_status latency_profile(pare_context *context, size_t run_count, double seco
     }
     free(latest);
     return status;
+}
+
+void latency_by_layer(const pare_context *context, const double *operation_seconds,
+                      const char *const *names, size_t count, double *out) {
+    memset(out, 0, count * sizeof *out);
+    size_t layer = 0;
+    for (size_t i = 0; i < context_operation_count(context) && count > 0; i++) {
+        const operation_info *info = context_operation(context, i);
+        for (size_t k = 0; k < count && info->macs > 0; k++) {
+            if (strcmp(names[(layer + k) % count], info->name) == 0) {
+                layer = (layer + k) % count;
+                break;
+            }
+        }
+        out[layer] += operation_seconds[i];
+    }
 }
 
 static pare_status run_context(void *context, pare_error *error) {

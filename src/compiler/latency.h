@@ -29,6 +29,11 @@ typedef struct timed_work {
 
 pare_status latency_measure(const timed_work *work, latency *out, pare_error *error);
 
+/* Times contexts in short turns, for `seconds` in all, so that a slow spell of the machine falls on
+ * each. With a run_count above 0, each runs that often instead. */
+pare_status latency_in_turns(pare_context *const *contexts, size_t count, double seconds,
+                             size_t run_count, latency *out, pare_error *error);
+
 /* Compiles an inferred model without tuning, and gives the least time of a few runs on noise. */
 pare_status latency_glance(const model *subject, int thread_count, double *seconds,
                            pare_error *error);
@@ -41,5 +46,10 @@ pare_status latency_measure_peak(const kernel_set *kernels, product_kind kind, d
  * `run_count` runs that together take at least `seconds`. */
 pare_status latency_profile(pare_context *context, size_t run_count, double seconds,
                             double *least_seconds, pare_error *error);
+
+/* Shares out the operations' times among layers, by name and in their order. What is no layer, such
+ * as pooling, counts for the layer before it. */
+void latency_by_layer(const pare_context *context, const double *operation_seconds,
+                      const char *const *names, size_t count, double *out);
 
 #endif

@@ -40,6 +40,37 @@ sample_source noise_source_of(graph *network, int64_t batch_size) {
                            .noise_count = (size_t)MAX(first.dims[0], 1)};
 }
 
+typedef struct stored_batch {
+    const float *values;
+    size_t count;
+} stored_batch;
+
+static pare_status read_stored(void *user, size_t batch, const float **values, size_t *count,
+                               pare_error *error) {
+    (void)error;
+    *values = ((stored_batch *)user)[batch].values;
+    *count = ((stored_batch *)user)[batch].count;
+    return PARE_OK;
+}
+
+pare_status sample_source_store(const sample_source *whole, size_t item_count, arena *memory,
+                                sample_source *out, pare_error *error) {
+    thinned_source few;
+    thinned_source_init(&few, whole, item_count);
+    stored_batch *batches = arena_allocate(memory, few.source.batch_count, sizeof *batches);
+    *out = (sample_source){.batch_shape = whole->batch_shape,
+                           .batch_count = few.source.batch_count,
+                           .read = read_stored,
+                           .user = batches};
+    for (size_t i = 0; i < out->batch_count && !memory->failed; i++) {
+        const float *values;
+        TRY(few.source.read(few.source.user, i, &values, &batches[i].count, error));
+        batches[i].values =
+            arena_copy(memory, values, (size_t)shape_count(&whole->batch_shape), sizeof(float));
+    }
+    return memory->failed ? error_out_of_memory(error) : PARE_OK;
+}
+
 pare_status observer_init(observer *self, const model *subject, const char *const *taps,
                           size_t tap_count, const sample_source *source, int thread_count,
                           pare_error *error) {

@@ -33,6 +33,10 @@ typedef struct thinned_source {
 
 void thinned_source_init(thinned_source *self, const sample_source *whole, size_t item_count);
 
+/* The same batches as a thinned source has, read once and kept in `memory`. */
+pare_status sample_source_store(const sample_source *whole, size_t item_count, arena *memory,
+                                sample_source *out, pare_error *error);
+
 /* Starts as {0}. */
 typedef struct observer {
     const sample_source *source;

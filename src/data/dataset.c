@@ -98,9 +98,11 @@ static pare_status survey_folder(dataset *data, const char *folder, survey *foun
                      path);
 }
 
-static pare_status choose_source(const dataset *data, const survey *found, dataset_split split,
-                                 const split_source **out, pare_error *error) {
-    if (split != SPLIT_ANY && !data->layout->has_labels) {
+static pare_status choose_source(const dataset *data, const survey *found,
+                                 const dataset_options *options, const split_source **out,
+                                 pare_error *error) {
+    const dataset_split split = options->split;
+    if (split != SPLIT_ANY && !options->needs_no_labels && !data->layout->has_labels) {
         return error_set(error, PARE_BAD_FILE,
                          "the images in '%s' have no labels; put them in one folder for each class",
                          found->top.path);
@@ -135,23 +137,27 @@ static pare_status list_split(dataset *data, const char *folder, const dataset_o
     survey found;
     const split_source *source;
     TRY(survey_folder(data, folder, &found, error));
-    TRY(choose_source(data, &found, options->split, &source, error));
+    TRY(choose_source(data, &found, options, &source, error));
     for (int split = 0; split < SPLIT_COUNT; split++) {
-        data->offers_split[split] = split == SPLIT_VAL || found.sources[split].images != NULL;
+        data->has_split[split] = found.sources[split].images != NULL;
     }
     TRY(data->layout->list_samples(data, source, error));
-    if (!data->layout->has_labels) {
+    if (data->layout->has_labels) {
+        TRY(dataset_match_classes(data, &found.top, source, &found.sources[found.first], options,
+                                  error));
+    } else if (options->split == SPLIT_ANY) {
         return PARE_OK;
     }
-    TRY(dataset_match_classes(data, &found.top, source, &found.sources[found.first], options,
-                              error));
-    if (options->split == SPLIT_TRAIN && data->class_names.count < 2) {
+    if (options->split == SPLIT_TRAIN && !options->needs_no_labels && data->class_names.count < 2) {
         return error_set(error, PARE_BAD_FILE,
                          "'%s' holds one class, '%s'; give the folder that holds two or more",
                          source->images, data->class_names.items[0]);
     }
     if (found.source_count == 1 && found.first == SPLIT_TRAIN && options->split != SPLIT_ALL) {
         TRY(dataset_hold_out(data, source->images, options->split == SPLIT_VAL, error));
+    }
+    if (options->half != HALF_BOTH) {
+        TRY(dataset_keep_half(data, options->half, error));
     }
     if (data->count == 0) {
         return error_set(error, PARE_BAD_FILE,
@@ -231,6 +237,10 @@ void dataset_free(dataset *data) {
     }
     arena_release(&data->memory);
     free(data);
+}
+
+bool dataset_has_split(const dataset *data, dataset_split split) {
+    return data->has_split[split];
 }
 
 size_t dataset_count(const dataset *data) {

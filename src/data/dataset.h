@@ -23,6 +23,13 @@ typedef enum dataset_split {
 pare_status dataset_split_parse(const char *name, dataset_split *out, pare_error *error);
 const char *dataset_split_name(dataset_split split);
 
+/* A split's two halves treat every class alike, and are always the same images. */
+typedef enum dataset_half {
+    HALF_BOTH,
+    HALF_FIRST,
+    HALF_SECOND,
+} dataset_half;
+
 typedef struct dataset_options {
     dataset_split split;
 
@@ -31,18 +38,25 @@ typedef struct dataset_options {
     const char *const *class_names;
     size_t class_count;
 
+    /* The labels will not be read, so images without any are split as others are. */
+    bool needs_no_labels;
+
+    dataset_half half;
     bool is_strict; /* A broken image is an error, instead of being skipped. */
     bool is_quiet;  /* No notes or warnings about the listing, for data that was opened before. */
 } dataset_options;
 
-/* Lists the images and decodes none. Never gives an empty set, and only for SPLIT_ANY one without
- * labels. */
+/* Lists the images and decodes none. Never gives an empty set, and only for SPLIT_ANY or
+ * needs_no_labels one without labels. */
 pare_status dataset_open(const char *folder, const dataset_options *options, dataset **out,
                          pare_error *error);
 
 /* For prediction: these files, and every image beneath these folders, without labels. */
 pare_status dataset_open_images(const char *const *paths, size_t path_count, bool is_strict,
                                 dataset **out, pare_error *error);
+
+/* Whether that split has images of its own, which no other lends to it. */
+bool dataset_has_split(const dataset *data, dataset_split split);
 
 /* Accepts NULL. */
 void dataset_free(dataset *data);

@@ -53,6 +53,16 @@ static size_t group_size(const lot *lots, size_t count) {
     return size;
 }
 
+static void drop_pathless(dataset *data) {
+    size_t kept = 0;
+    for (size_t i = 0; i < data->count; i++) {
+        if (data->entries[i].path != NULL) {
+            data->entries[kept++] = data->entries[i];
+        }
+    }
+    data->count = kept;
+}
+
 pare_status dataset_hold_out(dataset *data, const char *root, bool keeps_held_out,
                              pare_error *error) {
     lot *lots = draw_lots(data, root);
@@ -70,13 +80,20 @@ pare_status dataset_hold_out(dataset *data, const char *root, bool keeps_held_ou
     }
     free(lots);
 
-    size_t kept = 0;
-    for (size_t i = 0; i < data->count; i++) {
-        if (data->entries[i].path != NULL) {
-            data->entries[kept++] = data->entries[i];
-        }
+    drop_pathless(data);
+    return PARE_OK;
+}
+
+pare_status dataset_keep_half(dataset *data, dataset_half half, pare_error *error) {
+    lot *lots = draw_lots(data, NULL);
+    if (lots == NULL) {
+        return error_out_of_memory(error);
     }
-    data->count = kept;
+    for (size_t i = half == HALF_FIRST; i < data->count; i += 2) {
+        data->entries[lots[i].index].path = NULL;
+    }
+    free(lots);
+    drop_pathless(data);
     return PARE_OK;
 }
 

@@ -9,6 +9,8 @@
 pare_status dataset_hold_out(dataset *data, const char *root, bool keeps_held_out,
                              pare_error *error);
 
+pare_status dataset_keep_half(dataset *data, dataset_half half, pare_error *error);
+
 /* Picks `count` images, which is at most all, from each class in turn. indices gets them in order.
  */
 pare_status dataset_spread(const dataset *data, size_t count, size_t *indices, pare_error *error);

@@ -117,7 +117,7 @@ static pare_status describe(dataset *data, const char *folder, dataset_summary *
     out->class_count = names.count;
     out->image_counts[SPLIT_TRAIN] = data->layout->has_labels ? 0 : data->count;
     for (int split = 0; split < SPLIT_COUNT && data->layout->has_labels; split++) {
-        if (data->offers_split[split]) {
+        if ((split == SPLIT_VAL || data->has_split[split])) {
             TRY(count_split(folder, split, &out->image_counts[split], error));
         }
     }

@@ -71,6 +71,10 @@ const char *node_module_type(const graph_node *node) {
     return node->op->name;
 }
 
+bool layer_is_called(const graph_node *layer, const char *name) {
+    return strcmp(layer->name, name) == 0 || strcmp(node_module_name(layer).text, name) == 0;
+}
+
 bool layer_matches(const graph_node *layer, const char *const *patterns, size_t count) {
     bool matches = false;
     for (size_t i = 0; i < count; i++) {

@@ -16,6 +16,9 @@ module_name node_module_name(const graph_node *node);
 /* The class of that module, such as "Conv2d"; or else the operator's name. */
 const char *node_module_type(const graph_node *node);
 
+/* By its own name, or its module's. */
+bool layer_is_called(const graph_node *layer, const char *name);
+
 /* Whether one of the names or shell patterns fits the node's name, or its module's. */
 bool layer_matches(const graph_node *layer, const char *const *patterns, size_t count);
 

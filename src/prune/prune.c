@@ -10,11 +10,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-typedef struct ranked_channel {
-    double score;
-    size_t filter;
-} ranked_channel;
-
 /* One group going down to one width. The loss is the share of its squared scores that is then gone;
  * or, in a global ranking, the best score that is. */
 typedef struct narrowing {
@@ -22,15 +17,6 @@ typedef struct narrowing {
     size_t group;
     size_t width;
 } narrowing;
-
-typedef struct pruner {
-    const prune_options *options;
-    const model *subject;
-    graph *network;
-    prune_report *report;
-    ranked_channel **rankings; /* For each group, best first. */
-    reader_list readers;
-} pruner;
 
 static pare_status exclude_layers(channel_map *map, const graph *network,
                                   const prune_options *options, pare_error *error) {
@@ -110,8 +96,7 @@ static pare_status rank_channels(pruner *job, pare_error *error) {
     return PARE_OK;
 }
 
-/* The least width allowed that keeps `wanted` filters. */
-static size_t allowed_width(const pruner *job, const channel_group *group, size_t wanted) {
+size_t pruner_allowed_width(const pruner *job, const channel_group *group, size_t wanted) {
     size_t step = job->options->granularity;
     if (step == 0) {
         step = group->width >= 64 ? 16 : 8;
@@ -143,27 +128,29 @@ static void choose_by_threshold(pruner *job) {
         for (size_t rank = 0; rank < map->groups[i]->width; rank++) {
             passing += job->rankings[i][rank].score > job->options->threshold;
         }
-        keep_best(job, i, allowed_width(job, map->groups[i], passing));
+        keep_best(job, i, pruner_allowed_width(job, map->groups[i], passing));
     }
+}
+
+double pruner_loss(const pruner *job, size_t group_index, size_t width) {
+    const ranked_channel *ranking = job->rankings[group_index];
+    double sums[2] = {0, 0};
+    for (size_t rank = job->report->map.groups[group_index]->width; rank-- > 0;) {
+        sums[rank >= width] += ranking[rank].score * ranking[rank].score;
+    }
+    return sums[1] > 0 ? sums[1] / (sums[0] + sums[1]) : 0;
 }
 
 static size_t list_narrowings(const pruner *job, size_t group_index, narrowing *list) {
     const channel_group *group = job->report->map.groups[group_index];
-    const ranked_channel *ranking = job->rankings[group_index];
-    double total = 0;
-    for (size_t rank = 0; rank < group->width; rank++) {
-        total += ranking[rank].score * ranking[rank].score;
-    }
     size_t count = 0;
-    double lost = 0;
     double best = 0;
     for (size_t width = group->width; width-- > 1;) {
-        lost += ranking[width].score * ranking[width].score;
-        best = fmax(best, ranking[width].score);
-        if (allowed_width(job, group, width) == width) {
-            const double share = total > 0 ? lost / total : 0;
-            list[count++] =
-                (narrowing){job->options->importance.is_global ? best : share, group_index, width};
+        best = fmax(best, job->rankings[group_index][width].score);
+        if (pruner_allowed_width(job, group, width) == width) {
+            list[count++] = (narrowing){
+                job->options->importance.is_global ? best : pruner_loss(job, group_index, width),
+                group_index, width};
         }
     }
     return count;
@@ -216,7 +203,7 @@ static void use_spare_macs(pruner *job, const narrowing *list, size_t count, dou
         if (report->kept_widths[index] != width || works_on_one_pixel(report->map.groups[index])) {
             continue;
         }
-        keep_best(job, index, allowed_width(job, report->map.groups[index], width + 1));
+        keep_best(job, index, pruner_allowed_width(job, report->map.groups[index], width + 1));
         if ((double)cut_count_macs(&report->map, job->network, report->is_dropped) > goal) {
             keep_best(job, index, width);
         }
@@ -263,8 +250,52 @@ static pare_status choose_by_macs(pruner *job, pare_error *error) {
     return PARE_OK;
 }
 
-pare_status prune_channels(model *subject, const prune_options *options, prune_report *report,
-                           pare_error *error) {
+static pare_status keep_asked(pruner *job, layer_width asked, pare_error *error) {
+    const channel_map *map = &job->report->map;
+    bool is_found = false;
+    for (size_t i = 0; i < map->group_count; i++) {
+        const channel_group *group = map->groups[i];
+        for (size_t k = 0; k < group->layer_count; k++) {
+            if (!layer_is_called(group->layers[k], asked.layer)) {
+                continue;
+            }
+            if (is_found) {
+                return error_set(
+                    error, PARE_INVALID_ARGUMENT,
+                    "the filters of '%s' are in several groups, so it takes no --width",
+                    asked.layer);
+            }
+            if (group->whole_because != NULL && asked.width != group->width) {
+                return error_set(error, PARE_INVALID_ARGUMENT, "'%s' keeps all its filters, as %s",
+                                 asked.layer, group->whole_because);
+            }
+            if (asked.width > group->width || asked.width % group->part_count != 0) {
+                return error_set(error, PARE_INVALID_ARGUMENT,
+                                 "'%s' can keep a multiple of %zu filters up to %zu, not %zu",
+                                 asked.layer, group->part_count, group->width, asked.width);
+            }
+            keep_best(job, i, asked.width);
+            is_found = true;
+        }
+    }
+    return is_found
+               ? PARE_OK
+               : error_set(error, PARE_INVALID_ARGUMENT,
+                           "it has no layer '%s'; `pare analyze` lists the layers", asked.layer);
+}
+
+static pare_status choose_as_asked(pruner *job, pare_error *error) {
+    for (size_t i = 0; i < job->report->map.group_count; i++) {
+        keep_best(job, i, job->report->map.groups[i]->width);
+    }
+    for (size_t i = 0; i < job->options->width_count; i++) {
+        TRY(keep_asked(job, job->options->widths[i], error));
+    }
+    return PARE_OK;
+}
+
+pare_status pruner_init(pruner *job, model *subject, const prune_options *options,
+                        prune_report *report, pare_error *error) {
     channel_map *map = &report->map;
     TRY(pass_expose_parameters(subject, error));
     report->before = graph_measure(subject->graph);
@@ -275,26 +306,55 @@ pare_status prune_channels(model *subject, const prune_options *options, prune_r
     }
     TRY(exclude_layers(map, subject->graph, options, error));
 
-    pruner job = {
+    *job = (pruner){
         .options = options, .subject = subject, .network = subject->graph, .report = report};
-    job.rankings = arena_allocate(&map->memory, map->group_count, sizeof(ranked_channel *));
+    job->rankings = arena_allocate(&map->memory, map->group_count, sizeof(ranked_channel *));
     report->is_dropped = arena_allocate(&map->memory, map->channel_limit, sizeof(bool));
     report->kept_widths = arena_allocate(&map->memory, map->group_count, sizeof(size_t));
-    if (job.rankings == NULL || report->is_dropped == NULL || report->kept_widths == NULL) {
+    if (job->rankings == NULL || report->is_dropped == NULL || report->kept_widths == NULL) {
         return error_out_of_memory(error);
     }
     if (options->data != NULL) {
-        TRY(readers_measure(map, subject, options->data, options->thread_count, &job.readers,
+        TRY(readers_measure(map, subject, options->data, options->thread_count, &job->readers,
                             error));
     }
-    TRY(rank_channels(&job, error));
-    if (options->keep_macs > 0) {
+    return rank_channels(job, error);
+}
+
+pare_status prune_channels(model *subject, const prune_options *options, prune_report *report,
+                           pare_error *error) {
+    pruner job;
+    TRY(pruner_init(&job, subject, options, report, error));
+    if (options->width_count > 0) {
+        TRY(choose_as_asked(&job, error));
+    } else if (options->keep_macs > 0) {
         TRY(choose_by_macs(&job, error));
     } else {
         choose_by_threshold(&job);
     }
     TRY(refit_weights(&job.readers, report->is_dropped, error));
-    TRY(cut_channels(map, subject->graph, report->is_dropped, error));
+    TRY(cut_channels(&report->map, subject->graph, report->is_dropped, error));
     report->after = graph_measure(subject->graph);
     return PARE_OK;
+}
+
+/* A copy's map numbers its channels as the source's does. */
+static pare_status cut_copy(const pruner *job, bool refits, model *copy, channel_map *map,
+                            pare_error *error) {
+    TRY(model_clone(job->subject, CLONE_COPY_CONSTANTS, copy, error));
+    TRY(model_infer_typical(copy, error));
+    TRY(channel_map_build(map, copy->graph, error));
+    TRY(refits ? refit_copy(&job->readers, job->report->is_dropped, copy->graph, error) : PARE_OK);
+    return cut_channels(map, copy->graph, job->report->is_dropped, error);
+}
+
+pare_status pruner_cut_copy(pruner *job, const size_t *widths, bool refits, model *out,
+                            pare_error *error) {
+    for (size_t i = 0; i < job->report->map.group_count; i++) {
+        keep_best(job, i, widths[i]);
+    }
+    channel_map map = {0};
+    const pare_status status = cut_copy(job, refits, out, &map, error);
+    arena_release(&map.memory);
+    return status;
 }

@@ -175,3 +175,22 @@ pare_status refit_weights(const reader_list *list, const bool *is_dropped, pare_
     }
     return PARE_OK;
 }
+
+pare_status refit_copy(const reader_list *list, const bool *is_dropped, graph *copy,
+                       pare_error *error) {
+    pare_status status = PARE_OK;
+    for (size_t i = 0; i < list->count && status == PARE_OK; i++) {
+        reader own = list->readers[i];
+        if (own.means != NULL) {
+            arena memory = {0};
+            own.layer = copy->nodes[own.layer->index];
+            own.precision =
+                arena_copy(&memory, own.precision, own.width * own.width, sizeof(double));
+            status = own.precision == NULL
+                         ? error_out_of_memory(error)
+                         : refit_weights(&(reader_list){&own, 1}, is_dropped, error);
+            arena_release(&memory);
+        }
+    }
+    return status;
+}

@@ -12,4 +12,8 @@ pare_status refit_score(const reader_list *list, const channel_group *group, dou
 /* Moves the dropped channels' weights onto their stand-ins. Uses up the readers' matrices. */
 pare_status refit_weights(const reader_list *list, const bool *is_dropped, pare_error *error);
 
+/* The same in a linked clone of the readers' graph. Their matrices stay as they are. */
+pare_status refit_copy(const reader_list *list, const bool *is_dropped, graph *copy,
+                       pare_error *error);
+
 #endif

@@ -173,6 +173,15 @@ pare_status quant_assemble_copy(const model *subject, const quant_plan *plan,
     return quant_assemble(out, &own, error);
 }
 
+pare_status quantize_for_timing(model *subject, pare_error *error) {
+    quant_profile ranges;
+    TRY(quant_prepare(subject, &ranges, error));
+    for (size_t i = 0; i < ranges.tensor_count; i++) {
+        ranges.tensors[i].range = (value_range){0, 8};
+    }
+    return quantize_model(subject, &ranges, &(quant_scheme){.is_quiet = true}, NULL, error);
+}
+
 pare_status quantize_model(model *subject, const quant_profile *profile, const quant_scheme *scheme,
                            const bool *is_excluded, pare_error *error) {
     quant_plan plan = {.profile = profile, .scheme = scheme};

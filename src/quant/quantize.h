@@ -17,6 +17,9 @@ pare_status quant_assemble_copy(const model *subject, const quant_plan *plan,
 pare_status quantize_model(model *subject, const quant_profile *profile, const quant_scheme *scheme,
                            const bool *is_excluded, pare_error *error);
 
+/* The same with made-up ranges, on which no kernel's time depends. */
+pare_status quantize_for_timing(model *subject, pare_error *error);
+
 /* The pieces, for graphs that only imitate a quantized model. */
 
 /* The floats that a tensor's integers stand for: QuantizeLinear, then DequantizeLinear. */

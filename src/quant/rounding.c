@@ -280,7 +280,7 @@ static pare_status report(const quant_plan *plan, const rounder *jobs, size_t co
             return error_set(error, PARE_BAD_FILE, "the weights of '%s' are not finite",
                              job->node->name);
         }
-        if (job->empty_count > 0) {
+        if (job->empty_count > 0 && !plan->scheme->is_quiet) {
             log_warning("'%s' has %zu filter%s of all zeros", job->node->inputs[1]->name,
                         job->empty_count, job->empty_count == 1 ? "" : "s");
         }

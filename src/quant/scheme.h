@@ -28,6 +28,7 @@ typedef struct quant_scheme {
     bool reduces_range;
     bool corrects_biases;
     rounding_method rounding;
+    bool is_quiet; /* Warns of no filters that are all zeros. */
 } quant_scheme;
 
 typedef struct value_range {

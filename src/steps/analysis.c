@@ -115,6 +115,48 @@ static json_t *summarize_descriptions(const json_t *descriptions) {
                      layers);
 }
 
+int64_t analysis_filters(const graph_node *node) {
+    if (node->op->count_macs == NULL) {
+        return 0;
+    }
+    const shape *dims = &op_output(node)->shape;
+    return dims->rank == 0
+               ? 1
+               : dims->dims[node->op == &op_matmul || dims->rank < 2 ? dims->rank - 1 : 1];
+}
+
+/* Adds one side to the rows, which are an object by name, and so stay in order. */
+static bool add_side(json_t *rows, const json_t *layers, const char *side) {
+    bool is_whole = rows != NULL;
+    for (size_t i = 0; i < json_array_size(layers) && is_whole; i++) {
+        json_t *layer = json_array_get(layers, i);
+        const char *name = json_text_at(layer, "name");
+        if (json_number_at(layer, "macs") > 0) {
+            if (json_object_get(rows, name) == NULL) {
+                json_object_set_new(rows, name,
+                                    json_pack("{s:s, s:n, s:n}", "name", name, "before", "after"));
+            }
+            is_whole = json_object_set(json_object_get(rows, name), side, layer) == 0;
+        }
+    }
+    return is_whole;
+}
+
+json_t *analysis_compare(const json_t *analysis, const json_t *baseline) {
+    json_t *rows = json_object();
+    const bool is_whole = add_side(rows, json_at(baseline, "layers"), "before") &&
+                          add_side(rows, json_at(analysis, "layers"), "after");
+    json_t *changes = is_whole ? json_array() : NULL;
+    for (void *at = json_object_iter(rows); at != NULL; at = json_object_iter_next(rows, at)) {
+        json_push(&changes, json_incref(json_object_iter_value(at)));
+    }
+    json_decref(rows);
+    return json_pack("{s:{s:O?, s:O?, s:O?, s:O?, s:O?}, s:o}", "baseline", "model",
+                     json_at(baseline, "model"), "params", json_at(baseline, "params"), "macs",
+                     json_at(baseline, "macs"), "sparsity", json_at(baseline, "sparsity"),
+                     "file_bytes", json_at(baseline, "file_bytes"), "changes", changes);
+}
+
 pare_status analysis_load(const char *path, json_t **result, pare_error *error) {
     json_t *saved;
     TRY(json_read(path, "a saved analysis", &saved, error));

@@ -20,4 +20,11 @@ pare_status analysis_save(json_t *result, const char *path, pare_error *error);
 pare_status sensitivity_measure(step_call *call, model *subject, json_t **out, pare_error *error);
 void sensitivity_render(const json_t *sensitivity, FILE *out);
 
+/* 0 for a node that is no layer. */
+int64_t analysis_filters(const graph_node *node);
+
+/* A new object with "baseline", its totals, and "changes": for each layer of either, by its "name",
+ * what it is "before" and "after", or null. */
+json_t *analysis_compare(const json_t *analysis, const json_t *baseline);
+
 #endif

@@ -7,12 +7,17 @@
 #include "steps/model_input.h"
 #include "workflow/text_table.h"
 
+#include <string.h>
+
 static const step_option options[] = {
     ANY_MODEL_OPTIONS,
     {.name = "output",
      .letter = 'o',
      .type = OPTION_OUTPUT,
      .help = "save the analysis in this .json file, which analyze then takes in place of a model"},
+    {.name = "compare",
+     .type = OPTION_MODEL,
+     .help = "a baseline model or saved analysis, to show each layer beside its own"},
     {.name = "sensitivity",
      .type = OPTION_FLAG,
      .help = "measure what zeros in each layer cost in loss and gain in time"},
@@ -62,18 +67,18 @@ static json_t *describe_layers(const graph *network, int64_t batch_size) {
         }
         graph_size size = node_measure(node);
         json_push(&layers,
-                  json_pack("{s:o, s:s, s:o, s:I, s:I, s:f}", "name", json_text(node->name), "op",
-                            node->op->name, "shape", analysis_shape(&op_output(node)->shape),
-                            "params", (json_int_t)size.parameters, "macs",
+                  json_pack("{s:o, s:I, s:s, s:o, s:I, s:I, s:f}", "name", json_text(node->name),
+                            "filters", (json_int_t)analysis_filters(node), "op", node->op->name,
+                            "shape", analysis_shape(&op_output(node)->shape), "params",
+                            (json_int_t)size.parameters, "macs",
                             (json_int_t)(size.macs / batch_size), "sparsity",
                             graph_size_sparsity(size)));
     }
     return layers;
 }
 
-static pare_status analyze_model(step_call *call, model *subject, json_t **result,
-                                 pare_error *error) {
-    const char *path = step_text(call, "model");
+static pare_status analyze_model(step_call *call, const char *path, bool is_baseline,
+                                 model *subject, json_t **result, pare_error *error) {
     TRY(model_infer_typical(subject, error));
     const graph *network = subject->graph;
     int64_t batch_size = MAX(graph_fixed_batch_size(network), 1);
@@ -89,7 +94,7 @@ static pare_status analyze_model(step_call *call, model *subject, json_t **resul
                   "sparsity", graph_size_sparsity(size), "file_bytes",
                   (json_int_t)step_file_bytes(path), "inputs", inputs, "layers",
                   describe_layers(network, batch_size), "descriptions", analysis_describe(network));
-    if (step_flag(call, "sensitivity")) {
+    if (step_flag(call, "sensitivity") && !is_baseline) {
         json_t *sensitivity;
         TRY(sensitivity_measure(call, subject, &sensitivity, error));
         json_merge(result, json_pack("{s:o}", "sensitivity", sensitivity));
@@ -97,23 +102,37 @@ static pare_status analyze_model(step_call *call, model *subject, json_t **resul
     return PARE_OK;
 }
 
-static pare_status analyze_run(step_call *call, json_t **result, pare_error *error) {
-    const char *path = step_text(call, "model");
-    if (is_saved(call)) {
-        TRY(analysis_load(path, result, error));
-    } else {
-        model subject;
-        TRY(step_open_any_model(call, &subject, error));
-        pare_status status = analyze_model(call, &subject, result, error);
-        model_release(&subject);
-        if (status != PARE_OK) {
-            json_decref(*result);
-            *result = NULL;
-            return error_prepend(error, status, "cannot analyze '%s'", path);
-        }
+static pare_status analyze_file(step_call *call, const char *option, json_t **result,
+                                pare_error *error) {
+    const char *path = step_text(call, option);
+    if (path_has_extension(path, ".json")) {
+        return analysis_load(path, result, error);
     }
-    return step_given(call, "output") ? analysis_save(*result, step_text(call, "output"), error)
-                                      : PARE_OK;
+    model subject;
+    TRY(step_open_any_model(call, path, &subject, error));
+    const pare_status status =
+        analyze_model(call, path, strcmp(option, "compare") == 0, &subject, result, error);
+    model_release(&subject);
+    return status == PARE_OK ? PARE_OK : error_prepend(error, status, "cannot analyze '%s'", path);
+}
+
+static pare_status analyze_run(step_call *call, json_t **result, pare_error *error) {
+    json_t *own = NULL;
+    json_t *baseline = NULL;
+    pare_status status = analyze_file(call, "model", &own, error);
+    if (status == PARE_OK && step_given(call, "compare")) {
+        status = analyze_file(call, "compare", &baseline, error);
+    }
+    if (status == PARE_OK && step_given(call, "output")) {
+        status = analysis_save(own, step_text(call, "output"), error);
+    }
+    if (status == PARE_OK && baseline != NULL) {
+        json_merge(&own, analysis_compare(own, baseline));
+    }
+    *result = status == PARE_OK ? json_incref(own) : NULL;
+    json_decref(own);
+    json_decref(baseline);
+    return status;
 }
 
 static void render_row(text_table *table, const json_t *layer, const char *kind,
@@ -135,7 +154,29 @@ static void render_row(text_table *table, const json_t *layer, const char *kind,
                     macs > 0 ? percent_text(json_number_at(layer, "sparsity")).text : "");
 }
 
-static void analyze_render(const json_t *result, FILE *out) {
+static void render_comparison(const json_t *result, FILE *out) {
+    const json_t *changes = json_at(result, "changes");
+    text_table table = {0};
+    text_table_columns(&table,
+                       NAMES("<layer", ">filters", ">now", ">MACs", ">now", ">zeros", ">now"));
+    for (size_t i = 0; i < json_array_size(changes); i++) {
+        const json_t *row = json_array_get(changes, i);
+        text_table_cell(&table, "%s", json_text_at(row, "name"));
+        text_table_cell(&table, "%lld", json_integer_at(row, "before.filters"));
+        text_table_cell(&table, "%lld", json_integer_at(row, "after.filters"));
+        text_table_cell(&table, "%s", count_text(json_number_at(row, "before.macs")).text);
+        text_table_cell(&table, "%s", count_text(json_number_at(row, "after.macs")).text);
+        text_table_cell(&table, "%s", percent_text(json_number_at(row, "before.sparsity")).text);
+        text_table_cell(&table, "%s", percent_text(json_number_at(row, "after.sparsity")).text);
+    }
+    text_table_finish(&table, out);
+    fprintf(out, "%s has %s parameters and %s MACs; this model has\n",
+            json_text_at(result, "baseline.model"),
+            count_text(json_number_at(result, "baseline.params")).text,
+            count_text(json_number_at(result, "baseline.macs")).text);
+}
+
+static void render_layers(const json_t *result, FILE *out) {
     double macs = json_number_at(result, "macs");
     text_table table = {0};
     text_table_columns(&table, NAMES("<layer", "<operator", "<output", ">parameters", ">MACs",
@@ -150,6 +191,11 @@ static void analyze_render(const json_t *result, FILE *out) {
         render_row(&table, layer, json_text_at(layer, "op"), macs);
     }
     text_table_finish(&table, out);
+}
+
+static void analyze_render(const json_t *result, FILE *out) {
+    const double macs = json_number_at(result, "macs");
+    (json_at(result, "changes") != NULL ? render_comparison : render_layers)(result, out);
     fprintf(out, "%s parameters, %s MACs for each image, %s of the weights are zero\n",
             count_text(json_number_at(result, "params")).text, count_text(macs).text,
             percent_text(json_number_at(result, "sparsity")).text);

@@ -37,12 +37,15 @@ static const step_option options[] = {
      .letter = 'o',
      .type = OPTION_OUTPUT,
      .help = "a .json file to save the result in; give it as MODEL to show it again"},
-    {.name = "compare", .type = OPTION_INPUT, .help = "a saved result to compare with"},
+    {.name = "compare",
+     .type = OPTION_INPUT,
+     .help = "a saved result to compare with, or a model to time in turns with this one"},
     {0},
 };
 
 typedef struct benchmark {
     step_call *call;
+    const char *path;
     model subject;
     pare_engine *engine;
     pare_context *context;
@@ -74,9 +77,9 @@ static pare_status bench_check(const step_call *call, pare_error *error) {
 /* ONNX is tuned as `compile` would tune it; an engine is taken as it is. */
 static pare_status open_context(benchmark *job, pare_error *error) {
     const step_call *call = job->call;
-    const char *path = step_text(call, "model");
+    const char *path = job->path;
     compile_options settings;
-    TRY(step_open_any_model(call, &job->subject, error));
+    TRY(step_open_any_model(call, path, &job->subject, error));
     TRY(step_compile_options(call, job->subject.graph, &settings, error));
     job->batch_size = settings.tuning.batch_size;
     if (!file_is_engine(path)) {
@@ -88,8 +91,10 @@ static pare_status open_context(benchmark *job, pare_error *error) {
         TRY(pare_engine_load(path, &job->engine, error));
         TRY(step_apply_shapes(call, job->engine->model.graph, error));
     }
-    return pare_context_create(job->engine, job->batch_size, step_threads(call), &job->context,
-                               error);
+    TRY(pare_context_create(job->engine, job->batch_size, step_threads(call), &job->context,
+                            error));
+    context_fill_inputs(job->context);
+    return model_infer(&job->subject, job->batch_size, error);
 }
 
 static pare_status run_model(void *user, pare_error *error) {
@@ -201,17 +206,9 @@ static pare_status add_profile(const benchmark *job, json_t **result, pare_error
     return status;
 }
 
-static pare_status measure(benchmark *job, json_t **result, pare_error *error) {
+static pare_status describe(benchmark *job, latency times, json_t **result, pare_error *error) {
     const step_call *call = job->call;
-    const char *path = step_text(call, "model");
-    latency times;
-    TRY(open_context(job, error));
-    TRY(model_infer(&job->subject, job->batch_size, error));
-    context_fill_inputs(job->context);
-    timed_work work = {run_model, job, (size_t)step_integer(call, "warmup"),
-                       (size_t)step_integer(call, "iterations"), .seconds = 1};
-    TRY(latency_measure(&work, &times, error));
-
+    const char *path = job->path;
     graph_size size = graph_measure(job->subject.graph);
     *result = bench_record_start();
     json_merge(result, json_pack("{s:o, s:I, s:I, s:I, s:s, s:i, s:i, s:I, s:o, s:o}", "model",
@@ -229,13 +226,39 @@ static pare_status measure(benchmark *job, json_t **result, pare_error *error) {
     return step_flag(call, "processing") ? add_processing(job, &times, result, error) : PARE_OK;
 }
 
-static pare_status run_job(benchmark *job, json_t **result, pare_error *error) {
-    const step_call *call = job->call;
-    if (step_given(call, "compare")) {
-        TRY(bench_record_load(step_text(call, "compare"), &job->baseline, error));
+static pare_status measure(benchmark *job, json_t **result, pare_error *error) {
+    latency times;
+    TRY(open_context(job, error));
+    timed_work work = {run_model, job, (size_t)step_integer(job->call, "warmup"),
+                       (size_t)step_integer(job->call, "iterations"), .seconds = 1};
+    TRY(latency_measure(&work, &times, error));
+    return describe(job, times, result, error);
+}
+
+static pare_status measure_both(benchmark *job, benchmark *other, json_t **result,
+                                pare_error *error) {
+    latency times[2];
+    TRY(open_context(job, error));
+    TRY(open_context(other, error));
+    for (int64_t i = 0; i < 2 * step_integer(job->call, "warmup"); i++) {
+        TRY(run_model(i % 2 == 0 ? job : other, error));
     }
-    TRY(shows_record(call) ? bench_record_load(step_text(call, "model"), result, error)
-                           : measure(job, result, error));
+    pare_context *const contexts[] = {job->context, other->context};
+    TRY(latency_in_turns(contexts, 2, 2, (size_t)step_integer(job->call, "iterations"), times,
+                         error));
+    TRY(describe(other, times[1], &job->baseline, error));
+    return describe(job, times[0], result, error);
+}
+
+static pare_status run_job(benchmark *job, benchmark *other, json_t **result, pare_error *error) {
+    const step_call *call = job->call;
+    if (other->path != NULL && !shows_record(call) && !path_has_extension(other->path, ".json")) {
+        TRY(measure_both(job, other, result, error));
+    } else {
+        TRY(other->path == NULL ? PARE_OK : bench_record_load(other->path, &job->baseline, error));
+        TRY(shows_record(call) ? bench_record_load(job->path, result, error)
+                               : measure(job, result, error));
+    }
     if (step_given(call, "output")) {
         TRY(json_save(*result, step_text(call, "output"), error));
     }
@@ -246,13 +269,16 @@ static pare_status run_job(benchmark *job, json_t **result, pare_error *error) {
 }
 
 static pare_status bench_run(step_call *call, json_t **result, pare_error *error) {
-    benchmark job = {.call = call};
-    pare_status status = run_job(&job, result, error);
-    json_decref(job.baseline);
-    preprocess_scratch_release(&job.scratch);
-    pare_context_free(job.context);
-    pare_engine_free(job.engine);
-    model_release(&job.subject);
+    benchmark jobs[] = {{.call = call, .path = step_text(call, "model")},
+                        {.call = call, .path = step_text(call, "compare")}};
+    const pare_status status = run_job(&jobs[0], &jobs[1], result, error);
+    for (benchmark *job = jobs; job < jobs + ARRAY_COUNT(jobs); job++) {
+        json_decref(job->baseline);
+        preprocess_scratch_release(&job->scratch);
+        pare_context_free(job->context);
+        pare_engine_free(job->engine);
+        model_release(&job->subject);
+    }
     return status;
 }
 
@@ -264,7 +290,8 @@ const step_def step_bench = {
     .check = bench_check,
     .run = bench_run,
     .render = bench_record_render,
-    .result_keys = NAMES("params", "macs", "file_bytes", "latency_ms", "images_per_second"),
+    .result_keys =
+        NAMES("params", "macs", "file_bytes", "latency_ms", "images_per_second", "speedup"),
     .measured_option = "model",
     .is_cacheable = true,
     .depends_on_threads = true,

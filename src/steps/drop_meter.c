@@ -43,25 +43,10 @@ static bool is_classifier(const model *subject) {
     return subject->graph->output_count == 1 && dims->rank == 2 && dims->dims[1] > 1;
 }
 
-/* Any images serve for calibration, so their labels may be of other things than the model knows. */
-static bool has_own_labels(const model *subject, const dataset *images) {
-    const size_t count = images == NULL ? 0 : dataset_class_count(images);
-    if (count == 0 || subject->class_count == 0) {
-        return is_classifier(subject) &&
-               (int64_t)count == subject->graph->outputs[0]->tensor.shape.dims[1];
-    }
-    for (size_t i = 0; i < subject->class_count; i++) {
-        if (strcmp(subject->class_names[i], dataset_class_names(images)[0]) == 0) {
-            return true;
-        }
-    }
-    return false;
-}
-
 pare_status drop_meter_init(drop_meter *self, const step_call *call, const model *source,
                             const sample_input *samples, pare_error *error) {
     *self = (drop_meter){.call = call, .baseline = 100, .pass.batch_size = BATCH_SIZE};
-    if (!has_own_labels(source, samples->images)) {
+    if (!dataset_labels_fit(samples->images, source)) {
         log_note("the data has none of the model's classes, so the float model's answers count as "
                  "right");
         self->metric = is_classifier(source) ? "agreement" : "fidelity";

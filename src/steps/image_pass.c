@@ -28,6 +28,44 @@ pare_status image_pass_open(image_pass *pass, const step_call *call, pare_error 
     return step_model_preprocess(pass->subject, path, &pass->preprocess, error);
 }
 
+pare_status image_pass_open_other(image_pass *pass, const char *path, int64_t batch_size,
+                                  pare_error *error) {
+    *pass = (image_pass){.batch_size = batch_size};
+    TRY(step_open_engine(path, NULL, NULL, &pass->engine, error));
+    pass->subject = engine_model(pass->engine);
+    TRY(task_of(pass->subject, &pass->task, error));
+    return step_model_preprocess(pass->subject, path, &pass->preprocess, error);
+}
+
+pare_status judge_batch(void *user, const task_outputs *outputs, const batch *images,
+                        pare_error *error) {
+    const judge *self = user;
+    for (size_t row = 0; row < images->count; row++) {
+        const size_t index = images->indices[row];
+        const int32_t wanted = self->baseline != NULL ? self->baseline[index].wanted
+                               : self->ignores_labels ? LABEL_NONE
+                                                      : images->labels[row];
+        TRY(self->pass->task->judge(self->pass->subject, outputs, row, wanted,
+                                    &self->verdicts[index], error));
+    }
+    return PARE_OK;
+}
+
+bool dataset_labels_fit(const dataset *images, const model *subject) {
+    const size_t count = images == NULL ? 0 : dataset_class_count(images);
+    const shape *dims = &subject->graph->outputs[0]->tensor.shape;
+    if (count == 0 || subject->class_count == 0) {
+        return subject->graph->output_count == 1 && count > 1 &&
+               (int64_t)count == shape_product(dims, 1, dims->rank);
+    }
+    for (size_t i = 0; i < subject->class_count; i++) {
+        if (strcmp(subject->class_names[i], dataset_class_names(images)[0]) == 0) {
+            return true;
+        }
+    }
+    return false;
+}
+
 void image_pass_release(image_pass *pass) {
     dataset_free(pass->data);
     pare_engine_free(pass->engine);
@@ -89,6 +127,7 @@ pare_status image_pass_run(image_pass *pass, const step_call *call, const char *
     }
     loader_options options = {.preprocess = pass->preprocess,
                               .batch_size = (size_t)pare_context_input(context, 0)->dims[0],
+                              .limit = pass->limit,
                               .thread_count = step_threads(call)};
     loader *source = NULL;
     status = loader_create(pass->data, &options, &source, error);

@@ -36,6 +36,7 @@ typedef struct image_pass {
     preprocess_spec preprocess;
     int64_t batch_size; /* Unless the model fixes its own. */
     dataset *data;
+    size_t limit;       /* Above 0: only this many images, spread over the classes. */
     size_t image_count; /* Those that were run; broken ones are not. */
 } image_pass;
 
@@ -45,9 +46,28 @@ typedef pare_status batch_visitor(void *user, const task_outputs *outputs, const
 /* Release the pass whether or not this succeeds. */
 pare_status image_pass_open(image_pass *pass, const step_call *call, pare_error *error);
 
+/* The same for another model than that of the "model" option, which the descriptions are for. */
+pare_status image_pass_open_other(image_pass *pass, const char *path, int64_t batch_size,
+                                  pare_error *error);
+
 /* Visits the batches in order. Fails when no image can be read. */
 pare_status image_pass_run(image_pass *pass, const step_call *call, const char *label,
                            batch_visitor *visit, void *user, pare_error *error);
+
+/* What a visitor needs to note a verdict for each image, by its index in the data. */
+typedef struct judge {
+    const image_pass *pass;
+    verdict *verdicts;
+    const verdict *baseline; /* If there is one, what it wanted is wanted; otherwise the labels. */
+    bool ignores_labels;
+} judge;
+
+/* A batch_visitor whose `user` is a judge. */
+pare_status judge_batch(void *user, const task_outputs *outputs, const batch *images,
+                        pare_error *error);
+
+/* Whether the labels are of the model's classes; any others may be of things that it never knew. */
+bool dataset_labels_fit(const dataset *images, const model *subject);
 
 /* Frees the data set too. */
 void image_pass_release(image_pass *pass);

@@ -14,36 +14,6 @@ static pthread_mutex_t step_lock = PTHREAD_MUTEX_INITIALIZER;
 static pthread_mutex_t handler_lock = PTHREAD_MUTEX_INITIALIZER;
 static pare_log_handler *log_handler;
 
-static pare_status set_from_json(step_call *call, const step_option *option, const json_t *value,
-                                 pare_error *error) {
-    bool is_list = json_is_array(value) && option->is_list;
-    size_t count = is_list ? json_array_size(value) : !json_is_null(value);
-    for (size_t i = 0; i < count; i++) {
-        const json_t *item = is_list ? json_array_get(value, i) : value;
-        if (json_is_array(item) || json_is_object(item) || json_is_null(item)) {
-            return error_set(error, PARE_INVALID_ARGUMENT, "'%s' takes %s", option->name,
-                             option->is_list ? "a list of plain values" : "one plain value");
-        }
-        const char *text = json_scalar_text(item, &call->memory);
-        TRY(text == NULL ? error_out_of_memory(error) : step_call_set(call, option, text, error));
-    }
-    return PARE_OK;
-}
-
-static pare_status run_call(step_call *call, const char *name, json_t *options, json_t **result,
-                            pare_error *error) {
-    const step_def *step;
-    TRY(step_find(step_table, name, "command", &step, error));
-    TRY(step_call_init(call, step, error));
-    for (void *at = json_object_iter(options); at != NULL;
-         at = json_object_iter_next(options, at)) {
-        const step_option *option;
-        TRY(step_find_option(step, json_object_iter_key(at), "", &option, error));
-        TRY(set_from_json(call, option, json_object_iter_value(at), error));
-    }
-    return step_call_run(call, result, error);
-}
-
 static pare_status run_named(const char *name, const char *options_text, char **result_text,
                              pare_error *error) {
     json_error_t cause;
@@ -54,10 +24,8 @@ static pare_status run_named(const char *name, const char *options_text, char **
         return error_set(error, PARE_INVALID_ARGUMENT, "the options are no JSON object: %s",
                          reason);
     }
-    step_call call = {0};
     json_t *result = NULL;
-    pare_status status = run_call(&call, name, options, &result, error);
-    step_call_release(&call);
+    pare_status status = step_run_json(step_table, name, options, &result, error);
     json_decref(options);
     if (result != NULL && result_text != NULL) {
         *result_text = json_dumps(result, JSON_STYLE);

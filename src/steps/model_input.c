@@ -82,8 +82,8 @@ pare_status step_with_model(step_call *call, model_job *job, json_t **result, pa
     return status;
 }
 
-static pare_status open_any_model(const step_call *call, model *out, pare_error *error) {
-    const char *path = step_text(call, "model");
+static pare_status open_any_model(const step_call *call, const char *path, model *out,
+                                  pare_error *error) {
     int size = (int)step_integer(call, "size");
     *out = (model){0};
     if (!path_exists(path) && architecture_find(path) != NULL) {
@@ -105,8 +105,9 @@ static pare_status open_any_model(const step_call *call, model *out, pare_error 
     return status;
 }
 
-pare_status step_open_any_model(const step_call *call, model *out, pare_error *error) {
-    TRY(open_any_model(call, out, error));
+pare_status step_open_any_model(const step_call *call, const char *name, model *out,
+                                pare_error *error) {
+    TRY(open_any_model(call, name, out, error));
     pare_status status = step_apply_shapes(call, out->graph, error);
     if (status != PARE_OK) {
         model_release(out);

@@ -62,7 +62,8 @@ pare_status step_with_model(step_call *call, model_job *job, json_t **result, pa
 
 /* For steps that only look at the model: an engine, ONNX, or the name of an architecture, which is
  * built with seeded weights. An engine gives its graph. */
-pare_status step_open_any_model(const step_call *call, model *out, pare_error *error);
+pare_status step_open_any_model(const step_call *call, const char *name, model *out,
+                                pare_error *error);
 
 /* Compiles a model in memory; an error names the path that it came from. */
 pare_status step_build_engine(const model *source, const char *path, const compile_options *options,

@@ -3,11 +3,16 @@
 
 #include "models/model_file.h"
 #include "passes/parameters.h"
+#include "prune/blocks.h"
 #include "steps/labelled_input.h"
 #include "steps/model_input.h"
 #include "steps/prune_zeros.h"
 #include "steps/sample_input.h"
+#include "workflow/option.h"
 #include "workflow/text_table.h"
+
+#include <math.h>
+#include <string.h>
 
 static const step_option options[] = {
     MODEL_FILE_OPTION,
@@ -20,6 +25,14 @@ static const step_option options[] = {
     {.name = "threshold",
      .type = OPTION_NUMBER,
      .help = "instead: keep the filters whose normalized score is above this"},
+    {.name = "width",
+     .type = OPTION_TEXT,
+     .is_list = true,
+     .help = "instead: LAYER=N, for a layer that keeps N filters"},
+    {.name = "drop-block",
+     .type = OPTION_TEXT,
+     .is_list = true,
+     .help = "first remove the residual block that has this layer"},
     {.name = "sparsity",
      .type = OPTION_NUMBER,
      .max = 1,
@@ -35,6 +48,7 @@ static const step_option options[] = {
      .type = OPTION_INPUT,
      .help = "images or an .npy of inputs, on which what stays is fitted to make up for what goes"},
     SAMPLE_OPTIONS,
+    HOLD_OUT_OPTION,
     {.name = "importance",
      .type = OPTION_CHOICE,
      .choices = NAMES("norm", "effect", "scale", "taylor", "error"),
@@ -94,14 +108,24 @@ static bool ranks_globally(const step_call *call) {
 }
 
 static pare_status prune_check(const step_call *call, pare_error *error) {
-    if (step_given(call, "keep-macs") + step_given(call, "threshold") +
-            step_given(call, "sparsity") !=
-        1) {
-        return error_set(error, PARE_INVALID_ARGUMENT,
-                         "give one of --keep-macs, --threshold and --sparsity");
+    const int goal_count = step_given(call, "keep-macs") + step_given(call, "threshold") +
+                           step_given(call, "width") + step_given(call, "sparsity");
+    if (goal_count > 1 || (goal_count == 0 && !step_given(call, "drop-block"))) {
+        return error_set(
+            error, PARE_INVALID_ARGUMENT,
+            "give one of --keep-macs, --threshold, --width and --sparsity; or just --drop-block");
+    }
+    if (goal_count == 0) {
+        TRY(step_refuse_unused(call,
+                               NAMES("data", "importance", "normalizer", "equalization", "exclude"),
+                               "more than --drop-block", error));
+    }
+    if (goal_count == 0 || step_given(call, "width")) {
+        TRY(step_refuse_unused(call, NAMES("granularity", "min-filters", "ranking"),
+                               "--keep-macs or --threshold", error));
     }
     if (!step_given(call, "data")) {
-        TRY(step_refuse_unused(call, NAMES("subset", "strict"), "--data", error));
+        TRY(step_refuse_unused(call, NAMES("subset", "strict", "hold-out"), "--data", error));
     }
     if (step_given(call, "sparsity")) {
         TRY(step_refuse_unused(
@@ -148,6 +172,27 @@ static prune_options read_options(const step_call *call) {
     return settings;
 }
 
+static pare_status read_widths(step_call *call, prune_options *settings, pare_error *error) {
+    const char *const *items;
+    settings->width_count = step_list(call, "width", &items);
+    layer_width *widths =
+        arena_allocate(step_memory(call), settings->width_count + 1, sizeof *widths);
+    for (size_t i = 0; i < settings->width_count && widths != NULL; i++) {
+        const char *sign = strrchr(items[i], '=');
+        const double width = sign == NULL ? 0 : option_number(sign + 1);
+        if (!(width >= 1 && width <= INT32_MAX) || width != floor(width)) {
+            return error_set(error, PARE_INVALID_ARGUMENT,
+                             "--width takes a layer and its filters, as conv1=32, not '%s'",
+                             items[i]);
+        }
+        widths[i] =
+            (layer_width){arena_format(step_memory(call), "%.*s", (int)(sign - items[i]), items[i]),
+                          (size_t)width};
+    }
+    settings->widths = widths;
+    return step_memory(call)->failed ? error_out_of_memory(error) : PARE_OK;
+}
+
 static json_t *describe_groups(const prune_report *report) {
     json_t *groups = json_array();
     for (size_t i = 0; i < report->map.group_count; i++) {
@@ -164,9 +209,10 @@ static json_t *describe_groups(const prune_report *report) {
     return groups;
 }
 
-static pare_status remove_channels(const step_call *call, model *subject, const sample_source *data,
+static pare_status remove_channels(step_call *call, model *subject, const sample_source *data,
                                    json_t **details, pare_error *error) {
     prune_options settings = read_options(call);
+    TRY(read_widths(call, &settings, error));
     prune_report report = {0};
     labelled_input labelled = {0};
     settings.data = data;
@@ -185,16 +231,25 @@ static pare_status remove_channels(const step_call *call, model *subject, const 
     return status;
 }
 
-static pare_status prune_model(const step_call *call, model *subject, sample_input *data,
-                               json_t **result, pare_error *error) {
+static pare_status prune_model(step_call *call, model *subject, sample_input *data, json_t **result,
+                               pare_error *error) {
     const sample_source *source = step_given(call, "data") ? &data->source : NULL;
     if (source != NULL) {
         TRY(sample_input_init(data, call, subject, error));
     }
     TRY(pass_expose_parameters(subject, error));
     const graph_size before = graph_measure(subject->graph);
-    TRY(step_given(call, "sparsity") ? prune_zeros(call, subject, source, result, error)
-                                     : remove_channels(call, subject, source, result, error));
+    const char *const *blocks;
+    const size_t block_count = step_list(call, "drop-block", &blocks);
+    TRY(block_count == 0 ? PARE_OK : blocks_drop(subject->graph, blocks, block_count, error));
+    if (step_given(call, "sparsity")) {
+        TRY(prune_zeros(call, subject, source, result, error));
+    } else if (step_given(call, "keep-macs") || step_given(call, "threshold") ||
+               step_given(call, "width")) {
+        TRY(remove_channels(call, subject, source, result, error));
+    } else {
+        *result = json_pack("{s:[]}", "groups");
+    }
     const graph_size after = graph_measure(subject->graph);
     json_merge(result,
                json_pack("{s:o, s:I, s:I, s:I, s:I, s:f}", "output",

@@ -71,6 +71,7 @@ const step_option quantize_options[] = {
      .fallback = "true",
      .help = "let biases make up for the mean error of the weights"},
     CALIBRATION_OPTIONS,
+    HOLD_OUT_OPTION,
     DESCRIPTION_OPTIONS,
     {0},
 };
@@ -136,7 +137,7 @@ pare_status quantize_check(const step_call *call, pare_error *error) {
                          "--method goes with --data; a cache holds its ranges already");
     }
     if (!has_data) {
-        TRY(step_refuse_unused(call, NAMES("subset", "strict"), "--data", error));
+        TRY(step_refuse_unused(call, NAMES("subset", "strict", "hold-out"), "--data", error));
     }
     return step_check_calibration(call, error);
 }

@@ -1,5 +1,8 @@
 /* pare run: a pipeline file. */
+#include "steps/report.h"
 #include "steps/table.h"
+#include "workflow/paths.h"
+#include "workflow/run_folder.h"
 #include "workflow/runner.h"
 #include "workflow/stages.h"
 #include "workflow/text_table.h"
@@ -29,11 +32,16 @@ static pare_status run_run(step_call *call, json_t **result, pare_error *error) 
                           .threads = step_text(call, "threads"),
                           .recreate = step_flag(call, "recreate")};
     run.source.override_count = step_list(call, "set", &run.source.overrides);
-    return pipeline_run(&run, result, error);
+    TRY(pipeline_run(&run, result, error));
+    const char *folder = run.source.run_folder != NULL
+                             ? run.source.run_folder
+                             : path_default_run_folder(run.source.path, step_memory(call));
+    return folder == NULL ? error_out_of_memory(error) : report_write_beside(folder, result, error);
 }
 
 static void run_render(const json_t *result, FILE *out) {
-    fprintf(out, "Done in %s. Each step's files are in its folder in %s\n",
+    fprintf(out,
+            "Done in %s. Each step's files are in its folder in %s, beside " RUN_REPORT_NAME "\n",
             duration_text(json_number_at(result, "seconds")).text, json_text_at(result, "workdir"));
     if (json_array_size(json_at(result, "stages")) > 0) {
         fputc('\n', out);

@@ -14,15 +14,17 @@ static pare_status read_images(void *user, size_t index, const float **values, s
     return PARE_OK;
 }
 
-static pare_status open_images(const step_call *call, const model *subject, size_t batch_size,
-                               sample_input *data, pare_error *error) {
-    loader_options options = {.batch_size = batch_size,
-                              .limit = (size_t)step_integer(call, "subset"),
-                              .thread_count = step_threads(call)};
+static pare_status open_images(const sample_request *request, const model *subject,
+                               size_t batch_size, sample_input *data, pare_error *error) {
+    loader_options options = {
+        .batch_size = batch_size, .limit = request->limit, .thread_count = request->thread_count};
     const preprocess_spec *spec = &options.preprocess;
-    TRY(step_model_preprocess(subject, step_text(call, "model"), &options.preprocess, error));
-    dataset_options listing = {.split = SPLIT_ANY, .is_strict = step_flag(call, "strict")};
-    TRY(dataset_open(step_text(call, "data"), &listing, &data->images, error));
+    TRY(step_model_preprocess(subject, request->name, &options.preprocess, error));
+    const dataset_options listing = {.split = request->holds_out ? SPLIT_TRAIN : SPLIT_ANY,
+                                     .needs_no_labels = true,
+                                     .is_strict = request->is_strict,
+                                     .is_quiet = request->is_quiet};
+    TRY(dataset_open(request->path, &listing, &data->images, error));
     TRY(loader_create(data->images, &options, &data->batches, error));
     int64_t count = (int64_t)batch_size;
     data->source = (sample_source){
@@ -47,16 +49,16 @@ static pare_status read_tensors(void *user, size_t index, const float **values, 
     return PARE_OK;
 }
 
-static pare_status open_tensors(const step_call *call, size_t batch_size, sample_input *data,
-                                pare_error *error) {
-    const char *path = step_text(call, "data");
+static pare_status open_tensors(const sample_request *request, size_t batch_size,
+                                sample_input *data, pare_error *error) {
+    const char *path = request->path;
     TRY(npy_read(path, &data->tensors, error));
     shape dims = data->tensors.array.shape;
     if (data->tensors.array.type != PARE_FLOAT32 || dims.rank < 2 || shape_count(&dims) == 0) {
         return error_set(error, PARE_BAD_FILE,
                          "'%s' must hold float32 inputs, stacked along its first axis", path);
     }
-    int64_t limit = step_integer(call, "subset");
+    int64_t limit = (int64_t)request->limit;
     data->tensor_count = (size_t)(limit == 0 ? dims.dims[0] : MIN(limit, dims.dims[0]));
     dims.dims[0] = (int64_t)batch_size;
     data->source = (sample_source){
@@ -67,14 +69,25 @@ static pare_status open_tensors(const step_call *call, size_t batch_size, sample
     return PARE_OK;
 }
 
-pare_status sample_input_init(sample_input *data, const step_call *call, const model *subject,
-                              pare_error *error) {
+pare_status sample_input_open(sample_input *data, const sample_request *request,
+                              const model *subject, pare_error *error) {
     /* Every observed tensor is held at once, so a batch of one keeps the memory least. */
     size_t batch_size = (size_t)MAX(graph_fixed_batch_size(subject->graph), 1);
     *data = (sample_input){0};
-    return path_is_folder(step_text(call, "data"))
-               ? open_images(call, subject, batch_size, data, error)
-               : open_tensors(call, batch_size, data, error);
+    return path_is_folder(request->path) ? open_images(request, subject, batch_size, data, error)
+                                         : open_tensors(request, batch_size, data, error);
+}
+
+pare_status sample_input_init(sample_input *data, const step_call *call, const model *subject,
+                              pare_error *error) {
+    const sample_request request = {step_text(call, "data"),
+                                    step_text(call, "model"),
+                                    (size_t)step_integer(call, "subset"),
+                                    .holds_out = step_declares(call, "hold-out") &&
+                                                 step_flag(call, "hold-out"),
+                                    .is_strict = step_flag(call, "strict"),
+                                    .thread_count = step_threads(call)};
+    return sample_input_open(data, &request, subject, error);
 }
 
 void sample_input_release(sample_input *data) {

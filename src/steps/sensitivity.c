@@ -141,16 +141,6 @@ static pare_status measure_losses(study *job, progress *bar, pare_error *error) 
     return PARE_OK;
 }
 
-/* No kernel's time depends on the ranges. */
-static pare_status quantize_for_timing(model *copy, pare_error *error) {
-    quant_profile ranges;
-    TRY(quant_prepare(copy, &ranges, error));
-    for (size_t i = 0; i < ranges.tensor_count; i++) {
-        ranges.tensors[i].range = (value_range){0, 8};
-    }
-    return quantize_model(copy, &ranges, &(quant_scheme){0}, NULL, error);
-}
-
 static pare_status profile(study *job, pare_context *context, size_t level, pare_error *error) {
     double *seconds =
         arena_allocate(step_memory(job->call), context_operation_count(context), sizeof *seconds);

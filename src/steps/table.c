@@ -10,17 +10,22 @@ extern const step_def step_evaluate;
 extern const step_def step_export;
 extern const step_def step_info;
 extern const step_def step_init;
+extern const step_def step_optimize;
 extern const step_def step_predict;
 extern const step_def step_prune;
 extern const step_def step_pull;
 extern const step_def step_quantize;
+extern const step_def step_report;
 extern const step_def step_run;
 extern const step_def step_train;
+extern const step_def step_tune;
 
 const step_def *const step_table[] = {
     /* The whole job. */
+    &step_optimize,
     &step_init,
     &step_run,
+    &step_tune,
 
     /* Getting data and a model. */
     &step_dataset,
@@ -41,6 +46,7 @@ const step_def *const step_table[] = {
     /* Measuring. */
     &step_analyze,
     &step_bench,
+    &step_report,
     &step_info,
     NULL,
 };

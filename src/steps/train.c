@@ -161,6 +161,9 @@ static const step_option options[] = {
      .max = 1,
      .fallback = "0.5",
      .help = "the teacher's share of the loss"},
+    {.name = "unlabelled",
+     .type = OPTION_FLAG,
+     .help = "learn from the teacher alone, on any images"},
     {.name = "temperature",
      .type = OPTION_NUMBER,
      .min = 0.01,
@@ -207,7 +210,13 @@ static pare_status train_check(const step_call *call, pare_error *error) {
         TRY(step_refuse_unused(call, NAMES("prune-epochs", "importance"), "--keep-macs", error));
     }
     if (!step_given(call, "teacher")) {
-        TRY(step_refuse_unused(call, NAMES("teacher-weight", "temperature"), "--teacher", error));
+        TRY(step_refuse_unused(call, NAMES("teacher-weight", "temperature", "unlabelled"),
+                               "--teacher", error));
+    }
+    if (step_flag(call, "unlabelled")) {
+        TRY(step_refuse_unused(call,
+                               NAMES("teacher-weight", "label-smoothing", "validate", "importance"),
+                               "labels", error));
     }
     if (step_choice(call, "schedule") != SCHEDULE_STEP) {
         TRY(step_refuse_unused(call, NAMES("step-epochs", "step-factor"), "--schedule step",

@@ -19,6 +19,7 @@
 static pare_status open_split(const train_job *job, dataset_split split, dataset **out,
                               pare_error *error) {
     const dataset_options options = {.split = split,
+                                     .needs_no_labels = step_flag(job->call, "unlabelled"),
                                      .class_names = job->subject.class_names,
                                      .class_count = job->subject.class_count,
                                      .is_strict = step_flag(job->call, "strict")};
@@ -54,6 +55,10 @@ static pare_status open_model(train_job *job, pare_error *error) {
     const char *weights = step_text(job->call, "weights");
     job->is_built_in = design != NULL;
     job->is_from_scratch = design != NULL && weights == NULL;
+    if (job->is_from_scratch && step_flag(job->call, "unlabelled")) {
+        return error_set(error, PARE_INVALID_ARGUMENT,
+                         "a new network takes its classes from labels; --unlabelled needs a model");
+    }
     if (design == NULL && weights != NULL) {
         return error_set(error, PARE_INVALID_ARGUMENT,
                          "--weights is for a built-in architecture; '%s' has its own", name);
@@ -79,6 +84,9 @@ static pare_status open_model(train_job *job, pare_error *error) {
 static pare_status prepare_model(train_job *job, pare_error *error) {
     TRY(task_of(&job->subject, &job->task, error));
     TRY(model_make_trainable(&job->subject, (int)step_integer(job->call, "size"), error));
+    if (step_flag(job->call, "unlabelled")) {
+        return PARE_OK;
+    }
     return job->task->attach_head(&job->subject, job->data,
                                   (uint64_t)step_integer(job->call, "seed"), &job->has_new_head,
                                   error);
@@ -90,6 +98,9 @@ static pare_status name_model(const train_job *job, pare_status status, pare_err
 }
 
 static pare_status open_data(train_job *job, pare_error *error) {
+    if (step_flag(job->call, "unlabelled")) {
+        return PARE_OK;
+    }
     bool is_in_order = true;
     for (size_t i = 0; i < job->subject.class_count; i++) {
         is_in_order &= strcmp(job->subject.class_names[i], dataset_class_names(job->data)[i]) == 0;

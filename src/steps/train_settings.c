@@ -84,7 +84,9 @@ static void settle_step(train_job *job) {
     step->optimizer = choose_optimizer(job);
     step->loss.label_smoothing = number(job, "label-smoothing");
     if (step_given(job->call, "teacher")) {
-        step->loss.teacher_weight = number(job, "teacher-weight");
+        step->loss.teacher_weight = number_or(
+            job, "teacher-weight",
+            step_flag(job->call, "unlabelled") ? 1 : step_number(job->call, "teacher-weight"));
         step->loss.temperature = number(job, "temperature");
     }
     step->freezes_statistics = flag(job, "freeze-statistics");

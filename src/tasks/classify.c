@@ -97,6 +97,35 @@ static pare_status classify_decode(const model *subject, const task_outputs *out
     return *out == NULL ? error_out_of_memory(error) : PARE_OK;
 }
 
+static pare_status classify_judge(const model *subject, const task_outputs *outputs, size_t row,
+                                  int32_t wanted, verdict *out, pare_error *error) {
+    size_t count;
+    TRY(classify_check_outputs(subject, outputs, &count, error));
+    if (wanted >= (int64_t)count) {
+        return error_set(error, PARE_FAILED, "the model gives only %zu scores, and has no class %d",
+                         count, wanted);
+    }
+    const float *scores = (float *)outputs->tensors[0].data + row * count;
+    size_t best = 0;
+    for (size_t i = 1; i < count; i++) {
+        best = classify_outranks(scores, i, best) ? i : best;
+    }
+    const size_t own = wanted == LABEL_NONE ? best : (size_t)wanted;
+    const bool ends_in_softmax = classify_softmax_input(subject->graph) != NULL;
+    float rival = -FLT_MAX;
+    double total = 0;
+    for (size_t i = 0; i < count; i++) {
+        rival = i == own ? rival : fmaxf(rival, scores[i]);
+        total += ends_in_softmax ? scores[i] / scores[best] : expf(scores[i] - scores[best]);
+    }
+    const float margin = ends_in_softmax
+                             ? logf(fmaxf(scores[own], FLT_MIN)) - logf(fmaxf(rival, FLT_MIN))
+                             : scores[own] - rival;
+    *out = (verdict){true, (int32_t)own, (int32_t)best, (float)(1 / total),
+                     isfinite(margin) ? margin : 0};
+    return PARE_OK;
+}
+
 static graph_value *append_cross_entropy(graph *network, graph_value *logits, shape dims,
                                          const char *targets_name, double weight) {
     graph_value *targets = graph_add_input(network, targets_name, PARE_FLOAT32, dims);
@@ -130,13 +159,15 @@ static pare_status classify_append_loss(graph *network, const loss_options *opti
 static pare_status classify_check_teacher(const model *student, const model *teacher,
                                           const task_outputs *outputs, pare_error *error) {
     size_t count;
+    size_t own_count;
     TRY(classify_check_outputs(teacher, outputs, &count, error));
-    if (count != student->class_count) {
+    TRY(classify_score_count(&student->graph->outputs[0]->tensor, &own_count, error));
+    if (count != own_count) {
         return error_set(error, PARE_FAILED,
                          "it has %zu classes and the data has %zu; train it on this data first",
-                         count, student->class_count);
+                         count, own_count);
     }
-    for (size_t i = 0; i < teacher->class_count; i++) {
+    for (size_t i = 0; i < MIN(teacher->class_count, student->class_count); i++) {
         if (strcmp(teacher->class_names[i], student->class_names[i]) != 0) {
             return error_set(error, PARE_FAILED,
                              "its class %zu is '%s', not '%s'; train it on this data first", i,
@@ -156,8 +187,10 @@ static void classify_fill_targets(const loss_options *options, const batch *imag
         for (size_t i = 0; i < count; i++) {
             wanted[i] = (float)(options->label_smoothing / (double)count);
         }
-        wanted[images->labels[row]] += certainty * images->mix_weight;
-        wanted[images->mixed_labels[row]] += certainty * (1 - images->mix_weight);
+        if (options->teacher_weight < 1) {
+            wanted[images->labels[row]] += certainty * images->mix_weight;
+            wanted[images->mixed_labels[row]] += certainty * (1 - images->mix_weight);
+        }
         if (teacher != NULL) {
             read_probabilities(teacher, (float *)teacher_outputs->tensors[0].data + row * count,
                                count, options->temperature, (float *)targets[1].data + row * count);
@@ -173,6 +206,7 @@ const task_def task_classify = {
     .metrics_free = classify_metrics_free,
     .summary_keys = (const char *const[]){"top1", "top5", NULL},
     .decode = classify_decode,
+    .judge = classify_judge,
     .attach_head = classify_attach_head,
     .head_features = classify_head_features,
     .fit_head = classify_fit_head,

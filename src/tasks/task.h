@@ -23,6 +23,15 @@ typedef struct loss_options {
     double temperature;
 } loss_options;
 
+/* How a model did on one image. */
+typedef struct verdict {
+    bool is_known; /* False for an image that was not run. */
+    int32_t wanted;
+    int32_t answer;
+    float score;  /* The answer's probability. */
+    float margin; /* The wanted answer's logit, less the best of the others'. */
+} verdict;
+
 typedef struct task_metrics task_metrics;
 
 typedef struct task_def {
@@ -57,6 +66,10 @@ typedef struct task_def {
      * is called by its index. */
     pare_status (*decode)(const model *subject, const task_outputs *outputs, size_t row,
                           size_t top_count, json_t **out, pare_error *error);
+
+    /* For one row of a batch. With LABEL_NONE, the model's own answer is the wanted one. */
+    pare_status (*judge)(const model *subject, const task_outputs *outputs, size_t row,
+                         int32_t wanted, verdict *out, pare_error *error);
 
     /* Training. These take inferred graphs, and leave them to be inferred again. */
 

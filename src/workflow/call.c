@@ -172,6 +172,11 @@ static const step_option *declared(const step_call *call, const char *name) {
     return option;
 }
 
+bool step_declares(const step_call *call, const char *name) {
+    const step_option *option;
+    return step_find_option(call->step, name, "", &option, NULL) == PARE_OK;
+}
+
 bool step_given(const step_call *call, const char *name) {
     return value_of(call, declared(call, name))->count > 0;
 }

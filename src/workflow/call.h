@@ -44,4 +44,8 @@ pare_status step_call_check(const step_call *call, pare_error *error);
  * when the step fails. */
 pare_status step_call_run(step_call *call, json_t **result, pare_error *error);
 
+/* The same from a step's name, and an object of its options. A null is an option left out. */
+pare_status step_run_json(const step_def *const *table, const char *name, json_t *options,
+                          json_t **result, pare_error *error);
+
 #endif

@@ -16,6 +16,25 @@ const char *pipeline_quote(const char *text, arena *memory) {
     return quote_value(&(value_piece){.text = text}, memory);
 }
 
+void pipeline_write_options(const json_t *options, arena *memory, FILE *out) {
+    const char *name;
+    json_t *value;
+    json_object_foreach((json_t *)options, name, value) {
+        const bool is_list = json_is_array(value);
+        const size_t count = is_list ? json_array_size(value) : 1;
+        for (size_t i = 0; i < count; i++) {
+            const json_t *item = is_list ? json_array_get(value, i) : value;
+            const char *text = json_is_string(item)
+                                   ? pipeline_quote(json_string_value(item), memory)
+                                   : json_scalar_text(item, memory);
+            if (i == 0) {
+                fprintf(out, "    %s:%s", name, is_list ? "\n" : "");
+            }
+            fprintf(out, "%s %s\n", is_list ? "      -" : "", text == NULL ? "" : text);
+        }
+    }
+}
+
 static const char *format_value(const step_option *option, const value_piece *value,
                                 arena *memory) {
     bool is_word = option->type == OPTION_FLAG || option->type == OPTION_INTEGER ||

@@ -11,4 +11,8 @@ pare_status pipeline_save_resolved(const pipeline *plan, const char *path, pare_
 /* Any bytes, as a value that a pipeline reads back unchanged. NULL when out of memory. */
 const char *pipeline_quote(const char *text, arena *memory);
 
+/* Writes the members of an object as the options of a step. An empty list is left out. Running out
+ * of memory sticks to the arena. */
+void pipeline_write_options(const json_t *options, arena *memory, FILE *out);
+
 #endif

@@ -32,12 +32,12 @@ static pare_status check_mark(const char *folder, const char *mark_path, pare_er
     if (version > RUN_FOLDER_VERSION) {
         return error_set(error, PARE_NEWER_VERSION,
                          "the run folder '%s' has version %lld, and this release reads up to %d; "
-                         "upgrade pare, or give another --workdir",
+                         "upgrade pare, or give another folder",
                          folder, version, RUN_FOLDER_VERSION);
     }
     if (version < 1) {
         return error_set(error, PARE_BAD_FILE,
-                         "'%s' is damaged; remove the run folder, or give another --workdir",
+                         "'%s' is damaged; remove the run folder, or give another folder",
                          mark_path);
     }
     return PARE_OK;
@@ -64,10 +64,15 @@ static pare_status take_lock(const char *folder, int *lock, pare_error *error) {
     }
     if (cause == EWOULDBLOCK) {
         return error_set(error, PARE_FAILED,
-                         "another run is using '%s'; wait for it, or give another --workdir",
-                         folder);
+                         "another run is using '%s'; wait for it, or give another folder", folder);
     }
     return error_set(error, PARE_IO_ERROR, "cannot lock '%s': %s", path, strerror(cause));
+}
+
+pare_status run_folder_check(const char *path, pare_error *error) {
+    char mark_path[PATH_MAX];
+    TRY(path_format(mark_path, error, "%s/" RUN_FOLDER_MARK, path));
+    return check_mark(path, mark_path, error);
 }
 
 pare_status run_folder_open(const char *path, int *lock, pare_error *error) {
@@ -79,8 +84,7 @@ pare_status run_folder_open(const char *path, int *lock, pare_error *error) {
         TRY(check_mark(path, mark_path, error));
     } else if (holds_files) {
         return error_set(error, PARE_INVALID_ARGUMENT,
-                         "'%s' holds other files and is no run folder; give a new or empty folder "
-                         "as --workdir",
+                         "'%s' holds other files and is no run folder; give a new or empty one",
                          path);
     } else {
         TRY(write_mark(path, mark_path, error));

@@ -5,9 +5,14 @@
 #include "base/error.h"
 
 #define RUN_FOLDER_VERSION 1
+#define RUN_RESULT_NAME "result.json"
+#define RUN_REPORT_NAME "report.html"
 
 /* Makes or reopens the folder, and locks it until *lock is closed or the process ends. As steps'
  * folders get emptied, a folder that holds anything but a run is refused. */
 pare_status run_folder_open(const char *path, int *lock, pare_error *error);
+
+/* Fails unless this release can read the folder. */
+pare_status run_folder_check(const char *path, pare_error *error);
 
 #endif

@@ -20,7 +20,6 @@
 
 #define RECORD_NAME "step.json"
 #define RESOLVED_NAME "resolved.yaml"
-#define RESULT_NAME "result.json"
 
 typedef enum step_start {
     START_CLEAN,
@@ -73,7 +72,8 @@ static pare_status choose_start(const runner *run, const attempt *current, step_
         return PARE_OK;
     }
     if (!json_is_object(json_at(current->record, "result"))) {
-        *start = def->resume_option == NULL ? START_CLEAN : START_RESUMED;
+        *start =
+            def->resume_option == NULL && !def->resumes_by_itself ? START_CLEAN : START_RESUMED;
     } else if (def->is_cacheable) {
         fingerprint outputs;
         TRY(fingerprint_outputs(&current->call, &outputs, error));
@@ -122,10 +122,12 @@ static pare_status run_attempt(runner *run, size_t number, attempt *current, par
     step_start start;
     TRY(prepare(run, current, error));
     TRY(choose_start(run, current, &start, error));
-    log_note("[%zu/%zu] %s%s", number, run->plan.step_count, step->name, notes[start]);
+    if (!run->options->is_quiet) {
+        log_note("[%zu/%zu] %s%s", number, run->plan.step_count, step->name, notes[start]);
+    }
     if (start == START_CLEAN) {
         TRY(start_clean(current, error));
-    } else if (start == START_RESUMED) {
+    } else if (start == START_RESUMED && step->def->resume_option != NULL) {
         TRY(set_option(&current->call, step->def->resume_option, "true", error));
     }
     if (start != START_SKIPPED) {
@@ -175,7 +177,7 @@ static pare_status save_configuration(const runner *run, pare_error *error) {
 
 static pare_status run_locked(runner *run, json_t **result, pare_error *error) {
     char result_path[PATH_MAX];
-    TRY(path_format(result_path, error, "%s/" RESULT_NAME, run->plan.run_folder));
+    TRY(path_format(result_path, error, "%s/" RUN_RESULT_NAME, run->plan.run_folder));
     TRY(path_resolve(run->plan.path, &run->plan.memory, &run->resolved_source, error));
     TRY(save_configuration(run, error));
     TRY(path_remove(result_path, error));

@@ -7,6 +7,7 @@
 typedef struct runner_options {
     pipeline_source source;
     const char *threads; /* For steps that set none; or NULL. */
+    bool is_quiet;       /* Says nothing of which step it is at. */
     bool recreate;       /* Every step starts clean. */
 } runner_options;
 

@@ -100,6 +100,7 @@ typedef struct step_def {
      * Without the flag the step must start clean, and drop what an earlier attempt left. */
     const char *resume_option;
 
+    bool resumes_by_itself;  /* From what it finds in its output, with no such flag. */
     bool is_cacheable;       /* A pipeline may skip it when nothing has changed. */
     bool depends_on_threads; /* The thread count belongs in the cache key, as for a timing. */
     bool is_command_only;    /* Cannot be part of a pipeline. */
@@ -107,6 +108,8 @@ typedef struct step_def {
 
 /* Reading options. Values were checked already; a name that is not declared is a bug. An option
  * with neither a value nor a default gives false, 0 or NULL. */
+
+bool step_declares(const step_call *call, const char *name);
 
 /* Whether the user gave it, rather than leave it at its default. */
 bool step_given(const step_call *call, const char *name);

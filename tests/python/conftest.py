@@ -7,7 +7,9 @@ from pathlib import Path
 from urllib.parse import urlsplit
 
 import pytest
-from harness import SAMPLE_DATA, skip_outside_ci
+from harness import SAMPLE_DATA, pare, skip_outside_ci
+from search_support import CLASSES
+from small_classifier import write_images
 
 
 @pytest.fixture(scope="session")
@@ -25,6 +27,15 @@ def sample_data(tmp_path_factory):
         return root / name
 
     return unpack
+
+
+@pytest.fixture(scope="session")
+def trained(tmp_path_factory):
+    """A folder with `images` and `model.onnx`."""
+    folder = tmp_path_factory.mktemp("trained") / "my ${data} & more"
+    write_images(folder / "images", 60, CLASSES, side=16)
+    pare("train", "resnet14", "--data", "images", "--epochs", 4, "-o", "model.onnx", cwd=folder)
+    return folder
 
 
 class Handler(http.server.BaseHTTPRequestHandler):

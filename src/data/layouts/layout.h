@@ -54,7 +54,7 @@ struct dataset {
     dataset_entry *entries;
     size_t count;
     text_list class_names;
-    bool offers_split[SPLIT_COUNT]; /* Which splits of its folder can be opened. */
+    bool has_split[SPLIT_COUNT]; /* Those that its folder keeps apart. */
     bool is_strict;
     bool is_quiet; /* Gives no notes or warnings while it is listed. */
     atomic_bool *is_broken;

@@ -1,0 +1,114 @@
+/* Finds residual blocks from the graph's shape alone. */
+#include "prune/blocks.h"
+
+#include "graph/edit.h"
+#include "graph/names.h"
+#include "graph/rules.h"
+#include "ops/infer.h"
+#include "ops/op.h"
+
+#include <string.h>
+
+/* Marks the nodes that would be dead without one input of the sum, and returns their work. */
+static int64_t mark_branch(const graph *network, const graph_node *sum, size_t side,
+                           bool *is_inside) {
+    int64_t macs = 0;
+    memset(is_inside, 0, network->node_count * sizeof *is_inside);
+    for (size_t i = sum->index; i-- > 0;) {
+        const graph_node *node = network->nodes[i];
+        is_inside[i] = true;
+        for (size_t k = 0; k < node->output_count; k++) {
+            const graph_value *output = node->outputs[k];
+            is_inside[i] &= !output->is_output;
+            for (size_t use = 0; use < output->consumer_count; use++) {
+                const graph_node *reader = output->consumers[use];
+                is_inside[i] &=
+                    is_inside[reader->index] || (reader == sum && output != sum->inputs[1 - side]);
+            }
+        }
+        macs += is_inside[i] && layer_weights(node) != NULL ? node->op->count_macs(node) : 0;
+    }
+    return macs;
+}
+
+static bool adds_like_tensors(const graph_node *node) {
+    return node->op == &op_add && op_input(node, 0)->data == NULL &&
+           op_input(node, 1)->data == NULL &&
+           shape_equal(&op_input(node, 0)->shape, &op_input(node, 1)->shape);
+}
+
+pare_status blocks_find(const graph *network, arena *memory, block_list *out, pare_error *error) {
+    *out = (block_list){arena_allocate(memory, network->node_count, sizeof(residual_block)), 0};
+    for (size_t i = 0; i < network->node_count && !memory->failed; i++) {
+        residual_block block = {.sum = network->nodes[i]};
+        if (!adds_like_tensors(block.sum) ||
+            (block.is_inside = arena_allocate(memory, network->node_count, sizeof(bool))) == NULL) {
+            continue;
+        }
+        const int64_t first_macs = mark_branch(network, block.sum, 0, block.is_inside);
+        block.shortcut = first_macs > mark_branch(network, block.sum, 1, block.is_inside);
+        mark_branch(network, block.sum, 1 - block.shortcut, block.is_inside);
+
+        /* Were the branch to hold another block, it would be the network's trunk. */
+        bool is_trunk = false;
+        for (size_t k = 0; k < i; k++) {
+            block.last = block.is_inside[k] && layer_weights(network->nodes[k]) != NULL
+                             ? network->nodes[k]
+                             : block.last;
+            is_trunk |= block.is_inside[k] && adds_like_tensors(network->nodes[k]);
+        }
+        if (block.last != NULL && !is_trunk) {
+            out->blocks[out->count++] = block;
+        }
+    }
+    return memory->failed ? error_out_of_memory(error) : PARE_OK;
+}
+
+static bool has_layer(const graph *network, const residual_block *block, const char *name) {
+    bool is_found = false;
+    for (size_t i = 0; i < block->sum->index; i++) {
+        is_found |= block->is_inside[i] && layer_is_called(network->nodes[i], name);
+    }
+    return is_found;
+}
+
+static void drop_block(graph *network, const residual_block *block) {
+    graph_value *shortcut = block->sum->inputs[block->shortcut];
+    graph_node *next = value_sole_consumer(block->sum->outputs[0]);
+    graph_bypass_node(network, block->sum, shortcut);
+    if (next != NULL && next->op == &op_relu && shortcut->producer != NULL &&
+        shortcut->producer->op == &op_relu) {
+        graph_bypass_node(network, next, shortcut);
+    }
+}
+
+static pare_status drop_listed(graph *network, const block_list *list, const char *const *layers,
+                               size_t count, pare_error *error) {
+    for (size_t k = 0; k < count; k++) {
+        size_t i = 0;
+        while (i < list->count && !has_layer(network, &list->blocks[i], layers[k])) {
+            i++;
+        }
+        if (i == list->count) {
+            return error_set(
+                error, PARE_INVALID_ARGUMENT,
+                "no residual block has a layer '%s' in its branch; `pare analyze` lists the layers",
+                layers[k]);
+        }
+        if (!list->blocks[i].sum->is_removed) {
+            drop_block(network, &list->blocks[i]);
+        }
+    }
+    TRY(graph_tidy(network, error));
+    return graph_infer(network, error);
+}
+
+pare_status blocks_drop(graph *network, const char *const *layers, size_t count,
+                        pare_error *error) {
+    arena memory = {0};
+    block_list list;
+    pare_status status = blocks_find(network, &memory, &list, error);
+    status = status == PARE_OK ? drop_listed(network, &list, layers, count, error) : status;
+    arena_release(&memory);
+    return status;
+}

@@ -1,0 +1,202 @@
+/* pare optimize: the fastest model within a budget. */
+#include "base/clock.h"
+#include "base/cpu.h"
+#include "base/file.h"
+#include "base/log.h"
+#include "models/model_file.h"
+#include "ops/op.h"
+#include "steps/model_defaults.h"
+#include "steps/model_input.h"
+#include "steps/optimize/search.h"
+#include "train/fingerprint.h"
+#include "train/trainable.h"
+#include "workflow/paths.h"
+#include "workflow/quantity.h"
+#include "workflow/run_folder.h"
+#include "workflow/saved_search.h"
+
+#include <math.h>
+#include <stdarg.h>
+#include <string.h>
+#include <unistd.h>
+
+#define STATE_FILE "search.json"
+#define STATE_FORMAT "pare optimize"
+#define STATE_VERSION 1
+
+static const step_option options[] = {
+    MODEL_FILE_OPTION,
+    {.name = "data",
+     .type = OPTION_INPUT,
+     .is_required = true,
+     .help = "a data set, or a folder of images without labels"},
+    OUTPUT_FILE_OPTION("optimized", "the folder to write; the same command resumes a search there"),
+    {.name = "max-drop",
+     .type = OPTION_NUMBER,
+     .max = 100,
+     .help = "the points of accuracy that may be lost"},
+    {.name = "max-latency",
+     .type = OPTION_TEXT,
+     .help = "the most time for one image, such as 2ms or 500us"},
+    {.name = "max-size", .type = OPTION_TEXT, .help = "the largest file, such as 1MB or 300kB"},
+    {.name = "time-budget",
+     .type = OPTION_TEXT,
+     .fallback = "30m",
+     .help = "how long to search in all, such as 90s, 30m or 2h"},
+    {.name = "rounds",
+     .type = OPTION_INTEGER,
+     .max = 100,
+     .fallback = "12",
+     .help = "the most rounds of cutting and training"},
+    {.name = "keep-size", .type = OPTION_FLAG, .help = "never lower the input's resolution"},
+    {.name = "flip",
+     .type = OPTION_FLAG,
+     .fallback = "true",
+     .help = "mirror images in training; turn it off for digits and text"},
+    {.name = "latency-threads",
+     .type = OPTION_INTEGER,
+     .min = 1,
+     .max = THREAD_COUNT_LIMIT,
+     .fallback = "1",
+     .help = "the threads that the model will run on"},
+    {.name = "seed", .type = OPTION_INTEGER, .fallback = "0", .help = "for training"},
+    {.name = "recreate",
+     .type = OPTION_FLAG,
+     .is_outside_key = true,
+     .help = "drop an earlier search in the folder"},
+    DESCRIPTION_OPTIONS,
+    {0},
+};
+
+const char *search_path(const search *job, const char *format, ...) {
+    char name[PATH_MAX];
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(name, sizeof name, format, arguments);
+    va_end(arguments);
+    const char *path = arena_format(job->memory, "%s/%s", job->folder, name);
+    return path == NULL ? "" : path;
+}
+
+pare_status search_save(search *job, pare_error *error) {
+    json_object_set_new(job->state, "seconds", json_real(clock_seconds() - job->start_seconds));
+    return json_save(job->state, search_path(job, STATE_FILE), error);
+}
+
+static pare_status read_budget(const step_call *call, search *job, pare_error *error) {
+    double seconds;
+    job->limits.drop = step_given(call, "max-drop") ? step_number(call, "max-drop") : INFINITY;
+    TRY(step_quantity(call, "max-latency", QUANTITY_SECONDS, &seconds, error));
+    job->limits.milliseconds = 1000 * seconds;
+    TRY(step_quantity(call, "max-size", QUANTITY_BYTES, &job->limits.bytes, error));
+    return step_quantity(call, "time-budget", QUANTITY_SECONDS, &job->budget_seconds, error);
+}
+
+static pare_status optimize_check(const step_call *call, pare_error *error) {
+    if (!step_given(call, "max-drop") && !step_given(call, "max-latency") &&
+        !step_given(call, "max-size")) {
+        return error_set(error, PARE_INVALID_ARGUMENT,
+                         "give a budget: --max-drop, --max-latency or --max-size");
+    }
+    return read_budget(call, &(search){0}, error);
+}
+
+static pare_status open_original(search *job, pare_error *error) {
+    const char *path = step_text(job->call, "model");
+    model *subject = &job->original;
+    TRY(step_open_model(job->call, subject, error));
+    TRY(step_model_preprocess(subject, path, &subject->preprocess, error));
+    for (size_t i = 0; i < subject->graph->node_count; i++) {
+        if (subject->graph->nodes[i]->op == &op_dequantize_linear) {
+            return error_set(error, PARE_UNSUPPORTED,
+                             "'%s' is quantized already; give the float model", path);
+        }
+    }
+    const pare_status status = model_make_trainable(subject, 0, error);
+    return status == PARE_OK ? PARE_OK : error_prepend(error, status, "cannot optimize '%s'", path);
+}
+
+/* What the candidates' figures depend on. The budget is no part of it, so it may change. */
+static pare_status identify(const search *job, json_t **out, pare_error *error) {
+    fingerprint data;
+    char cpu[CPU_NAME_BYTES];
+    cpu_name(cpu);
+    TRY(dataset_fingerprint(job->chosen_on.data, &data, error));
+    *out = json_pack("{s:s, s:s, s:o, s:I, s:b, s:b, s:I}", "model",
+                     model_fingerprint(&job->original).text, "data", data.text, "CPU",
+                     json_text(cpu), "--latency-threads",
+                     (json_int_t)step_integer(job->call, "latency-threads"), "--keep-size",
+                     step_flag(job->call, "keep-size"), "--flip", step_flag(job->call, "flip"),
+                     "--seed", (json_int_t)step_integer(job->call, "seed"));
+    return *out == NULL ? error_out_of_memory(error) : PARE_OK;
+}
+
+static pare_status start_or_resume(search *job, pare_error *error) {
+    const saved_search kind = {search_path(job, STATE_FILE), STATE_FORMAT, STATE_VERSION,
+                               "candidates"};
+    json_t *identity;
+    TRY(identify(job, &identity, error));
+    TRY(saved_search_open(&kind, identity, step_flag(job->call, "recreate"), &job->state, error));
+    job->candidates = json_at(job->state, "candidates");
+    job->start_seconds -= json_number_at(job->state, "seconds");
+    if (json_array_size(job->candidates) > 0) {
+        log_note("going on with the search in '%s'", job->folder);
+        return PARE_OK;
+    }
+    TRY(search_save(job, error));
+    TRY(path_remove(search_path(job, ROUNDS_FOLDER), error));
+    return model_save(&job->original, search_path(job, ORIGINAL_FILE), error);
+}
+
+static pare_status optimize(search *job, int *lock, json_t **result, pare_error *error) {
+    TRY(read_budget(job->call, job, error));
+    TRY(path_resolve(step_text(job->call, "output"), job->memory, &job->folder, error));
+    TRY(path_resolve(step_text(job->call, "data"), job->memory, &job->data_path, error));
+    const char *source;
+    TRY(path_resolve(step_text(job->call, "model"), job->memory, &source, error));
+    if (path_is_within(source, job->folder) || path_is_within(job->folder, job->data_path)) {
+        return error_set(
+            error, PARE_INVALID_ARGUMENT,
+            "--output may neither hold the model nor lie in the data; give another folder");
+    }
+    TRY(open_original(job, error));
+    TRY(search_open_data(job, error));
+    TRY(run_folder_open(job->folder, lock, error));
+    TRY(start_or_resume(job, error));
+    const pare_status status = search_run_rounds(job, error);
+    if (status == PARE_CANCELLED) {
+        TRY(search_save(job, error));
+        return error_set(
+            error, status,
+            "interrupted; the same command goes on from there, and with --rounds 0 it concludes");
+    }
+    return status == PARE_OK ? search_conclude(job, result, error) : status;
+}
+
+static pare_status optimize_run(step_call *call, json_t **result, pare_error *error) {
+    search job = {.call = call, .memory = step_memory(call), .start_seconds = clock_seconds()};
+    int lock = -1;
+    const pare_status status = optimize(&job, &lock, result, error);
+    if (lock >= 0) {
+        close(lock);
+    }
+    json_decref(job.state);
+    dataset_free(job.chosen_on.data);
+    dataset_free(job.unseen.data);
+    model_release(&job.original);
+    return status;
+}
+
+const step_def step_optimize = {
+    .name = "optimize",
+    .version = 1,
+    .summary = "Find the fastest model within a budget of accuracy, latency or size",
+    .options = options,
+    .check = optimize_check,
+    .run = optimize_run,
+    .render = search_render,
+    .result_keys = NAMES("onnx", "engine", "speedup", "latency_ms", "params", "macs", "file_bytes",
+                         "top1", "agreement", "drop", "drop_interval", "baseline"),
+    .resumes_by_itself = true,
+    .is_cacheable = true,
+};

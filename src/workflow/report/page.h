@@ -1,0 +1,21 @@
+/* The report: one page of HTML that needs no other file. */
+#ifndef PARE_WORKFLOW_REPORT_PAGE_H
+#define PARE_WORKFLOW_REPORT_PAGE_H
+
+#include "formats/json.h"
+
+/* Each run is the stored result of `run`, `optimize` or `tune`, with a "title" and whichever of
+ * these there are: "before", "after"   the figures of two models, as a stage has them "curves"
+ * [{"name", "points": [{"epoch", "loss", "top1"}]}] "layers"            the "changes" of an
+ * analysis, each with its "error" and "ms" "evaluation"        a result of `evaluate`, whose
+ * mistakes have a "thumbnail" in base64 */
+pare_status report_page_save(const json_t *runs, const char *path, pare_error *error);
+
+typedef struct report_sentence {
+    char text[512];
+} report_sentence;
+
+/* What the unseen images say, from a result of `optimize`. */
+report_sentence report_drop_text(const json_t *result);
+
+#endif
