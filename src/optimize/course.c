@@ -15,8 +15,10 @@
 /* A smaller step is lost in the noise of timing. */
 #define USELESS_SHARE 0.94
 
-/* Aims this far below a limit, as the table is not exact. */
-#define AIM 0.95
+/* Aims this far below a limit, as the table is not exact; and spends the rest of the time only on a
+ * model that is safely below it, as timing is not either. */
+#define AIM 0.93
+#define SAFE_EXCESS 0.97
 
 #define HEAL_LIMIT 3
 
@@ -126,10 +128,10 @@ static void aim_at_limits(const search_limits *limits, const json_t *candidates,
                           double seconds_left, round_choice *next) {
     next->parent = last_integer(candidates);
     const double excess = excess_of(limits, next->parent);
-    if (excess <= 1) {
-        const bool is_trained = json_at(next->parent, "training") != NULL;
-        next->kind =
-            is_trained && heal_count(candidates, next->parent) == 0 ? ROUND_HEAL : ROUND_NONE;
+    const bool is_final =
+        json_at(next->parent, "training") == NULL || heal_count(candidates, next->parent) > 0;
+    if (excess <= (is_final ? 1 : SAFE_EXCESS)) {
+        next->kind = is_final ? ROUND_NONE : ROUND_HEAL;
         next->seconds = seconds_left;
         return;
     }

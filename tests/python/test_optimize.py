@@ -91,6 +91,16 @@ def test_a_size_is_reached_without_labels(trained, tmp_path):
     assert "hold-out: true" in (out / "pipeline.yaml").read_text()
 
 
+def test_a_model_keeps_the_classes_that_the_data_lacks(trained, tmp_path):
+    shutil.copytree(
+        trained / "images", tmp_path / "data", ignore=shutil.ignore_patterns(CLASSES[1])
+    )
+    options = ["--max-drop", 100, "--rounds", 1, "--keep-size"]
+    result = pare(*command_for(trained, tmp_path / "out", *options, data=tmp_path / "data"))
+    assert len(result["stages"]) == 3 and result["baseline"]["top1"] > 0.8
+    assert run_onnxruntime(tmp_path / "out" / "best.onnx", X).shape == (len(X), len(CLASSES))
+
+
 def test_a_budget_that_nothing_meets_keeps_the_nearest(trained, tmp_path):
     command = command_for(
         trained, tmp_path, "--max-latency", "0.001us", "--rounds", 1, "--keep-size"

@@ -34,6 +34,9 @@ pare_status search_open_data(search *job, pare_error *error) {
     const bool has_both =
         dataset_has_split(training, SPLIT_VAL) && dataset_has_split(training, SPLIT_TEST);
     job->has_labels = dataset_labels_fit(training, &job->original);
+    const shape *scores = &job->original.graph->outputs[0]->tensor.shape;
+    job->has_every_class = job->has_labels && (int64_t)dataset_class_count(training) ==
+                                                  shape_product(scores, 1, scores->rank);
     dataset_free(training);
     if (!job->has_labels) {
         log_note(

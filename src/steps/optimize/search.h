@@ -26,6 +26,7 @@ typedef struct search {
 
     model original;
     bool has_labels;
+    bool has_every_class; /* Only then can training use them. */
     test_set chosen_on;
     test_set unseen;
 

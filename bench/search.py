@@ -1,0 +1,133 @@
+"""Judges pare's searches.
+
+search.py speed FOLDER...             the result of `pare optimize` beside ONNX Runtime
+search.py uniform FOLDER --data DIR   beside uniform pruning, at its latency and training time
+search.py grid FOLDER --data DIR      `pare tune` beside a full grid, in a new folder
+"""
+
+import argparse
+import json
+from pathlib import Path
+from typing import Any
+
+from contest import Pare, Timing, contest, peer
+
+TURN_SECONDS = 0.3
+ROUNDS = 10
+WIDTH_STEP = 8
+GRID = {"lr": [0.003, 0.02, 0.15, 1], "weight-decay": [1e-5, 1e-4, 1e-3, 1e-2]}
+
+
+def result_of(folder: Path) -> Any:
+    return json.loads((folder / "result.json").read_text())
+
+
+def speed(pare: Pare, folder: Path) -> None:
+    def ours() -> Timing:
+        times = pare("bench", folder / "best.engine", "--threads", 1, "--no-processing")[
+            "latency_ms"
+        ]
+        return Timing(times["min"] / 1000, times["median"] / 1000)
+
+    exported = folder / "rounds" / "exported.onnx"
+    pare("export", folder / "original.onnx", "-o", exported)
+    shape = pare("analyze", exported)["inputs"][0]["shape"]
+    with peer("ONNX Runtime", TURN_SECONDS, model=exported, threads=1, shape=shape) as theirs:
+        best, original = contest([ours, theirs], ROUNDS)
+    result = result_of(folder)
+    errors = [
+        abs(row["predicted_ms"] / row["latency_ms"]["median"] - 1)
+        for row in result["stages"]
+        if "predicted_ms" in row
+    ]
+    low, high = result["drop_interval"]
+    print(
+        f"{folder.name}: {1000 * best.least:.3g} ms against {1000 * original.least:.3g}, "
+        f"{original.least / best.least:.1f} times; drop {result['drop']:.2f} ({low:.2f} to {high:.2f}) "
+        f"on {result['images']} images; predictions off by {max(errors, default=0):.0%} at most; "
+        f"{result['seconds'] / 60:.1f} minutes"
+    )
+
+
+def uniform(pare: Pare, folder: Path, data: Path) -> None:
+    """The widest uniform cut that is as fast, trained as the best was, for the whole search's time."""
+    original, work = folder / "original.onnx", folder / "rounds" / "uniform"
+    cut, trained, quantized = (work / f"{name}.onnx" for name in ("cut", "trained", "int8"))
+    groups = pare("prune", original, "--keep-macs", 1, "-o", cut)["groups"]
+    tried = []
+    for percent in range(95, 0, -5):
+        widths = [
+            f"--width={group['layers'][0]}="
+            f"{WIDTH_STEP * max(round(group['filters'] * percent / 100 / WIDTH_STEP), 1)}"
+            for group in groups
+            if group["whole_because"] is None
+        ]
+        if widths not in tried:
+            tried.append(widths)
+            pare("prune", original, *widths, "--data", data, "-o", cut)
+            pare("quantize", cut, "--data", data, "--subset", 8, "-o", quantized)
+            timing = pare("bench", quantized, "--compare", folder / "best.onnx", "--threads", 1)
+            if timing["speedup"] > 0.97:
+                break
+
+    state = json.loads((folder / "search.json").read_text())
+    rounds = [each for each in state["candidates"] if "training" in each]
+    records = (folder / "rounds" / f"{each['name']}-train" / "step.json" for each in rounds)
+    seconds = sum(json.loads(path.read_text())["seconds"] for path in records)
+    options = [
+        f"--{key}={json.dumps(value).strip(chr(34))}"
+        for key, value in rounds[0]["training"].items()
+        if key not in ("size", "epochs")
+    ]
+    teacher = folder / "rounds" / "int8-quantize" / "model.onnx"
+    command = ["train", cut, "--data", data, "--teacher", teacher, *options, "-o", trained]
+    probe = pare(*command, "--epochs", 100, "--max-steps", 200)
+    training = pare(*command, "--epochs", seconds * probe["epochs"] / probe["seconds"])
+    pare("quantize", trained, "--data", data, "-o", quantized)
+    both = pare(
+        "evaluate", quantized, "--data", data, "--half", "second", "--compare", folder / "best.onnx"
+    )
+    low, high = both["drop_interval"]
+    print(
+        f"{folder.name}: optimize {both['baseline']['top1']:.2%} in {seconds:.0f} s of training; "
+        f"uniform at {percent}% of the widths and {timing['speedup']:.2f} times the speed "
+        f"{both['top1']:.2%} in {training['seconds']:.0f} s; {low:.2f} to {high:.2f} points less"
+    )
+
+
+def grid(pare: Pare, folder: Path, data: Path, model: str, epochs: float) -> None:
+    settings = {"model": model, "data": data, "epochs": epochs, "optimizer": "sgd"}
+    command = ["tune", "train", *(f"--set={key}={value}" for key, value in settings.items())]
+    ranges = [f"--vary={key}=log:{values[0]}:{values[-1]}" for key, values in GRID.items()]
+    points = [f"--vary={key}={','.join(map(str, values))}" for key, values in GRID.items()]
+    for name, options in (("halving", ranges), ("grid", [*points, "--rungs=1"])):
+        result = pare(*command, *options, "-o", folder / name)
+        best = result["best"]
+        print(
+            f"{name}: {best['score']:.2%} with {best['values']}, {result['resource_spent']} epochs"
+        )
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawTextHelpFormatter
+    )
+    parser.add_argument("what", choices=["speed", "uniform", "grid"])
+    parser.add_argument("folders", nargs="+", type=Path)
+    parser.add_argument("--data", type=Path, default=Path("/usr/share/datasets/fashion-mnist"))
+    parser.add_argument("--model", default="resnet14", help="for grid")
+    parser.add_argument("--epochs", type=float, default=4, help="for grid")
+    parser.add_argument("--pare", type=Path, default=Path("build/pare"))
+    options = parser.parse_args()
+    pare = Pare(options.pare)
+    for folder in options.folders:
+        if options.what == "speed":
+            speed(pare, folder)
+        elif options.what == "uniform":
+            uniform(pare, folder, options.data)
+        else:
+            grid(pare, folder, options.data, options.model, options.epochs)
+
+
+if __name__ == "__main__":
+    main()
