@@ -43,14 +43,15 @@ def speed(pare: Pare, folder: Path) -> None:
     low, high = result["drop_interval"]
     print(
         f"{folder.name}: {1000 * best.least:.3g} ms against {1000 * original.least:.3g}, "
-        f"{original.least / best.least:.1f} times; drop {result['drop']:.2f} ({low:.2f} to {high:.2f}) "
+        f"{original.least / best.least:.1f} times; "
+        f"drop {result['drop']:.2f} ({low:.2f} to {high:.2f}) "
         f"on {result['images']} images; predictions off by {max(errors, default=0):.0%} at most; "
         f"{result['seconds'] / 60:.1f} minutes"
     )
 
 
 def uniform(pare: Pare, folder: Path, data: Path) -> None:
-    """The widest uniform cut that is as fast, trained as the best was, for the whole search's time."""
+    """The widest uniform cut that is as fast, trained alike for as long as all the rounds were."""
     original, work = folder / "original.onnx", folder / "rounds" / "uniform"
     cut, trained, quantized = (work / f"{name}.onnx" for name in ("cut", "trained", "int8"))
     groups = pare("prune", original, "--keep-macs", 1, "-o", cut)["groups"]

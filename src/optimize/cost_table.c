@@ -198,9 +198,9 @@ static pare_status time_layers(timing_job *job, pare_error *error) {
     const size_t first_sparse = WIDTH_PROBE_COUNT + job->request->side_count;
     const size_t count = first_sparse + (job->request->times_zeros ? SPARSITY_LEVEL_COUNT : 0);
     const char **names = arena_allocate(job->memory, table->layer_count, sizeof *names);
-    while (job->probe_count < count) {
+    do {
         TRY(add_probe(job, error));
-    }
+    } while (job->probe_count < count);
     for (size_t turn = 0; turn < ROUND_COUNT * count; turn++) {
         const probe *next = &job->probes[turn % count];
         TRY(latency_profile(next->context, TURN_RUNS, TURN_SECONDS, next->operation_seconds,

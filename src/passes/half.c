@@ -155,6 +155,9 @@ pare_status pass_narrow(graph *network, const bool *is_half, pare_error *error) 
     const size_t node_count = network->node_count;
     const size_t value_count = network->value_count;
     float_forms *forms = arena_allocate(&network->memory, value_count, sizeof *forms);
+    if (forms == NULL) {
+        return error_out_of_memory(error);
+    }
     for (size_t i = 0; i < node_count && !network->memory.failed; i++) {
         narrow_node(network, network->nodes[i], is_half[i], forms);
     }

@@ -68,21 +68,22 @@ static pare_status find_ranges(quantization *job, pare_error *error) {
 static pare_status make_plan(quantization *job, pare_error *error) {
     graph *network = job->source.model.graph;
     quant_profile *profile = &job->source.profile;
-    quant_placement places;
-    TRY(quant_place(network, profile, &job->scheme, job->is_excluded, &places, error));
-    job->plan = (quant_plan){.profile = profile, .scheme = &job->scheme, .places = places};
+    quant_plan plan = {.profile = profile, .scheme = &job->scheme};
+    TRY(quant_place(network, profile, &job->scheme, job->is_excluded, &plan.places, error));
     bool has_layer = false;
     for (size_t i = 0; i < network->node_count; i++) {
-        has_layer |= job->plan.places.runs_in_integers[i];
+        has_layer |= plan.places.runs_in_integers[i];
     }
     if (!has_layer) {
         return error_set(error, PARE_INVALID_ARGUMENT, "no layer is left to quantize");
     }
     if (step_flag(job->call, "equalize") && !job->scheme.is_dynamic) {
-        TRY(quant_equalize(network, profile, &job->scheme, &job->plan.places, error));
+        TRY(quant_equalize(network, profile, &job->scheme, &plan.places, error));
     }
-    return quant_round_layers(&job->source.model, &job->plan, job->samples, step_threads(job->call),
-                              error);
+    TRY(quant_round_layers(&job->source.model, &plan, job->samples, step_threads(job->call),
+                           error));
+    job->plan = plan;
+    return PARE_OK;
 }
 
 static pare_status search_float_layers(quantization *job, pare_error *error) {

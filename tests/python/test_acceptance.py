@@ -160,7 +160,7 @@ def calibrate_with_onnxruntime(path, inputs):
     "name", ["resnet50.a1_in1k", "mobilenetv2_100.ra_in1k", "efficientnet_b0.ra_in1k"]
 )
 def test_int8_is_closer_to_float_than_onnxruntimes(name, tmp_path, sample_data):
-    """ONNX Runtime keeps every tensor of every image for its histograms, which bounds their number."""
+    """Few images calibrate, as ONNX Runtime keeps all their tensors for its histograms."""
     timm = import_peer("timm")
     settings = timm.data.resolve_data_config(timm.get_pretrained_cfg(name).to_dict())
     transform = timm.data.create_transform(**settings)

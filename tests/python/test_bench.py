@@ -47,7 +47,8 @@ def test_a_saved_result_is_shown_and_compared(model, tmp_path):
 
 def test_wrong_requests_say_why(model, tmp_path):
     assert "--profile is for timing" in pare_error("bench", SAVED, "--profile", status=2)
-    assert "not a result that" in pare_error("bench", model, "--compare", model)
+    (tmp_path / "other.json").write_text("{}")
+    assert "not a result that" in pare_error("bench", model, "--compare", tmp_path / "other.json")
     (tmp_path / "new.json").write_text(json.dumps(json.loads(SAVED.read_text()) | {"version": 2}))
     assert "upgrade pare" in pare_error("bench", tmp_path / "new.json")
     pare("compile", model, "-o", tmp_path / "model.engine", "--precision", "bf16")

@@ -30,7 +30,8 @@ onload = () => {
     least_text: Math.min(...all("svg text").map((text) => 13 * text.ownerSVGElement.getCTM().a)),
     cut_off: all("svg text").filter(outside).map((text) => text.textContent),
     pictures: all("img").map((picture) => picture.naturalWidth),
-    tables: all("table").map((table) => [...table.rows].map((row) => [...row.cells].map((cell) => cell.textContent.trim()))),
+    tables: all("table").map((table) =>
+      [...table.rows].map((row) => [...row.cells].map((cell) => cell.textContent.trim()))),
   });
 };
 </script>"""
