@@ -15,9 +15,9 @@ from small_classifier import write_classifier
 X = np.random.default_rng(0).normal(size=(4, 3, 16, 16)).astype(np.float32)
 
 
-def command_for(trained, out, *options, data=None):
+def command_for(trained, out, *options, data=None, pace=("--time-budget", "60s", "--epochs", 6)):
     inputs = [trained / "model.onnx", "--data", data or trained / "images"]
-    return ["optimize", *inputs, "-o", out, "--time-budget", "12s", *options]
+    return ["optimize", *inputs, "-o", out, *pace, *options]
 
 
 @pytest.fixture(scope="module")
@@ -117,7 +117,8 @@ def test_a_budget_that_nothing_meets_keeps_the_nearest(trained, tmp_path):
 
 
 def test_a_killed_search_goes_on_with_its_round(trained, tmp_path):
-    command = command_for(trained, tmp_path, "--max-drop", 100, "--rounds", 1)
+    pace = ["--time-budget", "15s"]
+    command = command_for(trained, tmp_path, "--max-drop", 100, "--rounds", 1, pace=pace)
     state = kill_when(
         lambda state: "epochs" in state.get("pending", {}).get("training", {}),
         tmp_path / "search.json",

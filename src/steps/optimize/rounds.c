@@ -63,7 +63,8 @@ static pare_status note_pace(search *job, const json_t *candidate, const json_t 
             json_boolean(json_number_at(quantizing, "result.output_error") < TEACHER_ERROR_LIMIT),
             error));
     }
-    if (strcmp(json_text_at(training, "status"), "ran") == 0) {
+    if (strcmp(json_text_at(training, "status"), "ran") == 0 &&
+        json_at(candidate, "probed_pace") != NULL) {
         const double pace = json_number_at(training, "result.epochs") /
                             json_number_at(training, "seconds") /
                             json_number_at(candidate, "probed_pace");
@@ -198,6 +199,9 @@ static json_t *training_options(const search *job, const round_choice *choice, c
     } else {
         json_merge(&options, is_tiny ? json_pack("{s:s}", "optimizer", "sgd")
                                      : json_pack("{s:f}", "mixup", 0.2));
+    }
+    if (step_given(job->call, "epochs")) {
+        json_merge(&options, json_pack("{s:f}", "epochs", step_number(job->call, "epochs")));
     }
     if (!step_flag(job->call, "flip")) {
         json_merge(&options, json_pack("{s:b}", "flip", false));
