@@ -17,7 +17,8 @@ JOBS ?= $(shell nproc)
 BUILD_PACKAGES = gcc libc6-dev cmake ninja-build pkg-config ca-certificates libdnnl-dev \
     libonnx-dev libprotobuf-c-dev protobuf-c-compiler libjpeg-dev libpng-dev libwebp-dev \
     libexif-dev libstb-dev libjansson-dev libyaml-dev libcurl4-openssl-dev zlib1g-dev \
-    libxxhash-dev libsodium-dev libunistring-dev libpcre2-dev libarchive-dev libcmocka-dev
+    libxxhash-dev libsodium-dev libunistring-dev libpcre2-dev libarchive-dev libexpat1-dev \
+    libcmocka-dev
 FASHION_MNIST = /usr/share/datasets/fashion-mnist
 INSTALL = scripts/install-packages.sh
 PYTHON = $(VENV)/bin/python
@@ -73,7 +74,7 @@ arm:
 	cmake --build $(BUILD)/arm -j $(JOBS)
 
 accept: everything arm peers
-	@$(INSTALL) dataset-fashion-mnist qemu-user
+	@$(INSTALL) dataset-fashion-mnist qemu-user time
 	$(PYTEST) -m slow -s
 	grep -qw avx512_bf16 /proc/cpuinfo || \
 	    tests/emulate/avx512.sh $(BUILD)/test_engine $(BUILD)/test_train_backend

@@ -103,6 +103,18 @@ def pipeline_cases(pare: Pare, folder: Path, images: Path, run: Path | None) -> 
     ]
 
 
+def detector_cases(pare: Pare, folder: Path, images: Path) -> list[Case]:
+    """With a trained backbone and new heads."""
+    pulled, exported, quantized = (folder / f"ssd{end}.onnx" for end in ("", "-fp32", "-int8"))
+    pare("pull", "timm/resnet50.a1_in1k", "--arch", "ssd_resnet50", "-o", pulled)
+    pare("export", pulled, "-o", exported)
+    pare("quantize", pulled, "--data", images, "--subset", 8, "-o", quantized)
+    return [
+        Case(f"SSD300 ResNet-50 {precision}", path, path, (3, 300, 300))
+        for precision, path in (("fp32", exported), ("INT8", quantized))
+    ]
+
+
 def sparse_cases(pare: Pare, folder: Path, images: Path) -> list[Case]:
     """Trained weights, as one threshold over them leaves some layers and filters much denser."""
     pulled = folder / "resnet50-trained.onnx"
@@ -281,6 +293,9 @@ def run_suite(name: str, pare: Pare, arguments: argparse.Namespace, has_bf16: bo
         with mock.patch.dict(os.environ, AVX2_CAPS):
             compare_inference(pare, AVX2_TITLE, chosen, rounds)
         compare_sizes(pare, cases)
+    elif name == "detector":
+        cases = detector_cases(pare, folder, write_images(folder / "images"))
+        compare_inference(pare, "Detection, without decoding", cases, rounds)
     elif name == "channels":
         cases = narrowed_cases(pare, folder, write_images(folder / "images"))
         compare_inference(pare, "With channels removed", cases, rounds)
@@ -296,6 +311,7 @@ def main() -> None:
         "sparse",
         "channels",
         "others",
+        "detector",
         "avx2",
         "bf16",
         "start",

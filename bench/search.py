@@ -15,6 +15,8 @@ from contest import Pare, Timing, contest, peer
 TURN_SECONDS = 0.3
 ROUNDS = 10
 WIDTH_STEP = 8
+# Widths come in steps, so a uniform cut may be this much slower and still count as equal.
+LEAST_SPEED = 0.9
 GRID = {"lr": [0.003, 0.02, 0.15, 1], "weight-decay": [1e-5, 1e-4, 1e-3, 1e-2]}
 
 
@@ -50,11 +52,18 @@ def speed(pare: Pare, folder: Path) -> None:
     )
 
 
+def speed_beside(pare: Pare, model: Path, other: Path) -> float:
+    turns = [pare("bench", model, "--compare", other, "--threads", 1) for _ in range(3)]
+    own = min(turn["latency_ms"]["min"] for turn in turns)
+    return float(min(turn["baseline"]["latency_ms"]["min"] for turn in turns) / own)
+
+
 def uniform(pare: Pare, folder: Path, data: Path) -> None:
-    """The widest uniform cut that is as fast, trained alike for as long as all the rounds were."""
+    """The widest uniform cut that is about as fast, trained for as long as all the rounds were."""
     original, work = folder / "original.onnx", folder / "rounds" / "uniform"
     cut, trained, quantized = (work / f"{name}.onnx" for name in ("cut", "trained", "int8"))
     groups = pare("prune", original, "--keep-macs", 1, "-o", cut)["groups"]
+    best_macs = result_of(folder)["macs"]
     tried = []
     for percent in range(95, 0, -5):
         widths = [
@@ -63,13 +72,15 @@ def uniform(pare: Pare, folder: Path, data: Path) -> None:
             for group in groups
             if group["whole_because"] is None
         ]
-        if widths not in tried:
-            tried.append(widths)
-            pare("prune", original, *widths, "--data", data, "-o", cut)
+        if widths in tried:
+            continue
+        tried.append(widths)
+        pare("prune", original, *widths, "-o", cut)
+        if pare("analyze", cut)["macs"] < 2 * best_macs:
             pare("quantize", cut, "--data", data, "--subset", 8, "-o", quantized)
-            timing = pare("bench", quantized, "--compare", folder / "best.onnx", "--threads", 1)
-            if timing["speedup"] > 0.97:
+            if (ratio := speed_beside(pare, quantized, folder / "best.onnx")) > LEAST_SPEED:
                 break
+    pare("prune", original, *tried[-1], "--data", data, "-o", cut)
 
     state = json.loads((folder / "search.json").read_text())
     rounds = [each for each in state["candidates"] if "training" in each]
@@ -91,14 +102,13 @@ def uniform(pare: Pare, folder: Path, data: Path) -> None:
     low, high = both["drop_interval"]
     print(
         f"{folder.name}: optimize {both['baseline']['top1']:.2%} in {seconds:.0f} s of training; "
-        f"uniform at {percent}% of the widths and {timing['speedup']:.2f} times the speed "
+        f"uniform at {percent}% of the widths and {ratio:.2f} times the speed "
         f"{both['top1']:.2%} in {training['seconds']:.0f} s; {low:.2f} to {high:.2f} points less"
     )
 
 
-def grid(pare: Pare, folder: Path, data: Path, model: str, epochs: float) -> None:
-    settings = {"model": model, "data": data, "epochs": epochs, "optimizer": "sgd"}
-    command = ["tune", "train", *(f"--set={key}={value}" for key, value in settings.items())]
+def grid(pare: Pare, folder: Path, data: Path, settings: list[str]) -> None:
+    command = ["tune", "train", f"--set=data={data}", *(f"--set={each}" for each in settings)]
     ranges = [f"--vary={key}=log:{values[0]}:{values[-1]}" for key, values in GRID.items()]
     points = [f"--vary={key}={','.join(map(str, values))}" for key, values in GRID.items()]
     for name, options in (("halving", ranges), ("grid", [*points, "--rungs=1"])):
@@ -116,8 +126,8 @@ def main() -> None:
     parser.add_argument("what", choices=["speed", "uniform", "grid"])
     parser.add_argument("folders", nargs="+", type=Path)
     parser.add_argument("--data", type=Path, default=Path("/usr/share/datasets/fashion-mnist"))
-    parser.add_argument("--model", default="resnet14", help="for grid")
-    parser.add_argument("--epochs", type=float, default=4, help="for grid")
+    usual = ["model=resnet8", "size=14", "epochs=3", "threads=1"]
+    parser.add_argument("--set", nargs="+", default=usual, help="for grid: options of train")
     parser.add_argument("--pare", type=Path, default=Path("build/pare"))
     options = parser.parse_args()
     pare = Pare(options.pare)
@@ -127,7 +137,7 @@ def main() -> None:
         elif options.what == "uniform":
             uniform(pare, folder, options.data)
         else:
-            grid(pare, folder, options.data, options.model, options.epochs)
+            grid(pare, folder, options.data, options.set)
 
 
 if __name__ == "__main__":

@@ -1,8 +1,8 @@
 # libpare and the pare program: everything above the runtime.
 find_package(PkgConfig REQUIRED)
 pkg_check_modules(LIBRARIES REQUIRED IMPORTED_TARGET
-    jansson libarchive libcurl libexif libjpeg libpcre2-8 libpng libprotobuf-c libsodium libwebp
-    libwebpdemux libxxhash stb yaml-0.1 zlib)
+    expat jansson libarchive libcurl libexif libjpeg libpcre2-8 libpng libprotobuf-c libsodium
+    libwebp libwebpdemux libxxhash stb yaml-0.1 zlib)
 
 find_library(UNISTRING_LIBRARY unistring REQUIRED)
 
@@ -22,6 +22,7 @@ endfunction()
 
 pare_schema(${ONNX_PROTO_FOLDER} onnx)
 pare_schema(${PROJECT_SOURCE_DIR}/src/formats/tensorflow frozen)
+pare_schema(${PROJECT_SOURCE_DIR}/src/formats/tensorflow example)
 
 pare_sources(toolkit_sources
     graph formats passes compiler data models tasks train prune quant recipe optimize workflow steps)

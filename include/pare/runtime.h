@@ -29,6 +29,9 @@ PARE_API void pare_engine_free(pare_engine *engine);
 /* The name of a class, owned by the engine, or NULL when it has none for this index. */
 PARE_API const char *pare_engine_class_name(const pare_engine *engine, size_t index);
 
+/* "classify", "detect" or "segment"; NULL when the engine does not say. */
+PARE_API const char *pare_engine_task(const pare_engine *engine);
+
 /* Plans the engine for this CPU and a batch size. A thread_count of 0 takes every core.
  * The caller owns *out, which is NULL on failure. */
 PARE_API pare_status pare_context_create(const pare_engine *engine, int batch_size,
@@ -57,6 +60,24 @@ PARE_API pare_status pare_context_set_image(pare_context *context, int batch_ind
 
 /* Computes the outputs from the inputs. Allocates nothing. */
 PARE_API pare_status pare_context_run(pare_context *context, pare_error *error);
+
+/* These read the answer of the last run for one place in the batch, whose image had this width and
+ * height, in that image's pixels. They allocate nothing. */
+
+/* A detector's boxes, best first. The context owns them, and the next call overwrites them. */
+PARE_API pare_status pare_context_boxes(pare_context *context, int batch_index, int width,
+                                        int height, const pare_box **boxes, size_t *count,
+                                        pare_error *error);
+
+/* Fills rows that are row_bytes apart with a segmenter's class for each pixel. Those that the
+ * model did not see, because it crops its images, are 255. */
+PARE_API pare_status pare_context_mask(pare_context *context, int batch_index, uint8_t *classes,
+                                       int width, int height, size_t row_bytes, pare_error *error);
+
+/* Replaces a detector's own thresholds, both from 0 to 1. A box needs more than this score, and is
+ * dropped if its intersection over union with a better one of its class reaches the overlap. */
+PARE_API pare_status pare_context_set_thresholds(pare_context *context, float score, float overlap,
+                                                 pare_error *error);
 
 #ifdef __cplusplus
 }

@@ -51,4 +51,14 @@ typedef struct pare_tensor {
     void *data;
 } pare_tensor;
 
+/* An object that a detector found. A box over the whole image is 0, 0, width, height. */
+typedef struct pare_box {
+    float left;
+    float top;
+    float right;
+    float bottom;
+    float score; /* A probability. */
+    int32_t class_index;
+} pare_box;
+
 #endif

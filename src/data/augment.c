@@ -1,6 +1,8 @@
 /* Random crops, shifts, flips and colour changes, and the weight for mixup. */
 #include "data/augment.h"
 
+#include "data/augment_boxes.h"
+
 #include <math.h>
 
 #define ASPECT_RANGE (4.0 / 3.0)
@@ -82,11 +84,44 @@ static float mean_grey(const image *picture) {
 void augment_colors(image *picture, float brightness, float contrast, float saturation) {
     uint8_t *pixels = picture->pixels;
     size_t count = image_bytes(picture);
-    stretch_all(pixels, count, 0, brightness);
-    stretch_all(pixels, count, mean_grey(picture), contrast);
-    for (size_t i = 0; picture->channels == 3 && i < count; i += 3) {
+    if (brightness != 1) {
+        stretch_all(pixels, count, 0, brightness);
+    }
+    if (contrast != 1) {
+        stretch_all(pixels, count, mean_grey(picture), contrast);
+    }
+    for (size_t i = 0; saturation != 1 && picture->channels == 3 && i < count; i += 3) {
         stretch_all(pixels + i, 3, grey_of_rgb(pixels + i), saturation);
     }
+}
+
+static void jitter_in_any_order(double jitter, random_stream *random, image *picture) {
+    size_t order[4];
+    random_permutation(random, order, ARRAY_COUNT(order));
+    for (size_t i = 0; i < ARRAY_COUNT(order); i++) {
+        const float change = (float)(jitter * random_uniform(random, -1, 1));
+        if (order[i] == 3) {
+            augment_hue(picture, change / 10);
+        } else {
+            augment_colors(picture, order[i] == 0 ? 1 + change / 4 : 1,
+                           order[i] == 1 ? 1 + change : 1, order[i] == 2 ? 1 + change : 1);
+        }
+    }
+}
+
+static pare_status crop_around_boxes(double min_area, const sample *source, resize_plan plan,
+                                     random_stream *random, preprocess_scratch *scratch,
+                                     sample *out, pare_error *error) {
+    const pare_box crop = augment_choose_box_crop(source, sqrt(min_area), random);
+    plan.x = (resize_axis){crop.left, crop.right, plan.x.count, 0, plan.x.count};
+    plan.y = (resize_axis){crop.top, crop.bottom, plan.y.count, 0, plan.y.count};
+    sample_reset(out, source->label);
+    for (size_t i = 0; i < source->box_count; i++) {
+        if (source->boxes[i].is_crowd || box_has_centre_in(&source->boxes[i], &crop)) {
+            TRY(sample_add_box(out, source->boxes[i], error));
+        }
+    }
+    return sample_resize_picture(source, &plan, scratch, out, error);
 }
 
 static int draw_shift(int limit, random_stream *random) {
@@ -97,12 +132,18 @@ pare_status augment_sample(const augment_options *options, const preprocess_spec
                            const sample *source, random_stream *random, preprocess_scratch *scratch,
                            sample *out, pare_error *error) {
     resize_plan plan = preprocess_plan(spec, source->picture.width, source->picture.height);
-    if (options->min_crop_area > 0) {
-        choose_crop(options->min_crop_area, &source->picture, random, &plan);
+    if (options->min_crop_area > 0 && options->is_for_boxes) {
+        TRY(crop_around_boxes(options->min_crop_area, source, plan, random, scratch, out, error));
+    } else {
+        if (options->min_crop_area > 0) {
+            choose_crop(options->min_crop_area, &source->picture, random, &plan);
+        }
+        TRY(sample_resize(source, &plan, scratch, out, error));
     }
-    TRY(sample_resize(source, &plan, scratch, out, error));
 
-    if (options->color_jitter > 0) {
+    if (options->color_jitter > 0 && options->is_for_boxes) {
+        jitter_in_any_order(options->color_jitter, random, &out->picture);
+    } else if (options->color_jitter > 0) {
         float factors[3];
         for (size_t i = 0; i < ARRAY_COUNT(factors); i++) {
             factors[i] = (float)(1 + options->color_jitter * random_uniform(random, -1, 1));

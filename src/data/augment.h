@@ -17,6 +17,11 @@ typedef struct augment_options {
     /* Brightness, contrast and saturation are each scaled by a factor within 1 +- this. */
     double color_jitter;
 
+    /* Crops and colours are SSD's: a crop keeps the boxes whose centres it holds, and each of its
+     * sides is at least the root of min_crop_area; brightness varies by a quarter of the jitter,
+     * and hue by a tenth of it in turns, all four in any order. */
+    bool is_for_boxes;
+
     /* Above 0: the loader blends each batch with its own reverse, by a Beta(alpha, alpha) weight.
      */
     double mixup_alpha;

@@ -59,8 +59,15 @@ pare_status batch_draft_init(batch_draft *draft, const batch_maker *maker, arena
         .indices = arena_allocate(memory, size, sizeof(size_t)),
         .labels = arena_allocate(memory, size, sizeof(int32_t)),
         .mixed_labels = arena_allocate(memory, size, sizeof(int32_t)),
+        .truths = arena_allocate(memory, size, sizeof(sample)),
     };
     return memory->failed ? error_out_of_memory(error) : PARE_OK;
+}
+
+void batch_draft_release(batch_draft *draft, const batch_maker *maker) {
+    for (size_t i = 0; draft->truths != NULL && i < maker->options.batch_size; i++) {
+        sample_release(&draft->truths[i]);
+    }
 }
 
 void batch_plan(batch_maker *maker, uint64_t epoch, size_t number, batch_draft *draft) {
@@ -124,6 +131,8 @@ pare_status batch_fill_place(const batch_maker *maker, const batch_draft *draft,
     preprocess_normalize(&options->preprocess, &pixels,
                          draft->images + place * maker->image_floats);
     draft->labels[place] = tools->augmented.label;
+    sample_hand_over_truth(options->fill_batches ? &tools->augmented : &tools->decoded,
+                           &draft->truths[place]);
     return PARE_OK;
 }
 
@@ -140,6 +149,9 @@ static size_t close_gaps(const batch_maker *maker, const batch_draft *draft) {
                    floats * sizeof(float));
             draft->indices[count] = draft->indices[place];
             draft->labels[count] = draft->labels[place];
+            const sample spare = draft->truths[count];
+            draft->truths[count] = draft->truths[place];
+            draft->truths[place] = spare;
         }
         count++;
     }
@@ -163,7 +175,8 @@ void batch_finish(const batch_maker *maker, batch_draft *draft) {
                             .indices = draft->indices,
                             .labels = draft->labels,
                             .mixed_labels = draft->labels,
-                            .mix_weight = 1};
+                            .mix_weight = 1,
+                            .truths = draft->truths};
     double alpha = maker->options.augment.mixup_alpha;
     if (alpha == 0) {
         return;

@@ -25,6 +25,7 @@ typedef struct batch_draft {
     size_t *indices;
     int32_t *labels;
     int32_t *mixed_labels;
+    sample *truths;
 } batch_draft;
 
 /* One thread's working memory. Starts as {0}. */
@@ -41,6 +42,8 @@ pare_status batch_maker_init(batch_maker *maker, dataset *data, const loader_opt
                              arena *memory, pare_error *error);
 pare_status batch_draft_init(batch_draft *draft, const batch_maker *maker, arena *memory,
                              pare_error *error);
+
+void batch_draft_release(batch_draft *draft, const batch_maker *maker);
 
 /* A batch is planned, by one thread at a time; each of its places is filled, by any thread; and
  * then it is finished, which sets its result. */

@@ -5,6 +5,7 @@
 #include "base/log.h"
 #include "base/name_map.h"
 #include "data/labels.h"
+#include "data/layouts/annotations.h"
 #include "formats/text.h"
 
 #include <stdlib.h>
@@ -74,6 +75,21 @@ static void warn_of_empty_classes(const text_list *own, const bool *has_images, 
     }
 }
 
+static pare_status mark_used(const dataset *data, size_t class_count, const char *path,
+                             bool *is_used, pare_error *error) {
+    if (data->book != NULL) {
+        annotations_mark_used(data, is_used);
+        return PARE_OK;
+    }
+    for (size_t i = 0; i < data->count; i++) {
+        if ((size_t)data->entries[i].label >= class_count) {
+            return error_set(error, PARE_BAD_FILE, "'%s' changed while it was read", path);
+        }
+        is_used[data->entries[i].label] = true;
+    }
+    return PARE_OK;
+}
+
 static pare_status relabel(dataset *data, const text_list *own, const char *path,
                            const char *authority, pare_error *error) {
     const text_list *names = &data->class_names;
@@ -86,19 +102,18 @@ static pare_status relabel(dataset *data, const text_list *own, const char *path
     if (labels == NULL || has_images == NULL || data->memory.failed) {
         return error_out_of_memory(error);
     }
+    TRY(mark_used(data, own->count, path, has_images, error));
+    for (size_t i = 0; i < own->count; i++) {
+        labels[i] = find_class(names, &exact, own->items[i]);
+        if (labels[i] == LABEL_NONE && has_images[i]) {
+            return unknown_class(data, own->items[i], path, authority, error);
+        }
+    }
+    if (data->book != NULL) {
+        return annotations_relabel(data, labels, error);
+    }
     for (size_t i = 0; i < data->count; i++) {
-        int32_t number = data->entries[i].label;
-        if ((size_t)number >= own->count) {
-            return error_set(error, PARE_BAD_FILE, "'%s' changed while it was read", path);
-        }
-        if (!has_images[number]) {
-            has_images[number] = true;
-            labels[number] = find_class(names, &exact, own->items[number]);
-        }
-        if (labels[number] == LABEL_NONE) {
-            return unknown_class(data, own->items[number], path, authority, error);
-        }
-        data->entries[i].label = labels[number];
+        data->entries[i].label = labels[data->entries[i].label];
     }
     if (!data->is_quiet) {
         warn_of_empty_classes(own, has_images, path);
@@ -113,7 +128,7 @@ pare_status dataset_match_classes(dataset *data, const folder_listing *top,
     text_list own = {0};
     TRY(list_names(data, source, &own, error));
 
-    const char *labels_file = labels_find(top);
+    const char *labels_file = data->book == NULL ? labels_find(top) : NULL;
     text_list listed = {0};
     if (labels_file != NULL && (options->class_count == 0 || data->layout->has_numbered_classes)) {
         TRY(labels_read(labels_file, memory, &listed, error));

@@ -4,6 +4,7 @@
 #include "base/file.h"
 #include "base/log.h"
 #include "data/classes.h"
+#include "data/layouts/annotations.h"
 #include "data/subset.h"
 
 #include <stdlib.h>
@@ -11,8 +12,17 @@
 #include <strings.h>
 
 /* The first that finds a split is taken. */
-static const dataset_layout *const layouts[] = {&layout_idx, &layout_class_folders,
-                                                &layout_plain_images};
+static const dataset_layout *const layouts[] = {
+    &layout_idx,           &layout_coco,        &layout_open_images, &layout_voc,
+    &layout_kitti,         &layout_yolo,        &layout_mask_lists,  &layout_mask_folders,
+    &layout_class_folders, &layout_plain_images};
+
+static const struct {
+    const char *held;
+    const char *model;
+} truth_words[] = {[TRUTH_LABEL] = {"a class for each image", "a classifier"},
+                   [TRUTH_BOXES] = {"boxes", "a detector"},
+                   [TRUTH_MASK] = {"masks", "a segmenter"}};
 
 /* A split's first name is the one that messages use. */
 static const struct {
@@ -68,8 +78,8 @@ typedef struct survey {
     dataset_split first;
 } survey;
 
-static pare_status survey_folder(dataset *data, const char *folder, survey *found,
-                                 pare_error *error) {
+static pare_status survey_folder(dataset *data, const char *folder, truth_kind wanted,
+                                 survey *found, pare_error *error) {
     *found = (survey){0};
     char *path = arena_text(&data->memory, folder);
     if (path == NULL) {
@@ -79,8 +89,15 @@ static pare_status survey_folder(dataset *data, const char *folder, survey *foun
         path[length - 1] = '\0';
     }
     TRY(folder_list(path, &data->memory, &found->top, error));
-    for (size_t i = 0; i < ARRAY_COUNT(layouts); i++) {
-        data->layout = layouts[i];
+    data->top = &found->top;
+
+    /* Boxes or masks that are asked for come first. Almost any folder passes for one of classes. */
+    for (size_t i = wanted > TRUTH_LABEL ? 0 : ARRAY_COUNT(layouts); i < 2 * ARRAY_COUNT(layouts);
+         i++) {
+        data->layout = layouts[i % ARRAY_COUNT(layouts)];
+        if (i < ARRAY_COUNT(layouts) && data->layout->truth != wanted) {
+            continue;
+        }
         TRY(data->layout->find_splits(data, &found->top, found->sources, error));
         for (int split = SPLIT_COUNT - 1; split >= 0; split--) {
             if (found->sources[split].images != NULL) {
@@ -94,7 +111,7 @@ static pare_status survey_folder(dataset *data, const char *folder, survey *foun
     }
     return error_set(error, PARE_BAD_FILE,
                      "'%s' holds no images; give a folder with one folder of images for each "
-                     "class, or with IDX files",
+                     "class, with annotated images, or with IDX files",
                      path);
 }
 
@@ -102,10 +119,18 @@ static pare_status choose_source(const dataset *data, const survey *found,
                                  const dataset_options *options, const split_source **out,
                                  pare_error *error) {
     const dataset_split split = options->split;
-    if (split != SPLIT_ANY && !options->needs_no_labels && !data->layout->has_labels) {
-        return error_set(error, PARE_BAD_FILE,
-                         "the images in '%s' have no labels; put them in one folder for each class",
-                         found->top.path);
+    const truth_kind truth = data->layout->truth;
+    if (split != SPLIT_ANY && !options->needs_no_labels && truth == TRUTH_NONE) {
+        return error_set(
+            error, PARE_BAD_FILE, "the images in '%s' have no labels; %s", found->top.path,
+            options->truth > TRUTH_LABEL ? "no annotations in a known layout match their names"
+                                         : "put them in one folder for each class");
+    }
+    if (!options->needs_no_labels && options->truth != TRUTH_NONE && truth != TRUTH_NONE &&
+        truth != options->truth) {
+        return error_set(error, PARE_BAD_FILE, "'%s' holds %s (%s), but the model is %s",
+                         found->top.path, truth_words[truth].held, data->layout->name,
+                         truth_words[options->truth].model);
     }
     if (split == SPLIT_ALL && found->source_count > 1) {
         return error_set(error, PARE_INVALID_ARGUMENT,
@@ -136,19 +161,24 @@ static pare_status list_split(dataset *data, const char *folder, const dataset_o
                               pare_error *error) {
     survey found;
     const split_source *source;
-    TRY(survey_folder(data, folder, &found, error));
+    TRY(survey_folder(data, folder, options->truth, &found, error));
     TRY(choose_source(data, &found, options, &source, error));
     for (int split = 0; split < SPLIT_COUNT; split++) {
         data->has_split[split] = found.sources[split].images != NULL;
     }
     TRY(data->layout->list_samples(data, source, error));
-    if (data->layout->has_labels) {
+    if (data->book != NULL && data->count == 0) {
+        return error_set(error, PARE_BAD_FILE, "'%s' annotates none of the images in '%s'",
+                         source->list != NULL ? source->list : source->labels, source->images);
+    }
+    if (data->layout->truth != TRUTH_NONE) {
         TRY(dataset_match_classes(data, &found.top, source, &found.sources[found.first], options,
                                   error));
     } else if (options->split == SPLIT_ANY) {
         return PARE_OK;
     }
-    if (options->split == SPLIT_TRAIN && !options->needs_no_labels && data->class_names.count < 2) {
+    if (options->split == SPLIT_TRAIN && !options->needs_no_labels &&
+        data->layout->truth == TRUTH_LABEL && data->class_names.count < 2) {
         return error_set(error, PARE_BAD_FILE,
                          "'%s' holds one class, '%s'; give the folder that holds two or more",
                          source->images, data->class_names.items[0]);
@@ -170,6 +200,7 @@ static pare_status list_split(dataset *data, const char *folder, const dataset_o
 /* Hands over a data set whose listing ended with this status, or frees it. */
 static pare_status finish_opening(dataset *data, pare_status status, dataset **out,
                                   pare_error *error) {
+    data->top = NULL;
     if (status == PARE_OK) {
         data->is_broken = arena_allocate(&data->memory, data->count, sizeof *data->is_broken);
         status = data->is_broken == NULL ? error_out_of_memory(error) : PARE_OK;
@@ -235,6 +266,7 @@ void dataset_free(dataset *data) {
     if (data->layout != NULL && data->layout->release != NULL) {
         data->layout->release(data->state);
     }
+    annotations_release(data);
     arena_release(&data->memory);
     free(data);
 }
@@ -255,6 +287,29 @@ const char *const *dataset_class_names(const dataset *data) {
     return data->class_names.items;
 }
 
+truth_kind dataset_truth(const dataset *data) {
+    return data->layout->truth;
+}
+
+const char *dataset_layout_name(const dataset *data) {
+    return data->layout->name;
+}
+
+int64_t dataset_image_id(const dataset *data, size_t index) {
+    const annotation *notes = data->entries[index].annotation;
+    return notes == NULL ? (int64_t)index + 1 : notes->id;
+}
+
+int64_t dataset_category_id(const dataset *data, int32_t label) {
+    return data->book == NULL || data->book->category_ids == NULL ? label + 1
+                                                                  : data->book->category_ids[label];
+}
+
+size_t dataset_problems(const dataset *data, const char *const **lines) {
+    *lines = data->book == NULL ? NULL : data->book->problems.items;
+    return data->book == NULL ? 0 : data->book->problems.count;
+}
+
 int32_t dataset_label(const dataset *data, size_t index) {
     return data->entries[index].label;
 }
@@ -268,6 +323,12 @@ void dataset_sample_name(const dataset *data, size_t index, char *name, size_t n
     }
 }
 
+pare_status dataset_read_or_fail(const dataset *data, size_t index, sample *out,
+                                 pare_error *error) {
+    sample_reset(out, data->entries[index].label);
+    return data->layout->read(data, &data->entries[index], out, error);
+}
+
 pare_status dataset_read(dataset *data, size_t index, sample *out, bool *is_broken,
                          pare_error *error) {
     *is_broken = atomic_load(&data->is_broken[index]);
@@ -275,8 +336,7 @@ pare_status dataset_read(dataset *data, size_t index, sample *out, bool *is_brok
         return PARE_OK;
     }
     pare_error cause;
-    sample_reset(out, data->entries[index].label);
-    pare_status status = data->layout->read(data, &data->entries[index], out, &cause);
+    pare_status status = dataset_read_or_fail(data, index, out, &cause);
     if (status == PARE_OK) {
         return PARE_OK;
     }

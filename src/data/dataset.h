@@ -30,6 +30,14 @@ typedef enum dataset_half {
     HALF_SECOND,
 } dataset_half;
 
+/* What the data says of each image. */
+typedef enum truth_kind {
+    TRUTH_NONE,
+    TRUTH_LABEL,
+    TRUTH_BOXES,
+    TRUTH_MASK,
+} truth_kind;
+
 typedef struct dataset_options {
     dataset_split split;
 
@@ -38,11 +46,15 @@ typedef struct dataset_options {
     const char *const *class_names;
     size_t class_count;
 
+    /* Unless this is TRUTH_NONE, labels of another kind are an error; and where a folder holds
+     * several kinds, as Pascal VOC does, it says which. */
+    truth_kind truth;
+
     /* The labels will not be read, so images without any are split as others are. */
     bool needs_no_labels;
 
     dataset_half half;
-    bool is_strict; /* A broken image is an error, instead of being skipped. */
+    bool is_strict; /* A broken image or annotation is an error, instead of being skipped. */
     bool is_quiet;  /* No notes or warnings about the listing, for data that was opened before. */
 } dataset_options;
 
@@ -67,6 +79,19 @@ size_t dataset_count(const dataset *data);
 size_t dataset_class_count(const dataset *data);
 const char *const *dataset_class_names(const dataset *data);
 
+truth_kind dataset_truth(const dataset *data);
+
+/* Such as "class folders". */
+const char *dataset_layout_name(const dataset *data);
+
+/* COCO's numbers for an image and a class. In other layouts they count from 1. */
+int64_t dataset_image_id(const dataset *data, size_t index);
+int64_t dataset_category_id(const dataset *data, int32_t label);
+
+/* What was wrong with annotations so far, each a line that names its file. Not while threads read.
+ */
+size_t dataset_problems(const dataset *data, const char *const **lines);
+
 /* LABEL_NONE for an image without one. */
 int32_t dataset_label(const dataset *data, size_t index);
 
@@ -78,12 +103,16 @@ void dataset_sample_name(const dataset *data, size_t index, char *name, size_t n
 pare_status dataset_read(dataset *data, size_t index, sample *out, bool *is_broken,
                          pare_error *error);
 
+/* The same, but a broken image is an error, and is neither counted nor named. */
+pare_status dataset_read_or_fail(const dataset *data, size_t index, sample *out, pare_error *error);
+
 /* How many different images were found broken so far. */
 size_t dataset_broken_count(const dataset *data);
 
 /* What `pare init` needs to know. Starts as {0}; its text lives in `memory`. */
 typedef struct dataset_summary {
     arena memory;
+    truth_kind truth;
     const char *layout;               /* Such as "class folders". */
     size_t image_counts[SPLIT_COUNT]; /* By dataset_split; 0 for one that is absent. */
     const char **class_names;
@@ -98,7 +127,8 @@ typedef struct dataset_summary {
 } dataset_summary;
 
 /* On failure *out is left as {0}. */
-pare_status dataset_summarize(const char *folder, dataset_summary *out, pare_error *error);
+pare_status dataset_summarize(const char *folder, truth_kind wanted, dataset_summary *out,
+                              pare_error *error);
 void dataset_summary_release(dataset_summary *summary);
 
 #endif

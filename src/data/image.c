@@ -73,8 +73,10 @@ pare_status image_reserve(image *picture, int64_t width, int64_t height, int cha
     return PARE_OK;
 }
 
-pare_status image_decode(const uint8_t *data, size_t size, image *out, pare_error *error) {
-    image_decoder *decode = find_decoder(data, size);
+/* Without a decoder, the content picks one. */
+static pare_status decode_as(image_decoder *decode, const uint8_t *data, size_t size, image *out,
+                             pare_error *error) {
+    decode = decode == NULL ? find_decoder(data, size) : decode;
     if (decode == NULL) {
         return error_set(error, PARE_BAD_FILE,
                          size == 0 ? "the file is empty"
@@ -85,7 +87,11 @@ pare_status image_decode(const uint8_t *data, size_t size, image *out, pare_erro
     return image_make_upright(out, orientation, error);
 }
 
-pare_status image_load(const char *path, image *out, pare_error *error) {
+pare_status image_decode(const uint8_t *data, size_t size, image *out, pare_error *error) {
+    return decode_as(NULL, data, size, out, error);
+}
+
+static pare_status load_as(image_decoder *decode, const char *path, image *out, pare_error *error) {
     struct stat info;
     if (stat(path, &info) == 0 && info.st_size > IMAGE_FILE_BYTE_LIMIT) {
         return error_set(error, PARE_UNSUPPORTED,
@@ -95,7 +101,15 @@ pare_status image_load(const char *path, image *out, pare_error *error) {
     uint8_t *data;
     size_t size;
     TRY(file_read(path, &data, &size, error));
-    pare_status status = image_decode(data, size, out, error);
+    pare_status status = decode_as(decode, data, size, out, error);
     free(data);
     return status == PARE_OK ? PARE_OK : error_prepend(error, status, "cannot read '%s'", path);
+}
+
+pare_status image_load(const char *path, image *out, pare_error *error) {
+    return load_as(NULL, path, out, error);
+}
+
+pare_status image_load_indices(const char *path, image *out, pare_error *error) {
+    return load_as(decode_png_indices, path, out, error);
 }

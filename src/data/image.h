@@ -13,7 +13,8 @@ typedef struct image {
     uint8_t *pixels;
     int width;
     int height;
-    int channels; /* 1 or 3. */
+    int channels;    /* 1 or 3. */
+    int orientation; /* By which decoding made it upright, as EXIF numbers them; else 0. */
     size_t capacity_bytes;
 } image;
 
@@ -33,6 +34,22 @@ bool image_has_signature(const uint8_t *data, size_t size);
 
 /* Decodes a file, which the error names. */
 pare_status image_load(const char *path, image *out, pare_error *error);
+
+/* The same for a PNG whose pixels are numbers: a palette's indices, or grey values as they are
+ * stored. Values past 255 become 255. */
+pare_status image_load_indices(const char *path, image *out, pare_error *error);
+
+/* Turns and mirrors the picture as an orientation asks. */
+pare_status image_make_upright(image *picture, int orientation, pare_error *error);
+
+/* How the stored picture's axes run through the upright one. */
+typedef struct image_turn {
+    bool swaps_axes;
+    bool reverses_x;
+    bool reverses_y;
+} image_turn;
+
+image_turn image_turn_of(int orientation);
 
 static inline size_t image_bytes(const image *picture) {
     return (size_t)picture->width * (size_t)picture->height * (size_t)picture->channels;

@@ -100,6 +100,17 @@ pare_status folder_list(const char *path, arena *memory, folder_listing *out, pa
     return status;
 }
 
+const char *path_list_find(const text_list *paths, const char *const *names) {
+    for (; *names != NULL; names++) {
+        for (size_t i = 0; i < paths->count; i++) {
+            if (strcasecmp(basename(paths->items[i]), *names) == 0) {
+                return paths->items[i];
+            }
+        }
+    }
+    return NULL;
+}
+
 /* The folders that a search is inside of, so that it does not follow a link back into one. */
 typedef struct trail {
     const char *path;

@@ -28,6 +28,11 @@ typedef struct folder_listing {
 
 pare_status folder_list(const char *path, arena *memory, folder_listing *out, pare_error *error);
 
+/* The path in the list whose last part is one of these names, which end with NULL, in any letter
+ * case; or NULL. Earlier names come first. */
+const char *path_list_find(const text_list *paths, const char *const *names);
+#define PATH_NAMED(paths, ...) path_list_find(paths, (const char *const[]){__VA_ARGS__, NULL})
+
 /* Appends the images in and beneath a folder, and stops early once the list has `enough`. */
 pare_status folder_find_images(const char *path, size_t enough, arena *memory, text_list *images,
                                pare_error *error);

@@ -237,6 +237,9 @@ void loader_free(loader *source) {
         }
         batch_tools_release(&source->workers[i].tools);
     }
+    for (size_t i = 0; i < source->slot_count; i++) {
+        batch_draft_release(&source->slots[i].draft, &source->maker);
+    }
     pthread_cond_destroy(&source->has_finished);
     pthread_cond_destroy(&source->has_work);
     pthread_mutex_destroy(&source->lock);

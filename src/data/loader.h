@@ -44,6 +44,10 @@ typedef struct batch {
      * weight is 1 and the two lists are equal. */
     const int32_t *mixed_labels;
     float mix_weight;
+
+    /* Each image's size, boxes and mask, without its pixels. With fill_batches they are as the
+     * model sees them, and otherwise as the data has them. */
+    const sample *truths;
 } batch;
 
 /* The data set must outlive the loader. */

@@ -31,6 +31,14 @@ pare_status sample_add_box(sample *item, labelled_box box, pare_error *error) {
     return PARE_OK;
 }
 
+void sample_hand_over_truth(sample *from, sample *to) {
+    const sample spare = *to;
+    *to = *from;
+    *from = spare;
+    from->picture = to->picture;
+    to->picture = (image){.width = from->picture.width, .height = from->picture.height};
+}
+
 /* position * scale + offset */
 typedef struct axis_map {
     double scale;
@@ -78,13 +86,18 @@ static pare_status resize_image(const image *source, const resize_plan *plan,
 pare_status sample_resize(const sample *source, const resize_plan *plan,
                           preprocess_scratch *scratch, sample *out, pare_error *error) {
     sample_reset(out, source->label);
+    for (size_t i = 0; i < source->box_count; i++) {
+        TRY(sample_add_box(out, source->boxes[i], error));
+    }
+    return sample_resize_picture(source, plan, scratch, out, error);
+}
+
+pare_status sample_resize_picture(const sample *source, const resize_plan *plan,
+                                  preprocess_scratch *scratch, sample *out, pare_error *error) {
     TRY(resize_image(&source->picture, plan, scratch, &out->picture, error));
     if (source->mask.width > 0) {
         resize_plan nearest = {.x = plan->x, .y = plan->y, .filter = FILTER_NEAREST, .channels = 1};
         TRY(resize_image(&source->mask, &nearest, scratch, &out->mask, error));
-    }
-    for (size_t i = 0; i < source->box_count; i++) {
-        TRY(sample_add_box(out, source->boxes[i], error));
     }
     move_boxes(out, map_of_resize(&plan->x), map_of_resize(&plan->y));
     return PARE_OK;

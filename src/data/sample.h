@@ -4,11 +4,9 @@
 #define PARE_DATA_SAMPLE_H
 
 #include "data/image.h"
+#include "runtime/mask.h"
 
 #define LABEL_NONE (-1)
-
-/* The value of a mask's pixels that belong to no class. */
-#define MASK_IGNORED 255
 
 /* Edges in pixels: a box over the whole image is 0, 0, width, height. */
 typedef struct labelled_box {
@@ -17,7 +15,16 @@ typedef struct labelled_box {
     float right;
     float bottom;
     int32_t label;
+    float score;   /* In a model's answer. */
+    float area;    /* Of the object, in the source's pixels; COCO's metrics sort by it. */
+    bool is_crowd; /* Many objects, or a difficult one: finding it is neither right nor wrong. */
+    const float *extras; /* KITTI's further numbers, which the data set owns; or NULL. */
 } labelled_box;
+
+static inline pare_box labelled_box_edges(const labelled_box *box) {
+    return (pare_box){
+        .left = box->left, .top = box->top, .right = box->right, .bottom = box->bottom};
+}
 
 /* Starts as {0}; its memory is reused by the next sample. */
 typedef struct sample {
@@ -35,11 +42,19 @@ void sample_release(sample *item);
 void sample_reset(sample *item, int32_t label);
 pare_status sample_add_box(sample *item, labelled_box box, pare_error *error);
 
+/* Gives `to` the label, boxes and mask of `from`, and the size of its picture but no pixels. The
+ * two trade memory, which leaves `from` to be reset. */
+void sample_hand_over_truth(sample *from, sample *to);
+
 /* Each transform clips boxes to the new picture and drops those that nothing is left of. */
 
 /* Makes `out`, another sample, by the plan. The mask takes its nearest pixel. */
 pare_status sample_resize(const sample *source, const resize_plan *plan,
                           preprocess_scratch *scratch, sample *out, pare_error *error);
+
+/* The same, but with the boxes that `out` has, which are in the source's pixels. */
+pare_status sample_resize_picture(const sample *source, const resize_plan *plan,
+                                  preprocess_scratch *scratch, sample *out, pare_error *error);
 
 /* Mirrors left and right. */
 void sample_flip(sample *item);

@@ -96,10 +96,11 @@ static pare_status describe_images(dataset *data, const char *folder, dataset_su
     return PARE_OK;
 }
 
-static pare_status count_split(const char *folder, dataset_split split, size_t *count,
-                               pare_error *error) {
+static pare_status count_split(const char *folder, truth_kind truth, dataset_split split,
+                               size_t *count, pare_error *error) {
     dataset *data;
-    TRY(dataset_open(folder, &(dataset_options){.split = split, .is_quiet = true}, &data, error));
+    TRY(dataset_open(folder, &(dataset_options){.split = split, .truth = truth, .is_quiet = true},
+                     &data, error));
     *count = data->count;
     dataset_free(data);
     return PARE_OK;
@@ -108,6 +109,7 @@ static pare_status count_split(const char *folder, dataset_split split, size_t *
 static pare_status describe(dataset *data, const char *folder, dataset_summary *out,
                             pare_error *error) {
     out->layout = data->layout->name;
+    out->truth = data->layout->truth;
     text_list names = {0};
     for (size_t i = 0; i < data->class_names.count; i++) {
         TRY(text_list_add(&names, arena_text(&out->memory, data->class_names.items[i]),
@@ -115,19 +117,23 @@ static pare_status describe(dataset *data, const char *folder, dataset_summary *
     }
     out->class_names = names.items;
     out->class_count = names.count;
-    out->image_counts[SPLIT_TRAIN] = data->layout->has_labels ? 0 : data->count;
-    for (int split = 0; split < SPLIT_COUNT && data->layout->has_labels; split++) {
+    out->image_counts[SPLIT_TRAIN] = out->truth != TRUTH_NONE ? 0 : data->count;
+    for (int split = 0; split < SPLIT_COUNT && out->truth != TRUTH_NONE; split++) {
         if ((split == SPLIT_VAL || data->has_split[split])) {
-            TRY(count_split(folder, split, &out->image_counts[split], error));
+            TRY(count_split(folder, out->truth, split, &out->image_counts[split], error));
         }
     }
     return describe_images(data, folder, out, error);
 }
 
-pare_status dataset_summarize(const char *folder, dataset_summary *out, pare_error *error) {
+pare_status dataset_summarize(const char *folder, truth_kind wanted, dataset_summary *out,
+                              pare_error *error) {
     *out = (dataset_summary){0};
     dataset *data;
-    TRY(dataset_open(folder, &(dataset_options){.split = SPLIT_ANY}, &data, error));
+    TRY(dataset_open(
+        folder,
+        &(dataset_options){.split = SPLIT_ANY, .truth = wanted, .is_quiet = wanted != TRUTH_NONE},
+        &data, error));
     pare_status status = describe(data, folder, out, error);
     dataset_free(data);
     if (status != PARE_OK) {

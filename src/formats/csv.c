@@ -1,5 +1,7 @@
-/* CSV writing. */
+/* CSV. */
 #include "formats/csv.h"
+
+#include "formats/text.h"
 
 #include <inttypes.h>
 #include <math.h>
@@ -44,4 +46,25 @@ void csv_write_number(csv_writer *writer, double value) {
 void csv_end_row(csv_writer *writer) {
     fputc('\n', writer->stream);
     writer->is_inside_row = false;
+}
+
+size_t csv_split_row(char *line, char separator, char **cells, size_t limit) {
+    size_t count = 0;
+    for (bool has_more = true; has_more && count < limit; line++) {
+        char *cell = line;
+        char *end = line;
+        for (bool is_quoted = false; *line != '\0' && (is_quoted || *line != separator); line++) {
+            if (*line != '"') {
+                *end++ = *line;
+            } else if (is_quoted && line[1] == '"') {
+                *end++ = *line++;
+            } else {
+                is_quoted = !is_quoted;
+            }
+        }
+        has_more = *line != '\0';
+        *end = '\0';
+        cells[count++] = text_trim(cell);
+    }
+    return count;
 }

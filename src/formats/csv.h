@@ -1,4 +1,4 @@
-/* Writes CSV, quoted as in RFC 4180. A failure to write stays on the stream. */
+/* CSV, quoted as in RFC 4180. A failure to write stays on the stream. */
 #ifndef PARE_FORMATS_CSV_H
 #define PARE_FORMATS_CSV_H
 
@@ -20,5 +20,8 @@ void csv_write_integer(csv_writer *writer, int64_t value);
 void csv_write_number(csv_writer *writer, double value);
 
 void csv_end_row(csv_writer *writer);
+
+/* Cuts a line into its cells, unquoted and trimmed, and returns how many of them fit the limit. */
+size_t csv_split_row(char *line, char separator, char **cells, size_t limit);
 
 #endif

@@ -1,7 +1,7 @@
 /* An event file is a series of TFRecords, each holding one tensorflow.Event message. */
 #include "formats/tensorboard.h"
 
-#include "base/crc32c.h"
+#include "formats/tfrecord.h"
 
 #include <string.h>
 #include <time.h>
@@ -48,24 +48,11 @@ static message start_event(uint64_t step) {
     return event;
 }
 
-static void write_checked(FILE *stream, const void *data, size_t size) {
-    const uint32_t crc = crc32c(data, size);
-    const uint32_t masked = ((crc >> 15) | (crc << 17)) + 0xA282EAD8U;
-    fwrite(data, 1, size, stream);
-    fwrite(&masked, sizeof masked, 1, stream);
-}
-
-static void write_record(FILE *stream, const message *event) {
-    const uint64_t size = event->size;
-    write_checked(stream, &size, sizeof size);
-    write_checked(stream, event->bytes, event->size);
-}
-
 void tensorboard_write_header(FILE *stream) {
     static const char version[] = "brain.Event:2";
     message event = start_event(0);
     put_sized(&event, EVENT_FILE_VERSION, version, strlen(version));
-    write_record(stream, &event);
+    tfrecord_write(stream, event.bytes, event.size);
 }
 
 void tensorboard_write_scalar(FILE *stream, const char *tag, int64_t step, float value) {
@@ -76,5 +63,5 @@ void tensorboard_write_scalar(FILE *stream, const char *tag, int64_t step, float
     put_sized(&summary, SUMMARY_VALUE, scalar.bytes, scalar.size);
     message event = start_event((uint64_t)step);
     put_sized(&event, EVENT_SUMMARY, summary.bytes, summary.size);
-    write_record(stream, &event);
+    tfrecord_write(stream, event.bytes, event.size);
 }

@@ -1,6 +1,9 @@
 /* Bytes as text. */
 #include "formats/text.h"
 
+#include "base/file.h"
+
+#include <math.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistr.h>
@@ -37,4 +40,39 @@ char *text_trim(char *text) {
         text[--length] = '\0';
     }
     return text + strspn(text, spaces);
+}
+
+pare_status text_read(const char *path, char **text, pare_error *error) {
+    uint8_t *bytes;
+    size_t size;
+    *text = NULL;
+    TRY(file_read(path, &bytes, &size, error));
+    if (strlen((char *)bytes) != size) {
+        free(bytes);
+        return error_set(error, PARE_BAD_FILE, "'%s' is not plain text; save it as UTF-8", path);
+    }
+    const size_t mark_bytes = text_mark_length((char *)bytes);
+    *text = memmove(bytes, bytes + mark_bytes, size - mark_bytes + 1);
+    return PARE_OK;
+}
+
+char *line_reader_next(line_reader *lines) {
+    while (*lines->rest != '\0') {
+        char *line = lines->rest;
+        char *end = line + strcspn(line, "\r\n");
+        lines->rest = end + (*end != '\0') + (end[0] == '\r' && end[1] == '\n');
+        lines->number++;
+        *end = '\0';
+        line = text_trim(line);
+        if (*line != '\0') {
+            return line;
+        }
+    }
+    return NULL;
+}
+
+bool text_to_number(const char *text, double *out) {
+    char *end;
+    *out = strtod(text, &end);
+    return end != text && end[strspn(end, " \t\r\n")] == '\0' && isfinite(*out);
 }

@@ -2,7 +2,7 @@
 #ifndef PARE_FORMATS_TEXT_H
 #define PARE_FORMATS_TEXT_H
 
-#include <stddef.h>
+#include "base/error.h"
 
 /* A copy, for free(), in which bytes that are not UTF-8 are U+FFFD. NULL when out of memory. */
 char *text_to_utf8(const char *bytes);
@@ -15,5 +15,20 @@ size_t text_mark_length(const char *text);
 
 /* Cuts white space off the end, and returns where the rest starts. */
 char *text_trim(char *text);
+
+/* Reads a file of text, without its byte-order mark. *text is for free(). */
+pare_status text_read(const char *path, char **text, pare_error *error);
+
+/* Starts as {.rest = text}. */
+typedef struct line_reader {
+    char *rest;
+    int number; /* Of the last line that was given, from 1. */
+} line_reader;
+
+/* Cuts off the next line that is not blank, trimmed; NULL at the end. Lines may end in any way. */
+char *line_reader_next(line_reader *lines);
+
+/* Whether the whole text is one finite number. */
+bool text_to_number(const char *text, double *out);
 
 #endif

@@ -62,6 +62,21 @@ extern const op_def op_batch_norm_input_gradient; /* dy, scale, mean, variance, 
 extern const op_def op_cross_entropy;
 extern const op_def op_cross_entropy_gradient; /* logits, targets, dloss -> dlogits */
 
+/* The same along axis 1 of logits [N, C, ...], summed over all places. A place counts for as much
+ * as its targets add up to. */
+extern const op_def op_dense_cross_entropy;
+extern const op_def op_dense_cross_entropy_gradient;
+
+/* logits [N, C, B], labels [N, B] -> such targets. A label is a class, 0 for the background, or
+ * negative to be ignored. Of the background, three times as many places count as of the P others,
+ * those with the highest loss; each for 1 / (N P), of which "smoothing" is spread. */
+extern const op_def op_hard_negatives;
+
+/* x [N, C, B], targets [N, C, B], weights [N, B] -> "weight" times the weighted sum of Huber's
+ * loss. */
+extern const op_def op_smooth_l1;
+extern const op_def op_smooth_l1_gradient; /* x, targets, weights, dloss -> dx */
+
 /* Sets probabilities to softmax(logits / temperature). */
 void softmax_with_temperature(const float *logits, int64_t count, double temperature,
                               float *probabilities);

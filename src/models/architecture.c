@@ -5,6 +5,8 @@
 #include "models/layers.h"
 #include "models/mobile.h"
 #include "models/resnet.h"
+#include "models/ssd.h"
+#include "models/unet.h"
 #include "models/vgg.h"
 
 #include <strings.h>
@@ -26,6 +28,13 @@
         }                                                                                          \
     }
 
+#define SSD(base)                                                                                  \
+    .name = "ssd_" base, .default_size = SSD_SIDE, .default_class_count = COCO_CLASS_COUNT,        \
+    .backbone_name = (base), .build_head = ssd_build, .task = TASK_DETECT
+#define UNET(base)                                                                                 \
+    .name = "unet_" base, .default_size = 256, .default_class_count = 21, .backbone_name = (base), \
+    .build_head = unet_build, .task = TASK_SEGMENT
+
 const architecture architecture_table[] = {
     RESNET("resnet8", 32, 10, 0, {1, 1, 1}, .width = 16, .has_small_stem = true),
     RESNET("resnet14", 32, 10, 0, {2, 2, 2}, .width = 16, .has_small_stem = true),
@@ -45,6 +54,14 @@ const architecture architecture_table[] = {
     {"vgg16", IMAGENET, .build = vgg_build,
      .weights = {{"features.0.weight", "classifier.6.weight", "classifier.0.weight"},
                  {"features.0.weight", "head.fc.weight", "pre_logits.fc1.weight"}}},
+    {SSD("resnet18"), .weights = {{"conv1.weight", "conf.0.weight"}}},
+    {SSD("resnet34"), .weights = {{"conv1.weight", "conf.0.weight"}}},
+    {SSD("resnet50"), .weights = {{"conv1.weight", "conf.0.weight"}}},
+    {SSD("mobilenet_v2")},
+    {UNET("resnet18")},
+    {UNET("resnet34")},
+    {UNET("resnet50")},
+    {UNET("mobilenet_v2")},
 };
 
 const size_t architecture_table_count = ARRAY_COUNT(architecture_table);
@@ -117,6 +134,21 @@ static pare_status build_graph(const architecture *design, const architecture_op
     return graph_tidy(network, error);
 }
 
+const architecture *architecture_backbone(const architecture *design) {
+    return design->backbone_name == NULL ? design : architecture_find(design->backbone_name);
+}
+
+pare_status architecture_add_head(const architecture *design, const architecture_options *options,
+                                  model *classifier, pare_error *error) {
+    const head_options head = {or_default(options->class_count, design->default_class_count),
+                               options->width,
+                               options->height,
+                               options->seed,
+                               options->is_blank,
+                               options->last_channels};
+    return design->build_head == NULL ? PARE_OK : design->build_head(classifier, &head, error);
+}
+
 pare_status architecture_build(const char *name, const architecture_options *options, model *out,
                                pare_error *error) {
     *out = (model){0};
@@ -130,9 +162,11 @@ pare_status architecture_build(const char *name, const architecture_options *opt
                          CLASS_COUNT_LIMIT, class_count);
     }
 
-    *out = (model){.graph = graph_create(), .task = "classify", .preprocess = spec};
+    *out = (model){.graph = graph_create(), .task = TASK_CLASSIFY, .preprocess = spec};
     pare_status status = out->graph == NULL ? error_out_of_memory(error)
-                                            : build_graph(design, options, class_count, out, error);
+                                            : build_graph(architecture_backbone(design), options,
+                                                          class_count, out, error);
+    status = status == PARE_OK ? architecture_add_head(design, options, out, error) : status;
     if (status != PARE_OK) {
         model_release(out);
     }

@@ -19,10 +19,12 @@ typedef struct architecture_options {
     int height;
     naming naming;
     uint64_t seed;
-    bool is_blank; /* Leaves every parameter zero, for weights that will be loaded. */
+    bool is_blank;     /* Leaves every parameter zero, for weights that will be loaded. */
+    int last_channels; /* Of a detector's last map. */
 } architecture_options;
 
 typedef struct layer_builder layer_builder;
+typedef struct head_options head_options;
 
 typedef struct weight_names {
     const char
@@ -48,6 +50,11 @@ typedef struct architecture {
     graph_value *(*build)(layer_builder *builder, const void *variant, graph_value *input,
                           int class_count);
     const void *variant;
+
+    /* In place of those two: the classifier that it starts from, and what turns that into it. */
+    const char *backbone_name;
+    pare_status (*build_head)(model *classifier, const head_options *options, pare_error *error);
+    const char *task;
 } architecture;
 
 extern const architecture architecture_table[];
@@ -59,7 +66,14 @@ const architecture *architecture_find(const char *name);
 /* The same, but an unknown name is PARE_INVALID_ARGUMENT, with the nearest right one. */
 pare_status architecture_require(const char *name, const architecture **out, pare_error *error);
 
-/* Builds a classifier from "input", of shape ["batch", channels, height, width], to "logits", with
+/* The design itself, if that is a classifier. */
+const architecture *architecture_backbone(const architecture *design);
+
+/* Turns a model of the design's backbone into one of the design. */
+pare_status architecture_add_head(const architecture *design, const architecture_options *options,
+                                  model *classifier, pare_error *error);
+
+/* Builds a model whose "input" is ["batch", channels, height, width], with
  * seeded weights under PyTorch's names, batch norm unfolded, and ImageNet's normalization. It has
  * no class names, and its shapes are not inferred yet. On failure *out is left as {0}. */
 pare_status architecture_build(const char *name, const architecture_options *options, model *out,

@@ -5,6 +5,7 @@
 #include "ops/op.h"
 
 #include <math.h>
+#include <string.h>
 
 #define BATCH_NORM_EPSILON 1e-5F
 
@@ -63,11 +64,19 @@ static graph_value *set_window(layer_builder *builder, graph_value *output, int 
     return output;
 }
 
+double layer_glorot_bound(const shape *filters) {
+    return sqrt(6 / (double)((filters->dims[0] + filters->dims[1]) *
+                             shape_product(filters, 2, filters->rank)));
+}
+
 graph_value *layer_conv(layer_builder *builder, const char *name, graph_value *input, int channels,
                         int kernel, int stride) {
-    graph_value *weight = add_parameter(builder, name, ".weight",
-                                        SHAPE(channels, layer_channels(input), kernel, kernel),
-                                        FILL_NORMAL, sqrt(2.0 / (channels * kernel * kernel)));
+    const shape dims = SHAPE(channels, layer_channels(input), kernel, kernel);
+    graph_value *weight =
+        builder->is_for_head
+            ? add_parameter(builder, name, ".weight", dims, FILL_UNIFORM, layer_glorot_bound(&dims))
+            : add_parameter(builder, name, ".weight", dims, FILL_NORMAL,
+                            sqrt(2.0 / (channels * kernel * kernel)));
     graph_value *output = apply(builder, &op_conv, name, channels, INPUTS(input, weight));
     return set_window(builder, output, kernel, stride);
 }
@@ -138,6 +147,31 @@ graph_value *layer_max_pool(layer_builder *builder, const char *name, graph_valu
                             int kernel, int stride) {
     graph_value *output = apply(builder, &op_max_pool, name, layer_channels(input), INPUTS(input));
     return set_window(builder, output, kernel, stride);
+}
+
+graph_value *layer_concat(layer_builder *builder, const char *name, graph_value *a,
+                          graph_value *b) {
+    graph_value *output =
+        apply(builder, &op_concat, name, layer_channels(a) + layer_channels(b), INPUTS(a, b));
+    node_set_int(builder->network, value_producer(output), "axis", 1);
+    return output;
+}
+
+graph_value *layer_enlarge(layer_builder *builder, const char *name, graph_value *input, int factor,
+                           const char *mode) {
+    graph *network = builder->network;
+    graph_value *scales =
+        graph_add_constant(network, scoped_name(builder, name, ".scales"), PARE_FLOAT32, SHAPE(4),
+                           (float[]){1, 1, (float)factor, (float)factor});
+    graph_value *output =
+        apply(builder, &op_resize, name, layer_channels(input), INPUTS(input, NULL, scales));
+    graph_node *node = value_producer(output);
+    node_set_text(network, node, "mode", mode);
+    if (strcmp(mode, "nearest") == 0) {
+        node_set_text(network, node, "coordinate_transformation_mode", "asymmetric");
+        node_set_text(network, node, "nearest_mode", "floor");
+    }
+    return output;
 }
 
 graph_value *layer_global_pool(layer_builder *builder, const char *name, graph_value *input) {

@@ -11,6 +11,7 @@ struct layer_builder {
     naming naming;
     uint64_t seed;
     bool leaves_zeros; /* For a model whose weights will be loaded. */
+    bool is_for_head;  /* Convolutions start as Glorot and Bengio have them, not as He does. */
     const char *scope; /* What every name starts with, such as "layer1.0." or "". */
 };
 
@@ -20,6 +21,8 @@ int layer_channels(const graph_value *features);
 /* A square convolution without bias, padded by half its kernel. He's initialization, by fan-out. */
 graph_value *layer_conv(layer_builder *builder, const char *name, graph_value *input, int channels,
                         int kernel, int stride);
+
+double layer_glorot_bound(const shape *filters);
 
 graph_value *layer_depthwise(layer_builder *builder, const char *name, graph_value *input,
                              int kernel, int stride);
@@ -39,6 +42,13 @@ graph_value *layer_gate(layer_builder *builder, const char *name, graph_value *i
 graph_value *layer_add(layer_builder *builder, const char *name, graph_value *a, graph_value *b);
 graph_value *layer_max_pool(layer_builder *builder, const char *name, graph_value *input,
                             int kernel, int stride);
+
+/* Along the channels. */
+graph_value *layer_concat(layer_builder *builder, const char *name, graph_value *a, graph_value *b);
+
+/* `mode` is "nearest" or "linear". */
+graph_value *layer_enlarge(layer_builder *builder, const char *name, graph_value *input, int factor,
+                           const char *mode);
 
 graph_value *layer_global_pool(layer_builder *builder, const char *name, graph_value *input);
 

@@ -1,12 +1,13 @@
-/* The task, classes and preprocessing as text. */
+/* The task, classes, preprocessing and default boxes as text. */
 #include "models/metadata.h"
 
-#include <jansson.h>
+#include "formats/json.h"
+
 #include <stdlib.h>
 #include <string.h>
 
 #define METADATA_VERSION "1"
-#define OWN_PROPERTY_COUNT 4
+#define OWN_PROPERTY_COUNT 5
 
 static const char *const rule_names[] = {
     [RESIZE_STRETCH] = "stretch", [RESIZE_CENTER_CROP] = "center_crop", NULL};
@@ -91,6 +92,36 @@ static pare_status decode_classes(model *subject, json_t *root, pare_error *erro
     return model_set_classes(subject, names, count, error);
 }
 
+static pare_status decode_detector(model *subject, json_t *root, pare_error *error) {
+    detector_spec *spec = &subject->detector;
+    double numbers[4];
+    int is_decoded;
+    json_t *maps;
+    json_error_t problem;
+    if (json_unpack_ex(root, &problem, 0, "{s:b, s:F, s:F, s:i, s:o}", "decoded", &is_decoded,
+                       "score_threshold", &numbers[0], "nms_threshold", &numbers[1], "box_limit",
+                       &spec->box_limit, "maps", &maps) != 0) {
+        return error_set(error, PARE_BAD_FILE, "%s", problem.text);
+    }
+    spec->is_decoded = is_decoded;
+    spec->score_threshold = (float)numbers[0];
+    spec->overlap_threshold = (float)numbers[1];
+    spec->map_count = (int)MIN(json_array_size(maps), DETECTOR_MAP_LIMIT + 1);
+    for (int i = 0; i < MIN(spec->map_count, DETECTOR_MAP_LIMIT); i++) {
+        int counts[3];
+        if (json_unpack_ex(json_array_get(maps, (size_t)i), &problem, 0,
+                           "{s:i, s:i, s:i, s:F, s:F, s:F, s:F}", "rows", &counts[0], "columns",
+                           &counts[1], "shapes", &counts[2], "row_step", &numbers[0], "column_step",
+                           &numbers[1], "side", &numbers[2], "large_side", &numbers[3]) != 0) {
+            return error_set(error, PARE_BAD_FILE, "%s", problem.text);
+        }
+        spec->maps[i] = (detector_map){counts[0],         counts[1],         counts[2],
+                                       (float)numbers[0], (float)numbers[1], (float)numbers[2],
+                                       (float)numbers[3]};
+    }
+    return detector_check(spec, error) == PARE_OK ? PARE_OK : PARE_BAD_FILE;
+}
+
 static pare_status decode_json(model *subject, const model_property *property,
                                pare_status (*decode)(model *, json_t *, pare_error *),
                                pare_error *error) {
@@ -122,6 +153,8 @@ pare_status metadata_decode(model *subject, pare_error *error) {
             TRY(decode_json(subject, property, decode_classes, error));
         } else if (strcmp(property->key, "pare.preprocess") == 0) {
             TRY(decode_json(subject, property, decode_preprocess, error));
+        } else if (strcmp(property->key, "pare.detector") == 0) {
+            TRY(decode_json(subject, property, decode_detector, error));
         } else if (strcmp(property->key, "pare.version") != 0) {
             subject->properties[kept++] = *property;
         }
@@ -142,6 +175,20 @@ static json_t *encode_preprocess(const preprocess_spec *spec) {
                      "filter", filter_names[spec->filter], "crop_fraction", spec->crop_fraction,
                      "mean", encode_channels(spec->mean, spec->channels), "scale",
                      encode_channels(spec->scale, spec->channels));
+}
+
+static json_t *encode_detector(const detector_spec *spec) {
+    json_t *maps = json_array();
+    for (int i = 0; i < spec->map_count; i++) {
+        const detector_map *map = &spec->maps[i];
+        json_push(&maps, json_pack("{s:i, s:i, s:i, s:f, s:f, s:f, s:f}", "rows", map->rows,
+                                   "columns", map->columns, "shapes", map->shape_count, "row_step",
+                                   map->row_step, "column_step", map->column_step, "side",
+                                   map->side, "large_side", map->large_side));
+    }
+    return json_pack("{s:b, s:f, s:f, s:i, s:o}", "decoded", spec->is_decoded, "score_threshold",
+                     spec->score_threshold, "nms_threshold", spec->overlap_threshold, "box_limit",
+                     spec->box_limit, "maps", maps);
 }
 
 static json_t *encode_classes(const model *subject) {
@@ -183,6 +230,10 @@ pare_status metadata_encode(model *subject, pare_error *error) {
     if (subject->preprocess.channels > 0) {
         all[count++] = (model_property){
             "pare.preprocess", json_as_text(memory, encode_preprocess(&subject->preprocess))};
+    }
+    if (subject->detector.map_count > 0) {
+        all[count++] = (model_property){"pare.detector",
+                                        json_as_text(memory, encode_detector(&subject->detector))};
     }
     for (size_t i = 0; i < count; i++) {
         if (all[i].value == NULL) {

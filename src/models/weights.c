@@ -4,6 +4,7 @@
 #include "base/file.h"
 #include "formats/pytorch.h"
 #include "formats/safetensors.h"
+#include "models/ssd.h"
 
 #include <string.h>
 
@@ -61,7 +62,8 @@ static bool holds_floats(const tensor *array) {
 }
 
 static bool is_parameter(const graph_value *value) {
-    return value_is_constant(value) && value->tensor.shape.rank > 0;
+    return value_is_constant(value) && value->tensor.shape.rank > 0 &&
+           value->tensor.type == PARE_FLOAT32;
 }
 
 static bool is_pooled(const weight_source *source, const graph_value *value) {
@@ -161,6 +163,11 @@ static pare_status try_design(const weight_source *source, const architecture *d
                               architecture_options options, pretrained_model *out, misfit *found,
                               pare_error *error) {
     options.class_count = size_in_file(source, source->names->last, 0);
+    if (design->build_head == ssd_build) {
+        options.class_count =
+            MAX(options.class_count / ssd_standard_boxes().maps[0].shape_count - 1, 0);
+        options.last_channels = size_in_file(source, "additional_blocks.4.3.weight", 0);
+    }
     options.channels = size_in_file(source, source->names->first, 1) == 1 ? 1 : 3;
     TRY(architecture_build(design->name, &options, &out->network, error));
     pare_status status =
@@ -173,11 +180,28 @@ static pare_status try_design(const weight_source *source, const architecture *d
         out->design = design;
         out->class_count = (size_t)options.class_count;
     }
+    if (found->count == 0 && design->build_head == ssd_build &&
+        out->class_count == COCO_CLASS_COUNT) {
+        return model_set_classes(&out->network, coco_class_names, COCO_CLASS_COUNT, error);
+    }
     return status;
 }
 
-static pare_status build_from(const tensor_file *file, int width, int height, pretrained_model *out,
+static bool holds_detector(const tensor_file *file) {
+    bool has_head = false;
+    for (size_t i = 0; i < file->tensor_count; i++) {
+        has_head |= path_has_extension(file->tensors[i].name, "conf.0.weight");
+    }
+    return has_head;
+}
+
+static pare_status build_from(tensor_file *file, int width, int height, pretrained_model *out,
                               pare_error *error) {
+    const bool is_detector = holds_detector(file);
+    TRY(ssd_rename_backbone(file, error));
+    if (out->design != NULL && (!is_detector || out->design->weights[0].first == NULL)) {
+        out->design = architecture_backbone(out->design);
+    }
     const architecture *candidates = out->design == NULL ? architecture_table : out->design;
     const size_t count = out->design == NULL ? architecture_table_count : 1;
     const architecture *nearest = candidates;
@@ -188,7 +212,8 @@ static pare_status build_from(const tensor_file *file, int width, int height, pr
                                               .height = height,
                                               .naming = (naming)(i % NAMING_COUNT),
                                               .is_blank = true};
-        if (design->weights[options.naming].first == NULL) {
+        if (design->weights[options.naming].first == NULL ||
+            (count > 1 && is_detector != (design->build_head == ssd_build))) {
             continue;
         }
         /* A design whose first weights are absent is worth building only for the message. */

@@ -38,7 +38,7 @@ typedef struct timing_job {
     size_t probe_count;
 } timing_job;
 
-static void layer_features(const cost_table *table, size_t layer, const double *kept, double *out) {
+void layer_features(const cost_table *table, size_t layer, const double *kept, double *out) {
     double inputs = 1;
     double filters = 1;
     for (size_t i = 0; i < table->group_count; i++) {

@@ -45,4 +45,7 @@ pare_status cost_table_make(pruner *cutter, const cost_request *request, cost_ta
 /* `kept` has the share of each group's channels that stay. */
 double layer_cost_at(const cost_table *table, size_t layer, const double *kept);
 
+/* Sets 1, the share of the layer's inputs that stay, that of its filters, and their product. */
+void layer_features(const cost_table *table, size_t layer, const double *kept, double *out);
+
 #endif

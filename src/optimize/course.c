@@ -22,6 +22,11 @@
 
 #define HEAL_LIMIT 3
 
+/* In usual rounds. One long training gains more than several short ones, so time is moved from the
+ * models that are only passed through to those that may be the last. */
+#define PASSING_ROUND 0.5
+#define HEALING_ROUND 2
+
 /* Each miss makes the coarse levers that it used count as this much more harmful. */
 #define DISTRUST 2.5
 
@@ -141,6 +146,7 @@ static void aim_at_limits(const search_limits *limits, const json_t *candidates,
     next->share = pow(AIM / excess, 1 / steps);
     next->counts_bytes = is_size_worse(limits, next->parent);
     next->may_add_zeros = steps == 1;
+    next->seconds *= PASSING_ROUND;
 }
 
 /* Sets the parent to the cheapest accurate candidate, and returns the dearest miss below it, or
@@ -185,6 +191,7 @@ static void aim_at_drop(const search_limits *limits, const json_t *candidates, d
                                         last == miss && heal_count(candidates, last) == 0)) {
         next->kind = ROUND_HEAL;
         next->parent = last;
+        next->seconds *= next->is_quantization_aware ? 1 : HEALING_ROUND;
         return;
     }
     const double slack =
@@ -194,7 +201,9 @@ static void aim_at_drop(const search_limits *limits, const json_t *candidates, d
         miss != NULL
             ? sqrt(cost_of(miss, next->counts_bytes) / cost_of(next->parent, next->counts_bytes))
             : TIMID_SHARE - (TIMID_SHARE - BOLD_SHARE) * CLAMP(slack, 0, 1);
-    next->may_add_zeros = miss != NULL || next->seconds >= seconds_left;
+
+    /* No channel can go after zeros, so they wait for the last two rounds. */
+    next->may_add_zeros = seconds_left < 2.6 * next->seconds;
     if (next->share > USELESS_SHARE) {
         next->kind = heal_count(candidates, miss) < HEAL_LIMIT ? ROUND_HEAL : ROUND_NONE;
         next->parent = miss;
@@ -204,13 +213,12 @@ static void aim_at_drop(const search_limits *limits, const json_t *candidates, d
 round_choice course_next(const search_limits *limits, const json_t *candidates,
                          double budget_seconds, double seconds_left) {
     const double usual = budget_seconds / ROUNDS_IN_BUDGET;
-    round_choice next = {.seconds = seconds_left < 1.6 * usual ? seconds_left : usual,
-                         .block_distrust = 1,
-                         .side_distrust = 1};
+    round_choice next = {.seconds = usual, .block_distrust = 1, .side_distrust = 1};
     if (seconds_left < 0.4 * usual) {
         return next;
     }
     (isfinite(limits->drop) ? aim_at_drop : aim_at_limits)(limits, candidates, seconds_left, &next);
+    next.seconds = seconds_left - next.seconds < 0.6 * usual ? seconds_left : next.seconds;
     next.may_add_zeros &= !next.counts_bytes;
     return next;
 }

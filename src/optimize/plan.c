@@ -2,6 +2,7 @@
  * own, as no channel can be removed after them. */
 #include "optimize/plan.h"
 
+#include "graph/rules.h"
 #include "prune/sparsify.h"
 
 #include <math.h>
@@ -11,6 +12,16 @@
  * For the other levers most of it is still in. */
 #define BLOCK_DISCOUNT 0.3
 #define SIDE_DISCOUNT 0.3
+
+/* With about an image for this many parameters, training rebuilds half of what a cut destroys. */
+#define PARAMETERS_PER_IMAGE 30
+
+/* What a smaller network then still lacks, as a share of the harm. On Fashion-MNIST, networks that
+ * were chosen by their harm alone lost twice as many points as evenly narrowed ones. */
+#define LASTING_SHARE 0.15
+
+/* A removed block's layers count as if this share of their widths were left. */
+#define REMOVED_WIDTH_SHARE 0.4
 
 /* In one round. The table and the scores hold only near the present widths. */
 #define LEAST_KEPT_SHARE 0.25
@@ -35,6 +46,10 @@ typedef struct planner {
     cost_table costs;
     harm_table harms;
     double whole_cost;
+    double recovery; /* From 0 to 1. */
+    double harm_per_lack;
+    double (
+        *narrowings)[2]; /* By layer: how many times as many inputs and filters the original has. */
 
     /* The choice so far. */
     size_t *widths;
@@ -74,16 +89,63 @@ static double share_after(planner *job, cut_move move) {
     return cost * (side == NONE ? 1 : job->costs.side_factors[side]) / job->whole_cost;
 }
 
-/* After share_after for the same move. */
+/* How much more the layers lack of the original's widths. It grows ever faster, so that none
+ * becomes a bottleneck, and each removed block counts for more than the one before it. */
+static double lack_of(const planner *job, size_t removed_block_count) {
+    double lack = 0;
+    for (size_t i = 0; i < job->costs.layer_count; i++) {
+        double shares[COST_TERM_COUNT];
+        layer_features(&job->costs, i, job->kept, shares);
+        for (size_t side = 0; side < 2; side++) {
+            lack += job->narrowings[i][side] *
+                    (job->is_gone[job->costs.layers[i].layer->index]
+                         ? (double)removed_block_count * (1 / REMOVED_WIDTH_SHARE - 1)
+                         : 1 / shares[1 + side] - 1);
+        }
+    }
+    return lack;
+}
+
+static void find_narrowings(planner *job) {
+    const graph *original = job->request->original;
+    for (size_t i = 0; i < job->costs.layer_count; i++) {
+        const graph_node *layer = job->costs.layers[i].layer;
+        const graph_value *namesake = graph_find_value(original, layer_weights(layer)->name);
+        const filter_layout now = layer_filter_layout(layer);
+        const filter_layout then =
+            namesake == NULL ? now : layer_filter_layout(namesake->consumers[0]);
+        job->narrowings[i][0] = (double)then.size / (double)now.size;
+        job->narrowings[i][1] = (double)then.count / (double)now.count;
+    }
+}
+
+/* Sets the two measures equal where every group is halved. */
+static void weigh_lack(planner *job) {
+    const channel_map *map = &job->report.map;
+    double harm = 0;
+    for (size_t i = 0; i < map->group_count; i++) {
+        const bool can_cut = isfinite(job->harms.group_factors[i]);
+        job->kept[i] = can_cut ? 0.5 : 1;
+        harm += can_cut ? job->harms.group_factors[i] *
+                              pruner_loss(&job->cutter, i, (map->groups[i]->width + 1) / 2)
+                        : 0;
+    }
+    const double taught = PARAMETERS_PER_IMAGE * (double)job->request->image_count;
+    job->recovery = harm > 0 ? taught / (taught + (double)job->report.before.parameters) : 0;
+    job->harm_per_lack = harm > 0 ? LASTING_SHARE * harm / lack_of(job, 0) : 0;
+}
+
+/* After share_after for the same move. No training brings back what a smaller input does not show.
+ */
 static double harm_after(const planner *job, cut_move move) {
     const channel_map *map = &job->report.map;
     const size_t side = move.side != NONE ? move.side : job->side;
-    double harm = side == NONE
-                      ? 0
-                      : SIDE_DISCOUNT * job->request->side_distrust * job->harms.side_harms[side];
+    double harm = 0;
+    size_t removed_count = 0;
     for (size_t i = 0; i < job->harms.blocks.count; i++) {
         if (job->is_block_gone[i] || i == move.block) {
             harm += BLOCK_DISCOUNT * job->request->block_distrust * job->harms.block_harms[i];
+            removed_count++;
         }
     }
     for (size_t i = 0; i < map->group_count; i++) {
@@ -92,7 +154,11 @@ static double harm_after(const planner *job, cut_move move) {
                     pruner_loss(&job->cutter, i, width_after(job, move, i));
         }
     }
-    return harm;
+    harm = pow(1 - job->recovery, 2) * harm +
+           job->recovery * job->harm_per_lack * lack_of(job, removed_count);
+    return side == NONE
+               ? harm
+               : harm + SIDE_DISCOUNT * job->request->side_distrust * job->harms.side_harms[side];
 }
 
 typedef struct move_search {
@@ -242,7 +308,7 @@ static pare_status consider_zeros(planner *job, double harm_to_beat, json_t **pl
     pare_status status = sparsify(&copy, &zeros, error);
     status = status == PARE_OK ? harm_of(&job->harms, &copy, &harm, error) : status;
     model_release(&copy);
-    if (harm < harm_to_beat) {
+    if ((pow(1 - job->recovery, 2) + job->recovery * LASTING_SHARE) * harm < harm_to_beat) {
         json_t *names = json_array();
         for (size_t i = 0; i < zeros.excluded_count; i++) {
             json_push(&names, json_text(dense[i]));
@@ -266,12 +332,15 @@ static pare_status make_plan(planner *job, model *subject, const prune_options *
     job->kept = arena_allocate(&map->memory, map->group_count, sizeof(double));
     job->is_block_gone = arena_allocate(&map->memory, job->harms.blocks.count + 1, sizeof(bool));
     job->is_gone = arena_allocate(&map->memory, subject->graph->node_count, sizeof(bool));
+    job->narrowings = arena_allocate(&map->memory, job->costs.layer_count, sizeof *job->narrowings);
     if (map->memory.failed) {
         return error_out_of_memory(error);
     }
     for (size_t i = 0; i < map->group_count; i++) {
         job->widths[i] = map->groups[i]->width;
     }
+    find_narrowings(job);
+    weigh_lack(job);
     job->whole_cost = share_after(job, no_move);
     while (share_after(job, no_move) > request->share && take_best_move(job)) {
     }

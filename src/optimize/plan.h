@@ -10,6 +10,9 @@ typedef struct plan_request {
     cost_request costs;
     harm_request harms;
 
+    const graph *original; /* Inferred; what the earlier rounds started from. */
+    size_t image_count;    /* That training will have. */
+
     /* Above 1 where earlier rounds that used these levers have failed. */
     double block_distrust;
     double side_distrust;

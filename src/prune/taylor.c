@@ -72,8 +72,9 @@ static pare_status score_batches(expansion *job, const labelled_batches *data, p
         float loss;
         TRY(cancel_check(error));
         TRY(loader_get(data->source, 0, i, &images, error));
-        student->task->fill_targets(&student->options.step.loss, images, NULL, NULL,
-                                    student->targets);
+        const target_sources sources = {&student->options.step.loss, student->subject,
+                                        .images = images};
+        TRY(student->task->fill_targets(&sources, student->targets, error));
         TRY(trainer_step(student, images->images, &(update_rates){0}, &loss, error));
         if (!isfinite(loss)) {
             return error_set(error, PARE_FAILED, "the loss is not finite on this data");

@@ -5,6 +5,7 @@
 #include "base/cpu.h"
 #include "ops/infer.h"
 #include "ops/op.h"
+#include "runtime/answers.h"
 #include "runtime/plan.h"
 
 #include <inttypes.h>
@@ -17,6 +18,7 @@ struct pare_context {
     pare_tensor *inputs;
     pare_tensor *outputs;
     preprocess_scratch image_scratch;
+    answer_reader answers;
 };
 
 static pare_status bind_inputs(graph *network, const preprocess_spec *spec,
@@ -55,6 +57,17 @@ static pare_tensor *describe_values(arena *memory, graph_value *const *values, s
     return tensors;
 }
 
+/* A part of a model keeps the task of the whole. It runs all the same, and has no answers. */
+static void prepare_answers(pare_context *context) {
+    const graph *network = context->plan.graph;
+    tensor outputs[2] = {{0}};
+    for (size_t i = 0; i < MIN(network->output_count, ARRAY_COUNT(outputs)); i++) {
+        outputs[i] = network->outputs[i]->tensor;
+    }
+    answer_reader_init(&context->answers, &context->engine->model, outputs, network->output_count,
+                       &context->plan.memory, NULL);
+}
+
 static pare_status prepare(pare_context *context, const context_options *options,
                            pare_error *error) {
     const pare_engine *engine = context->engine;
@@ -88,6 +101,7 @@ static pare_status prepare(pare_context *context, const context_options *options
 
     context->inputs = describe_values(&work->memory, network->inputs, network->input_count);
     context->outputs = describe_values(&work->memory, network->outputs, network->output_count);
+    prepare_answers(context);
     return work->memory.failed ? error_out_of_memory(error) : PARE_OK;
 }
 
@@ -212,6 +226,30 @@ pare_status pare_context_run(pare_context *context, pare_error *error) {
     for (size_t i = 0; i < context->plan.operation_count; i++) {
         TRY(run_operation(context, &context->plan.operations[i], error));
     }
+    return PARE_OK;
+}
+
+pare_status pare_context_boxes(pare_context *context, int batch_index, int width, int height,
+                               const pare_box **boxes, size_t *count, pare_error *error) {
+    return answer_reader_boxes(&context->answers, batch_index, width, height, boxes, count, error);
+}
+
+pare_status pare_context_mask(pare_context *context, int batch_index, uint8_t *classes, int width,
+                              int height, size_t row_bytes, pare_error *error) {
+    return answer_reader_mask(&context->answers, batch_index, classes, width, height, row_bytes,
+                              error);
+}
+
+pare_status pare_context_set_thresholds(pare_context *context, float score, float overlap,
+                                        pare_error *error) {
+    detector_spec spec = context->answers.finder.spec;
+    if (spec.map_count == 0) {
+        return error_set(error, PARE_UNSUPPORTED, "only a detector has thresholds");
+    }
+    spec.score_threshold = score;
+    spec.overlap_threshold = overlap;
+    TRY(detector_check(&spec, error));
+    context->answers.finder.spec = spec;
     return PARE_OK;
 }
 

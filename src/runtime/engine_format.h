@@ -16,6 +16,7 @@
 #define TAG_WEIGHTS "WGHT"
 #define TAG_GRAPH "GRPH"
 #define TAG_METADATA "META"
+#define TAG_DETECTOR "DTCT"
 #define TAG_HINTS "hint"
 #define TAG_SETTINGS "pref"
 

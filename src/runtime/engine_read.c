@@ -14,6 +14,7 @@ typedef struct engine_sections {
     byte_reader weights;
     byte_reader graph;
     byte_reader metadata;
+    byte_reader detector;
     byte_reader hints;
     byte_reader settings;
 } engine_sections;
@@ -208,6 +209,26 @@ static pare_status read_metadata(byte_reader *in, model *subject, pare_error *er
     return spec->channels == 0 ? PARE_OK : preprocess_check(spec, error);
 }
 
+static pare_status read_detector(byte_reader *in, detector_spec *spec, pare_error *error) {
+    if (in->next == NULL) {
+        return PARE_OK;
+    }
+    spec->map_count = (int)bytes_read_u32(in);
+    spec->is_decoded = bytes_read_u32(in) != 0;
+    spec->box_limit = (int)bytes_read_u32(in);
+    spec->score_threshold = bytes_read_f32(in);
+    spec->overlap_threshold = bytes_read_f32(in);
+    for (int i = 0; i < MIN(spec->map_count, DETECTOR_MAP_LIMIT); i++) {
+        int32_t counts[3] = {0};
+        float lengths[4] = {0};
+        read_into(in, counts, sizeof counts);
+        read_into(in, lengths, sizeof lengths);
+        spec->maps[i] = (detector_map){counts[0],  counts[1],  counts[2], lengths[0],
+                                       lengths[1], lengths[2], lengths[3]};
+    }
+    return in->failed || detector_check(spec, NULL) != PARE_OK ? damaged(error) : PARE_OK;
+}
+
 static void read_hints(byte_reader *in, pare_engine *engine) {
     arena *memory = &engine->model.graph->memory;
     size_t count = bytes_read_count(in, 8);
@@ -254,6 +275,8 @@ static pare_status read_section(const mapped_file *file, checksum_fn *checksum_o
         sections->graph = payload;
     } else if (strcmp(tag, TAG_METADATA) == 0) {
         sections->metadata = payload;
+    } else if (strcmp(tag, TAG_DETECTOR) == 0) {
+        sections->detector = payload;
     } else if (strcmp(tag, TAG_HINTS) == 0) {
         sections->hints = payload;
     } else if (strcmp(tag, TAG_SETTINGS) == 0) {
@@ -293,6 +316,7 @@ pare_status engine_parse(pare_engine *engine, const void *data, size_t size,
     TRY(read_graph(&sections, engine->model.graph, error));
     read_hints(&sections.hints, engine);
     TRY(read_settings(&sections.settings, engine, error));
+    TRY(read_detector(&sections.detector, &engine->model.detector, error));
     return read_metadata(&sections.metadata, &engine->model, error);
 }
 
@@ -302,6 +326,10 @@ void pare_engine_free(pare_engine *engine) {
         mapped_file_release(&engine->file);
         free(engine);
     }
+}
+
+const char *pare_engine_task(const pare_engine *engine) {
+    return engine->model.task;
 }
 
 const char *pare_engine_class_name(const pare_engine *engine, size_t index) {

@@ -101,6 +101,22 @@ static void write_metadata(byte_writer *out, const pare_engine *engine) {
     bytes_write(out, spec->scale, sizeof spec->scale);
 }
 
+static void write_detector(byte_writer *out, const pare_engine *engine) {
+    const detector_spec *spec = &engine->model.detector;
+    bytes_write_u32(out, (uint32_t)spec->map_count);
+    bytes_write_u32(out, spec->is_decoded);
+    bytes_write_u32(out, (uint32_t)spec->box_limit);
+    bytes_write_f32(out, spec->score_threshold);
+    bytes_write_f32(out, spec->overlap_threshold);
+    for (int i = 0; i < spec->map_count; i++) {
+        const detector_map *map = &spec->maps[i];
+        const int32_t counts[] = {map->rows, map->columns, map->shape_count};
+        const float lengths[] = {map->row_step, map->column_step, map->side, map->large_side};
+        bytes_write(out, counts, sizeof counts);
+        bytes_write(out, lengths, sizeof lengths);
+    }
+}
+
 static void write_hints(byte_writer *out, const pare_engine *engine) {
     bytes_write_u32(out, (uint32_t)engine->hint_count);
     for (size_t i = 0; i < engine->hint_count; i++) {
@@ -140,16 +156,15 @@ void engine_write(const pare_engine *engine, byte_writer *out) {
     static const struct {
         const char *tag;
         void (*write)(byte_writer *, const pare_engine *);
-    } sections[] = {{TAG_WEIGHTS, write_weights},
-                    {TAG_GRAPH, write_graph},
-                    {TAG_METADATA, write_metadata},
-                    {TAG_HINTS, write_hints},
-                    {TAG_SETTINGS, write_settings}};
+    } sections[] = {{TAG_WEIGHTS, write_weights},   {TAG_GRAPH, write_graph},
+                    {TAG_METADATA, write_metadata}, {TAG_HINTS, write_hints},
+                    {TAG_SETTINGS, write_settings}, {TAG_DETECTOR, write_detector}};
+    const size_t count = ARRAY_COUNT(sections) - (engine->model.detector.map_count == 0);
 
     bytes_write(out, ENGINE_MAGIC, ENGINE_MAGIC_BYTES);
     bytes_write_u32(out, ENGINE_VERSION);
-    bytes_write_u32(out, ARRAY_COUNT(sections));
-    for (size_t i = 0; i < ARRAY_COUNT(sections); i++) {
+    bytes_write_u32(out, (uint32_t)count);
+    for (size_t i = 0; i < count; i++) {
         write_section(out, sections[i].tag, sections[i].write, engine);
     }
 }

@@ -3,9 +3,15 @@
 
 #include "ops/infer.h"
 
+#include <string.h>
+
 void model_release(model *subject) {
     graph_free(subject->graph);
     *subject = (model){0};
+}
+
+bool model_has_task(const model *subject, const char *task) {
+    return strcmp(subject->task == NULL ? TASK_CLASSIFY : subject->task, task) == 0;
 }
 
 pare_status model_set_classes(model *subject, const char *const *names, size_t count,
@@ -27,6 +33,7 @@ pare_status model_clone(const model *source, clone_mode mode, model *out, pare_e
     arena *memory = &out->graph->memory;
     out->task = arena_text(memory, source->task);
     out->preprocess = source->preprocess;
+    out->detector = source->detector;
     out->property_count = source->property_count;
     out->properties = arena_allocate(memory, source->property_count, sizeof *out->properties);
     for (size_t i = 0; out->properties != NULL && i < source->property_count; i++) {

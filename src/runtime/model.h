@@ -3,7 +3,12 @@
 #define PARE_RUNTIME_MODEL_H
 
 #include "ops/graph.h"
+#include "runtime/detector.h"
 #include "runtime/preprocess.h"
+
+#define TASK_CLASSIFY "classify"
+#define TASK_DETECT "detect"
+#define TASK_SEGMENT "segment"
 
 /* A metadata entry that is not pare's own, and is passed on as it came. */
 typedef struct model_property {
@@ -18,6 +23,7 @@ typedef struct model {
     const char **class_names;
     size_t class_count;         /* 0 when the file has no names. */
     preprocess_spec preprocess; /* channels is 0 when the file did not say. */
+    detector_spec detector;
     model_property *properties;
     size_t property_count;
 } model;
@@ -26,6 +32,9 @@ void model_release(model *subject);
 
 /* On failure *out is left as {0}. */
 pare_status model_clone(const model *source, clone_mode mode, model *out, pare_error *error);
+
+/* A model that names no task is a classifier. */
+bool model_has_task(const model *subject, const char *task);
 
 /* Copies the names. */
 pare_status model_set_classes(model *subject, const char *const *names, size_t count,

@@ -77,23 +77,28 @@ static json_t *describe_layers(const graph *network, int64_t batch_size) {
     return layers;
 }
 
+static json_t *describe_ports(graph_value *const *values, size_t count) {
+    json_t *ports = json_array();
+    for (size_t i = 0; i < count; i++) {
+        json_push(&ports, json_pack("{s:o, s:o}", "name", json_text(values[i]->name), "shape",
+                                    analysis_shape(&values[i]->tensor.shape)));
+    }
+    return ports;
+}
+
 static pare_status analyze_model(step_call *call, const char *path, bool is_baseline,
                                  model *subject, json_t **result, pare_error *error) {
     TRY(model_infer_typical(subject, error));
     const graph *network = subject->graph;
     int64_t batch_size = MAX(graph_fixed_batch_size(network), 1);
     graph_size size = graph_measure(network);
-    json_t *inputs = json_array();
-    for (size_t i = 0; i < network->input_count; i++) {
-        json_push(&inputs, json_pack("{s:o, s:o}", "name", json_text(network->inputs[i]->name),
-                                     "shape", analysis_shape(&network->inputs[i]->tensor.shape)));
-    }
-    *result =
-        json_pack("{s:o, s:I, s:I, s:f, s:I, s:o, s:o, s:o}", "model", json_text(path), "params",
-                  (json_int_t)size.parameters, "macs", (json_int_t)(size.macs / batch_size),
-                  "sparsity", graph_size_sparsity(size), "file_bytes",
-                  (json_int_t)step_file_bytes(path), "inputs", inputs, "layers",
-                  describe_layers(network, batch_size), "descriptions", analysis_describe(network));
+    *result = json_pack(
+        "{s:o, s:I, s:I, s:f, s:I, s:o, s:o, s:o, s:o}", "model", json_text(path), "params",
+        (json_int_t)size.parameters, "macs", (json_int_t)(size.macs / batch_size), "sparsity",
+        graph_size_sparsity(size), "file_bytes", (json_int_t)step_file_bytes(path), "inputs",
+        describe_ports(network->inputs, network->input_count), "outputs",
+        describe_ports(network->outputs, network->output_count), "layers",
+        describe_layers(network, batch_size), "descriptions", analysis_describe(network));
     if (step_flag(call, "sensitivity") && !is_baseline) {
         json_t *sensitivity;
         TRY(sensitivity_measure(call, subject, &sensitivity, error));

@@ -9,6 +9,7 @@
 #include "tasks/task.h"
 
 /* A camera's frame, for timing the preprocessing. */
+#define DECODING_RUNS 50
 #define FRAME_WIDTH 640
 #define FRAME_HEIGHT 480
 #define ANSWER_COUNT 5
@@ -55,6 +56,7 @@ typedef struct benchmark {
     preprocess_spec preprocess;
     preprocess_scratch scratch;
     uint8_t *frame;
+    uint8_t *mask;
     const task_def *task; /* NULL when the outputs are not a task's. */
 } benchmark;
 
@@ -101,12 +103,25 @@ static pare_status run_model(void *user, pare_error *error) {
     return pare_context_run(((benchmark *)user)->context, error);
 }
 
-static pare_status decode_answers(const benchmark *job, pare_error *error) {
-    task_outputs outputs = task_outputs_of(job->context);
-    for (size_t row = 0; row < (size_t)job->batch_size && job->task != NULL; row++) {
-        json_t *answer;
-        TRY(job->task->decode(engine_model(job->engine), &outputs, row, ANSWER_COUNT, &answer,
+/* Boxes and masks come by the calls that a user's program makes. */
+static pare_status decode_answers(void *user, pare_error *error) {
+    const benchmark *job = user;
+    const truth_kind kind = job->task == NULL ? TRUTH_NONE : job->task->truth;
+    for (int row = 0; row < job->batch_size && kind == TRUTH_BOXES; row++) {
+        const pare_box *boxes;
+        size_t count;
+        TRY(pare_context_boxes(job->context, row, FRAME_WIDTH, FRAME_HEIGHT, &boxes, &count,
+                               error));
+    }
+    for (int row = 0; row < job->batch_size && kind == TRUTH_MASK; row++) {
+        TRY(pare_context_mask(job->context, row, job->mask, FRAME_WIDTH, FRAME_HEIGHT, FRAME_WIDTH,
                               error));
+    }
+    task_outputs outputs = task_outputs_of(job->context);
+    for (size_t row = 0; row < (size_t)job->batch_size && kind == TRUTH_LABEL; row++) {
+        json_t *answer;
+        TRY(task_answer(engine_model(job->engine), &outputs, row, ANSWER_COUNT, &(sample){0},
+                        &answer, error));
         json_decref(answer);
     }
     return PARE_OK;
@@ -142,12 +157,14 @@ static pare_status add_processing(benchmark *job, const latency *alone, json_t *
             (size_t)job->batch_size * spec->width * spec->height * spec->channels) {
         return PARE_OK;
     }
+    size_t frame_bytes = (size_t)3 * FRAME_WIDTH * FRAME_HEIGHT;
+    job->frame = arena_allocate(step_memory(job->call), frame_bytes, 1);
+    job->mask = arena_allocate(step_memory(job->call), FRAME_WIDTH, FRAME_HEIGHT);
+    if (job->frame == NULL || job->mask == NULL) {
+        return error_out_of_memory(error);
+    }
     if (task_of(subject, &job->task, NULL) != PARE_OK || decode_answers(job, NULL) != PARE_OK) {
         job->task = NULL;
-    }
-    size_t frame_bytes = (size_t)3 * FRAME_WIDTH * FRAME_HEIGHT;
-    if ((job->frame = arena_allocate(step_memory(job->call), frame_bytes, 1)) == NULL) {
-        return error_out_of_memory(error);
     }
     for (size_t i = 0; i < frame_bytes; i++) {
         job->frame[i] = (uint8_t)(i * i / 4096);
@@ -160,6 +177,12 @@ static pare_status add_processing(benchmark *job, const latency *alone, json_t *
                                  json_sprintf("%dx%d", FRAME_WIDTH, FRAME_HEIGHT), "end_to_end_ms",
                                  describe_times(&times), "frames_per_second",
                                  json_finite(job->batch_size / times.mean)));
+    if (job->task != NULL && job->task->locate != NULL) {
+        TRY(latency_measure(
+            &(timed_work){decode_answers, job, .warmup_count = 1, .run_count = DECODING_RUNS},
+            &times, error));
+        json_merge(result, json_pack("{s:o}", "decoding_ms", describe_times(&times)));
+    }
     return PARE_OK;
 }
 

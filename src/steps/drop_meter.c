@@ -9,30 +9,21 @@
 
 #define BATCH_SIZE 8
 
-static pare_status add_batch(void *user, const task_outputs *outputs, const batch *images,
-                             pare_error *error) {
-    drop_meter *self = user;
-    return self->pass.task->metrics_add(self->metrics, outputs, images, error);
-}
-
 static pare_status score(drop_meter *self, const model *subject, double *points,
                          pare_error *error) {
     image_pass *pass = &self->pass;
     TRY(compile_model(subject, &(compile_options){0}, &pass->engine, error));
     pass->subject = engine_model(pass->engine);
-    self->metrics = NULL;
+    task_metrics *metrics;
     pare_status status =
-        pass->task->metrics_create(pass->subject, pass->data, &self->metrics, error);
+        image_pass_measure(pass, self->call, NULL, &(metrics_options){0}, &metrics, error);
     if (status == PARE_OK) {
-        status = image_pass_run(pass, self->call, NULL, add_batch, self, error);
-    }
-    if (status == PARE_OK) {
-        json_t *result = pass->task->metrics_result(self->metrics);
+        json_t *result = task_metrics_result(metrics);
         *points = 100 * json_number_at(result, self->metric);
         status = result == NULL ? error_out_of_memory(error) : PARE_OK;
         json_decref(result);
     }
-    pass->task->metrics_free(self->metrics);
+    task_metrics_free(metrics);
     pare_engine_free(pass->engine);
     pass->engine = NULL;
     return status;
@@ -53,12 +44,13 @@ pare_status drop_meter_init(drop_meter *self, const step_call *call, const model
         return recording_init(&self->exact, source, &samples->source, step_threads(call), error);
     }
     image_pass *pass = &self->pass;
+    TRY(task_of(source, &pass->task, error));
     const dataset_options wanted = {.split = SPLIT_VAL,
+                                    .truth = pass->task->truth,
                                     .class_names = source->class_names,
                                     .class_count = source->class_count,
                                     .is_strict = step_flag(call, "strict"),
                                     .is_quiet = true};
-    TRY(task_of(source, &pass->task, error));
     TRY(step_model_preprocess(source, step_text(call, "model"), &pass->preprocess, error));
     TRY(dataset_open(step_text(call, "data"), &wanted, &pass->data, error));
     self->metric = pass->task->summary_keys[0];

@@ -16,7 +16,6 @@ typedef struct drop_meter {
     double baseline;
 
     image_pass pass; /* Its data is NULL without labels. */
-    task_metrics *metrics;
     recording exact;
 } drop_meter;
 

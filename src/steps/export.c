@@ -4,6 +4,7 @@
 #include "models/model_file.h"
 #include "ops/infer.h"
 #include "ops/op.h"
+#include "passes/decoding.h"
 #include "passes/half.h"
 #include "passes/normalize.h"
 #include "passes/opset.h"
@@ -31,6 +32,12 @@ enum {
     MIXED
 };
 
+enum {
+    RAW,
+    DECODED,
+    SUPPRESSED
+};
+
 static const step_option options[] = {
     {.name = "model",
      .type = OPTION_INPUT,
@@ -56,6 +63,11 @@ static const step_option options[] = {
     {.name = "dynamic-batch",
      .type = OPTION_FLAG,
      .help = "free a batch size that the model fixes"},
+    {.name = "postprocess",
+     .type = OPTION_CHOICE,
+     .choices = NAMES("none", "decode", "nms"),
+     .fallback = "none",
+     .help = "for a detector: decode its boxes in the graph, or suppress overlaps there too"},
     {.name = "data",
      .type = OPTION_INPUT,
      .help = "to check on, instead of noise: a data set, a folder of images, or an .npy of inputs"},
@@ -272,7 +284,11 @@ static pare_status export_model(export_job *job, json_t **result, pare_error *er
     const step_call *call = job->call;
     const char *output = step_text(call, "output");
     TRY(export_open_source(call, &job->source, error));
-    const pare_status status = write_checked(job, error);
+    const int postprocess = step_choice(call, "postprocess");
+    pare_status status = postprocess == RAW
+                             ? PARE_OK
+                             : pass_add_decoding(&job->source, postprocess == SUPPRESSED, error);
+    status = status == PARE_OK ? write_checked(job, error) : status;
     if (status != PARE_OK) {
         return error_prepend(error, status, "cannot export '%s'", step_text(call, "model"));
     }

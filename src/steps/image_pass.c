@@ -37,26 +37,24 @@ pare_status image_pass_open_other(image_pass *pass, const char *path, int64_t ba
     return step_model_preprocess(pass->subject, path, &pass->preprocess, error);
 }
 
-pare_status judge_batch(void *user, const task_outputs *outputs, const batch *images,
-                        pare_error *error) {
-    const judge *self = user;
-    for (size_t row = 0; row < images->count; row++) {
-        const size_t index = images->indices[row];
-        const int32_t wanted = self->baseline != NULL ? self->baseline[index].wanted
-                               : self->ignores_labels ? LABEL_NONE
-                                                      : images->labels[row];
-        TRY(self->pass->task->judge(self->pass->subject, outputs, row, wanted,
-                                    &self->verdicts[index], error));
-    }
-    return PARE_OK;
+pare_status image_pass_measure(image_pass *pass, const step_call *call, const char *label,
+                               const metrics_options *options, task_metrics **out,
+                               pare_error *error) {
+    TRY(task_metrics_create(pass->subject, pass->data, options, out, error));
+    return image_pass_run(pass, call, label, task_metrics_add, *out, error);
 }
 
 bool dataset_labels_fit(const dataset *images, const model *subject) {
-    const size_t count = images == NULL ? 0 : dataset_class_count(images);
-    const shape *dims = &subject->graph->outputs[0]->tensor.shape;
-    if (count == 0 || subject->class_count == 0) {
-        return subject->graph->output_count == 1 && count > 1 &&
-               (int64_t)count == shape_product(dims, 1, dims->rank);
+    const task_def *task;
+    size_t own_count;
+    if (images == NULL || task_of(subject, &task, NULL) != PARE_OK ||
+        task->truth != dataset_truth(images) || dataset_class_count(images) == 0) {
+        return false;
+    }
+    if (subject->class_count == 0) {
+        return task_count_classes(subject, &own_count, NULL) == PARE_OK &&
+               own_count == dataset_class_count(images) &&
+               (task != &task_classify || (subject->graph->output_count == 1 && own_count > 1));
     }
     for (size_t i = 0; i < subject->class_count; i++) {
         if (strcmp(subject->class_names[i], dataset_class_names(images)[0]) == 0) {

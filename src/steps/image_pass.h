@@ -3,7 +3,7 @@
 #define PARE_STEPS_IMAGE_PASS_H
 
 #include "steps/model_description.h"
-#include "tasks/task.h"
+#include "tasks/metrics.h"
 #include "workflow/step.h"
 
 /* The pass reads the first two options. The choices of "split" are in dataset_split's order. */
@@ -54,17 +54,10 @@ pare_status image_pass_open_other(image_pass *pass, const char *path, int64_t ba
 pare_status image_pass_run(image_pass *pass, const step_call *call, const char *label,
                            batch_visitor *visit, void *user, pare_error *error);
 
-/* What a visitor needs to note a verdict for each image, by its index in the data. */
-typedef struct judge {
-    const image_pass *pass;
-    verdict *verdicts;
-    const verdict *baseline; /* If there is one, what it wanted is wanted; otherwise the labels. */
-    bool ignores_labels;
-} judge;
-
-/* A batch_visitor whose `user` is a judge. */
-pare_status judge_batch(void *user, const task_outputs *outputs, const batch *images,
-                        pare_error *error);
+/* Runs the pass into new metrics, which the caller frees whether or not this succeeds. */
+pare_status image_pass_measure(image_pass *pass, const step_call *call, const char *label,
+                               const metrics_options *options, task_metrics **out,
+                               pare_error *error);
 
 /* Whether the labels are of the model's classes; any others may be of things that it never knew. */
 bool dataset_labels_fit(const dataset *images, const model *subject);

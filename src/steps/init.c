@@ -1,6 +1,6 @@
 /* pare init: looks at a data set, and writes a pipeline that suits it. */
 #include "base/file.h"
-#include "data/dataset.h"
+#include "tasks/task.h"
 #include "workflow/paths.h"
 #include "workflow/pipeline_write.h"
 
@@ -16,7 +16,6 @@
 #define PHOTO_SIDE_STEP 32
 
 #define EPOCH_LIMIT 60
-#define PREDICTION_TOP_COUNT 3
 
 typedef struct training_settings {
     int epochs;
@@ -57,6 +56,22 @@ static const starter tiny_starter = {
     .retrain = {.epochs = 2, .min_step_count = 150, .batch_size = 128, .lr = "0.05", .more = ""},
 };
 
+/* The classifier becomes the backbone, and `train` chooses the size. */
+static const starter annotated_starter = {
+    .model = "timm/resnet18.a1_in1k",
+    .is_pretrained = true,
+    .train = {.epochs = 10,
+              .min_step_count = 750,
+              .batch_size = 8,
+              .lr = "0.002",
+              .more = "    optimizer: adamw\n"},
+    .retrain = {.epochs = 4,
+                .min_step_count = 250,
+                .batch_size = 8,
+                .lr = "0.001",
+                .more = "    optimizer: adamw\n"},
+};
+
 static const step_option options[] = {
     {.name = "data", .type = OPTION_INPUT, .is_required = true, .help = "a data set's folder"},
     {.name = "output",
@@ -71,12 +86,16 @@ static const step_option options[] = {
 typedef struct starter_plan {
     dataset_summary data;
     const starter *settings;
-    int side; /* 0 keeps the images' own size. */
+    int side; /* 0 leaves the size to `train`. */
     const char *quoted_data_path;
 } starter_plan;
 
 static void choose_model(starter_plan *plan) {
     const dataset_summary *data = &plan->data;
+    if (data->truth != TRUTH_LABEL) {
+        plan->settings = &annotated_starter;
+        return;
+    }
     if (MAX(data->width, data->height) <= TINY_SIDE_LIMIT) {
         plan->settings = &tiny_starter;
         return;
@@ -127,13 +146,16 @@ static void write_dense_steps(const starter_plan *plan, FILE *out) {
                 "  # Weights trained on ImageNet, downloaded once.\n"
                 "  pull:\n    model: %s\n\n"
                 "  # Fit them to the data.\n"
-                "  dense:\n    command: train\n    model: ${pull.output}\n    size: %d\n",
-                settings->model, plan->side);
+                "  dense:\n    command: train\n    model: ${pull.output}\n",
+                settings->model);
     } else {
         fprintf(out,
                 "  # Images this small train quickly from scratch, with nothing downloaded.\n"
                 "  dense:\n    command: train\n    model: %s\n",
                 settings->model);
+    }
+    if (plan->side > 0) {
+        fprintf(out, "    size: %d\n", plan->side);
     }
     write_training(plan, &settings->train, out);
     write_evaluation("dense", out);
@@ -148,10 +170,10 @@ static void write_pruning_steps(const starter_plan *plan, FILE *out) {
           out);
     write_training(plan, &plan->settings->retrain, out);
     write_evaluation("pruned", out);
-    fprintf(out,
-            "  # The answer for each validation image, as JSON and CSV.\n"
-            "  predict:\n    model: ${pruned.output}\n    data: ${data}\n    top: %d\n\n",
-            PREDICTION_TOP_COUNT);
+    fputs("  # The answer for each validation image, as JSON and CSV.\n"
+          "  predict:\n    model: ${pruned.output}\n    data: ${data}\n",
+          out);
+    fputs(plan->data.truth == TRUTH_LABEL ? "    top: 3\n\n" : "\n", out);
 }
 
 static void write_deployment_steps(FILE *out) {
@@ -189,7 +211,8 @@ static pare_status quote_data_path(step_call *call, const char **quoted, pare_er
 }
 
 static pare_status check_data(const dataset_summary *data, const char *path, pare_error *error) {
-    if (data->class_count < 2 || data->image_counts[SPLIT_TRAIN] == 0) {
+    if (data->class_count < (data->truth == TRUTH_BOXES ? 1 : 2) ||
+        data->image_counts[SPLIT_TRAIN] == 0) {
         return error_set(error, PARE_BAD_FILE,
                          "'%s' has no training images of two or more classes; put each class's "
                          "images into a folder of its name",
@@ -226,6 +249,7 @@ static pare_status write_starter(step_call *call, starter_plan *plan, json_t **r
                         (json_int_t)data->image_counts[SPLIT_VAL], "model", plan->settings->model,
                         "width", plan->side > 0 ? plan->side : data->width, "height",
                         plan->side > 0 ? plan->side : data->height);
+    json_merge(result, json_pack("{s:s}", "task", task_for_truth(data->truth)->name));
     return PARE_OK;
 }
 
@@ -236,7 +260,7 @@ static pare_status init_run(step_call *call, json_t **result, pare_error *error)
                          step_text(call, "output"));
     }
     starter_plan plan = {0};
-    TRY(dataset_summarize(step_text(call, "data"), &plan.data, error));
+    TRY(dataset_summarize(step_text(call, "data"), TRUTH_NONE, &plan.data, error));
     pare_status status = write_starter(call, &plan, result, error);
     dataset_summary_release(&plan.data);
     return status;
@@ -246,12 +270,11 @@ static void init_render(const json_t *result, FILE *out) {
     const char *output = json_text_at(result, "output");
     fprintf(out,
             "Found %s: %lld classes, %lld training and %lld validation images.\n"
-            "Wrote %s, which trains %s at %lldx%lld pixels, prunes it and makes it INT8.\n"
+            "Wrote %s, which trains %s to %s, prunes it and makes it INT8.\n"
             "Next: pare run %s\n",
             json_text_at(result, "layout"), json_integer_at(result, "classes"),
             json_integer_at(result, "train_images"), json_integer_at(result, "val_images"), output,
-            json_text_at(result, "model"), json_integer_at(result, "width"),
-            json_integer_at(result, "height"), output);
+            json_text_at(result, "model"), json_text_at(result, "task"), output);
 }
 
 const step_def step_init = {

@@ -3,7 +3,7 @@
 
 #include "base/file.h"
 #include "steps/model_defaults.h"
-#include "tasks/classify.h"
+#include "tasks/task.h"
 
 /* Within a batch, the images' gradients cancel; small ones keep more of them. */
 #define BATCH_SIZE 8
@@ -17,14 +17,17 @@ pare_status labelled_input_init(labelled_input *data, const step_call *call, con
                          "the loss needs labels, which '%s' lacks; give a data set's folder",
                          folder);
     }
+    const task_def *task;
+    TRY(task_of(subject, &task, error));
     const dataset_options listing = {.split = SPLIT_TRAIN,
+                                     .truth = task->truth,
                                      .class_names = subject->class_names,
                                      .class_count = subject->class_count,
                                      .is_strict = step_flag(call, "strict"),
                                      .is_quiet = true};
     size_t score_count;
     TRY(dataset_open(folder, &listing, &data->images, error));
-    TRY(classify_score_count(&subject->graph->outputs[0]->tensor, &score_count, error));
+    TRY(task_count_classes(subject, &score_count, error));
     if (score_count != dataset_class_count(data->images)) {
         return error_set(error, PARE_FAILED,
                          "it gives %zu scores, but '%s' has %zu classes; train it on this data "

@@ -2,8 +2,9 @@
 #include "steps/model_description.h"
 
 #include "data/labels.h"
+#include "models/ssd.h"
 #include "steps/model_defaults.h"
-#include "tasks/classify.h"
+#include "tasks/task.h"
 
 const char *step_description_given(const step_call *call) {
     for (const char *const *name = DESCRIPTION_NAMES; *name != NULL; name++) {
@@ -84,18 +85,48 @@ static pare_status set_preprocessing(const step_call *call, preprocess_spec *spe
     return preprocess_check(spec, error);
 }
 
-static pare_status set_labels(const char *path, model *subject, pare_error *error) {
-    text_list names = {0};
-    TRY(labels_read(path, &subject->graph->memory, &names, error));
+static pare_status count_classes(const model *subject, size_t *count, pare_error *error) {
     model copy;
-    size_t score_count = 0;
     TRY(model_clone(subject, CLONE_SHARE_CONSTANTS, &copy, error));
     pare_status status = model_infer_typical(&copy, error);
-    if (status == PARE_OK) {
-        status = classify_score_count(&copy.graph->outputs[0]->tensor, &score_count, error);
-    }
+    status = status == PARE_OK ? task_count_classes(&copy, count, error) : status;
     model_release(&copy);
-    TRY(status);
+    return status;
+}
+
+static pare_status set_task(const step_call *call, model *subject, pare_error *error) {
+    const char *task = step_text(call, "task");
+    if (task != NULL && subject->task != NULL && !model_has_task(subject, task)) {
+        return error_set(error, PARE_INVALID_ARGUMENT,
+                         "--task is for a model that names none; this one's is to %s",
+                         subject->task);
+    }
+    if (task != NULL && subject->task == NULL) {
+        size_t count;
+        subject->task = arena_text(&subject->graph->memory, task);
+        if (model_has_task(subject, TASK_DETECT)) {
+            subject->detector = ssd_standard_boxes();
+        }
+        TRY(count_classes(subject, &count, error));
+    }
+    if (!model_has_task(subject, TASK_DETECT)) {
+        return step_refuse_unused(call, NAMES("score-threshold", "nms-threshold"), "a detector",
+                                  error);
+    }
+    if (step_given(call, "score-threshold")) {
+        subject->detector.score_threshold = (float)step_number(call, "score-threshold");
+    }
+    if (step_given(call, "nms-threshold")) {
+        subject->detector.overlap_threshold = (float)step_number(call, "nms-threshold");
+    }
+    return PARE_OK;
+}
+
+static pare_status set_labels(const char *path, model *subject, pare_error *error) {
+    text_list names = {0};
+    size_t score_count = 0;
+    TRY(labels_read(path, &subject->graph->memory, &names, error));
+    TRY(count_classes(subject, &score_count, error));
     if (score_count != names.count) {
         return error_set(error, PARE_FAILED,
                          "'%s' names %zu classes, but the model gives %zu scores", path,
@@ -116,8 +147,12 @@ pare_status step_describe_model(const step_call *call, model *subject, pare_erro
                              "--%s is for a model that takes one batch of float32 images",
                              step_description_given(call));
     }
+    if (!was_stored && step_choice(call, "task") > 0) {
+        spec.rule = RESIZE_STRETCH;
+    }
     TRY(set_preprocessing(call, &spec, error));
     subject->preprocess = spec;
+    TRY(set_task(call, subject, error));
     if (!was_stored) {
         preprocess_announce(step_text(call, "model"), "so this is used", &spec);
     }

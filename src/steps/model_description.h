@@ -1,4 +1,5 @@
-/* Options that say what an imported file does not: its preprocessing and its class names. */
+/* Options that say what an imported file does not: its task, its preprocessing and its class names.
+ */
 #ifndef PARE_STEPS_MODEL_DESCRIPTION_H
 #define PARE_STEPS_MODEL_DESCRIPTION_H
 
@@ -39,6 +40,19 @@
          .type = OPTION_CHOICE,                                                                    \
          .choices = NAMES("bilinear", "bicubic", "nearest"),                                       \
          .help = "the filter for resizing"},                                                       \
+        {.name = "task",                                                                           \
+         .type = OPTION_CHOICE,                                                                    \
+         .choices = NAMES(TASK_CLASSIFY, TASK_DETECT, TASK_SEGMENT),                               \
+         .help = "what the model's outputs are for; a detector's must be SSD300's"},               \
+        {.name = "score-threshold",                                                                \
+         .type = OPTION_NUMBER,                                                                    \
+         .max = 1,                                                                                 \
+         .help = "a detector's boxes score more than this, if not the model's own 0.05"},          \
+        {.name = "nms-threshold",                                                                  \
+         .type = OPTION_NUMBER,                                                                    \
+         .max = 1,                                                                                 \
+         .help = "of boxes of one class that overlap this much the best is kept, if not the "      \
+                 "model's own 0.5"},                                                               \
     {                                                                                              \
         .name = "labels", .type = OPTION_INPUT,                                                    \
         .help = "a text file with the model's class names, one on each line"                       \
@@ -46,7 +60,7 @@
 
 #define DESCRIPTION_NAMES                                                                          \
     NAMES("mean", "std", "pixel-range", "color", "resize", "crop-fraction", "interpolation",       \
-          "labels")
+          "labels", "task", "score-threshold", "nms-threshold")
 
 /* The first of those options that was given, or NULL. */
 const char *step_description_given(const step_call *call);

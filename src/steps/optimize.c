@@ -110,6 +110,7 @@ static pare_status open_original(search *job, pare_error *error) {
     const char *path = step_text(job->call, "model");
     model *subject = &job->original;
     TRY(step_open_model(job->call, subject, error));
+    TRY(task_of(subject, &job->task, error));
     TRY(step_model_preprocess(subject, path, &subject->preprocess, error));
     for (size_t i = 0; i < subject->graph->node_count; i++) {
         if (subject->graph->nodes[i]->op == &op_dequantize_linear) {
@@ -186,6 +187,8 @@ static pare_status optimize_run(step_call *call, json_t **result, pare_error *er
         close(lock);
     }
     json_decref(job.state);
+    task_metrics_free(job.chosen_on.baseline);
+    task_metrics_free(job.unseen.baseline);
     dataset_free(job.chosen_on.data);
     dataset_free(job.unseen.data);
     model_release(&job.original);
@@ -201,7 +204,7 @@ const step_def step_optimize = {
     .run = optimize_run,
     .render = search_render,
     .result_keys = NAMES("onnx", "engine", "speedup", "latency_ms", "params", "macs", "file_bytes",
-                         "top1", "agreement", "drop", "drop_interval", "baseline"),
+                         "top1", "map", "miou", "agreement", "drop", "drop_interval", "baseline"),
     .resumes_by_itself = true,
     .is_cacheable = true,
 };

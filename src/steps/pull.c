@@ -1,4 +1,5 @@
 /* pare pull: pretrained weights become an ONNX model. */
+#include "base/log.h"
 #include "models/model_file.h"
 #include "models/pretrained.h"
 #include "workflow/step.h"
@@ -47,7 +48,16 @@ static pare_status pull_run(step_call *call, json_t **result, pare_error *error)
     TRY(pretrained_load(step_text(call, "model"), design, (int)step_integer(call, "size"), &pulled,
                         error));
     const char *output = step_text(call, "output");
-    pare_status status = model_save(&pulled.network, output, error);
+    pare_status status = PARE_OK;
+    if (design != NULL && pulled.design != design) {
+        const int side = (int)step_integer(call, "size");
+        log_note("the weights are a classifier's, so the rest of %s is untrained", design->name);
+        pulled.design = design;
+        pulled.class_count = (size_t)design->default_class_count;
+        status = architecture_add_head(
+            design, &(architecture_options){.width = side, .height = side}, &pulled.network, error);
+    }
+    status = status == PARE_OK ? model_save(&pulled.network, output, error) : status;
     if (status == PARE_OK) {
         const preprocess_spec *spec = &pulled.network.preprocess;
         *result =

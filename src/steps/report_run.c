@@ -1,12 +1,11 @@
 /* Gathers what a report shows of one run, from its stored result and the files that this names. */
 #include "base/file.h"
 #include "compiler/latency.h"
-#include "data/dataset.h"
-#include "data/thumbnail.h"
 #include "ops/infer.h"
 #include "steps/model_input.h"
 #include "steps/report.h"
 #include "steps/table.h"
+#include "tasks/task.h"
 #include "workflow/call.h"
 #include "workflow/paths.h"
 #include "workflow/run_folder.h"
@@ -72,7 +71,7 @@ static void choose_models(gathering *job) {
     json_t *before = json_array_size(stages) > 1 ? json_copy(json_array_get(stages, 0)) : NULL;
     after = json_copy(after);
     if (json_at(job->run, "baseline") != NULL) {
-        const char *key = json_at(job->run, "top1") != NULL ? "top1" : "agreement";
+        const char *key = accuracy_figure_in(job->run)->key;
         json_merge(&before, json_incref(json_at(job->run, "baseline")));
         json_merge(&after, json_pack("{s:O}", key, json_at(job->run, key)));
     }
@@ -86,11 +85,11 @@ static json_t *read_curve(const char *path) {
     while (log != NULL && fgets(line, sizeof line, log) != NULL) {
         double epoch;
         double loss;
-        double top1 = NAN;
+        double accuracy = NAN;
         /* NOLINTNEXTLINE(cert-err34-c): a line that is no numbers is the heading. */
-        if (sscanf(line, "%lf,%*f,%*f,%lf,%lf", &epoch, &loss, &top1) >= 2) {
+        if (sscanf(line, "%lf,%*f,%*f,%lf,%lf", &epoch, &loss, &accuracy) >= 2) {
             json_push(&points, json_pack("{s:o, s:o, s:o}", "epoch", json_finite(epoch), "loss",
-                                         json_finite(loss), "top1", json_finite(top1)));
+                                         json_finite(loss), "accuracy", json_finite(accuracy)));
         }
     }
     if (log != NULL) {
@@ -107,8 +106,10 @@ static void add_curves(gathering *job) {
         if (json_at(step, "result.logs") != NULL) {
             const char *path = arena_format(&job->memory, "%s/log.csv",
                                             locate(job, json_text_at(step, "result.logs")));
-            json_push(&curves, json_pack("{s:s, s:o}", "name", json_text_at(step, "name"), "points",
+            json_t *curve = json_copy(json_at(step, "result"));
+            json_merge(&curve, json_pack("{s:s, s:o}", "name", json_text_at(step, "name"), "points",
                                          read_curve(path)));
+            json_push(&curves, curve);
         }
     }
     json_merge(&job->run, json_pack("{s:o}", "curves", curves));
@@ -185,55 +186,12 @@ static void add_layers(gathering *job) {
     json_decref(options);
 }
 
-/* The image must still be the one that the index meant. */
-static void add_thumbnail(gathering *job, dataset *data, json_t *mistake) {
-    const size_t index = (size_t)json_integer_at(mistake, "index");
-    if (index >= dataset_count(data)) {
-        return;
-    }
-    char name[PATH_MAX];
-    dataset_sample_name(data, index, name, sizeof name);
-    json_t *now = json_text(name);
-    sample item = {0};
-    bool is_broken = true;
-    const char *text;
-    if (json_equal(now, json_at(mistake, "image")) &&
-        dataset_read(data, index, &item, &is_broken, NULL) == PARE_OK && !is_broken) {
-        const image_view picture = image_as_view(&item.picture);
-        if (thumbnail_of(&picture, &job->memory, &text, NULL) == PARE_OK) {
-            json_object_set_new(mistake, "thumbnail", json_string(text));
-        }
-    }
-    sample_release(&item);
-    json_decref(now);
-}
-
 static void add_evaluation(gathering *job) {
     size_t index;
     json_t *evaluation =
         last_result(job, "evaluate", json_text_at(job->run, "after.model"), &index);
     evaluation = evaluation != NULL ? evaluation : last_result(job, "evaluate", NULL, &index);
-    const char *half = json_text_at(evaluation, "half");
-    dataset_options part = {.half = half[0] == '\0'              ? HALF_BOTH
-                                    : strcmp(half, "first") == 0 ? HALF_FIRST
-                                                                 : HALF_SECOND,
-                            .is_quiet = true};
-    const json_t *classes = json_at(evaluation, "classes");
-    const char **names = arena_allocate(&job->memory, json_array_size(classes) + 1, sizeof *names);
-    for (part.class_names = names; names != NULL && part.class_count < json_array_size(classes);
-         part.class_count++) {
-        names[part.class_count] = json_text_at(json_array_get(classes, part.class_count), "name");
-    }
-    dataset *data = NULL;
-    const json_t *mistakes = json_at(evaluation, "mistakes");
-    if (json_array_size(mistakes) > 0 &&
-        dataset_split_parse(json_text_at(evaluation, "split"), &part.split, NULL) == PARE_OK &&
-        dataset_open(json_text_at(evaluation, "data"), &part, &data, NULL) == PARE_OK) {
-        for (size_t i = 0; i < json_array_size(mistakes); i++) {
-            add_thumbnail(job, data, json_array_get(mistakes, i));
-        }
-    }
-    dataset_free(data);
+    report_add_thumbnails(evaluation, locate(job, json_text_at(evaluation, "model")), &job->memory);
     json_merge(&job->run, json_pack("{s:O*}", "evaluation", evaluation));
 }
 

@@ -4,6 +4,7 @@
 #include "base/file.h"
 #include "ops/infer.h"
 #include "steps/model_defaults.h"
+#include "tasks/task.h"
 
 static pare_status read_images(void *user, size_t index, const float **values, size_t *count,
                                pare_error *error) {
@@ -20,7 +21,10 @@ static pare_status open_images(const sample_request *request, const model *subje
         .batch_size = batch_size, .limit = request->limit, .thread_count = request->thread_count};
     const preprocess_spec *spec = &options.preprocess;
     TRY(step_model_preprocess(subject, request->name, &options.preprocess, error));
-    const dataset_options listing = {.split = request->holds_out ? SPLIT_TRAIN : SPLIT_ANY,
+    const task_def *task;
+    const dataset_options listing = {.truth = task_of(subject, &task, NULL) == PARE_OK ? task->truth
+                                                                                       : TRUTH_NONE,
+                                     .split = request->holds_out ? SPLIT_TRAIN : SPLIT_ANY,
                                      .needs_no_labels = true,
                                      .is_strict = request->is_strict,
                                      .is_quiet = request->is_quiet};

@@ -1,6 +1,7 @@
 /* pare analyze --sensitivity: what zeros in each layer cost, and what they gain. */
 #include "base/cancel.h"
 #include "base/log.h"
+#include "compiler/comparison.h"
 #include "compiler/compile.h"
 #include "compiler/latency.h"
 #include "graph/gradient_ops.h"
@@ -48,6 +49,8 @@ typedef struct study {
     size_t class_count;
     bool is_dense;
     double divergence;
+
+    recording exact; /* In their place, for a model that is no classifier. */
 } study;
 
 static bool is_for_integers(const study *job) {
@@ -92,6 +95,12 @@ static void compare_answers(void *argument, size_t tap, int worker) {
 
 static pare_status measure_loss(study *job, const model *candidate, double *loss,
                                 pare_error *error) {
+    if (job->exact.batch_count > 0) {
+        output_difference worst;
+        TRY(recording_compare(&job->exact, candidate, &worst, error));
+        *loss = pow(difference_relative(&worst), 2);
+        return PARE_OK;
+    }
     const graph_value *logits = classify_softmax_input(job->subject->graph);
     const char *tap = (logits == NULL ? job->subject->graph->outputs[0] : logits)->name;
     job->divergence = 0;
@@ -117,10 +126,9 @@ static pare_status try_layer(study *job, size_t layer, size_t level, pare_error 
     return status;
 }
 
-static pare_status measure_losses(study *job, progress *bar, pare_error *error) {
+static pare_status record_probabilities(study *job, pare_error *error) {
     arena *memory = step_memory(job->call);
     TRY(classify_score_count(&job->subject->graph->outputs[0]->tensor, &job->class_count, error));
-    TRY(sample_input_init(&job->data, job->call, job->subject, error));
     const sample_source *source = &job->data.source;
     job->answers = arena_allocate(memory, source->batch_count * (size_t)source->batch_shape.dims[0],
                                   job->class_count * sizeof(float));
@@ -132,6 +140,15 @@ static pare_status measure_losses(study *job, progress *bar, pare_error *error) 
     job->is_dense = true;
     TRY(measure_loss(job, job->subject, &none, error));
     job->is_dense = false;
+    return PARE_OK;
+}
+
+static pare_status measure_losses(study *job, progress *bar, pare_error *error) {
+    TRY(sample_input_init(&job->data, job->call, job->subject, error));
+    TRY(model_has_task(job->subject, TASK_CLASSIFY)
+            ? record_probabilities(job, error)
+            : recording_init(&job->exact, job->subject, &job->data.source, step_threads(job->call),
+                             error));
     for (size_t layer = 0; layer < job->layer_count; layer++) {
         for (size_t level = 1; level < job->level_count; level++) {
             TRY(try_layer(job, layer, level, error));
@@ -255,6 +272,7 @@ pare_status sensitivity_measure(step_call *call, model *subject, json_t **out, p
                    (int64_t)(job.level_count + (step_given(call, "data") ? job.layer_count : 0)));
     pare_status status = measure_all(&job, &bar, error);
     progress_finish(&bar);
+    arena_release(&job.exact.memory);
     sample_input_release(&job.data);
     *out = status == PARE_OK ? describe_study(&job) : NULL;
     return status;

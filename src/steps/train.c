@@ -58,17 +58,19 @@ static const step_option options[] = {
      .type = OPTION_NUMBER,
      .excludes_min = true,
      .max = 1e6,
-     .help = "passes over the data; if not given, the recipe's, or 10 from scratch and else 5"},
+     .help = "passes over the data; if not given, the recipe's, or 10 from scratch and else 5, and "
+             "more for few boxes or masks"},
     {.name = "batch-size",
      .type = OPTION_INTEGER,
      .min = 1,
      .max = 65536,
-     .help = "images in a step; if not given, 32, or 128 for many tiny images"},
+     .help = "images in a step; if not given, 32, or 128 for many tiny images, or 8 for boxes and "
+             "masks"},
     {.name = "size",
      .type = OPTION_INTEGER,
      .min = 1,
      .max = 8192,
-     .help = "the width and height to train at, which the saved model then takes"},
+     .help = "the longer side to train at, which the saved model then takes"},
     {.name = "seed",
      .type = OPTION_INTEGER,
      .fallback = "0",
@@ -114,13 +116,21 @@ static const step_option options[] = {
      .type = OPTION_NUMBER,
      .max = 1,
      .excludes_max = true,
-     .fallback = "0.1",
-     .help = "the share of each label that is spread over all classes"},
+     .help = "the share of each label that is spread over all classes; if not given, 0.1 for a "
+             "classifier and else 0"},
+    {.name = "class-weights",
+     .type = OPTION_NUMBER,
+     .is_list = true,
+     .max = 1e6,
+     .help = "for a segmenter: how much each class's pixels count in the loss"},
+    {.name = "balance-classes",
+     .type = OPTION_FLAG,
+     .help = "for a segmenter: choose such weights, in favour of rare classes"},
     {.name = "min-crop",
      .type = OPTION_NUMBER,
      .max = 1,
      .help = "random crops keep this share of the area or more, and 0 turns them off; if not "
-             "given, 0.35 above 64 pixels and else 0"},
+             "given, 0.35 above 64 pixels and else 0, or 0.09 for boxes and 0.4 for masks"},
     {.name = "shift",
      .type = OPTION_INTEGER,
      .max = 8192,
@@ -133,8 +143,8 @@ static const step_option options[] = {
     {.name = "color-jitter",
      .type = OPTION_NUMBER,
      .max = 1,
-     .fallback = "0",
-     .help = "vary brightness, contrast and saturation by this share"},
+     .help = "vary brightness, contrast and saturation by this share; if not given, 0, or 0.5 for "
+             "boxes and 0.2 for masks"},
     {.name = "mixup",
      .type = OPTION_NUMBER,
      .max = 100,
@@ -215,8 +225,13 @@ static pare_status train_check(const step_call *call, pare_error *error) {
     }
     if (step_flag(call, "unlabelled")) {
         TRY(step_refuse_unused(call,
-                               NAMES("teacher-weight", "label-smoothing", "validate", "importance"),
+                               NAMES("teacher-weight", "label-smoothing", "validate", "importance",
+                                     "class-weights", "balance-classes"),
                                "labels", error));
+    }
+    if (step_given(call, "class-weights") && step_flag(call, "balance-classes")) {
+        return error_set(error, PARE_INVALID_ARGUMENT,
+                         "give either --class-weights or --balance-classes");
     }
     if (step_choice(call, "schedule") != SCHEDULE_STEP) {
         TRY(step_refuse_unused(call, NAMES("step-epochs", "step-factor"), "--schedule step",
@@ -238,6 +253,11 @@ static pare_status start_afresh(train_job *job, pare_error *error) {
         store_upload(&job->trainer.store);
     }
     if (!job->has_new_head) {
+        return PARE_OK;
+    }
+    if (job->has_new_task) {
+        log_note("the model becomes the backbone of one that is to %s, at %dx%d pixels",
+                 job->task->name, job->subject.preprocess.width, job->subject.preprocess.height);
         return PARE_OK;
     }
     log_note("the data has other classes than the model, so it gets a new head for %zu",
@@ -294,8 +314,10 @@ static void train_render(const json_t *result, FILE *out) {
     fprintf(out, "Wrote %s after %lld steps (%.3g epochs): loss %.4g",
             json_text_at(result, "output"), json_integer_at(result, "steps"),
             json_number_at(result, "epochs"), json_number_at(result, "loss"));
-    if (json_is_number(json_object_get(result, "top1"))) {
-        fprintf(out, ", validation top-1 %s", percent_text(json_number_at(result, "top1")).text);
+    const accuracy_figure *figure = accuracy_figure_in(result);
+    if (json_is_number(json_object_get(result, figure->key))) {
+        fprintf(out, ", validation %s %s", figure->title,
+                percent_text(json_number_at(result, figure->key)).text);
     }
     if (json_is_true(json_object_get(result, "quantized"))) {
         fputs(", in INT8", out);
@@ -317,10 +339,10 @@ const step_def step_train = {
     .check = train_check,
     .run = train_run,
     .render = train_render,
-    .result_keys =
-        NAMES("output", "checkpoint", "logs", "precision", "batch_size", "skipped", "steps",
-              "epochs", "finished", "loss", "seconds", "images_per_second",
-              "step_images_per_second", "top1", "top5", "params", "macs", "sparsity", "quantized"),
+    .result_keys = NAMES("output", "checkpoint", "logs", "precision", "batch_size", "skipped",
+                         "steps", "epochs", "finished", "loss", "seconds", "images_per_second",
+                         "step_images_per_second", "top1", "top5", "map", "map50", "miou",
+                         "pixel_accuracy", "params", "macs", "sparsity", "quantized"),
     .resume_option = "resume",
     .is_cacheable = true,
 };

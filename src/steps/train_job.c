@@ -15,15 +15,26 @@
 #include <stdlib.h>
 #include <string.h>
 
-/* With the model's class names once it has them, so that labels index its scores. */
-static pare_status open_split(const train_job *job, dataset_split split, dataset **out,
-                              pare_error *error) {
+/* With the model's class names once it has its head, so that labels index its scores. */
+static pare_status open_split(const train_job *job, dataset_split split, truth_kind truth,
+                              dataset **out, pare_error *error) {
+    const bool has_head = job->task != NULL;
     const dataset_options options = {.split = split,
+                                     .truth = truth,
                                      .needs_no_labels = step_flag(job->call, "unlabelled"),
-                                     .class_names = job->subject.class_names,
-                                     .class_count = job->subject.class_count,
-                                     .is_strict = step_flag(job->call, "strict")};
+                                     .class_names = has_head ? job->subject.class_names : NULL,
+                                     .class_count = has_head ? job->subject.class_count : 0,
+                                     .is_strict = step_flag(job->call, "strict"),
+                                     .is_quiet = has_head && split == SPLIT_TRAIN};
     return dataset_open(step_text(job->call, "data"), &options, out, error);
+}
+
+/* A classifier can be the backbone for any task, so there the data decides. */
+static pare_status open_training_data(train_job *job, const char *task_name, pare_error *error) {
+    const task_def *task;
+    TRY(task_of(&(model){.task = task_name}, &task, error));
+    const bool is_open = task == &task_classify && !step_given(job->call, "task");
+    return open_split(job, SPLIT_TRAIN, is_open ? TRUTH_NONE : task->truth, &job->data, error);
 }
 
 /* A new network takes the data's channels and statistics, and is never given larger images than
@@ -36,7 +47,10 @@ static pare_status build_for(train_job *job, const architecture *design,
     options.width = options.height =
         step_given(job->call, "size") ? (int)step_integer(job->call, "size")
                                       : MIN(design->default_size, MIN(data->width, data->height));
-    TRY(architecture_build(design->name, &options, &job->subject, error));
+    if (data->truth != TRUTH_LABEL) {
+        options.class_count = options.width = options.height = 0;
+    }
+    TRY(architecture_build(architecture_backbone(design)->name, &options, &job->subject, error));
     preprocess_spec *spec = &job->subject.preprocess;
     for (int i = 0; i < spec->channels; i++) {
         spec->mean[i] = data->mean[i];
@@ -65,31 +79,53 @@ static pare_status open_model(train_job *job, pare_error *error) {
     }
     if (design == NULL) {
         TRY(step_open_model(job->call, &job->subject, error));
+        TRY(open_training_data(job, job->subject.task, error));
         return step_model_preprocess(&job->subject, name, &job->subject.preprocess, error);
     }
+    TRY(open_training_data(job, design->task, error));
     if (weights != NULL) {
         pretrained_model loaded;
         TRY(pretrained_load(weights, design, (int)step_integer(job->call, "size"), &loaded, error));
         job->subject = loaded.network;
     } else {
         dataset_summary summary;
-        TRY(dataset_summarize(step_text(job->call, "data"), &summary, error));
+        TRY(dataset_summarize(step_text(job->call, "data"), dataset_truth(job->data), &summary,
+                              error));
         pare_status status = build_for(job, design, &summary, error);
         dataset_summary_release(&summary);
         TRY(status);
     }
-    return step_describe_model(job->call, &job->subject, error);
+    return PARE_OK;
+}
+
+static pare_status attach_head(train_job *job, int size, pare_error *error) {
+    head_request request = {job->data, (uint64_t)step_integer(job->call, "seed"), .size = size};
+    if (job->has_new_task) {
+        dataset_summary summary;
+        TRY(dataset_summarize(step_text(job->call, "data"), job->task->truth, &summary, error));
+        request.typical_width = summary.width;
+        request.typical_height = summary.height;
+        dataset_summary_release(&summary);
+    }
+    return job->task->attach_head(&job->subject, &request, &job->has_new_head, error);
 }
 
 static pare_status prepare_model(train_job *job, pare_error *error) {
+    const int size = (int)step_integer(job->call, "size");
+    const bool has_labels = !step_flag(job->call, "unlabelled");
     TRY(task_of(&job->subject, &job->task, error));
-    TRY(model_make_trainable(&job->subject, (int)step_integer(job->call, "size"), error));
-    if (step_flag(job->call, "unlabelled")) {
-        return PARE_OK;
-    }
-    return job->task->attach_head(&job->subject, job->data,
-                                  (uint64_t)step_integer(job->call, "seed"), &job->has_new_head,
-                                  error);
+    job->has_new_task = has_labels && job->task->truth != dataset_truth(job->data);
+    job->task = job->has_new_task ? task_for_truth(dataset_truth(job->data)) : job->task;
+
+    /* A description is of the model as it is trained, unless it came from a file. */
+    TRY(job->is_built_in && !job->has_new_task
+            ? step_describe_model(job->call, &job->subject, error)
+            : PARE_OK);
+    TRY(model_make_trainable(&job->subject, job->has_new_task ? 0 : size, error));
+    TRY(has_labels ? attach_head(job, size, error) : PARE_OK);
+    return job->is_built_in && job->has_new_task
+               ? step_describe_model(job->call, &job->subject, error)
+               : PARE_OK;
 }
 
 static pare_status name_model(const train_job *job, pare_status status, pare_error *error) {
@@ -108,11 +144,12 @@ static pare_status open_data(train_job *job, pare_error *error) {
     if (!is_in_order) {
         dataset_free(job->data);
         job->data = NULL;
-        TRY(open_split(job, SPLIT_TRAIN, &job->data, error));
+        TRY(open_split(job, SPLIT_TRAIN, job->task->truth, &job->data, error));
     }
-    pare_status status = step_flag(job->call, "validate")
-                             ? open_split(job, SPLIT_VAL, &job->validation_data, error)
-                             : PARE_OK;
+    pare_status status =
+        step_flag(job->call, "validate")
+            ? open_split(job, SPLIT_VAL, job->task->truth, &job->validation_data, error)
+            : PARE_OK;
     return status == PARE_OK
                ? PARE_OK
                : error_prepend(error, status, "cannot validate (--no-validate skips that)");
@@ -138,7 +175,7 @@ static pare_status start_teacher(train_job *job, const char *path, pare_error *e
     TRY(step_model_preprocess(guide, path, &spec, error));
     TRY(teacher_init(&job->teacher, job->teacher_engine, &spec, &job->subject.preprocess,
                      job->options.step.batch_size, job->options.thread_count, error));
-    return job->task->check_teacher(&job->subject, guide, &job->teacher.outputs, error);
+    return task_check_teacher(&job->subject, guide, &job->teacher.outputs, error);
 }
 
 static pare_status open_teacher(train_job *job, pare_error *error) {
@@ -273,7 +310,6 @@ pare_status train_job_open(train_job *job, pare_error *error) {
         TRY(recipe_read(&job->plan, step_text(job->call, "recipe"),
                         step_text(job->call, "recipe-args"), error));
     }
-    TRY(open_split(job, SPLIT_TRAIN, &job->data, error));
     TRY(open_model(job, error));
     const fingerprint source = model_fingerprint(&job->subject);
     TRY(name_model(job, prepare_model(job, error), error));

@@ -22,6 +22,7 @@ typedef struct train_job {
     bool is_built_in;
     bool is_from_scratch;
     bool has_new_head;
+    bool has_new_task; /* A classifier became the backbone. */
     size_t restored_norm_count;
 
     dataset *data;

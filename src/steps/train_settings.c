@@ -3,12 +3,15 @@
 
 #include "base/log.h"
 #include "graph/rules.h"
+#include "tasks/segment.h"
 #include "train/batch_norms.h"
 
 #include <math.h>
 
 /* Images up to this size are shifted about at most; larger ones are photos, and are cropped. */
 #define TINY_SIDE_LIMIT 64
+
+#define USUAL_EPOCH_LIMIT 100
 
 void train_job_record(train_job *job, const char *name, json_t *value) {
     job->lacks_memory |= json_object_set_new(job->settings, name, value) != 0;
@@ -41,8 +44,10 @@ static int choice(train_job *job, const char *name) {
 
 static void settle_batching(train_job *job) {
     const preprocess_spec *spec = &job->subject.preprocess;
-    const bool is_tiny = MAX(spec->width, spec->height) <= TINY_SIDE_LIMIT;
-    int64_t batch_size = is_tiny && dataset_count(job->data) >= 5000 ? 128 : 32;
+    const task_habits *habits = &job->task->habits;
+    const bool is_tiny =
+        job->task->truth == TRUTH_LABEL && MAX(spec->width, spec->height) <= TINY_SIDE_LIMIT;
+    int64_t batch_size = is_tiny && dataset_count(job->data) >= 5000 ? 128 : habits->batch_size;
     if (step_given(job->call, "batch-size")) {
         batch_size = step_integer(job->call, "batch-size");
     }
@@ -57,10 +62,12 @@ static void settle_batching(train_job *job) {
                                  .fill_batches = true,
                                  .thread_count = step_threads(job->call)};
     batching->seed = (uint64_t)integer(job, "seed");
-    batching->augment.min_crop_area = number_or(job, "min-crop", is_tiny ? 0 : 0.35);
+    batching->augment.min_crop_area =
+        number_or(job, "min-crop", is_tiny ? 0 : habits->min_crop_area);
+    batching->augment.is_for_boxes = job->task->truth == TRUTH_BOXES;
     batching->augment.shift_pixels = (int)integer(job, "shift");
     batching->augment.flip = flag(job, "flip");
-    batching->augment.color_jitter = number(job, "color-jitter");
+    batching->augment.color_jitter = number_or(job, "color-jitter", habits->color_jitter);
     batching->augment.mixup_alpha = number(job, "mixup");
 }
 
@@ -82,7 +89,8 @@ static void settle_step(train_job *job) {
     step_options *step = &job->options.step;
     step->batch_size = (int)job->batching.batch_size;
     step->optimizer = choose_optimizer(job);
-    step->loss.label_smoothing = number(job, "label-smoothing");
+    step->loss.label_smoothing =
+        number_or(job, "label-smoothing", job->task->habits.label_smoothing);
     if (step_given(job->call, "teacher")) {
         step->loss.teacher_weight = number_or(
             job, "teacher-weight",
@@ -96,6 +104,47 @@ static void settle_step(train_job *job) {
         json_push(&patterns, json_text(step->frozen[i]));
     }
     train_job_record(job, "freeze", patterns);
+}
+
+static pare_status settle_class_weights(train_job *job, pare_error *error) {
+    const step_call *call = job->call;
+    const size_t count = dataset_class_count(job->data);
+    const char *const *items;
+    const size_t given_count = step_list(call, "class-weights", &items);
+    if (!job->task->habits.can_weigh_classes ||
+        (given_count == 0 && !step_flag(call, "balance-classes"))) {
+        train_job_record(job, "class-weights", json_null());
+        return job->task->habits.can_weigh_classes
+                   ? PARE_OK
+                   : step_refuse_unused(call, NAMES("class-weights", "balance-classes"),
+                                        "a segmenter", error);
+    }
+    if (given_count > 0 && given_count != count) {
+        return error_set(error, PARE_INVALID_ARGUMENT,
+                         "--class-weights has %zu numbers, but there are %zu classes", given_count,
+                         count);
+    }
+    float *weights = arena_allocate(step_memory(job->call), count, sizeof *weights);
+    if (weights == NULL) {
+        return error_out_of_memory(error);
+    }
+    TRY(given_count > 0 ? PARE_OK : segment_balance_classes(job->data, weights, error));
+    json_t *list = json_array();
+    for (size_t i = 0; i < count; i++) {
+        weights[i] =
+            given_count > 0 ? (float)step_list_number(call, "class-weights", i) : weights[i];
+        json_push(&list, json_real(weights[i]));
+    }
+    train_job_record(job, "class-weights", list);
+    job->options.step.loss.class_weights = weights;
+    return PARE_OK;
+}
+
+static double default_epochs(const train_job *job) {
+    const double steps = job->task->habits.least_steps / (job->has_new_head ? 1.0 : 3.0);
+    const double epochs =
+        ceil(steps * (double)job->batching.batch_size / (double)dataset_count(job->data));
+    return CLAMP(epochs, job->is_from_scratch ? 10 : 5, USUAL_EPOCH_LIMIT);
 }
 
 /* A recipe that freezes parameters by name would miss the new ones. */
@@ -179,6 +228,10 @@ static pare_status settle_steps_of_schedule(train_job *job, schedule *rates, par
 pare_status train_job_settle(train_job *job, pare_error *error) {
     settle_batching(job);
     settle_step(job);
+    if (!job->task->habits.can_mix && job->batching.augment.mixup_alpha > 0) {
+        return error_set(error, PARE_INVALID_ARGUMENT, "--mixup needs a classifier");
+    }
+    TRY(settle_class_weights(job, error));
     TRY(restore_batch_norms(job, error));
 
     train_loop *loop = &job->loop;
@@ -190,9 +243,8 @@ pare_status train_job_settle(train_job *job, pare_error *error) {
 
     schedule *rates = &loop->schedule;
     rates->kind = (schedule_kind)choice(job, "schedule");
-    const double usual_epochs = job->is_from_scratch ? 10 : 5;
     rates->epochs =
-        number_or(job, "epochs", job->plan.epochs > 0 ? job->plan.epochs : usual_epochs);
+        number_or(job, "epochs", job->plan.epochs > 0 ? job->plan.epochs : default_epochs(job));
     if (rates->epochs < job->plan.epochs) {
         return error_set(error, PARE_INVALID_ARGUMENT,
                          "--epochs %g would cut the recipe's %g short; change it with "

@@ -6,6 +6,7 @@
 #include "base/log.h"
 #include "formats/csv.h"
 #include "steps/report.h"
+#include "tasks/task.h"
 #include "train/fingerprint.h"
 #include "workflow/paths.h"
 #include "workflow/run_folder.h"
@@ -45,8 +46,8 @@ static const step_option options[] = {
      .help = "NAME=VALUE, for every trial"},
     {.name = "metric",
      .type = OPTION_TEXT,
-     .fallback = "top1",
-     .help = "the figure to improve: a key of the last result that has it, or step.key"},
+     .help = "the figure to improve, if not top1, map or miou: a key of the last result that has "
+             "it, or step.key"},
     {.name = "minimize", .type = OPTION_FLAG, .help = "less of it is better"},
     {.name = "trials",
      .type = OPTION_INTEGER,
@@ -153,10 +154,25 @@ static json_t *best_run(const tuning *job) {
     return best;
 }
 
+/* Without --metric, the first trial that ends settles it. */
+static const char *metric_of(const tuning *job) {
+    const char *stored = json_string_value(json_object_get(job->state, "metric"));
+    return step_given(job->plan.call, "metric") ? step_text(job->plan.call, "metric")
+           : stored != NULL                     ? stored
+                                                : "top1";
+}
+
 static pare_status read_metric(const tuning *job, const json_t *result, json_t **out,
                                pare_error *error) {
-    const char *metric = step_text(job->plan.call, "metric");
     const json_t *steps = json_at(result, "steps");
+    for (size_t i = 0; i < json_array_size(steps); i++) {
+        const char *key = accuracy_figure_in(json_at(json_array_get(steps, i), "result"))->key;
+        if (strcmp(key, "agreement") != 0 &&
+            json_object_set_new(job->state, "metric", json_string(key)) != 0) {
+            return error_out_of_memory(error);
+        }
+    }
+    const char *metric = metric_of(job);
     for (size_t i = json_array_size(steps); i-- > 0;) {
         const json_t *step = json_array_get(steps, i);
         const size_t length = strlen(json_text_at(step, "name"));
@@ -274,7 +290,7 @@ static pare_status write_table(const tuning *job, pare_error *error) {
     json_object_foreach(json_at(job->runs, "0.values"), name, value) {
         csv_write_text(&table, name);
     }
-    csv_write_text(&table, step_text(job->plan.call, "metric"));
+    csv_write_text(&table, metric_of(job));
     csv_write_text(&table, "error");
     csv_end_row(&table);
     for (size_t i = 0; i < json_array_size(job->runs); i++) {
@@ -307,8 +323,8 @@ static pare_status conclude(const tuning *job, json_t **result, pare_error *erro
     TRY(file_copy(folder_path(job, BEST_TRIAL_FOLDER "/resolved.yaml"),
                   folder_path(job, "best.yaml"), error));
     *result = json_pack("{s:o, s:o, s:O, s:o, s:f, s:i, s:O}", "workdir", json_text(plan->folder),
-                        "metric", json_text(step_text(plan->call, "metric")), "best", best,
-                        "resource", json_text(plan->resource), "resource_spent", spent, "rungs",
+                        "metric", json_text(metric_of(job)), "best", best, "resource",
+                        json_text(plan->resource), "resource_spent", spent, "rungs",
                         plan->rule.rung_count, "trials", job->runs);
     TRY(json_save(*result, folder_path(job, RUN_RESULT_NAME), error));
     return report_write_beside(plan->folder, result, error);

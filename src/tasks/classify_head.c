@@ -76,8 +76,9 @@ static void free_class_axis(graph *network, const head *last) {
     }
 }
 
-static pare_status replace_head(graph *network, size_t class_count, uint64_t seed,
+static pare_status replace_head(model *subject, size_t class_count, uint64_t seed,
                                 pare_error *error) {
+    graph *network = subject->graph;
     const head last = find_head(network);
     if (last.layer == NULL) {
         return error_set(error, PARE_UNSUPPORTED, "no convolution or dense layer leads to it");
@@ -113,41 +114,14 @@ static pare_status replace_head(graph *network, size_t class_count, uint64_t see
     return PARE_OK;
 }
 
-/* In any order: labels are matched by name. */
-static bool has_classes_of(const model *subject, const dataset *data, arena *memory) {
-    name_map names = {0};
-    for (size_t i = 0; i < subject->class_count; i++) {
-        name_map_put(&names, memory, subject->class_names[i], memory);
-    }
-    bool matches = subject->class_count == dataset_class_count(data);
-    for (size_t i = 0; matches && i < subject->class_count; i++) {
-        matches = name_map_get(&names, dataset_class_names(data)[i]) != NULL;
-    }
-    return matches;
-}
-
-pare_status classify_attach_head(model *subject, const dataset *data, uint64_t seed, bool *is_new,
+pare_status classify_attach_head(model *subject, const head_request *request, bool *is_new,
                                  pare_error *error) {
-    size_t score_count;
-    TRY(classify_score_count(&subject->graph->outputs[0]->tensor, &score_count, error));
-    const size_t class_count = dataset_class_count(data);
-    if (class_count < 2) {
+    if (dataset_class_count(request->data) < 2) {
         return error_set(error, PARE_FAILED, "the data has one class; a classifier needs two");
     }
-    const bool is_named = subject->class_count != 0;
-    subject->task = task_classify.name;
-    *is_new = score_count != class_count ||
-              (is_named && !has_classes_of(subject, data, &subject->graph->memory));
-    if (*is_new) {
-        pare_status status = replace_head(subject->graph, class_count, seed, error);
-        if (status != PARE_OK) {
-            return error_prepend(error, status, "cannot give the output a head for %zu classes",
-                                 class_count);
-        }
-    }
-    return is_named && !*is_new
-               ? PARE_OK
-               : model_set_classes(subject, dataset_class_names(data), class_count, error);
+    subject->task = TASK_CLASSIFY;
+    *is_new = false;
+    return task_fit_classes(subject, request, replace_head, is_new, error);
 }
 
 graph_value *classify_head_features(const graph *network) {

@@ -1,124 +1,119 @@
 /* A classifier's accuracy, confusion matrix, precision and recall. */
 #include "tasks/classify.h"
 
+#include <float.h>
 #include <math.h>
-#include <stdlib.h>
 
 typedef struct class_tally {
-    const char *name;
-    int64_t images;
-    int64_t predictions;
-    int64_t hits;
+    double images;
+    double predictions;
+    double hits;
 } class_tally;
 
-struct task_metrics {
-    arena memory;
-    const model *subject;
-    size_t class_count;
+typedef struct classify_tally {
+    verdict *verdicts; /* By the image's index. */
     class_tally *classes;
     int64_t *confusion; /* NULL past the limit. */
-    int64_t images;
-    int64_t top1_hits;
-    int64_t top5_hits;
-};
+    double top1_hits;
+    double top5_hits;
+} classify_tally;
 
-pare_status classify_metrics_create(const model *subject, const dataset *data, task_metrics **out,
-                                    pare_error *error) {
-    *out = NULL;
-    task_metrics *metrics = calloc(1, sizeof *metrics);
-    if (metrics == NULL) {
-        return error_out_of_memory(error);
-    }
-    const size_t count = dataset_class_count(data);
-    metrics->subject = subject;
-    metrics->class_count = count;
-    metrics->classes = arena_allocate(&metrics->memory, count, sizeof *metrics->classes);
-    for (size_t i = 0; metrics->classes != NULL && i < count; i++) {
-        metrics->classes[i].name = arena_text(&metrics->memory, dataset_class_names(data)[i]);
-    }
-    if (count <= CONFUSION_CLASS_LIMIT) {
-        metrics->confusion = arena_allocate(&metrics->memory, count * count, sizeof(int64_t));
-    }
-    if (metrics->memory.failed) {
-        classify_metrics_free(metrics);
-        return error_out_of_memory(error);
-    }
-    *out = metrics;
-    return PARE_OK;
+pare_status classify_metrics_start(task_metrics *metrics, pare_error *error) {
+    arena *memory = &metrics->memory;
+    const size_t count = metrics->class_count;
+    const classify_tally tally = {
+        .verdicts = arena_allocate(memory, dataset_count(metrics->data), sizeof(verdict)),
+        .classes = arena_allocate(memory, count, sizeof(class_tally)),
+        .confusion = count > CONFUSION_CLASS_LIMIT
+                         ? NULL
+                         : arena_allocate(memory, count * count, sizeof(int64_t))};
+    metrics->state = arena_copy(memory, &tally, 1, sizeof tally);
+    return memory->failed ? error_out_of_memory(error) : PARE_OK;
 }
 
-void classify_metrics_free(task_metrics *metrics) {
-    if (metrics != NULL) {
-        arena_release(&metrics->memory);
-        free(metrics);
-    }
-}
-
-static void count_image(task_metrics *metrics, const float *scores, size_t label) {
+/* With LABEL_NONE, the model's own answer is the wanted one. */
+static verdict judge(const model *subject, const float *scores, size_t count, int32_t wanted) {
     size_t best = 0;
-    size_t rank = 0;
-    for (size_t i = 0; i < metrics->class_count; i++) {
+    for (size_t i = 1; i < count; i++) {
         best = classify_outranks(scores, i, best) ? i : best;
-        rank += classify_outranks(scores, i, label);
     }
-    metrics->images++;
-    metrics->top1_hits += rank == 0;
-    metrics->top5_hits += rank < 5;
-    metrics->classes[label].images++;
-    metrics->classes[label].hits += rank == 0;
-    metrics->classes[best].predictions++;
-    if (metrics->confusion != NULL) {
-        metrics->confusion[label * metrics->class_count + best]++;
+    const size_t own = wanted == LABEL_NONE ? best : (size_t)wanted;
+    const bool ends_in_softmax = classify_softmax_input(subject->graph) != NULL;
+    float rival = -FLT_MAX;
+    double total = 0;
+    for (size_t i = 0; i < count; i++) {
+        rival = i == own ? rival : fmaxf(rival, scores[i]);
+        total += ends_in_softmax ? scores[i] / scores[best] : expf(scores[i] - scores[best]);
     }
+    const float margin = ends_in_softmax
+                             ? logf(fmaxf(scores[own], FLT_MIN)) - logf(fmaxf(rival, FLT_MIN))
+                             : scores[own] - rival;
+    return (verdict){true, (int32_t)own, (int32_t)best, (float)(1 / total),
+                     isfinite(margin) ? margin : 0};
+}
+
+static const verdict *verdicts_of(const task_metrics *metrics) {
+    return ((const classify_tally *)metrics->state)->verdicts;
 }
 
 pare_status classify_metrics_add(task_metrics *metrics, const task_outputs *outputs,
-                                 const batch *images, pare_error *error) {
-    size_t count;
-    TRY(classify_check_outputs(metrics->subject, outputs, &count, error));
-    if (count != metrics->class_count) {
-        return error_set(error, PARE_FAILED,
-                         "the model gives %zu scores and names no classes, but the data has %zu "
-                         "classes; train it on this data first",
-                         count, metrics->class_count);
+                                 const batch *images, size_t row, pare_error *error) {
+    (void)error;
+    classify_tally *tally = metrics->state;
+    const size_t count = metrics->class_count;
+    const size_t index = images->indices[row];
+    const float *scores = (float *)outputs->tensors[0].data + row * count;
+    const metrics_options *options = &metrics->options;
+    const int32_t wanted = !options->ignores_labels ? images->labels[row]
+                           : options->baseline != NULL
+                               ? verdicts_of(options->baseline)[index].wanted
+                               : LABEL_NONE;
+    const verdict own = tally->verdicts[index] = judge(metrics->subject, scores, count, wanted);
+    size_t rank = 0;
+    for (size_t i = 0; i < count; i++) {
+        rank += classify_outranks(scores, i, (size_t)own.wanted);
     }
-    for (size_t row = 0; row < images->count; row++) {
-        count_image(metrics, (float *)outputs->tensors[0].data + row * count,
-                    (size_t)images->labels[row]);
+    metrics->faults[index] = rank == 0 ? 0 : MAX(-own.margin, FLT_MIN);
+    tally->top1_hits += rank == 0;
+    tally->top5_hits += rank < 5;
+    tally->classes[own.wanted].images++;
+    tally->classes[own.wanted].hits += rank == 0;
+    tally->classes[own.answer].predictions++;
+    if (tally->confusion != NULL) {
+        tally->confusion[own.wanted * count + own.answer]++;
     }
     return PARE_OK;
 }
 
-static json_t *fraction(int64_t part, int64_t whole) {
-    return json_finite(whole == 0 ? NAN : (double)part / (double)whole);
+static json_t *describe_mistake(const task_metrics *metrics, size_t index) {
+    const verdict *own = &verdicts_of(metrics)[index];
+    const char *const *names = dataset_class_names(metrics->data);
+    return json_pack("{s:o, s:o, s:o}", "label", json_text(names[own->wanted]), "class",
+                     json_text(names[own->answer]), "score", json_finite(own->score));
 }
 
-static json_t *confusion_matrix(const task_metrics *metrics) {
-    if (metrics->confusion == NULL) {
-        return json_null();
-    }
-    json_t *rows = json_array();
-    for (size_t label = 0; label < metrics->class_count; label++) {
-        json_t *row = json_array();
-        for (size_t i = 0; i < metrics->class_count; i++) {
-            json_push(&row, json_integer(metrics->confusion[label * metrics->class_count + i]));
-        }
-        json_push(&rows, row);
-    }
-    return rows;
-}
-
-json_t *classify_metrics_result(const task_metrics *metrics) {
+json_t *classify_metrics_result(task_metrics *metrics) {
+    const classify_tally *tally = metrics->state;
     json_t *classes = json_array();
     for (size_t i = 0; i < metrics->class_count; i++) {
-        const class_tally *tally = &metrics->classes[i];
-        json_push(&classes, json_pack("{s:o, s:I, s:o, s:o}", "name", json_text(tally->name),
-                                      "images", (json_int_t)tally->images, "precision",
-                                      fraction(tally->hits, tally->predictions), "recall",
-                                      fraction(tally->hits, tally->images)));
+        const class_tally *own = &tally->classes[i];
+        json_push(&classes, json_pack("{s:o, s:I, s:o, s:o}", "name",
+                                      json_text(dataset_class_names(metrics->data)[i]), "images",
+                                      (json_int_t)own->images, "precision",
+                                      json_fraction(own->hits, own->predictions), "recall",
+                                      json_fraction(own->hits, own->images)));
     }
-    return json_pack("{s:I, s:o, s:o, s:o, s:o}", "images", (json_int_t)metrics->images, "top1",
-                     fraction(metrics->top1_hits, metrics->images), "top5",
-                     fraction(metrics->top5_hits, metrics->images), "classes", classes, "confusion",
-                     confusion_matrix(metrics));
+    const double images = (double)metrics->image_count;
+    return json_pack("{s:o, s:o, s:o, s:o, s:o}", "top1", json_fraction(tally->top1_hits, images),
+                     "top5", json_fraction(tally->top5_hits, images), "classes", classes,
+                     "confusion", json_confusion(tally->confusion, metrics->class_count),
+                     "mistakes", task_metrics_mistakes(metrics, describe_mistake));
+}
+
+pare_status classify_metrics_compare(task_metrics *baseline, task_metrics *changed,
+                                     paired_drop *out, pare_error *error) {
+    (void)error;
+    *out =
+        paired_drop_of(verdicts_of(baseline), verdicts_of(changed), dataset_count(changed->data));
+    return PARE_OK;
 }

@@ -5,6 +5,7 @@
 #include "data/loader.h"
 #include "formats/json.h"
 #include "runtime/model.h"
+#include "tasks/paired.h"
 
 #define TASK_OUTPUT_LIMIT 16
 
@@ -21,88 +22,154 @@ typedef struct loss_options {
     double label_smoothing;
     double teacher_weight; /* The teacher's share of the loss; 0 without a teacher. */
     double temperature;
+    const float *class_weights; /* For a task that weighs classes; or NULL. */
 } loss_options;
 
-/* How a model did on one image. */
-typedef struct verdict {
-    bool is_known; /* False for an image that was not run. */
-    int32_t wanted;
-    int32_t answer;
-    float score;  /* The answer's probability. */
-    float margin; /* The wanted answer's logit, less the best of the others'. */
-} verdict;
+/* What the targets of one step are made from. Without a teacher, both of its members are NULL. */
+typedef struct target_sources {
+    const loss_options *options;
+    const model *student;
+    const batch *images; /* A full one. */
+    const model *teacher;
+    const task_outputs *teacher_outputs;
+} target_sources;
+
+typedef struct head_request {
+    const dataset *data;
+    uint64_t seed;
+
+    /* For a classifier that is to become a backbone. */
+    int size;          /* Of the input's longer side; 0 leaves that to the task. */
+    int typical_width; /* Of the data's images. */
+    int typical_height;
+} head_request;
+
+/* What `pare train` does unless it is told otherwise. */
+typedef struct task_habits {
+    int batch_size;
+    double label_smoothing;
+    double min_crop_area;
+    double color_jitter;
+    int least_steps; /* For a new head; a third as many for a trained one. */
+    bool can_mix;
+    bool can_weigh_classes;
+} task_habits;
 
 typedef struct task_metrics task_metrics;
 
 typedef struct task_def {
     const char *name;
+    truth_kind truth;
 
-    /* Measuring. `subject` may be an engine's model, and must outlive the metrics. */
-
-    /* The labels index the data's classes, so open it with the model's names if it has any. */
-    pare_status (*metrics_create)(const model *subject, const dataset *data, task_metrics **out,
-                                  pare_error *error);
-
-    /* Counts the first images->count rows. Fails on outputs that are not this task's. */
-    pare_status (*metrics_add)(task_metrics *metrics, const task_outputs *outputs,
-                               const batch *images, pare_error *error);
-
-    /* A new object, or NULL when out of memory. For "classify", with fractions from 0 to 1:
-     *     {"images", "top1", "top5",
-     *      "classes": [{"name", "images", "precision", "recall"}],    null where undefined
-     *      "confusion": [[count for each predicted class] for each true class]}
-     * "confusion" is null past CONFUSION_CLASS_LIMIT classes. */
-    json_t *(*metrics_result)(const task_metrics *metrics);
-
-    /* Accepts NULL. */
-    void (*metrics_free)(task_metrics *metrics);
-
-    /* The keys of that object which sum it up, the most telling first. Ends with NULL. */
+    /* The keys of a result which sum it up, the most telling first. Ends with NULL. */
     const char *const *summary_keys;
 
-    /* Sets *out to a new object that gives the answer for one row of a batch. For "classify":
-     *     {"class", "index", "score", "top": [{"class", "index", "score"}]}
-     * with up to top_count entries, best first. Scores are probabilities; a class without a name
-     * is called by its index. */
-    pare_status (*decode)(const model *subject, const task_outputs *outputs, size_t row,
-                          size_t top_count, json_t **out, pare_error *error);
+    /* The number of classes that these outputs tell apart. Fails if they are not this task's. */
+    pare_status (*count_classes)(const model *subject, const task_outputs *outputs, size_t *count,
+                                 pare_error *error);
 
-    /* For one row of a batch. With LABEL_NONE, the model's own answer is the wanted one. */
-    pare_status (*judge)(const model *subject, const task_outputs *outputs, size_t row,
-                         int32_t wanted, verdict *out, pare_error *error);
+    /* Answering. `subject` may be an engine's model. */
+
+    /* Sets the boxes or the mask of `out`, whose picture gives the size, for one row of a batch.
+     * NULL for classifiers. */
+    pare_status (*locate)(const model *subject, const task_outputs *outputs, size_t row,
+                          sample *out, pare_error *error);
+
+    /* A new object with the answer for that row, as docs/commands.md gives it under `predict`; or
+     * NULL when out of memory. `found` is what locate set. */
+    json_t *(*describe)(const model *subject, const task_outputs *outputs, size_t row,
+                        const sample *found, size_t top_count);
+
+    /* The member of that object which lists things, and their members. Ends with NULL. */
+    const char *const *answer_keys;
+
+    /* Measuring, through tasks/metrics.h. */
+
+    pare_status (*metrics_start)(task_metrics *metrics, pare_error *error);
+    pare_status (*metrics_add)(task_metrics *metrics, const task_outputs *outputs,
+                               const batch *images, size_t row, pare_error *error);
+    json_t *(*metrics_result)(task_metrics *metrics);
+    pare_status (*metrics_compare)(task_metrics *baseline, task_metrics *changed, paired_drop *out,
+                                   pare_error *error);
 
     /* Training. These take inferred graphs, and leave them to be inferred again. */
 
-    /* Gives the model this task and the data's classes. Where its own classes differ, the head is
-     * replaced and *is_new is set. */
-    pare_status (*attach_head)(model *subject, const dataset *data, uint64_t seed, bool *is_new,
+    task_habits habits;
+
+    /* Gives the model this task and the data's classes. A classifier becomes the backbone for
+     * another task. Where the classes differ, the head is replaced. Either sets *is_new. */
+    pare_status (*attach_head)(model *subject, const head_request *request, bool *is_new,
                                pare_error *error);
 
-    /* What the head reads, where fit_head can fit it; else NULL. */
+    /* Gives the input's longer side this size. */
+    pare_status (*resize)(model *subject, int size, pare_error *error);
+
+    /* Optional: what the head reads, where fit_head can fit it; else NULL. */
     graph_value *(*head_features)(const graph *network);
 
     /* Sets the head's weights from those features, one row for each label. */
     pare_status (*fit_head)(graph *network, const tensor *features, const int32_t *labels,
                             pare_error *error);
 
+    /* Optional: an earlier tensor that `locate` can read in place of the only output. */
+    graph_value *(*short_output)(const model *subject);
+
     /* Appends float inputs for the targets, and the nodes that give *loss, a scalar. */
-    pare_status (*append_loss)(graph *network, const loss_options *options, graph_value **loss,
+    pare_status (*append_loss)(model *subject, const loss_options *options, graph_value **loss,
                                pare_error *error);
 
-    /* Fails unless the teacher's outputs mean what the inferred student's do. */
-    pare_status (*check_teacher)(const model *student, const model *teacher,
-                                 const task_outputs *teacher_outputs, pare_error *error);
+    /* Optional: fails unless a teacher with the student's classes can teach it. */
+    pare_status (*check_teacher)(const model *student, const model *teacher, pare_error *error);
 
-    /* Fills those inputs for a full batch. Without a teacher, both of its arguments are NULL. */
-    void (*fill_targets)(const loss_options *options, const batch *images, const model *teacher,
-                         const task_outputs *teacher_outputs, const tensor *targets);
+    pare_status (*fill_targets)(const target_sources *from, const tensor *targets,
+                                pare_error *error);
 } task_def;
 
-#define CONFUSION_CLASS_LIMIT 1000
-
-extern const task_def task_classify;
+extern const task_def task_classify, task_detect, task_segment;
 
 /* The model's task; "classify" when it names none. */
 pare_status task_of(const model *subject, const task_def **out, pare_error *error);
+const task_def *task_for_truth(truth_kind truth);
+
+/* The task's count, which must match the model's class names. */
+pare_status task_check_outputs(const model *subject, const task_outputs *outputs, size_t *count,
+                               pare_error *error);
+
+/* The task's count for an inferred model. */
+pare_status task_count_classes(const model *subject, size_t *count, pare_error *error);
+
+/* Checks the outputs, locates and describes. The picture of `found` gives the size; *out is a new
+ * object. */
+pare_status task_answer(const model *subject, const task_outputs *outputs, size_t row,
+                        size_t top_count, sample *found, json_t **out, pare_error *error);
+
+/* Fails unless the teacher's outputs mean what the inferred student's do. */
+pare_status task_check_teacher(const model *student, const model *teacher,
+                               const task_outputs *teacher_outputs, pare_error *error);
+
+/* For attach_head. */
+typedef pare_status head_replacer(model *subject, size_t class_count, uint64_t seed,
+                                  pare_error *error);
+
+/* Replaces the head unless it has the data's classes, in any order; then names them. */
+pare_status task_fit_classes(model *subject, const head_request *request, head_replacer *replace,
+                             bool *is_new, pare_error *error);
+
+/* A class without a name is called by its index. */
+json_t *task_class_name(const model *subject, size_t index);
+
+/* For append_loss: gives a loss its "weight", by whether it is the teacher's, and adds it to *sum,
+ * which may be NULL. A loss over classes with a teacher's targets takes the temperature too. */
+void task_add_loss(graph *network, const loss_options *options, bool is_taught, graph_value *term,
+                   graph_value **sum);
+
+/* A figure that tells how good a model is, for people. */
+typedef struct accuracy_figure {
+    const char *key;
+    const char *title;
+} accuracy_figure;
+
+/* The tasks' first summary key that the object has as a number; or else "agreement". */
+const accuracy_figure *accuracy_figure_in(const json_t *result);
 
 #endif

@@ -2,6 +2,7 @@
 #include "train/fingerprint.h"
 
 #include "base/file.h"
+#include "data/layouts/annotations.h"
 #include "ops/op.h"
 
 #include <inttypes.h>
@@ -47,6 +48,16 @@ fingerprint json_fingerprint(const json_t *root) {
     return spell(hash);
 }
 
+static uint64_t mix_boxes(uint64_t hash, const annotation *notes) {
+    for (size_t i = 0; notes != NULL && i < notes->box_count; i++) {
+        const labelled_box *box = &notes->boxes[i].box;
+        const float facts[] = {box->left,   box->top,          box->right,
+                               box->bottom, (float)box->label, box->is_crowd};
+        hash = XXH64(facts, sizeof facts, hash);
+    }
+    return hash;
+}
+
 pare_status dataset_fingerprint(dataset *data, fingerprint *out, pare_error *error) {
     uint64_t hash = 0;
     for (size_t i = 0; i < dataset_class_count(data); i++) {
@@ -61,12 +72,15 @@ pare_status dataset_fingerprint(dataset *data, fingerprint *out, pare_error *err
         struct stat file;
         const int64_t facts[] = {dataset_label(data, i), stat(path, &file) == 0 ? file.st_size : 0};
         hash = XXH64(facts, sizeof facts, mix_text(hash, basename(path)));
+        hash = mix_boxes(hash, data->entries[i].annotation);
         bool is_skipped = true;
         if (i % stride == 0) {
             status = dataset_read(data, i, &item, &is_skipped, error);
         }
         if (status == PARE_OK && !is_skipped) {
             hash = XXH64(item.picture.pixels, image_bytes(&item.picture), hash);
+            hash = item.mask.width == 0 ? hash
+                                        : XXH64(item.mask.pixels, image_bytes(&item.mask), hash);
         }
     }
     sample_release(&item);

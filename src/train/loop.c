@@ -5,6 +5,7 @@
 #include "base/cancel.h"
 #include "base/clock.h"
 #include "base/log.h"
+#include "tasks/metrics.h"
 #include "train/checkpoint.h"
 
 #include <inttypes.h>
@@ -107,9 +108,10 @@ static pare_status learn_from(loop_state *state, const batch *images, float *los
     if (guide != NULL) {
         TRY(teacher_run(guide, images->images, error));
     }
-    student->task->fill_targets(&student->options.step.loss, images,
-                                guide == NULL ? NULL : guide->model,
-                                guide == NULL ? NULL : &guide->outputs, student->targets);
+    const target_sources sources = {&student->options.step.loss, student->subject, images,
+                                    guide == NULL ? NULL : guide->model,
+                                    guide == NULL ? NULL : &guide->outputs};
+    TRY(student->task->fill_targets(&sources, student->targets, error));
     TRY(trainer_step(student, images->images, &state->event.rates, loss, error));
 
     /* Until the warm-up is over, the latest step alone stands for the speed. */
@@ -152,7 +154,7 @@ static pare_status measure(const train_loop *loop, const teacher *engine, task_m
         TRY(loader_get(loop->validation_batches, 0, i, &images, error));
         TRY(engine == NULL ? trainer_predict(loop->trainer, images->images, &outputs, error)
                            : teacher_run(engine, images->images, error));
-        TRY(loop->trainer->task->metrics_add(metrics, outputs, images, error));
+        TRY(task_metrics_add(metrics, outputs, images, error));
     }
     return PARE_OK;
 }
@@ -174,10 +176,11 @@ pare_status train_loop_validate(const train_loop *loop, const teacher *engine, j
                                 pare_error *error) {
     const task_def *task = loop->trainer->task;
     task_metrics *metrics;
-    TRY(task->metrics_create(loop->trainer->subject, loop->validation_data, &metrics, error));
+    TRY(task_metrics_create(loop->trainer->subject, loop->validation_data, &(metrics_options){0},
+                            &metrics, error));
     pare_status status = measure(loop, engine, metrics, error);
-    json_t *figures = status == PARE_OK ? task->metrics_result(metrics) : NULL;
-    task->metrics_free(metrics);
+    json_t *figures = status == PARE_OK ? task_metrics_result(metrics) : NULL;
+    task_metrics_free(metrics);
     TRY(status);
     *summary = figures == NULL ? NULL : summary_of(task, figures);
     json_decref(figures);

@@ -383,6 +383,8 @@ static const struct {
     {&op_mul, KERNEL_MULTIPLY, lower_multiply},
     {&op_concat, KERNEL_COPY_CHANNELS, lower_concat},
     {&op_slice, KERNEL_COPY_CHANNELS, lower_slice},
+    {&op_resize, KERNEL_AVERAGE_POOL_GRADIENT, lower_enlarge},
+    {&op_resize_gradient, KERNEL_AVERAGE_POOL, lower_enlarge},
     {&op_sgd_update, KERNEL_SGD, lower_update},
     {&op_adamw_update, KERNEL_ADAMW, lower_update},
 };

@@ -1,7 +1,8 @@
-/* Kernel calls for nodes that work element by element, or copy channels. */
+/* Kernel calls for nodes that work element by element, or only copy. */
 #include "train/lowering.h"
 
 #include "graph/activations.h"
+#include "ops/resize.h"
 
 /* The format that a value has already, for kernels that take any. */
 static device_format format_of(device_plan *self, const graph_value *value) {
@@ -81,4 +82,33 @@ bool lower_slice(device_plan *self, const graph_node *node, plan_step *step) {
         step->tensors[ROLE_Y] = write_activation(self, node->outputs[0]);
     }
     return takes_channels;
+}
+
+/* Repeating each pixel over a block is the gradient of summing blocks, and the other way round. */
+bool lower_enlarge(device_plan *self, const graph_node *node, plan_step *step) {
+    const resize_mapping mapping = resize_mapping_of(node);
+    bool repeats = mapping.input.rank == 4 && !mapping.is_linear &&
+                   shape_count(&mapping.input) > 0 && mapping.scales[0] == 1 &&
+                   mapping.scales[1] == 1;
+    window_axis axes[2] = {{0}};
+    for (int axis = 2; axis < 4 && repeats; axis++) {
+        const int small = (int)mapping.input.dims[axis];
+        const int large = (int)mapping.output.dims[axis];
+        const int factor = large / small;
+        axes[axis - 2] = (window_axis){
+            .input = large, .output = small, .kernel = factor, .stride = factor, .dilation = 1};
+        repeats = factor > 0 && large == factor * small;
+        for (int i = 0; i < large && repeats; i++) {
+            repeats = resize_taps_of(&mapping, axis, i).first == i / factor;
+        }
+    }
+    if (repeats) {
+        const bool is_forward = node->op == &op_resize;
+        step->call.window = (window){axes[0], axes[1]};
+        step->call.is_sum = true;
+        step->tensors[is_forward ? ROLE_DY : ROLE_X] =
+            read_activation(self, node->inputs[is_forward ? 0 : GRADIENT_INPUT]);
+        step->tensors[is_forward ? ROLE_DX : ROLE_Y] = write_activation(self, node->outputs[0]);
+    }
+    return repeats;
 }

@@ -4,6 +4,7 @@
 #include "graph/edit.h"
 #include "ops/op.h"
 #include "passes/parameters.h"
+#include "tasks/task.h"
 
 #include <string.h>
 
@@ -33,15 +34,6 @@ static void free_batch_axis(graph *network) {
     input->dim_names[0] = "batch";
 }
 
-static void set_size(model *subject, int size) {
-    subject->preprocess.width = subject->preprocess.height = size;
-    int64_t *sides = subject->graph->inputs[0]->declared.dims;
-    sides += subject->preprocess.is_channels_last ? 1 : 2;
-    for (int i = 0; i < 2; i++) {
-        sides[i] = sides[i] == DIM_DYNAMIC ? DIM_DYNAMIC : size;
-    }
-}
-
 pare_status model_make_trainable(model *subject, int size, pare_error *error) {
     graph *network = subject->graph;
     if (network->input_count != 1 || network->inputs[0]->declared.rank != 4) {
@@ -58,8 +50,10 @@ pare_status model_make_trainable(model *subject, int size, pare_error *error) {
         return error_prepend(error, status, "export the model with a dynamic batch axis");
     }
     if (size > 0) {
-        set_size(subject, size);
-        status = model_infer(subject, 2, error);
+        const task_def *task;
+        TRY(task_of(subject, &task, error));
+        status = task->resize(subject, size, error);
+        status = status == PARE_OK ? model_infer(subject, 2, error) : status;
     }
     return status == PARE_OK
                ? PARE_OK

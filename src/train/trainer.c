@@ -4,6 +4,7 @@
 #include "base/cancel.h"
 #include "base/cpu.h"
 #include "base/log.h"
+#include "graph/edit.h"
 #include "ops/infer.h"
 
 #include <string.h>
@@ -29,6 +30,13 @@ static pare_status forward_init(trainer *self, forward_pass *pass, bool ends_at_
     graph *network = pass->clone.graph;
     if (ends_at_features) {
         TRY(step_graph_forward_only(network, self->task->head_features(network), options, error));
+        TRY(graph_infer(network, error));
+    } else if (self->task->short_output != NULL) {
+        graph_value *output = self->task->short_output(&pass->clone);
+        network->outputs[0]->is_output = false;
+        network->outputs[0] = output;
+        output->is_output = true;
+        TRY(graph_tidy(network, error));
         TRY(graph_infer(network, error));
     }
     pass->outputs.count = MIN(network->output_count, TASK_OUTPUT_LIMIT);
@@ -159,7 +167,8 @@ static pare_status fit_head(trainer *self, loader *batches, forward_pass *pass, 
 
 pare_status trainer_fit_head(trainer *self, loader *batches, pare_error *error) {
     TRY(model_infer(self->subject, 1, error));
-    if (self->task->head_features(self->subject->graph) == NULL) {
+    if (self->task->head_features == NULL ||
+        self->task->head_features(self->subject->graph) == NULL) {
         return PARE_OK;
     }
     const size_t wanted = MAX(FIT_IMAGE_COUNT, FIT_IMAGES_PER_CLASS * self->subject->class_count);

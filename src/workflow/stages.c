@@ -16,6 +16,9 @@ static const struct figure {
     figure_label (*format)(double value);
 } figures[] = {
     {"top1", "top1", ">top-1", percent_text},
+    {"map", "map", ">mAP", percent_text},
+    {"map50", "map50", ">mAP@0.5", percent_text},
+    {"miou", "miou", ">mIoU", percent_text},
     {"params", "params", ">parameters", count_text},
     {"macs", "macs", ">MACs", count_text},
     {"file_bytes", "file_bytes", ">file size", bytes_text},

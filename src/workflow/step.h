@@ -92,8 +92,9 @@ typedef struct step_def {
     /* NAMES(...) of the result's keys that later steps of a pipeline may refer to; or NULL. */
     const char *const *result_keys;
 
-    /* Optional: the option that names the model file of which the result gives top1, params, macs,
-     * file_bytes or latency_ms. Those figures go into that file's row of a run's final table. */
+    /* Optional: the option that names the model file of which the result gives accuracy, params,
+     * macs, file_bytes or latency_ms. Those figures go into that file's row of a run's final table.
+     */
     const char *measured_option;
 
     /* Optional: a flag that a pipeline sets when an attempt with the same cache key was cut short.

@@ -18,6 +18,13 @@ class Tensor(ctypes.Structure):
     ]
 
 
+class Box(ctypes.Structure):
+    _fields_ = [
+        *((name, ctypes.c_float) for name in ("left", "top", "right", "bottom", "score")),
+        ("class_index", ctypes.c_int32),
+    ]
+
+
 class Context:
     """For float tensors. `opening` comes before the other arguments of create_shaped."""
 
@@ -50,6 +57,21 @@ class Context:
         self.tensors("input")[0][...] = x
         self.check("run", self.handle)
         return np.concatenate([output.ravel() for output in self.tensors("output")])
+
+    def boxes(self, width, height):
+        """Rows of class, score and edges."""
+        boxes, count = ctypes.POINTER(Box)(), ctypes.c_size_t()
+        self.check("boxes", self.handle, 0, width, height, ctypes.byref(boxes), ctypes.byref(count))
+        return [
+            [box.class_index, box.score, box.left, box.top, box.right, box.bottom]
+            for box in boxes[: count.value]
+        ]
+
+    def mask(self, width, height):
+        rows = np.zeros((height, width + 3), np.uint8)
+        data, row_bytes = ctypes.c_void_p(rows.ctypes.data), ctypes.c_size_t(width + 3)
+        self.check("mask", self.handle, 0, data, width, height, row_bytes)
+        return rows[:, :width]
 
 
 def library_context(path, dims, threads=1):

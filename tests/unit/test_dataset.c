@@ -199,7 +199,7 @@ static void idx_files_packed_or_not(void **state) {
     assert_string_equal(describe(open_split("idx", SPLIT_VAL)).text, "shirt coat bag: 2 0 1");
 
     dataset_summary summary;
-    assert_ok(dataset_summarize(scratch_path("idx"), &summary, &test_error));
+    assert_ok(dataset_summarize(scratch_path("idx"), TRUTH_NONE, &summary, &test_error));
     assert_int_equal(summary.channels, 1);
     assert_float_equal(summary.mean[0], 3.5, 1e-6);
     assert_float_equal(summary.deviation[2], sqrt(35.0 / 12), 1e-6);
@@ -218,7 +218,7 @@ static void summary_describes_the_images(void **state) {
     write_class("summary", "a", 15);
     write_class("summary", "b", 10);
     dataset_summary summary;
-    assert_ok(dataset_summarize(scratch_path("summary"), &summary, &test_error));
+    assert_ok(dataset_summarize(scratch_path("summary"), TRUTH_NONE, &summary, &test_error));
     assert_string_equal(summary.layout, "class folders");
     assert_memory_equal(summary.image_counts, ((size_t[]){20, 5, 0}), sizeof summary.image_counts);
     assert_string_equal(summary.class_names[1], "b");

@@ -52,7 +52,7 @@ static void a_batch_depends_on_seed_epoch_and_number_alone(void **state) {
     (void)state;
     for (int fills = 0; fills < 2; fills++) {
         loader_options options = plain;
-        options.augment = (augment_options){0.3, 2, true, 0.4, 0.4};
+        options.augment = (augment_options){0.3, 2, true, 0.4, .mixup_alpha = 0.4};
         options.shuffle = true;
         options.fill_batches = fills;
         uint32_t expected[2 * BATCH_COUNT];
@@ -236,7 +236,7 @@ static void boxes_and_masks_move_with_the_picture(void **state) {
     sample source = {0};
     sample moved = {0};
     preprocess_scratch scratch = {0};
-    draw_object(&source, (labelled_box){10, 20, 30, 45, 1});
+    draw_object(&source, (labelled_box){10, 20, 30, 45, .label = 1});
     preprocess_spec spec = {.width = 48,
                             .height = 40,
                             .channels = 3,

@@ -10,7 +10,7 @@
 #define NAME_MARK "@NAME@"
 
 /* These loop over pixels themselves; the others leave that to the kernels. */
-#define BUSY_FILES "runtime/preprocess.c runtime/resize.c"
+#define BUSY_FILES "runtime/preprocess.c runtime/resize.c runtime/boxes.c runtime/mask.c"
 
 static bool starts_with(const char *text, const char *start) {
     return strncmp(text, start, strlen(start)) == 0;

@@ -25,9 +25,9 @@ typedef struct source_job {
 } source_job;
 
 pare_status library_check_name(const char *name, pare_error *error) {
-    static const char *const endings[] = {"context",    "create", "create_shaped", "free",
-                                          "input",      "output", "set_image",     "run",
-                                          "class_name", "engine"};
+    static const char *const endings[] = {
+        "context", "create", "create_shaped", "free",           "input",      "output", "set_image",
+        "run",     "boxes",  "mask",          "set_thresholds", "class_name", "engine"};
     if (!isalpha((unsigned char)name[0]) || name[strspn(name, WORD_LETTERS)] != '\0' ||
         strlen(name) > LIBRARY_NAME_LIMIT) {
         return error_set(
@@ -85,6 +85,9 @@ static void write_runtime(source_job *job, amalgam *text) {
     amalgam_add_folder(text, "ops/", NULL);
     amalgam_add_folder(text, "runtime/", NULL);
     text->usage = NULL;
+    const model *subject = engine_model(request->engine);
+    fprintf(text->out, "\n#define IS_DETECTOR %d\n#define IS_SEGMENTER %d",
+            model_has_task(subject, TASK_DETECT), model_has_task(subject, TASK_SEGMENT));
     fprintf(text->out,
             "\n#define ENGINE_BYTES %zu\n#define IMAGE_SIDE_LIMIT %d\n#define KERNEL_SETS",
             job->engine.size, request->image_side_limit);

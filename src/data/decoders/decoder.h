@@ -8,12 +8,9 @@
 typedef pare_status image_decoder(const uint8_t *data, size_t size, image *out, int *orientation,
                                   pare_error *error);
 
-image_decoder decode_jpeg, decode_png, decode_webp, decode_bmp, decode_gif;
+image_decoder decode_jpeg, decode_png, decode_png_indices, decode_webp, decode_bmp, decode_gif;
 
 /* 1 to 8, from EXIF data with or without its "Exif" signature; 0 when it has none. */
 int exif_orientation(const uint8_t *data, size_t size);
-
-/* Turns and mirrors the picture as an orientation asks. */
-pare_status image_make_upright(image *picture, int orientation, pare_error *error);
 
 #endif

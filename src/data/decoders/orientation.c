@@ -42,30 +42,31 @@ int exif_orientation(const uint8_t *data, size_t size) {
     return orientation;
 }
 
-pare_status image_make_upright(image *picture, int orientation, pare_error *error) {
-    /* How the stored picture's axes run through the upright one. */
-    static const struct {
-        bool swaps_axes;
-        bool reverses_x;
-        bool reverses_y;
-    } moves[] = {
+image_turn image_turn_of(int orientation) {
+    static const image_turn turns[] = {
         [2] = {false, true, false}, [3] = {false, true, true}, [4] = {false, false, true},
         [5] = {true, false, false}, [6] = {true, false, true}, [7] = {true, true, true},
         [8] = {true, true, false},
     };
+    return turns[orientation];
+}
+
+pare_status image_make_upright(image *picture, int orientation, pare_error *error) {
+    picture->orientation = orientation;
     if (orientation < 2) {
         return PARE_OK;
     }
-    bool swaps = moves[orientation].swaps_axes;
+    const image_turn turn = image_turn_of(orientation);
+    const bool swaps = turn.swaps_axes;
     image upright = {0};
     TRY(image_reserve(&upright, swaps ? picture->height : picture->width,
                       swaps ? picture->width : picture->height, picture->channels, error));
 
     const uint8_t *from = picture->pixels;
     for (int row = 0; row < picture->height; row++) {
-        size_t y = moves[orientation].reverses_y ? picture->height - 1 - row : row;
+        size_t y = turn.reverses_y ? picture->height - 1 - row : row;
         for (int column = 0; column < picture->width; column++) {
-            size_t x = moves[orientation].reverses_x ? picture->width - 1 - column : column;
+            size_t x = turn.reverses_x ? picture->width - 1 - column : column;
             size_t place = swaps ? x * upright.width + y : y * upright.width + x;
             for (int c = 0; c < picture->channels; c++) {
                 upright.pixels[place * picture->channels + c] = *from++;
@@ -74,5 +75,6 @@ pare_status image_make_upright(image *picture, int orientation, pare_error *erro
     }
     image_release(picture);
     *picture = upright;
+    picture->orientation = orientation;
     return PARE_OK;
 }

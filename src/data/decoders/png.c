@@ -24,6 +24,19 @@ static void read_bytes(png_structp png, png_bytep out, size_t count) {
     memcpy(out, bytes, count);
 }
 
+static void read_rows(png_structp png, png_infop info, uint8_t *pixels, size_t row_bytes) {
+    int pass_count = png_set_interlace_handling(png);
+    png_read_update_info(png, info);
+    for (int pass = 0; pass < pass_count; pass++) {
+        for (size_t y = 0; y < png_get_image_height(png, info); y++) {
+            png_read_row(png, pixels + y * row_bytes, NULL);
+        }
+    }
+    png_read_end(png, info);
+}
+
+typedef pare_status pixel_reader(png_structp png, png_infop info, image *out, pare_error *error);
+
 static pare_status read_pixels(png_structp png, png_infop info, image *out, pare_error *error) {
     png_read_info(png, info);
     bool has_color = (png_get_color_type(png, info) & PNG_COLOR_MASK_COLOR) != 0;
@@ -32,26 +45,47 @@ static pare_status read_pixels(png_structp png, png_infop info, image *out, pare
     png_set_expand(png);
     png_set_strip_16(png);
     png_set_strip_alpha(png);
-    int pass_count = png_set_interlace_handling(png);
-    png_read_update_info(png, info);
-    for (int pass = 0; pass < pass_count; pass++) {
-        for (int y = 0; y < out->height; y++) {
-            png_read_row(png, out->pixels + y * image_as_view(out).row_bytes, NULL);
-        }
-    }
-    png_read_end(png, info);
+    read_rows(png, info, out->pixels, image_as_view(out).row_bytes);
     return PARE_OK;
 }
 
-static pare_status read_guarded(png_structp png, png_infop info, image *out, pare_error *error) {
+/* Some tools save grey masks as RGB, and some with 16 bits. */
+static pare_status read_indices(png_structp png, png_infop info, image *out, pare_error *error) {
+    png_read_info(png, info);
+    const bool is_rgb =
+        (png_get_color_type(png, info) & ~PNG_COLOR_MASK_ALPHA) == PNG_COLOR_TYPE_RGB;
+    const int bytes = is_rgb ? 3 : png_get_bit_depth(png, info) == 16 ? 2 : 1;
+    TRY(image_reserve(out, png_get_image_width(png, info), png_get_image_height(png, info), bytes,
+                      error));
+    png_set_packing(png);
+    png_set_strip_alpha(png);
+    if (is_rgb) {
+        png_set_strip_16(png);
+    }
+    read_rows(png, info, out->pixels, image_as_view(out).row_bytes);
+    out->channels = 1;
+    for (size_t i = 0; i < image_bytes(out) && bytes > 1; i++) {
+        const uint8_t *pixel = out->pixels + i * bytes;
+        if (is_rgb && (pixel[0] != pixel[1] || pixel[0] != pixel[2])) {
+            return error_set(error, PARE_BAD_FILE,
+                             "it is in colour; a mask's pixels are class numbers, as grey values "
+                             "or a palette's indices");
+        }
+        out->pixels[i] = is_rgb || pixel[0] == 0 ? pixel[1] : UINT8_MAX;
+    }
+    return PARE_OK;
+}
+
+static pare_status read_guarded(pixel_reader *read, png_structp png, png_infop info, image *out,
+                                pare_error *error) {
     if (setjmp(png_jmpbuf(png)) != 0) {
         return PARE_BAD_FILE;
     }
-    return read_pixels(png, info, out, error);
+    return read(png, info, out, error);
 }
 
-pare_status decode_png(const uint8_t *data, size_t size, image *out, int *orientation,
-                       pare_error *error) {
+static pare_status decode_with(pixel_reader *read, const uint8_t *data, size_t size, image *out,
+                               int *orientation, pare_error *error) {
     png_structp png = png_create_read_struct(PNG_LIBPNG_VER_STRING, error, on_error, on_warning);
     png_infop info = png_create_info_struct(png);
     if (info == NULL) {
@@ -61,7 +95,7 @@ pare_status decode_png(const uint8_t *data, size_t size, image *out, int *orient
     byte_reader reader = {.next = data, .left = size};
     png_set_read_fn(png, &reader, read_bytes);
     png_set_user_limits(png, PNG_UINT_31_MAX, PNG_UINT_31_MAX);
-    pare_status status = read_guarded(png, info, out, error);
+    pare_status status = read_guarded(read, png, info, out, error);
 
     png_uint_32 exif_size;
     png_bytep exif;
@@ -70,4 +104,17 @@ pare_status decode_png(const uint8_t *data, size_t size, image *out, int *orient
     }
     png_destroy_read_struct(&png, &info, NULL);
     return status;
+}
+
+pare_status decode_png(const uint8_t *data, size_t size, image *out, int *orientation,
+                       pare_error *error) {
+    return decode_with(read_pixels, data, size, out, orientation, error);
+}
+
+pare_status decode_png_indices(const uint8_t *data, size_t size, image *out, int *orientation,
+                               pare_error *error) {
+    if (png_sig_cmp(data, 0, MIN(size, 8)) != 0) {
+        return error_set(error, PARE_BAD_FILE, "a mask must be a PNG file");
+    }
+    return decode_with(read_indices, data, size, out, orientation, error);
 }

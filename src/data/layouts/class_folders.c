@@ -105,7 +105,7 @@ static pare_status list_samples(dataset *data, const split_source *source, pare_
 
 const dataset_layout layout_class_folders = {
     .name = "class folders",
-    .has_labels = true,
+    .truth = TRUTH_LABEL,
     .find_splits = find_splits,
     .list_classes = list_classes,
     .list_samples = list_samples,

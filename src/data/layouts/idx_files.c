@@ -101,7 +101,7 @@ static pare_status list_samples(dataset *data, const split_source *source, pare_
                            source->labels, labels.dims[0], images->dims[0], source->images);
     }
     for (size_t i = 0; status == PARE_OK && i < labels.dims[0]; i++) {
-        dataset_entry entry = {source->images, (uint32_t)i, labels.data[i]};
+        dataset_entry entry = {source->images, (uint32_t)i, labels.data[i], NULL};
         status = dataset_add_entry(data, entry, error);
     }
     idx_release(&labels);
@@ -129,7 +129,7 @@ static void release(void *state) {
 
 const dataset_layout layout_idx = {
     .name = "IDX files",
-    .has_labels = true,
+    .truth = TRUTH_LABEL,
     .has_records = true,
     .has_numbered_classes = true,
     .find_splits = find_splits,

@@ -8,21 +8,25 @@
 
 #include <stdatomic.h>
 
+typedef struct annotation annotation;
+
 typedef struct dataset_entry {
     const char *path;
     uint32_t record; /* Within a file that holds many samples. */
     int32_t label;
+    annotation *annotation; /* Its boxes or mask; or NULL. */
 } dataset_entry;
 
-/* Where one split is kept. Both are NULL for a split that is absent. */
+/* Where one split is kept. All are NULL for a split that is absent. */
 typedef struct split_source {
     const char *images;
     const char *labels; /* For layouts that keep them apart. */
+    const char *list;   /* Or NULL: a file that names those of the images which are this split's. */
 } split_source;
 
 typedef struct dataset_layout {
     const char *name;
-    bool has_labels;
+    truth_kind truth;
     bool has_records;          /* A file holds many samples. */
     bool has_numbered_classes; /* Line n of labels.txt names class number n. */
 
@@ -45,7 +49,8 @@ typedef struct dataset_layout {
     void (*release)(void *state);
 } dataset_layout;
 
-extern const dataset_layout layout_idx, layout_class_folders, layout_plain_images;
+extern const dataset_layout layout_idx, layout_coco, layout_open_images, layout_voc, layout_yolo,
+    layout_kitti, layout_mask_lists, layout_mask_folders, layout_class_folders, layout_plain_images;
 
 struct dataset {
     arena memory;
@@ -54,7 +59,9 @@ struct dataset {
     dataset_entry *entries;
     size_t count;
     text_list class_names;
-    bool has_split[SPLIT_COUNT]; /* Those that its folder keeps apart. */
+    const folder_listing *top;    /* Only while it is listed. */
+    struct annotation_book *book; /* What the layouts with boxes or masks share; or NULL. */
+    bool has_split[SPLIT_COUNT];  /* Those that its folder keeps apart. */
     bool is_strict;
     bool is_quiet; /* Gives no notes or warnings while it is listed. */
     atomic_bool *is_broken;

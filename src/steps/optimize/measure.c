@@ -19,6 +19,7 @@ static pare_status open_part(const search *job, test_set *images, dataset_split 
     images->part =
         (dataset_options){.split = split,
                           .half = half,
+                          .truth = job->task->truth,
                           .needs_no_labels = !job->has_labels,
                           .is_quiet = true,
                           .class_names = job->has_labels ? job->original.class_names : NULL,
@@ -29,14 +30,16 @@ static pare_status open_part(const search *job, test_set *images, dataset_split 
 pare_status search_open_data(search *job, pare_error *error) {
     dataset *training;
     TRY(dataset_open(job->data_path,
-                     &(dataset_options){.split = SPLIT_TRAIN, .needs_no_labels = true}, &training,
-                     error));
+                     &(dataset_options){
+                         .split = SPLIT_TRAIN, .truth = job->task->truth, .needs_no_labels = true},
+                     &training, error));
     const bool has_both =
         dataset_has_split(training, SPLIT_VAL) && dataset_has_split(training, SPLIT_TEST);
     job->has_labels = dataset_labels_fit(training, &job->original);
-    const shape *scores = &job->original.graph->outputs[0]->tensor.shape;
-    job->has_every_class = job->has_labels && (int64_t)dataset_class_count(training) ==
-                                                  shape_product(scores, 1, scores->rank);
+    size_t count = 0;
+    job->has_every_class = job->has_labels &&
+                           task_count_classes(&job->original, &count, NULL) == PARE_OK &&
+                           dataset_class_count(training) == count;
     dataset_free(training);
     if (!job->has_labels) {
         log_note(
@@ -48,21 +51,16 @@ pare_status search_open_data(search *job, pare_error *error) {
 }
 
 static pare_status judge_engine(search *job, const test_set *images, const char *path,
-                                verdict **out, pare_error *error) {
+                                task_metrics **out, pare_error *error) {
     image_pass pass;
-    judge notes = {&pass, arena_allocate(job->memory, dataset_count(images->data), sizeof(verdict)),
-                   images->baseline, !job->has_labels};
-    if (notes.verdicts == NULL) {
-        return error_out_of_memory(error);
-    }
+    const metrics_options options = {!job->has_labels, images->baseline};
     pare_status status = image_pass_open_other(&pass, path, BATCH_SIZE, error);
     pass.data = images->data;
     pass.limit = IMAGE_LIMIT;
     status = status == PARE_OK
-                 ? image_pass_run(&pass, job->call, "measuring", judge_batch, &notes, error)
+                 ? image_pass_measure(&pass, job->call, "measuring", &options, out, error)
                  : status;
     pare_engine_free(pass.engine);
-    *out = notes.verdicts;
     return status;
 }
 
@@ -71,23 +69,32 @@ pare_status search_compare(search *job, test_set *images, const json_t *candidat
     if (images->baseline == NULL) {
         TRY(judge_engine(job, images, search_path(job, ORIGINAL_FILE), &images->baseline, error));
     }
-    const bool is_original = json_at(candidate, "parent") == NULL;
-    verdict *verdicts = images->baseline;
-    TRY(is_original
-            ? PARE_OK
-            : judge_engine(job, images, candidate_engine_path(job, candidate), &verdicts, error));
-    *out = paired_drop_of(images->baseline, verdicts, dataset_count(images->data));
-    if (is_original) {
+    if (json_at(candidate, "parent") == NULL) {
+        TRY(job->task->metrics_compare(images->baseline, images->baseline, out, error));
         out->cautious = out->low = out->high = 0;
+        return PARE_OK;
     }
-    return PARE_OK;
+    task_metrics *metrics = NULL;
+    pare_status status =
+        judge_engine(job, images, candidate_engine_path(job, candidate), &metrics, error);
+    status = status == PARE_OK ? job->task->metrics_compare(images->baseline, metrics, out, error)
+                               : status;
+    task_metrics_free(metrics);
+    return status;
+}
+
+const char *search_accuracy_key(const search *job) {
+    return job->has_labels ? job->task->summary_keys[0] : "agreement";
+}
+
+static void scale_time(json_t *object, const char *path, double factor) {
+    json_real_set(json_at(object, path), factor * json_number_at(object, path));
 }
 
 /* The machine's speed drifts over the minutes between two rounds. So each candidate is timed in
- * turns with the first INT8 engine, and its latency is scaled to the one that was noted for that.
- */
+ * turns with the first INT8 engine, and all latencies are scaled to that one's best median. */
 static pare_status time_engines(search *job, pare_engine **engines, pare_context **contexts,
-                                const json_t *candidate, double *milliseconds, pare_error *error) {
+                                json_t *candidate, double *milliseconds, pare_error *error) {
     const json_t *reference = candidate_find(job->candidates, "int8");
     const json_t *const both[] = {candidate, reference == NULL ? json_array_get(job->candidates, 0)
                                                                : reference};
@@ -101,6 +108,14 @@ static pare_status time_engines(search *job, pare_engine **engines, pare_context
     latency times[2];
     TRY(latency_in_turns(contexts, count, fmin(TIMING_SECONDS, job->budget_seconds / 100), 0, times,
                          error));
+    const double factor =
+        count == 1 ? 1 : 1000 * times[1].median / json_number_at(both[1], "latency_ms.median");
+    for (size_t i = 0; i <= json_array_size(job->candidates) && factor < 1; i++) {
+        json_t *each =
+            i < json_array_size(job->candidates) ? json_array_get(job->candidates, i) : candidate;
+        scale_time(each, "latency_ms.median", factor);
+        scale_time(each, "predicted_ms", factor);
+    }
     *milliseconds =
         times[0].median *
         (count == 1 ? 1000 : json_number_at(both[1], "latency_ms.median") / times[1].median);
@@ -134,9 +149,9 @@ pare_status search_measure(search *job, json_t *candidate, pare_error *error) {
     TRY(search_compare(job, &job->chosen_on, candidate, &figures, error));
     const int64_t bytes = MAX(step_file_bytes(candidate_onnx_path(job, candidate)),
                               step_file_bytes(candidate_engine_path(job, candidate)));
-    json_t *members = json_pack("{s:f, s:f, s:f, s:I}", job->has_labels ? "top1" : "agreement",
-                                figures.accuracy, "drop", figures.drop, "cautious_drop",
-                                figures.cautious, "file_bytes", (json_int_t)bytes);
+    json_t *members =
+        json_pack("{s:f, s:f, s:f, s:I}", search_accuracy_key(job), figures.accuracy, "drop",
+                  figures.drop, "cautious_drop", figures.cautious, "file_bytes", (json_int_t)bytes);
     return json_object_update_new(candidate, members) == 0 ? measure_speed(job, candidate, error)
                                                            : error_out_of_memory(error);
 }

@@ -83,7 +83,7 @@ static json_t *describe_stages(const search *job) {
                       candidate_is_on_front(job->candidates, candidate), "epochs",
                       json_at(candidate, "training.epochs"));
         json_merge(
-            &row, figures_of(candidate, NAMES("parent", "top1", "agreement", "drop",
+            &row, figures_of(candidate, NAMES("parent", search_accuracy_key(job), "drop",
                                               "cautious_drop", "params", "macs", "sparsity", "size",
                                               "file_bytes", "latency_ms", "predicted_ms")));
         json_push(&stages, row);
@@ -128,9 +128,9 @@ static json_t *describe(const search *job, const json_t *best, const paired_drop
         json_number_at(original, "latency_ms.median") / json_number_at(best, "latency_ms.median"));
     json_merge(&result, figures_of(best, keys));
     json_merge(&result, paired_drop_describe(unseen));
+    json_merge(&result, json_pack("{s:f}", search_accuracy_key(job), unseen->accuracy));
     if (job->has_labels) {
-        json_merge(&result, json_pack("{s:f}", "top1", unseen->accuracy));
-        json_merge(&baseline, json_pack("{s:f}", "top1", unseen->baseline));
+        json_merge(&baseline, json_pack("{s:f}", search_accuracy_key(job), unseen->baseline));
     }
     json_merge(&result,
                json_pack("{s:o, s:I, s:f, s:o}", "baseline", baseline, "search_images",

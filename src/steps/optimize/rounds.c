@@ -133,13 +133,14 @@ static pare_status open_samples(const search *job, const model *subject, sample_
 /* Offers the next smaller sides that suit networks' strides, and that this one can take. */
 static pare_status offer_sides(const search *job, planning *work, pare_error *error) {
     const preprocess_spec *spec = &work->subject.preprocess;
-    const int step = spec->width > 192 ? 32 : spec->width > TINY_SIDE_LIMIT ? 16 : 4;
+    const int longer = MAX(spec->width, spec->height);
+    const bool is_classifier = job->task == &task_classify;
+    const int step = longer > 192 || !is_classifier ? 32 : longer > TINY_SIDE_LIMIT ? 16 : 4;
     cost_request *costs = &work->request.costs;
-    for (int i = 0; i < SIDE_CHOICE_LIMIT && spec->width == spec->height; i++) {
-        const int side = ((spec->width - 1) / step - i) * step;
+    for (int i = 0; i < SIDE_CHOICE_LIMIT && (spec->width == spec->height || !is_classifier); i++) {
+        const int side = ((longer - 1) / step - i) * step;
         TRY(model_clone(&work->subject, CLONE_SHARE_CONSTANTS, &work->resized[i], error));
-        if (2 * side > spec->width &&
-            model_make_trainable(&work->resized[i], side, NULL) == PARE_OK) {
+        if (2 * side > longer && model_make_trainable(&work->resized[i], side, NULL) == PARE_OK) {
             TRY(open_samples(job, &work->resized[i], &work->data[1 + i], error));
             work->request.harms.sized_data[costs->side_count] = &work->data[1 + i].source;
             costs->sides[costs->side_count++] = side;
@@ -160,6 +161,8 @@ static pare_status plan_in(const search *job, const round_choice *choice, planni
                        .harms = {.data = &work->data[0].source,
                                  .seconds = PLANNING_SHARE * choice->seconds,
                                  .thread_count = step_threads(job->call)},
+                       .original = job->original.graph,
+                       .image_count = dataset_count(work->data[0].images),
                        .block_distrust = choice->block_distrust,
                        .side_distrust = choice->side_distrust};
     TRY(step_flag(job->call, "keep-size") || choice->counts_bytes ? PARE_OK
@@ -186,17 +189,19 @@ static pare_status plan_cut(const search *job, const round_choice *choice, json_
 static json_t *training_options(const search *job, const round_choice *choice, const json_t *plan,
                                 int number) {
     const bool is_tiny =
+        job->task == &task_classify &&
         MAX(job->original.preprocess.width, job->original.preprocess.height) <= TINY_SIDE_LIMIT;
     json_t *options =
         json_pack("{s:O*, s:I, s:i}", "size", json_at(plan, "size"), "seed",
                   (json_int_t)((step_integer(job->call, "seed") * 100 + number) % INT32_MAX),
                   "threads", step_threads(job->call));
-    json_merge(&options, job->has_every_class ? json_pack("{s:b, s:f}", "validate", false,
-                                                          "teacher-weight", is_tiny ? 0.5 : 0.9)
-                                              : json_pack("{s:b}", "unlabelled", true));
+    json_merge(&options, job->has_every_class
+                             ? json_pack("{s:b, s:f}", "validate", false, "teacher-weight",
+                                         is_tiny || !job->task->habits.can_mix ? 0.5 : 0.9)
+                             : json_pack("{s:b}", "unlabelled", true));
     if (choice->is_quantization_aware) {
         json_merge(&options, json_pack("{s:b}", "qat", true));
-    } else {
+    } else if (job->task->habits.can_mix) {
         json_merge(&options, is_tiny ? json_pack("{s:s}", "optimizer", "sgd")
                                      : json_pack("{s:f}", "mixup", 0.2));
     }

@@ -4,16 +4,15 @@
 
 #include "optimize/course.h"
 #include "steps/image_pass.h"
-#include "tasks/paired.h"
 
 #define ORIGINAL_FILE "original.onnx"
 #define ROUNDS_FOLDER "rounds"
 
-/* Images, and the original's verdicts on them. */
+/* Images, and how the original does on them. */
 typedef struct test_set {
     dataset_options part;
     dataset *data;
-    verdict *baseline;
+    task_metrics *baseline;
 } test_set;
 
 typedef struct search {
@@ -25,6 +24,7 @@ typedef struct search {
     double budget_seconds;
 
     model original;
+    const task_def *task;
     bool has_labels;
     bool has_every_class; /* Only then can training use them. */
     test_set chosen_on;
@@ -66,6 +66,8 @@ pare_status search_open_data(search *job, pare_error *error);
 
 pare_status search_compare(search *job, test_set *images, const json_t *candidate, paired_drop *out,
                            pare_error *error);
+
+const char *search_accuracy_key(const search *job);
 
 /* Adds the figures of its engine to a candidate. */
 pare_status search_measure(search *job, json_t *candidate, pare_error *error);

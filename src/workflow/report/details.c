@@ -15,6 +15,9 @@
 const stage_figure stage_figures[] = {
     {"latency_ms.median", "Latency", milliseconds_text, "faster"},
     {"top1", "Top-1", percent_text, NULL},
+    {"map", "mAP", percent_text, NULL},
+    {"map50", "mAP@0.5", percent_text, NULL},
+    {"miou", "mIoU", percent_text, NULL},
     {"agreement", "Agreement", percent_text, NULL},
     {"file_bytes", "Size", bytes_text, "smaller"},
     {"macs", "MACs", count_text, "fewer"},
@@ -31,7 +34,7 @@ figure_label stage_figure_text(const stage_figure *figure, const json_t *row) {
 static bool any_has(const json_t *rows, const char *key) {
     bool is_found = false;
     for (size_t i = 0; i < json_array_size(rows); i++) {
-        is_found |= json_at(json_array_get(rows, i), key) != NULL;
+        is_found |= json_is_number(json_at(json_array_get(rows, i), key));
     }
     return is_found;
 }
@@ -160,7 +163,9 @@ static void write_matrix(const json_t *classes, const json_t *matrix, FILE *out)
         fprintf(out, "%zu", i);
     }
     for (size_t label = 0; label < count; label++) {
-        const double images = fmax(json_number_at(json_array_get(classes, label), "images"), 1);
+        const json_t *own = json_array_get(classes, label);
+        const double images =
+            fmax(json_number_at(own, "images") + json_number_at(own, "pixels"), 1);
         html_write(out, "\n<tr><td>$", class_name(classes, label));
         fprintf(out, "<td class=note>%zu", label);
         for (size_t answer = 0; answer < count; answer++) {
@@ -189,11 +194,35 @@ static void write_commonest(const json_t *classes, const json_t *matrix, FILE *o
         top[place].cell = cell;
         top[place].images = images;
     }
-    fputs(TABLE_START "<tr><th>Class<th class=text>Taken for<th>Images", out);
+    fputs(TABLE_START "<tr><th>Class<th class=text>Taken for<th>Count", out);
     for (size_t i = 0; i < CONFUSION_COUNT && top[i].images > 0 && count > 0; i++) {
         html_write(out, "\n<tr><td>$<td class=text>$", class_name(classes, top[i].cell / count),
                    class_name(classes, top[i].cell % count));
         fprintf(out, "<td>%lld", top[i].images);
+    }
+    fputs(TABLE_END, out);
+}
+
+void report_write_classes(const json_t *run, FILE *out) {
+    const json_t *classes = json_at(run, "evaluation.classes");
+    const bool has_boxes = any_has(classes, "ap");
+    if (!has_boxes && !any_has(classes, "iou")) {
+        return;
+    }
+    fprintf(out, "<h3>Classes</h3>" TABLE_START "<tr><th>Class%s",
+            has_boxes ? "<th>Boxes<th>AP<th>AP at 0.5" : "<th>Pixels<th>IoU");
+    for (size_t i = 0; i < json_array_size(classes); i++) {
+        const json_t *row = json_array_get(classes, i);
+        if (json_is_number(json_at(row, has_boxes ? "ap" : "iou"))) {
+            html_write(out, "\n<tr><td>$<td>$", class_name(classes, i),
+                       count_text(json_number_at(row, has_boxes ? "boxes" : "pixels")).text);
+        }
+        for (const char *const *key = NAMES("ap", "ap50", "iou"); *key != NULL; key++) {
+            if (json_is_number(json_at(row, *key))) {
+                write_bar(json_number_at(row, *key), percent_text(json_number_at(row, *key)).text,
+                          out);
+            }
+        }
     }
     fputs(TABLE_END, out);
 }
@@ -213,7 +242,11 @@ void report_write_mistakes(const json_t *run, FILE *out) {
     if (json_array_size(mistakes) == 0) {
         return;
     }
-    fputs("<h3>The worst mistakes</h3><div class=mistakes>", out);
+    fprintf(out, "<h3>The worst mistakes</h3>%s",
+            json_at(mistakes, "0.class") != NULL
+                ? "<div class=mistakes>"
+                : "<p class=note>The labels, and beside them the model's answer.</p><div "
+                  "class='mistakes pairs'>");
     for (size_t i = 0; i < json_array_size(mistakes); i++) {
         const json_t *item = json_array_get(mistakes, i);
         html_write(out, "\n<figure title='$'>", json_text_at(item, "image"));
@@ -221,9 +254,19 @@ void report_write_mistakes(const json_t *run, FILE *out) {
             html_write(out, "<img alt='$' src='data:image/png;base64,$'>",
                        json_text_at(item, "image"), json_text_at(item, "thumbnail"));
         }
-        html_write(out, "<figcaption><b>$</b> taken for $, $</figcaption></figure>",
-                   json_text_at(item, "label"), json_text_at(item, "class"),
-                   percent_text(json_number_at(item, "score")).text);
+        fputs("<figcaption>", out);
+        if (json_at(item, "class") != NULL) {
+            html_write(out, "<b>$</b> taken for $, $", json_text_at(item, "label"),
+                       json_text_at(item, "class"),
+                       percent_text(json_number_at(item, "score")).text);
+        } else if (json_at(item, "missed") != NULL) {
+            fprintf(out, "%lld missed, %lld wrong", json_integer_at(item, "missed"),
+                    json_integer_at(item, "wrong"));
+        } else {
+            html_write(out, "$ of the pixels wrong",
+                       percent_text(json_number_at(item, "wrong_share")).text);
+        }
+        fputs("</figcaption></figure>", out);
     }
     fputs("</div>\n", out);
 }

@@ -22,6 +22,7 @@ figure_label stage_figure_text(const stage_figure *figure, const json_t *row);
 void report_write_stages(const json_t *run, FILE *out);
 void report_write_trials(const json_t *run, FILE *out);
 void report_write_layers(const json_t *run, FILE *out);
+void report_write_classes(const json_t *run, FILE *out);
 void report_write_confusion(const json_t *run, FILE *out);
 void report_write_mistakes(const json_t *run, FILE *out);
 

@@ -2,12 +2,15 @@
 #include "workflow/report/page.h"
 
 #include "base/file.h"
+#include "tasks/task.h"
 #include "workflow/report/chart.h"
 #include "workflow/report/details.h"
 #include "workflow/report/html.h"
 
 #include <math.h>
 #include <string.h>
+
+#define COLOR_COUNT 6
 
 static const char style[] =
     ":root{color-scheme:light "
@@ -45,15 +48,18 @@ static const char style[] =
     ".hit{background:rgb(31 158 114/calc(var(--share)*.5))}.miss{background:rgb(224 80 "
     "40/var(--share))}\n"
     ".mistakes{grid-template-columns:repeat(auto-fill,minmax(6.5rem,1fr));font-size:.8rem}."
-    "mistakes img{width:100%;border-radius:.3rem}\n";
+    "mistakes img{width:100%;border-radius:.3rem}\n"
+    ".pairs{grid-template-columns:repeat(auto-fill,minmax(min(100%,22rem),1fr))}\n";
 
 report_sentence report_drop_text(const json_t *result) {
     report_sentence out;
     char figures[96];
-    if (json_at(result, "top1") != NULL) {
-        snprintf(figures, sizeof figures, "top-1 is %s against %s",
-                 percent_text(json_number_at(result, "top1")).text,
-                 percent_text(json_number_at(result, "baseline.top1")).text);
+    const accuracy_figure *figure = accuracy_figure_in(result);
+    const json_t *baseline = json_at(json_at(result, "baseline"), figure->key);
+    if (baseline != NULL) {
+        snprintf(figures, sizeof figures, "%s is %s against %s", figure->title,
+                 percent_text(json_number_at(result, figure->key)).text,
+                 percent_text(json_number_value(baseline)).text);
     } else {
         snprintf(figures, sizeof figures, "%s of the answers are the original's",
                  percent_text(json_number_at(result, "agreement")).text);
@@ -103,7 +109,7 @@ static void write_cards(const json_t *run, FILE *out) {
         }
     }
     for (const stage_figure *figure = stage_figures; figure->key != NULL; figure++) {
-        if (json_at(json_at(run, "after"), figure->key) != NULL) {
+        if (json_is_number(json_at(json_at(run, "after"), figure->key))) {
             html_write(out, "\n<div class=card><span>$</span><b>$</b>", figure->heading,
                        stage_figure_text(figure, json_at(run, "after")).text);
             html_write(out,
@@ -149,14 +155,20 @@ static double figure_at(const json_t *row, const char *key) {
 }
 
 static double accuracy_of(const json_t *stage) {
-    return 100 * figure_at(stage, json_at(stage, "top1") != NULL ? "top1" : "agreement");
+    return 100 * figure_at(stage, accuracy_figure_in(stage)->key);
+}
+
+static figure_label accuracy_title(const json_t *figures) {
+    figure_label title;
+    snprintf(title.text, sizeof title.text, "%s, %%", accuracy_figure_in(figures)->title);
+    return title;
 }
 
 static bool write_front(const json_t *runs, FILE *out) {
+    const figure_label title = accuracy_title(json_at(runs, "0.after"));
     chart front = {.title = "Accuracy and latency",
                    .x_title = "latency, ms",
-                   .y_title =
-                       json_at(runs, "0.stages.0.agreement") != NULL ? "agreement, %" : "top-1, %",
+                   .y_title = title.text,
                    .is_logarithmic = true};
     for (size_t i = 0; i < json_array_size(runs); i++) {
         const json_t *run = json_array_get(runs, i);
@@ -227,6 +239,34 @@ static bool write_trial_chart(const json_t *run, FILE *out) {
     return chart_finish(&rungs, out);
 }
 
+/* For the classes with the most boxes, as many as there are colours. */
+static bool write_precision_chart(const json_t *run, FILE *out) {
+    const json_t *classes = json_at(run, "evaluation.classes");
+    chart curves = {.title = "Precision and recall, at an overlap of 0.5",
+                    .x_title = "recall, %",
+                    .y_title = "precision, %"};
+    for (size_t i = 0; i < json_array_size(classes); i++) {
+        const json_t *own = json_array_get(classes, i);
+        const json_t *points = json_at(own, "precisions");
+        size_t rank = 0;
+        for (size_t k = 0; k < json_array_size(classes) && points != NULL; k++) {
+            const long long lead = json_integer_at(json_array_get(classes, k), "boxes") -
+                                   json_integer_at(own, "boxes");
+            rank += lead > 0 || (lead == 0 && k < i);
+        }
+        if (json_array_size(points) > 0 && rank < COLOR_COUNT) {
+            chart_add_series(&curves, json_text_at(own, "name"));
+            for (size_t k = 0; k < json_array_size(points); k++) {
+                chart_add_point(&curves,
+                                (chart_point){(double)k,
+                                              100 * json_number_value(json_array_get(points, k)),
+                                              .is_joined = true});
+            }
+        }
+    }
+    return chart_finish(&curves, out);
+}
+
 static bool write_body(const json_t *runs, FILE *out) {
     const bool is_single = json_array_size(runs) == 1;
     if (is_single) {
@@ -242,9 +282,10 @@ static bool write_body(const json_t *runs, FILE *out) {
     is_whole &= write_curves(
         runs, "loss", (chart){.title = "Training loss", .x_title = "epochs", .y_title = "loss"}, 1,
         out);
+    const figure_label title = accuracy_title(json_at(runs, "0.curves.0"));
     is_whole &= write_curves(
-        runs, "top1",
-        (chart){.title = "Validation in training", .x_title = "epochs", .y_title = "top-1, %"}, 100,
+        runs, "accuracy",
+        (chart){.title = "Validation in training", .x_title = "epochs", .y_title = title.text}, 100,
         out);
     fputs("</div>\n", out);
     for (size_t i = 0; i < json_array_size(runs); i++) {
@@ -262,6 +303,10 @@ static bool write_body(const json_t *runs, FILE *out) {
         }
         report_write_trials(run, out);
         report_write_layers(run, out);
+        report_write_classes(run, out);
+        fputs("<div class=charts>", out);
+        is_whole &= write_precision_chart(run, out);
+        fputs("</div>\n", out);
         report_write_confusion(run, out);
         report_write_mistakes(run, out);
     }

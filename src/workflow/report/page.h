@@ -5,10 +5,12 @@
 #include "formats/json.h"
 
 /* Each run is the stored result of `run`, `optimize` or `tune`, with a "title" and whichever of
- * these there are: "before", "after"   the figures of two models, as a stage has them "curves"
- * [{"name", "points": [{"epoch", "loss", "top1"}]}] "layers"            the "changes" of an
- * analysis, each with its "error" and "ms" "evaluation"        a result of `evaluate`, whose
- * mistakes have a "thumbnail" in base64 */
+ * these there are:
+ * - "before", "after": the figures of two models, as a stage has them;
+ * - "curves": results of `train`, each with its "name" and "points" [{"epoch", "loss",
+ * "accuracy"}];
+ * - "layers": the "changes" of an analysis, each with its "error" and "ms";
+ * - "evaluation": a result of `evaluate`, whose mistakes have a "thumbnail" in base64. */
 pare_status report_page_save(const json_t *runs, const char *path, pare_error *error);
 
 typedef struct report_sentence {

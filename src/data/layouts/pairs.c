@@ -1,0 +1,336 @@
+/* Finds the folders of images and of their files, in the arrangements that tools leave:
+ *     images/train, labels/train          train/images, train/labels
+ *     images, labels, and lists           train, trainannot
+ *     train, with both side by side       all side by side */
+#include "data/layouts/pairs.h"
+
+#include "base/cancel.h"
+#include "base/file.h"
+#include "formats/text.h"
+
+#include <ctype.h>
+#include <stdlib.h>
+#include <string.h>
+#include <strings.h>
+
+#define IMAGE_FOLDER_NAMES "images", "JPEGImages", "image_2", "image", "imgs", "img"
+#define DEPTH_LIMIT 8
+
+/* The files that are read to recognise a format. */
+#define PROBE_LIMIT 100
+
+char *stem_key(const char *path, arena *memory) {
+    const char *backslash = strrchr(basename(path), '\\');
+    char *key = arena_text(memory, backslash == NULL ? basename(path) : backslash + 1);
+    char *dot = key == NULL ? NULL : strrchr(key, '.');
+    if (dot != NULL) {
+        *dot = '\0';
+    }
+    for (char *letter = key; letter != NULL && *letter != '\0'; letter++) {
+        *letter = (char)tolower((unsigned char)*letter);
+    }
+    return key;
+}
+
+int split_in_name(const char *path) {
+    for (const char *rest = basename(path); *rest != '\0';) {
+        char word[16] = "";
+        size_t length = 0;
+        while (isalpha((unsigned char)rest[length])) {
+            length++;
+        }
+        memcpy(word, rest, MIN(length, sizeof word - 1));
+        if (split_of_name(word) != SPLIT_COUNT) {
+            return split_of_name(word);
+        }
+        rest += MAX(length, 1);
+    }
+    return SPLIT_COUNT;
+}
+
+size_t split_words(char *line, char **words, size_t limit) {
+    size_t count = 0;
+    for (char *word; (word = strtok_r(line, " \t", &line)) != NULL; count++) {
+        if (count < limit) {
+            words[count] = word;
+        }
+    }
+    return count;
+}
+
+/* A file's path beneath its folder, in small letters and without its extension. */
+static const char *pair_key(const char *path, const char *root, arena *memory) {
+    const char *beneath = path + strlen(root);
+    const char *stem = stem_key(path, memory);
+    return stem == NULL
+               ? NULL
+               : arena_format(memory, "%.*s%s", (int)(basename(path) - beneath), beneath, stem);
+}
+
+typedef struct file_index {
+    arena memory;
+    text_list images;
+    text_list files;
+    name_map by_key;
+} file_index;
+
+/* NOLINTNEXTLINE(misc-no-recursion): to a limited depth. */
+static pare_status gather(const char *folder, int depth, const char *extension, arena *memory,
+                          text_list *found, pare_error *error) {
+    folder_listing listing;
+    TRY(folder_list(folder, memory, &listing, error));
+    const text_list *lists[] = {&listing.images, &listing.other_files};
+    for (size_t kind = 0; kind < (extension == NULL ? 1 : 2); kind++) {
+        for (size_t i = 0; i < lists[kind]->count; i++) {
+            if (extension == NULL || path_has_extension(lists[kind]->items[i], extension)) {
+                TRY(text_list_add(found, lists[kind]->items[i], memory, error));
+            }
+        }
+    }
+    for (size_t i = 0; i < listing.folders.count && depth > 0; i++) {
+        TRY(gather(listing.folders.items[i], depth - 1, extension, memory, found, error));
+    }
+    return PARE_OK;
+}
+
+static pare_status index_files(const split_source *source, const pair_format *format,
+                               file_index *index, pare_error *error) {
+    arena *memory = &index->memory;
+    const int depth = source->images == source->labels ? 0 : DEPTH_LIMIT;
+    TRY(gather(source->labels, depth, format->extension, memory, &index->files, error));
+    for (size_t i = 0; i < index->files.count; i++) {
+        const char *key = pair_key(index->files.items[i], source->labels, memory);
+        if (key == NULL || !name_map_put(&index->by_key, memory, key, &index->files.items[i])) {
+            return error_out_of_memory(error);
+        }
+    }
+    return index->files.count == 0
+               ? PARE_OK
+               : gather(source->images, depth, NULL, memory, &index->images, error);
+}
+
+/* NULL when the image has none. */
+static const char **find_partner(file_index *index, const split_source *source, const char *path) {
+    static const char *const endings[] = {"", "_mask", "_label", "_l"};
+    const char *key = pair_key(path, source->images, &index->memory);
+    const char **partner = NULL;
+    for (size_t i = 0; i < ARRAY_COUNT(endings) && key != NULL && partner == NULL; i++) {
+        char longer[PATH_MAX];
+        snprintf(longer, sizeof longer, "%s%s", key, endings[i]);
+        partner = name_map_get(&index->by_key, longer);
+    }
+    return partner;
+}
+
+static bool holds_format(const char *path, const pair_format *format) {
+    char *text = NULL;
+    const bool holds =
+        format->recognizes == NULL || (text_read(path, &text, NULL) == PARE_OK &&
+                                       *text_trim(text) != '\0' && format->recognizes(text));
+    free(text);
+    return holds;
+}
+
+typedef struct pair_search {
+    dataset *data;
+    const pair_format *format;
+    split_source *sources;
+    bool has_found;
+} pair_search;
+
+/* Once one split is in the format, another needs only files, which may all be blank. */
+static pare_status offer(pair_search *search, int split, const char *images, const char *labels,
+                         pare_error *error) {
+    if (images == NULL || labels == NULL || split == SPLIT_COUNT ||
+        search->sources[split].images != NULL ||
+        (images == labels && search->format->recognizes == NULL)) {
+        return PARE_OK;
+    }
+    const split_source source = {images, labels, NULL};
+    file_index index = {0};
+    const pare_status status = index_files(&source, search->format, &index, error);
+    bool fits = false;
+    for (size_t i = 0, probed = 0; i < index.images.count && probed < PROBE_LIMIT && !fits; i++) {
+        const char **partner = find_partner(&index, &source, index.images.items[i]);
+        probed += partner != NULL;
+        fits = partner != NULL && (search->has_found || holds_format(*partner, search->format));
+    }
+    arena_release(&index.memory);
+    if (fits) {
+        search->sources[split] = source;
+        search->has_found = true;
+    }
+    return status;
+}
+
+static pare_status offer_split_folders(pair_search *search, const folder_listing *top,
+                                       pare_error *error) {
+    arena *memory = &search->data->memory;
+    for (size_t i = 0; i < top->folders.count; i++) {
+        const char *folder = top->folders.items[i];
+        const int split = split_in_name(folder);
+        if (split == SPLIT_COUNT) {
+            continue;
+        }
+        folder_listing own;
+        TRY(folder_list(folder, memory, &own, error));
+        TRY(offer(search, split, PATH_NAMED(&own.folders, IMAGE_FOLDER_NAMES),
+                  path_list_find(&own.folders, search->format->folder_names), error));
+        TRY(offer(search, split, folder, folder, error));
+        const char *name = basename(folder);
+        TRY(offer(search, split, folder,
+                  PATH_NAMED(&top->folders, arena_format(memory, "%sannot", name),
+                             arena_format(memory, "%s_labels", name),
+                             arena_format(memory, "%s_masks", name)),
+                  error));
+    }
+    return PARE_OK;
+}
+
+static pare_status offer_parallel_folders(pair_search *search, const char *images,
+                                          const char *labels, pare_error *error) {
+    folder_listing first;
+    folder_listing second;
+    TRY(folder_list(images, &search->data->memory, &first, error));
+    TRY(folder_list(labels, &search->data->memory, &second, error));
+    for (size_t i = 0; i < first.folders.count; i++) {
+        const char *folder = first.folders.items[i];
+        TRY(offer(search, split_in_name(folder), folder,
+                  PATH_NAMED(&second.folders, basename(folder)), error));
+    }
+    return PARE_OK;
+}
+
+static pare_status find_lists(pair_search *search, const folder_listing *top, split_source whole,
+                              pare_error *error) {
+    folder_listing sets = *top;
+    const char *const steps[] = {"ImageSets", search->format->lists_folder};
+    for (size_t i = 0; i < ARRAY_COUNT(steps); i++) {
+        const char *folder = PATH_NAMED(&sets.folders, steps[i]);
+        TRY(folder == NULL ? PARE_OK : folder_list(folder, &search->data->memory, &sets, error));
+    }
+    const text_list *files = &sets.other_files;
+    const char *lists[SPLIT_COUNT] = {PATH_NAMED(files, "train.txt", "trainval.txt"),
+                                      PATH_NAMED(files, "val.txt", "valid.txt"),
+                                      PATH_NAMED(files, "test.txt")};
+    const bool has_lists =
+        lists[SPLIT_TRAIN] != NULL || lists[SPLIT_VAL] != NULL || lists[SPLIT_TEST] != NULL;
+    const int own_split = split_of_name(basename(top->path)) % SPLIT_COUNT;
+    for (int split = 0; split < SPLIT_COUNT; split++) {
+        whole.list = lists[split];
+        search->sources[split] =
+            whole.list != NULL || (!has_lists && split == own_split) ? whole : (split_source){0};
+    }
+    return PARE_OK;
+}
+
+pare_status pairs_find_splits(dataset *data, const folder_listing *top, const pair_format *format,
+                              split_source sources[SPLIT_COUNT], pare_error *error) {
+    pair_search search = {data, format, sources, false};
+    const char *images = PATH_NAMED(&top->folders, IMAGE_FOLDER_NAMES);
+    const char *labels = path_list_find(&top->folders, format->folder_names);
+    TRY(images == NULL || labels == NULL ? PARE_OK
+                                         : offer_parallel_folders(&search, images, labels, error));
+    TRY(search.has_found ? PARE_OK : offer_split_folders(&search, top, error));
+    if (search.has_found) {
+        return PARE_OK;
+    }
+    TRY(offer(&search, SPLIT_TRAIN, images, labels, error));
+    TRY(offer(&search, SPLIT_TRAIN, images, images, error));
+    TRY(top->images.count == 0 ? PARE_OK
+                               : offer(&search, SPLIT_TRAIN, top->path, top->path, error));
+    return search.has_found ? find_lists(&search, top, sources[SPLIT_TRAIN], error) : PARE_OK;
+}
+
+/* A list has stems, as Pascal VOC's do, or paths, as Darknet's do. */
+static pare_status keep_listed(dataset *data, const split_source *source, file_index *index,
+                               char *text, pare_error *error) {
+    name_map by_stem = {0};
+    for (size_t i = 0; i < index->images.count; i++) {
+        const char *stem = stem_key(index->images.items[i], &index->memory);
+        if (stem == NULL ||
+            !name_map_put(&by_stem, &index->memory, stem, &index->images.items[i])) {
+            return error_out_of_memory(error);
+        }
+    }
+    index->images = (text_list){0};
+    line_reader lines = {.rest = text};
+    for (const char *line; (line = line_reader_next(&lines)) != NULL;) {
+        const char *dotted = arena_format(&index->memory, "%s.", line);
+        const char *keys[] = {dotted == NULL ? NULL : stem_key(dotted, &index->memory),
+                              stem_key(line, &index->memory)};
+        if (keys[0] == NULL || keys[1] == NULL) {
+            return error_out_of_memory(error);
+        }
+        const char **path = name_map_get(&by_stem, keys[name_map_get(&by_stem, keys[0]) == NULL]);
+        TRY(path != NULL ? text_list_add(&index->images, *path, &index->memory, error)
+                         : annotations_report(data, error, "'%s', line %d: '%s' has no image '%s'",
+                                              source->list, lines.number, source->images, line));
+    }
+    return PARE_OK;
+}
+
+/* A file that cannot be read leaves its image out, rather than make it one without objects. */
+static pare_status add_pair(dataset *data, const pair_format *format, const char *path,
+                            const char *file, pare_error *error) {
+    annotation *notes;
+    TRY(cancel_check(error));
+    TRY(annotations_add_image(data, arena_text(&data->memory, path),
+                              arena_text(&data->memory, file), &notes, error));
+    if (file == NULL || format->parse == NULL) {
+        return data->memory.failed ? error_out_of_memory(error) : PARE_OK;
+    }
+    char *text;
+    pare_error cause;
+    pare_status status = text_read(file, &text, &cause);
+    status = status == PARE_OK ? format->parse(data, notes, text, &cause) : status;
+    free(text);
+    if (status == PARE_OK || status == PARE_OUT_OF_MEMORY) {
+        return status == PARE_OK ? PARE_OK : error_out_of_memory(error);
+    }
+    data->count--;
+    return annotations_report(data, error, "%s", cause.message);
+}
+
+static pare_status add_pairs(dataset *data, const split_source *source, const pair_format *format,
+                             file_index *index, pare_error *error) {
+    TRY(index_files(source, format, index, error));
+    if (source->list != NULL) {
+        char *text;
+        TRY(text_read(source->list, &text, error));
+        const pare_status status = keep_listed(data, source, index, text, error);
+        free(text);
+        TRY(status);
+    }
+    bool *is_paired = arena_allocate(&index->memory, index->files.count, sizeof *is_paired);
+    if (is_paired == NULL) {
+        return error_out_of_memory(error);
+    }
+    for (size_t i = 0; i < index->images.count; i++) {
+        const char *path = index->images.items[i];
+        const char **partner = find_partner(index, source, path);
+        if (partner != NULL) {
+            is_paired[partner - index->files.items] = true;
+        }
+        TRY(partner != NULL || format->may_lack_file
+                ? add_pair(data, format, path, partner == NULL ? NULL : *partner, error)
+                : annotations_report(data, error, "'%s' has no %s file in '%s'", path,
+                                     format->extension, source->labels));
+    }
+    const bool is_own_folder = source->list == NULL && source->images != source->labels;
+    for (size_t i = 0; i < index->files.count && is_own_folder; i++) {
+        if (!is_paired[i] && strcasecmp(basename(index->files.items[i]), "classes.txt") != 0) {
+            TRY(annotations_report(data, error, "'%s' has no image in '%s'", index->files.items[i],
+                                   source->images));
+        }
+    }
+    return index->memory.failed ? error_out_of_memory(error) : PARE_OK;
+}
+
+pare_status pairs_list_samples(dataset *data, const split_source *source, const pair_format *format,
+                               pare_error *error) {
+    file_index index = {0};
+    const pare_status status = add_pairs(data, source, format, &index, error);
+    arena_release(&index.memory);
+    return status;
+}

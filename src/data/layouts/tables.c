@@ -1,0 +1,63 @@
+/* Finds annotation files by their content. */
+#include "data/layouts/tables.h"
+
+#include "base/file.h"
+#include "base/mapped_file.h"
+
+#include <string.h>
+#include <strings.h>
+
+static bool is_table(const char *path, const table_format *format) {
+    mapped_file file = {0};
+    bool has_marks = path_has_extension(path, format->extension) &&
+                     strcasestr(basename(path), "keypoints") == NULL &&
+                     mapped_file_open(path, &file, NULL) == PARE_OK && file.size > 0;
+    for (size_t i = 0; i < ARRAY_COUNT(format->marks) && has_marks && format->marks[i] != NULL;
+         i++) {
+        has_marks = memmem(file.data, MIN(file.size, format->searched_bytes), format->marks[i],
+                           strlen(format->marks[i])) != NULL;
+    }
+    mapped_file_release(&file);
+    return has_marks;
+}
+
+static pare_status search(dataset *data, const folder_listing *folder, int usual_split,
+                          const table_format *format, split_source sources[SPLIT_COUNT],
+                          pare_error *error) {
+    folder_listing inner = {0};
+    const char *inner_path = PATH_NAMED(&folder->folders, "annotations", "labels");
+    TRY(inner_path == NULL ? PARE_OK : folder_list(inner_path, &data->memory, &inner, error));
+    const text_list *lists[] = {&folder->other_files, &inner.other_files};
+    for (size_t k = 0; k < ARRAY_COUNT(lists); k++) {
+        for (size_t i = 0; i < lists[k]->count; i++) {
+            const char *path = lists[k]->items[i];
+            const int split =
+                split_in_name(path) == SPLIT_COUNT ? usual_split : split_in_name(path);
+            if (!is_table(path, format)) {
+                continue;
+            }
+            if (sources[split].images != NULL) {
+                return error_set(error, PARE_BAD_FILE,
+                                 "'%s' and '%s' both annotate the %s split; move one of them away",
+                                 sources[split].labels, path, dataset_split_name(split));
+            }
+            sources[split] = (split_source){data->top->path, path, NULL};
+        }
+    }
+    return PARE_OK;
+}
+
+pare_status tables_find_splits(dataset *data, const folder_listing *top, const table_format *format,
+                               split_source sources[SPLIT_COUNT], pare_error *error) {
+    TRY(search(data, top, split_of_name(basename(top->path)) % SPLIT_COUNT, format, sources,
+               error));
+    for (size_t i = 0; i < top->folders.count; i++) {
+        const int split = split_in_name(top->folders.items[i]);
+        if (split != SPLIT_COUNT && sources[split].images == NULL) {
+            folder_listing own;
+            TRY(folder_list(top->folders.items[i], &data->memory, &own, error));
+            TRY(search(data, &own, split, format, sources, error));
+        }
+    }
+    return PARE_OK;
+}

@@ -1,0 +1,16 @@
+/* Writes PNG. */
+#ifndef PARE_DATA_PNG_FILE_H
+#define PARE_DATA_PNG_FILE_H
+
+#include "base/arena.h"
+#include "data/image.h"
+
+/* With a palette, which has three bytes for each of 256 colours, the grey values are its indices.
+ * The bytes lie in `memory`. */
+pare_status png_encode(const image_view *picture, const uint8_t *palette, arena *memory,
+                       uint8_t **bytes, size_t *size, pare_error *error);
+
+pare_status png_save(const image *picture, const uint8_t *palette, const char *path,
+                     pare_error *error);
+
+#endif

@@ -1,0 +1,70 @@
+/* Checks what a caller asks for, and hands it to the task's decoder. */
+#include "runtime/answers.h"
+
+/* A plan holds sides as floats, which count no further. */
+#define ANSWER_SIDE_LIMIT (1 << 24)
+
+pare_status answer_reader_init(answer_reader *self, const model *subject, const tensor *outputs,
+                               size_t output_count, arena *memory, pare_error *error) {
+    *self = (answer_reader){.preprocess = subject->preprocess};
+    if (self->preprocess.channels == 0) {
+        self->preprocess = (preprocess_spec){.width = 1, .height = 1, .rule = RESIZE_STRETCH};
+    }
+    for (size_t i = 0; i < MIN(output_count, ARRAY_COUNT(self->outputs)); i++) {
+        self->outputs[i] = outputs[i];
+    }
+    if (model_has_task(subject, TASK_DETECT)) {
+        return box_finder_init(&self->finder, &subject->detector, self->outputs, output_count,
+                               memory, error);
+    }
+    if (!model_has_task(subject, TASK_SEGMENT)) {
+        return PARE_OK;
+    }
+    TRY(score_map_of(self->outputs, &self->preprocess, &self->map, error));
+    self->winners = arena_allocate(memory, score_map_pixels(&self->map), 1);
+    return self->winners == NULL ? error_out_of_memory(error) : PARE_OK;
+}
+
+static pare_status plan_answer(const answer_reader *self, int row, int width, int height,
+                               resize_plan *out, pare_error *error) {
+    if (row < 0 || row >= self->outputs[0].shape.dims[0]) {
+        return error_set(error, PARE_INVALID_ARGUMENT, "a batch of %d has no index %d",
+                         (int)self->outputs[0].shape.dims[0], row);
+    }
+    if (MIN(width, height) < 1 || MAX(width, height) > ANSWER_SIDE_LIMIT) {
+        return error_set(error, PARE_INVALID_ARGUMENT, "an image cannot be %dx%d", width, height);
+    }
+    *out = preprocess_plan(&self->preprocess, width, height);
+    return PARE_OK;
+}
+
+pare_status answer_reader_boxes(answer_reader *self, int row, int width, int height,
+                                const pare_box **boxes, size_t *count, pare_error *error) {
+    *boxes = NULL;
+    *count = 0;
+    if (self->finder.class_count == 0) {
+        return error_set(error, PARE_UNSUPPORTED, "the model is no detector, so it has no boxes");
+    }
+    resize_plan plan;
+    TRY(plan_answer(self, row, width, height, &plan, error));
+    box_finder_run(&self->finder, self->outputs, (size_t)row, &plan);
+    *boxes = self->finder.boxes;
+    *count = self->finder.count;
+    return PARE_OK;
+}
+
+pare_status answer_reader_mask(answer_reader *self, int row, uint8_t *classes, int width,
+                               int height, size_t row_bytes, pare_error *error) {
+    if (self->winners == NULL) {
+        return error_set(error, PARE_UNSUPPORTED, "the model is no segmenter, so it has no mask");
+    }
+    resize_plan plan;
+    TRY(plan_answer(self, row, width, height, &plan, error));
+    if (classes == NULL || row_bytes < (size_t)width) {
+        return error_set(error, PARE_INVALID_ARGUMENT, "the mask has no room for rows of %d pixels",
+                         width);
+    }
+    score_map_classify(&self->map, score_map_row(&self->map, self->outputs, (size_t)row), &plan,
+                       self->winners, classes, row_bytes);
+    return PARE_OK;
+}

@@ -1,0 +1,84 @@
+/* What a single-shot detector's outputs mean (Liu and others, 2016).
+ *
+ * They are offsets [N, 4, boxes] from default boxes, and logits [N, 1 + classes, boxes] whose first
+ * row is the background's. The default boxes go by map, then shape, row and column. */
+#ifndef PARE_RUNTIME_DETECTOR_H
+#define PARE_RUNTIME_DETECTOR_H
+
+#include "base/error.h"
+
+#define DETECTOR_MAP_LIMIT 8
+#define DETECTOR_BOX_LIMIT 10000
+
+/* Offsets are divided by these, for a centre and for the logarithm of a side. */
+#define CENTRE_VARIANCE 0.1F
+#define SIDE_VARIANCE 0.2F
+
+/* Lengths are shares of the input's width or height. */
+typedef struct detector_map {
+    int rows;
+    int columns;
+    int shape_count; /* Two squares, and then a wide and a tall box for the ratios 2, 3, ... */
+    float row_step;
+    float column_step;
+    float side; /* Of the first square. */
+    float large_side;
+} detector_map;
+
+typedef struct detector_spec {
+    detector_map maps[DETECTOR_MAP_LIMIT];
+    int map_count; /* 0 for a model that is no detector. */
+
+    /* The graph decodes: its outputs are corners [N, boxes, 4] and scores [N, classes, boxes]. */
+    bool is_decoded;
+
+    float score_threshold;
+    float overlap_threshold;
+    int box_limit; /* For each class before suppression, and for all of them after it. */
+} detector_spec;
+
+/* Refuses a specification that cannot be carried out; for those that come from files. */
+pare_status detector_check(const detector_spec *spec, pare_error *error);
+
+static inline size_t detector_map_boxes(const detector_map *map) {
+    return (size_t)map->shape_count * (size_t)map->rows * (size_t)map->columns;
+}
+
+size_t detector_box_count(const detector_spec *spec);
+
+typedef struct centred_box {
+    float x;
+    float y;
+    float width;
+    float height;
+} centred_box;
+
+centred_box detector_default_box(const detector_spec *spec, size_t index);
+
+/* The four offsets are `stride` apart. */
+centred_box centred_box_move(centred_box from, const float *offsets, size_t stride);
+
+static inline pare_box centred_box_corners(centred_box box) {
+    return (pare_box){.left = box.x - box.width / 2,
+                      .top = box.y - box.height / 2,
+                      .right = box.x + box.width / 2,
+                      .bottom = box.y + box.height / 2};
+}
+
+static inline float box_area(const pare_box *box) {
+    return (box->right - box->left) * (box->bottom - box->top);
+}
+
+static inline float box_intersection(const pare_box *a, const pare_box *b) {
+    const float width = MIN(a->right, b->right) - MAX(a->left, b->left);
+    const float height = MIN(a->bottom, b->bottom) - MAX(a->top, b->top);
+    return MAX(width, 0) * MAX(height, 0);
+}
+
+/* The intersection over the union. */
+static inline float box_overlap(const pare_box *a, const pare_box *b) {
+    const float shared = box_intersection(a, b);
+    return shared > 0 ? shared / (box_area(a) + box_area(b) - shared) : 0;
+}
+
+#endif

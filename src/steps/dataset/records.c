@@ -1,0 +1,144 @@
+/* pare dataset convert --format tfrecord: the records that TAO's detectors train from. They hold
+ * the images' paths and no pixels. Fold 0 is for validation, and fold 1 for training. */
+#include "base/cancel.h"
+#include "base/file.h"
+#include "data/layouts/annotations.h"
+#include "formats/tfrecord.h"
+#include "steps/dataset/actions.h"
+
+#include <ctype.h>
+#include <string.h>
+
+#define FOLD_COUNT 2
+
+/* The box, and then KITTI's extras. */
+static const char *const number_names[4 + KITTI_EXTRA_COUNT] = {
+    "target/coordinates_x1",    "target/coordinates_y1",  "target/coordinates_x2",
+    "target/coordinates_y2",    "target/truncation",      "target/occlusion",
+    "target/observation_angle", "target/world_bbox_h",    "target/world_bbox_w",
+    "target/world_bbox_l",      "target/world_bbox_x",    "target/world_bbox_y",
+    "target/world_bbox_z",      "target/world_bbox_rot_y"};
+#define OCCLUSION 5
+
+typedef struct record_writer {
+    const char *root;
+    const char *folder;
+    size_t shard_count;
+    size_t image_counts[FOLD_COUNT];
+    size_t skipped_count;
+    sample item;
+} record_writer;
+
+static char *small_letters(const char *text, arena *memory) {
+    char *copy = arena_text(memory, text);
+    for (char *letter = copy; letter != NULL && *letter != '\0'; letter++) {
+        *letter = (char)tolower((unsigned char)*letter);
+    }
+    return copy;
+}
+
+/* The path beneath the data's folder, without its extension. */
+static const char *frame_id(const char *root, const char *path, arena *memory) {
+    size_t length = strlen(root);
+    while (length > 0 && root[length - 1] == '/') {
+        length--;
+    }
+    path += length + strspn(path + length, "/");
+    const char *dot = strrchr(basename(path), '.');
+    return arena_format(memory, "%.*s", (int)(dot == NULL ? strlen(path) : (size_t)(dot - path)),
+                        path);
+}
+
+static pare_status write_frame(const record_writer *self, const dataset *data, size_t index,
+                               FILE *stream, arena *memory, pare_error *error) {
+    const sample *item = &self->item;
+    const size_t limit = item->box_count;
+    const char **classes = arena_allocate(memory, limit, sizeof *classes);
+    float *numbers = arena_allocate(memory, limit * ARRAY_COUNT(number_names), sizeof *numbers);
+    int64_t *occlusions = arena_allocate(memory, limit, sizeof *occlusions);
+    const char *id = frame_id(self->root, data->entries[index].path, memory);
+    size_t count = 0;
+    for (const labelled_box *box = item->boxes; box < item->boxes + limit && !memory->failed;
+         box++) {
+        if (box->is_crowd || (int)box->left == (int)box->right ||
+            (int)box->top == (int)box->bottom) {
+            continue;
+        }
+        const float edges[] = {box->left, box->top, box->right, box->bottom};
+        for (size_t i = 0; i < ARRAY_COUNT(number_names); i++) {
+            numbers[i * limit + count] = i < 4                 ? edges[i]
+                                         : box->extras == NULL ? 0
+                                                               : box->extras[i - 4];
+        }
+        occlusions[count] = (int64_t)CLAMP(numbers[OCCLUSION * limit + count], -1, 3);
+        classes[count++] = small_letters(dataset_class_names(data)[box->label], memory);
+    }
+    if (memory->failed) {
+        return error_out_of_memory(error);
+    }
+    const int64_t sides[] = {item->picture.width, item->picture.height};
+    example_feature features[4 + ARRAY_COUNT(number_names)] = {
+        {"frame/id", FEATURE_TEXTS, 1, &id},
+        {"frame/width", FEATURE_INTEGERS, 1, &sides[0]},
+        {"frame/height", FEATURE_INTEGERS, 1, &sides[1]},
+        {"target/object_class", FEATURE_TEXTS, count, classes}};
+    for (size_t i = 0; i < ARRAY_COUNT(number_names); i++) {
+        features[4 + i] =
+            i == OCCLUSION
+                ? (example_feature){number_names[i], FEATURE_INTEGERS, count, occlusions}
+                : (example_feature){number_names[i], FEATURE_FLOATS, count, numbers + i * limit};
+    }
+    return tfrecord_write_example(stream, features, ARRAY_COUNT(features), error);
+}
+
+static pare_status write_shard(record_writer *self, dataset *data, size_t fold, size_t shard,
+                               pare_error *error) {
+    char path[PATH_MAX];
+    atomic_file file;
+    TRY(path_format(path, error, "%s/" MADE_FOLDER "/data-fold-%03zu-of-%03d-shard-%05zu-of-%05zu",
+                    self->folder, fold, FOLD_COUNT, shard, self->shard_count));
+    TRY(atomic_file_open(&file, path, error));
+    const size_t count = dataset_count(data);
+    pare_status status = PARE_OK;
+    for (size_t i = shard * count / self->shard_count;
+         i < (shard + 1) * count / self->shard_count && status == PARE_OK; i++) {
+        bool is_broken;
+        arena memory = {0};
+        status = dataset_read(data, i, &self->item, &is_broken, error);
+        status = status == PARE_OK && !is_broken
+                     ? write_frame(self, data, i, file.stream, &memory, error)
+                     : status;
+        status = status == PARE_OK ? cancel_check(error) : status;
+        ++*(is_broken ? &self->skipped_count : &self->image_counts[fold]);
+        arena_release(&memory);
+    }
+    if (status != PARE_OK) {
+        atomic_file_abandon(&file);
+        return status;
+    }
+    return atomic_file_commit(&file, error);
+}
+
+pare_status dataset_write_records(step_call *call, const char *scratch, json_t **result,
+                                  pare_error *error) {
+    record_writer self = {step_text(call, "source"), scratch,
+                          .shard_count = (size_t)step_integer(call, "shards")};
+    pare_status status = PARE_OK;
+    for (size_t fold = 0; fold < FOLD_COUNT && status == PARE_OK; fold++) {
+        dataset *data;
+        status = dataset_open(
+            self.root,
+            &(dataset_options){.split = fold == 0 ? SPLIT_VAL : SPLIT_TRAIN, .truth = TRUTH_BOXES},
+            &data, error);
+        for (size_t shard = 0; shard < self.shard_count && status == PARE_OK; shard++) {
+            status = write_shard(&self, data, fold, shard, error);
+        }
+        dataset_free(data);
+    }
+    sample_release(&self.item);
+    TRY(status);
+    *result =
+        json_pack("{s:{s:I, s:I}, s:I}", "images", "train", (json_int_t)self.image_counts[1], "val",
+                  (json_int_t)self.image_counts[0], "skipped", (json_int_t)self.skipped_count);
+    return PARE_OK;
+}

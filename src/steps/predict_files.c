@@ -1,0 +1,156 @@
+/* A classifier's CSV has a row for each image; the others' have one for each box or class. */
+#include "steps/predict_files.h"
+
+#include "data/png_file.h"
+#include "formats/csv.h"
+
+#include <math.h>
+#include <string.h>
+
+pare_status prediction_files_open(prediction_files *self, pare_error *error) {
+    char path[PATH_MAX];
+    TRY(path_format(path, error, "%s/predictions.csv", self->folder));
+    TRY(atomic_file_open(&self->csv, path, error));
+    TRY(path_format(path, error, "%s/predictions.json", self->folder));
+    TRY(atomic_file_open(&self->json, path, error));
+    fputs("{\"version\": 1, \"predictions\": [", self->json.stream);
+    TRY(path_format(path, error, "%s/coco_results.json", self->folder));
+    return self->pass->task->truth == TRUTH_BOXES ? results_writer_open(&self->results, path, error)
+                                                  : PARE_OK;
+}
+
+static void write_heading(csv_writer *csv, const json_t *answer, const char *const *keys,
+                          size_t repeat_count) {
+    csv_write_text(csv, "image");
+    if (json_at(answer, "label") != NULL) {
+        csv_write_text(csv, "label");
+    }
+    for (size_t rank = 1; rank <= repeat_count; rank++) {
+        for (const char *const *key = keys; *key != NULL; key++) {
+            char heading[48];
+            snprintf(heading, sizeof heading, "%s_%zu", *key, rank);
+            csv_write_text(csv, rank == 1 ? *key : heading);
+        }
+    }
+    csv_end_row(csv);
+}
+
+static void write_rows(const prediction_files *self, const json_t *answer) {
+    const task_def *task = self->pass->task;
+    const json_t *list = json_at(answer, task->answer_keys[0]);
+    const size_t row_items = task->locate == NULL ? json_array_size(list) : 1;
+    csv_writer csv = {.stream = self->csv.stream};
+    if (self->answer_count == 0) {
+        write_heading(&csv, answer, task->answer_keys + 1, row_items);
+    }
+    for (size_t first = 0; first < json_array_size(list); first += row_items) {
+        csv_write_text(&csv, json_text_at(answer, "image"));
+        if (json_at(answer, "label") != NULL) {
+            csv_write_text(&csv, json_text_at(answer, "label"));
+        }
+        for (size_t i = first; i < first + row_items; i++) {
+            for (const char *const *key = task->answer_keys + 1; *key != NULL; key++) {
+                const json_t *value = json_at(json_array_get(list, i), *key);
+                if (json_is_string(value)) {
+                    csv_write_text(&csv, json_string_value(value));
+                } else {
+                    csv_write_number(&csv, json_is_number(value) ? json_number_value(value) : NAN);
+                }
+            }
+        }
+        csv_end_row(&csv);
+    }
+}
+
+/* Images of different folders may share a name. NULL when out of memory. */
+static const char *claim_stem(prediction_files *self, size_t index) {
+    char name[PATH_MAX];
+    dataset_sample_name(self->pass->data, index, name, sizeof name);
+    char *own = basename(name);
+    char *dot = strrchr(own, '.');
+    if (dot != NULL) {
+        *dot = '\0';
+    }
+    const char *stem = arena_text(&self->memory, own);
+    while (stem != NULL && name_map_get(&self->stems, stem) != NULL) {
+        stem = arena_format(&self->memory, "%s-%zu", stem, index + 1);
+    }
+    return stem != NULL && name_map_put(&self->stems, &self->memory, stem, self) ? stem : NULL;
+}
+
+static pare_status save_picture(prediction_files *self, size_t index, const char *kind,
+                                const char *stem, const image *picture, const uint8_t *palette,
+                                json_t *answer, pare_error *error) {
+    char path[PATH_MAX];
+    char source[PATH_MAX];
+    TRY(path_format(path, error, "%s/%ss/%s.png", self->folder, kind, stem));
+    dataset_sample_name(self->pass->data, index, source, sizeof source);
+    if (path_is_same_file(path, source)) {
+        return error_set(error, PARE_INVALID_ARGUMENT,
+                         "'%s' would be overwritten; give another --output", source);
+    }
+    TRY(png_save(picture, palette, path, error));
+    return json_object_set_new(answer, kind, json_text(path)) == 0 ? PARE_OK
+                                                                   : error_out_of_memory(error);
+}
+
+static pare_status save_pictures(prediction_files *self, size_t index, json_t *answer,
+                                 const sample *found, pare_error *error) {
+    const char *stem = claim_stem(self, index);
+    if (stem == NULL) {
+        return error_out_of_memory(error);
+    }
+    if (found->mask.width > 0) {
+        const class_palette palette = class_palette_make();
+        TRY(save_picture(self, index, "mask", stem, &found->mask, palette.colors[0], answer,
+                         error));
+    }
+    bool is_skipped = true;
+    image *picture = &self->source.picture;
+    TRY(self->has_pictures
+            ? dataset_read(self->pass->data, index, &self->source, &is_skipped, error)
+            : PARE_OK);
+    if (is_skipped || picture->width != found->picture.width ||
+        picture->height != found->picture.height) {
+        return PARE_OK;
+    }
+    TRY(draw_marks(picture, found, &self->drawing, error));
+    return save_picture(self, index, "picture", stem, picture, NULL, answer, error);
+}
+
+pare_status prediction_files_add(prediction_files *self, size_t index, json_t *answer,
+                                 const sample *found, pare_error *error) {
+    TRY(self->pass->task->locate == NULL ? PARE_OK
+                                         : save_pictures(self, index, answer, found, error));
+    if (self->results.file.stream != NULL) {
+        results_writer_add(&self->results, self->pass->data, index, found);
+    }
+    write_rows(self, answer);
+    FILE *stream = self->json.stream;
+    fputs(self->answer_count++ == 0 ? "\n" : ",\n", stream);
+
+    /* A failure to write stays on the stream, and the commit reports it. */
+    const bool is_written = json_dumpf(answer, stream, JSON_REAL_PRECISION(9)) == 0;
+    return is_written || ferror(stream) ? PARE_OK : error_out_of_memory(error);
+}
+
+pare_status prediction_files_commit(prediction_files *self, json_t **result, pare_error *error) {
+    fputs("\n]}\n", self->json.stream);
+    TRY(atomic_file_commit(&self->json, error));
+    TRY(atomic_file_commit(&self->csv, error));
+    json_merge(result, json_pack("{s:o, s:o}", "json", json_text(self->json.path), "csv",
+                                 json_text(self->csv.path)));
+    if (self->results.file.stream != NULL) {
+        TRY(results_writer_commit(&self->results, error));
+        json_merge(result, json_pack("{s:o}", "coco_results", json_text(self->results.file.path)));
+    }
+    return PARE_OK;
+}
+
+void prediction_files_release(prediction_files *self) {
+    atomic_file_abandon(&self->json);
+    atomic_file_abandon(&self->csv);
+    atomic_file_abandon(&self->results.file);
+    arena_release(&self->memory);
+    sample_release(&self->source);
+}

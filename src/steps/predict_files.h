@@ -1,0 +1,35 @@
+/* The files that `pare predict` writes for images, as their answers come. */
+#ifndef PARE_STEPS_PREDICT_FILES_H
+#define PARE_STEPS_PREDICT_FILES_H
+
+#include "data/coco_results.h"
+#include "data/drawing.h"
+#include "steps/image_pass.h"
+
+/* Set the first four members, and leave the others zero. */
+typedef struct prediction_files {
+    const image_pass *pass;
+    const char *folder;
+    bool has_pictures;
+    drawing_options drawing;
+
+    atomic_file json;
+    atomic_file csv;
+    results_writer results;
+    size_t answer_count;
+    arena memory;
+    name_map stems; /* Those that pictures and masks have taken. */
+    sample source;
+} prediction_files;
+
+pare_status prediction_files_open(prediction_files *self, pare_error *error);
+
+/* Adds the paths of its picture and mask to the answer. */
+pare_status prediction_files_add(prediction_files *self, size_t index, json_t *answer,
+                                 const sample *found, pare_error *error);
+
+/* Adds their paths to the result. */
+pare_status prediction_files_commit(prediction_files *self, json_t **result, pare_error *error);
+void prediction_files_release(prediction_files *self);
+
+#endif

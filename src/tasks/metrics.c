@@ -1,0 +1,118 @@
+/* What all tasks' metrics share. */
+#include "tasks/metrics.h"
+
+#include <limits.h>
+#include <math.h>
+#include <stdlib.h>
+
+#define MISTAKE_LIMIT 12
+
+pare_status task_metrics_create(const model *subject, const dataset *data,
+                                const metrics_options *options, task_metrics **out,
+                                pare_error *error) {
+    const task_def *task = &task_detect;
+    *out = NULL;
+    TRY(subject == NULL ? PARE_OK : task_of(subject, &task, error));
+    task_metrics *self = malloc(sizeof *self);
+    if (self == NULL) {
+        return error_out_of_memory(error);
+    }
+    *self = (task_metrics){.task = task,
+                           .subject = subject,
+                           .data = data,
+                           .options = *options,
+                           .class_count = dataset_class_count(data)};
+    self->is_counted = arena_allocate(&self->memory, dataset_count(data), sizeof(bool));
+    self->faults = arena_allocate(&self->memory, dataset_count(data), sizeof(float));
+    const pare_status status = self->memory.failed       ? error_out_of_memory(error)
+                               : options->ignores_labels ? PARE_OK
+                                                         : task->metrics_start(self, error);
+    if (status != PARE_OK) {
+        task_metrics_free(self);
+        return status;
+    }
+    *out = self;
+    return PARE_OK;
+}
+
+void task_metrics_free(task_metrics *metrics) {
+    if (metrics != NULL) {
+        sample_release(&metrics->found);
+        arena_release(&metrics->memory);
+        free(metrics);
+    }
+}
+
+pare_status task_metrics_add(void *metrics, const task_outputs *outputs, const batch *images,
+                             pare_error *error) {
+    task_metrics *self = metrics;
+    size_t count;
+    TRY(task_check_outputs(self->subject, outputs, &count, error));
+
+    /* Without labels, only the outputs say how many classes there are. */
+    if (self->state == NULL) {
+        self->class_count = count;
+        TRY(self->task->metrics_start(self, error));
+    }
+    if (count != self->class_count) {
+        return error_set(error, PARE_FAILED,
+                         "the model gives %zu scores and names no classes, but the data has %zu "
+                         "classes; train it on this data first",
+                         count, self->class_count);
+    }
+    for (size_t row = 0; row < images->count; row++) {
+        self->found.picture = images->truths[row].picture;
+        TRY(self->task->metrics_add(self, outputs, images, row, error));
+        self->is_counted[images->indices[row]] = true;
+        self->image_count++;
+    }
+    return PARE_OK;
+}
+
+json_t *task_metrics_result(task_metrics *metrics) {
+    json_t *result = json_pack("{s:I}", "images", (json_int_t)metrics->image_count);
+    json_merge(&result, metrics->task->metrics_result(metrics));
+    return result;
+}
+
+json_t *task_metrics_mistakes(const task_metrics *metrics,
+                              json_t *(*describe)(const task_metrics *metrics, size_t index)) {
+    size_t worst[MISTAKE_LIMIT + 1];
+    size_t count = 0;
+    for (size_t i = 0; i < dataset_count(metrics->data); i++) {
+        if (metrics->faults[i] > 0) {
+            size_t place = count;
+            for (; place > 0 && metrics->faults[worst[place - 1]] < metrics->faults[i]; place--) {
+                worst[place] = worst[place - 1];
+            }
+            worst[place] = i;
+            count = MIN(count + 1, MISTAKE_LIMIT);
+        }
+    }
+    json_t *list = json_array();
+    for (size_t i = 0; i < count; i++) {
+        char name[PATH_MAX];
+        dataset_sample_name(metrics->data, worst[i], name, sizeof name);
+        json_t *item =
+            json_pack("{s:o, s:I}", "image", json_text(name), "index", (json_int_t)worst[i]);
+        json_merge(&item, describe(metrics, worst[i]));
+        json_push(&list, item);
+    }
+    return list;
+}
+
+json_t *json_confusion(const int64_t *counts, size_t class_count) {
+    json_t *rows = counts == NULL ? json_null() : json_array();
+    for (size_t label = 0; label < class_count && counts != NULL; label++) {
+        json_t *row = json_array();
+        for (size_t i = 0; i < class_count; i++) {
+            json_push(&row, json_integer(counts[label * class_count + i]));
+        }
+        json_push(&rows, row);
+    }
+    return rows;
+}
+
+json_t *json_fraction(double part, double whole) {
+    return json_finite(whole == 0 ? NAN : part / whole);
+}
