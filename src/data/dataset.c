@@ -301,8 +301,10 @@ int64_t dataset_image_id(const dataset *data, size_t index) {
 }
 
 int64_t dataset_category_id(const dataset *data, int32_t label) {
-    return data->book == NULL || data->book->category_ids == NULL ? label + 1
-                                                                  : data->book->category_ids[label];
+    return data->book == NULL || data->book->category_ids == NULL ||
+                   (size_t)label >= data->class_names.count
+               ? label + 1
+               : data->book->category_ids[label];
 }
 
 size_t dataset_problems(const dataset *data, const char *const **lines) {

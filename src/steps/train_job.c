@@ -82,7 +82,8 @@ static pare_status open_model(train_job *job, pare_error *error) {
         TRY(open_training_data(job, job->subject.task, error));
         return step_model_preprocess(&job->subject, name, &job->subject.preprocess, error);
     }
-    TRY(open_training_data(job, design->task, error));
+    TRY(open_training_data(job, design->task != NULL ? design->task : step_text(job->call, "task"),
+                           error));
     if (weights != NULL) {
         pretrained_model loaded;
         TRY(pretrained_load(weights, design, (int)step_integer(job->call, "size"), &loaded, error));

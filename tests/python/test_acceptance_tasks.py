@@ -62,7 +62,8 @@ def test_annotations_the_size_of_train2017(tmp_path):
     images = [{"id": n, "file_name": "a.png", "width": 80, "height": 64} for n in range(118_000)]
     boxes = (
         f'{{"segmentation": [{polygon}], "area": 702.1057, "iscrowd": 0, "id": {n + 1}, '
-        f'"image_id": {n * 7 % 118_000}, "bbox": [3.07, 5.93, 38.65, 28.67], "category_id": {n % 80}}}'
+        f'"image_id": {n * 7 % 118_000}, "bbox": [3.07, 5.93, 38.65, 28.67], '
+        f'"category_id": {n % 80}}}'
         for n in range(860_000)
     )
     categories = [{"id": n, "name": f"class {n}"} for n in range(80)]

@@ -11,7 +11,7 @@ import pytest
 import shapes
 from coco_peer import check_against_pycocotools
 from emitted import engine_context, library_context
-from harness import import_peer, pare, pare_error, relative_error, run
+from harness import ROOT, import_peer, pare, pare_error, relative_error, run
 from peers import check_file, run_pare, session
 from PIL import Image
 from shapes import CLASSES, put
@@ -313,6 +313,17 @@ def test_optimize_and_its_report(has_labels, detector, tmp_path):
         assert any(chart.startswith("Precision and recall") for chart in seen["charts"])
         assert [row[0] for row in seen["tables"][-1]] == ["Class", *CLASSES]
         assert seen["pictures"] and set(seen["pictures"]) == {480}
+
+
+@pytest.mark.parametrize("name", ["detector-1.onnx", "detector-1.engine"])
+def test_stored_detectors_keep_their_default_boxes(name, tmp_path):
+    """One row of two cells, whose offsets are zero and whose score grows with the brightness."""
+    picture = Image.new("L", (200, 100))
+    picture.paste(255, (100, 0, 200, 100))
+    result = pare("predict", ROOT / "tests" / "fixtures" / name, put(tmp_path / "a.png", picture))
+    score = 1 / (1 + np.exp(4 - 6))
+    wanted = [[0, score, 130, 40, 170, 60], [0, score, 110, 30, 190, 70]]
+    np.testing.assert_allclose(rows_of(result["predictions"][0]), wanted, atol=1e-3)
 
 
 def test_a_task_is_not_mixed_up_with_another(detector, trained, tmp_path):

@@ -97,17 +97,23 @@ static pare_status read_categories(coco_reader *self, const json_t *list, pare_e
         items[i] = json_array_get(list, i);
     }
     qsort(items, count, sizeof(json_t *), compare_ids);
+
+    /* Roboflow lists a first category for the whole set, often under the name of a real one. */
+    name_map owners = {0};
+    for (size_t i = 0; i < count; i++) {
+        name_map_put(&owners, &self->memory, json_text_at(items[i], "name"), &items[i]);
+    }
     for (size_t i = 0; i < count; i++) {
         book->own_ids[i] = id_number(items[i], (int64_t)i + 1);
         const char *name = json_text_at(items[i], "name");
-
-        /* Roboflow gives its list of classes the name of one of them. */
-        const bool is_taken = *name == '\0' || name_map_get(&book->numbers, name) != NULL;
+        if (*name == '\0' || name_map_get(&owners, name) != &items[i]) {
+            name = arena_format(&self->memory, "%s#%" PRId64, name, book->own_ids[i]);
+        }
+        if (name == NULL) {
+            return error_out_of_memory(error);
+        }
         int32_t number;
-        TRY(annotations_class(
-            self->data,
-            is_taken ? arena_format(&self->memory, "%s#%" PRId64, name, book->own_ids[i]) : name,
-            &number, error));
+        TRY(annotations_class(self->data, name, &number, error));
         TRY(remember(self, &self->categories, items[i], "category", &book->own_ids[number], error));
     }
     book->has_all_classes = true;
