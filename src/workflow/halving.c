@@ -68,6 +68,14 @@ bool halving_next(const halving *rule, const halving_result *results, size_t cou
             return true;
         }
     }
+
+    /* Short runs rank the trials only roughly, so what is left of the budget goes to the next best.
+     */
+    for (int rung = rule->rung_count - 2; rung >= 0 && waiting == 0; rung--) {
+        if (cost_above(rule, rung) <= left && find_promotion(results, count, rung, count, out)) {
+            return true;
+        }
+    }
     *out = (halving_result){started, 0, NAN};
     return waiting > 0;
 }
