@@ -13,7 +13,7 @@ typedef struct place {
 } place;
 
 static int64_t place_count(const graph_node *node) {
-    return shape_count(&op_input(node, 0)->shape) / op_input(node, 0)->shape.dims[1];
+    return shape_count(&node->inputs[0]->tensor.shape) / node->inputs[0]->tensor.shape.dims[1];
 }
 
 static place place_at(const shape *dims, int64_t step, int64_t index) {
@@ -47,8 +47,9 @@ static float log_partition_at(const float *logits, place at, float sharpness) {
 }
 
 static pare_status infer_dense_loss(const graph_node *node, pare_error *error) {
-    const shape *dims = &op_input(node, 0)->shape;
-    if (dims->rank < 3 || shape_count(dims) == 0 || !shape_equal(dims, &op_input(node, 1)->shape)) {
+    const shape *dims = &node->inputs[0]->tensor.shape;
+    if (dims->rank < 3 || shape_count(dims) == 0 ||
+        !shape_equal(dims, &node->inputs[1]->tensor.shape)) {
         return error_set(error, PARE_FAILED,
                          "the outputs and the targets must both be [N, C, ...]");
     }
@@ -56,7 +57,7 @@ static pare_status infer_dense_loss(const graph_node *node, pare_error *error) {
 }
 
 static bool dense_cross_entropy_forward(const graph_node *node) {
-    const shape *dims = &op_input(node, 0)->shape;
+    const shape *dims = &node->inputs[0]->tensor.shape;
     const int64_t step = shape_product(dims, 2, dims->rank);
     const float *logits = op_floats(node, 0);
     const float *targets = op_floats(node, 1);
@@ -84,7 +85,7 @@ const op_def op_dense_cross_entropy = {
 };
 
 static bool dense_cross_entropy_gradient_forward(const graph_node *node) {
-    const shape *dims = &op_input(node, 0)->shape;
+    const shape *dims = &node->inputs[0]->tensor.shape;
     const int64_t step = shape_product(dims, 2, dims->rank);
     const float *logits = op_floats(node, 0);
     const float *targets = op_floats(node, 1);
@@ -142,7 +143,7 @@ static float find_cut(const float *losses, int64_t count, int64_t wanted) {
 /* The background's row holds the losses until each is replaced by its target. */
 static void mine_image(const graph_node *node, const float *logits, const float *labels,
                        float *targets) {
-    const shape *dims = &op_input(node, 0)->shape;
+    const shape *dims = &node->inputs[0]->tensor.shape;
     const int64_t count = dims->dims[2];
     int64_t positive_count = 0;
     for (int64_t i = 0; i < count; i++) {
@@ -172,7 +173,7 @@ static void mine_image(const graph_node *node, const float *logits, const float 
 }
 
 static bool hard_negatives_forward(const graph_node *node) {
-    const int64_t *dims = op_input(node, 0)->shape.dims;
+    const int64_t *dims = node->inputs[0]->tensor.shape.dims;
     op_clear_output(node);
     for (int64_t row = 0; row < dims[0]; row++) {
         mine_image(node, op_floats(node, 0) + row * dims[1] * dims[2],
@@ -191,7 +192,7 @@ const op_def op_hard_negatives = {
 
 /* Returns the sum, and sets the gradient unless that is NULL. */
 static double smooth_l1(const graph_node *node, float factor, float *gradient) {
-    const shape *dims = &op_input(node, 0)->shape;
+    const shape *dims = &node->inputs[0]->tensor.shape;
     factor *= node_float(node, "weight", 1);
     double sum = 0;
     for (int64_t index = 0, count = place_count(node); index < count; index++) {
