@@ -46,12 +46,13 @@ static void draw_caption(const image *picture, char *text, int left, int top, in
     left = MAX(MIN(left, picture->width - width), 0);
     top = MAX(top - CAPTION_HEIGHT * stroke, 0);
     fill(picture, left, top, left + width, top + CAPTION_HEIGHT * stroke, color);
+    const uint8_t ink = grey_of_rgb(color) < 128 ? UINT8_MAX : 0;
     float quads[CAPTION_LIMIT * 16][4][4];
     const int count = stb_easy_font_print(2, 1, text, NULL, quads, sizeof quads);
     for (int i = 0; i < count; i++) {
         fill(picture, left + (int)quads[i][0][0] * stroke, top + (int)quads[i][0][1] * stroke,
              left + (int)quads[i][2][0] * stroke, top + (int)quads[i][2][1] * stroke,
-             (uint8_t[]){0, 0, 0});
+             (uint8_t[]){ink, ink, ink});
     }
 }
 

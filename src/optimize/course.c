@@ -187,7 +187,7 @@ static void aim_at_drop(const search_limits *limits, const json_t *candidates, d
     const json_t *miss = find_bracket(limits, candidates, next);
     const double over = json_number_at(last, "cautious_drop") - limits->drop;
     next->is_quantization_aware = over > 0 && lost_by_rounding(limits, candidates, last);
-    if (next->is_quantization_aware || (over > 0 && over < fmax(limits->drop / 2, 0.3) &&
+    if (next->is_quantization_aware || (over > 0 && over < fmax(limits->drop, 0.3) &&
                                         last == miss && heal_count(candidates, last) == 0)) {
         next->kind = ROUND_HEAL;
         next->parent = last;

@@ -17,7 +17,7 @@
 #define PARAMETERS_PER_IMAGE 30
 
 /* What a smaller network then still lacks, as a share of the harm. On Fashion-MNIST, networks that
- * were chosen by their harm alone lost twice as many points as evenly narrowed ones. */
+ * are chosen by their harm alone have bottlenecks, and lose more than evenly narrowed ones. */
 #define LASTING_SHARE 0.15
 
 /* A removed block's layers count as if this share of their widths were left. */
