@@ -116,6 +116,13 @@ def test_a_budget_that_nothing_meets_keeps_the_nearest(trained, tmp_path):
     check_file(tmp_path / "best.onnx")
 
 
+def untimed(candidates):
+    return [
+        {key: value for key, value in each.items() if not key.endswith("_ms")}
+        for each in candidates
+    ]
+
+
 def test_a_killed_search_goes_on_with_its_round(trained, tmp_path):
     pace = ["--time-budget", "15s"]
     command = command_for(trained, tmp_path, "--max-drop", 100, "--rounds", 1, pace=pace)
@@ -126,7 +133,14 @@ def test_a_killed_search_goes_on_with_its_round(trained, tmp_path):
     )
     pare(*command)
     *earlier, last = json.loads((tmp_path / "search.json").read_text())["candidates"]
-    assert earlier == state["candidates"][:2] and last.items() >= state.get("pending", {}).items()
+    assert untimed(earlier) == untimed(state["candidates"][:2])
+    assert last.items() >= untimed([state.get("pending", {})])[0].items()
+    # A quieter moment of the machine scales all the times alike.
+    ratios = [
+        each[0]["latency_ms"]["median"] / each[1]["latency_ms"]["median"]
+        for each in (earlier, state["candidates"])
+    ]
+    assert ratios[0] == pytest.approx(ratios[1])
     assert "another --seed" in pare_error(*command, "--seed", 1)
     assert len(pare(*command, "--seed", 1, "--recreate", "--rounds", 0)["stages"]) == 2
 
