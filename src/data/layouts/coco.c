@@ -28,24 +28,35 @@ static char *after_text(char *quote) {
     return quote + (*quote != '\0');
 }
 
-/* Polygons are nine tenths of such a file, and would take as much of its time and memory. Spaces
- * take their place, but for line breaks, by which errors are found. */
-static void blank_polygons(char *text) {
-    static const char key[] = "\"segmentation\"";
-    while ((text = strchr(text, '"')) != NULL) {
-        const bool is_key = strncmp(text, key, strlen(key)) == 0;
-        text = after_text(text);
-        char *value = text + strspn(text, " \t\r\n");
-        if (!is_key || *value != ':') {
-            continue;
+/* Empties the list that starts here but for its line breaks, by which errors are found. Returns
+ * where its end is. */
+static char *copy_emptied_list(char *list, char **out) {
+    *(*out)++ = *list;
+    for (int depth = 1;;) {
+        list += 1 + strcspn(list + 1, "[]\"\n");
+        depth += (*list == '[') - (*list == ']');
+        if (depth == 0 || *list == '\0' || *list == '"') {
+            return list;
         }
-        value += 1 + strspn(value + 1, " \t\r\n");
-        for (int depth = *value == '[', inside = 1; depth > 0; inside++) {
-            char *next = value + inside;
-            depth = *next == '\0' || *next == '"' ? 0 : depth + (*next == '[') - (*next == ']');
-            *next = depth > 0 && *next != '\n' ? ' ' : *next;
+        if (*list == '\n') {
+            *(*out)++ = '\n';
         }
     }
+}
+
+/* Polygons are nine tenths of such a file, and would take as much of its time and memory. */
+static void drop_polygons(char *text) {
+    static const char key[] = "\"segmentation\"";
+    char *out = text;
+    for (char *quote; (quote = strchr(text, '"')) != NULL;) {
+        const bool is_key = strncmp(quote, key, strlen(key)) == 0;
+        char *end = after_text(quote);
+        end += strspn(end, ": \t\r\n");
+        memmove(out, text, (size_t)(end - text));
+        out += end - text;
+        text = is_key && *end == '[' ? copy_emptied_list(end, &out) : end;
+    }
+    memmove(out, text, strlen(text) + 1);
 }
 
 /* Some tools write ids as text, or as reals. */
@@ -232,7 +243,7 @@ static pare_status list_samples(dataset *data, const split_source *source, pare_
     data->book->place_word = "annotation";
     char *text;
     TRY(text_read(source->labels, &text, error));
-    blank_polygons(text);
+    drop_polygons(text);
     json_error_t cause;
     json_t *root = json_loads(text, 0, &cause);
     free(text);
