@@ -4,7 +4,8 @@
 #   make demo     the whole pipeline on Fashion-MNIST
 #   make test     the quick tests
 #   make peers    adds PyTorch, timm and OpenVINO (several GB), which more of the tests use
-#   make accept   the slow checks: real training runs, a model zoo, and emulated CPUs
+#   make accept   the slow checks: real training runs, a model zoo, and emulated CPUs; hours on
+#                 two cores, so ONLY="zoo real_int8" picks files of tests/python
 #   make bench    pare beside ONNX Runtime, OpenVINO and PyTorch
 #   make arm      libpare_rt for 64-bit Arm, cross-compiled into build/arm
 #   make lint     formatting, static analysis and the order of the folders
@@ -75,7 +76,7 @@ arm:
 
 accept: everything arm peers
 	@$(INSTALL) dataset-fashion-mnist qemu-user time
-	$(PYTEST) -m slow -s
+	PARE_BUILD=$(BUILD) PYTEST="$(PYTHON) -m pytest" scripts/accept.sh $(ONLY)
 	grep -qw avx512_bf16 /proc/cpuinfo || \
 	    tests/emulate/avx512.sh $(BUILD)/test_engine $(BUILD)/test_train_backend
 

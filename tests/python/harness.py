@@ -12,6 +12,7 @@ import pytest
 ROOT = Path(__file__).resolve().parents[2]
 BUILD = Path(os.environ.get("PARE_BUILD", ROOT / "build")).resolve()
 SAMPLE_DATA = Path(os.environ.get("PARE_SAMPLE_DATA", ROOT.parent / "shared" / "data"))
+FASHION_MNIST = Path("/usr/share/datasets/fashion-mnist")
 
 
 # Each caps the kernels, so on a lesser CPU some repeat others.

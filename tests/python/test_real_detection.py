@@ -1,4 +1,4 @@
-"""Searches, detection and segmentation on real data. Each test prints its figures."""
+"""Detection on real data, and at full size."""
 
 import json
 import re
@@ -11,34 +11,9 @@ import shapes
 from coco_peer import check_against_pycocotools
 from harness import BUILD, ROOT, import_peer, pare
 from peers import check_file
-from test_acceptance import FASHION_MNIST, run_starter_pipeline
+from starter_pipeline import run_starter_pipeline
 
 pytestmark = pytest.mark.slow
-
-
-def test_optimize_keeps_its_bound_on_fashion_mnist(tmp_path):
-    data, dense = ["--data", FASHION_MNIST], tmp_path / "dense.onnx"
-    assert pare("train", "resnet14", *data, "--epochs", 8, "-o", dense)["top1"] >= 0.93
-    options = ["--max-drop", 1, "--time-budget", "10m", "-o", tmp_path / "out"]
-    result = pare("optimize", dense, *data, *options)
-    whole = pare("evaluate", result["engine"], *data, "--compare", dense)
-    print(f"\n{result['speedup']:.1f} times as fast, with a drop of {whole['drop']:.2f}")
-    assert whole["drop"] <= 1.3 and result["macs"] < result["baseline"]["macs"] / 2
-
-
-def test_blood_cells(sample_data, tmp_path):
-    dense, engine = run_starter_pipeline(sample_data("bccd"), tmp_path)
-    assert dense["map50"] >= 0.75 and engine["map50"] >= dense["map50"] - 0.03
-    pare("dataset", "convert", sample_data("bccd"), "-o", tmp_path / "coco")
-    results = tmp_path / "results.json"
-    result = pare("evaluate", engine["model"], "--data", sample_data("bccd"), "--results", results)
-    truth = tmp_path / "coco" / "annotations" / "instances_val.json"
-    print(f"{check_against_pycocotools(result, truth, results)[0]:.1e} from pycocotools")
-
-
-def test_street_scenes(sample_data, tmp_path):
-    dense, engine = run_starter_pipeline(sample_data("camvid"), tmp_path)
-    assert dense["miou"] >= 0.5 and engine["miou"] >= dense["miou"] - 0.02
 
 
 def test_the_example_takes_a_checkpoint_to_a_library(sample_data, tmp_path):
@@ -79,3 +54,15 @@ def test_annotations_the_size_of_train2017(tmp_path):
     peak = 1000 * int(re.search(r"(\d+) kB", done.stderr)[1])
     print(f"\n{path.stat().st_size:,} bytes: {time.monotonic() - start:.0f} s, {peak:,} bytes")
     assert sum(json.loads(done.stdout)["splits"]["train"]["counts"]) == 860_000 and peak < 4e9
+
+
+def test_blood_cells(sample_data, tmp_path):
+    """The floors are for three times as many epochs."""
+    epochs = ["--set=dense.epochs=10", "--set=pruned.epochs=4"]
+    dense, engine = run_starter_pipeline(sample_data("bccd"), tmp_path, *epochs)
+    assert dense["map50"] >= 0.75 and engine["map50"] >= dense["map50"] - 0.03
+    pare("dataset", "convert", sample_data("bccd"), "-o", tmp_path / "coco")
+    results = tmp_path / "results.json"
+    result = pare("evaluate", engine["model"], "--data", sample_data("bccd"), "--results", results)
+    truth = tmp_path / "coco" / "annotations" / "instances_val.json"
+    print(f"{check_against_pycocotools(result, truth, results)[0]:.1e} from pycocotools")
