@@ -19,7 +19,8 @@ static unsigned detect_features(void) {
         return CPU_AVX2;
     }
     return CPU_AVX2 | CPU_AVX512 | (__builtin_cpu_supports("avx512vnni") ? CPU_AVX512_VNNI : 0) |
-           (__builtin_cpu_supports("avx512bf16") ? CPU_AVX512_BF16 : 0);
+           (__builtin_cpu_supports("avx512bf16") ? CPU_AVX512_BF16 : 0) |
+           (__builtin_cpu_supports("avx512vpopcntdq") ? CPU_AVX512_POPCOUNT : 0);
 }
 
 void cpu_name(char name[CPU_NAME_BYTES]) {
@@ -69,7 +70,7 @@ pare_status cpu_features(unsigned *features, pare_error *error) {
         {"portable", CPU_BASELINE},
         {"neon", CPU_NEON | CPU_NEON_DOT},
         {"avx2", CPU_AVX2},
-        {"avx512", CPU_AVX2 | CPU_AVX512 | CPU_AVX512_VNNI | CPU_AVX512_BF16},
+        {"avx512", CPU_AVX2 | CPU_AVX512 | CPU_AVX512_VNNI | CPU_AVX512_BF16 | CPU_AVX512_POPCOUNT},
     };
 
     *features = detect_features();
@@ -101,6 +102,8 @@ const char *cpu_feature_name(unsigned feature) {
         return "neon";
     case CPU_NEON_DOT:
         return "neon_dot";
+    case CPU_AVX512_POPCOUNT:
+        return "avx512_vpopcntdq";
     default:
         return NULL;
     }

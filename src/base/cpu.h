@@ -12,6 +12,7 @@ enum cpu_feature {
     CPU_AVX512_BF16 = 1 << 3,
     CPU_NEON = 1 << 4,
     CPU_NEON_DOT = 1 << 5,
+    CPU_AVX512_POPCOUNT = 1 << 6, /* VPOPCNTDQ. */
 };
 
 /* The features of this CPU, capped by the environment variable PARE_ISA. Fails only when that

@@ -2,6 +2,7 @@
 #include "compiler/compile.h"
 
 #include "compiler/integer_products.h"
+#include "compiler/low_bit.h"
 #include "compiler/lower.h"
 #include "graph/edit.h"
 #include "passes/simplify.h"
@@ -20,6 +21,7 @@ static pare_status lower(model *subject, const compile_options *options, pare_er
     }
     TRY(graph_tidy(network, error));
     TRY(options->keeps_graph ? model_infer_typical(subject, error) : pass_simplify(subject, error));
+    TRY(lower_low_bit(network, error));
     TRY(lower_integer_products(network, error));
     return lower_quantization(network, error);
 }

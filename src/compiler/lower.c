@@ -3,23 +3,12 @@
 #include "compiler/lower.h"
 
 #include "graph/edit.h"
+#include "graph/rules.h"
 #include "ops/infer.h"
 #include "ops/op.h"
-#include "ops/resize.h"
 #include "runtime/fusion.h"
 
 #define SIGN_OFFSET 128
-
-static bool only_moves(const graph_node *node) {
-    static const op_def *const movers[] = {&op_depth_to_space, &op_expand, &op_gather,
-                                           &op_max_pool,       &op_slice,  &op_space_to_depth,
-                                           &op_split,          &op_tile,   &op_transpose};
-    bool is_listed = node->op->is_view && node->op != &op_dropout;
-    for (size_t i = 0; i < ARRAY_COUNT(movers); i++) {
-        is_listed |= node->op == movers[i];
-    }
-    return is_listed || (node->op == &op_resize && !resize_mapping_of(node).is_linear);
-}
 
 /* Appends a node like this conversion, from another input. Its output gets the type, and the
  * input's shape. */
@@ -87,8 +76,8 @@ static void raise_node(graph *network, graph_node *node, graph_value **raised) {
     }
     size_t count = node->op == &op_concat ? node->input_count : 1;
     bool dequantizes = node->op == &op_dequantize_linear && has_one_zero_point(node);
-    bool is_raised =
-        dequantizes || node->op == &op_concat || node->op->reads_only_shapes || only_moves(node);
+    bool is_raised = dequantizes || node->op == &op_concat || node->op->reads_only_shapes ||
+                     node_only_moves(node);
     for (size_t i = 0; i < count && is_raised; i++) {
         is_raised = raised[node->inputs[i]->index] != NULL;
     }
@@ -124,15 +113,13 @@ static bool pads_with_zeros(const graph_node *node) {
            (fill == NULL || (value_is_constant(fill) && tensor_get(&fill->tensor, 0) == 0));
 }
 
-/* Moves the bytes, and dequantizes afterwards. */
-static void sink_dequantizer(graph *network, graph_node *node) {
-    if (!(only_moves(node) || pads_with_zeros(node)) ||
-        !operand_behind(node->inputs[0]).is_quantized) {
-        return;
-    }
+/* Moves the bytes of its first inputs, and dequantizes afterwards. */
+static void move_bytes(graph *network, graph_node *node, size_t input_count) {
     const graph_node *dequantizer = node->inputs[0]->producer;
-    node->inputs[0] = dequantizer->inputs[0];
-    value_add_consumer(network, node->inputs[0], node);
+    for (size_t i = 0; i < input_count; i++) {
+        node->inputs[i] = node->inputs[i]->producer->inputs[0];
+        value_add_consumer(network, node->inputs[i], node);
+    }
     if (node->op == &op_pad) {
         node_set_input(network, node, 2, node_input(dequantizer, 2));
     }
@@ -146,6 +133,27 @@ static void sink_dequantizer(graph *network, graph_node *node) {
             node_replace_output(
                 value_producer(convert_like(network, dequantizer, bytes, PARE_FLOAT32)), floats);
         }
+    }
+}
+
+static void sink_dequantizer(graph *network, graph_node *node) {
+    if ((node_only_moves(node) || pads_with_zeros(node)) &&
+        operand_behind(node->inputs[0]).is_quantized) {
+        move_bytes(network, node, 1);
+    }
+}
+
+/* Joins the bytes of parts that all have one scale and no zero point, as codes do, and dequantizes
+ * afterwards. */
+static void sink_below_concat(graph *network, graph_node *node) {
+    bool is_alike = node->op == &op_concat;
+    for (size_t i = 0; i < node->input_count && is_alike; i++) {
+        const operand part = operand_behind(node->inputs[i]);
+        is_alike = part.is_quantized && node_input(node->inputs[i]->producer, 2) == NULL &&
+                   part.scale == operand_behind(node->inputs[0]).scale;
+    }
+    if (is_alike) {
+        move_bytes(network, node, node->input_count);
     }
 }
 
@@ -184,7 +192,7 @@ static void drop_round_trip(graph *network, graph_node *node) {
 
 pare_status lower_quantization(graph *network, pare_error *error) {
     static void (*const rewrites[])(graph *, graph_node *) = {sink_dequantizer, hoist_quantizer,
-                                                              drop_round_trip};
+                                                              sink_below_concat, drop_round_trip};
 
     TRY(raise_signed_activations(network, error));
     size_t node_count = network->node_count;

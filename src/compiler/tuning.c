@@ -20,7 +20,7 @@
 #define LEAST_ROUND_COUNT 3
 
 /* One for each method, and the untuned choice. */
-#define PLAN_LIMIT 12
+#define PLAN_LIMIT 16
 
 typedef struct trial {
     pare_context *context;

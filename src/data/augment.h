@@ -7,6 +7,10 @@
 
 /* {0} changes nothing, and gives what preprocess_image gives. */
 typedef struct augment_options {
+    /* The loader applies these first. */
+    const struct augmentor *augmentors;
+    size_t augmentor_count;
+
     /* Above 0: a random resized crop of this share of the area or more, with an aspect ratio
      * within 4/3 of the model's, takes the place of the model's own resize rule. */
     double min_crop_area;

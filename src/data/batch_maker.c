@@ -1,6 +1,7 @@
 /* Chooses, decodes, augments and mixes the images of a batch. */
 #include "data/batch_maker.h"
 
+#include "data/augmentors.h"
 #include "data/subset.h"
 #include "ops/tensor.h"
 
@@ -124,6 +125,10 @@ pare_status batch_fill_place(const batch_maker *maker, const batch_draft *draft,
         random = random_open(options->seed, "stand-in", draft->epoch,
                              draft->number * options->batch_size + place);
         TRY(read_stand_in(maker, &random, index, &tools->decoded, error));
+    }
+    const augmentor_work work = {&tools->decoded, &tools->augmented, &random, &tools->scratch};
+    for (size_t i = 0; i < options->augment.augmentor_count; i++) {
+        TRY(augmentor_apply(&options->augment.augmentors[i], &work, error));
     }
     TRY(augment_sample(&options->augment, &options->preprocess, &tools->decoded, &random,
                        &tools->scratch, &tools->augmented, error));

@@ -183,7 +183,8 @@ static pare_status list_split(dataset *data, const char *folder, const dataset_o
                          "'%s' holds one class, '%s'; give the folder that holds two or more",
                          source->images, data->class_names.items[0]);
     }
-    if (found.source_count == 1 && found.first == SPLIT_TRAIN && options->split != SPLIT_ALL) {
+    if (found.source_count == 1 && found.first == SPLIT_TRAIN && options->split != SPLIT_ALL &&
+        !options->holds_nothing_out) {
         TRY(dataset_hold_out(data, source->images, options->split == SPLIT_VAL, error));
     }
     if (options->half != HALF_BOTH) {

@@ -53,6 +53,9 @@ typedef struct dataset_options {
     /* The labels will not be read, so images without any are split as others are. */
     bool needs_no_labels;
 
+    /* Data that has only one split gives all of it, for training and validation alike. */
+    bool holds_nothing_out;
+
     dataset_half half;
     bool is_strict; /* A broken image or annotation is an error, instead of being skipped. */
     bool is_quiet;  /* No notes or warnings about the listing, for data that was opened before. */

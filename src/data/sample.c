@@ -1,6 +1,7 @@
 /* Geometric transforms of a picture together with its boxes and mask. */
 #include "data/sample.h"
 
+#include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -100,6 +101,58 @@ pare_status sample_resize_picture(const sample *source, const resize_plan *plan,
         TRY(resize_image(&source->mask, &nearest, scratch, &out->mask, error));
     }
     move_boxes(out, map_of_resize(&plan->x), map_of_resize(&plan->y));
+    return PARE_OK;
+}
+
+static pare_status warp_image(const image *source, const sample_warp *map, uint8_t fill, image *out,
+                              pare_error *error) {
+    TRY(image_reserve(out, map->width, map->height, source->channels, error));
+    uint8_t *next = out->pixels;
+    for (int row = 0; row < map->height; row++) {
+        for (int column = 0; column < map->width; column++) {
+            const double x =
+                map->across[0] * (column + 0.5) + map->across[1] * (row + 0.5) + map->across[2];
+            const double y =
+                map->down[0] * (column + 0.5) + map->down[1] * (row + 0.5) + map->down[2];
+            const bool is_inside = x >= 0 && x < source->width && y >= 0 && y < source->height;
+            const size_t first =
+                is_inside ? ((size_t)y * source->width + (size_t)x) * source->channels : 0;
+            for (int c = 0; c < source->channels; c++) {
+                *next++ = is_inside ? source->pixels[first + c] : fill;
+            }
+        }
+    }
+    return PARE_OK;
+}
+
+static labelled_box warp_box(labelled_box box, const sample_warp *map) {
+    const double determinant = map->across[0] * map->down[1] - map->across[1] * map->down[0];
+    const pare_box old = labelled_box_edges(&box);
+    box.left = box.top = INFINITY;
+    box.right = box.bottom = -INFINITY;
+    for (int corner = 0; corner < 4; corner++) {
+        const double x = (corner % 2 == 0 ? old.left : old.right) - map->across[2];
+        const double y = (corner / 2 == 0 ? old.top : old.bottom) - map->down[2];
+        const float across = (float)((map->down[1] * x - map->across[1] * y) / determinant);
+        const float down = (float)((map->across[0] * y - map->down[0] * x) / determinant);
+        box.left = MIN(box.left, across);
+        box.right = MAX(box.right, across);
+        box.top = MIN(box.top, down);
+        box.bottom = MAX(box.bottom, down);
+    }
+    return box;
+}
+
+pare_status sample_apply_warp(const sample *source, const sample_warp *map, sample *out,
+                              pare_error *error) {
+    sample_reset(out, source->label);
+    TRY(warp_image(&source->picture, map, map->fill, &out->picture, error));
+    TRY(source->mask.width > 0 ? warp_image(&source->mask, map, MASK_IGNORED, &out->mask, error)
+                               : PARE_OK);
+    for (size_t i = 0; i < source->box_count; i++) {
+        TRY(sample_add_box(out, warp_box(source->boxes[i], map), error));
+    }
+    move_boxes(out, (axis_map){1, 0}, (axis_map){1, 0});
     return PARE_OK;
 }
 

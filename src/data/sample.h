@@ -56,6 +56,20 @@ pare_status sample_resize(const sample *source, const resize_plan *plan,
 pare_status sample_resize_picture(const sample *source, const resize_plan *plan,
                                   preprocess_scratch *scratch, sample *out, pare_error *error);
 
+/* A picture of this size, whose place (x, y) shows the source at
+ *     (across[0] x + across[1] y + across[2], down[0] x + down[1] y + down[2]). */
+typedef struct sample_warp {
+    int width;
+    int height;
+    double across[3];
+    double down[3];
+    uint8_t fill; /* Outside the source; the mask is ignored there. */
+} sample_warp;
+
+/* Makes `out`, another sample, from the nearest pixels. A box becomes the least that holds it. */
+pare_status sample_apply_warp(const sample *source, const sample_warp *map, sample *out,
+                              pare_error *error);
+
 /* Mirrors left and right. */
 void sample_flip(sample *item);
 

@@ -4,6 +4,7 @@
 #define PARE_GRAPH_ACTIVATION_MATH_H
 
 #include "kernels/elements.h"
+#include "ops/levels.h"
 
 #include <math.h>
 #include <string.h>
@@ -53,6 +54,13 @@ ACTIVATION_INLINE tangent normal_of(float x) {
     return (tangent){x < 0 ? tail : 1 - tail, density};
 }
 
+/* The slope is the straight-through one. A NaN passes, and so reaches the loss. */
+ACTIVATION_INLINE tangent levels_of(float x, level_scale scale) {
+    const float slope = x > 0 ? 1 : 0;
+    return (tangent){(float)level_code(scale, x) * scale.spacing + 0 * x,
+                     x < scale.top ? slope : 0};
+}
+
 ACTIVATION_INLINE tangent gated_by(float x, tangent gate) {
     return (tangent){x * gate.value, gate.value + x * gate.slope};
 }
@@ -78,6 +86,8 @@ ACTIVATION_INLINE tangent activation_at(activation rule, float x) {
     case ACTIVATION_GELU_BY_TANH:
         return gated_by(x, logistic_of(1.5957691F * x * (1 + 0.044715F * x * x),
                                        1.5957691F * (1 + 3 * 0.044715F * x * x)));
+    case ACTIVATION_LEVELS:
+        return levels_of(x, level_scale_make(rule.alpha, (int)rule.beta));
     default:
         return (tangent){x, 1};
     }

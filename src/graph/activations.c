@@ -2,6 +2,7 @@
 #include "graph/activations.h"
 
 #include "graph/gradient_ops.h"
+#include "ops/levels.h"
 #include "runtime/curve.h"
 
 static const struct {
@@ -19,6 +20,10 @@ static const struct {
 };
 
 activation activation_of(const graph_node *node) {
+    if (node->op == &op_levels) {
+        const level_scale scale = level_scale_of(node);
+        return (activation){ACTIVATION_LEVELS, scale.top, (float)scale.steps};
+    }
     activation rule = {.kind = ACTIVATION_NONE};
     for (size_t i = 0; i < ARRAY_COUNT(operators) && rule.kind == ACTIVATION_NONE; i++) {
         rule = operators[i].op == node->op ? operators[i].defaults : rule;

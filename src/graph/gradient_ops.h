@@ -77,6 +77,20 @@ extern const op_def op_hard_negatives;
 extern const op_def op_smooth_l1;
 extern const op_def op_smooth_l1_gradient; /* x, targets, weights, dloss -> dx */
 
+/* YOLOv2's loss (Redmon and Farhadi, 2017), times "weight"; lengths are in cells.
+ *     x [N, 5 + C, B]       for each anchor box its four offsets, then the logit of there being no
+ *                           object, then those of the classes
+ *     truths [N, B, 6]      objects: the index of the box that answers for it, or -1 for a crowd;
+ * the class; centre and sides. The list ends at a width of 0. anchors [B, 4]        centres and
+ * sides warmth [1]            how much the other boxes are drawn to their anchors */
+extern const op_def op_yolo_loss;
+extern const op_def op_yolo_loss_gradient; /* The same and dloss -> dx */
+#define YOLO_TRUTH_FLOATS 6
+
+/* rates -> a tensor of this "shape" that is 0 in a random "ratio" of its places, and elsewhere what
+ * keeps the mean at 1. The places follow from the step, the node's name and the "seed". */
+extern const op_def op_dropout_mask;
+
 /* Sets probabilities to softmax(logits / temperature). */
 void softmax_with_temperature(const float *logits, int64_t count, double temperature,
                               float *probabilities);

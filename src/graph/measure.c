@@ -1,6 +1,7 @@
 /* Counts parameters and multiply-accumulates. */
 #include "graph/measure.h"
 
+#include "graph/binarize.h"
 #include "graph/rules.h"
 
 filter_layout filter_layout_along(const shape *dims, int axis) {
@@ -24,7 +25,8 @@ static int64_t count_zeros(const tensor *values) {
 
 graph_size node_measure(const graph_node *node) {
     graph_size size = {.macs = node->op->count_macs == NULL ? 0 : node->op->count_macs(node)};
-    if (node->op == &op_dequantize_linear || node->op == &op_quantize_linear) {
+    if (node->op == &op_dequantize_linear || node->op == &op_quantize_linear ||
+        node->op == &op_binarize) {
         return size;
     }
     size_t learned_count = node->op == &op_batch_normalization ? 3 : node->input_count;
@@ -34,7 +36,9 @@ graph_size node_measure(const graph_node *node) {
             input->consumers[0] != node) {
             continue;
         }
-        bool is_quantized = input->producer != NULL && input->producer->op == &op_dequantize_linear;
+        bool is_quantized =
+            input->producer != NULL &&
+            (input->producer->op == &op_dequantize_linear || input->producer->op == &op_binarize);
         const graph_value *stored = is_quantized ? input->producer->inputs[0] : input;
         if (!value_is_constant(stored)) {
             continue;

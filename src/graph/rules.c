@@ -2,6 +2,7 @@
 #include "graph/rules.h"
 
 #include "graph/edit.h"
+#include "ops/resize.h"
 
 /* One list for each file of rules/. Each ends with {0}. */
 extern const op_rules activation_rules[], arithmetic_rules[], conv_rules[], loss_rules[],
@@ -50,4 +51,15 @@ graph_value *layer_weights(const graph_node *node) {
     bool is_layer = rules_of(node)->filter_axis != NULL && value_is_constant(weights) &&
                     weights->tensor.shape.rank >= 2 && rules_of(node)->filter_axis(node) >= 0;
     return is_layer ? weights : NULL;
+}
+
+bool node_only_moves(const graph_node *node) {
+    static const op_def *const movers[] = {&op_depth_to_space, &op_expand, &op_gather,
+                                           &op_max_pool,       &op_slice,  &op_space_to_depth,
+                                           &op_split,          &op_tile,   &op_transpose};
+    bool is_listed = node->op->is_view && node->op != &op_dropout;
+    for (size_t i = 0; i < ARRAY_COUNT(movers); i++) {
+        is_listed |= node->op == movers[i];
+    }
+    return is_listed || (node->op == &op_resize && !resize_mapping_of(node).is_linear);
 }

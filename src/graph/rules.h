@@ -51,6 +51,9 @@ typedef struct op_rules {
 /* Never NULL: an operator without rules has none of these abilities. */
 const op_rules *rules_of(const graph_node *node);
 
+/* Whether its outputs hold only elements of its first input, moved about or picked. */
+bool node_only_moves(const graph_node *node);
+
 /* Whether each of a convolution's filters reads one channel of several. */
 bool layer_is_depthwise(const graph_node *node);
 

@@ -9,6 +9,9 @@
 #define ADAM_BETA2 0.999
 #define ADAM_EPSILON 1e-8F
 
+/* A float counts exactly so far. */
+#define STEP_CYCLE (1 << 24)
+
 /* What may change from step to step. It reaches the graph as an input of floats. */
 typedef struct update_rates {
     float learning_rate;
@@ -17,6 +20,7 @@ typedef struct update_rates {
     float momentum;            /* Adam's beta1. */
     float momentum_correction; /* 1 / (1 - beta1^t) */
     float squares_correction;  /* 1 / sqrt(1 - beta2^t) */
+    float step;                /* Its number modulo STEP_CYCLE, for random numbers. */
 } update_rates;
 
 #define UPDATE_RATE_COUNT ((int64_t)(sizeof(update_rates) / sizeof(float)))

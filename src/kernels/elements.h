@@ -74,6 +74,7 @@ typedef enum activation_kind {
     ACTIVATION_HARD_SWISH,
     ACTIVATION_GELU,
     ACTIVATION_GELU_BY_TANH,
+    ACTIVATION_LEVELS, /* Only in training: ops/levels.h, with the top alpha and beta steps. */
 } activation_kind;
 
 typedef struct activation {

@@ -1,4 +1,4 @@
-/* Microkernels: one table of them for each instruction set. The four headers below give their
+/* Microkernels: one table of them for each instruction set. The five headers below give their
  * contracts.
  *
  * Images are dense and channels-last, of float32 or uint8. A kernel never allocates, cannot fail
@@ -9,6 +9,7 @@
 #define PARE_KERNELS_KERNELS_H
 
 #include "base/error.h"
+#include "kernels/binary.h"
 #include "kernels/elements.h"
 #include "kernels/products.h"
 #include "kernels/sparse.h"
@@ -50,6 +51,7 @@ typedef struct kernel_set {
     product_kernels products[PRODUCT_KIND_COUNT];
     depthwise_square_fn *depthwise_square; /* May be NULL. */
     const sparse_kernels *sparse;          /* May be NULL. */
+    binary_kernels binary;
     finish_fn *finish;
     element_kernels floats;
     element_kernels bytes;

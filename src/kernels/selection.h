@@ -21,6 +21,9 @@ typedef enum kernel_group {
     GROUP_WINOGRAD = 1 << 5,
     GROUP_SQUARE = 1 << 6,
     GROUP_SPARSE = 1 << 7,
+    GROUP_CODES = 1 << 8,
+    GROUP_LOOKUP = 1 << 9,
+    GROUP_POPCOUNT = 1 << 10,
 } kernel_group;
 
 #define IF_KEPT(group, kernel) ((KEPT_GROUPS & (group)) != 0 ? (kernel) : NULL)

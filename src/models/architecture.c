@@ -3,12 +3,14 @@
 
 #include "graph/edit.h"
 #include "models/layers.h"
+#include "models/lmnet.h"
 #include "models/mobile.h"
 #include "models/resnet.h"
 #include "models/ssd.h"
 #include "models/unet.h"
 #include "models/vgg.h"
 
+#include <ctype.h>
 #include <strings.h>
 
 #define CLASS_COUNT_LIMIT 1000000
@@ -62,14 +64,33 @@ const architecture architecture_table[] = {
     {UNET("resnet34")},
     {UNET("resnet50")},
     {UNET("mobilenet_v2")},
+    {"lmnet_v1", .default_size = 128, .default_class_count = 10, .side_step = 8,
+     .build = lmnet_build},
+    {"lm_resnet", .default_size = 128, .default_class_count = 10, .side_step = 8,
+     .build = lm_resnet_build},
+    {"lmf_yolo", .default_size = 320, .default_class_count = 20, .side_step = 32,
+     .build = lmf_yolo_build, .build_head = lmf_yolo_add_heads, .task = TASK_DETECT},
+    {"lm_segnet_v1", .default_size = 256, .default_class_count = 11, .side_step = 8,
+     .build = lm_segnet_build, .task = TASK_SEGMENT},
 };
 
 const size_t architecture_table_count = ARRAY_COUNT(architecture_table);
 
+/* Blueoil writes "LmnetV1". */
+static bool names_match(const char *a, const char *b) {
+    for (;; a++, b++) {
+        a += *a == '_';
+        b += *b == '_';
+        if (*a == '\0' || tolower((unsigned char)*a) != tolower((unsigned char)*b)) {
+            return *a == *b;
+        }
+    }
+}
+
 const architecture *architecture_find(const char *name) {
     for (size_t i = 0; i < architecture_table_count; i++) {
         const char *timm_name = architecture_table[i].timm_name;
-        if (strcasecmp(architecture_table[i].name, name) == 0 ||
+        if (names_match(architecture_table[i].name, name) ||
             (timm_name != NULL && strcasecmp(timm_name, name) == 0)) {
             return &architecture_table[i];
         }
@@ -124,7 +145,7 @@ static pare_status build_graph(const architecture *design, const architecture_op
         .naming = design->weights[options->naming].first == NULL ? NAMING_TIMM : options->naming,
         .scope = ""};
     graph_value *last = design->build(&builder, design->variant, input, class_count);
-    graph_value *logits = graph_add_value(network, "logits");
+    graph_value *logits = design->build_head != NULL ? last : graph_add_value(network, "logits");
     if (input == NULL || last == NULL || logits == NULL) {
         return error_out_of_memory(error);
     }
@@ -162,7 +183,16 @@ pare_status architecture_build(const char *name, const architecture_options *opt
                          CLASS_COUNT_LIMIT, class_count);
     }
 
-    *out = (model){.graph = graph_create(), .task = TASK_CLASSIFY, .preprocess = spec};
+    const int step = MAX(design->side_step, 1);
+    if (spec.width % step != 0 || spec.height % step != 0) {
+        return error_set(error, PARE_INVALID_ARGUMENT,
+                         "the sides of %s must be multiples of %d, not %dx%d", design->name, step,
+                         spec.width, spec.height);
+    }
+
+    const char *task = architecture_backbone(design)->task;
+    *out = (model){
+        .graph = graph_create(), .task = task != NULL ? task : TASK_CLASSIFY, .preprocess = spec};
     pare_status status = out->graph == NULL ? error_out_of_memory(error)
                                             : build_graph(architecture_backbone(design), options,
                                                           class_count, out, error);

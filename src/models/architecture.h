@@ -42,6 +42,7 @@ typedef struct architecture {
     const char *timm_name; /* Where that differs. */
     int default_size;
     int default_class_count;
+    int side_step;        /* Unless this is 0, the sides are multiples of it. */
     double crop_fraction; /* Of the centre crop; 0 stretches the image instead. */
 
     weight_names weights[NAMING_COUNT];
@@ -51,7 +52,8 @@ typedef struct architecture {
                           int class_count);
     const void *variant;
 
-    /* In place of those two: the classifier that it starts from, and what turns that into it. */
+    /* In place of those two: the classifier that it starts from. The function turns that, or what
+     * `build` made, into it. */
     const char *backbone_name;
     pare_status (*build_head)(model *classifier, const head_options *options, pare_error *error);
     const char *task;
@@ -60,13 +62,13 @@ typedef struct architecture {
 extern const architecture architecture_table[];
 extern const size_t architecture_table_count;
 
-/* Ignores letter case. NULL when there is none. */
+/* Ignores letter case and underscores. NULL when there is none. */
 const architecture *architecture_find(const char *name);
 
 /* The same, but an unknown name is PARE_INVALID_ARGUMENT, with the nearest right one. */
 pare_status architecture_require(const char *name, const architecture **out, pare_error *error);
 
-/* The design itself, if that is a classifier. */
+/* The design itself, if that starts from no other. */
 const architecture *architecture_backbone(const architecture *design);
 
 /* Turns a model of the design's backbone into one of the design. */

@@ -128,6 +128,21 @@ graph_value *layer_relu6(layer_builder *builder, const char *name, graph_value *
     return apply(builder, &op_clip, name, layer_channels(input), INPUTS(input, low, high));
 }
 
+graph_value *layer_leaky_relu(layer_builder *builder, const char *name, graph_value *input,
+                              float slope) {
+    graph_value *output =
+        apply(builder, &op_leaky_relu, name, layer_channels(input), INPUTS(input));
+    node_set_float(builder->network, value_producer(output), "alpha", slope);
+    return output;
+}
+
+graph_value *layer_dropout(layer_builder *builder, const char *name, graph_value *input,
+                           float ratio) {
+    graph_value *share =
+        shared_number(builder->network, scoped_name(builder, name, ".ratio"), ratio);
+    return apply(builder, &op_dropout, name, layer_channels(input), INPUTS(input, share));
+}
+
 graph_value *layer_gate(layer_builder *builder, const char *name, graph_value *input,
                         graph_value *gate) {
     gate = graph_apply(builder->network, &op_sigmoid, scoped_name(builder, name, ".sigmoid"),
@@ -147,6 +162,34 @@ graph_value *layer_max_pool(layer_builder *builder, const char *name, graph_valu
                             int kernel, int stride) {
     graph_value *output = apply(builder, &op_max_pool, name, layer_channels(input), INPUTS(input));
     return set_window(builder, output, kernel, stride);
+}
+
+graph_value *layer_average_pool(layer_builder *builder, const char *name, graph_value *input,
+                                int side) {
+    graph_value *output =
+        apply(builder, &op_average_pool, name, layer_channels(input), INPUTS(input));
+    node_set_ints(builder->network, value_producer(output), "kernel_shape", (int64_t[]){side, side},
+                  2);
+    node_set_ints(builder->network, value_producer(output), "strides", (int64_t[]){side, side}, 2);
+    return output;
+}
+
+graph_value *layer_move_blocks(layer_builder *builder, const char *name, const op_def *op,
+                               graph_value *input, int side) {
+    const int channels = op == &op_space_to_depth ? layer_channels(input) * side * side
+                                                  : layer_channels(input) / side / side;
+    graph_value *output = apply(builder, op, name, channels, INPUTS(input));
+    node_set_int(builder->network, value_producer(output), "blocksize", side);
+    return output;
+}
+
+graph_value *layer_pad_channels(layer_builder *builder, const char *name, graph_value *input,
+                                int channels) {
+    const int added = channels - layer_channels(input);
+    graph_value *amounts =
+        graph_add_constant(builder->network, scoped_name(builder, name, ".amounts"), PARE_INT64,
+                           SHAPE(8), (int64_t[]){0, added / 2, 0, 0, 0, added - added / 2, 0, 0});
+    return apply(builder, &op_pad, name, channels, INPUTS(input, amounts));
 }
 
 graph_value *layer_concat(layer_builder *builder, const char *name, graph_value *a,

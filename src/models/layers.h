@@ -33,6 +33,10 @@ graph_value *layer_add_bias(layer_builder *builder, const char *name, graph_valu
 graph_value *layer_batch_norm(layer_builder *builder, const char *name, graph_value *input);
 graph_value *layer_relu(layer_builder *builder, const char *name, graph_value *input);
 graph_value *layer_relu6(layer_builder *builder, const char *name, graph_value *input);
+graph_value *layer_leaky_relu(layer_builder *builder, const char *name, graph_value *input,
+                              float slope);
+graph_value *layer_dropout(layer_builder *builder, const char *name, graph_value *input,
+                           float ratio);
 graph_value *layer_silu(layer_builder *builder, const char *name, graph_value *input);
 
 /* The input times the sigmoid of the gate. */
@@ -42,6 +46,18 @@ graph_value *layer_gate(layer_builder *builder, const char *name, graph_value *i
 graph_value *layer_add(layer_builder *builder, const char *name, graph_value *a, graph_value *b);
 graph_value *layer_max_pool(layer_builder *builder, const char *name, graph_value *input,
                             int kernel, int stride);
+
+/* Over blocks of this side. */
+graph_value *layer_average_pool(layer_builder *builder, const char *name, graph_value *input,
+                                int side);
+
+/* `op` is SpaceToDepth or DepthToSpace. */
+graph_value *layer_move_blocks(layer_builder *builder, const char *name, const op_def *op,
+                               graph_value *input, int side);
+
+/* Up to this many, with zeros on both sides. */
+graph_value *layer_pad_channels(layer_builder *builder, const char *name, graph_value *input,
+                                int channels);
 
 /* Along the channels. */
 graph_value *layer_concat(layer_builder *builder, const char *name, graph_value *a, graph_value *b);

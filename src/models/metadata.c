@@ -68,6 +68,7 @@ static pare_status decode_preprocess(model *subject, json_t *root, pare_error *e
     spec->channels = color == COLOR_GRAY ? 1 : 3;
     spec->is_bgr = color == COLOR_BGR;
     spec->is_channels_last = layout == 1;
+    spec->is_standardized = json_is_true(json_object_get(root, "standardize"));
     spec->rule = (resize_rule)rule;
     spec->filter = (resize_filter)filter;
     TRY(read_channels(mean, spec->channels, spec->mean, error));
@@ -119,6 +120,12 @@ static pare_status decode_detector(model *subject, json_t *root, pare_error *err
                                        (float)numbers[0], (float)numbers[1], (float)numbers[2],
                                        (float)numbers[3]};
     }
+    json_t *anchors = json_object_get(root, "anchors");
+    spec->anchor_count = (int)MIN(json_array_size(anchors), DETECTOR_ANCHOR_LIMIT + 1);
+    for (int i = 0; i < MIN(spec->anchor_count, DETECTOR_ANCHOR_LIMIT); i++) {
+        spec->anchors[i][0] = (float)json_number_at(json_array_get(anchors, (size_t)i), "0");
+        spec->anchors[i][1] = (float)json_number_at(json_array_get(anchors, (size_t)i), "1");
+    }
     return detector_check(spec, error) == PARE_OK ? PARE_OK : PARE_BAD_FILE;
 }
 
@@ -169,12 +176,13 @@ static json_t *encode_channels(const float *values, int count) {
 
 static json_t *encode_preprocess(const preprocess_spec *spec) {
     int color = spec->channels == 1 ? COLOR_GRAY : spec->is_bgr ? COLOR_BGR : COLOR_RGB;
-    return json_pack("{s:i, s:i, s:s, s:s, s:s, s:s, s:f, s:o, s:o}", "width", spec->width,
+    return json_pack("{s:i, s:i, s:s, s:s, s:s, s:s, s:f, s:o, s:o, s:o*}", "width", spec->width,
                      "height", spec->height, "color", color_names[color], "layout",
                      layout_names[spec->is_channels_last], "resize", rule_names[spec->rule],
                      "filter", filter_names[spec->filter], "crop_fraction", spec->crop_fraction,
                      "mean", encode_channels(spec->mean, spec->channels), "scale",
-                     encode_channels(spec->scale, spec->channels));
+                     encode_channels(spec->scale, spec->channels), "standardize",
+                     spec->is_standardized ? json_true() : NULL);
 }
 
 static json_t *encode_detector(const detector_spec *spec) {
@@ -186,9 +194,14 @@ static json_t *encode_detector(const detector_spec *spec) {
                                    map->row_step, "column_step", map->column_step, "side",
                                    map->side, "large_side", map->large_side));
     }
-    return json_pack("{s:b, s:f, s:f, s:i, s:o}", "decoded", spec->is_decoded, "score_threshold",
-                     spec->score_threshold, "nms_threshold", spec->overlap_threshold, "box_limit",
-                     spec->box_limit, "maps", maps);
+    json_t *anchors = json_array();
+    for (int i = 0; i < spec->anchor_count; i++) {
+        json_push(&anchors, json_pack("[f, f]", spec->anchors[i][0], spec->anchors[i][1]));
+    }
+    return json_pack("{s:b, s:f, s:f, s:i, s:o, s:o}", "decoded", spec->is_decoded,
+                     "score_threshold", spec->score_threshold, "nms_threshold",
+                     spec->overlap_threshold, "box_limit", spec->box_limit, "maps", maps, "anchors",
+                     anchors);
 }
 
 static json_t *encode_classes(const model *subject) {

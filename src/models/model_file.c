@@ -10,6 +10,7 @@
 #include "ops/op.h"
 #include "passes/half.h"
 #include "passes/import_only.h"
+#include "passes/low_bit_onnx.h"
 #include "passes/normalize.h"
 #include "passes/opset.h"
 
@@ -84,6 +85,7 @@ static pare_status declare_outputs(model *subject, pare_error *error) {
 }
 
 static pare_status prepare_copy(model *copy, model_form *form, pare_error *error) {
+    pass_spell_low_bit(copy->graph);
     TRY(graph_tidy(copy->graph, error));
     TRY(declare_outputs(copy, error));
     form->opset = form->opset != 0 ? form->opset : onnx_usual_opset(copy->graph);

@@ -193,24 +193,36 @@ static graph_value *extra_block(layer_builder *builder, graph_value *x, int inne
 
 /* A head's channel is `row * shapes + shape`, so a Reshape with no transposition sorts it. */
 static void add_heads(layer_builder *builder, const char *prefix, const char *output_name,
-                      graph_value *const *maps, int row_count, bool has_background) {
+                      const detector_spec *spec, graph_value *const *maps, int row_count,
+                      bool has_background) {
     graph *network = builder->network;
     char name[48];
     snprintf(name, sizeof name, "%s.shape", prefix);
     graph_value *rows = rows_of(network, name, row_count);
     graph_value *parts[MAP_COUNT];
-    for (int i = 0; i < MAP_COUNT; i++) {
-        const int shape_count = standard_maps[i].shape_count;
+    for (int i = 0; i < spec->map_count; i++) {
+        const int shape_count = spec->maps[i].shape_count;
         snprintf(name, sizeof name, "%s.%d", prefix, i);
-        graph_value *x = layer_add_bias(
-            builder, name, layer_conv(builder, name, maps[i], row_count * shape_count, 3, 1));
+        graph_value *x = layer_add_bias(builder, name,
+                                        layer_conv(builder, name, maps[i], row_count * shape_count,
+                                                   spec->anchor_count > 0 ? 1 : 3, 1));
         favour_background(value_producer(x), has_background ? shape_count : 0);
         snprintf(name, sizeof name, "%s.%d.flat", prefix, i);
         parts[i] = graph_apply(network, &op_reshape, name, INPUTS(x, rows));
     }
-    graph_value *output = graph_apply(network, &op_concat, output_name, parts, MAP_COUNT);
+    graph_value *output =
+        graph_apply(network, &op_concat, output_name, parts, (size_t)spec->map_count);
     node_set_int(network, value_producer(output), "axis", 2);
     graph_add_output(network, output);
+}
+
+pare_status ssd_add_heads(model *subject, const head_options *options, graph_value *const *maps,
+                          pare_error *error) {
+    layer_builder builder = backbone_builder(subject, options);
+    add_heads(&builder, "loc", "offsets", &subject->detector, maps, 4, false);
+    add_heads(&builder, "conf", "class_logits", &subject->detector, maps, 1 + options->class_count,
+              true);
+    return graph_tidy(subject->graph, error);
 }
 
 pare_status ssd_build(model *classifier, const head_options *options, pare_error *error) {
@@ -235,11 +247,8 @@ pare_status ssd_build(model *classifier, const head_options *options, pare_error
         maps[i] = extra_block(&builder, maps[i - 1],
                               standard_maps[i].inner_channels * sixteenths / 16, channels);
     }
-    builder.scope = "";
-    add_heads(&builder, "loc", "offsets", maps, 4, false);
-    add_heads(&builder, "conf", "class_logits", maps, 1 + options->class_count, true);
-    TRY(graph_tidy(classifier->graph, error));
     classifier->detector = ssd_standard_boxes();
+    TRY(ssd_add_heads(classifier, options, maps, error));
     return ssd_resize(classifier, options->width > 0 ? options->width : SSD_SIDE,
                       options->height > 0 ? options->height : SSD_SIDE, error);
 }

@@ -23,4 +23,8 @@ pare_status ssd_replace_classes(model *subject, int class_count, uint64_t seed, 
 /* Gives the backbone of a PyTorch SSD's checkpoint the names that a ResNet's layers have. */
 pare_status ssd_rename_backbone(tensor_file *file, pare_error *error);
 
+/* Gives a model, whose default boxes are set, the two outputs, from a tensor for each map. */
+pare_status ssd_add_heads(model *subject, const head_options *options, graph_value *const *maps,
+                          pare_error *error);
+
 #endif

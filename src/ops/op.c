@@ -1,6 +1,8 @@
 /* The operator table, and what shape rules share. */
 #include "ops/op.h"
 
+#include "ops/levels.h"
+
 #include <inttypes.h>
 #include <string.h>
 
@@ -44,6 +46,7 @@ const op_def *const op_table[] = {
     &op_layer_normalization,
     &op_leaky_relu,
     &op_less,
+    &op_levels,
     &op_log,
     &op_log_softmax,
     &op_lrn,

@@ -35,6 +35,7 @@ struct op_def {
 
     bool reads_only_shapes; /* forward needs no input's data. */
     bool is_view;           /* The output holds the first input's bytes, in the same order. */
+    bool is_internal;       /* ONNX has no such operator. */
 };
 
 extern const op_def op_abs, op_add, op_argmax, op_average_pool, op_batch_normalization, op_cast,

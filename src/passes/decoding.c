@@ -12,8 +12,8 @@ static graph_value *number_of(graph *network, const char *name, float number) {
     return graph_add_constant(network, name, PARE_FLOAT32, SHAPE(1), &number);
 }
 
-static graph_value *take_rows(graph *network, const char *name, graph_value *x, int64_t first,
-                              int64_t end) {
+graph_value *take_rows(graph *network, const char *name, graph_value *x, int64_t first,
+                       int64_t end) {
     return graph_apply(
         network, &op_slice, name,
         INPUTS(x, list_of(network, first), list_of(network, end), list_of(network, 1)));
@@ -36,15 +36,26 @@ static graph_value *default_table(const model *subject, const char *name, bool h
 static graph_value *decode_corners(const model *subject, graph_value *offsets) {
     graph *network = subject->graph;
     graph_value *x = take_rows(network, "decoding.shifts", offsets, 0, 2);
-    x = graph_apply(network, &op_mul, "decoding.moves",
-                    INPUTS(x, default_table(subject, "decoding.steps", true, CENTRE_VARIANCE)));
+    const detector_map *map = subject->detector.maps;
+    const bool has_anchors = subject->detector.anchor_count > 0;
+    if (has_anchors) {
+        x = graph_apply(network, &op_sigmoid, "decoding.places", INPUTS(x));
+        x = graph_apply(network, &op_sub, "decoding.leans",
+                        INPUTS(x, number_of(network, "decoding.middle", 0.5F)));
+    }
+    graph_value *steps =
+        has_anchors ? graph_add_constant(network, "decoding.steps", PARE_FLOAT32, SHAPE(2, 1),
+                                         (float[]){map->column_step, map->row_step})
+                    : default_table(subject, "decoding.steps", true, CENTRE_VARIANCE);
+    x = graph_apply(network, &op_mul, "decoding.moves", INPUTS(x, steps));
     graph_value *centres =
         graph_apply(network, &op_add, "decoding.centres",
                     INPUTS(x, default_table(subject, "decoding.default_centres", false, 1)));
 
     x = take_rows(network, "decoding.stretches", offsets, 2, 4);
-    x = graph_apply(network, &op_mul, "decoding.exponents",
-                    INPUTS(x, number_of(network, "decoding.variance", SIDE_VARIANCE)));
+    x = graph_apply(
+        network, &op_mul, "decoding.exponents",
+        INPUTS(x, number_of(network, "decoding.variance", has_anchors ? 1 : SIDE_VARIANCE)));
     x = graph_apply(network, &op_exp, "decoding.growths", INPUTS(x));
     graph_value *halves =
         graph_apply(network, &op_mul, "decoding.halves",
@@ -57,6 +68,23 @@ static graph_value *decode_corners(const model *subject, graph_value *offsets) {
     x = graph_apply(network, &op_transpose, "boxes", INPUTS(x));
     node_set_ints(network, value_producer(x), "perm", (int64_t[]){0, 2, 1}, 3);
     return x;
+}
+
+static graph_value *decode_scores(const model *subject, graph_value *logits) {
+    graph *network = subject->graph;
+    const int64_t row_count = logits->tensor.shape.dims[1];
+    const bool has_anchors = subject->detector.anchor_count > 0;
+    graph_value *x =
+        has_anchors ? take_rows(network, "decoding.classes", logits, 1, row_count) : logits;
+    x = graph_apply(network, &op_softmax, "decoding.softmax", INPUTS(x));
+    node_set_int(network, value_producer(x), "axis", 1);
+    if (!has_anchors) {
+        return take_rows(network, "scores", x, 1, row_count);
+    }
+    graph_value *presence = take_rows(network, "decoding.background", logits, 0, 1);
+    presence = graph_apply(network, &op_neg, "decoding.presence", INPUTS(presence));
+    presence = graph_apply(network, &op_sigmoid, "decoding.confidences", INPUTS(presence));
+    return graph_apply(network, &op_mul, "scores", INPUTS(x, presence));
 }
 
 pare_status pass_add_decoding(model *subject, bool suppresses, pare_error *error) {
@@ -72,9 +100,7 @@ pare_status pass_add_decoding(model *subject, bool suppresses, pare_error *error
     network->output_count = 0;
 
     graph_value *boxes = decode_corners(subject, offsets);
-    graph_value *scores = graph_apply(network, &op_softmax, "decoding.softmax", INPUTS(logits));
-    node_set_int(network, value_producer(scores), "axis", 1);
-    scores = take_rows(network, "scores", scores, 1, logits->tensor.shape.dims[1]);
+    graph_value *scores = decode_scores(subject, logits);
     graph_add_output(network, boxes);
     graph_add_output(network, scores);
     if (suppresses) {

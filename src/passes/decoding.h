@@ -9,4 +9,8 @@
  * box. The model must be inferred, and is inferred again. */
 pare_status pass_add_decoding(model *subject, bool suppresses, pare_error *error);
 
+/* Appends a Slice of axis 1. */
+graph_value *take_rows(graph *network, const char *name, graph_value *x, int64_t first,
+                       int64_t end);
+
 #endif

@@ -59,7 +59,8 @@ const op_def *import_find_operator(const char *domain, const char *type) {
             return synonyms[i].op;
         }
     }
-    return domain[0] == '\0' ? op_find(type) : NULL;
+    const op_def *op = domain[0] == '\0' ? op_find(type) : NULL;
+    return op != NULL && op->is_internal ? NULL : op;
 }
 
 const char *import_only_name(size_t index) {

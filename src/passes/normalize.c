@@ -6,6 +6,7 @@
 #include "ops/op.h"
 #include "passes/half.h"
 #include "passes/import_only.h"
+#include "passes/low_bit_onnx.h"
 
 /* Attributes that became inputs. */
 static const struct {
@@ -171,5 +172,7 @@ pare_status pass_normalize(model *subject, int opset, pare_error *error) {
         TRY(graph_tidy(network, error));
         upgrade_softmaxes(subject);
     }
+    TRY(graph_tidy(network, error));
+    pass_recognize_low_bit(network);
     return graph_tidy(network, error);
 }

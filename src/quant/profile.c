@@ -172,6 +172,7 @@ static void take_fingerprint(const model *subject, char text[33]) {
                         subject->preprocess.channels * sizeof(float));
     XXH3_128bits_update(&state, subject->preprocess.scale,
                         subject->preprocess.channels * sizeof(float));
+    XXH3_128bits_update(&state, "standardized", subject->preprocess.is_standardized ? 12 : 0);
     XXH128_hash_t digest = XXH3_128bits_digest(&state);
     snprintf(text, 33, "%016" PRIx64 "%016" PRIx64, digest.high64, digest.low64);
 }

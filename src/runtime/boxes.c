@@ -105,13 +105,15 @@ static void offer_score(box_finder *self, float score, size_t index, size_t clas
     }
 }
 
-static void offer_logits(box_finder *self, const float *logits, size_t index, float largest) {
+/* The rows from `first` on share this much of a score. */
+static void offer_logits(box_finder *self, const float *logits, size_t index, float largest,
+                         size_t first, float share) {
     float sum = 0;
-    for (size_t i = 0; i <= self->class_count; i++) {
+    for (size_t i = first; i <= self->class_count; i++) {
         const float gap = logits[i * self->default_count + index] - largest;
         sum += self->exponentials[i] = gap < -NEGLIGIBLE_LOGIT ? 0 : expf(gap);
     }
-    const float factor = 1 / sum;
+    const float factor = share / sum;
     for (size_t i = 0; i < self->class_count; i++) {
         offer_score(self, self->exponentials[i + 1] * factor, index, i);
     }
@@ -134,8 +136,11 @@ static void rank_logits(box_finder *self, const float *logits) {
             }
         }
         for (size_t i = 0; i < count; i++) {
-            if (largest[i] - logits[first + i] > least_lead) {
-                offer_logits(self, logits, first + i, MAX(largest[i], logits[first + i]));
+            const float background = logits[first + i];
+            if (self->spec.anchor_count > 0 && -background > least_lead) {
+                offer_logits(self, logits, first + i, largest[i], 1, logistic(-background));
+            } else if (self->spec.anchor_count == 0 && largest[i] - background > least_lead) {
+                offer_logits(self, logits, first + i, MAX(largest[i], background), 0, 1);
             }
         }
     }
@@ -154,8 +159,8 @@ static pare_box corners_at(const box_finder *self, const float *places, size_t i
         const float *own = places + 4 * index;
         return (pare_box){.left = own[0], .top = own[1], .right = own[2], .bottom = own[3]};
     }
-    return centred_box_corners(centred_box_move(detector_default_box(&self->spec, index),
-                                                places + index, self->default_count));
+    return centred_box_corners(
+        detector_decode(&self->spec, index, places + index, self->default_count));
 }
 
 static void suppress_within(box_finder *self, const float *places, box_ranking *candidates) {

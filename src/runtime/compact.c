@@ -1,6 +1,7 @@
 /* One bit for each block, and then the blocks whose bit is set. */
 #include "runtime/compact.h"
 
+#include <stdlib.h>
 #include <string.h>
 
 #define BLOCK_LENGTH 4
@@ -108,5 +109,36 @@ void compact_read(byte_reader *in, graph *network, graph_value *value, zero_bloc
                 memcpy(first + i * blocks.stride * bytes, stored + i * bytes, bytes);
             }
         }
+    }
+}
+
+bool compact_holds_signs(const tensor *constant) {
+    bool holds_signs = constant->type == PARE_INT8 && constant->shape.rank > 1;
+    for (int64_t i = 0, count = shape_count(&constant->shape); i < count && holds_signs; i++) {
+        holds_signs = abs(tensor_get_byte(constant, i)) == 1;
+    }
+    return holds_signs;
+}
+
+void compact_write_signs(byte_writer *out, const tensor *constant) {
+    for (int64_t first = 0, count = shape_count(&constant->shape); first < count; first += 8) {
+        uint8_t bits = 0;
+        for (int64_t i = 0; i < MIN(count - first, 8); i++) {
+            bits |= (tensor_get_byte(constant, first + i) < 0) << i;
+        }
+        bytes_write(out, &bits, 1);
+    }
+}
+
+void compact_read_signs(byte_reader *in, graph *network, graph_value *value) {
+    const size_t count = (size_t)shape_count(&value->tensor.shape);
+    const uint8_t *bits = bytes_read(in, (count + 7) / 8, 1);
+    if (bits == NULL) {
+        return;
+    }
+    graph_set_constant(network, value, PARE_INT8, value->tensor.shape, NULL);
+    int8_t *signs = value->tensor.data;
+    for (size_t i = 0; i < count && signs != NULL; i++) {
+        signs[i] = (int8_t)(1 - 2 * (bits[i / 8] >> i % 8 & 1));
     }
 }

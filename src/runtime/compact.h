@@ -1,5 +1,5 @@
-/* Constants that are mostly zeros, as an engine file stores them. docs/formats.md has the layout.
- */
+/* Constants that are mostly zeros, or all 1 and -1, as an engine file stores them.
+ * docs/formats.md has the layout. */
 #ifndef PARE_RUNTIME_COMPACT_H
 #define PARE_RUNTIME_COMPACT_H
 
@@ -21,5 +21,10 @@ void compact_write(byte_writer *out, const tensor *constant, zero_blocks blocks)
 /* Gives a value of known type and shape its data. Bad input fails the reader, and a lack of memory
  * the graph. */
 void compact_read(byte_reader *in, graph *network, graph_value *value, zero_blocks blocks);
+
+/* The same for int8 that are all 1 or -1. */
+bool compact_holds_signs(const tensor *constant);
+void compact_write_signs(byte_writer *out, const tensor *constant);
+void compact_read_signs(byte_reader *in, graph *network, graph_value *value);
 
 #endif

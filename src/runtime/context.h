@@ -65,6 +65,7 @@ typedef struct operation_info {
     const char *shape_key;   /* Set for a convolution or dense layer. Equal for like layers. */
     unsigned method_choices; /* Bit i is set if context_method_name(i) could compute it. */
     bool is_integer;
+    bool is_binary;
     product_kind product; /* That its multiply-accumulates run on. */
     int64_t macs;
 } operation_info;

@@ -20,6 +20,12 @@ pare_status detector_check(const detector_spec *spec, pare_error *error) {
                    map->shape_count <= SHAPE_LIMIT && map->row_step > 0 && map->column_step > 0 &&
                    map->side > 0 && map->large_side > 0;
     }
+    is_valid &= spec->anchor_count == 0 ||
+                (spec->anchor_count <= DETECTOR_ANCHOR_LIMIT && spec->map_count == 1 &&
+                 spec->anchor_count == spec->maps[0].shape_count);
+    for (int i = 0; i < spec->anchor_count && is_valid; i++) {
+        is_valid = spec->anchors[i][0] > 0 && spec->anchors[i][1] > 0;
+    }
     if (!is_valid) {
         return error_set(error, PARE_BAD_FILE, "the detector's default boxes make no sense");
     }
@@ -46,6 +52,11 @@ centred_box detector_default_box(const detector_spec *spec, size_t index) {
     const int column = (int)index % map->columns;
     const int row = (int)index / map->columns % map->rows;
     const int kind = (int)index / map->columns / map->rows;
+    if (spec->anchor_count > 0) {
+        return (centred_box){
+            ((float)column + 0.5F) * map->column_step, ((float)row + 0.5F) * map->row_step,
+            spec->anchors[kind][0] * map->column_step, spec->anchors[kind][1] * map->row_step};
+    }
     const int ratio = 1 + kind / 2;
     const float side = kind == 1 ? map->large_side : map->side;
     const float longer = side * sqrtf((float)ratio);
@@ -56,13 +67,27 @@ centred_box detector_default_box(const detector_spec *spec, size_t index) {
                          .height = MIN(kind % 2 == 0 ? shorter : longer, 1)};
 }
 
-static float side_growth(float offset) {
-    return expf(MIN(SIDE_VARIANCE * offset, GROWTH_EXPONENT_LIMIT));
+static float side_growth(float exponent) {
+    return expf(MIN(exponent, GROWTH_EXPONENT_LIMIT));
 }
 
-centred_box centred_box_move(centred_box from, const float *offsets, size_t stride) {
-    return (centred_box){.x = from.x + CENTRE_VARIANCE * offsets[0] * from.width,
-                         .y = from.y + CENTRE_VARIANCE * offsets[stride] * from.height,
+centred_box anchor_box_move(centred_box from, float cell_width, float cell_height,
+                            const float *offsets, size_t stride) {
+    return (centred_box){.x = from.x + (logistic(offsets[0]) - 0.5F) * cell_width,
+                         .y = from.y + (logistic(offsets[stride]) - 0.5F) * cell_height,
                          .width = from.width * side_growth(offsets[2 * stride]),
                          .height = from.height * side_growth(offsets[3 * stride])};
+}
+
+centred_box detector_decode(const detector_spec *spec, size_t index, const float *offsets,
+                            size_t stride) {
+    const centred_box from = detector_default_box(spec, index);
+    if (spec->anchor_count > 0) {
+        return anchor_box_move(from, spec->maps[0].column_step, spec->maps[0].row_step, offsets,
+                               stride);
+    }
+    return (centred_box){.x = from.x + CENTRE_VARIANCE * offsets[0] * from.width,
+                         .y = from.y + CENTRE_VARIANCE * offsets[stride] * from.height,
+                         .width = from.width * side_growth(SIDE_VARIANCE * offsets[2 * stride]),
+                         .height = from.height * side_growth(SIDE_VARIANCE * offsets[3 * stride])};
 }

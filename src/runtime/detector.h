@@ -1,13 +1,21 @@
 /* What a single-shot detector's outputs mean (Liu and others, 2016).
  *
  * They are offsets [N, 4, boxes] from default boxes, and logits [N, 1 + classes, boxes] whose first
- * row is the background's. The default boxes go by map, then shape, row and column. */
+ * row is the background's. The default boxes go by map, then shape, row and column.
+ *
+ * With anchors it is YOLOv2 (Redmon and Farhadi, 2017). Those are its shapes; a centre stays in its
+ * cell; and a score is the softmax over the classes alone, times the sigmoid of minus the
+ * background.
+ */
 #ifndef PARE_RUNTIME_DETECTOR_H
 #define PARE_RUNTIME_DETECTOR_H
 
 #include "base/error.h"
 
+#include <math.h>
+
 #define DETECTOR_MAP_LIMIT 8
+#define DETECTOR_ANCHOR_LIMIT 16
 #define DETECTOR_BOX_LIMIT 10000
 
 /* Offsets are divided by these, for a centre and for the logarithm of a side. */
@@ -28,6 +36,10 @@ typedef struct detector_map {
 typedef struct detector_spec {
     detector_map maps[DETECTOR_MAP_LIMIT];
     int map_count; /* 0 for a model that is no detector. */
+
+    /* Widths and heights in cells. With any, there is one map, and its sides mean nothing. */
+    float anchors[DETECTOR_ANCHOR_LIMIT][2];
+    int anchor_count;
 
     /* The graph decodes: its outputs are corners [N, boxes, 4] and scores [N, classes, boxes]. */
     bool is_decoded;
@@ -56,7 +68,16 @@ typedef struct centred_box {
 centred_box detector_default_box(const detector_spec *spec, size_t index);
 
 /* The four offsets are `stride` apart. */
-centred_box centred_box_move(centred_box from, const float *offsets, size_t stride);
+centred_box detector_decode(const detector_spec *spec, size_t index, const float *offsets,
+                            size_t stride);
+
+/* The same from an anchor, in a cell of this size. */
+centred_box anchor_box_move(centred_box from, float cell_width, float cell_height,
+                            const float *offsets, size_t stride);
+
+static inline float logistic(float x) {
+    return 1 / (1 + expf(-x));
+}
 
 static inline pare_box centred_box_corners(centred_box box) {
     return (pare_box){.left = box.x - box.width / 2,

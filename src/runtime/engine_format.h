@@ -22,8 +22,10 @@
 
 #define SETTING_BFLOAT16 1U
 
-/* A kind of value beyond value_kind: a constant that is stored without its zeros. */
+/* Kinds of value beyond value_kind: a constant that is stored without its zeros, and one of which
+ * only the signs are. */
 #define KIND_COMPACT 3
+#define KIND_SIGNS 4
 
 /* In place of the index of an input that is left out. */
 #define NO_VALUE UINT32_MAX

@@ -36,6 +36,11 @@ static void read_into(byte_reader *in, void *target, size_t bytes) {
     }
 }
 
+/* For a number that a section may end before. */
+static uint32_t read_optional(byte_reader *in) {
+    return in->left < sizeof(uint32_t) ? 0 : bytes_read_u32(in);
+}
+
 static pare_status read_type_and_shape(byte_reader *in, bool may_be_dynamic, tensor *out,
                                        pare_error *error) {
     uint32_t type = bytes_read_u32(in);
@@ -56,14 +61,14 @@ static pare_status read_value(engine_sections *sections, graph *network, pare_er
     byte_reader *in = &sections->graph;
     const char *name = bytes_read_text(in, &network->memory);
     uint32_t kind = bytes_read_u32(in);
-    if (name == NULL || kind > KIND_COMPACT) {
+    if (name == NULL || kind > KIND_SIGNS) {
         return damaged(error);
     }
     graph_value *value = graph_add_value(network, name);
     if (value == NULL) {
         return error_out_of_memory(error);
     }
-    value->kind = kind == KIND_COMPACT ? VALUE_CONSTANT : (value_kind)kind;
+    value->kind = kind >= KIND_COMPACT ? VALUE_CONSTANT : (value_kind)kind;
     if (kind != VALUE_COMPUTED) {
         TRY(read_type_and_shape(in, kind == VALUE_INPUT, &value->tensor, error));
     }
@@ -76,8 +81,10 @@ static pare_status read_value(engine_sections *sections, graph *network, pare_er
         zero_blocks blocks = {0};
         read_into(in, &blocks, sizeof blocks);
         compact_read(&sections->weights, network, value, blocks);
-        bytes_read(&sections->weights, sections->weights.left % ENGINE_ALIGNMENT, 1);
+    } else if (kind == KIND_SIGNS) {
+        compact_read_signs(&sections->weights, network, value);
     }
+    bytes_read(&sections->weights, sections->weights.left % ENGINE_ALIGNMENT, 1);
     return sections->weights.failed ? damaged(error) : PARE_OK;
 }
 
@@ -202,6 +209,7 @@ static pare_status read_metadata(byte_reader *in, model *subject, pare_error *er
     read_into(in, &spec->crop_fraction, sizeof spec->crop_fraction);
     read_into(in, spec->mean, sizeof spec->mean);
     read_into(in, spec->scale, sizeof spec->scale);
+    spec->is_standardized = read_optional(in) != 0;
     TRY(graph_check(subject->graph, error));
     if (in->failed) {
         return damaged(error);
@@ -226,6 +234,9 @@ static pare_status read_detector(byte_reader *in, detector_spec *spec, pare_erro
         spec->maps[i] = (detector_map){counts[0],  counts[1],  counts[2], lengths[0],
                                        lengths[1], lengths[2], lengths[3]};
     }
+    spec->anchor_count = (int)MIN(read_optional(in), DETECTOR_ANCHOR_LIMIT + 1);
+    read_into(in, spec->anchors,
+              MIN(spec->anchor_count, DETECTOR_ANCHOR_LIMIT) * sizeof spec->anchors[0]);
     return in->failed || detector_check(spec, NULL) != PARE_OK ? damaged(error) : PARE_OK;
 }
 

@@ -46,6 +46,10 @@ static zero_blocks blocks_of(const graph_value *value) {
     return value->kind == VALUE_CONSTANT ? compact_choose(&value->tensor) : (zero_blocks){0};
 }
 
+static bool holds_signs(const graph_value *value) {
+    return value->kind == VALUE_CONSTANT && compact_holds_signs(&value->tensor);
+}
+
 static void write_weights(byte_writer *out, const pare_engine *engine) {
     const graph *network = engine->model.graph;
     for (size_t i = 0; i < network->value_count; i++) {
@@ -53,6 +57,8 @@ static void write_weights(byte_writer *out, const pare_engine *engine) {
         zero_blocks blocks = blocks_of(value);
         if (blocks.length > 0) {
             compact_write(out, &value->tensor, blocks);
+        } else if (holds_signs(value)) {
+            compact_write_signs(out, &value->tensor);
         } else if (value->kind == VALUE_CONSTANT) {
             bytes_write(out, value->tensor.data, tensor_bytes(&value->tensor));
         }
@@ -67,7 +73,9 @@ static void write_graph(byte_writer *out, const pare_engine *engine) {
         const graph_value *value = network->values[i];
         bytes_write_text(out, value->name);
         zero_blocks blocks = blocks_of(value);
-        bytes_write_u32(out, blocks.length > 0 ? KIND_COMPACT : value->kind);
+        bytes_write_u32(out, blocks.length > 0    ? KIND_COMPACT
+                             : holds_signs(value) ? KIND_SIGNS
+                                                  : value->kind);
         if (value->kind != VALUE_COMPUTED) {
             write_type_and_shape(out, value->tensor.type,
                                  value->kind == VALUE_INPUT ? &value->declared
@@ -99,6 +107,7 @@ static void write_metadata(byte_writer *out, const pare_engine *engine) {
     bytes_write(out, &spec->crop_fraction, sizeof spec->crop_fraction);
     bytes_write(out, spec->mean, sizeof spec->mean);
     bytes_write(out, spec->scale, sizeof spec->scale);
+    bytes_write_u32(out, spec->is_standardized);
 }
 
 static void write_detector(byte_writer *out, const pare_engine *engine) {
@@ -115,6 +124,8 @@ static void write_detector(byte_writer *out, const pare_engine *engine) {
         bytes_write(out, counts, sizeof counts);
         bytes_write(out, lengths, sizeof lengths);
     }
+    bytes_write_u32(out, (uint32_t)spec->anchor_count);
+    bytes_write(out, spec->anchors, (size_t)spec->anchor_count * sizeof spec->anchors[0]);
 }
 
 static void write_hints(byte_writer *out, const pare_engine *engine) {

@@ -11,11 +11,18 @@
 typedef enum layout {
     LAYOUT_PLAIN,         /* As ONNX has it. */
     LAYOUT_CHANNELS_LAST, /* Axis 1 of a rank-4 tensor moves last. For elements of 1 or 4 bytes. */
+    LAYOUT_PACKED,        /* The same for codes, four to a byte: see kernels/binary.h. */
     LAYOUT_COUNT,
 } layout;
 
 /* The steps along a tensor's own axes; 0 along those of length 1. */
 strides layout_strides(const shape *dims, layout chosen);
+
+/* A packed image is a channels-last one of bytes, with this shape. */
+static inline shape shape_when_packed(const shape *dims) {
+    return SHAPE(dims->dims[0], (int64_t)packed_bytes((size_t)dims->dims[1]), dims->dims[2],
+                 dims->dims[3]);
+}
 
 /* Memory for one value in one layout, with slack after it. Views of a value share its buffer. */
 typedef struct buffer {
@@ -132,7 +139,7 @@ void plan_add_rows(plan *work, operation_info info, row_rule rows, const void *s
 
 bool plan_has(const plan *work, const graph_value *value, layout wanted);
 
-/* A layout in which the value can be read as it is. */
+/* The layout, of the first two, in which the value is read with the least work. */
 layout plan_layout_of(const plan *work, const graph_value *value);
 
 /* Lets a value, in one layout, be the memory that its source has in another. */

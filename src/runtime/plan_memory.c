@@ -42,16 +42,18 @@ const buffer *plan_constant(plan *work, size_t bytes) {
 }
 
 static buffer *place(plan *work, const graph_value *value, layout chosen, buffer *memory) {
-    for (layout each = 0; each < LAYOUT_COUNT; each++) {
-        if (each == chosen || layouts_agree(&value->tensor.shape)) {
-            work->placements[value->index][each] = memory;
-        }
+    buffer **placements = work->placements[value->index];
+    placements[chosen] = memory;
+    if (chosen != LAYOUT_PACKED && layouts_agree(&value->tensor.shape)) {
+        placements[LAYOUT_PLAIN] = placements[LAYOUT_CHANNELS_LAST] = memory;
     }
     return memory;
 }
 
 const buffer *plan_write(plan *work, const graph_value *value, layout chosen) {
-    return place(work, value, chosen, add_buffer(work, tensor_bytes(&value->tensor), false));
+    tensor stored = value->tensor;
+    stored.shape = chosen == LAYOUT_PACKED ? shape_when_packed(&stored.shape) : stored.shape;
+    return place(work, value, chosen, add_buffer(work, tensor_bytes(&stored), false));
 }
 
 bool plan_has(const plan *work, const graph_value *value, layout wanted) {
@@ -59,8 +61,9 @@ bool plan_has(const plan *work, const graph_value *value, layout wanted) {
 }
 
 layout plan_layout_of(const plan *work, const graph_value *value) {
-    bool is_moved = plan_has(work, value, LAYOUT_CHANNELS_LAST) &&
-                    (type_bytes(value->tensor.type) == 1 || value->tensor.type == PARE_FLOAT32);
+    bool is_moved =
+        (plan_has(work, value, LAYOUT_CHANNELS_LAST) || plan_has(work, value, LAYOUT_PACKED)) &&
+        (type_bytes(value->tensor.type) == 1 || value->tensor.type == PARE_FLOAT32);
     return is_moved ? LAYOUT_CHANNELS_LAST : LAYOUT_PLAIN;
 }
 
@@ -97,10 +100,17 @@ static const buffer *mark_read(const plan *work, buffer *memory) {
     return memory;
 }
 
+/* Packed codes are made from channels-last bytes, and turn back into those. */
 const buffer *plan_read(plan *work, const graph_value *value, layout wanted) {
     buffer **placements = work->placements[value->index];
+    if (placements[wanted] == NULL && placements[LAYOUT_PACKED] != NULL &&
+        placements[LAYOUT_CHANNELS_LAST] == NULL) {
+        plan_repack(work, value, mark_read(work, placements[LAYOUT_PACKED]), LAYOUT_CHANNELS_LAST);
+    }
     buffer *other = placements[wanted == LAYOUT_PLAIN ? LAYOUT_CHANNELS_LAST : LAYOUT_PLAIN];
-    if (placements[wanted] == NULL && value->tensor.data != NULL) {
+    if (placements[wanted] == NULL && wanted == LAYOUT_PACKED) {
+        plan_repack(work, value, plan_read(work, value, LAYOUT_CHANNELS_LAST), wanted);
+    } else if (placements[wanted] == NULL && value->tensor.data != NULL) {
         copy_constant(work, value, wanted);
     } else if (placements[wanted] == NULL && other != NULL) {
         plan_reorder(work, value, mark_read(work, other), plan_write(work, value, wanted), wanted);

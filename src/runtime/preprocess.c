@@ -104,7 +104,32 @@ static inline void normalize_run(const uint8_t *restrict pixels, size_t pixel_st
     }
 }
 
-void preprocess_normalize(const preprocess_spec *spec, const image_view *image, float *output) {
+/* As in TensorFlow, the deviation is at least 1 / sqrt(count), so that a blank image gives zeros.
+ */
+static preprocess_spec with_own_statistics(preprocess_spec spec, const image_view *image) {
+    const size_t row_count = (size_t)spec.width * spec.channels;
+    uint64_t sum = 0;
+    uint64_t squares = 0;
+    for (size_t y = 0; y < (size_t)spec.height; y++) {
+        const uint8_t *row = image->pixels + y * image->row_bytes;
+        for (size_t i = 0; i < row_count; i++) {
+            sum += row[i];
+            squares += (uint32_t)(row[i] * row[i]);
+        }
+    }
+    const double count = (double)row_count * spec.height;
+    const double mean = (double)sum / count;
+    for (int c = 0; c < 3; c++) {
+        spec.mean[c] = (float)mean;
+        spec.scale[c] = (float)(1 / sqrt(fmax((double)squares / count - mean * mean, 1 / count)));
+    }
+    return spec;
+}
+
+void preprocess_normalize(const preprocess_spec *given, const image_view *image, float *output) {
+    const preprocess_spec own =
+        given->is_standardized ? with_own_statistics(*given, image) : *given;
+    const preprocess_spec *spec = &own;
     size_t width = (size_t)spec->width;
     size_t height = (size_t)spec->height;
     if (image->row_bytes == width * spec->channels && spec->channels == 1) {

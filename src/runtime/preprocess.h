@@ -32,6 +32,9 @@ typedef struct preprocess_spec {
     /* In the model's channel order: value = (pixel - mean) * scale, for pixels of 0 to 255. */
     float mean[3];
     float scale[3];
+
+    /* In their place, each image has its own mean and deviation, over all channels. */
+    bool is_standardized;
 } preprocess_spec;
 
 /* Rows of 8-bit grey or RGB pixels. Borrowed. */
@@ -96,7 +99,7 @@ pare_status preprocess_resize(const resize_plan *plan, const image_view *image,
                               preprocess_scratch *scratch, image_view *out, pare_error *error);
 
 /* For an image that has the specification's size and channel count already. */
-void preprocess_normalize(const preprocess_spec *spec, const image_view *image, float *output);
+void preprocess_normalize(const preprocess_spec *given, const image_view *image, float *output);
 
 /* Pillow's grey: the weights of ITU-R BT.601 in 16 bits. */
 static inline uint8_t grey_of_rgb(const uint8_t *rgb) {

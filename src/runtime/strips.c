@@ -194,6 +194,7 @@ static operation join(plan *work, const operation *operations, size_t count, siz
             info->product = next->info.product;
             info->is_integer = next->info.is_integer;
         }
+        info->is_binary |= next->info.is_binary;
         info->macs += next->info.macs;
         info->method = arena_format(&work->memory, "%s+%s", info->method, next->info.method);
     }

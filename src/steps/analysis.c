@@ -1,6 +1,7 @@
 /* Layer descriptions, and saved analyses. */
 #include "steps/analysis.h"
 
+#include "graph/binarize.h"
 #include "graph/measure.h"
 #include "graph/names.h"
 #include "graph/rules.h"
@@ -11,7 +12,7 @@
 
 bool analysis_lists(const graph_node *node) {
     return node->op != &op_quantize_linear && node->op != &op_dequantize_linear &&
-           op_output(node)->data == NULL;
+           node->op != &op_binarize && op_output(node)->data == NULL;
 }
 
 json_t *analysis_shape(const shape *dims) {

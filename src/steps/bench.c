@@ -218,7 +218,9 @@ static pare_status add_profile(const benchmark *job, json_t **result, pare_error
     json_t *rows = json_array();
     for (size_t i = 0; i < count; i++) {
         const operation_info *info = context_operation(job->context, i);
-        const char *precision = precision_name(info->is_integer ? PRODUCT_BYTES : info->product);
+        const char *precision =
+            info->is_binary ? "w1a2"
+                            : precision_name(info->is_integer ? PRODUCT_BYTES : info->product);
         double share = (double)info->macs / seconds[i] / 1e9 / json_number_at(peaks, precision);
         json_push(&rows, json_pack("{s:o, s:s, s:s, s:I, s:f, s:o}", "name", json_text(info->name),
                                    "method", info->method, "precision", precision, "macs",

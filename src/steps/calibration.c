@@ -16,6 +16,7 @@ pare_status step_check_calibration(const step_call *call, pare_error *error) {
 
 pare_status step_prepare_model(const step_call *call, prepared_model *out, pare_error *error) {
     TRY(step_open_model(call, &out->model, error));
+    TRY(step_refuse_low_bit(call, &out->model, error));
     const pare_status status = quant_prepare(&out->model, &out->profile, error);
     if (status != PARE_OK) {
         return error_prepend(error, status, "cannot quantize '%s'", step_text(call, "model"));

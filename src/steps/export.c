@@ -1,6 +1,7 @@
 /* pare export: a model as it should be deployed. */
 #include "base/file.h"
 #include "base/log.h"
+#include "graph/binarize.h"
 #include "models/model_file.h"
 #include "ops/infer.h"
 #include "ops/op.h"
@@ -130,7 +131,7 @@ static bool is_quantized(const graph *network) {
         has_integers |= network->nodes[i]->op == &op_dequantize_linear ||
                         network->nodes[i]->op == &op_dynamic_quantize_linear;
     }
-    return has_integers;
+    return has_integers || graph_is_low_bit(network);
 }
 
 static pare_status rewrite(export_job *job, pare_error *error) {

@@ -22,7 +22,9 @@ static json_t *list_features(unsigned features) {
 static json_t *list_operators(void) {
     json_t *names = json_array();
     for (size_t i = 0; i < op_table_count; i++) {
-        json_push(&names, json_string(op_table[i]->name));
+        if (!op_table[i]->is_internal) {
+            json_push(&names, json_string(op_table[i]->name));
+        }
     }
     for (size_t i = 0; import_only_name(i) != NULL; i++) {
         json_push(&names, json_string(import_only_name(i)));

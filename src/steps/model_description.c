@@ -67,7 +67,15 @@ static pare_status set_preprocessing(const step_call *call, preprocess_spec *spe
         swap_colors(spec);
     }
     if (step_given(call, "mean") || step_given(call, "std") || step_given(call, "pixel-range")) {
+        if (step_flag(call, "standardize")) {
+            return error_set(error, PARE_INVALID_ARGUMENT,
+                             "--standardize takes the place of --mean, --std and --pixel-range");
+        }
+        spec->is_standardized = false;
         TRY(set_normalization(call, spec, error));
+    }
+    if (step_given(call, "standardize")) {
+        spec->is_standardized = step_flag(call, "standardize");
     }
     if (step_given(call, "crop-fraction")) {
         if (step_choice(call, "resize") == RESIZE_STRETCH) {

@@ -23,6 +23,9 @@
          .type = OPTION_CHOICE,                                                                    \
          .choices = NAMES("1", "255"),                                                             \
          .help = "the value of white before --mean and --std, if not 1"},                          \
+        {.name = "standardize",                                                                    \
+         .type = OPTION_FLAG,                                                                      \
+         .help = "in place of those, each image takes its own mean and deviation"},                \
         {.name = "color",                                                                          \
          .type = OPTION_CHOICE,                                                                    \
          .choices = NAMES("rgb", "bgr"),                                                           \
@@ -59,8 +62,8 @@
     }
 
 #define DESCRIPTION_NAMES                                                                          \
-    NAMES("mean", "std", "pixel-range", "color", "resize", "crop-fraction", "interpolation",       \
-          "labels", "task", "score-threshold", "nms-threshold")
+    NAMES("mean", "std", "pixel-range", "standardize", "color", "resize", "crop-fraction",         \
+          "interpolation", "labels", "task", "score-threshold", "nms-threshold")
 
 /* The first of those options that was given, or NULL. */
 const char *step_description_given(const step_call *call);

@@ -109,6 +109,9 @@ pare_status step_open_any_model(const step_call *call, const char *name, model *
                                 pare_error *error) {
     TRY(open_any_model(call, name, out, error));
     pare_status status = step_apply_shapes(call, out->graph, error);
+    if (status == PARE_OK && strcmp(name, step_text(call, "model")) == 0) {
+        status = step_apply_bits(call, out, error);
+    }
     if (status != PARE_OK) {
         model_release(out);
     }

@@ -4,6 +4,7 @@
 
 #include "compiler/compile.h"
 #include "steps/input_shapes.h"
+#include "steps/low_bit_options.h"
 #include "steps/model_description.h"
 
 /* Rows for the option table of a step that makes one file from a model. */
@@ -25,7 +26,7 @@
      .is_positional = true,                                                                        \
      .is_required = true,                                                                          \
      .help = "an ONNX file, an engine, or an architecture's name"},                                \
-        SHAPE_OPTION, {                                                                            \
+        SHAPE_OPTION, LOW_BIT_OPTIONS, {                                                           \
         .name = "size", .type = OPTION_INTEGER, .min = 1, .max = PREPROCESS_SIDE_LIMIT,            \
         .help = "for an architecture: the input's side in pixels"                                  \
     }

@@ -110,6 +110,7 @@ static pare_status open_original(search *job, pare_error *error) {
     const char *path = step_text(job->call, "model");
     model *subject = &job->original;
     TRY(step_open_model(job->call, subject, error));
+    TRY(step_refuse_low_bit(job->call, subject, error));
     TRY(task_of(subject, &job->task, error));
     TRY(step_model_preprocess(subject, path, &subject->preprocess, error));
     for (size_t i = 0; i < subject->graph->node_count; i++) {

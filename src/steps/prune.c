@@ -233,6 +233,7 @@ static pare_status remove_channels(step_call *call, model *subject, const sample
 
 static pare_status prune_model(step_call *call, model *subject, sample_input *data, json_t **result,
                                pare_error *error) {
+    TRY(step_refuse_low_bit(call, subject, error));
     const sample_source *source = step_given(call, "data") ? &data->source : NULL;
     if (source != NULL) {
         TRY(sample_input_init(data, call, subject, error));

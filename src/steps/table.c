@@ -7,6 +7,7 @@ extern const step_def step_calibrate;
 extern const step_def step_compile;
 extern const step_def step_dataset;
 extern const step_def step_evaluate;
+extern const step_def step_experiment;
 extern const step_def step_export;
 extern const step_def step_info;
 extern const step_def step_init;
@@ -26,6 +27,7 @@ const step_def *const step_table[] = {
     &step_init,
     &step_run,
     &step_tune,
+    &step_experiment,
 
     /* Getting data and a model. */
     &step_dataset,

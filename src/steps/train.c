@@ -1,6 +1,8 @@
 /* pare train: trains a built-in architecture from scratch, or fine-tunes a model. */
 #include "base/log.h"
+#include "data/augmentors.h"
 #include "recipe/document.h"
+#include "steps/low_bit_options.h"
 #include "steps/model_description.h"
 #include "steps/train_job.h"
 #include "train/backends.h"
@@ -19,6 +21,9 @@ static const step_option options[] = {
      .is_required = true,
      .help = "an ONNX file to fine-tune, or an architecture to train from scratch"},
     {.name = "data", .type = OPTION_INPUT, .is_required = true, .help = "a data set's folder"},
+    {.name = "validation-data",
+     .type = OPTION_INPUT,
+     .help = "another folder to validate on; neither then has images held out"},
     {.name = "output",
      .letter = 'o',
      .type = OPTION_OUTPUT,
@@ -36,6 +41,7 @@ static const step_option options[] = {
     {.name = "qat",
      .type = OPTION_FLAG,
      .help = "train with INT8 rounding, and write a quantized model"},
+    LOW_BIT_OPTIONS,
     {.name = "keep-zeros",
      .type = OPTION_FLAG,
      .fallback = "true",
@@ -71,6 +77,11 @@ static const step_option options[] = {
      .min = 1,
      .max = 8192,
      .help = "the longer side to train at, which the saved model then takes"},
+    {.name = "height",
+     .type = OPTION_INTEGER,
+     .min = 1,
+     .max = 8192,
+     .help = "for a new network that is not to be square: its height, with --size as its width"},
     {.name = "seed",
      .type = OPTION_INTEGER,
      .fallback = "0",
@@ -78,7 +89,8 @@ static const step_option options[] = {
     {.name = "optimizer",
      .type = OPTION_CHOICE,
      .choices = NAMES("sgd", "adamw"),
-     .help = "by default SGD with Nesterov momentum, but AdamW for fine-tuning without --lr"},
+     .help = "by default SGD with Nesterov momentum, but without --lr AdamW for fine-tuning, "
+             "low-bit models and YOLO"},
     {.name = "lr",
      .type = OPTION_NUMBER,
      .help = "the peak learning rate; if not given, one that suits the model and the batch"},
@@ -95,6 +107,10 @@ static const step_option options[] = {
      .type = OPTION_NUMBER,
      .fallback = "0",
      .help = "the L1 penalty on layers' weights"},
+    {.name = "clip-gradients",
+     .type = OPTION_NUMBER,
+     .excludes_min = true,
+     .help = "hold each number of a gradient to this size"},
     {.name = "schedule",
      .type = OPTION_CHOICE,
      .choices = NAMES("cosine", "step", "constant"),
@@ -126,6 +142,14 @@ static const step_option options[] = {
     {.name = "balance-classes",
      .type = OPTION_FLAG,
      .help = "for a segmenter: choose such weights, in favour of rare classes"},
+    {.name = "balance-batches",
+     .type = OPTION_FLAG,
+     .help = "for a segmenter: each class counts for 1 minus its share of the batch's pixels"},
+    {.name = "augment",
+     .type = OPTION_TEXT,
+     .is_list = true,
+     .help =
+         "one of Blueoil's augmentors, to go before the others: Blur, or 'Blur: {value: [0, 2]}'"},
     {.name = "min-crop",
      .type = OPTION_NUMBER,
      .max = 1,
@@ -201,6 +225,15 @@ static const step_option options[] = {
      .type = OPTION_INTEGER,
      .min = 1,
      .help = "save and stop after this many steps of the schedule"},
+    {.name = "snapshot-steps",
+     .type = OPTION_INTEGER,
+     .min = 1,
+     .help = "every so many steps, save the model in a folder beside the output"},
+    {.name = "keep-snapshots",
+     .type = OPTION_INTEGER,
+     .min = 1,
+     .fallback = "5",
+     .help = "how many of the latest are kept"},
     {.name = "resume",
      .type = OPTION_FLAG,
      .is_outside_key = true,
@@ -213,6 +246,19 @@ static const step_option options[] = {
 };
 
 static pare_status train_check(const step_call *call, pare_error *error) {
+    TRY(step_check_bits(call, error));
+    const char *const *texts;
+    for (size_t i = 0, count = step_list(call, "augment", &texts); i < count; i++) {
+        TRY(augmentor_parse(texts[i], &(augmentor){0}, error));
+    }
+    TRY(step_given(call, "size") ? PARE_OK
+                                 : step_refuse_unused(call, NAMES("height"), "--size", error));
+    TRY(step_given(call, "snapshot-steps")
+            ? PARE_OK
+            : step_refuse_unused(call, NAMES("keep-snapshots"), "--snapshot-steps", error));
+    TRY(step_flag(call, "validate")
+            ? PARE_OK
+            : step_refuse_unused(call, NAMES("validation-data"), "--validate", error));
     if (!step_given(call, "recipe")) {
         TRY(step_refuse_unused(call, NAMES("recipe-args"), "--recipe", error));
     }
@@ -226,12 +272,15 @@ static pare_status train_check(const step_call *call, pare_error *error) {
     if (step_flag(call, "unlabelled")) {
         TRY(step_refuse_unused(call,
                                NAMES("teacher-weight", "label-smoothing", "validate", "importance",
-                                     "class-weights", "balance-classes"),
+                                     "class-weights", "balance-classes", "balance-batches",
+                                     "validation-data"),
                                "labels", error));
     }
-    if (step_given(call, "class-weights") && step_flag(call, "balance-classes")) {
+    if (step_given(call, "class-weights") + step_flag(call, "balance-classes") +
+            step_flag(call, "balance-batches") >
+        1) {
         return error_set(error, PARE_INVALID_ARGUMENT,
-                         "give either --class-weights or --balance-classes");
+                         "give either --class-weights or --balance-classes or --balance-batches");
     }
     if (step_choice(call, "schedule") != SCHEDULE_STEP) {
         TRY(step_refuse_unused(call, NAMES("step-epochs", "step-factor"), "--schedule step",
@@ -242,6 +291,7 @@ static pare_status train_check(const step_call *call, pare_error *error) {
 
 static pare_status start_afresh(train_job *job, pare_error *error) {
     TRY(checkpoint_remove(job->loop.checkpoint_folder, error));
+    TRY(snapshots_clear(job->snapshots.folder, error));
     char path[PATH_MAX];
     TRY(path_format(path, error, "%s/recipe.yaml", job->log.folder));
     if (job->plan.document != NULL) {
@@ -322,6 +372,9 @@ static void train_render(const json_t *result, FILE *out) {
     if (json_is_true(json_object_get(result, "quantized"))) {
         fputs(", in INT8", out);
     }
+    if (json_integer_at(result, "binary_layers") > 0) {
+        fprintf(out, ", with %lld binary layers", json_integer_at(result, "binary_layers"));
+    }
     if (json_number_at(result, "sparsity") >= 0.001) {
         fprintf(out, ", %s of the weights zero",
                 percent_text(json_number_at(result, "sparsity")).text);
@@ -339,10 +392,11 @@ const step_def step_train = {
     .check = train_check,
     .run = train_run,
     .render = train_render,
-    .result_keys = NAMES("output", "checkpoint", "logs", "precision", "batch_size", "skipped",
-                         "steps", "epochs", "finished", "loss", "seconds", "images_per_second",
-                         "step_images_per_second", "top1", "top5", "map", "map50", "miou",
-                         "pixel_accuracy", "params", "macs", "sparsity", "quantized"),
+    .result_keys =
+        NAMES("output", "checkpoint", "logs", "precision", "batch_size", "skipped", "steps",
+              "epochs", "finished", "loss", "seconds", "images_per_second",
+              "step_images_per_second", "top1", "top5", "map", "map50", "miou", "pixel_accuracy",
+              "params", "macs", "sparsity", "quantized", "binary_layers"),
     .resume_option = "resume",
     .is_cacheable = true,
 };

@@ -1,8 +1,8 @@
 /* What `pare train` does beyond plain training: recipes, quantization and gradual pruning. */
 #include "base/log.h"
 #include "compiler/compile.h"
+#include "graph/binarize.h"
 #include "models/model_file.h"
-
 #include "recipe/timeline.h"
 #include "steps/train_job.h"
 #include "train/fingerprint.h"
@@ -109,6 +109,13 @@ pare_status train_job_plan(train_job *job, pare_error *error) {
     TRY(model_infer(&job->subject, 2, error));
     TRY(recipe_select(plan, job->subject.graph, error));
     TRY(plan_quantization(job, error));
+    if (graph_is_low_bit(job->subject.graph) &&
+        (recipe_find(plan, MODIFIER_QUANTIZATION) != NULL || recipe_has_masks(plan) ||
+         step_given(job->call, "keep-macs"))) {
+        return error_set(error, PARE_INVALID_ARGUMENT,
+                         "a low-bit model is neither pruned nor quantized again; prune the float "
+                         "model, and then train it with --bits");
+    }
     size_t sparse_count = 0;
     if (step_flag(job->call, "keep-zeros")) {
         TRY(recipe_keep_zeros(plan, job->subject.graph, &sparse_count, error));
@@ -164,9 +171,14 @@ static pare_status save_quantized(train_job *job, model *quantized, json_t *resu
 pare_status train_job_save(train_job *job, json_t *result, pare_error *error) {
     TRY(model_infer(&job->subject, 1, error));
     const graph_size size = graph_measure(job->subject.graph);
-    json_t *figures = json_pack("{s:I, s:I, s:f, s:b}", "params", (json_int_t)size.parameters,
-                                "macs", (json_int_t)size.macs, "sparsity",
-                                graph_size_sparsity(size), "quantized", job->plan.aware.is_on);
+    json_int_t binary_count = 0;
+    for (size_t i = 0; i < job->subject.graph->node_count; i++) {
+        binary_count += job->subject.graph->nodes[i]->op == &op_binarize;
+    }
+    json_t *figures =
+        json_pack("{s:I, s:I, s:I, s:f, s:b}", "binary_layers", binary_count, "params",
+                  (json_int_t)size.parameters, "macs", (json_int_t)size.macs, "sparsity",
+                  graph_size_sparsity(size), "quantized", job->plan.aware.is_on);
     if (json_object_update_new(result, figures) != 0) {
         return error_out_of_memory(error);
     }

@@ -19,14 +19,18 @@
 static pare_status open_split(const train_job *job, dataset_split split, truth_kind truth,
                               dataset **out, pare_error *error) {
     const bool has_head = job->task != NULL;
+    const bool is_apart = step_given(job->call, "validation-data");
     const dataset_options options = {.split = split,
                                      .truth = truth,
                                      .needs_no_labels = step_flag(job->call, "unlabelled"),
                                      .class_names = has_head ? job->subject.class_names : NULL,
                                      .class_count = has_head ? job->subject.class_count : 0,
+                                     .holds_nothing_out = is_apart,
                                      .is_strict = step_flag(job->call, "strict"),
                                      .is_quiet = has_head && split == SPLIT_TRAIN};
-    return dataset_open(step_text(job->call, "data"), &options, out, error);
+    return dataset_open(
+        step_text(job->call, is_apart && split == SPLIT_VAL ? "validation-data" : "data"), &options,
+        out, error);
 }
 
 /* A classifier can be the backbone for any task, so there the data decides. */
@@ -37,18 +41,35 @@ static pare_status open_training_data(train_job *job, const char *task_name, par
     return open_split(job, SPLIT_TRAIN, is_open ? TRUTH_NONE : task->truth, &job->data, error);
 }
 
-/* A new network takes the data's channels and statistics, and is never given larger images than
- * the data has. */
+/* A new network is given no larger images than the data has, but for a step that its sides need. A
+ * segmenter's are in proportion, and the others' square. */
+static void choose_sides(const step_call *call, const architecture *design,
+                         const dataset_summary *data, architecture_options *options) {
+    const int step = MAX(design->side_step, 1);
+    const int longer = MAX(data->width, data->height);
+    const int own = data->truth == TRUTH_LABEL ? MIN(data->width, data->height) : longer;
+    const int size = step_given(call, "size") ? (int)step_integer(call, "size")
+                                              : (int)round_up(MIN(design->default_size, own), step);
+    options->width = options->height = size;
+    if (step_given(call, "height")) {
+        options->height = (int)step_integer(call, "height");
+    } else if (data->truth == TRUTH_MASK) {
+        options->width = (int)MIN(round_up((int64_t)size * data->width / longer, step), size);
+        options->height = (int)MIN(round_up((int64_t)size * data->height / longer, step), size);
+    }
+}
+
+/* It takes the data's channels and statistics. A backbone gets its sizes with its head. */
 static pare_status build_for(train_job *job, const architecture *design,
                              const dataset_summary *data, pare_error *error) {
     architecture_options options = {.class_count = (int)dataset_class_count(job->data),
                                     .channels = data->channels,
                                     .seed = (uint64_t)step_integer(job->call, "seed")};
-    options.width = options.height =
-        step_given(job->call, "size") ? (int)step_integer(job->call, "size")
-                                      : MIN(design->default_size, MIN(data->width, data->height));
-    if (data->truth != TRUTH_LABEL) {
-        options.class_count = options.width = options.height = 0;
+    job->is_whole = data->truth == TRUTH_LABEL || architecture_backbone(design)->task != NULL;
+    if (job->is_whole) {
+        choose_sides(job->call, design, data, &options);
+    } else {
+        options.class_count = 0;
     }
     TRY(architecture_build(architecture_backbone(design)->name, &options, &job->subject, error));
     preprocess_spec *spec = &job->subject.preprocess;
@@ -114,6 +135,9 @@ static pare_status attach_head(train_job *job, int size, pare_error *error) {
 static pare_status prepare_model(train_job *job, pare_error *error) {
     const int size = (int)step_integer(job->call, "size");
     const bool has_labels = !step_flag(job->call, "unlabelled");
+    TRY(job->is_whole ? PARE_OK
+                      : step_refuse_unused(job->call, NAMES("height"),
+                                           "a new network that is no backbone", error));
     TRY(task_of(&job->subject, &job->task, error));
     job->has_new_task = has_labels && job->task->truth != dataset_truth(job->data);
     job->task = job->has_new_task ? task_for_truth(dataset_truth(job->data)) : job->task;
@@ -122,7 +146,7 @@ static pare_status prepare_model(train_job *job, pare_error *error) {
     TRY(job->is_built_in && !job->has_new_task
             ? step_describe_model(job->call, &job->subject, error)
             : PARE_OK);
-    TRY(model_make_trainable(&job->subject, job->has_new_task ? 0 : size, error));
+    TRY(model_make_trainable(&job->subject, job->has_new_task || job->is_whole ? 0 : size, error));
     TRY(has_labels ? attach_head(job, size, error) : PARE_OK);
     return job->is_built_in && job->has_new_task
                ? step_describe_model(job->call, &job->subject, error)
@@ -272,6 +296,9 @@ static pare_status name_folders(train_job *job, pare_error *error) {
     const char *folder = arena_format(memory, "%s.checkpoint", output);
     const char *stored_model = arena_format(memory, "%s.checkpoint/model.onnx", output);
     job->log.folder = arena_format(memory, "%s.logs", output);
+    job->snapshots = (snapshots){arena_format(memory, "%s.snapshots", output),
+                                 step_integer(job->call, "snapshot-steps"),
+                                 step_integer(job->call, "keep-snapshots")};
     job->loop.checkpoint_folder = folder;
     job->loop.settings = job->settings = json_object();
     if (memory->failed || job->settings == NULL) {
@@ -293,8 +320,8 @@ static pare_status name_folders(train_job *job, pare_error *error) {
     return PARE_OK;
 }
 
-static void record_description(train_job *job) {
-    for (const char *const *name = DESCRIPTION_NAMES; *name != NULL; name++) {
+void train_job_record_given(train_job *job, const char *const *names) {
+    for (const char *const *name = names; *name != NULL; name++) {
         const char *const *items;
         const size_t count = strcmp(*name, "labels") == 0 ? 0 : step_list(job->call, *name, &items);
         json_t *given = count == 0 ? json_null() : json_array();
@@ -319,7 +346,9 @@ pare_status train_job_open(train_job *job, pare_error *error) {
     TRY(dataset_fingerprint(job->data, &data, error));
     train_job_record(job, "model", json_string(source.text));
     train_job_record(job, "data", json_string(data.text));
-    record_description(job);
+    train_job_record_given(job, DESCRIPTION_NAMES);
+    train_job_record_given(job, LOW_BIT_DETAILS);
+    train_job_record_given(job, NAMES("bits", "augment", "clip-gradients", "balance-batches"));
     TRY(train_job_settle(job, error));
     TRY(open_teacher(job, error));
     TRY(open_loaders(job, error));
@@ -327,7 +356,11 @@ pare_status train_job_open(train_job *job, pare_error *error) {
     step->hooks = job->hooks;
     job->hooks[step->hook_count++] = guard_hooks;
     job->hooks[step->hook_count++] = run_log_hooks(&job->log);
+    TRY(name_model(job, step_apply_bits(job->call, &job->subject, error), error));
     TRY(train_job_plan(job, error));
+    if (job->snapshots.step_gap > 0) {
+        job->hooks[step->hook_count++] = snapshots_hooks(&job->snapshots);
+    }
     if (job->lacks_memory) {
         return error_out_of_memory(error);
     }

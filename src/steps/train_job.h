@@ -7,6 +7,7 @@
 
 #include "train/loop.h"
 #include "train/run_log.h"
+#include "train/snapshots.h"
 #include "workflow/step.h"
 
 /* Starts as {.call = call}. */
@@ -21,6 +22,7 @@ typedef struct train_job {
     const task_def *task;
     bool is_built_in;
     bool is_from_scratch;
+    bool is_whole; /* Built from scratch for this task, at its size. */
     bool has_new_head;
     bool has_new_task; /* A classifier became the backbone. */
     size_t restored_norm_count;
@@ -35,7 +37,8 @@ typedef struct train_job {
     gradual_pruning pruning;
 
     run_log log;
-    train_hooks hooks[5];
+    snapshots snapshots;
+    train_hooks hooks[6];
     trainer_options options;
     trainer trainer;
     json_t *resumed;
@@ -64,6 +67,9 @@ void train_job_render_description(const json_t *result, FILE *out);
 static inline const char *train_job_precision(const train_job *job) {
     return job->trainer.store.activation_type == PARE_BFLOAT16 ? "bf16" : "fp32";
 }
+
+/* Adds as settings the texts that were given for these options, or null. */
+void train_job_record_given(train_job *job, const char *const *names);
 
 /* Adds a setting, whose value it takes over. */
 void train_job_record(train_job *job, const char *name, json_t *value);

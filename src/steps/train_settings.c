@@ -2,6 +2,7 @@
 #include "steps/train_job.h"
 
 #include "base/log.h"
+#include "data/augmentors.h"
 #include "graph/rules.h"
 #include "tasks/segment.h"
 #include "train/batch_norms.h"
@@ -71,11 +72,33 @@ static void settle_batching(train_job *job) {
     batching->augment.mixup_alpha = number(job, "mixup");
 }
 
+static pare_status settle_augmentors(train_job *job, pare_error *error) {
+    const char *const *texts;
+    const size_t count = step_list(job->call, "augment", &texts);
+    augmentor *all = arena_allocate(step_memory(job->call), count + 1, sizeof *all);
+    if (all == NULL) {
+        return error_out_of_memory(error);
+    }
+    for (size_t i = 0; i < count; i++) {
+        TRY(augmentor_parse(texts[i], &all[i], error));
+    }
+    job->batching.augment.augmentors = all;
+    job->batching.augment.augmentor_count = count;
+    return PARE_OK;
+}
+
+/* Straight-through gradients, and YOLO's sums over boxes, are far from the size that SGD's rates
+ * are chosen for. */
+static bool suits_sgd(const train_job *job) {
+    return job->is_from_scratch && !step_given(job->call, "bits") &&
+           job->subject.detector.anchor_count == 0;
+}
+
 /* A rate that is given alone, or in a recipe, is taken to be one for SGD, as in other tools. */
 static optimizer_kind choose_optimizer(train_job *job) {
     bool is_adamw = step_given(job->call, "optimizer")
                         ? step_choice(job->call, "optimizer") == OPTIMIZER_ADAMW
-                        : !job->is_from_scratch && !step_given(job->call, "lr") &&
+                        : !suits_sgd(job) && !step_given(job->call, "lr") &&
                               recipe_find(&job->plan, MODIFIER_RATE) == NULL;
     train_job_record(job, "optimizer", json_string(is_adamw ? "adamw" : "sgd"));
     return is_adamw ? OPTIMIZER_ADAMW : OPTIMIZER_SGD;
@@ -89,6 +112,9 @@ static void settle_step(train_job *job) {
     step_options *step = &job->options.step;
     step->batch_size = (int)job->batching.batch_size;
     step->optimizer = choose_optimizer(job);
+    step->seed = step_integer(job->call, "seed");
+    step->gradient_limit = step_number(job->call, "clip-gradients");
+    step->loss.balances_batches = step_flag(job->call, "balance-batches");
     step->loss.label_smoothing =
         number_or(job, "label-smoothing", job->task->habits.label_smoothing);
     if (step_given(job->call, "teacher")) {
@@ -116,8 +142,9 @@ static pare_status settle_class_weights(train_job *job, pare_error *error) {
         train_job_record(job, "class-weights", json_null());
         return job->task->habits.can_weigh_classes
                    ? PARE_OK
-                   : step_refuse_unused(call, NAMES("class-weights", "balance-classes"),
-                                        "a segmenter", error);
+                   : step_refuse_unused(
+                         call, NAMES("class-weights", "balance-classes", "balance-batches"),
+                         "a segmenter", error);
     }
     if (given_count > 0 && given_count != count) {
         return error_set(error, PARE_INVALID_ARGUMENT,
@@ -141,10 +168,13 @@ static pare_status settle_class_weights(train_job *job, pare_error *error) {
 }
 
 static double default_epochs(const train_job *job) {
-    const double steps = job->task->habits.least_steps / (job->has_new_head ? 1.0 : 3.0);
+    const bool starts_over = job->is_from_scratch || step_given(job->call, "bits");
+    const double steps = job->task->habits.least_steps * (starts_over         ? 4
+                                                          : job->has_new_head ? 1
+                                                                              : 1 / 3.0);
     const double epochs =
         ceil(steps * (double)job->batching.batch_size / (double)dataset_count(job->data));
-    return CLAMP(epochs, job->is_from_scratch ? 10 : 5, USUAL_EPOCH_LIMIT);
+    return CLAMP(epochs, starts_over ? 10 : 5, USUAL_EPOCH_LIMIT);
 }
 
 /* A recipe that freezes parameters by name would miss the new ones. */
@@ -199,7 +229,9 @@ static double default_rate(const train_job *job) {
     if (job->options.step.optimizer == OPTIMIZER_ADAMW) {
         /* AdamW's steps are as long as its rate, whatever the size of the weights. */
         const double fitting = typical_weight(job->subject.graph) / 150;
-        return caution * (job->is_from_scratch ? 3e-3 : CLAMP(fitting, 1e-4, 2e-3));
+        return caution * (job->is_from_scratch || step_given(job->call, "bits")
+                              ? 3e-3
+                              : CLAMP(fitting, 1e-4, 2e-3));
     }
     const double batches_of_128 = (double)MIN(job->batching.batch_size, 256) / 128;
     return caution * batches_of_128 * (job->is_from_scratch ? 0.2 : 0.08);
@@ -231,6 +263,7 @@ pare_status train_job_settle(train_job *job, pare_error *error) {
     if (!job->task->habits.can_mix && job->batching.augment.mixup_alpha > 0) {
         return error_set(error, PARE_INVALID_ARGUMENT, "--mixup needs a classifier");
     }
+    TRY(settle_augmentors(job, error));
     TRY(settle_class_weights(job, error));
     TRY(restore_batch_norms(job, error));
 

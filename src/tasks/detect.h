@@ -24,4 +24,13 @@ pare_status detect_check_teacher(const model *student, const model *teacher, par
 pare_status detect_fill_targets(const target_sources *from, const tensor *targets,
                                 pare_error *error);
 
+/* A softmax at a temperature, over rows that are a stride apart. Returns the first probability. */
+float detect_soften(const float *logits, size_t stride, size_t row_count, float temperature,
+                    float *out, size_t out_stride);
+
+/* The loss and the targets of a detector with anchors. */
+pare_status yolo_append_loss(model *subject, const loss_options *options, graph_value **loss,
+                             pare_error *error);
+void yolo_fill_targets(const target_sources *from, const tensor *targets);
+
 #endif

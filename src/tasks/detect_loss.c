@@ -28,6 +28,9 @@ pare_status detect_append_loss(model *subject, const loss_options *options, grap
         return error_set(error, PARE_UNSUPPORTED,
                          "it decodes its boxes; train the model that it was exported from");
     }
+    if (subject->detector.anchor_count > 0) {
+        return yolo_append_loss(subject, options, loss, error);
+    }
     graph *network = subject->graph;
     graph_value *offsets = network->outputs[0];
     graph_value *logits = network->outputs[1];
@@ -61,6 +64,15 @@ pare_status detect_check_teacher(const model *student, const model *teacher, par
         !teacher->detector.is_decoded && teacher->detector.map_count == student->detector.map_count;
     for (int i = 0; i < student->detector.map_count; i++) {
         is_alike &= teacher->detector.maps[i].shape_count == student->detector.maps[i].shape_count;
+    }
+    const detector_spec *own = &student->detector;
+    const detector_spec *other = &teacher->detector;
+    is_alike &= own->anchor_count == other->anchor_count;
+    for (int i = 0; i < own->anchor_count; i++) {
+        is_alike &= own->anchors[i][0] == other->anchors[i][0] &&
+                    own->anchors[i][1] == other->anchors[i][1] &&
+                    own->maps[0].rows == other->maps[0].rows &&
+                    own->maps[0].columns == other->maps[0].columns;
     }
     return is_alike ? PARE_OK
                     : error_set(error, PARE_UNSUPPORTED,
@@ -173,8 +185,7 @@ static size_t teacher_index(const detector_spec *own, const detector_spec *teach
     return first + (size_t)((kind * map->rows + row) * map->columns + column);
 }
 
-/* Returns the background's probability. Both lists are a class a row. */
-static float soften(const float *logits, size_t stride, size_t row_count, float temperature,
+float detect_soften(const float *logits, size_t stride, size_t row_count, float temperature,
                     float *out, size_t out_stride) {
     float largest = logits[0];
     for (size_t i = 1; i < row_count; i++) {
@@ -203,11 +214,10 @@ static double imitate_image(const target_sources *from, size_t row, const image_
     for (size_t i = 0; i < out->count; i++) {
         const size_t source = teacher_index(out->spec, spec, i);
         objects += out->weights[i] =
-            1 - soften(logits + source, count, row_count, 1, out->classes + i, out->count);
-        soften(logits + source, count, row_count, (float)from->options->temperature,
-               out->classes + i, out->count);
-        aim_at(out, i,
-               centred_box_move(detector_default_box(spec, source), offsets + source, count));
+            1 - detect_soften(logits + source, count, row_count, 1, out->classes + i, out->count);
+        detect_soften(logits + source, count, row_count, (float)from->options->temperature,
+                      out->classes + i, out->count);
+        aim_at(out, i, detector_decode(spec, source, offsets + source, count));
     }
     return objects;
 }
@@ -222,6 +232,10 @@ pare_status detect_fill_targets(const target_sources *from, const tensor *target
                                 pare_error *error) {
     const batch *images = from->images;
     const detector_spec *spec = &from->student->detector;
+    if (spec->anchor_count > 0) {
+        yolo_fill_targets(from, targets);
+        return PARE_OK;
+    }
     pare_box *defaults = calloc(detector_box_count(spec), sizeof *defaults);
     if (defaults == NULL) {
         return error_out_of_memory(error);

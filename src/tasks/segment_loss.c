@@ -37,7 +37,7 @@ pare_status segment_append_loss(model *subject, const loss_options *options, gra
 }
 
 /* Returns the weight that it added. */
-static double add_mask(const image *mask, const loss_options *options, const score_map *cells,
+static double add_mask(const image *mask, const float *weights, const score_map *cells,
                        float *targets) {
     double total = 0;
     for (int y = 0; y < mask->height; y++) {
@@ -45,8 +45,7 @@ static double add_mask(const image *mask, const loss_options *options, const sco
         for (int x = 0; x < mask->width; x++) {
             const uint8_t label = mask->pixels[(size_t)y * (size_t)mask->width + (size_t)x];
             if (label < cells->class_count) {
-                const float weight =
-                    options->class_weights == NULL ? 1 : options->class_weights[label];
+                const float weight = weights == NULL ? 1 : weights[label];
                 line[label * cells->class_stride + (size_t)(x * cells->width / mask->width)] +=
                     weight;
                 total += weight;
@@ -102,15 +101,34 @@ static pare_status imitate(const target_sources *from, const score_map *cells,
     return PARE_OK;
 }
 
+static const float *weights_in_batch(const batch *images, float weights[MASK_IGNORED]) {
+    size_t counts[MASK_IGNORED + 1] = {0};
+    size_t total = 1;
+    for (size_t row = 0; row < images->count; row++) {
+        const image *mask = &images->truths[row].mask;
+        for (size_t i = 0, count = image_bytes(mask); i < count; i++) {
+            counts[mask->pixels[i]]++;
+        }
+        total += image_bytes(mask);
+    }
+    for (size_t i = 0; i < MASK_IGNORED; i++) {
+        weights[i] = 1 - (float)counts[i] / (float)(total - counts[MASK_IGNORED]);
+    }
+    return weights;
+}
+
 pare_status segment_fill_targets(const target_sources *from, const tensor *targets,
                                  pare_error *error) {
     const batch *images = from->images;
     score_map cells;
     TRY(score_map_of(targets, &(preprocess_spec){0}, &cells, error));
     memset(targets->data, 0, tensor_bytes(targets));
+    const float *weights = from->options->balances_batches
+                               ? weights_in_batch(images, (float[MASK_IGNORED]){0})
+                               : from->options->class_weights;
     double total = 0;
     for (size_t row = 0; row < images->count && from->options->teacher_weight < 1; row++) {
-        total += add_mask(&images->truths[row].mask, from->options, &cells,
+        total += add_mask(&images->truths[row].mask, weights, &cells,
                           (float *)score_map_row(&cells, targets, row));
     }
     for (size_t row = 0; row < images->count && total > 0; row++) {

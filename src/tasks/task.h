@@ -23,6 +23,7 @@ typedef struct loss_options {
     double teacher_weight; /* The teacher's share of the loss; 0 without a teacher. */
     double temperature;
     const float *class_weights; /* For a task that weighs classes; or NULL. */
+    bool balances_batches;      /* In their place, 1 minus each class's share of the batch. */
 } loss_options;
 
 /* What the targets of one step are made from. Without a teacher, both of its members are NULL. */
@@ -32,6 +33,7 @@ typedef struct target_sources {
     const batch *images; /* A full one. */
     const model *teacher;
     const task_outputs *teacher_outputs;
+    int64_t step; /* How many are done. */
 } target_sources;
 
 typedef struct head_request {

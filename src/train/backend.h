@@ -92,8 +92,12 @@ typedef enum kernel_kind {
     /* X, ADDEND -> Y = X ADDEND. In place. ADDEND is like X, or is one pixel for each image. */
     KERNEL_MULTIPLY,
 
-    /* X -> Y: channel_count channels of an image. The others of Y stay as they are. */
+    /* X -> Y: channel_count channels of an image. The others of Y stay as they are, unless it
+     * clears_others. */
     KERNEL_COPY_CHANNELS,
+
+    /* X -> Y: SpaceToDepth or DepthToSpace, as their shapes tell, with the blocks first. */
+    KERNEL_MOVE_BLOCKS,
 
     KERNEL_MAX_POOL,              /* X -> Y, TAPS: for each element of Y, a byte naming its tap */
     KERNEL_MAX_POOL_GRADIENT,     /* DY, TAPS -> DX */
@@ -123,6 +127,7 @@ typedef struct kernel_call {
     int64_t x_channel;
     int64_t y_channel;
     int64_t channel_count;
+    bool clears_others;
 
     float low;
     float high;

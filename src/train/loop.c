@@ -96,6 +96,7 @@ static update_rates rates_of_next_step(const loop_state *state) {
         .momentum = (float)loop->momentum,
         .momentum_correction = (float)(1 / (1 - pow(loop->momentum, number))),
         .squares_correction = (float)(1 / sqrt(1 - pow(ADAM_BETA2, number))),
+        .step = (float)(state->step % STEP_CYCLE),
     };
 }
 
@@ -108,9 +109,12 @@ static pare_status learn_from(loop_state *state, const batch *images, float *los
     if (guide != NULL) {
         TRY(teacher_run(guide, images->images, error));
     }
-    const target_sources sources = {&student->options.step.loss, student->subject, images,
+    const target_sources sources = {&student->options.step.loss,
+                                    student->subject,
+                                    images,
                                     guide == NULL ? NULL : guide->model,
-                                    guide == NULL ? NULL : &guide->outputs};
+                                    guide == NULL ? NULL : &guide->outputs,
+                                    state->step};
     TRY(student->task->fill_targets(&sources, student->targets, error));
     TRY(trainer_step(student, images->images, &state->event.rates, loss, error));
 

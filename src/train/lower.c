@@ -2,6 +2,8 @@
  * back at those which left their work to it. */
 #include "train/lowering.h"
 
+#include "ops/levels.h"
+
 #define IMAGE_AXES (1U << 2 | 1U << 3)
 
 static bool has_channels(const graph_value *value) {
@@ -373,6 +375,7 @@ static const struct {
     {&op_hard_sigmoid, KERNEL_ACTIVATE, lower_map},
     {&op_hard_swish, KERNEL_ACTIVATE, lower_map},
     {&op_leaky_relu, KERNEL_ACTIVATE, lower_map},
+    {&op_levels, KERNEL_ACTIVATE, lower_map},
     {&op_sigmoid, KERNEL_ACTIVATE, lower_map},
     {&op_swish, KERNEL_ACTIVATE, lower_map},
     {&op_tanh, KERNEL_ACTIVATE, lower_map},
@@ -383,6 +386,9 @@ static const struct {
     {&op_mul, KERNEL_MULTIPLY, lower_multiply},
     {&op_concat, KERNEL_COPY_CHANNELS, lower_concat},
     {&op_slice, KERNEL_COPY_CHANNELS, lower_slice},
+    {&op_pad, KERNEL_COPY_CHANNELS, lower_pad},
+    {&op_space_to_depth, KERNEL_MOVE_BLOCKS, lower_blocks},
+    {&op_depth_to_space, KERNEL_MOVE_BLOCKS, lower_blocks},
     {&op_resize, KERNEL_AVERAGE_POOL_GRADIENT, lower_enlarge},
     {&op_resize_gradient, KERNEL_AVERAGE_POOL, lower_enlarge},
     {&op_sgd_update, KERNEL_SGD, lower_update},

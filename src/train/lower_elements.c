@@ -112,3 +112,35 @@ bool lower_enlarge(device_plan *self, const graph_node *node, plan_step *step) {
     }
     return repeats;
 }
+
+/* Zeros before and after the channels; or, as its gradient has it, those taken off again. */
+bool lower_pad(device_plan *self, const graph_node *node, plan_step *step) {
+    pad_amounts amounts;
+    const tensor *fill = op_input(node, 2);
+    bool fits = rank_of(node->inputs[0]) == 4 && pad_read(node, &amounts, NULL) == PARE_OK &&
+                strcmp(node_text(node, "mode", "constant"), "constant") == 0 &&
+                (fill == NULL || (fill->data != NULL && tensor_get(fill, 0) == 0));
+    for (int axis = 0; axis < 4 && fits; axis++) {
+        fits = axis == 1 || (amounts.before[axis] == 0 && amounts.after[axis] == 0);
+    }
+    if (fits) {
+        step->call.x_channel = MAX(-amounts.before[1], 0);
+        step->call.y_channel = MAX(amounts.before[1], 0);
+        step->call.channel_count = MAX(
+            op_input(node, 0)->shape.dims[1] - step->call.x_channel + MIN(amounts.after[1], 0), 0);
+        step->call.clears_others = true;
+        step->tensors[ROLE_X] = read_activation(self, node->inputs[0]);
+        step->tensors[ROLE_Y] = write_activation(self, node->outputs[0]);
+    }
+    return fits;
+}
+
+bool lower_blocks(device_plan *self, const graph_node *node, plan_step *step) {
+    if (strcmp(node_text(node, "mode", "DCR"), "DCR") != 0 ||
+        shape_count(&op_output(node)->shape) == 0) {
+        return false;
+    }
+    step->tensors[ROLE_X] = read_activation(self, node->inputs[0]);
+    step->tensors[ROLE_Y] = write_activation(self, node->outputs[0]);
+    return true;
+}

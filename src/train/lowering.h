@@ -8,7 +8,8 @@
 /* Fills in a step, after any that must come first; or returns false, having changed nothing. */
 typedef bool lowering(device_plan *self, const graph_node *node, plan_step *step);
 
-lowering lower_map, lower_observe, lower_multiply, lower_concat, lower_slice, lower_enlarge;
+lowering lower_map, lower_observe, lower_multiply, lower_concat, lower_slice, lower_enlarge,
+    lower_pad, lower_blocks;
 
 static inline int rank_of(const graph_value *value) {
     return value->tensor.shape.rank;

@@ -3,6 +3,7 @@
 
 #include "base/name_map.h"
 #include "graph/activations.h"
+#include "graph/binarize.h"
 #include "graph/edit.h"
 #include "graph/gradient.h"
 #include "ops/infer.h"
@@ -202,7 +203,7 @@ static void add_masks(const step_builder *builder) {
 
 static bool holds_filters(const graph_value *parameter) {
     const graph_node *reader = parameter->consumers[0];
-    return reader->op == &op_fake_quantize_filters ||
+    return reader->op == &op_fake_quantize_filters || reader->op == &op_binarize ||
            (rules_of(reader)->filter_axis != NULL && reader->inputs[1] == parameter);
 }
 
@@ -215,6 +216,14 @@ static pare_status append_update(void *user, graph_value *parameter, graph_value
         if (hooks->gradient_ready != NULL) {
             TRY(hooks->gradient_ready(hooks->user, network, parameter, &gradient, error));
         }
+    }
+    if (builder->options->gradient_limit > 0) {
+        const float limit = (float)builder->options->gradient_limit;
+        graph_value *low =
+            graph_add_constant(network, "limit", PARE_FLOAT32, (shape){0}, &(float){-limit});
+        graph_value *high = graph_add_constant(network, "limit", PARE_FLOAT32, (shape){0}, &limit);
+        gradient = graph_apply(network, &op_clip, suffixed(network, parameter, "clipped"),
+                               INPUTS(gradient, low, high));
     }
     const bool is_adamw = builder->options->optimizer == OPTIMIZER_ADAMW;
     graph_value *inputs[6] = {parameter, add_state(builder, parameter, "momentum")};
@@ -240,6 +249,32 @@ static pare_status append_update(void *user, graph_value *parameter, graph_value
         node_set_float(network, update, "rate_factor", HURRY_FACTOR);
     }
     return graph_check(network, error);
+}
+
+/* In an inferred graph, each Dropout becomes a product with a random mask. */
+static void activate_dropouts(const step_builder *builder) {
+    graph *network = builder->network;
+    for (size_t i = 0, count = network->node_count; i < count; i++) {
+        graph_node *node = network->nodes[i];
+        const tensor *given = op_input(node, 1);
+        if (node->op != &op_dropout || node->output_count > 1 ||
+            (given != NULL && given->data == NULL)) {
+            continue;
+        }
+        const double ratio = given == NULL ? 0.5 : tensor_get(given, 0);
+        const shape *dims = &op_output(node)->shape;
+        if (ratio > 0 && ratio < 1) {
+            graph_value *mask =
+                graph_apply(network, &op_dropout_mask, suffixed(network, node->outputs[0], "mask"),
+                            INPUTS(builder->rates));
+            node_set_ints(network, value_producer(mask), "shape", dims->dims, (size_t)dims->rank);
+            node_set_float(network, value_producer(mask), "ratio", (float)ratio);
+            node_set_int(network, value_producer(mask), "seed", builder->options->seed);
+            node->op = &op_mul;
+            node->input_count = 1;
+            node_set_input(network, node, 1, mask);
+        }
+    }
 }
 
 /* Inference works out only short lists of integers. At one batch size, long ones are known too. */
@@ -291,6 +326,7 @@ pare_status step_graph_init(step_graph *step, const model *subject, const task_d
         .options = options,
         .rates = graph_add_input(network, "rates", PARE_FLOAT32, SHAPE(UPDATE_RATE_COUNT)),
     };
+    activate_dropouts(&builder);
     TRY(end_at(network, step->loss, options, true, error));
     TRY(model_infer(&step->clone, options->batch_size, error));
 

@@ -16,6 +16,8 @@ typedef struct step_options {
     int batch_size;
     optimizer_kind optimizer;
     loss_options loss;
+    double gradient_limit; /* Above 0: each number of a gradient is clipped to this size. */
+    int64_t seed;          /* For dropout. */
 
     /* Shell patterns for the names of parameters or their nodes, or for a name's start up to a dot
      * or slash. A batch norm whose scale is frozen keeps its statistics too. */

@@ -11,6 +11,15 @@ pare_status teacher_init(teacher *self, const pare_engine *engine, const preproc
         return error_set(error, PARE_UNSUPPORTED,
                          "it takes grey images, and the model colour ones");
     }
+    if (own->is_standardized != student->is_standardized) {
+        return error_set(error, PARE_UNSUPPORTED, "only one of it and the model has --standardize");
+    }
+    if (own->is_standardized) {
+        for (int c = 0; c < 3; c++) {
+            self->own.mean[c] = self->student.mean[c] = 0;
+            self->own.scale[c] = self->student.scale[c] = 1;
+        }
+    }
     const shape dims = own->is_channels_last
                            ? SHAPE(batch_size, own->height, own->width, own->channels)
                            : SHAPE(batch_size, own->channels, own->height, own->width);

@@ -48,4 +48,8 @@ pare_status step_call_run(step_call *call, json_t **result, pare_error *error);
 pare_status step_run_json(const step_def *const *table, const char *name, json_t *options,
                           json_t **result, pare_error *error);
 
+/* Only builds that call, from {0}. Release it whether or not this succeeds. */
+pare_status step_call_from_json(const step_def *const *table, const char *name, json_t *options,
+                                step_call *call, pare_error *error);
+
 #endif

@@ -17,9 +17,10 @@ static pare_status set_from_json(step_call *call, const step_option *option, con
     return PARE_OK;
 }
 
-static pare_status run_call(step_call *call, const step_def *const *table, const char *name,
-                            json_t *options, json_t **result, pare_error *error) {
+pare_status step_call_from_json(const step_def *const *table, const char *name, json_t *options,
+                                step_call *call, pare_error *error) {
     const step_def *step;
+    TRY(options == NULL ? error_out_of_memory(error) : PARE_OK);
     TRY(step_find(table, name, "command", &step, error));
     TRY(step_call_init(call, step, error));
     for (void *at = json_object_iter(options); at != NULL;
@@ -28,16 +29,15 @@ static pare_status run_call(step_call *call, const step_def *const *table, const
         TRY(step_find_option(step, json_object_iter_key(at), "", &option, error));
         TRY(set_from_json(call, option, json_object_iter_value(at), error));
     }
-    return step_call_run(call, result, error);
+    return PARE_OK;
 }
 
 pare_status step_run_json(const step_def *const *table, const char *name, json_t *options,
                           json_t **result, pare_error *error) {
     step_call call = {0};
     *result = NULL;
-    const pare_status status = options == NULL
-                                   ? error_out_of_memory(error)
-                                   : run_call(&call, table, name, options, result, error);
+    pare_status status = step_call_from_json(table, name, options, &call, error);
+    status = status == PARE_OK ? step_call_run(&call, result, error) : status;
     step_call_release(&call);
     return status;
 }

@@ -13,8 +13,12 @@
 #define OWN_ARCHITECTURE ""
 #endif
 
-static const instruction_set portable = {
-    .name = "portable", .lanes = 4, .panel_vectors = 2, .tile_rows = 4, .narrow_tile_rows = 4};
+static const instruction_set portable = {.name = "portable",
+                                         .lanes = 4,
+                                         .panel_vectors = 2,
+                                         .tile_rows = 4,
+                                         .narrow_tile_rows = 4,
+                                         .has_popcount = true};
 
 static const instruction_set avx2 = {.name = "avx2",
                                      .features = "avx2,fma",
@@ -24,7 +28,8 @@ static const instruction_set avx2 = {.name = "avx2",
                                      .tile_rows = 6,
                                      .narrow_tile_rows = 8,
                                      .bundle_filters = 1,
-                                     .adds_byte_pairs = true};
+                                     .adds_byte_pairs = true,
+                                     .has_lookup = true};
 
 static const instruction_set avx512 = {.name = "avx512",
                                        .features =
@@ -38,7 +43,9 @@ static const instruction_set avx512 = {.name = "avx512",
                                        .bundle_filters = 2,
                                        .has_depthwise_square = true,
                                        .has_bytes = true,
-                                       .has_bfloat16 = true};
+                                       .has_bfloat16 = true,
+                                       .has_lookup = true,
+                                       .has_popcount = true};
 
 static const instruction_set neon = {.name = "neon",
                                      .machine = "__aarch64__",
@@ -47,7 +54,8 @@ static const instruction_set neon = {.name = "neon",
                                      .tile_rows = 6,
                                      .narrow_tile_rows = 8,
                                      .has_bytes = true,
-                                     .may_lack_bytes = true};
+                                     .may_lack_bytes = true,
+                                     .has_lookup = true};
 
 /* The AVX-512 kernels need VNNI, which level 4 does not promise. */
 static const library_target targets[] = {

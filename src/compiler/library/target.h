@@ -23,6 +23,8 @@ typedef struct instruction_set {
     bool has_bytes;
     bool may_lack_bytes; /* Only some of its CPUs have byte products. */
     bool has_bfloat16;   /* Likewise. */
+    bool has_lookup;
+    bool has_popcount; /* Beside lookup, only on some of its CPUs. */
 } instruction_set;
 
 typedef struct library_target {

@@ -56,6 +56,17 @@ GROUP_TRACER(gather, GROUP_SPARSE, const char *const *pixels, int vector_count, 
 GROUP_TRACER(multiply_sparse, GROUP_SPARSE, const sparse_product *job)
 GROUP_TRACER(finish_sparse, GROUP_SPARSE, const destination *to, const char *sums,
              size_t pixel_count)
+GROUP_TRACER(stage, 0, const uint8_t *packed, size_t pixel_count, size_t pixel_bytes, void *output)
+GROUP_TRACER(lookup, GROUP_LOOKUP, const binary_product *job)
+GROUP_TRACER(popcount, GROUP_POPCOUNT, const binary_product *job)
+GROUP_TRACER(threshold, GROUP_CODES, const int16_t *tallies, block_size size, const int16_t *bounds,
+             uint8_t *output)
+GROUP_TRACER(scale_tallies, GROUP_CODES, const int16_t *tallies, block_size size,
+             const tally_scaling *rule, const float *residual, float *output)
+GROUP_TRACER(round_codes, GROUP_CODES, const float *input, size_t count, float top, float factor,
+             uint8_t *codes)
+GROUP_TRACER(repack, GROUP_CODES, const uint8_t *input, size_t row_count, size_t channel_count,
+             uint8_t *output)
 
 /* Every library has these. */
 GROUP_TRACER(spread, 0, const spread_block *block)
@@ -88,6 +99,7 @@ void tracer_start(tracer *self, const instruction_set *set, bool is_least) {
             .products[PRODUCT_INT16] = {0, multiply_shorts, depthwise_shorts, spread, convert},
             .depthwise_square = set->has_depthwise_square ? square : NULL,
             .sparse = set->bundle_filters > 0 ? &self->sparse : NULL,
+            .binary = {.threshold = threshold, scale_tallies, round_codes, repack, repack},
             .finish = finish,
             .floats = {winograd_input, winograd_output, pool, sum_pixels, real->floats.transpose},
             .bytes = {winograd_input, winograd_output, pool, sum_pixels, real->bytes.transpose},
@@ -106,6 +118,12 @@ void tracer_start(tracer *self, const instruction_set *set, bool is_least) {
     if (set->has_bfloat16 && !is_least) {
         self->kernels.products[PRODUCT_BFLOAT16] =
             (product_kernels){0, multiply_bfloat16, depthwise_bfloat16, NULL, convert};
+    }
+    if (set->has_lookup) {
+        self->kernels.binary.forms[BINARY_LOOKUP] = (binary_form_kernels){0, stage, lookup};
+    }
+    if (set->has_popcount && !(is_least && set->has_lookup)) {
+        self->kernels.binary.forms[BINARY_POPCOUNT] = (binary_form_kernels){0, stage, popcount};
     }
     current = self;
 }

@@ -169,6 +169,7 @@ static pare_status trace_target(usage_job *job, pare_error *error) {
         const instruction_set *set = target->sets[i];
         TRY(trace_set(job, set, false, &job->traces[i], error));
         if ((set->may_lack_bytes && job->has_integers) ||
+            (set->has_lookup && (job->traces[i].groups & GROUP_POPCOUNT) != 0) ||
             (set->has_bfloat16 && job->engine->allows_bfloat16)) {
             TRY(trace_set(job, set, true, &job->traces[i], error));
         }

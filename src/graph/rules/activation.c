@@ -1,5 +1,6 @@
 /* Rules for element-wise functions of one tensor. */
 #include "graph/activations.h"
+#include "graph/binarize.h"
 #include "graph/gradient.h"
 
 /* The output tells where the clamp acted, so the input need not be kept. */
@@ -32,7 +33,7 @@ static pare_status smooth_append_gradient(gradient_builder *builder, const graph
 static pare_status rounding_append_gradient(gradient_builder *builder, const graph_node *node,
                                             pare_error *error) {
     (void)error;
-    if (node->op == &op_fake_quantize_filters) {
+    if (node->op != &op_fake_quantize) {
         gradient_add(builder, node->inputs[0], builder->dy);
     } else {
         gradient_add_node(builder, node->inputs[0], &op_fake_quantize_gradient,
@@ -60,6 +61,7 @@ const op_rules activation_rules[] = {
     {&op_sigmoid, smooth_append_gradient, .link_channels = channels_pass_through},
     {&op_swish, smooth_append_gradient, .link_channels = channels_pass_through},
     {&op_tanh, smooth_append_gradient, .link_channels = channels_pass_through},
+    {&op_levels, smooth_append_gradient, .link_channels = channels_pass_through},
     {&op_abs, .link_channels = channels_pass_through},
     {&op_elu, .link_channels = channels_pass_through},
     {&op_erf, .link_channels = channels_pass_through},
@@ -69,5 +71,6 @@ const op_rules activation_rules[] = {
     {&op_sqrt, .link_channels = channels_pass_through},
     {&op_fake_quantize, .append_gradient = rounding_append_gradient},
     {&op_fake_quantize_filters, rounding_append_gradient, .parameter_inputs = 1U << 0},
+    {&op_binarize, rounding_append_gradient, .parameter_inputs = 1U << 0},
     {0},
 };

@@ -206,6 +206,29 @@ static void expand_link_channels(channel_links *links, const graph_node *node) {
     }
 }
 
+/* Each undoes the other; but SpaceToDepth has no form with the channels first. */
+static pare_status blocks_append_gradient(gradient_builder *builder, const graph_node *node,
+                                          pare_error *error) {
+    (void)error;
+    graph_value *x = node->inputs[0];
+    const int64_t side = node_int(node, "blocksize", 1);
+    if (strcmp(node_text(node, "mode", "DCR"), "CRD") != 0) {
+        const op_def *op = node->op == &op_space_to_depth ? &op_depth_to_space : &op_space_to_depth;
+        node_set_int(builder->network, gradient_add_node(builder, x, op, INPUTS(builder->dy)),
+                     "blocksize", side);
+        return PARE_OK;
+    }
+    const int64_t *dims = x->tensor.shape.dims;
+    graph_value *blocks =
+        gradient_reshape(builder, x, builder->dy,
+                         SHAPE(dims[0], dims[1] / side / side, dims[2], side, dims[3], side));
+    blocks = gradient_apply(builder, x, &op_transpose, INPUTS(blocks));
+    node_set_ints(builder->network, value_producer(blocks), "perm", (int64_t[]){0, 1, 3, 5, 2, 4},
+                  6);
+    gradient_add(builder, x, gradient_reshape(builder, x, blocks, x->tensor.shape));
+    return PARE_OK;
+}
+
 const op_rules movement_rules[] = {
     {&op_concat, concat_append_gradient, .link_channels = joint_link_channels,
      .quant_rule = QUANT_OWN_RANGE, .scale_rule = SCALE_PASSES},
@@ -221,5 +244,7 @@ const op_rules movement_rules[] = {
     {&op_pad, pad_append_gradient, .link_channels = pad_link_channels,
      .quant_rule = QUANT_KEEP_RANGE, .scale_rule = SCALE_PASSES},
     {&op_expand, expand_append_gradient, .link_channels = expand_link_channels},
+    {&op_space_to_depth, blocks_append_gradient, .quant_rule = QUANT_KEEP_RANGE},
+    {&op_depth_to_space, blocks_append_gradient, .quant_rule = QUANT_KEEP_RANGE},
     {0},
 };

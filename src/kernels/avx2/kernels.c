@@ -7,4 +7,4 @@
 extern const sparse_kernels sparse_avx2;
 
 const kernel_set kernels_avx2 = {
-    .name = "avx2", .needs = CPU_AVX2, .sparse = &sparse_avx2, GENERIC_KERNELS};
+    .name = "avx2", .needs = CPU_AVX2, .sparse = &sparse_avx2, LOOKUP_KERNELS, GENERIC_KERNELS};

@@ -9,6 +9,7 @@
 #define PANEL_VECTORS 2
 #define TILE_ROWS(vectors) ((vectors) == 2 ? 6 : 8)
 #define HAS_MASKED_STORES false
+#define LOOKUP_PIXELS 6
 
 #include "kernels/generic/vector.h"
 
@@ -78,6 +79,18 @@ INLINE words translate(const uint8_t table[256], words bytes) {
         bytes = (words)((octets)bytes - 16);
     }
     return (words)result;
+}
+
+INLINE words load_table(const uint8_t *table) {
+    return (words)_mm256_broadcastsi128_si256(_mm_load_si128((const __m128i *)table));
+}
+
+INLINE octets add_looked_up(octets sums, words table, words indices) {
+    words entries;
+    __asm__("vpshufb %3, %2, %1\n\tvpaddb %1, %0, %0"
+            : "+x"(sums), "=&x"(entries)
+            : "x"(table), "x"(indices));
+    return sums;
 }
 
 /* Writes count < 16 bytes, in as few pieces as there are bits in the count. */

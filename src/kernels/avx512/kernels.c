@@ -29,5 +29,7 @@ const kernel_set kernels_avx512 = {
                                    .convert = narrow_to_bfloat16},
     .depthwise_square = IF_KEPT(GROUP_SQUARE, depthwise_square_bytes),
     .sparse = &sparse_avx512,
+    LOOKUP_KERNELS,
+    POPCOUNT_KERNELS(CPU_AVX512_POPCOUNT),
     GENERIC_KERNELS,
 };

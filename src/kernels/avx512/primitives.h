@@ -10,6 +10,8 @@
 #define TILE_ROWS(vectors) ((vectors) == 4 ? 6 : 8)
 #define HAS_MASKED_STORES true
 #define HAS_BYTE_PRODUCTS
+#define LOOKUP_PIXELS 8
+#define POPCOUNT_PIXELS 6
 
 #include "kernels/generic/vector.h"
 
@@ -99,6 +101,24 @@ INLINE words translate(const uint8_t table[256], words bytes) {
     even = _mm512_mask_srli_epi16(even, _mm512_test_epi16_mask(all, _mm512_set1_epi16(1)), even, 8);
     odd = _mm512_mask_slli_epi16(odd, _mm512_testn_epi16_mask(all, _mm512_set1_epi16(256)), odd, 8);
     return choose(0x00FF00FF + (words){0}, (words)even, (words)odd);
+}
+
+INLINE words load_table(const uint8_t *table) {
+    return (words)_mm512_broadcast_i32x4(_mm_load_si128((const __m128i *)table));
+}
+
+INLINE octets add_looked_up(octets sums, words table, words indices) {
+    words entries;
+    __asm__("vpshufb %3, %2, %1\n\tvpaddb %1, %0, %0"
+            : "+v"(sums), "=&v"(entries)
+            : "v"(table), "v"(indices));
+    return sums;
+}
+
+/* As assembly, so that the compiler assumes VPOPCNTDQ nowhere else. */
+INLINE words add_bit_counts(words sums, words bits) {
+    __asm__("vpopcntd %1, %1\n\tvpaddd %1, %0, %0" : "+v"(sums), "+&v"(bits));
+    return sums;
 }
 
 INLINE uint64_t mask_of(size_t count) {

@@ -2,6 +2,7 @@
 #include "kernels/generic/finish.h"
 
 #include "kernels/generic/activation.h"
+#include "kernels/generic/binary.h"
 #include "kernels/generic/depthwise.h"
 #include "kernels/generic/elements.h"
 #include "kernels/generic/multiply.h"
@@ -39,4 +40,9 @@ static void spread_bytes(const spread_block *block) {
               IF_KEPT(GROUP_SUM_PIXELS, sum_pixels_bytes), transpose_bytes},                       \
     .blend = IF_KEPT(GROUP_POOL, blend), .quantize = quantize, .combine = combine,                 \
     .activate = activate, .look_up = look_up, .softmax = IF_KEPT(GROUP_SOFTMAX, softmax),          \
-    .normalize = IF_KEPT(GROUP_NORMALIZE, normalize), .survey = IF_KEPT(GROUP_SURVEY, survey)
+    .normalize = IF_KEPT(GROUP_NORMALIZE, normalize), .survey = IF_KEPT(GROUP_SURVEY, survey),     \
+    .binary.threshold = IF_KEPT(GROUP_CODES, threshold_tallies),                                   \
+    .binary.scale = IF_KEPT(GROUP_CODES, scale_tallies),                                           \
+    .binary.round = IF_KEPT(GROUP_CODES, round_to_codes),                                          \
+    .binary.pack = IF_KEPT(GROUP_CODES, pack_codes),                                               \
+    .binary.unpack = IF_KEPT(GROUP_CODES, unpack_codes)

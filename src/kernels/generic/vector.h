@@ -7,7 +7,9 @@
  *     PANEL_VECTORS        2 or 4
  *     TILE_ROWS(vectors)   how many rows of so many sums fit the registers
  *     HAS_MASKED_STORES    whether storing part of a vector costs no more than storing all of it
- *     HAS_BYTE_PRODUCTS    defined if an instruction does PRODUCT_BYTES without saturating */
+ *     HAS_BYTE_PRODUCTS    defined if an instruction does PRODUCT_BYTES without saturating
+ *     LOOKUP_PIXELS        defined for BINARY_LOOKUP: how many pixels' tallies fit the registers
+ *     POPCOUNT_PIXELS      the same for BINARY_POPCOUNT */
 #ifndef PARE_KERNELS_GENERIC_VECTOR_H
 #define PARE_KERNELS_GENERIC_VECTOR_H
 
@@ -23,19 +25,25 @@
 #define OUT_OF_LINE static __attribute__((noinline))
 #define UNROLL _Pragma("GCC unroll 32")
 
+#define FOUR_OTHERS(n) (n), (n) + 2, (n) + 4, (n) + 6
+
 #if LANES == 4
 #define LANE_NUMBERS 0, 1, 2, 3
 #define EVEN_LANES 0, 2
+#define EVERY_OTHER(n) FOUR_OTHERS(n)
 #define LOW_PAIRS 0, 4, 1, 5
 #define HIGH_PAIRS 2, 6, 3, 7
 #elif LANES == 8
 #define LANE_NUMBERS 0, 1, 2, 3, 4, 5, 6, 7
 #define EVEN_LANES 0, 2, 4, 6
+#define EVERY_OTHER(n) FOUR_OTHERS(n), FOUR_OTHERS((n) + 8)
 #define LOW_PAIRS 0, 8, 1, 9, 2, 10, 3, 11
 #define HIGH_PAIRS 4, 12, 5, 13, 6, 14, 7, 15
 #else
 #define LANE_NUMBERS 0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15
 #define EVEN_LANES 0, 2, 4, 6, 8, 10, 12, 14
+#define EVERY_OTHER(n)                                                                             \
+    FOUR_OTHERS(n), FOUR_OTHERS((n) + 8), FOUR_OTHERS((n) + 16), FOUR_OTHERS((n) + 24)
 #define LOW_PAIRS 0, 16, 1, 17, 2, 18, 3, 19, 4, 20, 5, 21, 6, 22, 7, 23
 #define HIGH_PAIRS 8, 24, 9, 25, 10, 26, 11, 27, 12, 28, 13, 29, 14, 30, 15, 31
 #endif
@@ -111,6 +119,16 @@ INLINE words pack(const ints *vectors, int count, shorts zero_point);
 
 /* Each byte's entry in the table. */
 INLINE words translate(const uint8_t table[256], words bytes);
+
+#ifdef LOOKUP_PIXELS
+/* sums + each index's entry in a table of 16 bytes, which is loaded into every 16 of a vector. */
+INLINE words load_table(const uint8_t *table);
+INLINE octets add_looked_up(octets sums, words table, words indices);
+#endif
+
+#ifdef POPCOUNT_PIXELS
+INLINE words add_bit_counts(words sums, words bits);
+#endif
 
 /* Each of these writes `count` bytes. The elements to narrow are 0 to 255. store_packed takes them
  * from what `pack` made of its vectors first .. first + vector_count - 1. */

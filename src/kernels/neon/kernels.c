@@ -10,6 +10,7 @@
 #define TILE_ROWS(vectors) ((vectors) == 4 ? 6 : 8)
 #define HAS_MASKED_STORES false
 #define HAS_BYTE_PRODUCTS
+#define LOOKUP_PIXELS 8
 
 #include "kernels/generic/vector.h"
 
@@ -82,6 +83,14 @@ INLINE words translate(const uint8_t table[256], words bytes) {
     return (words)result;
 }
 
+INLINE words load_table(const uint8_t *table) {
+    return load(table);
+}
+
+INLINE octets add_looked_up(octets sums, words table, words indices) {
+    return sums + vqtbl1q_u8((octets)table, (octets)indices);
+}
+
 INLINE void store_part(void *target, words vector, size_t count) {
     if (count == VECTOR_BYTES) {
         store(target, vector);
@@ -110,5 +119,6 @@ const kernel_set kernels_neon = {
     .needs = CPU_NEON,
     .byte_offset = 128,
     .products[PRODUCT_BYTES] = {CPU_NEON_DOT, multiply_bytes, depthwise_bytes, spread_bytes, NULL},
+    LOOKUP_KERNELS,
     GENERIC_KERNELS,
 };

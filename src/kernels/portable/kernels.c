@@ -5,6 +5,7 @@
 #define PANEL_VECTORS 2
 #define TILE_ROWS(vectors) 4
 #define HAS_MASKED_STORES false
+#define POPCOUNT_PIXELS 2
 
 #include "kernels/generic/vector.h"
 
@@ -71,6 +72,15 @@ INLINE words translate(const uint8_t table[256], words bytes) {
     return (words)result;
 }
 
+/* Sums ever wider fields of each word. */
+INLINE words add_bit_counts(words sums, words bits) {
+    bits -= bits >> 1 & 0x55555555;
+    bits = (bits & 0x33333333) + (bits >> 2 & 0x33333333);
+    bits = (bits + (bits >> 4)) & 0x0F0F0F0F;
+    bits += bits >> 8;
+    return sums + ((bits + (bits >> 16)) & UINT8_MAX);
+}
+
 INLINE void store_packed(void *target, words bytes, int first, int vector_count, size_t count) {
     (void)vector_count;
     memcpy(target, (const char *)&bytes + (ptrdiff_t)first * LANES, count);
@@ -92,4 +102,5 @@ INLINE void store_part(void *target, words vector, size_t count) {
 
 #include "kernels/generic/all.h"
 
-const kernel_set kernels_portable = {.name = "portable", .needs = CPU_BASELINE, GENERIC_KERNELS};
+const kernel_set kernels_portable = {
+    .name = "portable", .needs = CPU_BASELINE, POPCOUNT_KERNELS(CPU_BASELINE), GENERIC_KERNELS};

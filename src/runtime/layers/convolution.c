@@ -14,7 +14,7 @@
 static const convolution_method *const convolution_methods[] = {
     &direct_method,          &winograd2_method,        &winograd4_method, &winograd_strided_method,
     &winograd_folded_method, &depthwise_square_method, &depthwise_method, &bfloat16_method,
-    &sparse_method,          &sparse_deep_method};
+    &sparse_method,          &sparse_deep_method,      &lookup_method,    &popcount_method};
 
 const char *context_method_name(size_t index) {
     return index < ARRAY_COUNT(convolution_methods) ? convolution_methods[index]->name : NULL;
@@ -80,7 +80,7 @@ static bool is_dense(const graph_node *node) {
     return node->op == &op_gemm || node->op == &op_matmul;
 }
 
-static void read_geometry(const graph_node *node, convolution *layer) {
+void convolution_read_geometry(const graph_node *node, convolution *layer) {
     const shape *input = &node->inputs[0]->tensor.shape;
     layer->filters = parameters_filter_count(node);
     if (is_dense(node)) {
@@ -103,11 +103,13 @@ static const char *shape_key_of(plan *work, const convolution *layer) {
     if (layer->density < 1) {
         snprintf(zeros, sizeof zeros, " z%d", 2 * (int)lround(50 * (1 - layer->density)));
     }
-    return arena_format(&work->memory, "%s %s %zux%dx%d %zu>%zu/%zu k%dx%d s%dx%d d%dx%d%s",
-                        work->kernels->name, layer->is_integer ? "int8" : "fp32", layer->images,
-                        y->output, x->output, layer->channels, layer->filters, layer->groups,
-                        y->kernel, x->kernel, y->stride, x->stride, y->dilation, x->dilation,
-                        zeros);
+    return arena_format(
+        &work->memory, "%s %s %zux%dx%d %zu>%zu/%zu k%dx%d s%dx%d d%dx%d%s", work->kernels->name,
+        layer->binary != NULL ? "w1a2"
+        : layer->is_integer   ? "int8"
+                              : "fp32",
+        layer->images, y->output, x->output, layer->channels, layer->filters, layer->groups,
+        y->kernel, x->kernel, y->stride, x->stride, y->dilation, x->dilation, zeros);
 }
 
 static const convolution_method *choose_method(plan *work, const convolution *layer,
@@ -119,7 +121,8 @@ static const convolution_method *choose_method(plan *work, const convolution *la
     double least = INFINITY;
     for (size_t i = 0; i < ARRAY_COUNT(convolution_methods); i++) {
         const convolution_method *method = convolution_methods[i];
-        if (method->name == NULL) {
+        const bool is_binary = method == &lookup_method || method == &popcount_method;
+        if (method->name == NULL || is_binary != (layer->binary != NULL)) {
             continue;
         }
         double cycles = method->estimate(layer, method->variant);
@@ -133,11 +136,11 @@ static const convolution_method *choose_method(plan *work, const convolution *la
         }
     }
     work->parts.methods |= 1U << best;
-    work->parts.has_integer_products |= layer->is_integer;
+    work->parts.has_integer_products |= layer->is_integer && layer->binary == NULL;
     return convolution_methods[best];
 }
 
-static void add_operation(plan *work, const graph_node *core, convolution *layer) {
+void convolution_add_operation(plan *work, const graph_node *core, convolution *layer) {
     operation_info info = {.name = core->name,
                            .shape_key = shape_key_of(work, layer),
                            .is_integer = layer->is_integer,
@@ -168,7 +171,7 @@ static void convolution_plan(plan *work, const layer_match *found) {
                                   .output = chain_rounding(&found->chain)},
                          .activation = found->chain.activation,
                          .table = found->chain.has_curve ? plan_table(work, found->last) : NULL};
-    read_geometry(core, &layer);
+    convolution_read_geometry(core, &layer);
     if (residual->is_quantized) {
         layer.rule.sum = quantized_sum_of(&found->inner.output, residual, output);
         layer.rule.is_bounded =
@@ -187,7 +190,7 @@ static void convolution_plan(plan *work, const layer_match *found) {
     arena scratch = {0};
     if (parameters_read(work, &scratch, found, &layer)) {
         layer.density = sparse_density(&layer);
-        add_operation(work, core, &layer);
+        convolution_add_operation(work, core, &layer);
     }
     if (core->op == &op_conv_transpose) {
         transposed_interleave(work, core, layer.output, found->last->outputs[0]);

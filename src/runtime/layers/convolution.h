@@ -22,6 +22,8 @@ typedef struct convolution {
     const int16_t *weight_shifts; /* NULL, or for each filter what to add to its weights. */
     const int32_t *weight_sums;
 
+    const struct binary_rule *binary; /* Likewise; NULL unless its weights are single bits. */
+
     double density; /* See sparse_density. */
 
     /* For integers: no sum of products of raw bytes is larger than this, whatever the input. */
@@ -49,8 +51,14 @@ typedef struct convolution_method {
 } convolution_method;
 
 extern const convolution_method bfloat16_method, depthwise_method, depthwise_square_method,
-    direct_method, sparse_deep_method, sparse_method, winograd2_method, winograd4_method,
-    winograd_folded_method, winograd_strided_method;
+    direct_method, lookup_method, popcount_method, sparse_deep_method, sparse_method,
+    winograd2_method, winograd4_method, winograd_folded_method, winograd_strided_method;
+
+/* Sets the frame and the counts. */
+void convolution_read_geometry(const graph_node *node, convolution *layer);
+
+/* Picks the method for a layer that is otherwise complete, and lets that add the operation. */
+void convolution_add_operation(plan *work, const graph_node *core, convolution *layer);
 
 /* Whether the depthwise methods take the layer, in which case no other is worth trying. */
 bool convolution_is_depthwise(const convolution *layer);

@@ -19,6 +19,7 @@ region region_to_write(plan *work, const graph_value *value, layout chosen);
 typedef struct copy_list {
     plan *work;
     pare_type type;
+    bool is_packed; /* Its elements are bytes of packed codes. */
     struct copy_piece *pieces;
     size_t piece_count;
     size_t element_count;

@@ -32,13 +32,16 @@ struct layer_type {
     void (*plan)(plan *work, const layer_match *found);
 };
 
-extern const layer_type arithmetic_layer, convolution_layer, copy_layer, dynamic_layer,
-    global_average_layer, matmul_layer, normalization_layer, pool_layer, shuffle_layer,
-    softmax_layer, table_layer, view_layer;
+extern const layer_type arithmetic_layer, binary_layer, convolution_layer, copy_layer,
+    dynamic_layer, global_average_layer, levels_layer, matmul_layer, normalization_layer,
+    pool_layer, shuffle_layer, softmax_layer, table_layer, view_layer;
 
 /* Adds the operation that copies a value from one layout's buffer to the other's. */
 void plan_reorder(plan *work, const graph_value *value, const buffer *source, const buffer *target,
                   layout wanted);
+
+/* Adds the operation that packs channels-last codes, or unpacks them. */
+void plan_repack(plan *work, const graph_value *value, const buffer *source, layout wanted);
 
 /* Adds the operation that quantizes the planes of an image and interleaves them. */
 void plan_quantize_planes(plan *work, const graph_value *input, const chain *fused);

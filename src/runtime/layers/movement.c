@@ -5,6 +5,10 @@
 
 #include <string.h>
 
+static bool has_channels_first(const graph_node *node) {
+    return strcmp(node_text(node, "mode", "DCR"), "CRD") == 0;
+}
+
 static layout layout_of_inputs(const plan *work, const graph_node *node) {
     size_t first = 0;
     while (first + 1 < node->input_count && node->inputs[first]->tensor.data != NULL) {
@@ -13,14 +17,46 @@ static layout layout_of_inputs(const plan *work, const graph_node *node) {
     return plan_layout_of(work, node->inputs[first]);
 }
 
+/* Whether codes can be moved as they are packed: all are packed already, and no byte has to be
+ * taken apart. */
+static bool moves_packed(const plan *work, const graph_node *node) {
+    bool fits = op_output(node)->shape.rank == 4 && op_output(node)->type == PARE_UINT8 &&
+                op_output(node)->shape.dims[1] % CODES_IN_BYTE == 0 &&
+                (node->op == &op_space_to_depth || node->op == &op_concat ||
+                 (node->op == &op_depth_to_space && !has_channels_first(node)));
+    for (size_t i = 0; i < node->input_count && fits; i++) {
+        fits = op_input(node, i)->shape.dims[1] % CODES_IN_BYTE == 0 &&
+               plan_has(work, node->inputs[i], LAYOUT_PACKED);
+    }
+    return fits;
+}
+
+/* A value as a copy that may be one of packed codes sees it. */
+static shape moved_shape(const copy_list *list, const graph_value *value) {
+    return list->is_packed ? shape_when_packed(&value->tensor.shape) : value->tensor.shape;
+}
+
+static region moved_source(const copy_list *list, const graph_value *value) {
+    const shape dims = moved_shape(list, value);
+    return list->is_packed ? (region){plan_read(list->work, value, LAYOUT_PACKED), 0,
+                                      layout_strides(&dims, LAYOUT_PACKED)}
+                           : region_to_read(list->work, value);
+}
+
+static region moved_target(const copy_list *list, const graph_node *node) {
+    const shape dims = moved_shape(list, node->outputs[0]);
+    const layout chosen = list->is_packed ? LAYOUT_PACKED : layout_of_inputs(list->work, node);
+    return (region){plan_write(list->work, node->outputs[0], chosen), 0,
+                    layout_strides(&dims, chosen)};
+}
+
 static void add_concat(copy_list *list, const graph_node *node) {
     int axis = op_axis(node, 0, op_output(node)->shape.rank);
-    region target =
-        region_to_write(list->work, node->outputs[0], layout_of_inputs(list->work, node));
+    region target = moved_target(list, node);
     for (size_t i = 0; i < node->input_count; i++) {
-        const shape *dims = &node->inputs[i]->tensor.shape;
-        copy_list_add(list, dims, region_to_read(list->work, node->inputs[i]), target);
-        target.first += dims->dims[axis] * target.steps.steps[axis];
+        const shape dims = moved_shape(list, node->inputs[i]);
+        copy_list_add(list, &dims, moved_source(list, node->inputs[i]), target);
+        target.first += dims.dims[axis] * target.steps.steps[axis];
     }
 }
 
@@ -90,20 +126,19 @@ static void add_pad(copy_list *list, const graph_node *node) {
 static void add_blocks(copy_list *list, const graph_node *node) {
     int64_t side = node_int(node, "blocksize", 1);
     bool to_space = node->op == &op_depth_to_space;
-    layout chosen = plan_layout_of(list->work, node->inputs[0]);
-    region source = region_to_read(list->work, node->inputs[0]);
-    region target = region_to_write(list->work, node->outputs[0], chosen);
+    region source = moved_source(list, node->inputs[0]);
+    region target = moved_target(list, node);
     region *deep = to_space ? &source : &target;
     region *wide = to_space ? &target : &source;
-    const int64_t *dims = (to_space ? node->outputs[0] : node->inputs[0])->tensor.shape.dims;
+    const shape wide_shape = moved_shape(list, to_space ? node->outputs[0] : node->inputs[0]);
+    const int64_t *dims = wide_shape.dims;
 
     const int64_t *steps = wide->steps.steps;
     wide->steps =
         (strides){{steps[0], steps[1], steps[2] * side, steps[2], steps[3] * side, steps[3]}};
     steps = deep->steps.steps;
-    bool has_channels_first = strcmp(node_text(node, "mode", "DCR"), "CRD") == 0;
-    int64_t channel_step = steps[1] * (has_channels_first ? side * side : 1);
-    int64_t block_step = steps[1] * (has_channels_first ? 1 : dims[1]);
+    int64_t channel_step = steps[1] * (has_channels_first(node) ? side * side : 1);
+    int64_t block_step = steps[1] * (has_channels_first(node) ? 1 : dims[1]);
     deep->steps =
         (strides){{steps[0], channel_step, steps[2], side * block_step, steps[3], block_step}};
     copy_list_add(list, &SHAPE(dims[0], dims[1], dims[2] / side, side, dims[3] / side, side),
@@ -133,7 +168,9 @@ static bool copy_match(layer_match *found) {
 }
 
 static void copy_plan(plan *work, const layer_match *found) {
-    copy_list list = {.work = work, .type = op_output(found->last)->type};
+    copy_list list = {.work = work,
+                      .type = op_output(found->last)->type,
+                      .is_packed = moves_packed(work, found->last)};
     movers[mover_row(found->last)].add(&list, found->last);
     copy_list_plan(&list, found->last->name);
 }

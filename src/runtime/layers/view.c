@@ -31,9 +31,9 @@ static strides transposed_strides(const graph_node *node, layout source) {
 static void plan_transpose(plan *work, const graph_node *node) {
     const graph_value *input = node->inputs[0];
     const graph_value *output = node->outputs[0];
-    for (layout from = 0; from < LAYOUT_COUNT; from++) {
+    for (layout from = 0; from <= LAYOUT_CHANNELS_LAST; from++) {
         strides steps = transposed_strides(node, from);
-        for (layout to = 0; to < LAYOUT_COUNT && plan_has(work, input, from); to++) {
+        for (layout to = 0; to <= LAYOUT_CHANNELS_LAST && plan_has(work, input, from); to++) {
             strides wanted = layout_strides(&output->tensor.shape, to);
             if (memcmp(&steps, &wanted, sizeof steps) == 0) {
                 plan_alias(work, output, to, input, from);

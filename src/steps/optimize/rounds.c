@@ -137,7 +137,11 @@ static pare_status offer_sides(const search *job, planning *work, pare_error *er
     const bool is_classifier = job->task == &task_classify;
     const int step = longer > 192 || !is_classifier ? 32 : longer > TINY_SIDE_LIMIT ? 16 : 4;
     cost_request *costs = &work->request.costs;
-    for (int i = 0; i < SIDE_CHOICE_LIMIT && (spec->width == spec->height || !is_classifier); i++) {
+
+    /* Anchors are in cells, so on another grid the teacher's answers would mean something else. */
+    const bool can_resize =
+        is_classifier ? spec->width == spec->height : work->subject.detector.anchor_count == 0;
+    for (int i = 0; i < SIDE_CHOICE_LIMIT && can_resize; i++) {
         const int side = ((longer - 1) / step - i) * step;
         TRY(model_clone(&work->subject, CLONE_SHARE_CONSTANTS, &work->resized[i], error));
         if (2 * side > longer && model_make_trainable(&work->resized[i], side, NULL) == PARE_OK) {

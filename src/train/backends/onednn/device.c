@@ -146,6 +146,7 @@ const backend pare_backend = {
             [KERNEL_OBSERVE_RANGE] = {.run = observe_run},
             [KERNEL_MULTIPLY] = {.run = multiply_run},
             [KERNEL_COPY_CHANNELS] = {.run = copy_channels_run},
+            [KERNEL_MOVE_BLOCKS] = {.run = move_blocks_run},
             [KERNEL_MAX_POOL] = {.prepare = pool_prepare, .run = pool_run},
             [KERNEL_MAX_POOL_GRADIENT] = {.prepare = pool_prepare, .run = pool_run},
             [KERNEL_AVERAGE_POOL] = {.prepare = pool_prepare, .run = pool_run},

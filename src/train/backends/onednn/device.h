@@ -52,7 +52,7 @@ typedef pare_status kernel_run(device *self, const kernel_call *call, pare_error
 kernel_prepare conv_prepare, channels_prepare, pool_prepare;
 kernel_run convert_run, conv_run, gemm_run, statistics_run, normalize_run, gate_and_sum_run,
     normalize_gradient_run, pool_run, update_run, map_run, observe_run, multiply_run,
-    copy_channels_run;
+    copy_channels_run, move_blocks_run;
 void conv_release(void *memory);
 
 #endif

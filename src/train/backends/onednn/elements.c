@@ -70,8 +70,35 @@ pare_status copy_channels_run(device *self, const kernel_call *call, pare_error 
     char *target = element_at(call, ROLE_Y, call->y_channel);
 #pragma omp parallel for schedule(static)
     for (int64_t pixel = 0; pixel < from[0] * from[2] * from[3]; pixel++) {
+        if (call->clears_others) {
+            memset(element_at(call, ROLE_Y, pixel * to[1]), 0, to[1] * bytes);
+        }
         memcpy(target + pixel * to[1] * bytes, source + pixel * from[1] * bytes,
                call->channel_count * bytes);
+    }
+    return PARE_OK;
+}
+
+/* One row of a block is adjacent in both. */
+pare_status move_blocks_run(device *self, const kernel_call *call, pare_error *error) {
+    (void)self;
+    (void)error;
+    const bool deepens =
+        call->operands[ROLE_X].shape.dims[2] > call->operands[ROLE_Y].shape.dims[2];
+    const int64_t *wide = call->operands[deepens ? ROLE_X : ROLE_Y].shape.dims;
+    const int64_t *deep = call->operands[deepens ? ROLE_Y : ROLE_X].shape.dims;
+    const int64_t side = wide[2] / deep[2];
+    const int64_t run = side * wide[1];
+    const size_t bytes = (size_t)run * type_bytes(call->operands[ROLE_X].format.type);
+    const char *source = operand_memory(call, ROLE_X);
+    char *target = operand_memory(call, ROLE_Y);
+#pragma omp parallel for schedule(static)
+    for (int64_t row = 0; row < wide[0] * wide[2]; row++) {
+        for (int64_t column = 0; column < deep[3]; column++) {
+            const int64_t places[] = {row * deep[3] + column,
+                                      (row / side * deep[3] + column) * side + row % side};
+            memcpy(target + places[deepens] * bytes, source + places[!deepens] * bytes, bytes);
+        }
     }
     return PARE_OK;
 }

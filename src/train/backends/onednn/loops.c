@@ -141,7 +141,7 @@ SPECIALIZED void map_case(map_job job, activation_kind kind, int64_t begin, int6
 
 static void map(const map_job *job, int64_t begin, int64_t end) {
 #pragma GCC unroll 16
-    for (int kind = ACTIVATION_NONE; kind <= ACTIVATION_GELU_BY_TANH; kind++) {
+    for (int kind = ACTIVATION_NONE; kind <= ACTIVATION_LEVELS; kind++) {
         if ((int)job->activation.kind == kind) {
             map_case(*job, (activation_kind)kind, begin, end);
         }

@@ -1,0 +1,20 @@
+/* Binarize: weights -> their signs times their mean magnitude, where the sign of 0 is +1. With an
+ * "axis", each index of that has a mean of its own. It is folded before an engine is made, and
+ * passes/low_bit_onnx.h writes it in ONNX's operators. */
+#ifndef PARE_GRAPH_BINARIZE_H
+#define PARE_GRAPH_BINARIZE_H
+
+#include "ops/levels.h"
+
+extern const op_def op_binarize;
+
+/* Whether it has a Binarize or a Levels node. */
+bool graph_is_low_bit(const graph *network);
+
+/* The weights that training changes, for a value that Binarize makes of them; else the value. */
+static inline graph_value *value_unbinarized(graph_value *value) {
+    const graph_node *maker = value_producer(value);
+    return maker != NULL && maker->op == &op_binarize ? maker->inputs[0] : value;
+}
+
+#endif
