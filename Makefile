@@ -78,7 +78,7 @@ accept: everything arm peers
 	@$(INSTALL) dataset-fashion-mnist qemu-user time
 	PARE_BUILD=$(BUILD) PYTEST="$(PYTHON) -m pytest" scripts/accept.sh $(ONLY)
 	grep -qw avx512_bf16 /proc/cpuinfo || \
-	    tests/emulate/avx512.sh $(BUILD)/test_engine $(BUILD)/test_train_backend
+	    tests/emulate/avx512.sh $(BUILD)/test_engine $(BUILD)/test_binary $(BUILD)/test_train_backend
 
 bench: all peers
 	@$(INSTALL) time

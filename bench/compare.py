@@ -115,6 +115,29 @@ def detector_cases(pare: Pare, folder: Path, images: Path) -> list[Case]:
     ]
 
 
+def low_bit_cases(pare: Pare, folder: Path, images: Path) -> list[Case]:
+    """The peers run the float network's INT8 form, from pare's quantizer."""
+    binary, dense, quantized = (folder / f"lmnet-{end}.onnx" for end in ("w1a2", "fp32", "int8"))
+    options = [
+        "--data",
+        images,
+        "--size",
+        128,
+        "--batch-size",
+        4,
+        "--max-steps",
+        1,
+        "--no-validate",
+    ]
+    pare("train", "lmnet_v1", *options, "--bits", "w1a2", "-o", binary)
+    pare("train", "lmnet_v1", *options, "-o", dense)
+    pare("quantize", dense, "--data", images, "--subset", 8, "-o", quantized)
+    return [
+        Case("LmnetV1 w1a2; peers: INT8", binary, quantized, (3, 128, 128)),
+        Case("LmnetV1 INT8", quantized, quantized, (3, 128, 128)),
+    ]
+
+
 def sparse_cases(pare: Pare, folder: Path, images: Path) -> list[Case]:
     """Trained weights, as one threshold over them leaves some layers and filters much denser."""
     pulled = folder / "resnet50-trained.onnx"
@@ -296,6 +319,11 @@ def run_suite(name: str, pare: Pare, arguments: argparse.Namespace, has_bf16: bo
     elif name == "detector":
         cases = detector_cases(pare, folder, write_images(folder / "images"))
         compare_inference(pare, "Detection, without decoding", cases, rounds)
+    elif name == "low-bit":
+        cases = low_bit_cases(pare, folder, write_images(folder / "images"))
+        compare_inference(pare, "At 128 px", cases, rounds)
+        compare_inference(pare, "At 128 px", cases[:1], rounds, threads=2)
+        compare_inference(pare, "At 128 px", cases[:1], rounds // 2 + 1, threads=2, batch=16)
     elif name == "channels":
         cases = narrowed_cases(pare, folder, write_images(folder / "images"))
         compare_inference(pare, "With channels removed", cases, rounds)
@@ -312,6 +340,7 @@ def main() -> None:
         "channels",
         "others",
         "detector",
+        "low-bit",
         "avx2",
         "bf16",
         "start",

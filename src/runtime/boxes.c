@@ -138,7 +138,7 @@ static void rank_logits(box_finder *self, const float *logits) {
         for (size_t i = 0; i < count; i++) {
             const float background = logits[first + i];
             if (self->spec.anchor_count > 0 && -background > least_lead) {
-                offer_logits(self, logits, first + i, largest[i], 1, logistic(-background));
+                offer_logits(self, logits, first + i, largest[i], 1, sigmoid_of(-background));
             } else if (self->spec.anchor_count == 0 && largest[i] - background > least_lead) {
                 offer_logits(self, logits, first + i, MAX(largest[i], background), 0, 1);
             }

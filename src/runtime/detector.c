@@ -73,8 +73,8 @@ static float side_growth(float exponent) {
 
 centred_box anchor_box_move(centred_box from, float cell_width, float cell_height,
                             const float *offsets, size_t stride) {
-    return (centred_box){.x = from.x + (logistic(offsets[0]) - 0.5F) * cell_width,
-                         .y = from.y + (logistic(offsets[stride]) - 0.5F) * cell_height,
+    return (centred_box){.x = from.x + (sigmoid_of(offsets[0]) - 0.5F) * cell_width,
+                         .y = from.y + (sigmoid_of(offsets[stride]) - 0.5F) * cell_height,
                          .width = from.width * side_growth(offsets[2 * stride]),
                          .height = from.height * side_growth(offsets[3 * stride])};
 }

@@ -75,7 +75,7 @@ centred_box detector_decode(const detector_spec *spec, size_t index, const float
 centred_box anchor_box_move(centred_box from, float cell_width, float cell_height,
                             const float *offsets, size_t stride);
 
-static inline float logistic(float x) {
+static inline float sigmoid_of(float x) {
     return 1 / (1 + expf(-x));
 }
 

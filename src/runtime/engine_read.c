@@ -234,7 +234,8 @@ static pare_status read_detector(byte_reader *in, detector_spec *spec, pare_erro
         spec->maps[i] = (detector_map){counts[0],  counts[1],  counts[2], lengths[0],
                                        lengths[1], lengths[2], lengths[3]};
     }
-    spec->anchor_count = (int)MIN(read_optional(in), DETECTOR_ANCHOR_LIMIT + 1);
+    const uint32_t anchor_count = read_optional(in);
+    spec->anchor_count = (int)MIN(anchor_count, DETECTOR_ANCHOR_LIMIT + 1);
     read_into(in, spec->anchors,
               MIN(spec->anchor_count, DETECTOR_ANCHOR_LIMIT) * sizeof spec->anchors[0]);
     return in->failed || detector_check(spec, NULL) != PARE_OK ? damaged(error) : PARE_OK;

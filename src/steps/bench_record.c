@@ -72,7 +72,9 @@ static void render_profile(const json_t *rows, FILE *out) {
         text_table_cell(&table, "%s", json_text_at(row, "precision"));
         text_table_cell(&table, "%.4f ms", milliseconds);
         text_table_cell(&table, macs > 0 ? "%.1f" : "", macs / milliseconds / 1e6);
-        text_table_cell(&table, macs > 0 ? "%.0f%%" : "", 100 * json_number_at(row, "peak_share"));
+        text_table_cell(&table,
+                        macs > 0 && json_is_number(json_at(row, "peak_share")) ? "%.0f%%" : "",
+                        100 * json_number_at(row, "peak_share"));
     }
     text_table_finish(&table, out);
 }

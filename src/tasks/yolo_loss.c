@@ -112,7 +112,7 @@ static void imitate_row(const target_sources *from, const tensor *targets, size_
     memcpy(places, (const float *)outputs[0].data + row * 4 * count, 4 * count * sizeof *places);
     memcpy(places + 4 * count, logits, count * sizeof *places);
     for (size_t i = 0; i < count; i++) {
-        const float presence = logistic(-logits[i]) / (float)from->images->count;
+        const float presence = sigmoid_of(-logits[i]) / (float)from->images->count;
         ((float *)targets[TAUGHT_WEIGHTS].data)[row * count + i] =
             presence + EMPTY_BOX_WEIGHT / (float)from->images->count;
         detect_soften(logits + count + i, count, class_count, (float)from->options->temperature,

@@ -267,6 +267,19 @@ static graph_value *cut_and_joined(case_builder *builder, graph_value *x) {
     return flat_head(builder, with_int(builder, x, "axis", 2));
 }
 
+static graph_value *blocks(case_builder *builder, const op_def *op, graph_value *x) {
+    return with_int(builder, apply(builder, op, INPUTS(x)), "blocksize", 2);
+}
+
+static graph_value *folded_and_dropped(case_builder *builder, graph_value *x) {
+    x = blocks(builder, &op_space_to_depth, CONV(x, .filters = 3, .kernel = 3));
+    x = apply(builder, &op_pad, INPUTS(x, integers(builder, SHAPE(0, 3, 0, 0, 0, 1, 0, 0))));
+    x = apply(builder, &op_dropout, INPUTS(blocks(builder, &op_depth_to_space, x)));
+    x = blocks(builder, &op_depth_to_space, x);
+    node_set_text(builder->network, x->producer, "mode", "CRD");
+    return flat_head(builder, x);
+}
+
 static graph_value *resized(case_builder *builder, graph_value *x, const char *mode) {
     graph_value *scales = graph_add_constant(builder->network, "scales", PARE_FLOAT32, SHAPE(4),
                                              (const float[]){1, 1, 2, 1.5F});
@@ -335,6 +348,8 @@ const train_case train_cases[] = {
     {"SiLU, hard-swish and a gate", gated, .channels = 3, .height = 3, .width = 4},
     {"Split, Slice, Concat, a shuffle and Gather", cut_and_joined, .channels = 1, .height = 4,
      .width = 3},
+    {"SpaceToDepth, DepthToSpace, padded channels and Dropout", folded_and_dropped, .channels = 1,
+     .height = 2, .width = 4},
     {"Resize and ConvTranspose", enlarged, .channels = 3, .height = 2, .width = 3},
     {"LayerNormalization and Gelu", channels_last, .channels = 3, .height = 3, .width = 2},
 };

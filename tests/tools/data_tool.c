@@ -1,5 +1,6 @@
 /* Runs jobs for tests/python, which compares their results with other programs'.
  * data_tool JOBS.json takes a list of jobs, and prints a list with the error of each, or null. */
+#include "data/augmentors.h"
 #include "data/loader.h"
 #include "formats/json.h"
 #include "formats/npy.h"
@@ -78,6 +79,21 @@ static pare_status preprocess(const json_t *job, const sample *item, pare_error 
     return status;
 }
 
+/* With a "mask" and one box, which are saved too. */
+static pare_status augment(const json_t *job, sample *item, const augmentor_work *work,
+                           pare_error *error) {
+    augmentor chosen;
+    TRY(augmentor_parse(json_text_at(job, "text"), &chosen, error));
+    TRY(image_load(json_text_at(job, "mask"), &item->mask, error));
+    TRY(sample_add_box(item, (labelled_box){.left = 10, .top = 8, .right = 30, .bottom = 20},
+                       error));
+    TRY(augmentor_apply(&chosen, work, error));
+    TRY(save_image(json_at(job, "moved_mask"), &item->mask, error));
+    TRY(save(json_at(job, "moved_box"), PARE_FLOAT32, SHAPE(4 * (int64_t)item->box_count),
+             item->boxes, error));
+    return save_image(job, &item->picture, error);
+}
+
 static pare_status change_image(const char *kind, const json_t *job, sample *item,
                                 pare_error *error) {
     TRY(image_load(json_text_at(job, "input"), &item->picture, error));
@@ -86,6 +102,16 @@ static pare_status change_image(const char *kind, const json_t *job, sample *ite
     }
     if (strcmp(kind, "preprocess") == 0) {
         return preprocess(job, item, error);
+    }
+    if (strcmp(kind, "augment") == 0) {
+        sample spare = {0};
+        preprocess_scratch scratch = {0};
+        random_stream random = random_open((uint64_t)integer(job, "seed"), "test", 0, 0);
+        const pare_status status =
+            augment(job, item, &(augmentor_work){item, &spare, &random, &scratch}, error);
+        sample_release(&spare);
+        preprocess_scratch_release(&scratch);
+        return status;
     }
     if (strcmp(kind, "colors") == 0) {
         augment_colors(&item->picture, (float)json_number_at(job, "factors.0"),

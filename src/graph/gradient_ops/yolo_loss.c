@@ -39,7 +39,7 @@ static double place_terms(const anchor_box *box, centred_box goal, float weight)
     const float growths[] = {goal.width / box->anchor.width, goal.height / box->anchor.height};
     double sum = 0;
     for (int axis = 0; axis < 2; axis++) {
-        const float place = logistic(box->x[axis * box->stride]);
+        const float place = sigmoid_of(box->x[axis * box->stride]);
         sum += square_term(box, axis, place - 0.5F - shifts[axis], place * (1 - place), weight);
         sum += square_term(box, 2 + axis, box->x[(2 + axis) * box->stride] - logf(growths[axis]), 1,
                            weight);
@@ -48,7 +48,7 @@ static double place_terms(const anchor_box *box, centred_box goal, float weight)
 }
 
 static double confidence_term(const anchor_box *box, float goal, float weight) {
-    const float confidence = logistic(-box->x[EMPTINESS_ROW * box->stride]);
+    const float confidence = sigmoid_of(-box->x[EMPTINESS_ROW * box->stride]);
     return square_term(box, EMPTINESS_ROW, confidence - goal, -confidence * (1 - confidence),
                        weight);
 }
