@@ -65,22 +65,12 @@ static const pair_format format = {
     .parse = parse,
 };
 
-static pare_status find_splits(dataset *data, const folder_listing *top,
-                               split_source sources[SPLIT_COUNT], pare_error *error) {
-    return pairs_find_splits(data, top, &format, sources, error);
-}
-
-static pare_status list_samples(dataset *data, const split_source *source, pare_error *error) {
-    TRY(annotations_start(data, source, error));
-    TRY(pairs_list_samples(data, source, &format, error));
-    return annotations_sort_classes(data, error);
-}
-
 const dataset_layout layout_kitti = {
     .name = "KITTI",
     .truth = TRUTH_BOXES,
-    .find_splits = find_splits,
+    .pairs = &format,
+    .find_splits = pairs_find_splits,
     .list_classes = annotations_list_classes,
-    .list_samples = list_samples,
+    .list_samples = pairs_list_named_boxes,
     .read = annotations_read_boxes,
 };

@@ -30,6 +30,10 @@ typedef struct dataset_layout {
     bool has_records;          /* A file holds many samples. */
     bool has_numbered_classes; /* Line n of labels.txt names class number n. */
 
+    /* For the functions of pairs.h and tables.h, where they serve below. */
+    const struct pair_format *pairs;
+    const struct table_format *tables;
+
     /* Sets no source when the folder has another layout. Data that is not split is SPLIT_TRAIN. */
     pare_status (*find_splits)(dataset *data, const folder_listing *top,
                                split_source sources[SPLIT_COUNT], pare_error *error);

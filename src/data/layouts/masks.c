@@ -1,12 +1,10 @@
-/* A PNG of class numbers for each image: in a folder of masks, or named by CamVid's lists. */
+/* Reads masks, and finds their classes. */
+#include "data/layouts/masks.h"
+
 #include "base/cancel.h"
-#include "base/file.h"
 #include "base/log.h"
 #include "data/labels.h"
-#include "data/layouts/pairs.h"
-#include "formats/text.h"
 
-#include <stdlib.h>
 #include <string.h>
 #include <strings.h>
 
@@ -61,7 +59,7 @@ static pare_status read_names(dataset *data, const split_source *source, text_li
 }
 
 /* In masks of only black and white, white is a class and not a part to ignore. */
-static pare_status settle_classes(dataset *data, const split_source *source, pare_error *error) {
+pare_status masks_settle_classes(dataset *data, const split_source *source, pare_error *error) {
     annotation_book *book = data->book;
     text_list names = {0};
     TRY(read_names(data, source, &names, error));
@@ -94,8 +92,8 @@ static pare_status settle_classes(dataset *data, const split_source *source, par
     return PARE_OK;
 }
 
-static pare_status read_masked(const dataset *data, const dataset_entry *entry, sample *out,
-                               pare_error *error) {
+pare_status masks_read(const dataset *data, const dataset_entry *entry, sample *out,
+                       pare_error *error) {
     const image *picture = &out->picture;
     image *mask = &out->mask;
     TRY(image_load(entry->path, &out->picture, error));
@@ -113,112 +111,3 @@ static pare_status read_masked(const dataset *data, const dataset_entry *entry, 
     }
     return PARE_OK;
 }
-
-static const pair_format format = {
-    .extension = ".png",
-    .folder_names =
-        (const char *const[]){"masks", "SegmentationClass", "mask", "labels", "annotations", NULL},
-    .lists_folder = "Segmentation",
-};
-
-static pare_status find_splits(dataset *data, const folder_listing *top,
-                               split_source sources[SPLIT_COUNT], pare_error *error) {
-    return pairs_find_splits(data, top, &format, sources, error);
-}
-
-static pare_status list_samples(dataset *data, const split_source *source, pare_error *error) {
-    TRY(annotations_start(data, source, error));
-    TRY(pairs_list_samples(data, source, &format, error));
-    return settle_classes(data, source, error);
-}
-
-const dataset_layout layout_mask_folders = {
-    .name = "mask folders",
-    .truth = TRUTH_MASK,
-    .find_splits = find_splits,
-    .list_classes = annotations_list_classes,
-    .list_samples = list_samples,
-    .read = read_masked,
-};
-
-/* Paths may hold spaces, so the line is cut at the first one after an extension. Returns the
- * mask's path, or NULL. */
-static char *cut_pair(char *line) {
-    for (char *dot = line;
-         path_has_extension(line, ".png") && (dot = strchr(dot + 1, '.')) != NULL;) {
-        char *end = dot + strcspn(dot, " \t");
-        if (*end != '\0' && end - dot >= 4 && end - dot <= 5) {
-            *end = '\0';
-            return text_trim(end + 1);
-        }
-    }
-    return NULL;
-}
-
-/* Lists from elsewhere start with their makers' folders, which are dropped until the file is found.
- */
-static const char *locate(dataset *data, char *listed) {
-    for (char *letter = listed; (letter = strchr(letter, '\\')) != NULL;) {
-        *letter = '/';
-    }
-    for (const char *rest = listed; rest != NULL; rest = strchr(rest + 1, '/')) {
-        char path[PATH_MAX];
-        if (path_format(path, NULL, "%s/%s", data->top->path, rest + (*rest == '/')) == PARE_OK &&
-            path_exists(path)) {
-            return arena_text(&data->memory, path);
-        }
-    }
-    return arena_format(&data->memory, "%s/%s", data->top->path, listed);
-}
-
-static pare_status find_lists(dataset *data, const folder_listing *top,
-                              split_source sources[SPLIT_COUNT], pare_error *error) {
-    (void)data;
-    (void)error;
-    const char *lists[SPLIT_COUNT] = {PATH_NAMED(&top->other_files, "train.txt"),
-                                      PATH_NAMED(&top->other_files, "val.txt"),
-                                      PATH_NAMED(&top->other_files, "test.txt")};
-    for (int split = 0; split < SPLIT_COUNT; split++) {
-        char *text = NULL;
-        char *line = lists[split] != NULL && text_read(lists[split], &text, NULL) == PARE_OK
-                         ? line_reader_next(&(line_reader){.rest = text})
-                         : NULL;
-        if (line != NULL && cut_pair(line) != NULL) {
-            sources[split] = (split_source){top->path, lists[split], NULL};
-        }
-        free(text);
-    }
-    return PARE_OK;
-}
-
-static pare_status add_listed(dataset *data, const char *list, char *text, pare_error *error) {
-    line_reader lines = {.rest = text};
-    for (char *line; (line = line_reader_next(&lines)) != NULL;) {
-        char *mask = cut_pair(line);
-        annotation *notes;
-        TRY(mask == NULL ? annotations_report(data, error,
-                                              "'%s', line %d: a line is an image and a PNG mask",
-                                              list, lines.number)
-                         : annotations_add_image(data, locate(data, line), locate(data, mask),
-                                                 &notes, error));
-    }
-    return data->memory.failed ? error_out_of_memory(error) : PARE_OK;
-}
-
-static pare_status list_listed(dataset *data, const split_source *source, pare_error *error) {
-    char *text;
-    TRY(annotations_start(data, source, error));
-    TRY(text_read(source->labels, &text, error));
-    const pare_status status = add_listed(data, source->labels, text, error);
-    free(text);
-    return status == PARE_OK ? settle_classes(data, source, error) : status;
-}
-
-const dataset_layout layout_mask_lists = {
-    .name = "CamVid lists",
-    .truth = TRUTH_MASK,
-    .find_splits = find_lists,
-    .list_classes = annotations_list_classes,
-    .list_samples = list_listed,
-    .read = read_masked,
-};

@@ -172,16 +172,13 @@ static pare_status list_samples(dataset *data, const split_source *source, pare_
     return status;
 }
 
-static pare_status find_splits(dataset *data, const folder_listing *top,
-                               split_source sources[SPLIT_COUNT], pare_error *error) {
-    static const table_format format = {".csv", {"ImageID", "LabelName", "XMin"}, 1024};
-    return tables_find_splits(data, top, &format, sources, error);
-}
+static const table_format format = {".csv", {"ImageID", "LabelName", "XMin"}, 1024};
 
 const dataset_layout layout_open_images = {
     .name = "Open Images",
     .truth = TRUTH_BOXES,
-    .find_splits = find_splits,
+    .tables = &format,
+    .find_splits = tables_find_splits,
     .list_classes = annotations_list_classes,
     .list_samples = list_samples,
     .read = annotations_read_boxes,

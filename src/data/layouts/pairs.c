@@ -224,8 +224,9 @@ static pare_status find_lists(pair_search *search, const folder_listing *top, sp
     return PARE_OK;
 }
 
-pare_status pairs_find_splits(dataset *data, const folder_listing *top, const pair_format *format,
+pare_status pairs_find_splits(dataset *data, const folder_listing *top,
                               split_source sources[SPLIT_COUNT], pare_error *error) {
+    const pair_format *format = data->layout->pairs;
     pair_search search = {data, format, sources, false};
     const char *images = PATH_NAMED(&top->folders, IMAGE_FOLDER_NAMES);
     const char *labels = path_list_find(&top->folders, format->folder_names);
@@ -327,10 +328,15 @@ static pare_status add_pairs(dataset *data, const split_source *source, const pa
     return index->memory.failed ? error_out_of_memory(error) : PARE_OK;
 }
 
-pare_status pairs_list_samples(dataset *data, const split_source *source, const pair_format *format,
-                               pare_error *error) {
+pare_status pairs_list_samples(dataset *data, const split_source *source, pare_error *error) {
     file_index index = {0};
-    const pare_status status = add_pairs(data, source, format, &index, error);
+    const pare_status status = add_pairs(data, source, data->layout->pairs, &index, error);
     arena_release(&index.memory);
     return status;
+}
+
+pare_status pairs_list_named_boxes(dataset *data, const split_source *source, pare_error *error) {
+    TRY(annotations_start(data, source, error));
+    TRY(pairs_list_samples(data, source, error));
+    return annotations_sort_classes(data, error);
 }

@@ -18,12 +18,14 @@ typedef struct pair_format {
     pare_status (*parse)(dataset *data, annotation *notes, char *text, pare_error *error);
 } pair_format;
 
-pare_status pairs_find_splits(dataset *data, const folder_listing *top, const pair_format *format,
+pare_status pairs_find_splits(dataset *data, const folder_listing *top,
                               split_source sources[SPLIT_COUNT], pare_error *error);
 
 /* After annotations_start. */
-pare_status pairs_list_samples(dataset *data, const split_source *source, const pair_format *format,
-                               pare_error *error);
+pare_status pairs_list_samples(dataset *data, const split_source *source, pare_error *error);
+
+/* All of a list_samples, for files that name their classes. */
+pare_status pairs_list_named_boxes(dataset *data, const split_source *source, pare_error *error);
 
 /* A path's last part without its extension, in small letters. NULL when out of memory. */
 char *stem_key(const char *path, arena *memory);

@@ -47,8 +47,9 @@ static pare_status search(dataset *data, const folder_listing *folder, int usual
     return PARE_OK;
 }
 
-pare_status tables_find_splits(dataset *data, const folder_listing *top, const table_format *format,
+pare_status tables_find_splits(dataset *data, const folder_listing *top,
                                split_source sources[SPLIT_COUNT], pare_error *error) {
+    const table_format *format = data->layout->tables;
     TRY(search(data, top, split_of_name(basename(top->path)) % SPLIT_COUNT, format, sources,
                error));
     for (size_t i = 0; i < top->folders.count; i++) {

@@ -12,7 +12,7 @@ typedef struct table_format {
 
 /* Looks in the folder, in its "annotations", and in those of its splits. A file's split is in its
  * own name or its folder's. A source's images are the top folder. */
-pare_status tables_find_splits(dataset *data, const folder_listing *top, const table_format *format,
+pare_status tables_find_splits(dataset *data, const folder_listing *top,
                                split_source sources[SPLIT_COUNT], pare_error *error);
 
 #endif

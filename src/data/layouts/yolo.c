@@ -129,7 +129,7 @@ static void follow_setting(dataset *data, const yaml_entry *entry, split_source 
 
 static pare_status find_splits(dataset *data, const folder_listing *top,
                                split_source sources[SPLIT_COUNT], pare_error *error) {
-    TRY(pairs_find_splits(data, top, &format, sources, error));
+    TRY(pairs_find_splits(data, top, sources, error));
     const char *path;
     const yaml_value *settings = NULL;
     if (sources[SPLIT_TRAIN].images != NULL) {
@@ -178,12 +178,13 @@ static pare_status list_samples(dataset *data, const split_source *source, pare_
     TRY(annotations_start(data, source, error));
     TRY(read_names(data, source, &data->book->names, error));
     data->book->has_all_classes = data->book->names.count > 0;
-    return pairs_list_samples(data, source, &format, error);
+    return pairs_list_samples(data, source, error);
 }
 
 const dataset_layout layout_yolo = {
     .name = "YOLO",
     .truth = TRUTH_BOXES,
+    .pairs = &format,
     .find_splits = find_splits,
     .list_classes = annotations_list_classes,
     .list_samples = list_samples,
