@@ -27,6 +27,11 @@ PYTEST = PARE_BUILD=$(BUILD) $(PYTHON) -m pytest
 C_FILES = $(shell find include src tests examples -name '*.[ch]' | sort)
 NEON_FILES = $(wildcard src/kernels/neon/*.c)
 
+# The paths that the analyzer follows in one function. At its own 225000, linting takes twice as long.
+ANALYZER_NODES ?= 75000
+TIDY = clang-tidy --quiet $(addprefix --extra-arg=,-Xclang -analyzer-config -Xclang \
+    max-nodes=$(ANALYZER_NODES))
+
 .PHONY: all configure everything arm demo test test-c test-python peers accept bench lint clean
 .NOTPARALLEL:
 
@@ -89,8 +94,8 @@ lint: everything $(VENV)/tests.installed
 	scripts/check-layers.sh
 	@clang-format --dry-run --Werror $(C_FILES)
 	@printf '%s\n' $(filter-out $(NEON_FILES),$(filter %.c,$(C_FILES))) | \
-	    xargs -P $(JOBS) -n 1 clang-tidy -p $(BUILD) --quiet
-	clang-tidy --quiet $(NEON_FILES) -- --target=aarch64-linux-gnu -std=c11 -D_GNU_SOURCE \
+	    xargs -P $(JOBS) -n 1 $(TIDY) -p $(BUILD)
+	$(TIDY) $(NEON_FILES) -- --target=aarch64-linux-gnu -std=c11 -D_GNU_SOURCE \
 	    -Iinclude -Isrc -isystem /usr/aarch64-linux-gnu/include
 	$(PYTHON) -m ruff check
 	$(PYTHON) -m ruff format --check

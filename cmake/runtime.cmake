@@ -14,6 +14,14 @@ if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
     set_source_files_properties(${avx2_sources} PROPERTIES COMPILE_OPTIONS "-mavx2;-mfma")
     set_source_files_properties(${avx512_sources} PROPERTIES COMPILE_OPTIONS
         "-mavx512f;-mavx512bw;-mavx512dq;-mavx512vl;-mavx512vnni;-mfma")
+
+    # Instrumenting these takes minutes, which is wasted where they cannot run.
+    if(PARE_SANITIZE)
+        file(STRINGS /proc/cpuinfo has_vnni REGEX avx512_vnni)
+        if(NOT has_vnni)
+            set_property(SOURCE ${avx512_sources} APPEND PROPERTY COMPILE_OPTIONS -O0 -fno-sanitize=all)
+        endif()
+    endif()
 else()
     list(REMOVE_ITEM runtime_sources ${avx2_sources} ${avx512_sources})
 endif()

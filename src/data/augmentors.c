@@ -54,7 +54,7 @@ static pare_status blur(const parameter_numbers *values, const augmentor_work *w
                         pare_error *error) {
     const double deviation = fmax(draw_from(values, 0, work->random), 1e-3);
     const int reach = (int)ceil(3 * deviation);
-    float weights[2 * BLUR_REACH_LIMIT + 1];
+    float weights[2 * BLUR_REACH_LIMIT + 1] = {0};
     for (int k = -reach; k <= reach; k++) {
         const double scale = M_SQRT1_2 / deviation;
         weights[k + reach] = (float)((erf((k + 0.5) * scale) - erf((k - 0.5) * scale)) / 2 /

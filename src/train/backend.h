@@ -124,10 +124,10 @@ typedef struct kernel_call {
     activation activation;
     bool is_symmetric;
 
+    bool clears_others;
     int64_t x_channel;
     int64_t y_channel;
     int64_t channel_count;
-    bool clears_others;
 
     float low;
     float high;

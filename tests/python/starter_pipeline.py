@@ -1,7 +1,10 @@
 """Runs the pipeline that `init` writes on real data, and prints its figures."""
 
+import json
 import time
 
+import numpy as np
+import onnx
 from harness import pare, relative_error
 from peers import check_file, run_onnxruntime, run_pare
 
@@ -17,6 +20,12 @@ def run_starter_pipeline(data, folder, *options):
     for path in (folder / "run").rglob("*.onnx"):
         check_file(path)
     return rows["dense"], rows["engine"]
+
+
+def normalize(pixels, model_path):
+    properties = {entry.key: entry.value for entry in onnx.load(model_path).metadata_props}
+    spec = json.loads(properties["pare.preprocess"])
+    return ((pixels - spec["mean"][0]) * spec["scale"][0]).astype(np.float32)
 
 
 def check_float_files(run, inputs, folder):

@@ -1,4 +1,4 @@
-"""One-bit weights and few-bit activations: training against PyTorch, running against ONNX Runtime."""
+"""Low-bit models: training against PyTorch, and running against ONNX Runtime."""
 
 import numpy as np
 import onnx

@@ -1,25 +1,17 @@
 """Pipelines and a search on Fashion-MNIST."""
 
 import gzip
-import json
 
 import numpy as np
-import onnx
 import pytest
 from harness import (
     FASHION_MNIST,
     pare,
 )
 from peers import run_onnxruntime, run_pare
-from starter_pipeline import check_float_files, run_starter_pipeline
+from starter_pipeline import check_float_files, normalize, run_starter_pipeline
 
 pytestmark = pytest.mark.slow
-
-
-def normalize(pixels, model_path):
-    properties = {entry.key: entry.value for entry in onnx.load(model_path).metadata_props}
-    spec = json.loads(properties["pare.preprocess"])
-    return ((pixels - spec["mean"][0]) * spec["scale"][0]).astype(np.float32)
 
 
 @pytest.fixture(scope="module")

@@ -1,5 +1,6 @@
 """torchvision's networks, with every parameter randomized, against ONNX Runtime."""
 
+import itertools
 import subprocess
 import sys
 import time
@@ -8,8 +9,11 @@ import numpy as np
 import pytest
 from emitted import tool
 from harness import BUILD, INSTRUCTION_SETS, ROOT, import_peer, pare, relative_error
+from onnx import TensorProto, helper
 from peers import quantize_with_onnxruntime, run_onnxruntime, run_pare, run_raw
 from random_graphs import BLOCKS, random_graph
+from small_classifier import save_graph
+from train_support import write_idx
 
 pytestmark = pytest.mark.slow
 
@@ -75,6 +79,45 @@ def test_int8_networks_give_the_same_bytes_everywhere(name, tmp_path):
         results.append(run_pare(engine, IMAGES[:1], folder=tmp_path, env={"PARE_ISA": isa})[0][0])
     assert len(np.unique(results[0])) > 50
     assert all(np.array_equal(result, results[0]) for result in results)
+
+
+@pytest.mark.parametrize("network", ["lmnet_v1", "lm_resnet"])
+def test_binary_networks_agree_on_arm(network, tmp_path):
+    model, engine = tmp_path / "model.onnx", tmp_path / "model.engine"
+    options = ["--data", write_idx(tmp_path / "data"), "--epochs", 2, "--batch-size", 10]
+    pare("train", network, "--bits", "w1a2", *options, "-o", model)
+    pare("compile", model, "-o", engine, "--no-tune")
+    x = IMAGES[:, :1, :8, :8].copy()
+    expected = run_pare(engine, x, folder=tmp_path)[0].ravel()
+    assert relative_error(run_on_arm(engine, x, "cortex-a72"), expected) < 1e-5
+
+
+@pytest.mark.parametrize("channels", [(5, 37, 70), (33, 8, 3), (130, 65, 16)])
+def test_binary_kernels_are_exact_on_arm(channels, tmp_path):
+    """All numbers are small multiples of powers of two, so ONNX Runtime's floats are exact too."""
+    random, nodes = np.random.default_rng(0), []
+    weights = {name: np.float32(n) for name, n in {"0": 0, "1": 1, "3": 3, "half": 0.5}.items()}
+    for layer, (inputs, filters) in enumerate(itertools.pairwise(channels)):
+        signs = random.choice([-1, 1], (filters, inputs, 3, 3))
+        weights[f"w{layer}"] = np.float32(signs * random.integers(-2, 3, (filters, 1, 1, 1)) / 32)
+        weights[f"b{layer}"] = np.float32(random.integers(0, 12, filters) / 4)
+        steps = [("Clip", "0", "3"), ("Add", "half"), ("Floor",), ("Mul", "1")]
+        for op, *rest in [*steps, ("Conv", f"w{layer}", f"b{layer}")]:
+            names = [f"x{len(nodes)}", *rest], [f"x{len(nodes) + 1}"]
+            nodes.append(helper.make_node(op, *names))
+    x = np.float32(random.normal(1, 1.5, (1, channels[0], 9, 11)))
+    ports = [
+        [helper.make_tensor_value_info(name, TensorProto.FLOAT, dims)]
+        for name, dims in (("x0", x.shape), ("x10", (1, channels[2], 5, 7)))
+    ]
+    path, engine = (
+        save_graph(tmp_path / "model.onnx", nodes, *ports, weights),
+        tmp_path / "m.engine",
+    )
+    pare("compile", path, "-o", engine, "--no-tune")
+    profile = pare("bench", engine, "--profile", "--iterations", 1)["profile"]
+    assert [row["precision"] for row in profile].count("w1a2") == 2
+    assert np.array_equal(run_on_arm(engine, x, "cortex-a72"), run_onnxruntime(path, x).ravel())
 
 
 @pytest.mark.parametrize("seed", range(6 * len(BLOCKS)))

@@ -96,7 +96,7 @@ static double box_terms(const anchor_box *box, int64_t index, const float *truth
 }
 
 static bool yolo_loss_forward(const graph_node *node) {
-    const int64_t *dims = op_input(node, 0)->shape.dims;
+    const int64_t *dims = node->inputs[0]->tensor.shape.dims;
     const float weight = node_float(node, "weight", 1) / (float)dims[0];
     float *dx = node->op == &op_yolo_loss ? NULL : op_output(node)->data;
     op_clear_output(node);
