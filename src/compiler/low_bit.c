@@ -3,6 +3,7 @@
  * magnitude of zero. */
 #include "compiler/low_bit.h"
 
+#include "graph/binarize.h"
 #include "graph/edit.h"
 #include "graph/measure.h"
 #include "graph/rules.h"
@@ -12,9 +13,6 @@
 
 #include <math.h>
 
-/* Smaller filters in a float model have one magnitude by chance or design, not to save space. */
-#define LEAST_BINARY_FILTER 8
-
 /* The levels that all of a value's elements lie on; `steps` is 0 if there are none. */
 typedef struct value_levels {
     level_scale scale;
@@ -22,7 +20,7 @@ typedef struct value_levels {
 } value_levels;
 
 static size_t moved_input_count(const graph_node *node) {
-    return node->op == &op_concat ? node->input_count : node_only_moves(node) ? 1 : 0;
+    return node->op == &op_concat ? node->input_count : node_keeps_levels(node) ? 1 : 0;
 }
 
 static void follow_levels(const graph_node *node, value_levels *levels) {
@@ -38,28 +36,6 @@ static void follow_levels(const graph_node *node, value_levels *levels) {
     for (size_t i = 0; i < node->output_count; i++) {
         levels[node->outputs[i]->index].scale = scale;
     }
-}
-
-static bool has_binary_weights(const graph_node *node, bool reads_codes) {
-    const graph_value *weights = layer_weights(node);
-    if (weights == NULL || weights->tensor.type != PARE_FLOAT32) {
-        return false;
-    }
-    const filter_layout filters = layer_filter_layout(node);
-    const float *values = weights->tensor.data;
-    bool has_negative = false;
-    for (int64_t filter = 0; filter < filters.count; filter++) {
-        const float size = fabsf(values[filter_element(filters, filter, 0)]);
-        for (int64_t i = 0; i < filters.size; i++) {
-            const float weight = values[filter_element(filters, filter, i)];
-            if (fabsf(weight) != size) {
-                return false;
-            }
-            has_negative |= weight < 0;
-        }
-    }
-    return reads_codes || (has_negative && filters.size >= LEAST_BINARY_FILTER &&
-                           !operand_behind(node->inputs[0]).is_quantized);
 }
 
 static void store_as_signs(graph *network, graph_node *node) {
@@ -104,7 +80,8 @@ static void add_bias_afterwards(graph *network, graph_node *node) {
 
 static void lower_layer(graph *network, graph_node *node, value_levels *input) {
     const int steps = input->scale.steps;
-    if (!has_binary_weights(node, steps > 0)) {
+    if (!layer_has_binary_weights(node, steps > 0) ||
+        (steps == 0 && operand_behind(node->inputs[0]).is_quantized)) {
         return;
     }
     const bool is_binary =
@@ -141,7 +118,8 @@ pare_status lower_low_bit(graph *network, pare_error *error) {
     for (size_t i = node_count; i-- > 0;) {
         graph_node *node = network->nodes[i];
         const value_levels output = levels[node->outputs[0]->index];
-        for (size_t k = 0; k < moved_input_count(node) && node->op != &op_max_pool; k++) {
+        const bool takes_bytes = node->op == &op_max_pool || node->op == &op_pad;
+        for (size_t k = 0; k < moved_input_count(node) && !takes_bytes; k++) {
             levels[node->inputs[k]->index].is_packed |= output.is_packed;
         }
         if (node->op == &op_levels && output.scale.steps > 0) {

@@ -2,6 +2,7 @@
  * values are then taken out from between their conversions. */
 #include "compiler/lower.h"
 
+#include "graph/binarize.h"
 #include "graph/edit.h"
 #include "graph/rules.h"
 #include "ops/infer.h"
@@ -107,12 +108,6 @@ static pare_status raise_signed_activations(graph *network, pare_error *error) {
     return graph_infer(network, error);
 }
 
-static bool pads_with_zeros(const graph_node *node) {
-    const graph_value *fill = node_input(node, 2);
-    return node->op == &op_pad &&
-           (fill == NULL || (value_is_constant(fill) && tensor_get(&fill->tensor, 0) == 0));
-}
-
 /* Moves the bytes of its first inputs, and dequantizes afterwards. */
 static void move_bytes(graph *network, graph_node *node, size_t input_count) {
     const graph_node *dequantizer = node->inputs[0]->producer;
@@ -137,8 +132,7 @@ static void move_bytes(graph *network, graph_node *node, size_t input_count) {
 }
 
 static void sink_dequantizer(graph *network, graph_node *node) {
-    if ((node_only_moves(node) || pads_with_zeros(node)) &&
-        operand_behind(node->inputs[0]).is_quantized) {
+    if (node_keeps_levels(node) && operand_behind(node->inputs[0]).is_quantized) {
         move_bytes(network, node, 1);
     }
 }

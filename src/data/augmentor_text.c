@@ -18,7 +18,7 @@ static bool read_number(const augmentor_parameter *wanted, const yaml_value *val
     char *end;
     *out = strtod(value->text, &end);
     return wanted->choices == NULL && end != value->text && *end == '\0' && *out >= wanted->low &&
-           *out <= wanted->high;
+           *out <= wanted->high && (!wanted->is_whole || *out == (double)(int)*out);
 }
 
 static pare_status read_parameter(augmentor *self, const yaml_entry *entry, pare_error *error) {
@@ -39,7 +39,7 @@ static pare_status read_parameter(augmentor *self, const yaml_entry *entry, pare
     }
     parameter_numbers *numbers = &self->values[wanted - self->type->parameters];
     numbers->count = value->kind == YAML_LIST ? value->count : 1;
-    bool is_valid = numbers->count >= 1 && numbers->count <= wanted->most;
+    bool is_valid = numbers->count >= 1 && wanted->most % numbers->count == 0;
     for (size_t i = 0; i < numbers->count && is_valid; i++) {
         is_valid = read_number(wanted, value->kind == YAML_LIST ? value->entries[i].value : value,
                                &numbers->items[i]);
@@ -48,12 +48,14 @@ static pare_status read_parameter(augmentor *self, const yaml_entry *entry, pare
         return error_set(error, PARE_INVALID_ARGUMENT, "%s's %s is %s or %s", self->type->name,
                          wanted->name, wanted->choices[0], wanted->choices[1]);
     }
-    return is_valid
-               ? PARE_OK
-               : error_set(error, PARE_INVALID_ARGUMENT, "%s's %s is %s from %g to %g",
-                           self->type->name, wanted->name,
-                           wanted->most == 1 ? "a number" : "a number or a short list of them,",
-                           wanted->low, wanted->high);
+    return is_valid ? PARE_OK
+                    : error_set(error, PARE_INVALID_ARGUMENT, "%s's %s is %s from %g to %g",
+                                self->type->name, wanted->name,
+                                wanted->most == 1  ? "a number"
+                                : wanted->is_whole ? "a whole number, or one for each side or axis,"
+                                : wanted->most == 2 ? "one or two numbers"
+                                                    : "one or three numbers",
+                                wanted->low, wanted->high);
 }
 
 static pare_status read_augmentor(const yaml_value *root, augmentor *out, pare_error *error) {

@@ -41,6 +41,7 @@ typedef struct augmentor_parameter {
     size_t most; /* How many numbers it takes. */
     parameter_numbers fallback;
     const char *const *choices;
+    bool is_whole;
 } augmentor_parameter;
 
 typedef struct augmentor_type {

@@ -121,6 +121,20 @@ static pare_status relabel(dataset *data, const text_list *own, const char *path
     return PARE_OK;
 }
 
+/* Where classes are only met, a rare one may be missing from the first split. */
+static pare_status add_later_classes(dataset *data, const split_source *first, pare_error *error) {
+    for (const split_source *source = first + 1; source < data->sources + SPLIT_COUNT; source++) {
+        text_list own = {0};
+        TRY(source->images == NULL ? PARE_OK : list_names(data, source, &own, error));
+        for (size_t i = 0; i < own.count; i++) {
+            if (find_class(&data->class_names, &(name_map){0}, own.items[i]) == LABEL_NONE) {
+                TRY(text_list_add(&data->class_names, own.items[i], &data->memory, error));
+            }
+        }
+    }
+    return PARE_OK;
+}
+
 pare_status dataset_match_classes(dataset *data, const folder_listing *top,
                                   const split_source *source, const split_source *reference,
                                   const dataset_options *options, pare_error *error) {
@@ -150,6 +164,9 @@ pare_status dataset_match_classes(dataset *data, const folder_listing *top,
         data->class_names = listed;
     } else {
         TRY(list_names(data, reference, &data->class_names, error));
+    }
+    if (data->book != NULL && !data->book->has_all_classes) {
+        TRY(add_later_classes(data, reference, error));
     }
     char authority[PATH_MAX];
     TRY(path_format(authority, error, "'%s'", listed.count > 0 ? labels_file : reference->images));

@@ -90,6 +90,7 @@ static pare_status survey_folder(dataset *data, const char *folder, truth_kind w
     }
     TRY(folder_list(path, &data->memory, &found->top, error));
     data->top = &found->top;
+    data->sources = found->sources;
 
     /* Boxes or masks that are asked for come first. Almost any folder passes for one of classes. */
     for (size_t i = wanted > TRUTH_LABEL ? 0 : ARRAY_COUNT(layouts); i < 2 * ARRAY_COUNT(layouts);
@@ -123,8 +124,10 @@ static pare_status choose_source(const dataset *data, const survey *found,
     if (split != SPLIT_ANY && !options->needs_no_labels && truth == TRUTH_NONE) {
         return error_set(
             error, PARE_BAD_FILE, "the images in '%s' have no labels; %s", found->top.path,
-            options->truth > TRUTH_LABEL ? "no annotations in a known layout match their names"
-                                         : "put them in one folder for each class");
+            options->truth > TRUTH_LABEL
+                ? "no annotations in a known layout match their names"
+                : "put them in one folder for each class, or give each a file of boxes or a PNG "
+                  "mask with its name");
     }
     if (!options->needs_no_labels && options->truth != TRUTH_NONE && truth != TRUTH_NONE &&
         truth != options->truth) {
@@ -149,7 +152,8 @@ static pare_status choose_source(const dataset *data, const survey *found,
                              ? "its name says that it is another, so give the folder above it"
                              : "add it, or choose another split");
     }
-    if (split == SPLIT_VAL && chosen != SPLIT_VAL && !data->is_quiet) {
+    if (split == SPLIT_VAL && chosen != SPLIT_VAL && !data->is_quiet &&
+        (chosen == SPLIT_TEST || !options->holds_nothing_out)) {
         log_note("'%s' has no val split, so %s as one", found->top.path,
                  chosen == SPLIT_TEST ? "its test split serves"
                                       : "a fixed fifth of each class is set aside");
@@ -202,6 +206,7 @@ static pare_status list_split(dataset *data, const char *folder, const dataset_o
 static pare_status finish_opening(dataset *data, pare_status status, dataset **out,
                                   pare_error *error) {
     data->top = NULL;
+    data->sources = NULL;
     if (status == PARE_OK) {
         data->is_broken = arena_allocate(&data->memory, data->count, sizeof *data->is_broken);
         status = data->is_broken == NULL ? error_out_of_memory(error) : PARE_OK;

@@ -1,9 +1,14 @@
 /* One-bit weights, by mean scaling (Rastegari and others, 2016). */
 #include "graph/binarize.h"
 
+#include "graph/edit.h"
 #include "graph/measure.h"
+#include "graph/rules.h"
+#include "ops/infer.h"
 
 #include <math.h>
+
+#define LEAST_BINARY_FILTER 8
 
 static bool binarize_forward(const graph_node *node) {
     const shape *dims = &op_output(node)->shape;
@@ -44,4 +49,57 @@ bool graph_is_low_bit(const graph *network) {
         is_low_bit |= network->nodes[i]->op == &op_binarize || network->nodes[i]->op == &op_levels;
     }
     return is_low_bit;
+}
+
+bool node_keeps_levels(const graph_node *node) {
+    const graph_value *fill = node_input(node, 2);
+    return node->op == &op_pad
+               ? fill == NULL || (value_is_constant(fill) && tensor_get(&fill->tensor, 0) == 0)
+               : node_only_moves(node);
+}
+
+bool layer_has_binary_weights(const graph_node *layer, bool reads_levels) {
+    const graph_value *weights = layer_weights(layer);
+    if (weights == NULL || weights->tensor.type != PARE_FLOAT32) {
+        return false;
+    }
+    const filter_layout filters = layer_filter_layout(layer);
+    const float *values = weights->tensor.data;
+    bool has_negative = false;
+    for (int64_t filter = 0; filter < filters.count; filter++) {
+        const float size = fabsf(values[filter_element(filters, filter, 0)]);
+        for (int64_t i = 0; i < filters.size; i++) {
+            const float weight = values[filter_element(filters, filter, i)];
+            if (fabsf(weight) != size) {
+                return false;
+            }
+            has_negative |= weight < 0;
+        }
+    }
+    return reads_levels || (has_negative && filters.size >= LEAST_BINARY_FILTER);
+}
+
+void layer_binarize(graph *network, graph_node *layer, bool scales_channels) {
+    const int axis = rules_of(layer)->filter_axis(layer);
+    layer->inputs[1] =
+        graph_apply(network, &op_binarize, arena_format(&network->memory, "%s.binary", layer->name),
+                    INPUTS(layer->inputs[1]));
+    if (scales_channels) {
+        node_set_int(network, value_producer(layer->inputs[1]), "axis", axis);
+    }
+}
+
+pare_status graph_restore_binarize(graph *network, pare_error *error) {
+    const size_t count = network->node_count;
+    for (size_t i = 0; i < count; i++) {
+        if (layer_has_binary_weights(network->nodes[i], false)) {
+            layer_binarize(network, network->nodes[i], true);
+        }
+    }
+    TRY(graph_check(network, error));
+    if (network->node_count == count) {
+        return PARE_OK;
+    }
+    TRY(graph_tidy(network, error));
+    return graph_infer(network, error);
 }

@@ -98,8 +98,8 @@ pare_status layers_check_patterns(const graph *network, const char *const *patte
         }
         if (!has_matched) {
             return error_set(error, PARE_INVALID_ARGUMENT,
-                             "there is no layer '%s' to exclude; did you mean '%s'?", patterns[i],
-                             guess.nearest == NULL ? "" : guess.nearest);
+                             "there is no float layer '%s' to exclude; did you mean '%s'?",
+                             patterns[i], guess.nearest == NULL ? "" : guess.nearest);
         }
     }
     return PARE_OK;

@@ -139,9 +139,14 @@ static graph_value *normalized(const low_bit_job *job, graph_value *value) {
     return graph_apply(network, &op_batch_normalization, name, inputs, ARRAY_COUNT(inputs));
 }
 
+/* Dropout is gone when the model runs. */
+static bool passes_levels(const graph_node *node) {
+    return node_keeps_levels(node) || node->op == &op_dropout;
+}
+
 static bool holds_levels(const graph_value *value) {
     const graph_node *maker = value->producer;
-    while (maker != NULL && node_only_moves(maker)) {
+    while (maker != NULL && passes_levels(maker)) {
         maker = maker->inputs[0]->producer;
     }
     return maker != NULL && maker->op == &op_levels;
@@ -170,21 +175,21 @@ static graph_value *rounded_input(const low_bit_job *job, graph_value *value) {
     return role->rounded;
 }
 
-static void binarize_weights(const low_bit_job *job, graph_node *layer) {
-    graph *network = job->network;
-    const int axis = rules_of(layer)->filter_axis(layer);
-    layer->inputs[1] =
-        graph_apply(network, &op_binarize, arena_format(&network->memory, "%s.binary", layer->name),
-                    INPUTS(layer->inputs[1]));
-    if (job->options->scales_channels) {
-        node_set_int(network, value_producer(layer->inputs[1]), "axis", axis);
+/* Any other source gets a batch norm, which must find the channels on its second axis. */
+static bool comes_from_rectifier(const graph_value *value) {
+    while (value->consumer_count == 1 && value->producer != NULL &&
+           passes_levels(value->producer)) {
+        value = value->producer->inputs[0];
     }
+    return value->consumer_count == 1 && value->producer != NULL &&
+           is_rectifier(value->producer, &(graph_value *){0});
 }
 
 static void choose_readers(const low_bit_job *job) {
     for (size_t i = job->network->node_count; i-- > 0;) {
         const graph_node *node = job->network->nodes[i];
-        bool carries = node->op == &op_concat || node_only_moves(node);
+        bool carries = node->op == &op_transpose ? comes_from_rectifier(node->inputs[0])
+                                                 : node->op == &op_concat || passes_levels(node);
         for (size_t k = 0; k < node->output_count; k++) {
             const graph_value *output = node->outputs[k];
             carries &= job->roles[output->index].feeds_only_binary =
@@ -217,7 +222,7 @@ pare_status low_bit_apply(model *subject, const low_bit_options *options, size_t
     *count = 0;
     for (size_t i = 0; i < node_count; i++) {
         if (job.reads_levels[i] && layer_weights(network->nodes[i]) != NULL) {
-            binarize_weights(&job, network->nodes[i]);
+            layer_binarize(network, network->nodes[i], options->scales_channels);
             ++*count;
         }
     }

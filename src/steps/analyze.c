@@ -114,9 +114,9 @@ static pare_status analyze_file(step_call *call, const char *option, json_t **re
         return analysis_load(path, result, error);
     }
     model subject;
-    TRY(step_open_any_model(call, path, &subject, error));
-    const pare_status status =
-        analyze_model(call, path, strcmp(option, "compare") == 0, &subject, result, error);
+    const bool is_baseline = strcmp(option, "compare") == 0;
+    TRY(step_open_any_model(call, path, is_baseline, &subject, error));
+    const pare_status status = analyze_model(call, path, is_baseline, &subject, result, error);
     model_release(&subject);
     return status == PARE_OK ? PARE_OK : error_prepend(error, status, "cannot analyze '%s'", path);
 }

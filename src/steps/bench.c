@@ -47,6 +47,7 @@ static const step_option options[] = {
 typedef struct benchmark {
     step_call *call;
     const char *path;
+    bool is_baseline;
     model subject;
     pare_engine *engine;
     pare_context *context;
@@ -81,7 +82,7 @@ static pare_status open_context(benchmark *job, pare_error *error) {
     const step_call *call = job->call;
     const char *path = job->path;
     compile_options settings;
-    TRY(step_open_any_model(call, path, &job->subject, error));
+    TRY(step_open_any_model(call, path, job->is_baseline, &job->subject, error));
     TRY(step_compile_options(call, job->subject.graph, &settings, error));
     job->batch_size = settings.tuning.batch_size;
     if (!file_is_engine(path)) {
@@ -295,7 +296,7 @@ static pare_status run_job(benchmark *job, benchmark *other, json_t **result, pa
 
 static pare_status bench_run(step_call *call, json_t **result, pare_error *error) {
     benchmark jobs[] = {{.call = call, .path = step_text(call, "model")},
-                        {.call = call, .path = step_text(call, "compare")}};
+                        {.call = call, .path = step_text(call, "compare"), .is_baseline = true}};
     const pare_status status = run_job(&jobs[0], &jobs[1], result, error);
     for (benchmark *job = jobs; job < jobs + ARRAY_COUNT(jobs); job++) {
         json_decref(job->baseline);

@@ -286,6 +286,13 @@ static pare_status export_model(export_job *job, json_t **result, pare_error *er
     const char *output = step_text(call, "output");
     TRY(export_open_source(call, &job->source, error));
     const int postprocess = step_choice(call, "postprocess");
+    if (job->source.detector.is_decoded && postprocess == RAW) {
+        const bool suppresses = job->source.graph->output_count > 2;
+        TRY(step_refuse_unused(call,
+                               suppresses ? NAMES("postprocess", "score-threshold", "nms-threshold")
+                                          : NAMES("postprocess"),
+                               "a detector that does not do that in its graph already", error));
+    }
     pare_status status = postprocess == RAW
                              ? PARE_OK
                              : pass_add_decoding(&job->source, postprocess == SUPPRESSED, error);

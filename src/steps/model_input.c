@@ -105,11 +105,11 @@ static pare_status open_any_model(const step_call *call, const char *path, model
     return status;
 }
 
-pare_status step_open_any_model(const step_call *call, const char *name, model *out,
-                                pare_error *error) {
+pare_status step_open_any_model(const step_call *call, const char *name, bool is_baseline,
+                                model *out, pare_error *error) {
     TRY(open_any_model(call, name, out, error));
     pare_status status = step_apply_shapes(call, out->graph, error);
-    if (status == PARE_OK && strcmp(name, step_text(call, "model")) == 0) {
+    if (status == PARE_OK && !is_baseline) {
         status = step_apply_bits(call, out, error);
     }
     if (status != PARE_OK) {

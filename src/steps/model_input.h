@@ -62,9 +62,9 @@ typedef pare_status model_job(step_call *call, model *subject, json_t **result, 
 pare_status step_with_model(step_call *call, model_job *job, json_t **result, pare_error *error);
 
 /* For steps that only look at the model: an engine, ONNX, or the name of an architecture, which is
- * built with seeded weights. An engine gives its graph. */
-pare_status step_open_any_model(const step_call *call, const char *name, model *out,
-                                pare_error *error);
+ * built with seeded weights. An engine gives its graph. --bits leaves a baseline as it is. */
+pare_status step_open_any_model(const step_call *call, const char *name, bool is_baseline,
+                                model *out, pare_error *error);
 
 /* Compiles a model in memory; an error names the path that it came from. */
 pare_status step_build_engine(const model *source, const char *path, const compile_options *options,

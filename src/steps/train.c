@@ -386,7 +386,7 @@ static void train_render(const json_t *result, FILE *out) {
 
 const step_def step_train = {
     .name = "train",
-    .version = 1,
+    .version = 2,
     .summary = "Train a network from scratch, or fine-tune a model",
     .options = options,
     .check = train_check,

@@ -3,6 +3,7 @@
 
 #include "base/log.h"
 #include "base/thread_pool.h"
+#include "graph/binarize.h"
 #include "models/architecture.h"
 #include "models/pretrained.h"
 #include "steps/model_defaults.h"
@@ -142,15 +143,14 @@ static pare_status prepare_model(train_job *job, pare_error *error) {
     job->has_new_task = has_labels && job->task->truth != dataset_truth(job->data);
     job->task = job->has_new_task ? task_for_truth(dataset_truth(job->data)) : job->task;
 
-    /* A description is of the model as it is trained, unless it came from a file. */
+    /* A description is of the model as it is trained, unless that came whole from a file. */
     TRY(job->is_built_in && !job->has_new_task
             ? step_describe_model(job->call, &job->subject, error)
             : PARE_OK);
     TRY(model_make_trainable(&job->subject, job->has_new_task || job->is_whole ? 0 : size, error));
     TRY(has_labels ? attach_head(job, size, error) : PARE_OK);
-    return job->is_built_in && job->has_new_task
-               ? step_describe_model(job->call, &job->subject, error)
-               : PARE_OK;
+    TRY(graph_restore_binarize(job->subject.graph, error));
+    return job->has_new_task ? step_describe_model(job->call, &job->subject, error) : PARE_OK;
 }
 
 static pare_status name_model(const train_job *job, pare_status status, pare_error *error) {

@@ -8,6 +8,7 @@
 #include "runtime/answers.h"
 
 #include <math.h>
+#include <string.h>
 
 /* Larger images are scaled down to this, unless a size is given. */
 #define USUAL_SIDE_LIMIT 512
@@ -102,6 +103,17 @@ static pare_status replace_head(model *subject, size_t class_count, uint64_t see
                          "its scores do not come straight from a convolution");
     }
     layer_replace_filters(subject->graph, layer, (int)class_count, seed);
+    for (graph_node *node = subject->graph->outputs[0]->producer; node != layer;
+         node = node->inputs[0]->producer) {
+        const graph_value *sizes = node->op == &op_resize ? node_input(node, 3) : NULL;
+        if (value_is_constant(sizes) && shape_count(&sizes->tensor.shape) == 4) {
+            int64_t dims[4];
+            memcpy(dims, sizes->tensor.data, sizeof dims);
+            dims[1] = (int64_t)class_count;
+            node->inputs[3] =
+                graph_add_constant(subject->graph, sizes->name, PARE_INT64, SHAPE(4), dims);
+        }
+    }
     TRY(graph_tidy(subject->graph, error));
     return model_infer(subject, 1, error);
 }

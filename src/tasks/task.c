@@ -122,7 +122,11 @@ pare_status task_fit_classes(model *subject, const head_request *request, head_r
     const bool differs =
         own_count != count ||
         (is_named && !has_classes_of(subject, request->data, &subject->graph->memory));
-    const pare_status status = differs ? replace(subject, count, request->seed, error) : PARE_OK;
+    pare_status status = differs ? replace(subject, count, request->seed, error) : PARE_OK;
+    status = status == PARE_OK && differs ? task_count_classes(subject, &own_count, error) : status;
+    if (status == PARE_OK && own_count != count) {
+        status = error_set(error, PARE_UNSUPPORTED, "a later node fixes it at %zu", own_count);
+    }
     if (status != PARE_OK) {
         return error_prepend(error, status, "cannot give the output a head for %zu classes", count);
     }

@@ -5,6 +5,9 @@
 
 #include <string.h>
 
+/* The objects of an image that are learnt from. */
+#define OBJECT_LIMIT 1024
+
 /* For so many images, boxes without an object are drawn to their anchors. */
 #define WARM_UP_IMAGES 8000
 
@@ -42,7 +45,7 @@ pare_status yolo_append_loss(model *subject, const loss_options *options, graph_
             in_cells(subject->detector.maps, detector_default_box(&subject->detector, (size_t)i));
     }
     graph_value *truths = graph_add_input(network, "truths", PARE_FLOAT32,
-                                          SHAPE(dims[0], dims[2], YOLO_TRUTH_FLOATS));
+                                          SHAPE(dims[0], OBJECT_LIMIT, YOLO_TRUTH_FLOATS));
     graph_value *warmth = graph_add_input(network, "warmth", PARE_FLOAT32, SHAPE(1));
     *loss = NULL;
     task_add_loss(network, options, false,
@@ -84,12 +87,10 @@ static int answering_box(const detector_spec *spec, centred_box object) {
            CLAMP((int)object.x, 0, map->columns - 1);
 }
 
-/* More objects than boxes could not be told apart. */
 static void list_truths(const detector_spec *spec, const sample *truth, float *rows) {
     const float width = (float)truth->picture.width;
     const float height = (float)truth->picture.height;
-    for (size_t i = 0; i < MIN(truth->box_count, detector_box_count(spec));
-         i++, rows += YOLO_TRUTH_FLOATS) {
+    for (size_t i = 0; i < MIN(truth->box_count, OBJECT_LIMIT); i++, rows += YOLO_TRUTH_FLOATS) {
         const labelled_box *box = &truth->boxes[i];
         const centred_box object =
             in_cells(spec->maps, (centred_box){(box->left + box->right) / 2 / width,
@@ -130,8 +131,7 @@ void yolo_fill_targets(const target_sources *from, const tensor *targets) {
     tensor_set(&targets[TARGET_WARMTH], 0, from->step * (int64_t)images->count < WARM_UP_IMAGES);
     for (size_t row = 0; row < images->count; row++) {
         list_truths(spec, &images->truths[row],
-                    (float *)targets[TARGET_TRUTHS].data +
-                        row * detector_box_count(spec) * YOLO_TRUTH_FLOATS);
+                    (float *)targets[TARGET_TRUTHS].data + row * OBJECT_LIMIT * YOLO_TRUTH_FLOATS);
         if (from->teacher != NULL) {
             imitate_row(from, targets, row);
         }

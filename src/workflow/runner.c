@@ -69,7 +69,9 @@ static pare_status choose_start(const runner *run, const attempt *current, step_
     *start = START_CLEAN;
     if (run->options->recreate ||
         strcmp(json_text_at(current->record, "key"), current->key.text) != 0) {
-        return PARE_OK;
+        return run->options->change_refusal == NULL
+                   ? PARE_OK
+                   : error_set(error, PARE_FAILED, "%s", run->options->change_refusal);
     }
     if (!json_is_object(json_at(current->record, "result"))) {
         *start =

@@ -9,6 +9,9 @@ typedef struct runner_options {
     const char *threads; /* For steps that set none; or NULL. */
     bool is_quiet;       /* Says nothing of which step it is at. */
     bool recreate;       /* Every step starts clean. */
+
+    /* Or NULL. A step whose inputs have changed then fails with this message, and loses nothing. */
+    const char *change_refusal;
 } runner_options;
 
 /* The result has "workdir", "steps" (each one's name, command, status, seconds and result) and

@@ -174,6 +174,82 @@ def test_black_and_white_masks_have_two_classes(tmp_path):
     assert found["ignored_pixels"] == 0 and min(found["counts"]) > 0 and len(found["counts"]) == 2
 
 
+def write_pairs(root, folder, paint, ending=".png"):
+    for number, (picture, mask, _) in enumerate(SPLITS["train"].values()):
+        put(root / "images" / f"{number}.png", picture)
+        put(root / folder / f"{number}{ending}", mask.point(paint))
+    return root
+
+
+def test_mask_values_that_are_no_classes_are_named(tmp_path):
+    write_pairs(tmp_path, "SegmentationClass", lambda value: value)
+    assert pare("dataset", "check", tmp_path, "--strict")["classes"] == ["0", "1", "2"]
+    put(tmp_path / "classes.txt", "disc\nbox\n")
+    (problem,) = pare("dataset", "check", tmp_path)["problems"]
+    assert "the value 2, but only 0 to 1 have names" in problem
+    shaded = write_pairs(tmp_path / "shaded", "masks", lambda value: 100 * value)
+    assert "values up to 200" in pare("dataset", "check", shaded)["problems"][0]
+
+
+def test_unmatched_masks_are_no_class_of_images(tmp_path):
+    write_pairs(tmp_path, "masks", lambda value: value, ".jpg")
+    options = ["--data", tmp_path, "-o", tmp_path / "model.onnx"]
+    assert "a PNG mask with its name" in pare_error("train", "resnet10", *options)
+
+
+def test_the_training_masks_say_what_white_means(tmp_path):
+    write_pairs(tmp_path / "train", "masks", lambda value: 255 if value > 1 else value)
+    write_pairs(tmp_path / "val", "masks", lambda value: 255 * (value > 1))
+    put(tmp_path / "classes.txt", "good\nflaw\n")
+    assert pare("dataset", "check", tmp_path)["splits"]["val"]["counts"][1] == 0
+
+
+@pytest.mark.parametrize("layout", ["YOLO", "Open Images"])
+def test_frames_with_one_name_stay_in_their_splits(layout, tmp_path):
+    for split, (picture, _, _) in zip(["train", "val"], SPLITS["train"].values(), strict=False):
+        if layout == "YOLO":
+            put(tmp_path / "images" / f"clip{len(split)}" / "0.png", picture)
+            put(tmp_path / "labels" / f"clip{len(split)}" / "0.txt", "0 0.5 0.5 0.2 0.2")
+            put(tmp_path / f"my_{split}.txt", f"./images/clip{len(split)}/0.png")
+            put(tmp_path / "data.yaml", "train: my_train.txt\nval: my_val.txt\nnames: [a]")
+        else:
+            put(tmp_path / split / "0.png", picture)
+            put(tmp_path / f"{split}.csv", "imageid,labelname,xmin,xmax,ymin,ymax\n0,a,0,1,0,1")
+    found = pare("dataset", "check", tmp_path, "--strict")
+    assert found["layout"] == layout
+    assert [split["images"] for split in found["splits"].values()] == [1, 1]
+
+
+def test_keypoints_and_many_empty_files_in_yolo(tmp_path):
+    root = tmp_path / "data"
+    for number in range(102):
+        put(root / "train" / "images" / f"{number:03}.png", Image.new("L", (8, 8)))
+        line = "0 0.5 0.5 0.5 0.5 0.1 0.1 2" if number == 101 else ""
+        put(root / "train" / "labels" / f"{number:03}.txt", line)
+    shutil.copytree(root / "train", root / "val")
+    put(root / "data.yaml", "names: [a]\nkpt_shape: [1, 3]")
+    assert boxes_read(root)["101"] == [(0, 2, 2, 6, 6)]
+
+
+def test_a_class_may_be_only_in_a_later_split(tmp_path):
+    for label, split in enumerate(["train", "val"]):
+        put(tmp_path / split / "0.png", list(SPLITS[split].values())[0][0])
+        put(tmp_path / split / "0.xml", shapes.voc_text([(label, 5, 5, 30, 30)]))
+    assert pare("dataset", "check", tmp_path, "--strict")["classes"] == list(CLASSES)
+
+
+def test_coco_with_run_lengths_and_whole_paths(tmp_path):
+    shapes.write_coco(tmp_path / "data", SPLITS)
+    expected = boxes_read(tmp_path / "data")
+    for path in (tmp_path / "data" / "annotations").iterdir():
+        file = json.loads(path.read_text())
+        file["annotations"][0]["segmentation"] = [{"size": [64, 80], "counts": 'a]"[b'}]
+        for image in file["images"]:
+            image["file_name"] = "C:\\photos\\" + image["file_name"]
+        path.write_text(json.dumps(file))
+    assert boxes_read(tmp_path / "data") == expected
+
+
 @pytest.mark.parametrize("orientation", range(1, 9))
 def test_boxes_cover_their_objects_in_turned_photos(orientation, tmp_path):
     turns = Image.Transpose

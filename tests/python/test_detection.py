@@ -274,6 +274,8 @@ def test_exports_give_the_same_boxes_in_onnxruntime(postprocess, detector, tmp_p
         np.testing.assert_allclose(sorted(found, key=lambda row: -row[1]), rows, atol=1e-3)
         command = ["train", exported, "--data", detector / "data", "-o", tmp_path / "m.onnx"]
         assert "it was exported from" in pare_error(*command)
+        command = ["export", exported, "--nms-threshold", 0.1, "-o", tmp_path / "m.onnx"]
+        assert "in its graph already" in pare_error(*command, status=2)
 
 
 def test_the_runtime_and_a_library_give_boxes_in_the_images_pixels(detector, tmp_path):

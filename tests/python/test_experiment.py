@@ -230,6 +230,14 @@ def test_only_recreate_deletes_an_experiment(home, tmp_path):
     command = ["experiment", "train", "-e", "first"]
     assert "another trainer.epochs" in pare_error(*command, "-c", "short.yaml", cwd=tmp_path)
     (tmp_path / "saved" / "first" / "old").touch()
+    assert "multiples of 8" in pare_error(
+        *command, "--recreate", "--size", 12, cwd=tmp_path, status=2
+    )
+    inside = shutil.copy(home / "my.yml", tmp_path / "saved" / "first")
+    assert "would delete" in pare_error(
+        *command, "--recreate", "-c", inside, "--data-dir", home / "dataset", cwd=tmp_path, status=2
+    )
+    assert (tmp_path / "saved" / "first" / "old").exists()
     pare(*command, "--recreate", "--size", 8, cwd=tmp_path)
     assert not (tmp_path / "saved" / "first" / "old").exists()
 
@@ -239,9 +247,24 @@ def test_only_recreate_deletes_an_experiment(home, tmp_path):
     assert mine.exists()
 
 
+def test_changed_data_does_not_cost_an_experiment(home, tmp_path):
+    shutil.copytree(home / "dataset", tmp_path / "dataset")
+    command = ["experiment", "train", "-e", "new", "-c", home / "my.yml", "--size", 8]
+    first = pare(*command, cwd=tmp_path)
+    assert pare(*command, cwd=tmp_path)["result"] == first["result"]
+    next((tmp_path / "dataset").rglob("*.*g")).unlink()
+    assert "the data has changed" in pare_error(*command, cwd=tmp_path)
+    assert (tmp_path / "saved" / "new" / "train" / "model.onnx").exists()
+
+
 @pytest.mark.parametrize(
     "name, text, message",
     [
+        (
+            "c.yaml",
+            "network_name: LmnetV1\ntrainer: {epochs: 1, learning_rate_schedule: 2-step-decay}",
+            "2 or more",
+        ),
         ("c.py", "NETWORK_CLASS = LmnetV1Quantize", "short YAML form"),
         ("c.yaml", "BATCH_SIZE: 3", "full configuration"),
         ("c.yaml", "version: 2", "newer pare"),

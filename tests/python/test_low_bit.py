@@ -65,6 +65,9 @@ def test_an_export_stays_binary(lmnet, tmp_path, opset):
     }
     check_agreement(path, noise(10, 1, 8, 8), tmp_path)
     assert pare("compile", path, "--no-tune", "-o", tmp_path / "m.engine")["file_bytes"] < 110_000
+    options = ["--data", lmnet[0] / "data", "--max-steps", 2, "--batch-size", 4]
+    assert pare("train", path, *options, "-o", tmp_path / "again.onnx")["binary_layers"] == 5
+    assert len(binary_layers(tmp_path / "again.onnx")) == 5
 
 
 def test_a_library_holds_one_bit_a_weight(lmnet, tmp_path):
@@ -92,7 +95,7 @@ def test_other_steps_say_what_to_do(lmnet, tmp_path):
         ([*BITS, "--qat"], "neither pruned nor quantized"),
         (["--bits", "w2a2"], "w1a1 to w1a8"),
         (["--keep-float", "conv2"], "needs --bits"),
-        ([*BITS, "--keep-float", "conv9"], "no layer 'conv9'"),
+        ([*BITS, "--keep-float", "conv9"], "no float layer 'conv9'"),
         (["--size", 12], "multiples of 8"),
     ]:
         assert message in pare_error("train", "lmnet_v1", *data, *options, status=2)
@@ -134,6 +137,32 @@ def test_any_graph_takes_bits(trained, tmp_path, source, options, count):
     check_agreement(tmp_path / "model.onnx", noise(10, 3, side, side), tmp_path)
 
 
+@pytest.mark.parametrize("between", ["zeros", "dropout", "channels last"])
+def test_the_rounding_goes_where_it_belongs(trained, tmp_path, between):
+    torch = import_peer("torch")
+    nn = torch.nn
+
+    class ChannelsLast(nn.Module):
+        def forward(self, x):
+            return x.permute(0, 2, 3, 1).tanh().permute(0, 3, 1, 2)
+
+    middle = {
+        "zeros": [nn.ReLU(), nn.ZeroPad2d((0, 1, 0, 1))],
+        "dropout": [nn.ReLU(), nn.Dropout(0.2)],
+        "channels last": [ChannelsLast()],
+    }[between]
+    torch.manual_seed(0)
+    head = [nn.ReLU(), nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(8, 2)]
+    source, model = tmp_path / "source.onnx", tmp_path / "model.onnx"
+    export(nn.Sequential(nn.Conv2d(3, 8, 3), *middle, nn.Conv2d(8, 8, 3), *head), source, 12)
+    options = ["--data", trained / "images", "--max-steps", 1, "--batch-size", 4, "--no-validate"]
+    pare("train", source, *BITS, *options, "-o", model)
+    norms = [item.dims for item in onnx.load(model).graph.initializer if "norm.weight" in item.name]
+    assert norms == ([[8]] if between == "channels last" else [])
+    assert len(binary_layers(model)) == 1
+    check_agreement(model, noise(10, 3, 12, 12), tmp_path)
+
+
 def test_another_programs_spelling_is_recognized(tmp_path):
     """Blueoil's own order of operations, and weights that are binary already."""
     signs = np.sign(noise(7, 5, 3, 3))
@@ -142,14 +171,16 @@ def test_another_programs_spelling_is_recognized(tmp_path):
         "w": signs * np.float32(0.3)
     }
     steps = [("Clip", "zero", "top"), ("Div", "top"), ("Mul", "steps"), ("Add", "half"), ("Floor",)]
-    steps += [("Div", "steps"), ("Mul", "top"), ("Conv", "w")]
+    weights |= {"b": noise(7), "pads": np.array([0, 0, 1, 1, 0, 0, 1, 1])}
+    steps += [("Div", "steps"), ("Mul", "top"), ("Pad", "pads"), ("Conv", "w", "b")]
     nodes = [
         helper.make_node(op, [f"x{i}", *rest], [f"x{i + 1}"], name=op + str(i))
         for i, (op, *rest) in enumerate(steps)
     ]
+    nodes[-2].attribute.append(helper.make_attribute("mode", "reflect"))
     ports = [
         [helper.make_tensor_value_info(name, TensorProto.FLOAT, ["N", *dims])]
-        for name, dims in (("x0", (5, 6, 6)), ("x8", (7, 4, 4)))
+        for name, dims in (("x0", (5, 6, 6)), ("x9", (7, 6, 6)))
     ]
     path = save_graph(tmp_path / "model.onnx", nodes, *ports, weights)
     assert len(binary_layers(path)) == 1

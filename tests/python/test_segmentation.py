@@ -7,9 +7,11 @@ import pytest
 import shapes
 from emitted import engine_context, library_context
 from harness import import_peer, pare, pare_error, relative_error
+from onnx import TensorProto, helper
 from peers import check_file, run_onnxruntime, run_pare
 from PIL import Image
 from shapes import CLASSES, put
+from small_classifier import save_graph
 from test_report import look_at
 from train_support import MEAN, PLAIN, SCALE, export, set_preprocessing, weights_of
 
@@ -114,6 +116,22 @@ def test_a_foreign_network_trains_as_in_pytorch(tmp_path):
     before, after = weights_of(model), weights_of(tmp_path / "m.onnx")
     for name, parameter in network.named_parameters():
         assert relative_error(before[name] - after[name], parameter.grad.numpy()) < 1e-3
+
+
+def test_a_new_head_reaches_through_a_resize_to_fixed_sizes(segmenter, tmp_path):
+    nodes = [
+        helper.make_node("Conv", ["x", "w"], ["small"], strides=[2, 2]),
+        helper.make_node("Resize", ["small", "", "", "sizes"], ["y"], mode="linear"),
+    ]
+    weights = {"w": np.full((5, 3, 2, 2), 0.1, np.float32), "sizes": np.array([1, 5, 16, 16])}
+    ports = [
+        [helper.make_tensor_value_info(name, TensorProto.FLOAT, [1, channels, 16, 16])]
+        for name, channels in (("x", 3), ("y", 5))
+    ]
+    source, model = save_graph(tmp_path / "five.onnx", nodes, *ports, weights), tmp_path / "m.onnx"
+    options = ["--task", "segment", "--data", segmenter / "data", "--max-steps", 1]
+    pare("train", source, *options, "-o", model)
+    assert run_onnxruntime(model, np.zeros((1, 3, 16, 16), np.float32)).shape == (1, 3, 16, 16)
 
 
 @pytest.mark.parametrize("name", ["unet_resnet18", "unet_mobilenet_v2"])

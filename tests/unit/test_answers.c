@@ -43,8 +43,8 @@ static void check_boxes(const detector_spec *spec, const tensor *outputs, const 
     pare_box boxes[BOX_COUNT];
     float scores[CLASS_LIMIT * BOX_COUNT] = {0};
     for (int i = 0; i < BOX_COUNT; i++) {
-        boxes[i] = centred_box_corners(centred_box_move(detector_default_box(spec, (size_t)i),
-                                                        (float *)outputs[0].data + i, BOX_COUNT));
+        boxes[i] = centred_box_corners(
+            detector_decode(spec, (size_t)i, (float *)outputs[0].data + i, BOX_COUNT));
         float sum = 0;
         for (int k = 0; k < rows; k++) {
             sum += expf(logits[k * BOX_COUNT + i]);

@@ -215,16 +215,27 @@ static pare_status copy_names(const annotation_book *book, arena *memory, text_l
     return PARE_OK;
 }
 
+pare_status annotations_list_other(const dataset *data, const split_source *source, dataset *other,
+                                   pare_error *error) {
+    *other = (dataset){
+        .layout = data->layout, .top = data->top, .sources = data->sources, .is_quiet = true};
+    return data->layout->list_samples(other, source, error);
+}
+
+void annotations_release_other(dataset *other) {
+    annotations_release(other);
+    arena_release(&other->memory);
+}
+
 pare_status annotations_list_classes(dataset *data, const split_source *source, text_list *names,
                                      pare_error *error) {
     if (data->book->has_all_classes || memcmp(source, &data->book->source, sizeof *source) == 0) {
         return copy_names(data->book, &data->memory, names, error);
     }
-    dataset other = {.layout = data->layout, .top = data->top, .is_quiet = true};
-    pare_status status = data->layout->list_samples(&other, source, error);
+    dataset other;
+    pare_status status = annotations_list_other(data, source, &other, error);
     status = status == PARE_OK ? copy_names(other.book, &data->memory, names, error) : status;
-    annotations_release(&other);
-    arena_release(&other.memory);
+    annotations_release_other(&other);
     return status;
 }
 

@@ -40,9 +40,12 @@ typedef struct annotation_book {
     name_map numbers;
     int64_t *own_ids;
     bool has_all_classes; /* They were declared, and not just met. */
+    bool has_keypoints;   /* They follow the box on a YOLO line, which is then no polygon. */
 
     int64_t *category_ids;               /* By the final label. */
     uint8_t mask_classes[UINT8_MAX + 1]; /* By a mask's stored value. */
+    size_t named_value_count;
+    atomic_bool has_met_unnamed_value;
 
     pthread_mutex_t lock;
     arena problem_memory;
@@ -76,6 +79,11 @@ void annotations_mark_used(const dataset *data, bool *is_used);
 
 /* Gives each own class its final label, which is LABEL_NONE for one that is not used. */
 pare_status annotations_relabel(dataset *data, const int32_t *labels, pare_error *error);
+
+/* Lists another split of the data, quietly. It is released whatever the status. */
+pare_status annotations_list_other(const dataset *data, const split_source *source, dataset *other,
+                                   pare_error *error);
+void annotations_release_other(dataset *other);
 
 /* For a dataset_layout. */
 pare_status annotations_list_classes(dataset *data, const split_source *source, text_list *names,

@@ -4,6 +4,20 @@
 #include "base/log.h"
 
 #include <string.h>
+#include <strings.h>
+
+/* Annotations that match no image must not make the classes "images" and "masks". */
+static bool looks_annotated(const folder_listing *listing) {
+    bool has_images = false;
+    bool has_truth = false;
+    for (size_t i = 0; i < listing->folders.count; i++) {
+        const char *name = basename(listing->folders.items[i]);
+        has_images |= strcasestr(name, "images") != NULL || strcasecmp(name, "imgs") == 0;
+        has_truth |= strcasestr(name, "masks") != NULL || strcasestr(name, "labels") != NULL ||
+                     strcasestr(name, "annotations") != NULL;
+    }
+    return has_images && has_truth && listing->folders.count <= 3;
+}
 
 /* One sub-folder beside loose images is more likely to hold thumbnails than a class. */
 static pare_status holds_classes(const char *folder, bool *holds, pare_error *error) {
@@ -17,7 +31,7 @@ static pare_status holds_classes(const char *folder, bool *holds, pare_error *er
         status =
             folder_find_images(listing.folders.items[i], found.count + 1, &memory, &found, error);
     }
-    *holds = found.count >= needed;
+    *holds = found.count >= needed && !looks_annotated(&listing);
     arena_release(&memory);
     return status;
 }

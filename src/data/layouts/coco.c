@@ -34,8 +34,12 @@ static char *copy_emptied_list(char *list, char **out) {
     *(*out)++ = *list;
     for (int depth = 1;;) {
         list += 1 + strcspn(list + 1, "[]\"\n");
+        while (*list == '"') {
+            list = after_text(list);
+            list += strcspn(list, "[]\"\n");
+        }
         depth += (*list == '[') - (*list == ']');
-        if (depth == 0 || *list == '\0' || *list == '"') {
+        if (depth == 0 || *list == '\0') {
             return list;
         }
         if (*list == '\n') {
@@ -132,8 +136,14 @@ static pare_status read_categories(coco_reader *self, const json_t *list, pare_e
                      : error_set(error, PARE_BAD_FILE, "'%s' has no categories", self->path);
 }
 
+/* Of a whole path from its maker's machine, only the name is of use. */
 static const char *image_path(const char *folder, const json_t *item, arena *memory) {
-    char *path = arena_format(memory, "%s/%s", folder, json_text_at(item, "file_name"));
+    const char *name = json_text_at(item, "file_name");
+    const bool is_whole = name[0] == '/' || (name[0] != '\0' && name[1] == ':');
+    while (is_whole && strpbrk(name, "/\\") != NULL) {
+        name = strpbrk(name, "/\\") + 1;
+    }
+    char *path = arena_format(memory, "%s/%s", folder, name);
     for (char *letter = path; letter != NULL && (letter = strchr(letter + 1, '\\')) != NULL;) {
         *letter = letter - path > (ptrdiff_t)strlen(folder) ? '/' : *letter;
     }

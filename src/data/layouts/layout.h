@@ -64,6 +64,7 @@ struct dataset {
     size_t count;
     text_list class_names;
     const folder_listing *top;    /* Only while it is listed. */
+    const split_source *sources;  /* Of all splits; likewise. */
     struct annotation_book *book; /* What the layouts with boxes or masks share; or NULL. */
     bool has_split[SPLIT_COUNT];  /* Those that its folder keeps apart. */
     bool is_strict;

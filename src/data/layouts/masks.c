@@ -2,6 +2,7 @@
 #include "data/layouts/masks.h"
 
 #include "base/cancel.h"
+#include "base/file.h"
 #include "base/log.h"
 #include "data/labels.h"
 
@@ -10,6 +11,9 @@
 
 /* The masks that are looked at to see whether they are black and white. */
 #define PROBE_COUNT 32
+
+/* Unnamed values from here on are more likely to be shades of grey than classes. */
+#define LEAST_SHADE 127
 
 static const char *const voc_classes[] = {
     "background", "aeroplane", "bicycle",     "bird",  "boat",        "bottle", "bus",
@@ -41,8 +45,16 @@ static pare_status find_values(const dataset *data, size_t stride, bool *is_foun
     return status;
 }
 
-static pare_status read_names(dataset *data, const split_source *source, text_list *names,
-                              pare_error *error) {
+/* Labelling tools borrow its layout for classes of their own. */
+static bool is_pascal_voc(const folder_listing *top) {
+    char path[PATH_MAX];
+    return strcasestr(basename(top->path), "VOC20") != NULL ||
+           (path_format(path, NULL, "%s/ImageSets/Main/aeroplane_train.txt", top->path) ==
+                PARE_OK &&
+            path_exists(path));
+}
+
+static pare_status read_names(dataset *data, text_list *names, pare_error *error) {
     const char *path =
         PATH_NAMED(&data->top->other_files, "classes.txt", "labels.txt", "class_names.txt");
     if (path != NULL) {
@@ -52,17 +64,36 @@ static pare_status read_names(dataset *data, const split_source *source, text_li
                    : error_set(error, PARE_UNSUPPORTED, "'%s' names %zu classes; masks hold %d",
                                path, names->count, MASK_IGNORED);
     }
-    if (strcasecmp(basename(source->labels), "SegmentationClass") == 0) {
+    if (is_pascal_voc(data->top)) {
         *names = (text_list){(const char **)voc_classes, ARRAY_COUNT(voc_classes)};
     }
     return PARE_OK;
 }
 
-/* In masks of only black and white, white is a class and not a part to ignore. */
+/* In masks of only black and white, white is a class and not a part to ignore. The training split
+ * decides that for all. */
+static pare_status settle_white(dataset *data, const split_source *source, pare_error *error) {
+    annotation_book *book = data->book;
+    const split_source *training = &data->sources[SPLIT_TRAIN];
+    pare_status status = PARE_OK;
+    book->mask_classes[MASK_IGNORED] = 1;
+    if (source != training && training->images != NULL) {
+        dataset other;
+        status = annotations_list_other(data, training, &other, error);
+        book->mask_classes[MASK_IGNORED] =
+            status == PARE_OK ? other.book->mask_classes[MASK_IGNORED] : MASK_IGNORED;
+        annotations_release_other(&other);
+    }
+    if (book->mask_classes[MASK_IGNORED] == 1 && !data->is_quiet) {
+        log_note("the masks are black and white, so white is the class '%s'", book->names.items[1]);
+    }
+    return status;
+}
+
 pare_status masks_settle_classes(dataset *data, const split_source *source, pare_error *error) {
     annotation_book *book = data->book;
     text_list names = {0};
-    TRY(read_names(data, source, &names, error));
+    TRY(read_names(data, &names, error));
     book->has_all_classes = names.count > 0;
     bool is_found[MASK_IGNORED + 1] = {false};
     if (names.count <= 2) {
@@ -82,14 +113,17 @@ pare_status masks_settle_classes(dataset *data, const split_source *source, pare
             TRY(text_list_add(&book->names, names.items[value], &data->memory, error));
         }
     }
-    if (highest == 0 && is_found[MASK_IGNORED] && book->names.count == 2) {
-        book->mask_classes[MASK_IGNORED] = 1;
-        if (!data->is_quiet) {
-            log_note("the masks are black and white, so white is the class '%s'",
-                     book->names.items[1]);
-        }
+    book->named_value_count = names.count;
+    if (!book->has_all_classes && highest >= LEAST_SHADE) {
+        return annotations_report(
+            data, error,
+            "the masks in '%s' have values up to %d, and each is taken as a "
+            "class; a mask holds class numbers, and no shades or smooth edges",
+            source->labels, highest);
     }
-    return PARE_OK;
+    return highest == 0 && is_found[MASK_IGNORED] && book->names.count == 2
+               ? settle_white(data, source, error)
+               : PARE_OK;
 }
 
 pare_status masks_read(const dataset *data, const dataset_entry *entry, sample *out,
@@ -106,8 +140,20 @@ pare_status masks_read(const dataset *data, const dataset_entry *entry, sample *
                          entry->annotation->file, mask->width, mask->height, picture->width,
                          picture->height);
     }
+    annotation_book *book = data->book;
+    uint8_t highest = 0;
     for (size_t i = 0; i < image_bytes(mask); i++) {
-        mask->pixels[i] = data->book->mask_classes[mask->pixels[i]];
+        const uint8_t value = mask->pixels[i];
+        highest = value > highest && value != MASK_IGNORED ? value : highest;
+        mask->pixels[i] = book->mask_classes[value];
+    }
+    if (highest >= book->named_value_count &&
+        !atomic_exchange(&book->has_met_unnamed_value, true)) {
+        return annotations_report(
+            data, error,
+            "'%s' has the value %d, but only 0 to %zu have names; such pixels "
+            "are ignored in all masks",
+            entry->annotation->file, highest, book->named_value_count - 1);
     }
     return PARE_OK;
 }

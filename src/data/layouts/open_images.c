@@ -79,11 +79,27 @@ static pare_status find_names(table_reader *self, pare_error *error) {
     return PARE_OK;
 }
 
+/* The split that the last such part of a path beneath the top names, or SPLIT_COUNT. */
+static int split_on_path(const table_reader *self, const char *path) {
+    char beneath[PATH_MAX];
+    snprintf(beneath, sizeof beneath, "%s", path + strlen(self->data->top->path));
+    int split = SPLIT_COUNT;
+    for (char *rest = beneath, *part; (part = strtok_r(rest, "/", &rest)) != NULL;) {
+        split = split_in_name(part) == SPLIT_COUNT ? split : split_in_name(part);
+    }
+    return split;
+}
+
+/* Of images with one name, that of the table's own split counts. */
 static pare_status find_images(table_reader *self, pare_error *error) {
     text_list paths = {0};
     TRY(folder_find_images(self->data->top->path, SIZE_MAX, &self->memory, &paths, error));
     for (size_t i = 0; i < paths.count; i++) {
         const char *stem = stem_key(paths.items[i], &self->memory);
+        if (stem != NULL && name_map_get(&self->images, stem) != NULL &&
+            split_on_path(self, paths.items[i]) != split_on_path(self, self->path)) {
+            continue;
+        }
         listed_image *item =
             arena_copy(&self->memory, &(listed_image){paths.items[i], NULL}, 1, sizeof *item);
         if (stem == NULL || item == NULL ||

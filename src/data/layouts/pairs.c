@@ -110,11 +110,13 @@ static pare_status index_files(const split_source *source, const pair_format *fo
 }
 
 /* NULL when the image has none. */
-static const char **find_partner(file_index *index, const split_source *source, const char *path) {
-    static const char *const endings[] = {"", "_mask", "_label", "_l"};
+static const char **find_partner(file_index *index, const split_source *source,
+                                 const pair_format *format, const char *path) {
+    static const char *const endings[] = {"", "_mask", "_label", "_l", "_gt", "_segmentation"};
+    const size_t ending_count = format->recognizes == NULL ? ARRAY_COUNT(endings) : 1;
     const char *key = pair_key(path, source->images, &index->memory);
     const char **partner = NULL;
-    for (size_t i = 0; i < ARRAY_COUNT(endings) && key != NULL && partner == NULL; i++) {
+    for (size_t i = 0; i < ending_count && key != NULL && partner == NULL; i++) {
         char longer[PATH_MAX];
         snprintf(longer, sizeof longer, "%s%s", key, endings[i]);
         partner = name_map_get(&index->by_key, longer);
@@ -122,11 +124,13 @@ static const char **find_partner(file_index *index, const split_source *source, 
     return partner;
 }
 
-static bool holds_format(const char *path, const pair_format *format) {
+/* A blank file tells nothing, and is not counted. */
+static bool holds_format(const char *path, const pair_format *format, size_t *probed) {
     char *text = NULL;
-    const bool holds =
-        format->recognizes == NULL || (text_read(path, &text, NULL) == PARE_OK &&
-                                       *text_trim(text) != '\0' && format->recognizes(text));
+    const bool has_text = format->recognizes != NULL && text_read(path, &text, NULL) == PARE_OK &&
+                          *text_trim(text) != '\0';
+    const bool holds = format->recognizes == NULL || (has_text && format->recognizes(text));
+    *probed += has_text;
     free(text);
     return holds;
 }
@@ -151,9 +155,9 @@ static pare_status offer(pair_search *search, int split, const char *images, con
     const pare_status status = index_files(&source, search->format, &index, error);
     bool fits = false;
     for (size_t i = 0, probed = 0; i < index.images.count && probed < PROBE_LIMIT && !fits; i++) {
-        const char **partner = find_partner(&index, &source, index.images.items[i]);
-        probed += partner != NULL;
-        fits = partner != NULL && (search->has_found || holds_format(*partner, search->format));
+        const char **partner = find_partner(&index, &source, search->format, index.images.items[i]);
+        fits = partner != NULL &&
+               (search->has_found || holds_format(*partner, search->format, &probed));
     }
     arena_release(&index.memory);
     if (fits) {
@@ -177,7 +181,12 @@ static pare_status offer_split_folders(pair_search *search, const folder_listing
         TRY(offer(search, split, PATH_NAMED(&own.folders, IMAGE_FOLDER_NAMES),
                   path_list_find(&own.folders, search->format->folder_names), error));
         TRY(offer(search, split, folder, folder, error));
-        const char *name = basename(folder);
+        const char *ending = strcasestr(basename(folder), "_images");
+        const char *name =
+            ending == NULL
+                ? basename(folder)
+                : arena_format(memory, "%.*s", (int)(ending - basename(folder)), basename(folder));
+        TRY(name == NULL ? error_out_of_memory(error) : PARE_OK);
         TRY(offer(search, split, folder,
                   PATH_NAMED(&top->folders, arena_format(memory, "%sannot", name),
                              arena_format(memory, "%s_labels", name),
@@ -243,27 +252,39 @@ pare_status pairs_find_splits(dataset *data, const folder_listing *top,
     return search.has_found ? find_lists(&search, top, sources[SPLIT_TRAIN], error) : PARE_OK;
 }
 
-/* A list has stems, as Pascal VOC's do, or paths, as Darknet's do. */
+/* A list has stems, as Pascal VOC's do, or paths, as Darknet's do. Of a path, the longest end that
+ * is an image's counts, since folders of frames repeat their names. */
+static const char **find_listed(const name_map *images, char *line, arena *memory) {
+    for (char *letter = line; (letter = strchr(letter, '\\')) != NULL;) {
+        *letter = '/';
+    }
+    const char **path = NULL;
+    for (const char *rest = line; rest != NULL && path == NULL; rest = strchr(rest + 1, '/')) {
+        const char *name = rest + (*rest == '/');
+        const char *forms[] = {arena_format(memory, "%s.", name), name};
+        for (size_t i = 0; i < ARRAY_COUNT(forms) && forms[i] != NULL && path == NULL; i++) {
+            const char *key = pair_key(forms[i], "", memory);
+            path = key == NULL ? NULL : name_map_get(images, key);
+        }
+    }
+    return path;
+}
+
 static pare_status keep_listed(dataset *data, const split_source *source, file_index *index,
                                char *text, pare_error *error) {
-    name_map by_stem = {0};
-    for (size_t i = 0; i < index->images.count; i++) {
-        const char *stem = stem_key(index->images.items[i], &index->memory);
-        if (stem == NULL ||
-            !name_map_put(&by_stem, &index->memory, stem, &index->images.items[i])) {
+    name_map images = {0};
+    for (size_t i = 0; i < 2 * index->images.count; i++) {
+        const char **path = &index->images.items[i % index->images.count];
+        const char *key = i < index->images.count ? stem_key(*path, &index->memory)
+                                                  : pair_key(*path, source->images, &index->memory);
+        if (key == NULL || !name_map_put(&images, &index->memory, key + (*key == '/'), path)) {
             return error_out_of_memory(error);
         }
     }
     index->images = (text_list){0};
     line_reader lines = {.rest = text};
-    for (const char *line; (line = line_reader_next(&lines)) != NULL;) {
-        const char *dotted = arena_format(&index->memory, "%s.", line);
-        const char *keys[] = {dotted == NULL ? NULL : stem_key(dotted, &index->memory),
-                              stem_key(line, &index->memory)};
-        if (keys[0] == NULL || keys[1] == NULL) {
-            return error_out_of_memory(error);
-        }
-        const char **path = name_map_get(&by_stem, keys[name_map_get(&by_stem, keys[0]) == NULL]);
+    for (char *line; (line = line_reader_next(&lines)) != NULL;) {
+        const char **path = find_listed(&images, line, &index->memory);
         TRY(path != NULL ? text_list_add(&index->images, *path, &index->memory, error)
                          : annotations_report(data, error, "'%s', line %d: '%s' has no image '%s'",
                                               source->list, lines.number, source->images, line));
@@ -309,7 +330,7 @@ static pare_status add_pairs(dataset *data, const split_source *source, const pa
     }
     for (size_t i = 0; i < index->images.count; i++) {
         const char *path = index->images.items[i];
-        const char **partner = find_partner(index, source, path);
+        const char **partner = find_partner(index, source, format, path);
         if (partner != NULL) {
             is_paired[partner - index->files.items] = true;
         }

@@ -12,9 +12,15 @@ static bool is_table(const char *path, const table_format *format) {
     bool has_marks = path_has_extension(path, format->extension) &&
                      strcasestr(basename(path), "keypoints") == NULL &&
                      mapped_file_open(path, &file, NULL) == PARE_OK && file.size > 0;
+    /* People retype a table's headings, in any case. */
+    char start[1024] = "";
+    if (has_marks) {
+        memcpy(start, file.data, MIN(file.size, sizeof start - 1));
+    }
     for (size_t i = 0; i < ARRAY_COUNT(format->marks) && has_marks && format->marks[i] != NULL;
          i++) {
-        has_marks = memmem(file.data, MIN(file.size, format->searched_bytes), format->marks[i],
+        has_marks = strcasestr(start, format->marks[i]) != NULL ||
+                    memmem(file.data, MIN(file.size, format->searched_bytes), format->marks[i],
                            strlen(format->marks[i])) != NULL;
     }
     mapped_file_release(&file);

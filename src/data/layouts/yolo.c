@@ -40,7 +40,8 @@ static pare_status parse_line(dataset *data, annotation *notes, char *line, int 
             high[1 - count % 2] = fmaxf(high[1 - count % 2], (float)value);
         }
     }
-    if (!is_whole || count < 5 || first[0] != floor(first[0]) || (count > 6 && count % 2 == 0)) {
+    const bool is_polygon = count > 6 && !data->book->has_keypoints;
+    if (!is_whole || count < 5 || first[0] != floor(first[0]) || (is_polygon && count % 2 == 0)) {
         return annotations_report(
             data, error,
             "'%s', line %d: an object is a class's number, a centre and a size, or a polygon",
@@ -51,7 +52,7 @@ static pare_status parse_line(dataset *data, annotation *notes, char *line, int 
         return annotations_report(data, error, "'%s', line %d: the classes are 0 to %zu, not %g",
                                   notes->file, number, class_count - 1, first[0]);
     }
-    for (size_t axis = 0; axis < 2 && count <= 6; axis++) {
+    for (size_t axis = 0; axis < 2 && !is_polygon; axis++) {
         low[axis] = (float)(first[1 + axis] - first[3 + axis] / 2);
         high[axis] = (float)(first[1 + axis] + first[3 + axis] / 2);
     }
@@ -109,12 +110,18 @@ static pare_status read_settings(dataset *data, const char **path, const yaml_va
 }
 
 /* A split that the settings put into a folder of any name, whose labels lie where "images" in its
- * path is "labels". */
-static void follow_setting(dataset *data, const yaml_entry *entry, split_source *source) {
+ * path is "labels"; or that they give as a list of some of the whole. */
+static void follow_setting(dataset *data, const yaml_entry *entry, split_source whole,
+                           split_source *source) {
     if (entry == NULL || entry->value->kind != YAML_TEXT) {
         return;
     }
     char *images = arena_format(&data->memory, "%s/%s", data->top->path, entry->value->text);
+    if (images != NULL && path_has_extension(images, ".txt") && path_exists(images) &&
+        whole.images == PATH_NAMED(&data->top->folders, "images")) {
+        *source = (split_source){whole.images, whole.labels, images};
+        return;
+    }
     char *labels = arena_text(&data->memory, images);
     char *word = labels == NULL ? NULL : strstr(labels + strlen(data->top->path), "images");
     if (word != NULL && !path_has_extension(images, "/")) {
@@ -135,8 +142,10 @@ static pare_status find_splits(dataset *data, const folder_listing *top,
     if (sources[SPLIT_TRAIN].images != NULL) {
         TRY(read_settings(data, &path, &settings, error));
     }
+    const split_source whole = sources[SPLIT_TRAIN];
     for (int split = 0; split < SPLIT_COUNT && settings != NULL; split++) {
-        follow_setting(data, yaml_find(settings, dataset_split_name(split)), &sources[split]);
+        follow_setting(data, yaml_find(settings, dataset_split_name(split)), whole,
+                       &sources[split]);
     }
     return PARE_OK;
 }
@@ -161,6 +170,7 @@ static pare_status read_names(dataset *data, const split_source *source, text_li
     const yaml_value *settings;
     TRY(read_settings(data, &path, &settings, error));
     const yaml_entry *listed = settings == NULL ? NULL : yaml_find(settings, "names");
+    data->book->has_keypoints = settings != NULL && yaml_find(settings, "kpt_shape") != NULL;
     if (listed != NULL) {
         return read_listed_names(data, path, listed->value, names, error);
     }

@@ -71,13 +71,14 @@ static double class_term(const anchor_box *box, int64_t label) {
 }
 
 /* Of two objects that a box answers for, the later counts. */
-static double box_terms(const anchor_box *box, int64_t index, const float *truths, float warmth) {
+static double box_terms(const anchor_box *box, int64_t index, const float *truths,
+                        int64_t truth_limit, float warmth) {
     const pare_box found =
         centred_box_corners(anchor_box_move(box->anchor, 1, 1, box->x, (size_t)box->stride));
     const float *own = NULL;
     float own_overlap = 0;
     float best_overlap = 0;
-    for (int64_t i = 0; i < box->stride && truths[4] > 0; i++, truths += YOLO_TRUTH_FLOATS) {
+    for (int64_t i = 0; i < truth_limit && truths[4] > 0; i++, truths += YOLO_TRUTH_FLOATS) {
         const pare_box truth = centred_box_corners(box_at(truths + 2));
         const float overlap = truths[0] < 0 ? box_intersection(&found, &truth) / box_area(&found)
                                             : box_overlap(&found, &truth);
@@ -97,6 +98,7 @@ static double box_terms(const anchor_box *box, int64_t index, const float *truth
 
 static bool yolo_loss_forward(const graph_node *node) {
     const int64_t *dims = node->inputs[0]->tensor.shape.dims;
+    const int64_t truth_limit = node->inputs[1]->tensor.shape.dims[1];
     const float weight = node_float(node, "weight", 1) / (float)dims[0];
     float *dx = node->op == &op_yolo_loss ? NULL : op_output(node)->data;
     op_clear_output(node);
@@ -111,8 +113,8 @@ static bool yolo_loss_forward(const graph_node *node) {
                                 dims[1],
                                 dx == NULL ? 0 : weight * op_floats(node, 4)[0],
                                 box_at(op_floats(node, 2) + 4 * index)};
-        sum += box_terms(&box, index, op_floats(node, 1) + image * dims[2] * YOLO_TRUTH_FLOATS,
-                         op_floats(node, 3)[0]);
+        sum += box_terms(&box, index, op_floats(node, 1) + image * truth_limit * YOLO_TRUTH_FLOATS,
+                         truth_limit, op_floats(node, 3)[0]);
     }
     if (dx == NULL) {
         tensor_set(op_output(node), 0, weight * sum);

@@ -286,6 +286,14 @@ pare_status configuration_complete(json_t *settings, network_choice *out, pare_e
                         json_loads(setting_rules[i].fallback, JSON_DECODE_ANY, NULL));
         }
     }
+    const char *schedule = setting_text(settings, "trainer.learning_rate_schedule");
+    const int least_epochs = strstr(schedule, "warmup") != NULL  ? 4
+                             : strstr(schedule, "decay") != NULL ? 2
+                                                                 : 0;
+    if (setting_number(settings, "trainer.epochs") < least_epochs) {
+        return error_set(error, PARE_BAD_FILE, "%s needs trainer.epochs of %d or more", schedule,
+                         least_epochs);
+    }
     if (json_is_true(json_object_get(settings, "common.pretrain_model"))) {
         log_warning("pretrain_model has no effect, as in Blueoil");
     }

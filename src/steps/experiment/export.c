@@ -81,8 +81,13 @@ static pare_status write_inputs(const experiment *self, const char *folder, imag
 pare_status experiment_export(experiment *self, json_t **result, pare_error *error) {
     char folder[PATH_MAX];
     char path[PATH_MAX];
-    TRY(path_format(folder, error, "%s/export/" CHECKPOINT_NAME "/%dx%d", self->folder, self->step,
-                    self->subject.preprocess.height, self->subject.preprocess.width));
+    const char *name = setting_text(self->settings, "network_name");
+    const bool is_own =
+        self->saved == NULL || json_equal(json_object_get(self->saved, "network_name"),
+                                          json_object_get(self->settings, "network_name"));
+    TRY(path_format(folder, error, "%s/export/" CHECKPOINT_NAME "/%dx%d%s%s", self->folder,
+                    self->step, self->subject.preprocess.height, self->subject.preprocess.width,
+                    is_own ? "" : "-", is_own ? "" : name));
     image picture = {0};
     preprocess_scratch scratch = {0};
     const pare_status status = write_inputs(self, folder, &picture, &scratch, path, error);

@@ -43,7 +43,7 @@ static pare_status load_checkpoint(experiment *self, model *out, pare_error *err
     }
     const char *known = last > 0 ? arena_format(self->memory, CHECKPOINT_NAME, last) : "";
     for (size_t i = count; i-- > 0;) {
-        if (*end == '\0' && steps[i] == self->step) {
+        if ((*end == '\0' || strcmp(end, ".onnx") == 0) && steps[i] == self->step) {
             char path[PATH_MAX];
             TRY(path_format(path, error, "%s/" SNAPSHOT_NAME, snapshot_folder, steps[i]));
             return model_load(path, out, error);

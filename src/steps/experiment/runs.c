@@ -11,6 +11,8 @@
 #include "workflow/run_folder.h"
 #include "workflow/runner.h"
 
+#include <stdlib.h>
+#include <string.h>
 #include <unistd.h>
 
 static pare_status require_data(const experiment *self, pare_error *error) {
@@ -67,6 +69,30 @@ static pare_status write_pipeline(const experiment *self, const char *path, pare
     return status;
 }
 
+static pare_status refuse_inside(const experiment *self, const char *input, pare_error *error) {
+    char folder[PATH_MAX];
+    char path[PATH_MAX];
+    const bool is_inside =
+        input != NULL && realpath(self->folder, folder) != NULL && realpath(input, path) != NULL &&
+        strncmp(path, folder, strlen(folder)) == 0 && strchr("/", path[strlen(folder)]) != NULL;
+    return is_inside ? error_set(error, PARE_INVALID_ARGUMENT,
+                                 "--recreate would delete '%s'; move it out of '%s' first", input,
+                                 self->folder)
+                     : PARE_OK;
+}
+
+/* Nothing is deleted for a run that could not start. */
+static pare_status check_recreation(const experiment *self, pare_error *error) {
+    TRY(refuse_inside(self, step_text(self->call, "config"), error));
+    TRY(refuse_inside(self, experiment_data_path(self, "dataset.train_path"), error));
+    TRY(refuse_inside(self, experiment_data_path(self, "dataset.test_path"), error));
+    experiment trial = *self;
+    trial.saved = NULL;
+    const pare_status status = experiment_make_model(&trial, error);
+    model_release(&trial.subject);
+    return status;
+}
+
 /* Opening it first makes sure that it is a run folder, and that no other run is using it. */
 static pare_status prepare_folder(const experiment *self, const char *pipeline_path,
                                   pare_error *error) {
@@ -74,6 +100,7 @@ static pare_status prepare_folder(const experiment *self, const char *pipeline_p
     int lock;
     TRY(path_format(path, error, "%s/" CONFIGURATION_NAME, self->folder));
     if (step_flag(self->call, "recreate")) {
+        TRY(check_recreation(self, error));
         TRY(run_folder_open(self->folder, &lock, error));
         const pare_status status = path_remove(self->folder, error);
         close(lock);
@@ -88,16 +115,23 @@ static pare_status prepare_folder(const experiment *self, const char *pipeline_p
 
 pare_status experiment_train(experiment *self, json_t **result, pare_error *error) {
     char path[PATH_MAX];
-    char checkpoint[PATH_MAX];
     TRY(path_format(path, error, "%s/pipeline.yaml", self->folder));
-    TRY(path_format(checkpoint, error, "%s/" TRAINED_FILE ".checkpoint", self->folder));
-    TRY(require_data(self, error));
-    if (self->saved != NULL && path_exists(checkpoint) && !step_flag(self->call, "recreate")) {
-        TRY(refuse_changes(self, error));
+    bool keeps_work = false;
+    for (const char *const *kind = NAMES("checkpoint", "snapshots"); *kind != NULL; kind++) {
+        char folder[PATH_MAX];
+        TRY(path_format(folder, error, "%s/" TRAINED_FILE ".%s", self->folder, *kind));
+        keeps_work |=
+            self->saved != NULL && path_exists(folder) && !step_flag(self->call, "recreate");
     }
+    TRY(require_data(self, error));
+    TRY(keeps_work ? refuse_changes(self, error) : PARE_OK);
     TRY(prepare_folder(self, path, error));
-    const runner_options how = {{path, self->folder, .table = step_table},
-                                .threads = step_text(self->call, "threads")};
+    const runner_options how = {
+        {path, self->folder, .table = step_table},
+        .threads = step_text(self->call, "threads"),
+        .change_refusal = keeps_work ? "the data has changed since this was trained; give another "
+                                       "--experiment-id, or --recreate to delete it"
+                                     : NULL};
     json_t *run = NULL;
     pare_status status = pipeline_run(&how, &run, error);
     status = status == PARE_OK ? report_write_beside(self->folder, &run, error) : status;
