@@ -323,7 +323,8 @@ static pare_status name_folders(train_job *job, pare_error *error) {
 void train_job_record_given(train_job *job, const char *const *names) {
     for (const char *const *name = names; *name != NULL; name++) {
         const char *const *items;
-        const size_t count = strcmp(*name, "labels") == 0 ? 0 : step_list(job->call, *name, &items);
+        const bool is_recorded = step_given(job->call, *name) && strcmp(*name, "labels") != 0;
+        const size_t count = is_recorded ? step_list(job->call, *name, &items) : 0;
         json_t *given = count == 0 ? json_null() : json_array();
         for (size_t i = 0; i < count; i++) {
             json_push(&given, json_text(items[i]));

@@ -123,6 +123,7 @@ pare_status task_fit_classes(model *subject, const head_request *request, head_r
         own_count != count ||
         (is_named && !has_classes_of(subject, request->data, &subject->graph->memory));
     pare_status status = differs ? replace(subject, count, request->seed, error) : PARE_OK;
+    status = status == PARE_OK && differs ? model_infer(subject, 2, error) : status;
     status = status == PARE_OK && differs ? task_count_classes(subject, &own_count, error) : status;
     if (status == PARE_OK && own_count != count) {
         status = error_set(error, PARE_UNSUPPORTED, "a later node fixes it at %zu", own_count);
