@@ -1,6 +1,6 @@
 # The everyday commands. Each installs the Debian packages that it lacks; CMake does the building.
 #
-#   make          build/pare
+#   make          build/pare; with MPI_PACKAGES= it installs no MPI, and builds without if there is none
 #   make demo     the whole pipeline on Fashion-MNIST
 #   make test     the quick tests
 #   make peers    adds PyTorch, timm and OpenVINO (several GB), which more of the tests use
@@ -13,13 +13,14 @@
 BUILD ?= build
 VENV ?= $(BUILD)/venv
 CMAKE_FLAGS ?=
+MPI_PACKAGES ?= libopenmpi-dev openmpi-bin
 JOBS ?= $(shell nproc)
 
 BUILD_PACKAGES = gcc libc6-dev cmake ninja-build pkg-config ca-certificates libdnnl-dev \
     libonnx-dev libprotobuf-c-dev protobuf-c-compiler libjpeg-dev libpng-dev libwebp-dev \
     libexif-dev libstb-dev libjansson-dev libyaml-dev libcurl4-openssl-dev zlib1g-dev \
     libxxhash-dev libsodium-dev libunistring-dev libpcre2-dev libarchive-dev libexpat1-dev \
-    libcmocka-dev
+    libcmocka-dev $(MPI_PACKAGES)
 FASHION_MNIST = /usr/share/datasets/fashion-mnist
 INSTALL = scripts/install-packages.sh
 PYTHON = $(VENV)/bin/python
@@ -32,7 +33,7 @@ ANALYZER_NODES ?= 75000
 TIDY = clang-tidy --quiet $(addprefix --extra-arg=,-Xclang -analyzer-config -Xclang \
     max-nodes=$(ANALYZER_NODES))
 
-.PHONY: all configure everything arm demo test test-c test-python peers accept bench lint clean
+.PHONY: all configure everything arm demo test test-c test-python peers argo accept bench lint clean
 .NOTPARALLEL:
 
 all: configure
@@ -79,7 +80,11 @@ arm:
 	    -DCMAKE_C_COMPILER=aarch64-linux-gnu-gcc
 	cmake --build $(BUILD)/arm -j $(JOBS)
 
-accept: everything arm peers
+argo:
+	! command -v micromamba >/dev/null || test -x $(BUILD)/argo/bin/argo || \
+	    micromamba create -q -y -p $(abspath $(BUILD))/argo -c conda-forge argo-cli
+
+accept: everything arm peers argo
 	@$(INSTALL) dataset-fashion-mnist qemu-user time
 	PARE_BUILD=$(BUILD) PYTEST="$(PYTHON) -m pytest" scripts/accept.sh $(ONLY)
 	grep -qw avx512_bf16 /proc/cpuinfo || \

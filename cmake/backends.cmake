@@ -35,3 +35,13 @@ if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
 endif()
 
 add_dependencies(pare_objects pare_onednn)
+
+# So is MPI, which only a run of several ranks loads.
+if(PARE_MPI)
+    find_package(MPI COMPONENTS C)
+endif()
+if(PARE_MPI AND MPI_FOUND)
+    add_library(pare_mpi MODULE src/ranks/mpi/transport.c)
+    target_link_libraries(pare_mpi PRIVATE MPI::MPI_C)
+    add_dependencies(pare_objects pare_mpi)
+endif()

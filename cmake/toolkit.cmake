@@ -25,8 +25,9 @@ pare_schema(${PROJECT_SOURCE_DIR}/src/formats/tensorflow frozen)
 pare_schema(${PROJECT_SOURCE_DIR}/src/formats/tensorflow example)
 
 pare_sources(toolkit_sources
-    graph formats passes compiler data models tasks train prune quant recipe optimize workflow steps)
-list(FILTER toolkit_sources EXCLUDE REGEX "/src/train/backends/")
+    ranks graph formats passes compiler data models tasks train prune quant recipe optimize workflow
+    steps)
+list(FILTER toolkit_sources EXCLUDE REGEX "/src/(train/backends|ranks/mpi)/")
 
 include(cmake/embedded.cmake)
 add_library(pare_objects OBJECT ${toolkit_sources} ${schema_sources} ${embedded_source})
@@ -39,8 +40,18 @@ add_library(pare_internal STATIC $<TARGET_OBJECTS:pare_rt_objects>)
 target_link_libraries(pare_internal PUBLIC pare_objects)
 
 pare_sources(cli_sources cli)
-add_executable(pare ${cli_sources})
-target_link_libraries(pare PRIVATE pare_internal)
+list(FILTER cli_sources EXCLUDE REGEX "/main\\.c$")
+add_library(pare_cli STATIC ${cli_sources})
+target_link_libraries(pare_cli PUBLIC pare_internal)
+add_executable(pare src/cli/main.c)
+target_link_libraries(pare PRIVATE pare_objects pare_cli)
+
+# TAO's programs are the same one, under other names in a folder of their own.
+set(tao_names classification converter tao-converter tao-dataset-convert ngc tao)
+file(MAKE_DIRECTORY ${PROJECT_BINARY_DIR}/tao)
+foreach(name ${tao_names})
+    file(CREATE_LINK ../pare ${PROJECT_BINARY_DIR}/tao/${name} SYMBOLIC)
+endforeach()
 
 add_library(pare_shared SHARED)
 set_target_properties(pare_shared PROPERTIES OUTPUT_NAME pare)

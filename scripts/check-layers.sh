@@ -3,8 +3,8 @@
 set -euo pipefail
 cd "$(dirname "$0")/../src"
 
-layers=(base kernels ops runtime graph formats passes compiler data models tasks train prune quant
-    recipe optimize workflow steps cli)
+layers=(base kernels ops runtime ranks graph formats passes compiler data models tasks train prune
+    quant recipe optimize workflow steps cli)
 
 status=0
 for folder in */; do

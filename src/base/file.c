@@ -215,7 +215,7 @@ pare_status folder_create(const char *path, pare_error *error) {
 }
 
 pare_status folder_copy(const char *from, const char *to, pare_error *error) {
-    FTS *walk = fts_open((char *[]){(char *)from, NULL}, FTS_PHYSICAL | FTS_NOCHDIR, NULL);
+    FTS *walk = fts_open((char *[]){(char *)from, NULL}, FTS_LOGICAL | FTS_NOCHDIR, NULL);
     if (walk == NULL) {
         return system_error(error, "read", from);
     }
@@ -225,8 +225,19 @@ pare_status folder_copy(const char *from, const char *to, pare_error *error) {
         status = path_format(path, error, "%s%s", to, entry->fts_path + strlen(from));
         if (status == PARE_OK && entry->fts_info == FTS_F) {
             status = file_copy(entry->fts_path, path, error);
+        } else if (status == PARE_OK && entry->fts_info == FTS_D) {
+            status = folder_create(path, error);
+        } else if (status == PARE_OK && entry->fts_errno != 0) {
+            errno = entry->fts_errno;
+            status = system_error(error, "read", entry->fts_path);
         }
     }
     fts_close(walk);
     return status;
+}
+
+pare_status folder_create_temporary(char path[PATH_MAX], pare_error *error) {
+    const char *root = getenv("TMPDIR");
+    TRY(path_format(path, error, "%s/pare-XXXXXX", root == NULL || *root == '\0' ? "/tmp" : root));
+    return mkdtemp(path) == NULL ? system_error(error, "make", path) : PARE_OK;
 }

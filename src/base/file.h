@@ -49,8 +49,11 @@ pare_status path_remove(const char *path, pare_error *error);
 /* Replaces a file atomically with a copy of another. */
 pare_status file_copy(const char *from, const char *to, pare_error *error);
 
-/* Copies the files beneath a folder into a new one. Links are left out. */
+/* Copies what a folder holds into another, which may exist. Links are followed. */
 pare_status folder_copy(const char *from, const char *to, pare_error *error);
+
+/* Makes a new folder that only this user can read, in TMPDIR. The caller removes it. */
+pare_status folder_create_temporary(char path[PATH_MAX], pare_error *error);
 
 /* Makes a folder and its parents. */
 pare_status folder_create(const char *path, pare_error *error);

@@ -21,17 +21,17 @@ typedef struct process {
 
 static pare_status start(const char *const *command, const process_setting *setting, process *out,
                          pare_error *error) {
-    dprintf(setting->log, "%s", command[0]);
-    for (size_t i = 1; command[i] != NULL; i++) {
-        dprintf(setting->log, " %s", command[i]);
+    for (size_t i = 0; command[i] != NULL && !setting->logs_only_output; i++) {
+        dprintf(setting->log, "%s%c", command[i], command[i + 1] == NULL ? '\n' : ' ');
     }
-    dprintf(setting->log, "\n");
     posix_spawn_file_actions_t actions;
     posix_spawnattr_t attributes;
     posix_spawn_file_actions_init(&actions);
     posix_spawn_file_actions_addchdir_np(&actions, setting->folder);
     posix_spawn_file_actions_adddup2(&actions, setting->log, STDOUT_FILENO);
-    posix_spawn_file_actions_adddup2(&actions, setting->log, STDERR_FILENO);
+    if (!setting->logs_only_output) {
+        posix_spawn_file_actions_adddup2(&actions, setting->log, STDERR_FILENO);
+    }
     posix_spawn_file_actions_addopen(&actions, STDIN_FILENO, "/dev/null", O_RDONLY, 0);
     posix_spawnattr_init(&attributes);
     posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETPGROUP);

@@ -1,6 +1,7 @@
 /* The text of --help. */
 #include "cli/help.h"
 
+#include "cli/workers.h"
 #include "workflow/call.h"
 #include "workflow/text_table.h"
 
@@ -15,6 +16,7 @@ void help_write_overview(const step_def *const *table, FILE *out) {
     for (; *table != NULL; table++) {
         fprintf(out, "  %-10s %s\n", (*table)->name, (*table)->summary);
     }
+    fprintf(out, "  %-10s %s\n", "tao", "The commands of NVIDIA TAO's classification workflow");
     fputs("\nTo begin: pare init --data FOLDER && pare run pipeline.yaml\n"
           "'pare COMMAND --help' lists a command's options; 'pare --version' gives the release.\n",
           out);
@@ -55,7 +57,11 @@ static void write_option(const step_option *option, FILE *out) {
              option->is_list && !option->is_positional ? "; may be repeated" : "",
              option->fallback != NULL ? "; default " : "",
              option->fallback != NULL ? option->fallback : "");
-    write_entry(option->letter, option_usage(option).text, help, out);
+    char usage[512];
+    const bool has_alias = option->aliases != NULL;
+    snprintf(usage, sizeof usage, "%s%s%s", has_alias ? option->aliases[0] : "",
+             has_alias ? ", " : "", option_usage(option).text);
+    write_entry(option->letter, usage, help, out);
 }
 
 void help_write_step(const step_def *step, FILE *out) {
@@ -69,6 +75,9 @@ void help_write_step(const step_def *step, FILE *out) {
     fputs(" [OPTION...]\n\n", out);
     for (size_t i = 0; (option = step_option_at(step, i)) != NULL; i++) {
         write_option(option, out);
+    }
+    if (step->ranks != RANKS_UNUSED) {
+        write_entry('\0', "--workers N", WORKERS_HELP, out);
     }
     write_entry('\0', "--json", "write the result as one JSON object", out);
     write_entry('h', "--help", "show this text", out);

@@ -1,9 +1,14 @@
 /* The pare program: runs one step, and shows its result. */
 #include "base/cancel.h"
+#include "base/log.h"
 #include "cli/arguments.h"
 #include "cli/console.h"
 #include "cli/help.h"
+#include "cli/tao/front.h"
+#include "cli/workers.h"
+#include "ranks/ranks.h"
 #include "steps/table.h"
+#include "workflow/shared_call.h"
 
 #include <errno.h>
 #include <signal.h>
@@ -32,15 +37,25 @@ static void install_signal_handlers(void) {
     signal(SIGXFSZ, SIG_IGN);
 }
 
-static pare_status run_step(const step_def *step, char *const *arguments, json_t **result,
-                            pare_error *error) {
+/* What the command line asks for. */
+typedef struct command {
+    char **all_arguments;
+    char *const *arguments; /* Those after the command's name. */
+    const step_def *step;   /* NULL while the words name none. */
+    bool is_tao;
+    bool wants_json;
+    bool wants_help;
+} command;
+
+static pare_status run_step(const command *request, json_t **result, pare_error *error) {
     step_call call;
-    pare_status status = step_call_init(&call, step, error);
+    pare_status status = step_call_init(&call, request->step, error);
     if (status == PARE_OK) {
-        status = arguments_parse(arguments, &call, error);
+        status = (request->is_tao ? tao_arguments_parse : arguments_parse)(request->arguments,
+                                                                           &call, error);
     }
     if (status == PARE_OK) {
-        status = step_call_run(&call, result, error);
+        status = (request->is_tao ? tao_call_run : step_call_run)(&call, result, error);
     }
     step_call_release(&call);
     console_clear();
@@ -62,42 +77,82 @@ static bool asks_for_help(char *const *arguments) {
     return arguments_include(arguments, "--help") || arguments_include(arguments, "-h");
 }
 
-static pare_status run_command(char *const *arguments, pare_error *error) {
-    /* 'pare help train' is 'pare train --help', and --json may come before the command. */
-    bool wants_json = arguments_include(arguments, "--json");
-    bool wants_help = asks_for_help(arguments) || strcmp(arguments[0], "help") == 0;
-    while (*arguments != NULL &&
-           (strcmp(*arguments, "help") == 0 || strcmp(*arguments, "--json") == 0 ||
-            asks_for_help((char *const[]){*arguments, NULL}))) {
-        arguments++;
+/* 'pare help train' is 'pare train --help', and --json may come before the command. */
+static pare_status find_command(command *request, pare_error *error) {
+    char *const *arguments = request->all_arguments + 1;
+    request->wants_json = arguments_include(arguments, "--json");
+    request->wants_help =
+        asks_for_help(arguments) || (*arguments != NULL && strcmp(*arguments, "help") == 0);
+    request->is_tao = tao_word_of_program(request->all_arguments[0]) != NULL;
+    request->arguments = request->all_arguments;
+    if (!request->is_tao) {
+        while (*arguments != NULL &&
+               (strcmp(*arguments, "help") == 0 || strcmp(*arguments, "--json") == 0 ||
+                asks_for_help((char *const[]){*arguments, NULL}))) {
+            arguments++;
+        }
+        request->is_tao = *arguments != NULL && strcmp(*arguments, "tao") == 0;
+        request->arguments = arguments + (*arguments != NULL);
     }
-    if (*arguments == NULL) {
-        help_write_overview(step_table, stdout);
-        return PARE_OK;
+    if (request->is_tao) {
+        return tao_find_command(&request->arguments, &request->step, error);
     }
+    return *arguments == NULL ? PARE_OK
+                              : step_find(step_table, *arguments, "command", &request->step, error);
+}
 
-    const step_def *step = NULL;
-    json_t *result = NULL;
-    pare_status status = step_find(step_table, arguments[0], "command", &step, error);
-    if (status == PARE_OK && wants_help) {
-        help_write_step(step, stdout);
+/* On all ranks but the first, this returns once the job is over. */
+static pare_status start_ranks(const command *request, pare_error *error) {
+    if (request->step->ranks == RANKS_UNUSED) {
         return PARE_OK;
     }
-    if (status == PARE_OK) {
-        status = run_step(step, arguments + 1, &result, error);
+    TRY(workers_launch(request->all_arguments, error));
+    TRY(ranks_join(error));
+    if (!rank_is_lead()) {
+        log_set_sink(NULL);
+        shared_calls_follow((const step_def *const *const[]){step_table, tao_table, NULL});
     }
-    if (wants_json) {
+    return PARE_OK;
+}
+
+static pare_status show_help(const command *request, pare_error *error) {
+    FILE *out = request->wants_help || request->wants_json ? stdout : stderr;
+    if (request->step != NULL) {
+        help_write_step(request->step, out);
+    } else if (request->is_tao) {
+        tao_write_overview(out);
+    } else {
+        help_write_overview(step_table, out);
+    }
+    return out == stdout ? PARE_OK : error_set(error, PARE_INVALID_ARGUMENT, "give a command");
+}
+
+static pare_status run_command(char **all_arguments, pare_error *error) {
+    command request = {.all_arguments = all_arguments};
+    pare_status status = find_command(&request, error);
+    if (status == PARE_OK && (request.step == NULL || request.wants_help)) {
+        return show_help(&request, error);
+    }
+    status = status == PARE_OK ? start_ranks(&request, error) : status;
+    if (!rank_is_lead()) {
+        return PARE_OK;
+    }
+    json_t *result = NULL;
+    status = status == PARE_OK ? run_step(&request, &result, error) : status;
+    if (request.wants_json) {
         write_json(result, status, error);
     } else if (result != NULL) {
-        step->render(result, stdout);
+        request.step->render(result, stdout);
+    }
+    if (request.is_tao && !request.wants_json) {
+        printf("Execution status: %s\n", status == PARE_OK ? "PASS" : "FAIL");
     }
     json_decref(result);
     return status;
 }
 
 int main(int argument_count, char **arguments) {
-    if (argument_count < 2) {
-        help_write_overview(step_table, stderr);
+    if (argument_count < 1) {
         return EXIT_WRONG_USAGE;
     }
     console_install();
@@ -108,14 +163,16 @@ int main(int argument_count, char **arguments) {
     if (arguments_include(arguments + 1, "--version")) {
         printf("pare %s\n", pare_version());
     } else {
-        status = run_command(arguments + 1, &error);
+        status = run_command(arguments, &error);
     }
     if ((fflush(stdout) != 0 || ferror(stdout)) && status == PARE_OK) {
         status = error_set(&error, PARE_IO_ERROR, "cannot write the result: %s", strerror(errno));
     }
-    if (status == PARE_OK) {
-        return EXIT_DONE;
+    if (status != PARE_OK) {
+        fprintf(stderr, "pare: %s\n", error.message);
     }
-    fprintf(stderr, "pare: %s\n", error.message);
-    return status == PARE_INVALID_ARGUMENT ? EXIT_WRONG_USAGE : EXIT_FAILED;
+    ranks_leave();
+    return status == PARE_OK                 ? EXIT_DONE
+           : status == PARE_INVALID_ARGUMENT ? EXIT_WRONG_USAGE
+                                             : EXIT_FAILED;
 }

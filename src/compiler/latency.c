@@ -45,7 +45,7 @@ static double quantile(const double *sorted, size_t count, double share) {
     return sorted[below] + (sorted[above] - sorted[below]) * (position - (double)below);
 }
 
-static latency summarize(double *times, size_t count) {
+latency latency_summarize(double *times, size_t count) {
     qsort(times, count, sizeof *times, compare_times);
     latency summary = {.run_count = count,
                        .median = quantile(times, count, 0.5),
@@ -85,7 +85,7 @@ pare_status latency_measure(const timed_work *work, latency *out, pare_error *er
         times[count++] = clock_seconds() - start;
         status = status == PARE_OK ? cancel_check(error) : status;
     } while (status == PARE_OK && count < limit && (count < least || clock_seconds() < end));
-    *out = summarize(times, count);
+    *out = latency_summarize(times, count);
     free(times);
     return status;
 }
@@ -124,7 +124,7 @@ pare_status latency_in_turns(pare_context *const *contexts, size_t count, double
                       run_count > 0 ? share : turn / count + 1, share, &lists[turn % count], error);
     }
     for (size_t i = 0; i < count && status == PARE_OK; i++) {
-        out[i] = summarize(lists[i].times, lists[i].count);
+        out[i] = latency_summarize(lists[i].times, lists[i].count);
     }
     arena_release(&memory);
     return status;

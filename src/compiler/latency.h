@@ -16,6 +16,9 @@ typedef struct latency {
     double deviation;
 } latency;
 
+/* Sorts the times, of which there is at least one. */
+latency latency_summarize(double *times, size_t count);
+
 /* Fills a context's float inputs with seeded noise, as timing needs data that is not all zero. */
 void context_fill_inputs(pare_context *context);
 

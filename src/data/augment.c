@@ -60,6 +60,15 @@ static void choose_crop(double min_area, const image *picture, random_stream *ra
     plan->y = place_crop(height, picture->height, plan->y.count, random);
 }
 
+static void choose_window(double min_side, const image *picture, random_stream *random,
+                          resize_plan *plan) {
+    const double scale =
+        random_uniform(random, min_side, 1) *
+        fmin((double)picture->width / plan->x.count, (double)picture->height / plan->y.count);
+    plan->x = place_crop(scale * plan->x.count, picture->width, plan->x.count, random);
+    plan->y = place_crop(scale * plan->y.count, picture->height, plan->y.count, random);
+}
+
 /* Moves a pixel away from the base by a factor. */
 static inline uint8_t stretch(uint8_t pixel, float base, float factor) {
     int value = (int)(base + ((float)pixel - base) * factor + 0.5F);
@@ -137,6 +146,8 @@ pare_status augment_sample(const augment_options *options, const preprocess_spec
     } else {
         if (options->min_crop_area > 0) {
             choose_crop(options->min_crop_area, &source->picture, random, &plan);
+        } else if (options->min_crop_side > 0) {
+            choose_window(options->min_crop_side, &source->picture, random, &plan);
         }
         TRY(sample_resize(source, &plan, scratch, out, error));
     }

@@ -15,6 +15,10 @@ typedef struct augment_options {
      * within 4/3 of the model's, takes the place of the model's own resize rule. */
     double min_crop_area;
 
+    /* Above 0, in place of that: a window of the model's own shape, whose sides are this share of
+     * the largest such window's or more. */
+    double min_crop_side;
+
     int shift_pixels; /* For tiny images: moves by up to this many each way, padding with black. */
     bool flip;        /* Mirrors half the images, left to right. */
 

@@ -25,6 +25,7 @@ pare_status batch_maker_init(batch_maker *maker, dataset *data, const loader_opt
     *maker = (batch_maker){
         .data = data,
         .options = *options,
+        .whole_size = options->batch_size,
         .image_floats = (size_t)spec->width * spec->height * spec->channels,
         .member_count = options->limit > 0 ? MIN(options->limit, count) : count,
     };
@@ -35,6 +36,7 @@ pare_status batch_maker_init(batch_maker *maker, dataset *data, const loader_opt
                          spec->height, size_limit, options->batch_size);
     }
 
+    maker->options.batch_size /= (size_t)MAX(options->shard_count, 1);
     maker->members = arena_allocate(memory, maker->member_count, sizeof(size_t));
     maker->order =
         arena_allocate(memory, options->shuffle ? maker->member_count : 0, sizeof(size_t));
@@ -71,6 +73,17 @@ void batch_draft_release(batch_draft *draft, const batch_maker *maker) {
     }
 }
 
+/* Mixup blends a batch with its reverse, so a shard takes places from both ends alike. */
+size_t batch_place_in_whole(const batch_maker *maker, size_t place) {
+    const size_t shard = (size_t)maker->options.shard_index;
+    const size_t half = maker->options.batch_size / 2;
+    const size_t from_end = maker->options.batch_size - 1 - place;
+    if (place == from_end) {
+        return (size_t)MAX(maker->options.shard_count, 1) * half + shard;
+    }
+    return place < half ? shard * half + place : maker->whole_size - 1 - (shard * half + from_end);
+}
+
 void batch_plan(batch_maker *maker, uint64_t epoch, size_t number, batch_draft *draft) {
     const loader_options *options = &maker->options;
     if (options->shuffle && (!maker->has_order || maker->order_epoch != epoch)) {
@@ -79,16 +92,15 @@ void batch_plan(batch_maker *maker, uint64_t epoch, size_t number, batch_draft *
         maker->order_epoch = epoch;
         maker->has_order = true;
     }
-    size_t first = number * options->batch_size;
-    size_t count = MIN(options->batch_size, maker->member_count - first);
     draft->epoch = epoch;
     draft->number = number;
-    draft->place_count = options->fill_batches ? options->batch_size : count;
+    draft->place_count = options->batch_size;
     for (size_t place = 0; place < draft->place_count; place++) {
-        size_t position = first + place;
+        const size_t position = number * maker->whole_size + batch_place_in_whole(maker, place);
         draft->indices[place] =
-            place >= count ? VACANT
-                           : maker->members[options->shuffle ? maker->order[position] : position];
+            position >= maker->member_count
+                ? VACANT
+                : maker->members[options->shuffle ? maker->order[position] : position];
     }
 }
 
@@ -122,8 +134,9 @@ pare_status batch_fill_place(const batch_maker *maker, const batch_draft *draft,
     }
     random_stream random = random_open(options->seed, "augment", draft->epoch, *index);
     if (is_missing) {
-        random = random_open(options->seed, "stand-in", draft->epoch,
-                             draft->number * options->batch_size + place);
+        random =
+            random_open(options->seed, "stand-in", draft->epoch,
+                        draft->number * maker->whole_size + batch_place_in_whole(maker, place));
         TRY(read_stand_in(maker, &random, index, &tools->decoded, error));
     }
     const augmentor_work work = {&tools->decoded, &tools->augmented, &random, &tools->scratch};

@@ -6,7 +6,8 @@
 
 typedef struct batch_maker {
     dataset *data;
-    loader_options options;
+    loader_options options; /* With the size of this shard's part as the batch size. */
+    size_t whole_size;
     size_t image_floats;
     size_t *members; /* The images in use, as indices into the data set. */
     size_t member_count;
@@ -44,6 +45,8 @@ pare_status batch_draft_init(batch_draft *draft, const batch_maker *maker, arena
                              pare_error *error);
 
 void batch_draft_release(batch_draft *draft, const batch_maker *maker);
+
+size_t batch_place_in_whole(const batch_maker *maker, size_t place);
 
 /* A batch is planned, by one thread at a time; each of its places is filled, by any thread; and
  * then it is finished, which sets its result. */

@@ -6,6 +6,7 @@
 #include "data/classes.h"
 #include "data/layouts/annotations.h"
 #include "data/subset.h"
+#include "ranks/ranks.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -231,6 +232,29 @@ pare_status dataset_open(const char *folder, const dataset_options *options, dat
     return finish_opening(data, list_split(data, folder, options, error), out, error);
 }
 
+pare_status dataset_open_kitti(const char *images, const char *labels, dataset **out,
+                               pare_error *error) {
+    *out = NULL;
+    dataset *data = calloc(1, sizeof *data);
+    if (data == NULL) {
+        return error_out_of_memory(error);
+    }
+    const split_source sources[SPLIT_COUNT] = {{images, labels, NULL}};
+    const folder_listing top = {.path = images};
+    data->layout = &layout_kitti;
+    data->sources = sources;
+    data->top = &top;
+    pare_status status = data->layout->list_samples(data, sources, error);
+    if (status == PARE_OK && data->count == 0) {
+        status = error_set(error, PARE_BAD_FILE, "'%s' annotates none of the images in '%s'",
+                           labels, images);
+    }
+    if (status == PARE_OK) {
+        status = dataset_match_classes(data, &top, sources, sources, &(dataset_options){0}, error);
+    }
+    return finish_opening(data, status, out, error);
+}
+
 static pare_status list_paths(dataset *data, const char *const *paths, size_t path_count,
                               pare_error *error) {
     for (size_t i = 0; i < path_count; i++) {
@@ -357,6 +381,26 @@ pare_status dataset_read(dataset *data, size_t index, sample *out, bool *is_brok
         log_warning("skipped an image: %s", cause.message);
     }
     return PARE_OK;
+}
+
+pare_status dataset_share_broken(dataset *data, pare_error *error) {
+    if (rank_count() == 1) {
+        return PARE_OK;
+    }
+    bool *is_broken = arena_allocate(&data->memory, data->count, sizeof *is_broken);
+    if (is_broken == NULL) {
+        return error_out_of_memory(error);
+    }
+    for (size_t i = 0; i < data->count; i++) {
+        is_broken[i] = atomic_load(&data->is_broken[i]);
+    }
+    pare_status status = ranks_reduce(is_broken, data->count, OR_BYTES, error);
+    sample item = {0};
+    for (size_t i = 0; i < data->count && status == PARE_OK; i++) {
+        status = is_broken[i] ? dataset_read(data, i, &item, &is_broken[i], error) : PARE_OK;
+    }
+    sample_release(&item);
+    return status;
 }
 
 size_t dataset_broken_count(const dataset *data) {

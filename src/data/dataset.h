@@ -70,6 +70,10 @@ pare_status dataset_open(const char *folder, const dataset_options *options, dat
 pare_status dataset_open_images(const char *const *paths, size_t path_count, bool is_strict,
                                 dataset **out, pare_error *error);
 
+/* For KITTI's labels and their images, in folders of any names. */
+pare_status dataset_open_kitti(const char *images, const char *labels, dataset **out,
+                               pare_error *error);
+
 /* Whether that split has images of its own, which no other lends to it. */
 bool dataset_has_split(const dataset *data, dataset_split split);
 
@@ -111,6 +115,9 @@ pare_status dataset_read_or_fail(const dataset *data, size_t index, sample *out,
 
 /* How many different images were found broken so far. */
 size_t dataset_broken_count(const dataset *data);
+
+/* Names and counts those that other ranks found, too. */
+pare_status dataset_share_broken(dataset *data, pare_error *error);
 
 /* What `pare init` needs to know. Starts as {0}; its text lives in `memory`. */
 typedef struct dataset_summary {

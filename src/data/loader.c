@@ -59,7 +59,11 @@ size_t loader_image_count(const loader *source) {
 
 size_t loader_batch_count(const loader *source) {
     return (size_t)divide_up((int64_t)source->maker.member_count,
-                             (int64_t)source->maker.options.batch_size);
+                             (int64_t)source->maker.whole_size);
+}
+
+size_t loader_place_in_whole(const loader *source, size_t place) {
+    return batch_place_in_whole(&source->maker, place);
 }
 
 static slot *slot_at(loader *source, size_t offset) {

@@ -24,6 +24,11 @@ typedef struct loader_options {
     /* Above 0: use only this many images, spread over the classes; the same whatever the seed. */
     size_t limit;
 
+    /* Above 1: gives only one of so many equal parts of each batch, and batch_size is a multiple.
+     */
+    int shard_count;
+    int shard_index;
+
     int thread_count; /* With the caller, who works while it waits; 0 takes every core. */
 
     /* Works on a batch only while the caller waits for it. For a caller that keeps every core busy
@@ -60,6 +65,9 @@ void loader_free(loader *source);
 /* In one epoch. */
 size_t loader_image_count(const loader *source);
 size_t loader_batch_count(const loader *source);
+
+/* Where a place of this shard's part lies in the whole batch. */
+size_t loader_place_in_whole(const loader *source, size_t place);
 
 /* Waits for a batch, which lasts until the next call, and starts on those after it. Any order
  * works; counting up is the fast one. For one caller at a time. */

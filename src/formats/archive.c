@@ -154,11 +154,14 @@ pare_status archive_pack(const char *path, const char *folder, const char *const
     atomic_file file;
     TRY(atomic_file_open(&file, path, error));
     struct archive *writer = archive_write_new();
-    pare_status status = writer != NULL &&
-                                 archive_write_set_format_pax_restricted(writer) == ARCHIVE_OK &&
-                                 archive_write_open_FILE(writer, file.stream) == ARCHIVE_OK
-                             ? PARE_OK
-                             : error_out_of_memory(error);
+    pare_status status =
+        writer != NULL && archive_write_set_format_pax_restricted(writer) == ARCHIVE_OK &&
+                (!path_has_extension(path, "gz") ||
+                 (archive_write_add_filter_gzip(writer) == ARCHIVE_OK &&
+                  archive_write_set_bytes_in_last_block(writer, 1) == ARCHIVE_OK)) &&
+                archive_write_open_FILE(writer, file.stream) == ARCHIVE_OK
+            ? PARE_OK
+            : error_out_of_memory(error);
     for (size_t i = 0; i < count && status == PARE_OK; i++) {
         status = pack_file(writer, folder, names[i], error);
     }

@@ -1,4 +1,4 @@
-/* Unpacks tar and zip archives, however they are compressed, and packs plain tar. */
+/* Unpacks tar and zip archives, however they are compressed, and packs tar. */
 #ifndef PARE_FORMATS_ARCHIVE_H
 #define PARE_FORMATS_ARCHIVE_H
 
@@ -16,7 +16,7 @@ typedef struct unpacked_size {
 pare_status archive_unpack(const char *path, const char *folder, int64_t byte_limit,
                            unpacked_size *out, pare_error *error);
 
-/* Packs some files of a folder, whose names are ASCII. */
+/* Packs some files of a folder, whose names are ASCII; with gzip, if the path ends in gz. */
 pare_status archive_pack(const char *path, const char *folder, const char *const *names,
                          size_t count, pare_error *error);
 

@@ -20,8 +20,9 @@ pare_status onnx_read(const onnx_source *file, model *out, int *opset, pare_erro
 /* The canonical opset, or the first later one that has all that an inferred graph uses. */
 int onnx_usual_opset(const graph *network);
 
-/* Writes a graph whose nodes have the opset's forms, and the model's plain properties. Values need
- * their types, and each output its declared shape. */
-pare_status onnx_write(const model *subject, int opset, const char *path, pare_error *error);
+/* The bytes of a graph whose nodes have the opset's forms, and the model's plain properties. Values
+ * need their types, and each output its declared shape. */
+pare_status onnx_pack(const model *subject, int version, arena *memory, const uint8_t **out,
+                      size_t *out_size, pare_error *error);
 
 #endif

@@ -1,7 +1,6 @@
 /* Writes a graph as ONNX. The messages are built in an arena and borrow the graph's data. */
 #include "formats/onnx.h"
 
-#include "base/file.h"
 #include "ops/op.h"
 
 #include <onnx.pb-c.h>
@@ -186,8 +185,8 @@ int onnx_usual_opset(const graph *network) {
     return opset;
 }
 
-static pare_status write_model(arena *memory, const model *subject, int version, const char *path,
-                               pare_error *error) {
+pare_status onnx_pack(const model *subject, int version, arena *memory, const uint8_t **out,
+                      size_t *out_size, pare_error *error) {
     /* The first opset of each version of the file format, from 7 on. */
     static const int first_opsets[] = {12, 15, 19, 21, 23, 24, 25};
     for (size_t i = 0; i < subject->graph->node_count; i++) {
@@ -228,20 +227,14 @@ static pare_status write_model(arena *memory, const model *subject, int version,
 
     size_t size = onnx__model_proto__get_packed_size(&message);
     if (size > FILE_BYTES_LIMIT) {
-        return error_set(error, PARE_UNSUPPORTED, "cannot write '%s': ONNX files end at 2 GiB",
-                         path);
+        return error_set(error, PARE_UNSUPPORTED, "ONNX files end at 2 GiB");
     }
     uint8_t *bytes = arena_allocate(memory, size, 1);
     if (bytes == NULL) {
         return error_out_of_memory(error);
     }
     onnx__model_proto__pack(&message, bytes);
-    return file_write(path, bytes, size, error);
-}
-
-pare_status onnx_write(const model *subject, int opset, const char *path, pare_error *error) {
-    arena memory = {0};
-    pare_status status = write_model(&memory, subject, opset, path, error);
-    arena_release(&memory);
-    return status;
+    *out = bytes;
+    *out_size = size;
+    return PARE_OK;
 }

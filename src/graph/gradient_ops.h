@@ -91,6 +91,11 @@ extern const op_def op_yolo_loss_gradient; /* The same and dloss -> dx */
  * keeps the mean at 1. The places follow from the step, the node's name and the "seed". */
 extern const op_def op_dropout_mask;
 
+/* gradient -> ticket -> its mean over the ranks. The nodes between the two run while it travels.
+ * On one rank both are copies. */
+extern const op_def op_send_gradient;
+extern const op_def op_receive_gradient;
+
 /* Sets probabilities to softmax(logits / temperature). */
 void softmax_with_temperature(const float *logits, int64_t count, double temperature,
                               float *probabilities);

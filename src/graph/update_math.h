@@ -21,6 +21,13 @@ typedef struct update_rates {
     float momentum_correction; /* 1 / (1 - beta1^t) */
     float squares_correction;  /* 1 / sqrt(1 - beta2^t) */
     float step;                /* Its number modulo STEP_CYCLE, for random numbers. */
+    float squares_share;       /* 1 - beta2 */
+    float epsilon;
+
+    /* For Keras's optimizers; otherwise 0. */
+    float l2;                   /* In Adam, joins the gradient as weight_decay does in SGD. */
+    float has_plain_momentum;   /* Not Nesterov's. */
+    float has_rate_in_momentum; /* The momentum sums steps, not gradients. */
 } update_rates;
 
 #define UPDATE_RATE_COUNT ((int64_t)(sizeof(update_rates) / sizeof(float)))
@@ -33,6 +40,7 @@ static inline update_rates update_rates_for(const update_rates *rates, bool is_r
     if (!is_regularized) {
         own.weight_decay = 0;
         own.l1 = 0;
+        own.l2 = 0;
     }
     return own;
 }
@@ -42,22 +50,27 @@ static inline float l1_gradient(float l1, float weight) {
     return weight == 0 ? 0 : copysignf(l1, weight);
 }
 
-/* Nesterov momentum, with weight decay as an L2 penalty. */
+/* With momentum, and weight decay as an L2 penalty. */
 static inline void update_sgd(const update_rates *rates, float gradient, float *weight,
                               float *momentum) {
     gradient += rates->weight_decay * *weight + l1_gradient(rates->l1, *weight);
-    float velocity = rates->momentum * *momentum + gradient;
-    *weight -= rates->learning_rate * (gradient + rates->momentum * velocity);
+    const bool is_rate_inside = rates->has_rate_in_momentum != 0;
+    gradient *= is_rate_inside ? rates->learning_rate : 1;
+    const float velocity = rates->momentum * *momentum + gradient;
+    const float ahead = gradient + rates->momentum * velocity;
+    *weight -= (is_rate_inside ? 1 : rates->learning_rate) *
+               (rates->has_plain_momentum != 0 ? velocity : ahead);
     *momentum = velocity;
 }
 
 /* Adam with decoupled weight decay (Loshchilov and Hutter). */
 static inline void update_adamw(const update_rates *rates, float gradient, float *weight,
                                 float *momentum, float *squares) {
-    gradient += l1_gradient(rates->l1, *weight);
+    gradient += rates->l2 * *weight + l1_gradient(rates->l1, *weight);
     float first = rates->momentum * *momentum + (1 - rates->momentum) * gradient;
-    float second = (float)ADAM_BETA2 * *squares + (float)(1 - ADAM_BETA2) * gradient * gradient;
-    float step = first / (sqrtf(second) * rates->squares_correction + ADAM_EPSILON);
+    float second =
+        (1 - rates->squares_share) * *squares + rates->squares_share * gradient * gradient;
+    float step = first / (sqrtf(second) * rates->squares_correction + rates->epsilon);
     *weight = *weight * (1 - rates->learning_rate * rates->weight_decay) -
               rates->learning_rate * rates->momentum_correction * step;
     *momentum = first;

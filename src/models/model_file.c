@@ -15,6 +15,7 @@
 #include "passes/opset.h"
 
 #include <stdlib.h>
+#include <string.h>
 
 static pare_status parse_model(const onnx_source *file, model *out, pare_error *error) {
     int opset;
@@ -23,23 +24,63 @@ static pare_status parse_model(const onnx_source *file, model *out, pare_error *
     return pass_normalize(out, opset, error);
 }
 
-pare_status model_load(const char *path, model *out, pare_error *error) {
+static bool starts_with(const onnx_source *file, const char *magic) {
+    return file->size >= strlen(magic) && memcmp(file->bytes, magic, strlen(magic)) == 0;
+}
+
+/* For a file that is not ONNX: what to do with it instead; or NULL. */
+static const char *advice_for(const onnx_source *file, pare_status status) {
+    if (frozen_graph_is(file->path)) {
+        return "it is a TensorFlow graph; `pare export` converts it to ONNX";
+    }
+    if (starts_with(file, "\x89HDF\r\n")) {
+        return "it is Keras's HDF5, which pare does not read; convert it to ONNX with TAO 5's "
+               "`export` or tf2onnx, or replace a backbone from NGC with `pare tao ngc registry "
+               "model download-version`";
+    }
+    if (starts_with(file, "ptrt") || starts_with(file, "ftrt")) {
+        return "it is a TensorRT engine, which only TensorRT reads; give the ONNX file that it was "
+               "built from";
+    }
+    return status == PARE_BAD_FILE && path_is_for_encryption(file->path)
+               ? "pare did not write it, and cannot read NVIDIA's encryption; TAO 5's `export` "
+                 "turns a .tlt and its key into ONNX, which pare takes in its place"
+               : NULL;
+}
+
+static pare_status parse_file(const char *path, uint8_t *bytes, size_t size, model *out,
+                              byte_writer *attachment, pare_error *error) {
+    byte_span content = {bytes, size};
+    byte_span rest = {0};
+    const bool is_encrypted = bytes_are_encrypted(content);
+    TRY(is_encrypted ? encryption_open(bytes, size, &content, &rest, error) : PARE_OK);
+    if (attachment != NULL && rest.size > 0) {
+        bytes_write(attachment, rest.data, rest.size);
+        TRY(attachment->failed ? error_out_of_memory(error) : PARE_OK);
+    }
+    const onnx_source file = {content.data, content.size, path, import_find_operator};
+    const pare_status status = parse_model(&file, out, error);
+    const char *advice = status == PARE_OK || is_encrypted ? NULL : advice_for(&file, status);
+    return advice == NULL ? status : error_set(error, PARE_UNSUPPORTED, "%s", advice);
+}
+
+pare_status model_load_attached(const char *path, model *out, byte_writer *attachment,
+                                pare_error *error) {
     *out = (model){0};
     uint8_t *bytes;
     size_t size;
     TRY(file_read(path, &bytes, &size, error));
-    pare_status status =
-        parse_model(&(onnx_source){bytes, size, path, import_find_operator}, out, error);
+    const pare_status status = parse_file(path, bytes, size, out, attachment, error);
     free(bytes);
     if (status != PARE_OK) {
         model_release(out);
-        if (frozen_graph_is(path)) {
-            status = error_set(error, PARE_UNSUPPORTED,
-                               "it is a TensorFlow graph; `pare export` converts it to ONNX");
-        }
         return error_prepend(error, status, "cannot load '%s'", path);
     }
     return PARE_OK;
+}
+
+pare_status model_load(const char *path, model *out, pare_error *error) {
+    return model_load_attached(path, out, NULL, error);
 }
 
 /* Marks as dynamic each output axis that differs at other input sizes. A graph that fits only its
@@ -84,7 +125,7 @@ static pare_status declare_outputs(model *subject, pare_error *error) {
     return model_infer_typical(subject, error);
 }
 
-static pare_status prepare_copy(model *copy, model_form *form, pare_error *error) {
+static pare_status pack_copy(model *copy, model_form *form, byte_span *out, pare_error *error) {
     pass_spell_low_bit(copy->graph);
     TRY(graph_tidy(copy->graph, error));
     TRY(declare_outputs(copy, error));
@@ -93,18 +134,22 @@ static pare_status prepare_copy(model *copy, model_form *form, pare_error *error
         TRY(pass_narrow(copy->graph, form->is_half, error));
     }
     TRY(pass_encode_for_opset(copy->graph, form->opset, error));
-    return metadata_encode(copy, error);
+    TRY(metadata_encode(copy, error));
+    return onnx_pack(copy, form->opset, &copy->graph->memory, &out->data, &out->size, error);
 }
 
 pare_status model_save_as(const model *subject, model_form form, const char *path,
                           pare_error *error) {
     model copy;
     TRY(model_clone(subject, CLONE_SHARE_CONSTANTS, &copy, error));
-    pare_status status = prepare_copy(&copy, &form, error);
-    if (status == PARE_OK) {
-        status = onnx_write(&copy, form.opset, path, error);
-    } else {
+    byte_span content;
+    pare_status status = pack_copy(&copy, &form, &content, error);
+    if (status != PARE_OK) {
         error_format_prefix(error, "cannot write '%s'", path);
+    } else if (form.is_encrypted || path_is_for_encryption(path)) {
+        status = encryption_write(path, content, form.attachment, error);
+    } else {
+        status = file_write(path, content.data, content.size, error);
     }
     model_release(&copy);
     return status;

@@ -6,6 +6,7 @@
 #include "base/log.h"
 #include "graph/measure.h"
 #include "graph/rules.h"
+#include "ranks/ranks.h"
 #include "train/trainable.h"
 #include "train/trainer.h"
 
@@ -88,8 +89,9 @@ static pare_status score_batches(expansion *job, const labelled_batches *data, p
         }
         progress_update(bar, (int64_t)i + 1, NULL);
     }
+    TRY(ranks_reduce(scores, map->channel_limit, SUM_DOUBLES, error));
     for (size_t k = 0; k < map->channel_limit; k++) {
-        scores[k] = sqrt(scores[k]);
+        scores[k] = sqrt(scores[k] / rank_count());
     }
     return PARE_OK;
 }

@@ -27,6 +27,10 @@ static const step_option options[] = {
     {.name = "results",
      .type = OPTION_OUTPUT,
      .help = "for a detector: a JSON file to write its boxes to, as COCO's results"},
+    {.name = "top",
+     .type = OPTION_INTEGER,
+     .min = 1,
+     .help = "for a classifier: also how often the label is among so many answers"},
     IMAGE_PASS_BATCH_OPTION,
     SHAPE_OPTION,
     IMAGE_PASS_STRICT_OPTION,
@@ -96,7 +100,11 @@ static pare_status open_data(evaluation *state, const step_call *call, pare_erro
                                     .half = (dataset_half)(step_choice(call, "half") + 1),
                                     .is_strict = step_flag(call, "strict")};
     TRY(dataset_open(step_text(call, "data"), &wanted, &pass->data, error));
-    return task_metrics_create(subject, pass->data, &(metrics_options){0}, &state->metrics, error);
+    TRY(wanted.truth == TRUTH_LABEL
+            ? PARE_OK
+            : step_refuse_unused(call, NAMES("top"), "a classifier", error));
+    const metrics_options wishes = {.top_count = (size_t)step_integer(call, "top")};
+    return task_metrics_create(subject, pass->data, &wishes, &state->metrics, error);
 }
 
 static pare_status run_model(evaluation *state, const step_call *call, pare_error *error) {
@@ -108,6 +116,7 @@ static pare_status run_model(evaluation *state, const step_call *call, pare_erro
     const char *path = step_text(call, "results");
     TRY(path == NULL ? PARE_OK : results_writer_open(&state->results, path, error));
     TRY(image_pass_run(&state->pass, call, "evaluate", add_batch, state, error));
+    TRY(task_metrics_share(state->metrics, error));
     return path == NULL ? PARE_OK : results_writer_commit(&state->results, error);
 }
 
@@ -143,6 +152,9 @@ static pare_status measure(evaluation *state, step_call *call, json_t **result, 
     json_merge(result, task_metrics_result(state->metrics));
     json_merge(result, json_pack("{s:o, s:s?}", "data", json_text(step_text(call, "data")), "half",
                                  step_text(call, "half")));
+    if (step_given(call, "top")) {
+        json_merge(result, json_pack("{s:I}", "top", (json_int_t)step_integer(call, "top")));
+    }
     return step_given(call, "compare") ? compare(state, call, result, error) : PARE_OK;
 }
 
@@ -161,18 +173,24 @@ static pare_status evaluate_run(step_call *call, json_t **result, pare_error *er
     return status;
 }
 
+static bool evaluate_runs_alone(const step_call *call) {
+    return step_given(call, "results") || path_has_extension(step_text(call, "model"), ".json");
+}
+
 const step_def step_evaluate = {
     .name = "evaluate",
-    .version = 2,
+    .version = 3,
     .summary = "Measure a model's accuracy on labelled images",
     .options = options,
     .run = evaluate_run,
     .render = evaluate_render,
     .result_keys =
-        NAMES("images", "skipped", "top1", "top5", "map", "map50", "map75", "map_small",
-              "map_medium", "map_large", "recall1", "recall10", "recall100", "recall_small",
-              "recall_medium", "recall_large", "miou", "pixel_accuracy", "classes", "confusion",
-              "mistakes", "drop", "drop_interval", "agreement", "baseline"),
+        NAMES("images", "skipped", "top1", "top5", "top_k", "cross_entropy", "map", "map50",
+              "map75", "map_small", "map_medium", "map_large", "recall1", "recall10", "recall100",
+              "recall_small", "recall_medium", "recall_large", "miou", "pixel_accuracy", "classes",
+              "confusion", "mistakes", "drop", "drop_interval", "agreement", "baseline"),
     .measured_option = "model",
     .is_cacheable = true,
+    .ranks = RANKS_SHARE,
+    .runs_alone = evaluate_runs_alone,
 };

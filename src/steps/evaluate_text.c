@@ -75,6 +75,10 @@ static void render_classifier(const json_t *result, FILE *out) {
     }
     fprintf(out, "\ntop-1 %s, top-5 %s", share_text(result, "top1").text,
             share_text(result, "top5").text);
+    if (json_at(result, "top_k") != NULL) {
+        fprintf(out, ", top-%lld %s", json_integer_at(result, "top"),
+                share_text(result, "top_k").text);
+    }
 }
 
 /* The first key is a count, and the others are shares. Classes without the first share are left

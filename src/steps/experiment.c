@@ -289,4 +289,5 @@ const step_def step_experiment = {
     .run = experiment_run,
     .render = experiment_render,
     .is_command_only = true,
+    .ranks = RANKS_WITHIN,
 };

@@ -257,7 +257,8 @@ static pare_status write_checked(export_job *job, pare_error *error) {
         TRY(choose_halves(job, error));
     }
     TRY(path_format(job->draft_path, error, "%s.unchecked", step_text(call, "output")));
-    const model_form form = {(int)step_integer(call, "opset"), job->halves.is_half};
+    const model_form form = {(int)step_integer(call, "opset"), job->halves.is_half,
+                             .is_encrypted = path_is_for_encryption(step_text(call, "output"))};
     TRY(model_save_as(&job->exported, form, job->draft_path, error));
     TRY(check_draft(job, error));
     return path_rename(job->draft_path, step_text(call, "output"), error);

@@ -41,7 +41,8 @@ pare_status image_pass_measure(image_pass *pass, const step_call *call, const ch
                                const metrics_options *options, task_metrics **out,
                                pare_error *error) {
     TRY(task_metrics_create(pass->subject, pass->data, options, out, error));
-    return image_pass_run(pass, call, label, task_metrics_add, *out, error);
+    TRY(image_pass_run(pass, call, label, task_metrics_add, *out, error));
+    return task_metrics_share(*out, error);
 }
 
 bool dataset_labels_fit(const dataset *images, const model *subject) {
@@ -107,7 +108,10 @@ static pare_status run_batches(image_pass *pass, pare_context *context, loader *
         pass->image_count += images->count;
         progress_update(bar, (int64_t)i + 1, NULL);
     }
-    if (pass->image_count == 0) {
+    int64_t image_count = (int64_t)pass->image_count;
+    TRY(ranks_reduce(&image_count, 1, SUM_INTEGERS, error));
+    TRY(dataset_share_broken(pass->data, error));
+    if (image_count == 0) {
         char name[PATH_MAX];
         dataset_sample_name(pass->data, 0, name, sizeof name);
         return error_set(error, PARE_BAD_FILE, "'%s' is not a readable image%s", name,
@@ -124,7 +128,10 @@ pare_status image_pass_run(image_pass *pass, const step_call *call, const char *
         return error_prepend(error, status, "cannot run '%s'", step_text(call, "model"));
     }
     loader_options options = {.preprocess = pass->preprocess,
-                              .batch_size = (size_t)pare_context_input(context, 0)->dims[0],
+                              .batch_size = (size_t)pare_context_input(context, 0)->dims[0] *
+                                            (size_t)rank_count(),
+                              .shard_count = rank_count(),
+                              .shard_index = rank_index(),
                               .limit = pass->limit,
                               .thread_count = step_threads(call)};
     loader *source = NULL;

@@ -50,7 +50,8 @@ pare_status image_pass_open(image_pass *pass, const step_call *call, pare_error 
 pare_status image_pass_open_other(image_pass *pass, const char *path, int64_t batch_size,
                                   pare_error *error);
 
-/* Visits the batches in order. Fails when no image can be read. */
+/* Visits the batches in order; of several ranks, each its part of them. Fails when no image can be
+ * read. */
 pare_status image_pass_run(image_pass *pass, const step_call *call, const char *label,
                            batch_visitor *visit, void *user, pare_error *error);
 

@@ -208,4 +208,5 @@ const step_def step_optimize = {
                          "top1", "map", "miou", "agreement", "drop", "drop_interval", "baseline"),
     .resumes_by_itself = true,
     .is_cacheable = true,
+    .ranks = RANKS_WITHIN,
 };

@@ -52,6 +52,7 @@ static json_t *last_result(const gathering *job, const char *command, const char
     for (*index = json_array_size(steps); *index > 0; --*index) {
         const json_t *step = json_array_get(steps, *index - 1);
         if (strcmp(json_text_at(step, "command"), command) == 0 &&
+            json_is_object(json_at(step, "result")) &&
             (path == NULL || strcmp(json_text_at(step, "result.model"), path) == 0)) {
             return json_at(step, "result");
         }

@@ -5,12 +5,16 @@ extern const step_def step_analyze;
 extern const step_def step_bench;
 extern const step_def step_calibrate;
 extern const step_def step_compile;
+extern const step_def step_copy;
 extern const step_def step_dataset;
 extern const step_def step_evaluate;
+extern const step_def step_execute;
 extern const step_def step_experiment;
 extern const step_def step_export;
+extern const step_def step_figures;
 extern const step_def step_info;
 extern const step_def step_init;
+extern const step_def step_kubeflow;
 extern const step_def step_optimize;
 extern const step_def step_predict;
 extern const step_def step_prune;
@@ -28,6 +32,7 @@ const step_def *const step_table[] = {
     &step_run,
     &step_tune,
     &step_experiment,
+    &step_kubeflow,
 
     /* Getting data and a model. */
     &step_dataset,
@@ -50,5 +55,10 @@ const step_def *const step_table[] = {
     &step_bench,
     &step_report,
     &step_info,
+
+    /* The rest of a pipeline. */
+    &step_execute,
+    &step_figures,
+    &step_copy,
     NULL,
 };

@@ -1,12 +1,12 @@
 /* pare train: trains a built-in architecture from scratch, or fine-tunes a model. */
 #include "base/log.h"
 #include "data/augmentors.h"
+#include "ranks/ranks.h"
 #include "recipe/document.h"
 #include "steps/low_bit_options.h"
 #include "steps/model_description.h"
 #include "steps/train_job.h"
 #include "train/backends.h"
-#include "train/batch_norms.h"
 #include "train/checkpoint.h"
 #include "workflow/text_table.h"
 
@@ -70,7 +70,8 @@ static const step_option options[] = {
      .type = OPTION_INTEGER,
      .min = 1,
      .max = 65536,
-     .help = "images in a step; if not given, 32, or 128 for many tiny images, or 8 for boxes and "
+     .help = "images in a step, over all workers; if not given, 32, or 128 for many tiny images, "
+             "or 8 for boxes and "
              "masks"},
     {.name = "size",
      .type = OPTION_INTEGER,
@@ -289,30 +290,12 @@ static pare_status train_check(const step_call *call, pare_error *error) {
     return PARE_OK;
 }
 
-static pare_status start_afresh(train_job *job, pare_error *error) {
+static pare_status clear_earlier_run(train_job *job, pare_error *error) {
     TRY(checkpoint_remove(job->loop.checkpoint_folder, error));
     TRY(snapshots_clear(job->snapshots.folder, error));
     char path[PATH_MAX];
     TRY(path_format(path, error, "%s/recipe.yaml", job->log.folder));
-    if (job->plan.document != NULL) {
-        TRY(document_write(job->plan.document, path, error));
-    }
-    if (job->restored_norm_count > 0) {
-        TRY(batch_norms_measure(&job->subject, job->loop.batches, job->options.step.batch_size,
-                                job->options.thread_count, error));
-        store_upload(&job->trainer.store);
-    }
-    if (!job->has_new_head) {
-        return PARE_OK;
-    }
-    if (job->has_new_task) {
-        log_note("the model becomes the backbone of one that is to %s, at %dx%d pixels",
-                 job->task->name, job->subject.preprocess.width, job->subject.preprocess.height);
-        return PARE_OK;
-    }
-    log_note("the data has other classes than the model, so it gets a new head for %zu",
-             job->subject.class_count);
-    return trainer_fit_head(&job->trainer, job->loop.batches, error);
+    return job->plan.document == NULL ? PARE_OK : document_write(job->plan.document, path, error);
 }
 
 static pare_status train(train_job *job, json_t **result, pare_error *error) {
@@ -322,21 +305,24 @@ static pare_status train(train_job *job, json_t **result, pare_error *error) {
                     "back, which is slow; use --precision fp32");
     }
     if (job->resumed == NULL) {
-        TRY(start_afresh(job, error));
+        TRY(rank_is_lead() ? clear_earlier_run(job, error) : PARE_OK);
+        TRY(train_job_warm_up(job, error));
     }
     json_t *figures;
     TRY(train_loop_run(&job->loop, &figures, error));
+    pare_status status = dataset_share_broken(job->data, error);
     const size_t broken_count =
         dataset_broken_count(job->data) +
         (job->validation_data == NULL ? 0 : dataset_broken_count(job->validation_data));
-    json_t *whole =
-        json_pack("{s:o, s:o, s:o, s:s, s:I, s:I}", "output", json_text(output), "checkpoint",
-                  json_text(job->loop.checkpoint_folder), "logs", json_text(job->log.folder),
-                  "precision", train_job_precision(job), "batch_size",
-                  (json_int_t)job->batching.batch_size, "skipped", (json_int_t)broken_count);
-    pare_status status = json_object_update_new(whole, figures) == 0
-                             ? train_job_save(job, whole, error)
-                             : error_out_of_memory(error);
+    json_t *whole = json_pack("{s:o, s:o, s:o, s:s, s:I, s:i, s:I}", "output", json_text(output),
+                              "checkpoint", json_text(job->loop.checkpoint_folder), "logs",
+                              json_text(job->log.folder), "precision", train_job_precision(job),
+                              "batch_size", (json_int_t)job->batching.batch_size, "workers",
+                              rank_count(), "skipped", (json_int_t)broken_count);
+    json_merge(&whole, figures);
+    if (status == PARE_OK) {
+        status = whole == NULL ? error_out_of_memory(error) : train_job_save(job, whole, error);
+    }
     *result = status == PARE_OK ? json_incref(whole) : NULL;
     json_decref(whole);
     return status;
@@ -379,9 +365,11 @@ static void train_render(const json_t *result, FILE *out) {
         fprintf(out, ", %s of the weights zero",
                 percent_text(json_number_at(result, "sparsity")).text);
     }
-    fprintf(out, ".\nIt took %s, at %.1f images a second in %s.\n",
+    fprintf(out, ".\nIt took %s, at %.1f images a second in %s",
             duration_text(json_number_at(result, "seconds")).text,
             json_number_at(result, "images_per_second"), json_text_at(result, "precision"));
+    fprintf(out, json_integer_at(result, "workers") > 1 ? ", on %lld workers.\n" : ".\n",
+            json_integer_at(result, "workers"));
 }
 
 const step_def step_train = {
@@ -393,10 +381,11 @@ const step_def step_train = {
     .run = train_run,
     .render = train_render,
     .result_keys =
-        NAMES("output", "checkpoint", "logs", "precision", "batch_size", "skipped", "steps",
-              "epochs", "finished", "loss", "seconds", "images_per_second",
+        NAMES("output", "checkpoint", "logs", "precision", "batch_size", "workers", "skipped",
+              "steps", "epochs", "finished", "loss", "seconds", "images_per_second",
               "step_images_per_second", "top1", "top5", "map", "map50", "miou", "pixel_accuracy",
               "params", "macs", "sparsity", "quantized", "binary_layers"),
     .resume_option = "resume",
     .is_cacheable = true,
+    .ranks = RANKS_SHARE,
 };

@@ -3,6 +3,7 @@
 #include "compiler/compile.h"
 #include "graph/binarize.h"
 #include "models/model_file.h"
+#include "ranks/ranks.h"
 #include "recipe/timeline.h"
 #include "steps/train_job.h"
 #include "train/fingerprint.h"
@@ -81,8 +82,9 @@ static pare_status plan_gradual_pruning(train_job *job, pare_error *error) {
                     .min_filters = 8,
                     .thread_count = step_threads(call)},
         .batches = {.source = job->loop.batches,
-                    .count = (size_t)MIN(job->plan.epoch_steps,
-                                         divide_up(TAYLOR_IMAGE_COUNT, batch_size)),
+                    .count = (size_t)MIN(
+                        job->plan.epoch_steps,
+                        divide_up(TAYLOR_IMAGE_COUNT, (int64_t)job->batching.batch_size)),
                     .batch_size = batch_size,
                     .preprocess = job->subject.preprocess},
         .step_count = MIN(timeline_step(&job->plan, epochs), job->plan.total_steps)};
@@ -154,10 +156,14 @@ static pare_status measure_engine(train_job *job, const model *quantized, json_t
     return status;
 }
 
+static pare_status save_output(const train_job *job, const model *trained, pare_error *error) {
+    return rank_is_lead() ? model_save(trained, step_text(job->call, "output"), error) : PARE_OK;
+}
+
 static pare_status save_quantized(train_job *job, model *quantized, json_t *result,
                                   pare_error *error) {
     TRY(aware_training_export(&job->plan.aware, &job->trainer, quantized, error));
-    TRY(model_save(quantized, step_text(job->call, "output"), error));
+    TRY(save_output(job, quantized, error));
     const char *key = job->task->summary_keys[0];
     if (!json_is_number(json_object_get(result, key))) {
         return PARE_OK;
@@ -183,7 +189,7 @@ pare_status train_job_save(train_job *job, json_t *result, pare_error *error) {
         return error_out_of_memory(error);
     }
     if (!job->plan.aware.is_on) {
-        return model_save(&job->subject, step_text(job->call, "output"), error);
+        return save_output(job, &job->subject, error);
     }
     model quantized = {0};
     pare_status status = save_quantized(job, &quantized, result, error);

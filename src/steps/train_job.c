@@ -3,11 +3,14 @@
 
 #include "base/log.h"
 #include "base/thread_pool.h"
+#include "formats/encryption.h"
 #include "graph/binarize.h"
 #include "models/architecture.h"
 #include "models/pretrained.h"
+#include "ranks/ranks.h"
 #include "steps/model_defaults.h"
 #include "steps/model_input.h"
+#include "train/batch_norms.h"
 #include "train/checkpoint.h"
 #include "train/fingerprint.h"
 #include "train/guard.h"
@@ -85,6 +88,9 @@ static pare_status build_for(train_job *job, const architecture *design,
 }
 
 static pare_status open_model(train_job *job, pare_error *error) {
+    if (job->subject.graph != NULL) {
+        return open_training_data(job, job->subject.task, error);
+    }
     const char *name = step_text(job->call, "model");
     const architecture *design =
         path_exists(name) && !path_is_folder(name) ? NULL : architecture_find(name);
@@ -182,12 +188,14 @@ static pare_status open_data(train_job *job, pare_error *error) {
 
 static pare_status open_loaders(train_job *job, pare_error *error) {
     /* Decoding ahead pays only where it has cores of its own. */
-    job->batching.is_on_demand = job->batching.thread_count >= thread_count_available();
+    job->batching.is_on_demand =
+        job->batching.thread_count >= thread_count_available() / rank_neighbour_count();
     TRY(loader_create(job->data, &job->batching, &job->loop.batches, error));
     if (job->validation_data == NULL) {
         return PARE_OK;
     }
     loader_options plain = job->batching;
+    plain.preprocess = job->subject.preprocess;
     plain.augment = (augment_options){0};
     plain.shuffle = plain.fill_batches = false;
     job->loop.validation_data = job->validation_data;
@@ -271,7 +279,10 @@ static pare_status check_settings(const train_job *job, pare_error *error) {
 
 static pare_status resume(train_job *job, pare_error *error) {
     const char *folder = job->loop.checkpoint_folder;
-    TRY(checkpoint_read_state(folder, &job->resumed, error));
+    /* Reading may mend a checkpoint, which is for rank 0 to do. */
+    TRY(ranks_agree(rank_is_lead() ? checkpoint_read_state(folder, &job->resumed, error) : PARE_OK,
+                    error));
+    TRY(rank_is_lead() ? PARE_OK : checkpoint_read_state(folder, &job->resumed, error));
     if (job->resumed == NULL) {
         log_note("there is no checkpoint at '%s', so training starts afresh", folder);
         return PARE_OK;
@@ -296,9 +307,10 @@ static pare_status name_folders(train_job *job, pare_error *error) {
     const char *folder = arena_format(memory, "%s.checkpoint", output);
     const char *stored_model = arena_format(memory, "%s.checkpoint/model.onnx", output);
     job->log.folder = arena_format(memory, "%s.logs", output);
-    job->snapshots = (snapshots){arena_format(memory, "%s.snapshots", output),
-                                 step_integer(job->call, "snapshot-steps"),
-                                 step_integer(job->call, "keep-snapshots")};
+    job->snapshots = (snapshots){
+        arena_format(memory, "%s.snapshots", output), step_integer(job->call, "snapshot-steps"),
+        step_integer(job->call, "keep-snapshots"), path_is_for_encryption(output)};
+    job->loop.encrypts_checkpoint = path_is_for_encryption(output);
     job->loop.checkpoint_folder = folder;
     job->loop.settings = job->settings = json_object();
     if (memory->failed || job->settings == NULL) {
@@ -333,6 +345,26 @@ void train_job_record_given(train_job *job, const char *const *names) {
     }
 }
 
+/* Ranks that saw other files would wait for each other at different places. */
+static pare_status check_ranks_alike(const train_job *job, pare_error *error) {
+    const struct {
+        const char *name;
+        fingerprint own;
+    } facts[] = {{"model, data or recipe", json_fingerprint(job->settings)},
+                 {"checkpoint", json_fingerprint(job->resumed)}};
+    for (size_t i = 0; i < ARRAY_COUNT(facts); i++) {
+        fingerprint lead = facts[i].own;
+        TRY(ranks_follow_lead(&lead, sizeof lead, error));
+        if (strcmp(lead.text, facts[i].own.text) != 0) {
+            return error_set(error, PARE_FAILED,
+                             "it has another %s than rank 0; all ranks need the same files, under "
+                             "the same paths",
+                             facts[i].name);
+        }
+    }
+    return PARE_OK;
+}
+
 pare_status train_job_open(train_job *job, pare_error *error) {
     TRY(name_folders(job, error));
     if (step_given(job->call, "recipe")) {
@@ -351,15 +383,18 @@ pare_status train_job_open(train_job *job, pare_error *error) {
     train_job_record_given(job, LOW_BIT_DETAILS);
     train_job_record_given(job, NAMES("bits", "augment", "clip-gradients", "balance-batches"));
     TRY(train_job_settle(job, error));
-    TRY(open_teacher(job, error));
-    TRY(open_loaders(job, error));
     step_options *step = &job->options.step;
     step->hooks = job->hooks;
     job->hooks[step->hook_count++] = guard_hooks;
-    job->hooks[step->hook_count++] = run_log_hooks(&job->log);
+    TRY(job->adjust == NULL ? PARE_OK : job->adjust(job->user, job, error));
+    TRY(open_teacher(job, error));
+    TRY(open_loaders(job, error));
+    if (rank_is_lead()) {
+        job->hooks[step->hook_count++] = run_log_hooks(&job->log);
+    }
     TRY(name_model(job, step_apply_bits(job->call, &job->subject, error), error));
     TRY(train_job_plan(job, error));
-    if (job->snapshots.step_gap > 0) {
+    if (job->snapshots.step_gap > 0 && rank_is_lead()) {
         job->hooks[step->hook_count++] = snapshots_hooks(&job->snapshots);
     }
     if (job->lacks_memory) {
@@ -368,6 +403,7 @@ pare_status train_job_open(train_job *job, pare_error *error) {
     if (step_flag(job->call, "resume")) {
         TRY(resume(job, error));
     }
+    TRY(check_ranks_alike(job, error));
 
     /* A checkpoint holds the state of the last step that was taken. */
     TRY(recipe_configure(&job->plan, job->subject.graph,
@@ -378,6 +414,30 @@ pare_status train_job_open(train_job *job, pare_error *error) {
     return job->resumed == NULL
                ? PARE_OK
                : checkpoint_read_optimizer(job->loop.checkpoint_folder, &job->trainer, error);
+}
+
+static pare_status fit_new_parts(train_job *job, pare_error *error) {
+    if (job->restored_norm_count > 0) {
+        TRY(batch_norms_measure(&job->subject, job->loop.batches, job->options.step.batch_size,
+                                job->options.thread_count, error));
+        store_upload(&job->trainer.store);
+    }
+    if (!job->has_new_head) {
+        return PARE_OK;
+    }
+    if (job->has_new_task) {
+        log_note("the model becomes the backbone of one that is to %s, at %dx%d pixels",
+                 job->task->name, job->subject.preprocess.width, job->subject.preprocess.height);
+        return PARE_OK;
+    }
+    log_note("the data has other classes than the model, so it gets a new head for %zu",
+             job->subject.class_count);
+    return trainer_fit_head(&job->trainer, job->loop.batches, error);
+}
+
+pare_status train_job_warm_up(train_job *job, pare_error *error) {
+    TRY(fit_new_parts(job, error));
+    return trainer_follow_lead(&job->trainer, error);
 }
 
 void train_job_release(train_job *job) {

@@ -10,9 +10,12 @@
 #include "train/snapshots.h"
 #include "workflow/step.h"
 
-/* Starts as {.call = call}. */
+/* Starts as {.call = call}. A front end may also give it the subject, in place of the call's model,
+ * and a function that changes the settled job, before its loaders and its trainer are made. */
 typedef struct train_job {
     step_call *call;
+    pare_status (*adjust)(void *user, struct train_job *job, pare_error *error);
+    void *user;
 
     /* Every option that shapes the result, with the defaults worked out. */
     json_t *settings;
@@ -38,7 +41,7 @@ typedef struct train_job {
 
     run_log log;
     snapshots snapshots;
-    train_hooks hooks[6];
+    train_hooks hooks[8];
     trainer_options options;
     trainer trainer;
     json_t *resumed;
@@ -48,6 +51,10 @@ typedef struct train_job {
 /* Changes nothing on disk. Release the job whether or not this succeeds. */
 pare_status train_job_open(train_job *job, pare_error *error);
 void train_job_release(train_job *job);
+
+/* Before the first step of a run that does not resume: fits what is new in the model to the data.
+ */
+pare_status train_job_warm_up(train_job *job, pare_error *error);
 
 /* Fills in the batching, the trainer's options, the loop's numbers and the settings, for a job
  * whose model and data are open. */

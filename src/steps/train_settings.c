@@ -4,6 +4,7 @@
 #include "base/log.h"
 #include "data/augmentors.h"
 #include "graph/rules.h"
+#include "ranks/ranks.h"
 #include "tasks/segment.h"
 #include "train/batch_norms.h"
 
@@ -53,6 +54,11 @@ static void settle_batching(train_job *job) {
         batch_size = step_integer(job->call, "batch-size");
     }
     batch_size = MIN(batch_size, (int64_t)dataset_count(job->data));
+    if (batch_size % rank_count() != 0) {
+        batch_size = round_up(batch_size, rank_count());
+        log_note("the batch grows to %lld, for %d ranks to share evenly", (long long)batch_size,
+                 rank_count());
+    }
     train_job_record(job, "batch-size", json_integer(batch_size));
     train_job_record(job, "size", json_sprintf("%dx%d", spec->width, spec->height));
 
@@ -61,6 +67,8 @@ static void settle_batching(train_job *job) {
                                  .batch_size = (size_t)batch_size,
                                  .shuffle = true,
                                  .fill_batches = true,
+                                 .shard_count = rank_count(),
+                                 .shard_index = rank_index(),
                                  .thread_count = step_threads(job->call)};
     batching->seed = (uint64_t)integer(job, "seed");
     batching->augment.min_crop_area =
@@ -110,9 +118,10 @@ static void settle_step(train_job *job) {
     job->options.precision = (train_precision)choice(job, "precision");
 
     step_options *step = &job->options.step;
-    step->batch_size = (int)job->batching.batch_size;
+    step->batch_size = (int)job->batching.batch_size / rank_count();
+    step->shares_gradients = rank_count() > 1;
     step->optimizer = choose_optimizer(job);
-    step->seed = step_integer(job->call, "seed");
+    step->seed = step_integer(job->call, "seed") + ((int64_t)rank_index() << 32);
     step->gradient_limit = step_number(job->call, "clip-gradients");
     step->loss.balances_batches = step_flag(job->call, "balance-batches");
     step->loss.label_smoothing =

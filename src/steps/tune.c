@@ -380,4 +380,5 @@ const step_def step_tune = {
     .run = tune_run,
     .render = tune_render,
     .is_command_only = true,
+    .ranks = RANKS_WITHIN,
 };

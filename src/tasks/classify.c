@@ -151,6 +151,7 @@ const task_def task_classify = {
     .answer_keys = (const char *const[]){"top", "class", "score", NULL},
     .metrics_start = classify_metrics_start,
     .metrics_add = classify_metrics_add,
+    .metrics_share = classify_metrics_share,
     .metrics_result = classify_metrics_result,
     .metrics_compare = classify_metrics_compare,
     .habits = {.batch_size = 32, .label_smoothing = 0.1, .min_crop_area = 0.35, .can_mix = true},

@@ -13,6 +13,7 @@ pare_status classify_score_count(const tensor *scores, size_t *count, pare_error
 pare_status classify_metrics_start(task_metrics *metrics, pare_error *error);
 pare_status classify_metrics_add(task_metrics *metrics, const task_outputs *outputs,
                                  const batch *images, size_t row, pare_error *error);
+pare_status classify_metrics_share(task_metrics *metrics, pare_error *error);
 json_t *classify_metrics_result(task_metrics *metrics);
 pare_status classify_metrics_compare(task_metrics *baseline, task_metrics *changed,
                                      paired_drop *out, pare_error *error);

@@ -4,18 +4,27 @@
 #include <float.h>
 #include <math.h>
 
+/* As in Keras, so that one hopeless answer cannot make the mean loss infinite. */
+#define LEAST_PROBABILITY 1e-7
+
 typedef struct class_tally {
     double images;
     double predictions;
     double hits;
 } class_tally;
 
+typedef struct classify_sums {
+    double top1_hits;
+    double top5_hits;
+    double top_k_hits;
+    double cross_entropy;
+} classify_sums;
+
 typedef struct classify_tally {
     verdict *verdicts; /* By the image's index. */
     class_tally *classes;
     int64_t *confusion; /* NULL past the limit. */
-    double top1_hits;
-    double top5_hits;
+    classify_sums sums;
 } classify_tally;
 
 pare_status classify_metrics_start(task_metrics *metrics, pare_error *error) {
@@ -74,8 +83,11 @@ pare_status classify_metrics_add(task_metrics *metrics, const task_outputs *outp
         rank += classify_outranks(scores, i, (size_t)own.wanted);
     }
     metrics->faults[index] = rank == 0 ? 0 : MAX(-own.margin, FLT_MIN);
-    tally->top1_hits += rank == 0;
-    tally->top5_hits += rank < 5;
+    tally->sums.top1_hits += rank == 0;
+    tally->sums.top5_hits += rank < 5;
+    tally->sums.top_k_hits += rank < options->top_count;
+    const double probability = own.score * exp(rank == 0 ? 0 : own.margin);
+    tally->sums.cross_entropy -= log(fmax(probability, LEAST_PROBABILITY));
     tally->classes[own.wanted].images++;
     tally->classes[own.wanted].hits += rank == 0;
     tally->classes[own.answer].predictions++;
@@ -83,6 +95,18 @@ pare_status classify_metrics_add(task_metrics *metrics, const task_outputs *outp
         tally->confusion[own.wanted * count + own.answer]++;
     }
     return PARE_OK;
+}
+
+pare_status classify_metrics_share(task_metrics *metrics, pare_error *error) {
+    classify_tally *tally = metrics->state;
+    const size_t count = metrics->class_count;
+    TRY(ranks_reduce(tally->verdicts, dataset_count(metrics->data) * sizeof(verdict), OR_BYTES,
+                     error));
+    TRY(ranks_reduce(tally->classes, count * (sizeof(class_tally) / sizeof(double)), SUM_DOUBLES,
+                     error));
+    TRY(ranks_reduce(tally->confusion, tally->confusion == NULL ? 0 : count * count, SUM_INTEGERS,
+                     error));
+    return ranks_reduce(&tally->sums, sizeof tally->sums / sizeof(double), SUM_DOUBLES, error);
 }
 
 static json_t *describe_mistake(const task_metrics *metrics, size_t index) {
@@ -104,10 +128,14 @@ json_t *classify_metrics_result(task_metrics *metrics) {
                                       json_fraction(own->hits, own->images)));
     }
     const double images = (double)metrics->image_count;
-    return json_pack("{s:o, s:o, s:o, s:o, s:o}", "top1", json_fraction(tally->top1_hits, images),
-                     "top5", json_fraction(tally->top5_hits, images), "classes", classes,
-                     "confusion", json_confusion(tally->confusion, metrics->class_count),
-                     "mistakes", task_metrics_mistakes(metrics, describe_mistake));
+    const classify_sums *sums = &tally->sums;
+    return json_pack(
+        "{s:o, s:o, s:o*, s:o, s:o, s:o, s:o}", "top1", json_fraction(sums->top1_hits, images),
+        "top5", json_fraction(sums->top5_hits, images), "top_k",
+        metrics->options.top_count == 0 ? NULL : json_fraction(sums->top_k_hits, images),
+        "cross_entropy", json_fraction(sums->cross_entropy, images), "classes", classes,
+        "confusion", json_confusion(tally->confusion, metrics->class_count), "mistakes",
+        task_metrics_mistakes(metrics, describe_mistake));
 }
 
 pare_status classify_metrics_compare(task_metrics *baseline, task_metrics *changed,

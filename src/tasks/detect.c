@@ -93,6 +93,7 @@ const task_def task_detect = {
         (const char *const[]){"boxes", "class", "score", "left", "top", "right", "bottom", NULL},
     .metrics_start = detect_metrics_start,
     .metrics_add = detect_metrics_add,
+    .metrics_share = detect_metrics_share,
     .metrics_result = detect_metrics_result,
     .metrics_compare = detect_metrics_compare,
     .habits = {.batch_size = 8, .min_crop_area = 0.09, .color_jitter = 0.5, .least_steps = 750},

@@ -10,6 +10,7 @@
 pare_status detect_metrics_start(task_metrics *metrics, pare_error *error);
 pare_status detect_metrics_add(task_metrics *metrics, const task_outputs *outputs,
                                const batch *images, size_t row, pare_error *error);
+pare_status detect_metrics_share(task_metrics *metrics, pare_error *error);
 json_t *detect_metrics_result(task_metrics *metrics);
 pare_status detect_metrics_compare(task_metrics *baseline, task_metrics *changed, paired_drop *out,
                                    pare_error *error);

@@ -235,6 +235,23 @@ pare_status detect_metrics_add(task_metrics *metrics, const task_outputs *output
     return detect_metrics_count(metrics, index, sure, found, error);
 }
 
+pare_status detect_metrics_share(task_metrics *metrics, pare_error *error) {
+    const detect_tally *tally = metrics->state;
+    for (size_t i = 0; i < tally->class_count; i++) {
+        class_record *record = &tally->classes[i];
+        void *outcomes = record->outcomes;
+        void *objects = record->objects;
+        TRY(ranks_concatenate(&outcomes, &record->outcome_count, sizeof(outcome), &metrics->memory,
+                              error));
+        TRY(ranks_concatenate(&objects, &record->image_count, sizeof(image_objects),
+                              &metrics->memory, error));
+        record->outcomes = outcomes;
+        record->objects = objects;
+    }
+    return ranks_reduce(tally->images, dataset_count(metrics->data) * sizeof(image_record),
+                        OR_BYTES, error);
+}
+
 static int compare_outcomes(const void *first, const void *second) {
     const outcome *a = first;
     const outcome *b = second;

@@ -69,6 +69,19 @@ pare_status task_metrics_add(void *metrics, const task_outputs *outputs, const b
     return PARE_OK;
 }
 
+pare_status task_metrics_share(task_metrics *metrics, pare_error *error) {
+    if (rank_count() == 1) {
+        return PARE_OK;
+    }
+    const size_t count = dataset_count(metrics->data);
+    int64_t image_count = (int64_t)metrics->image_count;
+    TRY(ranks_reduce(&image_count, 1, SUM_INTEGERS, error));
+    metrics->image_count = (size_t)image_count;
+    TRY(ranks_reduce(metrics->is_counted, count, OR_BYTES, error));
+    TRY(ranks_reduce(metrics->faults, count, SUM_FLOATS, error));
+    return metrics->task->metrics_share(metrics, error);
+}
+
 json_t *task_metrics_result(task_metrics *metrics) {
     json_t *result = json_pack("{s:I}", "images", (json_int_t)metrics->image_count);
     json_merge(&result, metrics->task->metrics_result(metrics));

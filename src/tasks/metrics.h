@@ -2,6 +2,7 @@
 #ifndef PARE_TASKS_METRICS_H
 #define PARE_TASKS_METRICS_H
 
+#include "ranks/ranks.h"
 #include "tasks/task.h"
 
 #define CONFUSION_CLASS_LIMIT 1000
@@ -10,6 +11,7 @@ typedef struct metrics_options {
     /* Answers count as right instead: the baseline's, or without one the model's own. */
     bool ignores_labels;
     const task_metrics *baseline;
+    size_t top_count; /* Above 0: a classifier's result has "top_k" for so many answers. */
 } metrics_options;
 
 struct task_metrics {
@@ -41,6 +43,9 @@ void task_metrics_free(task_metrics *metrics);
 /* Counts the first images->count rows. `metrics` is a task_metrics. */
 pare_status task_metrics_add(void *metrics, const task_outputs *outputs, const batch *images,
                              pare_error *error);
+
+/* Gives every rank the counts of all, which have added different images. */
+pare_status task_metrics_share(task_metrics *metrics, pare_error *error);
 
 /* A new object, as docs/commands.md gives it under `evaluate`; or NULL when out of memory. Only for
  * metrics against labels. */

@@ -173,6 +173,7 @@ const task_def task_segment = {
     .answer_keys = (const char *const[]){"classes", "class", "share", NULL},
     .metrics_start = segment_metrics_start,
     .metrics_add = segment_metrics_add,
+    .metrics_share = segment_metrics_share,
     .metrics_result = segment_metrics_result,
     .metrics_compare = segment_metrics_compare,
     .habits = {.batch_size = 8,

@@ -68,6 +68,14 @@ pare_status segment_metrics_add(task_metrics *metrics, const task_outputs *outpu
     return PARE_OK;
 }
 
+pare_status segment_metrics_share(task_metrics *metrics, pare_error *error) {
+    const segment_tally *tally = metrics->state;
+    const size_t count = tally->class_count;
+    TRY(ranks_reduce(tally->confusion, count * count, SUM_INTEGERS, error));
+    return ranks_reduce(tally->pixels, tally->image_count * count * sizeof(class_pixels), OR_BYTES,
+                        error);
+}
+
 /* Without weights, each image counts once. NaN for a class that is left out. */
 static double class_overlap(const segment_tally *tally, size_t label, const float *weights) {
     double shared = 0;

@@ -90,6 +90,7 @@ typedef struct task_def {
     pare_status (*metrics_start)(task_metrics *metrics, pare_error *error);
     pare_status (*metrics_add)(task_metrics *metrics, const task_outputs *outputs,
                                const batch *images, size_t row, pare_error *error);
+    pare_status (*metrics_share)(task_metrics *metrics, pare_error *error);
     json_t *(*metrics_result)(task_metrics *metrics);
     pare_status (*metrics_compare)(task_metrics *baseline, task_metrics *changed, paired_drop *out,
                                    pare_error *error);

@@ -155,8 +155,10 @@ static pare_status measure(measurement *job, model *subject, int thread_count, a
     if (memory->failed) {
         return error_out_of_memory(error);
     }
+    const size_t image_count =
+        MIN(loader_image_count(job->batches), loader_batch_count(job->batches) * job->batch_size);
     const sample_source source = {.batch_shape = network->inputs[0]->tensor.shape,
-                                  .batch_count = MIN(loader_image_count(job->batches), IMAGE_COUNT),
+                                  .batch_count = MIN(image_count, IMAGE_COUNT),
                                   .read = read_image,
                                   .user = job};
     job->image_size = (size_t)shape_count(&source.batch_shape);

@@ -29,13 +29,13 @@ static pare_status write_optimizer(const char *path, const step_graph *step, par
 }
 
 static pare_status write_files(const char *folder, const trainer *source, json_t *state,
-                               pare_error *error) {
+                               bool is_encrypted, pare_error *error) {
     char path[PATH_MAX];
     if (json_object_set_new(state, "version", json_integer(CHECKPOINT_VERSION)) != 0) {
         return error_out_of_memory(error);
     }
     TRY(path_format(path, error, MODEL_FILE, folder));
-    TRY(model_save(source->subject, path, error));
+    TRY(model_save_as(source->subject, (model_form){.is_encrypted = is_encrypted}, path, error));
     TRY(path_format(path, error, OPTIMIZER_FILE, folder));
     TRY(write_optimizer(path, &source->step, error));
     TRY(path_format(path, error, STATE_FILE, folder));
@@ -43,13 +43,13 @@ static pare_status write_files(const char *folder, const trainer *source, json_t
 }
 
 pare_status checkpoint_save(const char *folder, const trainer *source, json_t *state,
-                            pare_error *error) {
+                            bool is_encrypted, pare_error *error) {
     char fresh[PATH_MAX];
     char old[PATH_MAX];
     TRY(path_format(fresh, error, NEW_FOLDER, folder));
     TRY(path_format(old, error, OLD_FOLDER, folder));
     TRY(path_remove(fresh, error));
-    pare_status status = write_files(fresh, source, state, error);
+    pare_status status = write_files(fresh, source, state, is_encrypted, error);
     if (status != PARE_OK) {
         path_remove(fresh, NULL);
         return status;
@@ -139,4 +139,32 @@ pare_status checkpoint_remove(const char *folder, pare_error *error) {
         TRY(path_rename(folder, path, error));
     }
     return path_remove(path, error);
+}
+
+void optimizer_pack(const trainer *source, byte_writer *out) {
+    bytes_write_u32(out, (uint32_t)source->step.state_count);
+    for (size_t i = 0; i < source->step.state_count; i++) {
+        const graph_value *value = source->step.state[i];
+        bytes_write_text(out, value->name);
+        bytes_write_u64(out, tensor_bytes(&value->tensor));
+        bytes_write(out, value->tensor.data, tensor_bytes(&value->tensor));
+    }
+}
+
+pare_status optimizer_unpack(byte_reader *packed, trainer *target, pare_error *error) {
+    graph *network = target->step.clone.graph;
+    bool fits = bytes_read_u32(packed) == target->step.state_count;
+    for (size_t i = 0; i < target->step.state_count && fits; i++) {
+        const char *name = bytes_read_text(packed, &network->memory);
+        const size_t size = bytes_read_u64(packed);
+        const void *data = bytes_read(packed, size, 1);
+        const graph_value *value = packed->failed ? NULL : graph_find_value(network, name);
+        fits = value_is_constant(value) && tensor_bytes(&value->tensor) == size;
+        if (fits) {
+            memcpy(value->tensor.data, data, size);
+        }
+    }
+    store_upload(&target->store);
+    return fits ? PARE_OK
+                : error_set(error, PARE_BAD_FILE, "the optimizer's state does not fit the model");
 }

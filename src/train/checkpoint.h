@@ -3,13 +3,14 @@
 #ifndef PARE_TRAIN_CHECKPOINT_H
 #define PARE_TRAIN_CHECKPOINT_H
 
+#include "base/bytes.h"
 #include "train/trainer.h"
 
 #define CHECKPOINT_VERSION 1
 
 /* Adds "version" to the state. Call trainer_download first. */
 pare_status checkpoint_save(const char *folder, const trainer *source, json_t *state,
-                            pare_error *error);
+                            bool is_encrypted, pare_error *error);
 
 /* Sets *state to a new object, or to NULL when there is no checkpoint. */
 pare_status checkpoint_read_state(const char *folder, json_t **state, pare_error *error);
@@ -20,5 +21,9 @@ pare_status checkpoint_read_optimizer(const char *folder, trainer *target, pare_
 
 /* Refuses to remove a folder that is no checkpoint. */
 pare_status checkpoint_remove(const char *folder, pare_error *error);
+
+/* The optimizer's state, for a file that holds it beside the model. */
+void optimizer_pack(const trainer *source, byte_writer *out);
+pare_status optimizer_unpack(byte_reader *packed, trainer *target, pare_error *error);
 
 #endif

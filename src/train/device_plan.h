@@ -28,19 +28,29 @@ typedef struct host_call {
     plan_tensor *tensors; /* For each input and then each output; none for one that is no float. */
 } host_call;
 
+/* A step of either kind has one tensor, as ROLE_X. */
+typedef enum exchange_kind {
+    EXCHANGE_NONE,
+    EXCHANGE_SEND,
+    EXCHANGE_RECEIVE,
+} exchange_kind;
+
 typedef struct plan_step {
     const graph_node *node;
     kernel_call call;
     plan_tensor tensors[ROLE_COUNT];
-    plan_slot *in_place; /* An output that may overwrite one of the step's activations. */
-    host_call *host;     /* In place of the call. */
+    plan_slot *in_place;    /* An output that may overwrite one of the step's activations. */
+    host_call *host;        /* In place of the call. */
+    exchange_kind exchange; /* Likewise. */
+    size_t exchange_offset; /* Among the floats that the ranks exchange. */
 } plan_step;
 
 /* For each value of the graph. */
 typedef struct value_place {
     plan_tensor home;
-    plan_tensor converted; /* The last copy that was made in another format. */
-    plan_tensor taps;      /* For the output of a MaxPool. */
+    plan_tensor converted;  /* The last copy that was made in another format. */
+    plan_tensor taps;       /* For the output of a MaxPool. */
+    size_t exchange_offset; /* For a gradient that was sent. */
 } value_place;
 
 /* Starts as {.store = store, .network = inferred}. */
@@ -54,6 +64,7 @@ typedef struct device_plan {
     plan_slot **slots; /* Those in the workspace. */
     size_t slot_count;
     size_t workspace_bytes;
+    size_t exchange_count;
 
     plan_slot spare_slot;
 } device_plan;

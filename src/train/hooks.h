@@ -18,7 +18,7 @@ typedef struct train_event {
     update_rates rates; /* Of the latest step; a hook before it may change them. */
     double loss;        /* Of the latest step; after an epoch, the epoch's mean. */
 
-    /* After an epoch: the task's summary keys, or NULL without validation. */
+    /* After an epoch: the task's figures, or NULL without validation. */
     const json_t *validation;
 
     /* On saving and loading: an object in the checkpoint, where each hook may keep a key. It is

@@ -26,6 +26,7 @@ typedef struct loop_state {
     float learning_rate;
     json_t *validation;
 
+    json_t *figures;    /* All of that validation. */
     int64_t saved_step; /* 0 while there is no checkpoint. */
     int64_t first_step;
     int64_t timed_steps;
@@ -54,12 +55,16 @@ static pare_status save(loop_state *state, pare_error *error) {
     const train_loop *loop = state->loop;
     trainer_download(loop->trainer);
     TRY(call_hooks(state, HOOK_SAVE, error));
+    if (loop->checkpoint_folder == NULL || !rank_is_lead()) {
+        return PARE_OK;
+    }
     json_t *stored = json_pack(
         "{s:I, s:I, s:o, s:o, s:O?, s:O, s:O}", "step", (json_int_t)state->step, "closed_step",
         (json_int_t)state->closed_step, "mean_loss", json_finite(state->mean_loss), "lr",
         json_finite(state->learning_rate), "validation", state->validation, "hooks",
         state->event.state, "settings", loop->settings);
-    pare_status status = checkpoint_save(loop->checkpoint_folder, loop->trainer, stored, error);
+    pare_status status = checkpoint_save(loop->checkpoint_folder, loop->trainer, stored,
+                                         loop->encrypts_checkpoint, error);
     json_decref(stored);
     state->saved_step = status == PARE_OK ? state->step : state->saved_step;
     return status;
@@ -97,6 +102,8 @@ static update_rates rates_of_next_step(const loop_state *state) {
         .momentum_correction = (float)(1 / (1 - pow(loop->momentum, number))),
         .squares_correction = (float)(1 / sqrt(1 - pow(ADAM_BETA2, number))),
         .step = (float)(state->step % STEP_CYCLE),
+        .squares_share = (float)(1 - ADAM_BETA2),
+        .epsilon = ADAM_EPSILON,
     };
 }
 
@@ -160,7 +167,8 @@ static pare_status measure(const train_loop *loop, const teacher *engine, task_m
                            : teacher_run(engine, images->images, error));
         TRY(task_metrics_add(metrics, outputs, images, error));
     }
-    return PARE_OK;
+    TRY(dataset_share_broken(loop->validation_data, error));
+    return task_metrics_share(metrics, error);
 }
 
 /* A new object with the task's summary keys; they are null where `figures` lacks them. */
@@ -176,27 +184,34 @@ static json_t *summary_of(const task_def *task, const json_t *figures) {
     return summary;
 }
 
-pare_status train_loop_validate(const train_loop *loop, const teacher *engine, json_t **summary,
-                                pare_error *error) {
-    const task_def *task = loop->trainer->task;
+static pare_status validate(const train_loop *loop, const teacher *engine, json_t **figures,
+                            json_t **summary, pare_error *error) {
     task_metrics *metrics;
     TRY(task_metrics_create(loop->trainer->subject, loop->validation_data, &(metrics_options){0},
                             &metrics, error));
-    pare_status status = measure(loop, engine, metrics, error);
-    json_t *figures = status == PARE_OK ? task_metrics_result(metrics) : NULL;
+    const pare_status status = measure(loop, engine, metrics, error);
+    *figures = status == PARE_OK ? task_metrics_result(metrics) : NULL;
     task_metrics_free(metrics);
     TRY(status);
-    *summary = figures == NULL ? NULL : summary_of(task, figures);
-    json_decref(figures);
+    *summary = *figures == NULL ? NULL : summary_of(loop->trainer->task, *figures);
     return *summary == NULL ? error_out_of_memory(error) : PARE_OK;
+}
+
+pare_status train_loop_validate(const train_loop *loop, const teacher *engine, json_t **summary,
+                                pare_error *error) {
+    json_t *figures = NULL;
+    const pare_status status = validate(loop, engine, &figures, summary, error);
+    json_decref(figures);
+    return status;
 }
 
 static pare_status close_epoch(loop_state *state, pare_error *error) {
     json_decref(state->validation);
-    state->validation = NULL;
+    json_decref(state->figures);
+    state->validation = state->figures = NULL;
     char figure[64] = "";
     if (state->loop->validation_data != NULL) {
-        TRY(train_loop_validate(state->loop, NULL, &state->validation, error));
+        TRY(validate(state->loop, NULL, &state->figures, &state->validation, error));
         const char *key = state->loop->trainer->task->summary_keys[0];
         snprintf(figure, sizeof figure, ", %s %.2f%%", key,
                  100 * json_number_at(state->validation, key));
@@ -204,7 +219,7 @@ static pare_status close_epoch(loop_state *state, pare_error *error) {
     state->closed_step = state->step;
     state->event.loss = state->mean_loss;
     state->event.rates.learning_rate = state->learning_rate;
-    state->event.validation = state->validation;
+    state->event.validation = state->figures;
     TRY(call_hooks(state, HOOK_AFTER_EPOCH, error));
     state->event.validation = NULL;
     log_note("epoch %.6g/%g: loss %.4g%s", MIN(state->event.epoch, state->loop->schedule.epochs),
@@ -221,7 +236,7 @@ static pare_status advance(loop_state *state, int64_t last_step, pare_error *err
         if (state->step >= last_step) {
             return PARE_OK;
         }
-        TRY(cancel_check(error));
+        TRY(ranks_agree(cancel_check(error), error));
         TRY(take_step(state, error));
     }
 }
@@ -229,7 +244,7 @@ static pare_status advance(loop_state *state, int64_t last_step, pare_error *err
 /* Ends the message of a failure with what is left of the run. */
 static pare_status point_to_checkpoint(const loop_state *state, pare_status status,
                                        pare_error *error) {
-    if (state->saved_step == 0 || error == NULL) {
+    if (state->saved_step == 0 || state->loop->checkpoint_folder == NULL || error == NULL) {
         return status;
     }
     const pare_error cause = *error;
@@ -239,7 +254,7 @@ static pare_status point_to_checkpoint(const loop_state *state, pare_status stat
 }
 
 static json_t *report(const loop_state *state, double seconds) {
-    const double batch_size = state->loop->trainer->options.step.batch_size;
+    const double batch_size = (double)state->loop->trainer->options.step.batch_size * rank_count();
     const double images = batch_size * (double)(state->step - state->first_step);
     json_t *result = json_pack(
         "{s:I, s:f, s:b, s:o, s:f, s:o, s:o}", "steps", (json_int_t)state->step, "epochs",
@@ -285,6 +300,7 @@ pare_status train_loop_run(const train_loop *loop, json_t **result, pare_error *
                         .event.trainer = loop->trainer};
     pare_status status = train(&state, result, error);
     json_decref(state.validation);
+    json_decref(state.figures);
     json_decref(state.event.state);
     return status;
 }

@@ -12,7 +12,7 @@ typedef struct train_loop {
     loader *batches;        /* With fill_batches. */
 
     /* Both NULL for no validation. */
-    const dataset *validation_data;
+    dataset *validation_data;
     loader *validation_batches;
 
     schedule schedule;
@@ -21,7 +21,8 @@ typedef struct train_loop {
     double l1;
     int64_t step_limit; /* Above 0: save and stop once this many steps are done. */
 
-    const char *checkpoint_folder;
+    const char *checkpoint_folder; /* NULL for none. Rank 0 writes it. */
+    bool encrypts_checkpoint;
     const json_t *settings; /* Stored in the checkpoint, as "settings". */
     const json_t *resumed;  /* A checkpoint's state, or NULL. */
 } train_loop;

@@ -343,6 +343,27 @@ static bool lower_update(device_plan *self, const graph_node *node, plan_step *s
     return true;
 }
 
+/* Filters travel in the back end's own order, which is the same on every rank. */
+static bool lower_send(device_plan *self, const graph_node *node, plan_step *step) {
+    const device_format home = device_plan_home(self, node->inputs[0], FORMAT_PLAIN).format;
+    const device_format format = home.layout == LAYOUT_FILTERS ? home : FORMAT_PLAIN;
+    step->tensors[ROLE_X] = device_plan_read(self, node->inputs[0], format);
+    step->exchange = EXCHANGE_SEND;
+    step->exchange_offset = self->exchange_count;
+    self->places[node->outputs[0]->index] =
+        (value_place){.home.format = format, .exchange_offset = self->exchange_count};
+    self->exchange_count += (size_t)shape_count(&op_output(node)->shape);
+    return true;
+}
+
+static bool lower_receive(device_plan *self, const graph_node *node, plan_step *step) {
+    const value_place *ticket = &self->places[node->inputs[0]->index];
+    step->tensors[ROLE_X] = device_plan_write(self, node->outputs[0], ticket->home.format);
+    step->exchange = EXCHANGE_RECEIVE;
+    step->exchange_offset = ticket->exchange_offset;
+    return true;
+}
+
 static const struct {
     const op_def *op;
     kernel_kind kind;
@@ -391,6 +412,8 @@ static const struct {
     {&op_depth_to_space, KERNEL_MOVE_BLOCKS, lower_blocks},
     {&op_resize, KERNEL_AVERAGE_POOL_GRADIENT, lower_enlarge},
     {&op_resize_gradient, KERNEL_AVERAGE_POOL, lower_enlarge},
+    {&op_send_gradient, KERNEL_CONVERT, lower_send},
+    {&op_receive_gradient, KERNEL_CONVERT, lower_receive},
     {&op_sgd_update, KERNEL_SGD, lower_update},
     {&op_adamw_update, KERNEL_ADAMW, lower_update},
 };
@@ -424,6 +447,8 @@ static void settle_outputs(device_plan *self, const graph_node *node) {
             *home = self->places[node->inputs[i]->index].home;
             if (home->slot != NULL && home->slot->constant != NULL) {
                 home->slot->constant->is_updated = true;
+                home->slot->constant->is_statistic =
+                    node->op == &op_moving_average || node->op == &op_observe_range;
             }
         } else if (home->slot != NULL && !shape_equal(&home->shape, dims)) {
             *home = device_plan_convert(self, node, *home, *dims, FORMAT_PLAIN);

@@ -3,7 +3,7 @@
 
 #include "ops/infer.h"
 #include "ops/op.h"
-#include "train/device_plan.h"
+#include "train/exchange.h"
 
 #include <stdlib.h>
 
@@ -12,6 +12,7 @@ struct program {
     const backend *backend;
     device *device;
     device_buffer *workspace;
+    gradient_exchange exchange;
 };
 
 static device_tensor bind_tensor(const program *self, const plan_tensor *array) {
@@ -38,7 +39,7 @@ static pare_status prepare_step(const program *self, plan_step *step, pare_error
     for (int role = 0; role < ROLE_COUNT; role++) {
         step->call.operands[role] = bind_tensor(self, &step->tensors[role]);
     }
-    return step->host != NULL || kernel->prepare == NULL
+    return step->host != NULL || step->exchange != EXCHANGE_NONE || kernel->prepare == NULL
                ? PARE_OK
                : name_step(step, kernel->prepare(self->device, &step->call, error), error);
 }
@@ -46,6 +47,7 @@ static pare_status prepare_step(const program *self, plan_step *step, pare_error
 static pare_status prepare(program *self, pare_error *error) {
     TRY(device_plan_lower(&self->plan, error));
     device_plan_place(&self->plan);
+    gradient_exchange_init(&self->exchange, &self->plan);
     if (self->plan.memory.failed) {
         return error_out_of_memory(error);
     }
@@ -133,10 +135,13 @@ pare_status program_run(program *self, const void *const *inputs, pare_error *er
         const plan_step *step = self->plan.steps[i];
         if (step->host != NULL) {
             TRY(run_on_host(self, step->host, error));
+        } else if (step->exchange != EXCHANGE_NONE) {
+            gradient_exchange_run(&self->exchange, self->plan.store, step);
         } else {
             const backend_kernel *kernel = &self->backend->kernels[step->call.kind];
             TRY(name_step(step, kernel->run(self->device, &step->call, error), error));
         }
+        gradient_exchange_advance(&self->exchange);
     }
     return PARE_OK;
 }

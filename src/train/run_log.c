@@ -14,12 +14,13 @@ static pare_status write_error(const log_file *file, pare_error *error) {
 }
 
 /* A file that is shorter than the checkpoint says is not the one it knew, and starts again. */
-static pare_status open_at(log_file *file, const char *folder, const char *name, off_t length,
+static pare_status open_at(const run_log *log, log_file *file, const char *name, off_t length,
                            pare_error *error) {
-    TRY(path_format(file->path, error, "%s/%s", folder, name));
+    TRY(path_format(file->path, error, "%s/%s", log->folder, name));
     file->stream = fopen(file->path, "abe");
     if (file->stream == NULL ||
-        ftruncate(fileno(file->stream), ftello(file->stream) < length ? 0 : length) != 0 ||
+        (!log->only_appends &&
+         ftruncate(fileno(file->stream), ftello(file->stream) < length ? 0 : length) != 0) ||
         fseeko(file->stream, 0, SEEK_END) != 0) {
         return write_error(file, error);
     }
@@ -29,9 +30,9 @@ static pare_status open_at(log_file *file, const char *folder, const char *name,
 static pare_status open_logs(void *user, train_event *event, pare_error *error) {
     run_log *log = user;
     TRY(folder_create(log->folder, error));
-    TRY(open_at(&log->table, log->folder, "log.csv",
-                json_integer_at(event->state, "logs.table_bytes"), error));
-    TRY(open_at(&log->events, log->folder, "events.out.tfevents.pare",
+    TRY(open_at(log, &log->table, "log.csv", json_integer_at(event->state, "logs.table_bytes"),
+                error));
+    TRY(open_at(log, &log->events, "events.out.tfevents.pare",
                 json_integer_at(event->state, "logs.events_bytes"), error));
     if (ftello(log->events.stream) == 0) {
         tensorboard_write_header(log->events.stream);

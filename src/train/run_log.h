@@ -14,6 +14,7 @@ typedef struct log_file {
 /* Starts as {.folder = folder}. */
 typedef struct run_log {
     const char *folder;
+    bool only_appends; /* For a run that goes on without a checkpoint. */
     log_file table;
     log_file events;
 } run_log;

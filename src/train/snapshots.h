@@ -10,6 +10,7 @@ typedef struct snapshots {
     const char *folder;
     int64_t step_gap;
     int64_t kept_count;
+    bool is_encrypted;
 } snapshots;
 
 train_hooks snapshots_hooks(snapshots *self);

@@ -11,11 +11,18 @@
 #include <fnmatch.h>
 #include <string.h>
 
+typedef struct sent_gradient {
+    graph_value *parameter;
+    graph_value *ticket;
+} sent_gradient;
+
 typedef struct step_builder {
     step_graph *step;
     graph *network;
     const step_options *options;
     graph_value *rates;
+    sent_gradient *sent;
+    size_t sent_count;
 } step_builder;
 
 static bool name_matches(const char *pattern, const char *name) {
@@ -123,9 +130,10 @@ static void use_batch_statistics(graph *network, graph_node *node, bool tracks) 
     }
 }
 
-/* Makes `output` the only output but for updates, and puts batch norm in training mode. */
-static pare_status end_at(graph *network, graph_value *output, const step_options *options,
-                          bool tracks, pare_error *error) {
+/* Leaves as outputs only `output`, `also` if it is one, and the updates; and puts batch norm in
+ * training mode. */
+static pare_status end_at(graph *network, graph_value *output, graph_value *also,
+                          const step_options *options, bool tracks, pare_error *error) {
     const size_t output_count = network->output_count;
     graph_value **outputs =
         arena_copy(&network->memory, network->outputs, output_count, sizeof(graph_value *));
@@ -133,7 +141,8 @@ static pare_status end_at(graph *network, graph_value *output, const step_option
     network->output_count = 0;
     for (size_t i = 0; i < output_count; i++) {
         outputs[i]->is_output = false;
-        if (outputs[i]->producer != NULL && op_is_update(outputs[i]->producer->op)) {
+        if (outputs[i] == also ||
+            (outputs[i]->producer != NULL && op_is_update(outputs[i]->producer->op))) {
             graph_add_output(network, outputs[i]);
         }
     }
@@ -157,7 +166,7 @@ static pare_status end_at(graph *network, graph_value *output, const step_option
 
 pare_status step_graph_forward_only(graph *network, graph_value *output,
                                     const step_options *options, pare_error *error) {
-    return end_at(network, output, options, false, error);
+    return end_at(network, output, NULL, options, false, error);
 }
 
 graph_value *step_graph_add_state(step_graph *step, const char *name, const char *role,
@@ -244,11 +253,46 @@ static pare_status append_update(void *user, graph_value *parameter, graph_value
         node_add_output(network, update, next);
         graph_add_output(network, next);
     }
-    node_set_int(network, update, "is_regularized", holds_filters(parameter));
+    node_set_int(network, update, "is_regularized",
+                 holds_filters(parameter) &&
+                     name_map_get(&builder->options->unregularized, parameter->name) == NULL);
     if (is_adamw && name_map_get(&builder->options->hurried, parameter->name) != NULL) {
         node_set_float(network, update, "rate_factor", HURRY_FACTOR);
     }
     return graph_check(network, error);
+}
+
+static pare_status send_gradient(void *user, graph_value *parameter, graph_value *gradient,
+                                 pare_error *error) {
+    step_builder *builder = user;
+    graph *network = builder->network;
+    graph_value *ticket = graph_apply(network, &op_send_gradient,
+                                      suffixed(network, parameter, "sent"), INPUTS(gradient));
+    builder->sent =
+        arena_grow(&network->memory, builder->sent, builder->sent_count, sizeof *builder->sent);
+    if (builder->sent != NULL) {
+        builder->sent[builder->sent_count++] = (sent_gradient){parameter, ticket};
+    }
+    return graph_check(network, error);
+}
+
+/* Alone, an update follows its gradient at once. Among ranks it waits for the end of the backward
+ * pass, by when most gradients have come back. */
+static pare_status append_backward(step_builder *builder, graph_value *const *parameters,
+                                   size_t count, pare_error *error) {
+    graph *network = builder->network;
+    TRY(graph_differentiate(network, builder->step->loss, parameters, count,
+                            builder->options->shares_gradients ? send_gradient : append_update,
+                            builder, error));
+    for (size_t i = 0; i < builder->sent_count; i++) {
+        graph_value *parameter = builder->sent[i].parameter;
+        graph_value *mean =
+            graph_apply(network, &op_receive_gradient, suffixed(network, parameter, "received"),
+                        INPUTS(builder->sent[i].ticket));
+        TRY(graph_check(network, error));
+        TRY(append_update(builder, parameter, mean, error));
+    }
+    return PARE_OK;
 }
 
 /* In an inferred graph, each Dropout becomes a product with a random mask. */
@@ -327,15 +371,15 @@ pare_status step_graph_init(step_graph *step, const model *subject, const task_d
         .rates = graph_add_input(network, "rates", PARE_FLOAT32, SHAPE(UPDATE_RATE_COUNT)),
     };
     activate_dropouts(&builder);
-    TRY(end_at(network, step->loss, options, true, error));
+    step->scores = options->keeps_scores ? network->outputs[0] : NULL;
+    TRY(end_at(network, step->loss, step->scores, options, true, error));
     TRY(model_infer(&step->clone, options->batch_size, error));
 
     graph_value **parameters;
     size_t count;
     TRY(choose_parameters(&builder, &parameters, &count, error));
     add_masks(&builder);
-    TRY(graph_differentiate(network, step->loss, parameters, count, append_update, &builder,
-                            error));
+    TRY(append_backward(&builder, parameters, count, error));
     TRY(graph_tidy(network, error));
     return graph_infer(network, error);
 }

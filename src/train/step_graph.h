@@ -18,6 +18,8 @@ typedef struct step_options {
     loss_options loss;
     double gradient_limit; /* Above 0: each number of a gradient is clipped to this size. */
     int64_t seed;          /* For dropout. */
+    bool shares_gradients; /* With the other ranks, each of which has a batch of this size. */
+    bool keeps_scores;     /* The model's first output can be read after a step. */
 
     /* Shell patterns for the names of parameters or their nodes, or for a name's start up to a dot
      * or slash. A batch norm whose scale is frozen keeps its statistics too. */
@@ -30,6 +32,7 @@ typedef struct step_options {
     name_map held;
     name_map masked;
     name_map hurried; /* AdamW moves these HURRY_FACTOR times as fast. */
+    name_map unregularized;
 
     const train_hooks *hooks;
     size_t hook_count;
@@ -39,6 +42,7 @@ typedef struct step_options {
 struct step_graph {
     model clone; /* Inferred. It shares the model's constants. */
     graph_value *loss;
+    graph_value *scores; /* If they are kept. */
     graph_value **state; /* Constants that start as zeros, and that checkpoints hold. */
     size_t state_count;
     int64_t trained_count; /* Of numbers. */

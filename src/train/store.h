@@ -12,8 +12,9 @@ typedef enum train_precision {
 
 typedef struct stored_constant {
     device_tensor place;
-    float *host;     /* The constant's own data, which must outlive the entry. */
-    bool is_updated; /* By some program. */
+    float *host;       /* The constant's own data, which must outlive the entry. */
+    bool is_updated;   /* By some program. */
+    bool is_statistic; /* Updated from the batch itself, and so not alike on every rank. */
 } stored_constant;
 
 /* Starts as {0}. */

@@ -6,6 +6,8 @@
 #include "base/log.h"
 #include "graph/edit.h"
 #include "ops/infer.h"
+#include "ranks/ranks.h"
+#include "train/exchange.h"
 
 #include <string.h>
 
@@ -97,7 +99,10 @@ pare_status trainer_rebuild(trainer *self, pare_error *error) {
             arena_allocate(&network->memory, tensor_bytes(target), 1);
     }
     TRY(graph_check(network, error));
-    return program_create(&self->store, network, &self->step_program, error);
+    TRY(program_create(&self->store, network, &self->step_program, error));
+    self->statistics =
+        arena_allocate(&network->memory, exchange_statistics_count(&self->store), sizeof(float));
+    return graph_check(network, error);
 }
 
 pare_status trainer_init(trainer *self, model *subject, const task_def *task,
@@ -105,6 +110,12 @@ pare_status trainer_init(trainer *self, model *subject, const task_def *task,
     *self = (trainer){.subject = subject, .task = task, .options = *options};
     device_options settings = {.thread_count = options->thread_count};
     TRY(cpu_features(&settings.cpu_features, error));
+    if (options->step.shares_gradients) {
+        /* The layout of filters follows from the features, so all use those that all have. */
+        unsigned lacking = ~settings.cpu_features;
+        TRY(ranks_reduce(&lacking, sizeof lacking, OR_BYTES, error));
+        settings.cpu_features = ~lacking;
+    }
     TRY(store_init(&self->store, options->device, &settings, options->precision, error));
     return trainer_rebuild(self, error);
 }
@@ -119,8 +130,27 @@ pare_status trainer_step(trainer *self, const float *images, const update_rates 
                          pare_error *error) {
     self->inputs[0] = images;
     self->inputs[self->step.clone.graph->input_count - 1] = rates;
-    TRY(program_run(self->step_program, self->inputs, error));
+    const bool shares = self->options.step.shares_gradients;
+    TRY(shares ? ranks_agree(PARE_OK, error) : PARE_OK);
+    const pare_status status = program_run(self->step_program, self->inputs, error);
+    if (status != PARE_OK && shares) {
+        ranks_abort(error == NULL ? "" : error->message);
+    }
+    TRY(status);
     program_read(self->step_program, self->step.loss, loss);
+    return shares ? exchange_statistics(&self->store, self->statistics, loss, error) : PARE_OK;
+}
+
+pare_status trainer_follow_lead(trainer *self, pare_error *error) {
+    if (rank_count() == 1) {
+        return PARE_OK;
+    }
+    for (size_t i = 0; i < self->store.constant_count; i++) {
+        const stored_constant *entry = self->store.constants[i];
+        TRY(ranks_follow_lead(entry->host, format_bytes(entry->place.format, &entry->place.shape),
+                              error));
+    }
+    store_upload(&self->store);
     return PARE_OK;
 }
 
@@ -143,11 +173,14 @@ static pare_status fit_head(trainer *self, loader *batches, forward_pass *pass, 
     TRY(forward_init(self, pass, true, error));
     const size_t batch_size = (size_t)self->options.step.batch_size;
     const tensor *part = &pass->outputs.tensors[0];
+    const size_t whole_size = batch_size * (size_t)rank_count();
+    const size_t row_count = (size_t)bar->total * whole_size;
+    const size_t row_bytes = tensor_bytes(part) / batch_size;
     tensor features = *part;
-    features.shape.dims[0] *= bar->total;
+    features.shape.dims[0] = (int64_t)row_count;
     arena *memory = &pass->clone.graph->memory;
-    features.data = arena_allocate(memory, (size_t)bar->total, tensor_bytes(part));
-    int32_t *labels = arena_allocate(memory, (size_t)bar->total * batch_size, sizeof *labels);
+    features.data = arena_allocate(memory, row_count, row_bytes);
+    int32_t *labels = arena_allocate(memory, row_count, sizeof *labels);
     if (features.data == NULL || labels == NULL) {
         return error_out_of_memory(error);
     }
@@ -156,10 +189,16 @@ static pare_status fit_head(trainer *self, loader *batches, forward_pass *pass, 
         TRY(cancel_check(error));
         TRY(loader_get(batches, 0, i, &images, error));
         TRY(forward_run(pass, images->images, error));
-        memcpy((char *)features.data + i * tensor_bytes(part), part->data, tensor_bytes(part));
-        memcpy(labels + i * batch_size, images->labels, batch_size * sizeof *labels);
+        for (size_t place = 0; place < batch_size; place++) {
+            const size_t row = i * whole_size + loader_place_in_whole(batches, place);
+            memcpy((char *)features.data + row * row_bytes, (char *)part->data + place * row_bytes,
+                   row_bytes);
+            labels[row] = images->labels[place];
+        }
         progress_update(bar, (int64_t)i + 1, NULL);
     }
+    TRY(ranks_reduce(features.data, row_count * row_bytes, OR_BYTES, error));
+    TRY(ranks_reduce(labels, row_count * sizeof *labels, OR_BYTES, error));
     TRY(self->task->fit_head(self->subject->graph, &features, labels, error));
     store_upload(&self->store);
     return PARE_OK;
@@ -175,7 +214,7 @@ pare_status trainer_fit_head(trainer *self, loader *batches, pare_error *error) 
     progress bar;
     progress_start(&bar, "fitting the new head", 0,
                    divide_up((int64_t)MIN(wanted, loader_image_count(batches)),
-                             self->options.step.batch_size));
+                             (int64_t)self->options.step.batch_size * rank_count()));
     forward_pass pass = {0};
     pare_status status = fit_head(self, batches, &pass, &bar, error);
     progress_finish(&bar);

@@ -29,6 +29,7 @@ struct trainer {
     program *step_program;
     tensor *targets;     /* For the task to fill before each step. */
     const void **inputs; /* Of the step's graph. */
+    float *statistics;   /* Room for those that the ranks exchange. */
 
     forward_pass validation; /* Made at its first use. */
 };
@@ -53,6 +54,9 @@ void trainer_download(const trainer *self);
 /* Follows any edit of the model since trainer_download. The optimizer keeps its state for each
  * parameter whose name and shape are unchanged. */
 pare_status trainer_rebuild(trainer *self, pare_error *error);
+
+/* Gives every rank the weights of rank 0, as its model has them. */
+pare_status trainer_follow_lead(trainer *self, pare_error *error);
 
 /* Lets the task fit a new head to features of these batches. Before the first step. */
 pare_status trainer_fit_head(trainer *self, loader *batches, pare_error *error);

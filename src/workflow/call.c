@@ -3,17 +3,25 @@
 
 #include "base/file.h"
 #include "base/thread_pool.h"
+#include "formats/encryption.h"
+#include "ranks/ranks.h"
+#include "workflow/shared_call.h"
 
 #include <assert.h>
 #include <stdlib.h>
 #include <string.h>
 
-static const step_option threads_option = {
-    .name = "threads",
-    .type = OPTION_INTEGER,
-    .help = "threads to use, 0 for every core",
-    .max = THREAD_COUNT_LIMIT,
-    .is_outside_key = true,
+static const step_option common_options[] = {
+    {.name = "threads",
+     .type = OPTION_INTEGER,
+     .help = "threads to use, 0 for every core",
+     .max = THREAD_COUNT_LIMIT,
+     .is_outside_key = true},
+    {.name = "key",
+     .letter = 'k',
+     .type = OPTION_TEXT,
+     .help = "opens and encrypts .tlt and .etlt files; if not given, " KEY_VARIABLE,
+     .is_secret = true},
 };
 
 pare_status step_find(const step_def *const *table, const char *name, const char *noun,
@@ -40,15 +48,23 @@ static size_t own_option_count(const step_def *step) {
 
 const step_option *step_option_at(const step_def *step, size_t index) {
     size_t count = own_option_count(step);
-    return index < count ? &step->options[index] : index == count ? &threads_option : NULL;
+    if (index < count) {
+        return &step->options[index];
+    }
+    return index - count < ARRAY_COUNT(common_options) ? &common_options[index - count] : NULL;
 }
 
 size_t step_option_count(const step_def *step) {
-    return own_option_count(step) + 1;
+    return own_option_count(step) + ARRAY_COUNT(common_options);
 }
 
 size_t step_option_index(const step_def *step, const step_option *option) {
-    return option == &threads_option ? own_option_count(step) : (size_t)(option - step->options);
+    for (size_t i = 0; i < ARRAY_COUNT(common_options); i++) {
+        if (option == &common_options[i]) {
+            return own_option_count(step) + i;
+        }
+    }
+    return (size_t)(option - step->options);
 }
 
 static bool is_spelling_of(const char *typed, const char *name) {
@@ -161,7 +177,15 @@ pare_status step_call_run(step_call *call, json_t **result, pare_error *error) {
     *result = NULL;
     TRY(step_call_check(call, error));
     TRY(check_paths(call, error));
-    TRY(call->step->run(call, result, error));
+    const char *outer_key =
+        encryption_set_key(step_given(call, "key") ? step_text(call, "key") : encryption_key());
+    const bool is_shared = call->step->ranks == RANKS_SHARE &&
+                           ranks_joined_count() > rank_count() &&
+                           (call->step->runs_alone == NULL || !call->step->runs_alone(call));
+    const pare_status status =
+        is_shared ? shared_call_lead(call, result, error) : call->step->run(call, result, error);
+    encryption_set_key(outer_key);
+    TRY(status);
     return *result == NULL ? error_out_of_memory(error) : PARE_OK;
 }
 
@@ -226,7 +250,7 @@ int step_choice(const step_call *call, const char *name) {
 
 int step_threads(const step_call *call) {
     int count = (int)step_integer(call, "threads");
-    return count > 0 ? count : thread_count_available();
+    return count > 0 ? count : MAX(thread_count_available() / rank_neighbour_count(), 1);
 }
 
 arena *step_memory(step_call *call) {

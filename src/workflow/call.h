@@ -20,7 +20,7 @@ struct step_call {
 pare_status step_find(const step_def *const *table, const char *name, const char *noun,
                       const step_def **out, pare_error *error);
 
-/* The step's own options and then "threads"; NULL past the last. */
+/* The step's own options and then those that all have; NULL past the last. */
 const step_option *step_option_at(const step_def *step, size_t index);
 size_t step_option_count(const step_def *step);
 size_t step_option_index(const step_def *step, const step_option *option);

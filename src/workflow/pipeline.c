@@ -174,7 +174,10 @@ static pare_status read_step(pipeline_reader *reader, const yaml_entry *entry, p
     }
     for (size_t i = 0; i < entry->value->count; i++) {
         const yaml_entry *line = &entry->value->entries[i];
-        if (strcmp(line->key, COMMAND_KEY) != 0) {
+        if (strcmp(line->key, CONDITION_KEY) == 0) {
+            move_to(reader, line);
+            TRY(read_setting(reader, line, &step->condition_texts, error));
+        } else if (strcmp(line->key, COMMAND_KEY) != 0) {
             const step_option *option;
             move_to(reader, line);
             TRY(step_find_option(step->def, line->key, "", &option, error));
@@ -261,6 +264,11 @@ static pare_status find_target(const pipeline *plan, char *target, pipeline_sett
     pipeline_step *step;
     const step_option *option;
     TRY(pipeline_find_step(plan, name, &step, error));
+    if (strcmp(target, CONDITION_KEY) == 0) {
+        *setting = &step->condition_texts;
+        *is_list = true;
+        return PARE_OK;
+    }
     TRY(step_find_option(step->def, target, "", &option, error));
     *setting = pipeline_setting_of(step, option);
     *is_list = option->is_list;
@@ -300,14 +308,19 @@ static pare_status locate(pipeline *plan, const pipeline_source *source, pare_er
     if (copy == NULL || run_folder == NULL || plan->path == NULL) {
         return error_out_of_memory(error);
     }
-    TRY(path_resolve(dirname(copy), &plan->memory, &plan->folder, error));
+    plan->is_detached = source->folder != NULL;
+    plan->is_for_elsewhere = source->is_for_elsewhere;
+    TRY(path_resolve(plan->is_detached ? source->folder : dirname(copy), &plan->memory,
+                     &plan->folder, error));
     return path_resolve(run_folder, &plan->memory, &plan->run_folder, error);
 }
 
 pare_status pipeline_load(const pipeline_source *source, pipeline *out, pare_error *error) {
     *out = (pipeline){0};
     const yaml_value *root;
-    TRY(yaml_read(source->path, &out->memory, &root, error));
+    TRY(source->text == NULL ? yaml_read(source->path, &out->memory, &root, error)
+                             : yaml_parse(source->text, strlen(source->text), source->path,
+                                          &out->memory, &root, error));
     TRY(locate(out, source, error));
 
     pipeline_reader reader = {.plan = out, .table = source->table, .origin = out->path};

@@ -6,6 +6,7 @@
 
 #define PIPELINE_VERSION 1
 #define PIPELINE_STEP_LIMIT 1000
+#define CONDITION_KEY "if"
 
 typedef struct pipeline_step pipeline_step;
 
@@ -35,15 +36,25 @@ typedef struct pipeline_parameter {
     bool is_used;
 } pipeline_parameter;
 
+/* Without a relation, `left` is true or false. */
+typedef struct pipeline_condition {
+    value_piece *left;
+    const struct relation *relation;
+    value_piece *right;
+} pipeline_condition;
+
 struct pipeline_step {
     const char *name;
     const char *origin;
     const step_def *def;
     const char *folder;         /* Its own, in the run folder. */
     pipeline_setting *settings; /* Numbered as step_option_at numbers the options. */
+    pipeline_setting condition_texts;
+    pipeline_condition *conditions; /* One for each text. */
     pipeline_step **needs;
     size_t need_count;
-    json_t *result; /* Owned; NULL until the step has run or was skipped. */
+    json_t *result;   /* Owned; NULL until the step has run or was skipped. */
+    bool is_left_out; /* By its conditions, or with a step that it needs. */
 };
 
 typedef struct pipeline {
@@ -51,6 +62,8 @@ typedef struct pipeline {
     const char *path;
     const char *folder;     /* The file's, absolute. */
     const char *run_folder; /* Absolute. */
+    bool is_detached;
+    bool is_for_elsewhere;
     pipeline_parameter *parameters;
     size_t parameter_count;
     pipeline_step *steps; /* In the order of the file. */
@@ -64,6 +77,12 @@ typedef struct pipeline_source {
     const char *const *overrides; /* "parameter=value" or "step.option=value". */
     size_t override_count;
     const step_def *const *table;
+
+    /* Or NULL: the folder that stands in for the file's, and from which the paths of overrides
+     * start too. */
+    const char *folder;
+    const char *text;      /* Or NULL: what the file would hold. */
+    bool is_for_elsewhere; /* Its inputs need not be here. */
 } pipeline_source;
 
 /* Reads the file, checks all that can be known before a step runs, and writes nothing. Release

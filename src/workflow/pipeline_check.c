@@ -3,6 +3,7 @@
 
 #include "base/file.h"
 #include "base/log.h"
+#include "workflow/condition.h"
 #include "workflow/paths.h"
 #include "workflow/pipeline_value.h"
 
@@ -116,6 +117,15 @@ static pare_status add_need(checker *state, pipeline_step *step, pipeline_step *
     return PARE_OK;
 }
 
+/* Whether an input that is missing now could be there when the step starts, or not be needed. */
+static bool may_appear(const pipeline *plan, const pipeline_step *step) {
+    bool may = plan->is_for_elsewhere || step->condition_texts.text_count > 0;
+    for (const pipeline_step *earlier = plan->steps; earlier < step; earlier++) {
+        may |= earlier->def->touches_any_file;
+    }
+    return may;
+}
+
 /* A path that a step further up the file writes is as good as a reference to that step. */
 static pare_status check_plain_input(checker *state, pipeline_step *step, const step_option *option,
                                      const char *text, pare_error *error) {
@@ -126,7 +136,7 @@ static pare_status check_plain_input(checker *state, pipeline_step *step, const 
         writer = find_writer(state, path);
     }
     if (writer == NULL) {
-        return option_check_input(option, text, error);
+        return may_appear(state->plan, step) ? PARE_OK : option_check_input(option, text, error);
     }
     if (writer >= step) {
         return error_set(error, PARE_INVALID_ARGUMENT,
@@ -136,6 +146,22 @@ static pare_status check_plain_input(checker *state, pipeline_step *step, const 
     return add_need(state, step, writer, error);
 }
 
+static pare_status add_references(checker *state, pipeline_step *step, const value_piece *piece,
+                                  pare_error *error) {
+    for (; piece != NULL; piece = piece->next) {
+        if (piece->output != NULL &&
+            pipeline_setting_of(piece->source, piece->output)->value_count != 1) {
+            return error_set(error, PARE_INVALID_ARGUMENT,
+                             "step '%s' must be given one path as its '%s'", piece->source->name,
+                             piece->output->name);
+        }
+        if (piece->source != NULL) {
+            TRY(add_need(state, step, piece->source, error));
+        }
+    }
+    return PARE_OK;
+}
+
 static pare_status check_sources(checker *state, pipeline_step *step, const step_option *option,
                                  pare_error *error) {
     const pipeline_setting *setting = pipeline_setting_of(step, option);
@@ -143,19 +169,19 @@ static pare_status check_sources(checker *state, pipeline_step *step, const step
         if (option_is_input(option) && value_is_plain(setting->values[i])) {
             TRY(check_plain_input(state, step, option, setting->values[i]->text, error));
         }
-        for (const value_piece *piece = setting->values[i]; piece != NULL; piece = piece->next) {
-            if (piece->output != NULL &&
-                pipeline_setting_of(piece->source, piece->output)->value_count != 1) {
-                return error_set(error, PARE_INVALID_ARGUMENT,
-                                 "step '%s' must be given one path as its '%s'",
-                                 piece->source->name, piece->output->name);
-            }
-            if (piece->source != NULL) {
-                TRY(add_need(state, step, piece->source, error));
-            }
-        }
+        TRY(add_references(state, step, setting->values[i], error));
     }
     return PARE_OK;
+}
+
+static pare_status check_conditions(checker *state, pipeline_step *step, pare_error *error) {
+    TRY(conditions_parse(state->plan, step, error));
+    for (size_t i = 0; i < step->condition_texts.text_count; i++) {
+        TRY(add_references(state, step, step->conditions[i].left, error));
+        TRY(add_references(state, step, step->conditions[i].right, error));
+    }
+    bool may_hold;
+    return conditions_hold(step, &state->plan->memory, &may_hold, error);
 }
 
 typedef enum visit_mark {
@@ -204,6 +230,9 @@ pare_status pipeline_check(pipeline *plan, pare_error *error) {
     TRY(visit_options(&state, parse_option, error));
     TRY(visit_options(&state, check_output, error));
     TRY(visit_options(&state, check_sources, error));
+    for (size_t i = 0; i < plan->step_count; i++) {
+        TRY(check_conditions(&state, &plan->steps[i], error));
+    }
 
     visit_mark *marks = arena_allocate(&plan->memory, plan->step_count, sizeof *marks);
     plan->order = arena_allocate(&plan->memory, plan->step_count, sizeof(pipeline_step *));

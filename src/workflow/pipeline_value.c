@@ -144,7 +144,7 @@ static pare_status anchor_path(value_parser *parser, const step_option *option, 
         return PARE_OK;
     }
     const char *folder = parser->plan->folder;
-    if (parser->starts_on_command_line) {
+    if (parser->starts_on_command_line && !parser->plan->is_detached) {
         TRY(path_resolve(".", &parser->plan->memory, &folder, error));
     }
     const char *path = arena_format(&parser->plan->memory, "%s/%s", folder, first->text);
@@ -213,12 +213,31 @@ pare_status pipeline_parse_values(pipeline *plan, pipeline_step *step, const ste
         return error_set(error, PARE_INVALID_ARGUMENT, "'%s' takes one value, not a list",
                          option->name);
     }
+    if (setting->value_count == 0 && option->is_working_folder) {
+        TRY(add_piece(&parser, (value_piece){.text = plan->folder}, error));
+        setting->origin = step->origin;
+        return add_value(plan, setting, parser.first, error);
+    }
     if (setting->value_count == 0 && option->file_name != NULL) {
         const char *path = arena_format(&plan->memory, "%s/%s", step->folder, option->file_name);
         TRY(add_piece(&parser, (value_piece){.text = path}, error));
         setting->origin = NULL;
         return add_value(plan, setting, parser.first, error);
     }
+    return PARE_OK;
+}
+
+pare_status pipeline_parse_text(pipeline *plan, const pipeline_setting *setting, const char *text,
+                                value_piece **out, pare_error *error) {
+    value_parser parser = {.plan = plan};
+    pipeline_parameter *parameter = sole_parameter(plan, text);
+    if (parameter != NULL && parameter->setting.text_count == 0) {
+        parameter->is_used = true;
+        text = "";
+    }
+    TRY(parse_text(&parser, setting, text, error));
+    TRY(parser.first != NULL ? PARE_OK : add_piece(&parser, (value_piece){.text = ""}, error));
+    *out = parser.first;
     return PARE_OK;
 }
 
@@ -233,9 +252,8 @@ static pare_status result_text(const value_piece *piece, arena *memory, const ch
     return *text == NULL ? error_out_of_memory(error) : PARE_OK;
 }
 
-/* *text is NULL for a value that waits for a result. */
-static pare_status expand(const value_piece *piece, arena *memory, const char **text,
-                          pare_error *error) {
+pare_status value_expand(const value_piece *piece, arena *memory, const char **text,
+                         pare_error *error) {
     for (*text = ""; piece != NULL; piece = piece->next) {
         const char *part = piece->text;
         if (piece->output != NULL) {
@@ -262,7 +280,7 @@ pare_status pipeline_make_call(const pipeline_step *step, step_call *call, bool 
         const pipeline_setting *setting = &step->settings[i];
         for (size_t j = 0; j < setting->value_count; j++) {
             const char *text;
-            pare_status status = expand(setting->values[j], &call->memory, &text, error);
+            pare_status status = value_expand(setting->values[j], &call->memory, &text, error);
             if (status == PARE_OK && text != NULL) {
                 status = step_call_set(call, option, text, error);
             }

@@ -8,6 +8,15 @@
 pare_status pipeline_parse_values(pipeline *plan, pipeline_step *step, const step_option *option,
                                   pare_error *error);
 
+/* For text that is no option's. A parameter without a value gives empty text, if it is all of it.
+ */
+pare_status pipeline_parse_text(pipeline *plan, const pipeline_setting *setting, const char *text,
+                                value_piece **out, pare_error *error);
+
+/* Fills in the references. *text is NULL for a value that waits for a result. */
+pare_status value_expand(const value_piece *piece, arena *memory, const char **text,
+                         pare_error *error);
+
 /* Makes the call of a step; an error starts with the origin of its cause. An option that refers to
  * a result which is not there yet is left out, and sets *is_complete to false. Release the call
  * whether or not this succeeds. */

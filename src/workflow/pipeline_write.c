@@ -3,6 +3,7 @@
 
 #include "base/file.h"
 #include "formats/yaml.h"
+#include "workflow/condition.h"
 #include "workflow/pipeline_value.h"
 
 #include <string.h>
@@ -78,6 +79,13 @@ static pare_status write_steps(const pipeline *plan, arena *memory, FILE *out, p
     for (size_t i = 0; i < plan->step_count; i++) {
         const pipeline_step *step = &plan->steps[i];
         fprintf(out, "  \"%s\":\n    command: %s\n", step->name, step->def->name);
+        for (size_t j = 0; j < step->condition_texts.text_count; j++) {
+            const char *text = condition_source_text(&step->conditions[j], memory);
+            if (text == NULL || (text = yaml_quote(text, memory)) == NULL) {
+                return error_out_of_memory(error);
+            }
+            fprintf(out, "%s      - %s\n", j == 0 ? "    " CONDITION_KEY ":\n" : "", text);
+        }
         const step_option *option;
         for (size_t j = 0; (option = step_option_at(step->def, j)) != NULL; j++) {
             TRY(write_option(option, &step->settings[j], memory, out, error));

@@ -51,11 +51,12 @@ static pare_status write_mark(const char *folder, const char *mark_path, pare_er
     return status;
 }
 
-static pare_status take_lock(const char *folder, int *lock, pare_error *error) {
+static pare_status take_lock(const char *folder, const char *name, int mode, int *lock,
+                             pare_error *error) {
     char path[PATH_MAX];
-    TRY(path_format(path, error, "%s/.lock", folder));
+    TRY(path_format(path, error, "%s/.lock%s%s", folder, *name == '\0' ? "" : "-", name));
     *lock = open(path, O_RDWR | O_CREAT | O_CLOEXEC, 0666);
-    if (*lock >= 0 && flock(*lock, LOCK_EX | LOCK_NB) == 0) {
+    if (*lock >= 0 && flock(*lock, mode | LOCK_NB) == 0) {
         return PARE_OK;
     }
     int cause = errno;
@@ -75,7 +76,7 @@ pare_status run_folder_check(const char *path, pare_error *error) {
     return check_mark(path, mark_path, error);
 }
 
-pare_status run_folder_open(const char *path, int *lock, pare_error *error) {
+static pare_status claim(const char *path, pare_error *error) {
     char mark_path[PATH_MAX];
     TRY(path_format(mark_path, error, "%s/" RUN_FOLDER_MARK, path));
     /* In this order, a mark that another run writes meanwhile is not taken for a user's file. */
@@ -89,5 +90,21 @@ pare_status run_folder_open(const char *path, int *lock, pare_error *error) {
     } else {
         TRY(write_mark(path, mark_path, error));
     }
-    return take_lock(path, lock, error);
+    return PARE_OK;
+}
+
+pare_status run_folder_open(const char *path, int *lock, pare_error *error) {
+    TRY(claim(path, error));
+    return take_lock(path, "", LOCK_EX, lock, error);
+}
+
+pare_status run_folder_open_step(const char *path, const char *step, int locks[2],
+                                 pare_error *error) {
+    TRY(claim(path, error));
+    TRY(take_lock(path, "", LOCK_SH, &locks[0], error));
+    const pare_status status = take_lock(path, step, LOCK_EX, &locks[1], error);
+    if (status != PARE_OK) {
+        close(locks[0]);
+    }
+    return status;
 }

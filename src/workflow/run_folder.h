@@ -12,6 +12,10 @@
  * folders get emptied, a folder that holds anything but a run is refused. */
 pare_status run_folder_open(const char *path, int *lock, pare_error *error);
 
+/* The same for a run of one step, beside which others may run. Sets both locks, or neither. */
+pare_status run_folder_open_step(const char *path, const char *step, int locks[2],
+                                 pare_error *error);
+
 /* Fails unless this release can read the folder. */
 pare_status run_folder_check(const char *path, pare_error *error);
 

@@ -8,6 +8,7 @@
 #include "base/clock.h"
 #include "base/file.h"
 #include "base/log.h"
+#include "workflow/condition.h"
 #include "workflow/fingerprint.h"
 #include "workflow/paths.h"
 #include "workflow/pipeline_value.h"
@@ -32,6 +33,7 @@ typedef struct runner {
     pipeline plan;
     const char *resolved_source; /* The pipeline file's path. */
     json_t *reports;
+    pipeline_step *only;
 } runner;
 
 /* One step, while it is being dealt with. */
@@ -57,9 +59,6 @@ static pare_status prepare(const runner *run, attempt *current, pare_error *erro
         TRY(set_option(&current->call, "threads", run->options->threads, error));
     }
     TRY(step_call_check(&current->call, error));
-    TRY(path_format(current->record_path, error, "%s/" RECORD_NAME, current->step->folder));
-    /* A record that is missing or damaged matches no key. */
-    current->record = json_load_file(current->record_path, 0, NULL);
     return fingerprint_inputs(&current->call, run->resolved_source, &current->key, error);
 }
 
@@ -76,7 +75,8 @@ static pare_status choose_start(const runner *run, const attempt *current, step_
     if (!json_is_object(json_at(current->record, "result"))) {
         *start =
             def->resume_option == NULL && !def->resumes_by_itself ? START_CLEAN : START_RESUMED;
-    } else if (def->is_cacheable) {
+    } else if (def->is_cacheable &&
+               (!def->touches_any_file || step_given(&current->call, "output"))) {
         fingerprint outputs;
         TRY(fingerprint_outputs(&current->call, &outputs, error));
         bool is_intact = strcmp(json_text_at(current->record, "outputs"), outputs.text) == 0;
@@ -117,6 +117,15 @@ static pare_status execute(attempt *current, pare_error *error) {
     return status;
 }
 
+static void report(runner *run, const attempt *current, const char *status) {
+    pipeline_step *step = current->step;
+    step->result = step->is_left_out ? NULL : json_incref(json_at(current->record, "result"));
+    json_push(&run->reports,
+              json_pack("{s:s, s:s, s:s, s:f, s:O?}", "name", step->name, "command",
+                        step->def->name, "status", status, "seconds",
+                        json_number_at(current->record, "seconds"), "result", step->result));
+}
+
 static pare_status run_attempt(runner *run, size_t number, attempt *current, pare_error *error) {
     static const char *const notes[] = {"", ": going on where it stopped", ": unchanged, skipped"};
     static const char *const statuses[] = {"ran", "resumed", "skipped"};
@@ -135,20 +144,70 @@ static pare_status run_attempt(runner *run, size_t number, attempt *current, par
     if (start != START_SKIPPED) {
         TRY(execute(current, error));
     }
-    step->result = json_incref(json_at(current->record, "result"));
-    json_push(&run->reports,
-              json_pack("{s:s, s:s, s:s, s:f, s:O}", "name", step->name, "command", step->def->name,
-                        "status", statuses[start], "seconds",
-                        json_number_at(current->record, "seconds"), "result", step->result));
+    report(run, current, statuses[start]);
     return PARE_OK;
 }
 
+static pare_status decide_if_left_out(runner *run, pipeline_step *step, pare_error *error) {
+    for (size_t i = 0; i < step->need_count; i++) {
+        step->is_left_out |= step->needs[i]->is_left_out;
+    }
+    bool is_wanted = false;
+    TRY(step->is_left_out ? PARE_OK : conditions_hold(step, &run->plan.memory, &is_wanted, error));
+    step->is_left_out = !is_wanted;
+    return PARE_OK;
+}
+
+static pare_status visit_step(runner *run, size_t number, attempt *current, pare_error *error) {
+    pipeline_step *step = current->step;
+    const bool is_to_run = !run->options->only_collects && (run->only == NULL || run->only == step);
+    TRY(decide_if_left_out(run, step, error));
+    if (step->is_left_out) {
+        if (is_to_run && !run->options->is_quiet) {
+            log_note("[%zu/%zu] %s: left out, as a condition does not hold", number,
+                     run->plan.step_count, step->name);
+        }
+        report(run, current, "left out");
+        return PARE_OK;
+    }
+    TRY(path_format(current->record_path, error, "%s/" RECORD_NAME, step->folder));
+    /* A record that is missing or damaged matches no key. */
+    current->record = json_load_file(current->record_path, 0, NULL);
+    if (is_to_run) {
+        return run_attempt(run, number, current, error);
+    }
+    if (!json_is_object(json_at(current->record, "result"))) {
+        return error_set(error, PARE_FAILED, "it has not finished in '%s'; run it first",
+                         run->plan.run_folder);
+    }
+    report(run, current, "skipped");
+    return PARE_OK;
+}
+
+/* By the steps' places in the file: those that a run of one step must look at. */
+static bool *find_involved(runner *run) {
+    const pipeline *plan = &run->plan;
+    bool *is_involved = arena_allocate(&run->plan.memory, plan->step_count, sizeof(bool));
+    for (size_t i = plan->step_count; i-- > 0 && is_involved != NULL;) {
+        const pipeline_step *step = plan->order[i];
+        is_involved[step - plan->steps] |= run->only == NULL || run->only == step;
+        for (size_t k = 0; k < step->need_count; k++) {
+            is_involved[step->needs[k] - plan->steps] |= is_involved[step - plan->steps];
+        }
+    }
+    return is_involved;
+}
+
 static pare_status run_steps(runner *run, pare_error *error) {
+    const bool *is_involved = find_involved(run);
+    if (is_involved == NULL) {
+        return error_out_of_memory(error);
+    }
     for (size_t i = 0; i < run->plan.step_count; i++) {
         attempt current = {.step = run->plan.order[i]};
         pare_status status = cancel_check(error);
-        if (status == PARE_OK) {
-            status = run_attempt(run, i + 1, &current, error);
+        if (status == PARE_OK && is_involved[current.step - run->plan.steps]) {
+            status = visit_step(run, i + 1, &current, error);
         }
         step_call_release(&current.call);
         json_decref(current.record);
@@ -186,6 +245,11 @@ static pare_status run_locked(runner *run, json_t **result, pare_error *error) {
     double start_seconds = clock_seconds();
     TRY(run_steps(run, error));
 
+    if (run->only != NULL) {
+        *result = json_pack("{s:o, s:f, s:O}", "workdir", json_text(run->plan.run_folder),
+                            "seconds", clock_seconds() - start_seconds, "steps", run->reports);
+        return PARE_OK;
+    }
     json_t *stages;
     TRY(stages_collect(&run->plan, &stages, error));
     *result =
@@ -197,14 +261,21 @@ static pare_status run_locked(runner *run, json_t **result, pare_error *error) {
 pare_status pipeline_run(const runner_options *options, json_t **result, pare_error *error) {
     *result = NULL;
     runner run = {.options = options, .reports = json_array()};
-    int lock;
+    int locks[2];
     pare_status status = pipeline_load(&options->source, &run.plan, error);
+    if (status == PARE_OK && options->only != NULL) {
+        status = pipeline_find_step(&run.plan, options->only, &run.only, error);
+    }
     if (status == PARE_OK) {
-        status = run_folder_open(run.plan.run_folder, &lock, error);
+        status = run.only == NULL
+                     ? run_folder_open(run.plan.run_folder, locks, error)
+                     : run_folder_open_step(run.plan.run_folder, options->only, locks, error);
     }
     if (status == PARE_OK) {
         status = run_locked(&run, result, error);
-        close(lock);
+        for (int i = 0; i < (run.only == NULL ? 1 : 2); i++) {
+            close(locks[i]);
+        }
     }
     json_decref(run.reports);
     pipeline_release(&run.plan);

@@ -10,6 +10,11 @@ typedef struct runner_options {
     bool is_quiet;       /* Says nothing of which step it is at. */
     bool recreate;       /* Every step starts clean. */
 
+    /* Or NULL: the one step to run, with the results that others have left. The run has no stages.
+     */
+    const char *only;
+    bool only_collects; /* Runs none, and puts those results together. */
+
     /* Or NULL. A step whose inputs have changed then fails with this message, and loses nothing. */
     const char *change_refusal;
 } runner_options;

@@ -91,7 +91,7 @@ pare_status stages_collect(const pipeline *plan, json_t **stages, pare_error *er
     stage_list list = {.rows = json_array()};
     pare_status status = list.rows == NULL ? error_out_of_memory(error) : PARE_OK;
     for (size_t i = 0; status == PARE_OK && i < plan->step_count; i++) {
-        if (plan->order[i]->def->measured_option != NULL) {
+        if (plan->order[i]->def->measured_option != NULL && !plan->order[i]->is_left_out) {
             status = add_step(plan, plan->order[i], &list, error);
         }
     }

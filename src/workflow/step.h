@@ -49,6 +49,7 @@ typedef struct step_option {
     double max;
 
     const char *const *choices; /* NAMES(...) */
+    const char *const *aliases; /* For the TAO front end: whole words, such as "-pth". */
 
     /* For an output: its name in the step's folder, when a pipeline gives no path. Without one,
      * a pipeline writes this output only when asked to. */
@@ -62,19 +63,27 @@ typedef struct step_option {
     bool is_list;       /* May be repeated; a positional list takes all remaining arguments.
                            Numbers may also be joined by commas. */
     bool is_required;
-    bool is_secret;      /* Never shown or stored, and outside the cache key. */
-    bool is_outside_key; /* Does not change what the step makes. */
+    bool is_secret;         /* Never shown or stored, and outside the cache key. */
+    bool is_outside_key;    /* Does not change what the step makes. */
+    bool is_working_folder; /* In a pipeline, by default the pipeline file's. */
 } step_option;
 
 /* One use of a step: the values of its options. */
 typedef struct step_call step_call;
+
+/* What a step does with the other ranks of a job under mpirun. */
+typedef enum rank_use {
+    RANKS_UNUSED,
+    RANKS_SHARE,  /* All of them run it, as ranks/ranks.h says. */
+    RANKS_WITHIN, /* Rank 0 runs it, and it may run steps that all share. */
+} rank_use;
 
 typedef struct step_def {
     const char *name;
     int version;         /* Raise it when the same options come to give other outputs. */
     const char *summary; /* One line, without a full stop. */
 
-    /* Ends with {0}. Every step also has "threads". */
+    /* Ends with {0}. Every step also has "threads" and "key". */
     const step_option *options;
 
     /* Optional. Refuses combinations of options, with PARE_INVALID_ARGUMENT. A pipeline calls it
@@ -101,8 +110,15 @@ typedef struct step_def {
      * Without the flag the step must start clean, and drop what an earlier attempt left. */
     const char *resume_option;
 
+    rank_use ranks;
+
+    /* Optional, with RANKS_SHARE: whether rank 0 runs this call alone after all. */
+    bool (*runs_alone)(const step_call *call);
+
     bool resumes_by_itself;  /* From what it finds in its output, with no such flag. */
     bool is_cacheable;       /* A pipeline may skip it when nothing has changed. */
+    bool touches_any_file;   /* It may read and write more than its options say, and so is skipped
+                                only if it is given outputs. */
     bool depends_on_threads; /* The thread count belongs in the cache key, as for a timing. */
     bool is_command_only;    /* Cannot be part of a pipeline. */
 } step_def;
@@ -133,7 +149,7 @@ double step_list_number(const step_call *call, const char *name, size_t index);
 pare_status step_refuse_unused(const step_call *call, const char *const *names, const char *need,
                                pare_error *error);
 
-/* --threads, or else the number of cores: at least 1. */
+/* --threads, or else this rank's share of the cores: at least 1. */
 int step_threads(const step_call *call);
 
 /* Memory that is released after the step has run. */

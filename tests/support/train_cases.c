@@ -381,7 +381,9 @@ static pare_status keep_gradient(void *user, graph *step, graph_value *parameter
 }
 
 void case_step_init(const train_case *source, optimizer_kind optimizer, case_step *out) {
-    static const update_rates rates = {0.1F, 0.05F, 0.01F, 0.9F, 10, 31.6F, 0};
+    static const update_rates rates = {
+        0.1F,       0.05F, 0.01F, 0.9F, 10, 31.6F, .squares_share = 0.001F, .epsilon = ADAM_EPSILON,
+        .l2 = 0.02F};
     *out = (case_step){0};
     case_model_init(source, &out->subject);
     const train_hooks hooks = {.user = out, .gradient_ready = keep_gradient};

@@ -112,7 +112,8 @@ pare_status library_build(const library_request *request, const build_options *o
     }
     const process_setting setting = {
         folder, open(options->log_path, O_WRONLY | O_CREAT | O_TRUNC | O_APPEND | O_CLOEXEC, 0666),
-        clock_seconds() + options->timeout_seconds, (size_t)options->thread_count};
+        clock_seconds() + options->timeout_seconds,
+        .parallel_count = (size_t)options->thread_count};
     if (setting.log < 0) {
         return error_set(error, PARE_IO_ERROR, "cannot write '%s': %s", options->log_path,
                          strerror(errno));

@@ -1,5 +1,6 @@
 /* pare dataset convert --format tfrecord: the records that TAO's detectors train from. They hold
  * the images' paths and no pixels. Fold 0 is for validation, and fold 1 for training. */
+#include "steps/dataset/records.h"
 #include "base/cancel.h"
 #include "base/file.h"
 #include "data/layouts/annotations.h"
@@ -9,8 +10,6 @@
 #include <ctype.h>
 #include <string.h>
 
-#define FOLD_COUNT 2
-
 /* The box, and then KITTI's extras. */
 static const char *const number_names[4 + KITTI_EXTRA_COUNT] = {
     "target/coordinates_x1",    "target/coordinates_y1",  "target/coordinates_x2",
@@ -19,15 +18,6 @@ static const char *const number_names[4 + KITTI_EXTRA_COUNT] = {
     "target/world_bbox_l",      "target/world_bbox_x",    "target/world_bbox_y",
     "target/world_bbox_z",      "target/world_bbox_rot_y"};
 #define OCCLUSION 5
-
-typedef struct record_writer {
-    const char *root;
-    const char *folder;
-    size_t shard_count;
-    size_t image_counts[FOLD_COUNT];
-    size_t skipped_count;
-    sample item;
-} record_writer;
 
 static char *small_letters(const char *text, arena *memory) {
     char *copy = arena_text(memory, text);
@@ -91,25 +81,25 @@ static pare_status write_frame(const record_writer *self, const dataset *data, s
     return tfrecord_write_example(stream, features, ARRAY_COUNT(features), error);
 }
 
-static pare_status write_shard(record_writer *self, dataset *data, size_t fold, size_t shard,
-                               pare_error *error) {
+static pare_status write_shard(record_writer *self, dataset *data, const record_fold *fold,
+                               size_t shard, pare_error *error) {
     char path[PATH_MAX];
     atomic_file file;
-    TRY(path_format(path, error, "%s/" MADE_FOLDER "/data-fold-%03zu-of-%03d-shard-%05zu-of-%05zu",
-                    self->folder, fold, FOLD_COUNT, shard, self->shard_count));
+    TRY(path_format(path, error, "%s-fold-%03zu-of-%03zu-shard-%05zu-of-%05zu", self->prefix,
+                    fold->number, self->fold_count, shard, self->shard_count));
     TRY(atomic_file_open(&file, path, error));
-    const size_t count = dataset_count(data);
     pare_status status = PARE_OK;
-    for (size_t i = shard * count / self->shard_count;
-         i < (shard + 1) * count / self->shard_count && status == PARE_OK; i++) {
+    for (size_t i = shard * fold->count / self->shard_count;
+         i < (shard + 1) * fold->count / self->shard_count && status == PARE_OK; i++) {
+        const size_t index = fold->indices == NULL ? i : fold->indices[i];
         bool is_broken;
         arena memory = {0};
-        status = dataset_read(data, i, &self->item, &is_broken, error);
+        status = dataset_read(data, index, &self->item, &is_broken, error);
         status = status == PARE_OK && !is_broken
-                     ? write_frame(self, data, i, file.stream, &memory, error)
+                     ? write_frame(self, data, index, file.stream, &memory, error)
                      : status;
         status = status == PARE_OK ? cancel_check(error) : status;
-        ++*(is_broken ? &self->skipped_count : &self->image_counts[fold]);
+        ++*(is_broken ? &self->skipped_count : &self->image_count);
         arena_release(&memory);
     }
     if (status != PARE_OK) {
@@ -119,26 +109,36 @@ static pare_status write_shard(record_writer *self, dataset *data, size_t fold, 
     return atomic_file_commit(&file, error);
 }
 
+pare_status records_write_fold(record_writer *self, dataset *data, const record_fold *fold,
+                               pare_error *error) {
+    self->image_count = 0;
+    pare_status status = PARE_OK;
+    for (size_t shard = 0; shard < self->shard_count && status == PARE_OK; shard++) {
+        status = write_shard(self, data, fold, shard, error);
+    }
+    sample_release(&self->item);
+    return status;
+}
+
 pare_status dataset_write_records(step_call *call, const char *scratch, json_t **result,
                                   pare_error *error) {
-    record_writer self = {step_text(call, "source"), scratch,
+    static const dataset_split splits[] = {SPLIT_VAL, SPLIT_TRAIN};
+    char prefix[PATH_MAX];
+    TRY(path_format(prefix, error, "%s/" MADE_FOLDER "/data", scratch));
+    record_writer self = {step_text(call, "source"), prefix, ARRAY_COUNT(splits),
                           .shard_count = (size_t)step_integer(call, "shards")};
-    pare_status status = PARE_OK;
-    for (size_t fold = 0; fold < FOLD_COUNT && status == PARE_OK; fold++) {
+    json_int_t image_counts[ARRAY_COUNT(splits)];
+    for (size_t i = 0; i < ARRAY_COUNT(splits); i++) {
         dataset *data;
-        status = dataset_open(
-            self.root,
-            &(dataset_options){.split = fold == 0 ? SPLIT_VAL : SPLIT_TRAIN, .truth = TRUTH_BOXES},
-            &data, error);
-        for (size_t shard = 0; shard < self.shard_count && status == PARE_OK; shard++) {
-            status = write_shard(&self, data, fold, shard, error);
-        }
+        TRY(dataset_open(self.root, &(dataset_options){.split = splits[i], .truth = TRUTH_BOXES},
+                         &data, error));
+        const pare_status status =
+            records_write_fold(&self, data, &(record_fold){i, NULL, dataset_count(data)}, error);
         dataset_free(data);
+        TRY(status);
+        image_counts[i] = (json_int_t)self.image_count;
     }
-    sample_release(&self.item);
-    TRY(status);
-    *result =
-        json_pack("{s:{s:I, s:I}, s:I}", "images", "train", (json_int_t)self.image_counts[1], "val",
-                  (json_int_t)self.image_counts[0], "skipped", (json_int_t)self.skipped_count);
+    *result = json_pack("{s:{s:I, s:I}, s:I}", "images", "train", image_counts[1], "val",
+                        image_counts[0], "skipped", (json_int_t)self.skipped_count);
     return PARE_OK;
 }

@@ -53,7 +53,7 @@ pare_status search_open_data(search *job, pare_error *error) {
 static pare_status judge_engine(search *job, const test_set *images, const char *path,
                                 task_metrics **out, pare_error *error) {
     image_pass pass;
-    const metrics_options options = {!job->has_labels, images->baseline};
+    const metrics_options options = {!job->has_labels, .baseline = images->baseline};
     pare_status status = image_pass_open_other(&pass, path, BATCH_SIZE, error);
     pass.data = images->data;
     pass.limit = IMAGE_LIMIT;

@@ -1,0 +1,30 @@
+/* TAO's results folder: a model for each epoch, classmap.json, training.csv and status.json. */
+#ifndef PARE_CLI_TAO_EPOCH_FILES_H
+#define PARE_CLI_TAO_EPOCH_FILES_H
+
+#include "base/bytes.h"
+#include "cli/tao/tao.h"
+#include "train/hooks.h"
+
+/* Starts with the first four members. */
+typedef struct epoch_files {
+    const json_t *spec;
+    const char *folder;
+    int first_epoch;
+    int epoch_count;
+
+    byte_writer table;
+    float *scores;
+    int64_t tally[2]; /* The epoch's right answers, and its images. */
+    double start_seconds;
+    json_t *figures; /* Of the last validation. */
+} epoch_files;
+
+pare_status epoch_files_path(const epoch_files *self, int epoch, char path[PATH_MAX],
+                             pare_error *error);
+
+/* For every rank, though only rank 0 writes. The trainer keeps its scores. */
+train_hooks epoch_files_hooks(epoch_files *self);
+void epoch_files_release(epoch_files *self);
+
+#endif
