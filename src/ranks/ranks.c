@@ -2,8 +2,10 @@
 #include "ranks/ranks.h"
 
 #include "base/clock.h"
+#include "base/thread_pool.h"
 
 #include <dlfcn.h>
+#include <sched.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -24,6 +26,7 @@ static const char *const count_variables[] = {"OMPI_COMM_WORLD_SIZE", "PMI_SIZE"
 static const transport *carrier;
 static rank_place own_place = {0, 1, 1};
 static bool is_at_work;
+static bool is_crowded; /* There are more ranks than cores, so the awaited one may need ours. */
 
 /* What the ranks have agreed went wrong with the work in hand. */
 static struct {
@@ -74,6 +77,7 @@ pare_status ranks_join(pare_error *error) {
     TRY(load_transport(&found, error));
     carrier = found;
     own_place = carrier->join();
+    is_crowded = own_place.neighbour_count > thread_count_available();
 
     /* A program that a pipeline starts is no rank. */
     for (size_t i = 0; i < ARRAY_COUNT(count_variables); i++) {
@@ -120,6 +124,8 @@ static void finish_transfers(double eager_seconds) {
     for (const double start = clock_seconds(); !carrier->progress();) {
         if (clock_seconds() - start >= eager_seconds) {
             usleep(NAP_MICROSECONDS);
+        } else if (is_crowded) {
+            sched_yield();
         }
     }
 }

@@ -57,20 +57,17 @@ static const starter tiny_starter = {
 };
 
 /* The classifier becomes the backbone, and `train` chooses the size. */
-static const starter annotated_starter = {
-    .model = "timm/resnet18.a1_in1k",
-    .is_pretrained = true,
-    .train = {.epochs = 10,
-              .min_step_count = 750,
-              .batch_size = 8,
-              .lr = "0.002",
-              .more = "    optimizer: adamw\n"},
-    .retrain = {.epochs = 4,
-                .min_step_count = 250,
-                .batch_size = 8,
-                .lr = "0.001",
-                .more = "    optimizer: adamw\n"},
-};
+#define ANNOTATED_STARTER(retraining_steps)                                                        \
+    {                                                                                              \
+        .model = "timm/resnet18.a1_in1k", .is_pretrained = true,                                   \
+        .train = {10, 750, 8, "0.002", "    optimizer: adamw\n"},                                  \
+        .retrain = {4, retraining_steps, 8, "0.001", "    optimizer: adamw\n"},                    \
+    }
+
+static const starter box_starter = ANNOTATED_STARTER(250);
+
+/* mIoU weighs rare classes as much as the others, and those are the last to recover. */
+static const starter mask_starter = ANNOTATED_STARTER(600);
 
 static const step_option options[] = {
     {.name = "data", .type = OPTION_INPUT, .is_required = true, .help = "a data set's folder"},
@@ -93,7 +90,7 @@ typedef struct starter_plan {
 static void choose_model(starter_plan *plan) {
     const dataset_summary *data = &plan->data;
     if (data->truth != TRUTH_LABEL) {
-        plan->settings = &annotated_starter;
+        plan->settings = data->truth == TRUTH_MASK ? &mask_starter : &box_starter;
         return;
     }
     if (MAX(data->width, data->height) <= TINY_SIDE_LIMIT) {

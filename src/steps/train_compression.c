@@ -118,6 +118,10 @@ pare_status train_job_plan(train_job *job, pare_error *error) {
                          "a low-bit model is neither pruned nor quantized again; prune the float "
                          "model, and then train it with --bits");
     }
+    if (step_given(job->call, "bits") && level_easing_helps(job->subject.graph)) {
+        job->easing.step_count = plan->total_steps;
+        job->hooks[job->options.step.hook_count++] = level_easing_hooks(&job->easing);
+    }
     size_t sparse_count = 0;
     if (step_flag(job->call, "keep-zeros")) {
         TRY(recipe_keep_zeros(plan, job->subject.graph, &sparse_count, error));

@@ -3,6 +3,7 @@
 #define PARE_STEPS_TRAIN_JOB_H
 
 #include "prune/gradual.h"
+#include "quant/easing.h"
 #include "recipe/recipe.h"
 
 #include "train/loop.h"
@@ -38,6 +39,7 @@ typedef struct train_job {
 
     recipe plan;
     gradual_pruning pruning;
+    level_easing easing;
 
     run_log log;
     snapshots snapshots;

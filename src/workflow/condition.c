@@ -7,27 +7,27 @@
 #include <math.h>
 #include <string.h>
 
-/* Longer signs come before those that they start with. */
+/* The first that a condition has counts. Only text can hold a sign, and only the first two take it.
+ */
 static const struct relation {
     const char *sign;
     bool holds_if_less;
     bool holds_if_equal;
     bool holds_if_greater;
 } relations[] = {
-    {"<=", true, true, false}, {">=", false, true, true}, {"==", false, true, false},
-    {"!=", true, false, true}, {"<", true, false, false}, {">", false, false, true},
+    {"==", false, true, false}, {"!=", true, false, true}, {"<=", true, true, false},
+    {">=", false, true, true},  {"<", true, false, false}, {">", false, false, true},
 };
 
 static pare_status parse(pipeline *plan, const pipeline_setting *setting, char *text,
                          pipeline_condition *out, pare_error *error) {
-    for (char *at = text; *at != '\0' && out->relation == NULL; at++) {
-        for (size_t i = 0; i < ARRAY_COUNT(relations) && out->relation == NULL; i++) {
-            const size_t length = strlen(relations[i].sign);
-            if (strncmp(at, relations[i].sign, length) == 0) {
-                out->relation = &relations[i];
-                *at = '\0';
-                TRY(pipeline_parse_text(plan, setting, text_trim(at + length), &out->right, error));
-            }
+    for (size_t i = 0; i < ARRAY_COUNT(relations) && out->relation == NULL; i++) {
+        char *sign = strstr(text, relations[i].sign);
+        if (sign != NULL) {
+            out->relation = &relations[i];
+            *sign = '\0';
+            TRY(pipeline_parse_text(plan, setting, text_trim(sign + strlen(relations[i].sign)),
+                                    &out->right, error));
         }
     }
     return pipeline_parse_text(plan, setting, text_trim(text), &out->left, error);

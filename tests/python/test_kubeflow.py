@@ -1,4 +1,4 @@
-"""Workflows for a cluster: checked by Kubeflow's and Argo's own tools, and run without containers."""
+"""Workflows for a cluster: checked by Kubeflow's and Argo's tools, and run without containers."""
 
 import graphlib
 import json
@@ -23,7 +23,8 @@ steps:
             batch-size: 8, teacher: "${{teacher}}", freeze: "${{frozen}}", threads: 1}}
   dense-1: {{command: evaluate, model: "${{Dense_1.output}}", data: "${{data}}"}}
   main: {{command: quantize, model: "${{Dense_1.output}}", data: "${{data}}", output: m.etlt}}
-  "1": {{command: copy, if: "${{dense-1.top1}} >= ${{least}}", source: "${{main.output}}", output: good/}}
+  "1": {{command: copy, if: "${{dense-1.top1}} >= ${{least}}", source: "${{main.output}}",
+        output: good/}}
   never: {{command: copy, if: "${{dense-1.top1}} > 1", source: "${{main.output}}", output: bad/}}
   collect: {{command: execute, arguments: [echo, "{TRICKY}", "${{dense-1.top1}}"]}}
 """

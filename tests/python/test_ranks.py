@@ -133,13 +133,13 @@ def test_a_failure_of_one_rank_is_told_once(tmp_path):
     for seed in range(4):
         (folder / "train" / "a" / "1.png").write_bytes(b"")
         done = run("pare", *command, "--seed", seed, "--workers", 2, status=1)
-        assert done.stderr.count("1.png") == 1
+        assert done.stderr.count("pare: ") == 1 and "1.png" in done.stderr.splitlines()[-1]
         messages.add("rank 1" in done.stderr)
     assert messages == {True, False} and not (tmp_path / "m.onnx").exists()
 
 
 def test_a_dead_rank_ends_the_job_and_it_resumes(data, tmp_path):
-    options = ["--epochs", 150, "--lr", 0.01, "--no-validate"]
+    options = ["--epochs", 40, "--lr", 0.01, "--no-validate"]
     pare(*training(data, tmp_path / "whole.onnx", *options, "--workers", 2))
     command = training(data, tmp_path / "m.onnx", *options)
     with subprocess.Popen(mpirun(2, *command), stderr=subprocess.DEVNULL) as job:

@@ -1,4 +1,4 @@
-"""The commands of a TAO pipeline, on the flowers, with the sample specs at a smaller size."""
+"""The commands of a TAO pipeline, on the flowers, with the sample specs for fewer epochs."""
 
 import shutil
 
@@ -8,7 +8,8 @@ from tao_support import figure_after, tao
 
 pytestmark = pytest.mark.slow
 
-SIDE, EPOCHS, THRESHOLD = 128, 10, 0.6
+# timm's filters are so alike in length that a threshold of 0.6 removes next to none.
+SIDE, EPOCHS, THRESHOLD = 224, 4, 0.85
 DATA = "tao-experiments/data/split"
 FIRST = f"tao-experiments/output/weights/resnet_{EPOCHS:03}.tlt"
 PRUNED = "tao-experiments/output-pruned/resnet18_nopool_bn_pruned.tlt"

@@ -81,7 +81,8 @@ def workspace(tmp_path_factory):
 def test_the_results_folder(workspace):
     out = workspace / "out"
     assert sorted(os.listdir(out / "weights"))[:2] == ["resnet_001.tlt", "resnet_002.tlt"]
-    assert (out / "classmap.json").read_text() == json.dumps({n: i for i, n in enumerate(CLASSES)})
+    (line,) = (out / "classmap.json").read_text().splitlines()
+    assert json.loads(line) == {name: index for index, name in enumerate(CLASSES)}
     assert (
         (out / "training.csv").read_bytes().startswith(b"epoch,acc,loss,lr,val_acc,val_loss\r\n1,")
     )
@@ -220,7 +221,7 @@ def keras_update(settings, state, gradient, rate, number):
     ],
 )
 def test_updates_follow_kerass_formulas(tmp_path, name, settings, kind, scope):
-    """Any ONNX classifier stands in for an arch that pare does not build. Each batch is all the data."""
+    """An ONNX file stands in for an arch that pare does not build. A batch is all the data."""
     torch = import_peer("torch")
     write_data(tmp_path, count=2)
     source = write_classifier(tmp_path / "source.onnx", classes=CLASSES)
@@ -276,10 +277,11 @@ def downloaded(tmp_path_factory):
     ],
 )
 def test_pretrained_weights_give_the_same_features(downloaded, tmp_path, mode, channels, layers):
-    """With pooling, the layers are timm's. Zeros pad the input and stand for another colour there, so
-    the pretrained network gets that colour around its image, and no padding."""
+    """With pooling, the layers are timm's. Zeros pad the input and stand for another colour
+    there, so the pretrained network gets that colour around its image, and no padding."""
     write_data(tmp_path, count=2)
-    model = f'n_layers: 18 input_image_size: "{channels},32,32" use_pooling: true freeze_bn: true {layers}'
+    model = f'n_layers: 18 input_image_size: "{channels},32,32" use_pooling: true'
+    model += f" freeze_bn: true {layers}"
     train = f'pretrained_model_path: "{downloaded}" preprocess_mode: "{mode}" n_epochs: 1'
     write_spec(tmp_path, model, train, rate=1e-30)
     tao("classification train -e spec.cfg -r out", tmp_path, env=FP32)

@@ -12,6 +12,10 @@
 
 #define SHORTCUT_ENDING "_conv_shortcut"
 
+/* At the sample spec's rate, weights of Glorot's own size lose part of their pretraining in the
+ * first epoch. */
+#define GLOROT_MULTIPLE 2
+
 static const graph_node *layer_named(const graph *network, const char *name) {
     char weights_name[128];
     snprintf(weights_name, sizeof weights_name, "%s.weight", name);
@@ -75,7 +79,7 @@ static void copy_layer(const graph_node *to, const graph_node *from) {
 
 /* Before batch norm, the weights' size changes nothing but how fast they learn. timm's are many
  * times as large as those that a spec's rate and penalty were chosen for. */
-static void bring_to_glorot_size(const graph_node *layer) {
+static void bring_to_usual_size(const graph_node *layer) {
     const graph_node *norm = layer_normalization(layer);
     const tensor *weights = op_input(layer, 1);
     const int64_t count = shape_count(&weights->shape);
@@ -86,7 +90,8 @@ static void bring_to_glorot_size(const graph_node *layer) {
     if (norm == NULL || squares == 0) {
         return;
     }
-    const double gain = layer_glorot_bound(&weights->shape) / sqrt(3 * squares / (double)count);
+    const double gain =
+        GLOROT_MULTIPLE * layer_glorot_bound(&weights->shape) / sqrt(3 * squares / (double)count);
     for (size_t k = 1; k < layer->input_count; k++) {
         for (int64_t i = 0, size = shape_count(&op_input(layer, k)->shape); i < size; i++) {
             ((float *)op_input(layer, k)->data)[i] *= (float)gain;
@@ -169,7 +174,7 @@ void resnet_take_weights(model *target, const model *source, bool takes_head, bo
         if (other != NULL && has_same_filters(layer, other)) {
             copy_layer(layer, other);
             if (is_from_timm) {
-                bring_to_glorot_size(layer);
+                bring_to_usual_size(layer);
             }
         } else if (strstr(layer->name, SHORTCUT_ENDING) != NULL && dims[0] == dims[1]) {
             start_as_identity(layer);

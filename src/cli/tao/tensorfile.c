@@ -46,7 +46,8 @@ static pare_status tensorfile_work(tao_job *job, json_t **result, pare_error *er
     const char *folder = json_text_at(
         config, step_flag(call, "use_validation_set") ? "val_dataset_path" : "train_dataset_path");
     TRY(tao_refuse_to_overwrite(output, error));
-    TRY(dataset_open(folder, &(dataset_options){.split = SPLIT_ANY}, &job->data, error));
+    TRY(dataset_open(folder, &(dataset_options){.split = SPLIT_ANY, .holds_nothing_out = true},
+                     &job->data, error));
     const int64_t batch_count = step_integer(call, "max_batches");
     const int64_t batch_size = MAX(json_integer_at(config, "batch_size_per_gpu"), 1);
     if (batch_count > (int64_t)dataset_count(job->data) / batch_size) {
