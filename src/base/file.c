@@ -9,10 +9,10 @@
 #include <ftw.h>
 #include <libgen.h>
 #include <stdarg.h>
-#include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
 #include <strings.h>
+#include <sys/random.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -75,7 +75,6 @@ pare_status file_write(const char *path, const void *data, size_t size, pare_err
 }
 
 pare_status atomic_file_open(atomic_file *file, const char *path, pare_error *error) {
-    static atomic_uint serial;
     char copy[PATH_MAX];
     file->stream = NULL;
     TRY(path_format(file->path, error, "%s", path));
@@ -90,9 +89,14 @@ pare_status atomic_file_open(atomic_file *file, const char *path, pare_error *er
 
     const char *folder = dirname(copy);
     TRY(folder_create(folder, error));
-    TRY(path_format(file->temporary_path, error, "%s/.pare-%ld-%u.partial", folder, (long)getpid(),
-                    atomic_fetch_add(&serial, 1)));
-    file->stream = fopen(file->temporary_path, "wbe");
+
+    /* Processes in other containers share the folder, and may have the same id. */
+    unsigned long long tag;
+    if (getrandom(&tag, sizeof tag, 0) != sizeof tag) {
+        return system_error(error, "write", path);
+    }
+    TRY(path_format(file->temporary_path, error, "%s/.pare-%016llx.partial", folder, tag));
+    file->stream = fopen(file->temporary_path, "wbxe");
     return file->stream == NULL ? system_error(error, "write", path) : PARE_OK;
 }
 
@@ -188,7 +192,19 @@ pare_status path_remove(const char *path, pare_error *error) {
 pare_status file_copy(const char *from, const char *to, pare_error *error) {
     mapped_file source;
     TRY(mapped_file_open(from, &source, error));
-    const pare_status status = file_write(to, source.data, source.size, error);
+    atomic_file file;
+    pare_status status = atomic_file_open(&file, to, error);
+    if (status == PARE_OK) {
+        /* Some file systems keep no modes, which is no reason to fail. */
+        struct stat info;
+        if (stat(from, &info) == 0) {
+            fchmod(fileno(file.stream), info.st_mode & ACCESSPERMS);
+        }
+        if (source.size > 0) {
+            fwrite(source.data, 1, source.size, file.stream);
+        }
+        status = atomic_file_commit(&file, error);
+    }
     mapped_file_release(&source);
     return status;
 }
@@ -227,8 +243,8 @@ pare_status folder_copy(const char *from, const char *to, pare_error *error) {
             status = file_copy(entry->fts_path, path, error);
         } else if (status == PARE_OK && entry->fts_info == FTS_D) {
             status = folder_create(path, error);
-        } else if (status == PARE_OK && entry->fts_errno != 0) {
-            errno = entry->fts_errno;
+        } else if (status == PARE_OK && (entry->fts_errno != 0 || entry->fts_info == FTS_SLNONE)) {
+            errno = entry->fts_errno != 0 ? entry->fts_errno : ENOENT;
             status = system_error(error, "read", entry->fts_path);
         }
     }

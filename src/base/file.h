@@ -46,7 +46,7 @@ pare_status path_rename(const char *from, const char *to, pare_error *error);
 /* Removes a file, or a folder with all it holds. Follows no link. A missing path is no error. */
 pare_status path_remove(const char *path, pare_error *error);
 
-/* Replaces a file atomically with a copy of another. */
+/* Replaces a file atomically with a copy of another, which keeps its mode. */
 pare_status file_copy(const char *from, const char *to, pare_error *error);
 
 /* Copies what a folder holds into another, which may exist. Links are followed. */

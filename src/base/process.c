@@ -19,10 +19,18 @@ typedef struct process {
     const char *program;
 } process;
 
+static void log_command(int log, const char *const *command) {
+    dprintf(log, "%s", command[0]);
+    for (size_t i = 1; command[i] != NULL; i++) {
+        dprintf(log, " %s", command[i]);
+    }
+    dprintf(log, "\n");
+}
+
 static pare_status start(const char *const *command, const process_setting *setting, process *out,
                          pare_error *error) {
-    for (size_t i = 0; command[i] != NULL && !setting->logs_only_output; i++) {
-        dprintf(setting->log, "%s%c", command[i], command[i + 1] == NULL ? '\n' : ' ');
+    if (!setting->logs_only_output) {
+        log_command(setting->log, command);
     }
     posix_spawn_file_actions_t actions;
     posix_spawnattr_t attributes;
@@ -36,8 +44,8 @@ static pare_status start(const char *const *command, const process_setting *sett
     posix_spawnattr_init(&attributes);
     posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETPGROUP);
     pid_t id;
-    const int failure =
-        posix_spawnp(&id, command[0], &actions, &attributes, (char *const *)command, environ);
+    const int failure = posix_spawnp(&id, command[0], &actions, &attributes, (char *const *)command,
+                                     setting->environment != NULL ? setting->environment : environ);
     posix_spawnattr_destroy(&attributes);
     posix_spawn_file_actions_destroy(&actions);
     if (failure != 0) {

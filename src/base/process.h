@@ -7,11 +7,12 @@
 #define PROCESS_COUNT_LIMIT 16
 
 typedef struct process_setting {
-    const char *folder;    /* To run in. */
-    int log;               /* A descriptor, which gets each command and all that it prints. */
-    double deadline;       /* On clock_seconds. */
-    size_t parallel_count; /* How many may run at a time. */
-    bool logs_only_output; /* Not the commands, nor standard error, which stays ours. */
+    const char *folder;       /* To run in. */
+    int log;                  /* A descriptor, which gets each command and all that it prints. */
+    double deadline;          /* On clock_seconds. */
+    size_t parallel_count;    /* How many may run at a time. */
+    bool logs_only_output;    /* Not the commands, nor standard error, which stays ours. */
+    char *const *environment; /* NULL for our own. */
 } process_setting;
 
 /* Each command is a program, which is looked for on PATH, its arguments, and NULL. The first

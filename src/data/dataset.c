@@ -140,6 +140,11 @@ static pare_status choose_source(const dataset *data, const survey *found,
         return error_set(error, PARE_INVALID_ARGUMENT,
                          "'%s' is split already; choose train, val or test", found->top.path);
     }
+    if (options->holds_nothing_out && found->source_count == 1 &&
+        found->sources[found->first].images == found->top.path) {
+        *out = &found->sources[found->first];
+        return PARE_OK;
+    }
     dataset_split chosen = split >= SPLIT_COUNT ? found->first : split;
     if (split == SPLIT_VAL && found->sources[SPLIT_VAL].images == NULL) {
         chosen = found->sources[SPLIT_TEST].images != NULL ? SPLIT_TEST : SPLIT_TRAIN;

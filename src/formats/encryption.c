@@ -63,6 +63,22 @@ static pare_status start_library(pare_error *error) {
     return sodium_init() < 0 ? error_set(error, PARE_FAILED, "libsodium cannot start") : PARE_OK;
 }
 
+bool file_has_other_key(const char *path) {
+    file_header header;
+    FILE *stream = fopen(path, "rbe");
+    const bool has_header = stream != NULL && fread(&header, sizeof header, 1, stream) == 1;
+    if (stream != NULL) {
+        fclose(stream);
+    }
+    derived_key key = {0};
+    const bool differs =
+        has_header && bytes_are_encrypted((byte_span){(const uint8_t *)&header, sizeof header}) &&
+        (start_library(NULL) != PARE_OK || derive(&header, &key, NULL) != PARE_OK ||
+         sodium_memcmp(key.check, header.key_check, sizeof key.check) != 0);
+    sodium_memzero(&key, sizeof key);
+    return differs;
+}
+
 pare_status encryption_write(const char *path, byte_span content, byte_span attachment,
                              pare_error *error) {
     file_header header = {.version = VERSION};

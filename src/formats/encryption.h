@@ -21,6 +21,9 @@ bool path_is_for_encryption(const char *path);
 
 bool bytes_are_encrypted(byte_span file);
 
+/* Whether the file is encrypted, and under another key than the present one. */
+bool file_has_other_key(const char *path);
+
 /* Writes a model's bytes atomically, and others that go with them. */
 pare_status encryption_write(const char *path, byte_span content, byte_span attachment,
                              pare_error *error);

@@ -48,6 +48,15 @@ bool ranks_are_launched(void) {
     return launched_count() > 1;
 }
 
+bool ranks_own_variable(const char *entry) {
+    static const char *const starts[] = {"OMPI_", "ORTE_", "PMIX_", "PMI_", "PRTE_"};
+    bool is_own = false;
+    for (size_t i = 0; i < ARRAY_COUNT(starts) && carrier != NULL; i++) {
+        is_own |= strstr(entry, starts[i]) == entry;
+    }
+    return is_own;
+}
+
 static pare_status load_transport(const transport **out, pare_error *error) {
     /* Open MPI's own plug-ins look for its symbols among the global ones. */
     void *library = dlopen(PLUG_IN, RTLD_NOW | RTLD_GLOBAL);
@@ -78,11 +87,6 @@ pare_status ranks_join(pare_error *error) {
     carrier = found;
     own_place = carrier->join();
     is_crowded = own_place.neighbour_count > thread_count_available();
-
-    /* A program that a pipeline starts is no rank. */
-    for (size_t i = 0; i < ARRAY_COUNT(count_variables); i++) {
-        unsetenv(count_variables[i]);
-    }
     return own_place.count == expected
                ? PARE_OK
                : error_set(error, PARE_FAILED,

@@ -10,8 +10,11 @@
 #include "base/error.h"
 #include "ranks/transport.h"
 
-/* Whether a launcher started this process as one of several, and it has not joined them yet. */
+/* Whether a launcher started this process as one of several. */
 bool ranks_are_launched(void);
+
+/* Whether an entry of the environment ties a process to the job that this one has joined. */
+bool ranks_own_variable(const char *entry);
 
 /* Does nothing unless they are. */
 pare_status ranks_join(pare_error *error);

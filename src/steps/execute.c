@@ -4,7 +4,9 @@
 #include "base/log.h"
 #include "base/mapped_file.h"
 #include "base/process.h"
+#include "formats/encryption.h"
 #include "formats/text.h"
+#include "ranks/ranks.h"
 #include "workflow/step.h"
 
 #include <errno.h>
@@ -50,17 +52,38 @@ static const step_option options[] = {
     {0},
 };
 
+/* The program gets the key. It is no rank of our job, and may start a job of its own. */
+static char **make_environment(arena *memory) {
+    size_t count = 0;
+    while (environ[count] != NULL) {
+        count++;
+    }
+    char **kept = arena_allocate(memory, count + 2, sizeof *kept);
+    count = 0;
+    for (char **entry = environ; *entry != NULL && kept != NULL; entry++) {
+        if (strstr(*entry, KEY_VARIABLE "=") != *entry && !ranks_own_variable(*entry)) {
+            kept[count++] = *entry;
+        }
+    }
+    if (kept != NULL && *encryption_key() != '\0') {
+        kept[count] = arena_format(memory, KEY_VARIABLE "=%s", encryption_key());
+    }
+    return kept;
+}
+
 static pare_status run_program(step_call *call, int printed, pare_error *error) {
     const char *const *items;
     const size_t count = step_list(call, "arguments", &items);
     const char **command = arena_allocate(step_memory(call), count + 1, sizeof *command);
-    if (command == NULL) {
+    char **environment = make_environment(step_memory(call));
+    if (command == NULL || step_memory(call)->failed) {
         return error_out_of_memory(error);
     }
     memcpy(command, items, count * sizeof *command);
     const process_setting setting = {
         .folder = step_given(call, "folder") ? step_text(call, "folder") : ".",
         .log = printed,
+        .environment = environment,
         .logs_only_output = true,
         .deadline = step_given(call, "timeout") ? clock_seconds() + step_number(call, "timeout")
                                                 : INFINITY};

@@ -1,4 +1,5 @@
 /* pare figures: reads a summary of measurements from another program's text. */
+#include "base/log.h"
 #include "compiler/latency.h"
 #include "formats/text.h"
 #include "workflow/step.h"
@@ -33,6 +34,7 @@ typedef struct reading {
     json_t *named;
     double *numbers;
     size_t count;
+    size_t row_count; /* Of lines with several numbers. */
 } reading;
 
 /* The number that follows a label, as a word of its own; or NaN. */
@@ -42,7 +44,8 @@ static double labelled_number(const char *line, const char *label) {
         const char *digits = after + strspn(after, " \t=:\"'");
         char *end;
         const double number = strtod(digits, &end);
-        if ((at == line || !isalnum((unsigned char)at[-1])) && digits > after && end > digits) {
+        if ((at == line || (!isalnum((unsigned char)at[-1]) && at[-1] != '_')) && digits > after &&
+            end > digits) {
             return number;
         }
     }
@@ -56,6 +59,7 @@ static void read_line(reading *state, char *line) {
             json_merge(&state->named, json_pack("{s:f}", labels[i].key, number));
         }
     }
+    const size_t count_before = state->count;
     for (char *word; (word = strtok_r(line, " \t,;", &line)) != NULL;) {
         double number;
         if (text_to_number(word, &number) && !state->memory->failed) {
@@ -65,6 +69,7 @@ static void read_line(reading *state, char *line) {
             }
         }
     }
+    state->row_count += state->count > count_before + 1;
 }
 
 static pare_status figures_run(step_call *call, json_t **result, pare_error *error) {
@@ -91,6 +96,9 @@ static pare_status figures_run(step_call *call, json_t **result, pare_error *err
     if (state.count == 0) {
         return error_set(error, PARE_BAD_FILE, "'%s' has no numbers%s", path,
                          *wanted == '\0' ? "" : " on such a line as --line asks for");
+    }
+    if (state.row_count > 1) {
+        log_warning("'%s' looks like a table, and all of its columns are counted", path);
     }
     const latency summary = latency_summarize(state.numbers, state.count);
     *result = json_pack("{s:f, s:f, s:f, s:f, s:f, s:I}", "mean", summary.mean, "median",

@@ -86,7 +86,7 @@ pare_status classify_metrics_add(task_metrics *metrics, const task_outputs *outp
     tally->sums.top1_hits += rank == 0;
     tally->sums.top5_hits += rank < 5;
     tally->sums.top_k_hits += rank < options->top_count;
-    const double probability = own.score * exp(rank == 0 ? 0 : own.margin);
+    const double probability = own.score * expf(rank == 0 ? 0 : own.margin);
     tally->sums.cross_entropy -= log(fmax(probability, LEAST_PROBABILITY));
     tally->classes[own.wanted].images++;
     tally->classes[own.wanted].hits += rank == 0;

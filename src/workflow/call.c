@@ -173,12 +173,15 @@ static pare_status check_paths(const step_call *call, pare_error *error) {
     return PARE_OK;
 }
 
+const char *step_call_key(const step_call *call) {
+    return step_given(call, "key") ? step_text(call, "key") : encryption_key();
+}
+
 pare_status step_call_run(step_call *call, json_t **result, pare_error *error) {
     *result = NULL;
     TRY(step_call_check(call, error));
     TRY(check_paths(call, error));
-    const char *outer_key =
-        encryption_set_key(step_given(call, "key") ? step_text(call, "key") : encryption_key());
+    const char *outer_key = encryption_set_key(step_call_key(call));
     const bool is_shared = call->step->ranks == RANKS_SHARE &&
                            ranks_joined_count() > rank_count() &&
                            (call->step->runs_alone == NULL || !call->step->runs_alone(call));

@@ -40,6 +40,9 @@ pare_status step_call_set(step_call *call, const step_option *option, const char
 /* Checks what needs no files: that required options are there, and the step's own check. */
 pare_status step_call_check(const step_call *call, pare_error *error);
 
+/* Its own, or else that of the command which it is part of. */
+const char *step_call_key(const step_call *call);
+
 /* Checks the call and its paths, and runs it. The caller owns *result, which may be set even
  * when the step fails. */
 pare_status step_call_run(step_call *call, json_t **result, pare_error *error);

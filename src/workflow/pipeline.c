@@ -292,6 +292,11 @@ static pare_status apply_override(pipeline_reader *reader, const char *override,
     pipeline_setting *setting;
     bool is_list;
     TRY(find_target(plan, target, &setting, &is_list, error));
+
+    /* A workflow passes every parameter, and its default may be empty text. */
+    if (*value == '\0' && setting->text_count == 1 && setting->texts[0][0] == '\0') {
+        return PARE_OK;
+    }
     if (!is_list || !setting->is_overridden) {
         *setting = (pipeline_setting){.origin = origin, .is_overridden = true};
     }

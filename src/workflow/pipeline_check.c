@@ -222,6 +222,24 @@ static pare_status check_call(const pipeline_step *step, pare_error *error) {
     return status;
 }
 
+static void warn_of_key_in_arguments(const pipeline_step *step) {
+    const pipeline_setting *arguments = &step->settings[0];
+    bool takes_key = false;
+    for (const char *const *name =
+             NAMES("pare", "tao", "classification", "converter", "tao-converter");
+         *name != NULL && arguments->value_count > 0; name++) {
+        takes_key |= strcmp(basename(arguments->values[0]->text), *name) == 0;
+    }
+    for (size_t i = 1; i < arguments->value_count && takes_key; i++) {
+        const char *word = arguments->values[i]->text;
+        if (strstr(word, "-k") == word || strstr(word, "--key") == word) {
+            log_warning("%s: a key among the arguments is stored in resolved.yaml and in "
+                        "workflows; leave it out, and give it to the run by -k or PARE_KEY",
+                        arguments->origin);
+        }
+    }
+}
+
 pare_status pipeline_check(pipeline *plan, pare_error *error) {
     checker state = {.plan = plan};
     for (size_t i = 0; i < plan->step_count; i++) {
@@ -242,6 +260,9 @@ pare_status pipeline_check(pipeline *plan, pare_error *error) {
     for (size_t i = 0; i < plan->step_count; i++) {
         TRY(order_step(&state, &plan->steps[i], marks, error));
         TRY(check_call(&plan->steps[i], error));
+        if (plan->steps[i].def->touches_any_file) {
+            warn_of_key_in_arguments(&plan->steps[i]);
+        }
     }
     for (size_t i = 0; i < plan->parameter_count; i++) {
         if (!plan->parameters[i].is_used) {

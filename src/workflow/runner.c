@@ -8,6 +8,7 @@
 #include "base/clock.h"
 #include "base/file.h"
 #include "base/log.h"
+#include "formats/encryption.h"
 #include "workflow/condition.h"
 #include "workflow/fingerprint.h"
 #include "workflow/paths.h"
@@ -62,6 +63,20 @@ static pare_status prepare(const runner *run, attempt *current, pare_error *erro
     return fingerprint_inputs(&current->call, run->resolved_source, &current->key, error);
 }
 
+/* Nothing of the key is stored, so it is not in the cache key; the files themselves tell. */
+static bool outputs_have_other_key(const step_call *call) {
+    const char *outer_key = encryption_set_key(step_call_key(call));
+    bool have = false;
+    const step_option *option;
+    for (size_t i = 0; (option = step_option_at(call->step, i)) != NULL; i++) {
+        for (size_t k = 0; option->type == OPTION_OUTPUT && k < call->values[i].count; k++) {
+            have |= file_has_other_key(call->values[i].items[k]);
+        }
+    }
+    encryption_set_key(outer_key);
+    return have;
+}
+
 static pare_status choose_start(const runner *run, const attempt *current, step_start *start,
                                 pare_error *error) {
     const step_def *def = current->step->def;
@@ -80,7 +95,7 @@ static pare_status choose_start(const runner *run, const attempt *current, step_
         fingerprint outputs;
         TRY(fingerprint_outputs(&current->call, &outputs, error));
         bool is_intact = strcmp(json_text_at(current->record, "outputs"), outputs.text) == 0;
-        *start = is_intact ? START_SKIPPED : START_CLEAN;
+        *start = is_intact && !outputs_have_other_key(&current->call) ? START_SKIPPED : START_CLEAN;
     }
     return PARE_OK;
 }
@@ -179,6 +194,13 @@ static pare_status visit_step(runner *run, size_t number, attempt *current, pare
     if (!json_is_object(json_at(current->record, "result"))) {
         return error_set(error, PARE_FAILED, "it has not finished in '%s'; run it first",
                          run->plan.run_folder);
+    }
+    TRY(prepare(run, current, error));
+    if (!step->def->depends_on_threads &&
+        strcmp(json_text_at(current->record, "key"), current->key.text) != 0) {
+        log_warning("step '%s' ran with other options or inputs than it has now; its result is "
+                    "used as it is",
+                    step->name);
     }
     report(run, current, "skipped");
     return PARE_OK;

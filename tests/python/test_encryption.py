@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from harness import ROOT, pare, pare_error, run
+from harness import BUILD, ROOT, pare, pare_error, run
 from small_classifier import write_classifier
 from train_support import weights_of, write_idx
 
@@ -75,3 +75,19 @@ def test_a_file_of_version_1_opens():
     fixture = ROOT / "tests" / "fixtures"
     opened = pare("analyze", fixture / "encrypted-1.etlt", "-k", "nvidia_tlt")
     assert opened["macs"] == pare("analyze", fixture / "model-1.onnx")["macs"] > 0
+
+
+def test_another_key_runs_a_step_again_and_reaches_its_programs(tmp_path):
+    write_classifier(tmp_path / "plain.onnx")
+    (tmp_path / "p.yaml").write_text(
+        "version: 1\nsteps:\n  export: {model: plain.onnx, output: m.etlt}\n"
+        f"  execute: {{arguments: [{BUILD / 'pare'}, analyze, m.etlt]}}\n"
+    )
+    for key, status in [("", "ran"), (KEY, "ran"), (KEY, "skipped")]:
+        assert pare("run", tmp_path / "p.yaml", "-k", key)["steps"][0]["status"] == status
+    assert "it is encrypted" in pare_error("analyze", tmp_path / "m.etlt")
+    arguments = [f"--set=execute.arguments={word}" for word in ("converter", "-k", KEY)]
+    assert (
+        "a key among the arguments"
+        in run("pare", "kubeflow", tmp_path / "p.yaml", *arguments).stderr
+    )

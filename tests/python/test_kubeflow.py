@@ -17,7 +17,7 @@ from train_support import write_idx
 TRICKY = "{{workflow.name}} $(HOME) $$ é"
 PIPELINE = f"""
 version: 1
-parameters: {{data: data, epochs: 1, least: 0.5, teacher: , frozen: [conv1, bn1]}}
+parameters: {{data: data, epochs: 1, least: 0.5, teacher: , none: "", frozen: [conv1, bn1]}}
 steps:
   Dense_1: {{command: train, model: resnet8, data: "${{data}}", epochs: "${{epochs}}", lr: 0.05,
             batch-size: 8, teacher: "${{teacher}}", freeze: "${{frozen}}", threads: 1}}
@@ -26,7 +26,7 @@ steps:
   "1": {{command: copy, if: "${{dense-1.top1}} >= ${{least}}", source: "${{main.output}}",
         output: good/}}
   never: {{command: copy, if: "${{dense-1.top1}} > 1", source: "${{main.output}}", output: bad/}}
-  collect: {{command: execute, arguments: [echo, "{TRICKY}", "${{dense-1.top1}}"]}}
+  collect: {{command: execute, arguments: [echo, "{TRICKY}${{none}}", "${{dense-1.top1}}"]}}
 """
 OPTIONS = ["--key-secret", "model-key", "--cpus", 1, "--memory", "2Gi", "--gpus", 2]
 ENVIRONMENT = os.environ | {"PATH": f"{BUILD}:{os.environ['PATH']}", "PARE_KEY": "K"}

@@ -9,7 +9,7 @@ from onnx import TensorProto, helper
 from peers import check_file, run_onnxruntime, run_pare
 from safetensors.numpy import load_file
 from small_classifier import save_graph
-from train_support import PLAIN, distance, everything_of, export, write_batch, write_idx
+from train_support import PLAIN, distance, everything_of, export, scalars, write_batch, write_idx
 
 BITS = ["--bits", "w1a2"]
 
@@ -99,6 +99,20 @@ def test_other_steps_say_what_to_do(lmnet, tmp_path):
         (["--size", 12], "multiples of 8"),
     ]:
         assert message in pare_error("train", "lmnet_v1", *data, *options, status=2)
+
+
+def test_a_deep_network_is_eased_into_its_rounding(tmp_path):
+    """ResNet-20 has 18 roundings. At a rate of zero, on one batch, only they change the loss."""
+    data = write_idx(tmp_path / "data", count=16)
+    command = ["train", "resnet20", "--bits", "w1a2", "--data", data, "--epochs", 10, "--no-flip"]
+    pare(*command, "--lr", 0, "-o", tmp_path / "still.onnx", "--precision", "fp32")
+    losses = np.array([loss for _, loss in scalars(tmp_path / "still.onnx")["train/loss"]])
+    assert list(np.flatnonzero(np.abs(np.diff(losses)) > 1e-4) + 1) == [3, 5, 6]
+
+    pare(*command, "-o", tmp_path / "whole.onnx")
+    pare(*command, "-o", tmp_path / "parts.onnx", "--max-steps", 4)
+    pare(*command, "-o", tmp_path / "parts.onnx", "--resume")
+    assert (tmp_path / "whole.onnx").read_bytes() == (tmp_path / "parts.onnx").read_bytes()
 
 
 def test_a_resumed_run_ends_with_the_same_bytes(lmnet, tmp_path):

@@ -75,7 +75,10 @@ def test_a_program_that_fails(tmp_path, options, expected):
             "percentile(90%) = 1.58 ms, percentile(99%) = 2 ms\r\n",
             ["--line", "Latency:"],
         ),
-        ('{"Mean": 157e-2,\n"median": 1.56, "admin": 9, "min": 1.5, "max": 2.4, "p90": 1.58}', []),
+        (
+            '{"Mean": 157e-2,\n"median": 1.56, "batch_min": 9, "min": 1.5, "max": 2.4, "p90": 1.58}',
+            [],
+        ),
     ],
     ids=["plain", "trtexec", "json"],
 )
@@ -149,6 +152,8 @@ def test_one_step_at_a_time(tmp_path):
     assert "step 'after': it has not finished" in pare_error("run", path, "--collect")
     assert "Done" in run("pare", "run", path, "--only", "after").stdout
     assert set(statuses(path, "--collect").values()) == set(statuses(path).values()) == {"skipped"}
+    (tmp_path / "log").write_text("mean 3")
+    assert "step 'figures' ran with other options" in run("pare", "run", path, "--collect").stderr
 
 
 def test_copying_a_folder_keeps_what_was_there(tmp_path):
@@ -157,7 +162,9 @@ def test_copying_a_folder_keeps_what_was_there(tmp_path):
     (tmp_path / "to" / "mine").write_text("mine")
     (tmp_path / "from" / "é b").write_text("one")
     (tmp_path / "from" / "link").symlink_to("é b")
+    (tmp_path / "from" / "é b").chmod(0o700)
     pare("copy", "from/", "-o", "to", cwd=tmp_path)
+    assert (tmp_path / "to" / "é b").stat().st_mode & 0o777 == 0o700
     found = {path.name: path.is_dir() or path.read_text() for path in (tmp_path / "to").iterdir()}
     assert found == {"mine": "mine", "é b": "one", "link": "one", "empty": True}
     assert "within" in pare_error("copy", "from", "-o", "from/in", status=2, cwd=tmp_path)

@@ -161,3 +161,11 @@ def test_wrong_uses_of_workers(data, tmp_path):
     assert "no option '--epocs'" in pare_error(*command, "--epocs", 1, "--workers", 2, status=2)
     done = run("pare", *command, "--batch-size", 5, "--workers", 2, "--json")
     assert json.loads(done.stdout)["batch_size"] == 6 and "grows to 6" in done.stderr
+
+
+def test_a_program_of_a_pipeline_may_start_its_own_ranks(data, tmp_path):
+    inner = [BUILD / "pare", *training(data, "m.onnx", "--epochs", 1, "--workers", 2, "--json")]
+    steps = {"execute": {"arguments": [str(word) for word in inner]}}
+    (tmp_path / "p.yaml").write_text(json.dumps({"version": 1, "steps": steps}))
+    result = pare("run", tmp_path / "p.yaml", "--workers", 2)
+    assert result["steps"][0]["result"]["json"]["workers"] == 2

@@ -320,7 +320,8 @@ def test_pretrained_weights_give_the_same_features(downloaded, tmp_path, mode, c
 )
 def test_other_networks_train_from_scratch(tmp_path, model, name):
     write_data(tmp_path, count=2)
-    write_spec(tmp_path, f"{model} use_batch_norm: true", "n_epochs: 1", rate=1e-4)
+    train = 'n_epochs: 1 train_dataset_path: "data/test"'
+    write_spec(tmp_path, f"{model} use_batch_norm: true", train, rate=1e-4)
     (tmp_path / "order.json").write_text(json.dumps({n: 3 - i for i, n in enumerate(CLASSES)}))
     run(
         "pare",

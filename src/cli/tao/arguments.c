@@ -25,7 +25,7 @@ static pare_status find_option(const step_def *step, const char *word, const cha
             *out = option;
             return PARE_OK;
         }
-        if (word[1] == '-' ? strncmp(word + 2, option->name, strlen(word + 2)) == 0
+        if (word[1] == '-' ? strstr(option->name, word + 2) == option->name
                            : word[1] == option->letter) {
             *out = option;
             count++;

@@ -99,12 +99,21 @@ static pare_status calibrate(tao_job *job, const char *exported, pare_error *err
         return error_set(error, PARE_INVALID_ARGUMENT,
                          "int8 needs a --cal_data_file that exists, or --cal_image_dir, or -e");
     }
+    if (tensors != NULL && !has_tensors) {
+        log_warning("'%s' does not exist, so the images come from '%s'", tensors, data);
+    }
+    json_t *result = NULL;
     const pare_status status = tao_run_step(
         call, "calibrate",
         json_pack("{s:o, s:o, s:o, s:s, s:I}", "model", json_text(exported), "data",
                   json_text(data), "output", json_text(cache), "format", "tensorrt", "subset",
                   (json_int_t)step_integer(call, "batches") * step_integer(call, "batch_size")),
-        NULL, error);
+        &result, error);
+    if (status == PARE_OK) {
+        log_note("wrote '%s', from %lld images of '%s'", cache, json_integer_at(result, "images"),
+                 data);
+    }
+    json_decref(result);
     return status == PARE_BAD_FILE && has_tensors
                ? error_prepend(
                      error, status,

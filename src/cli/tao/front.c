@@ -120,8 +120,7 @@ static void note_what_differs(const step_call *call) {
         (step_given(call, "gpus") || step_given(call, "num_processes"))) {
         log_note("this build uses no GPU, so the work is done on the CPU");
     }
-    const char *key = step_given(call, "key") ? step_text(call, "key") : encryption_key();
-    if (call->step == &tao_train && *key == '\0') {
+    if (call->step == &tao_train && *step_call_key(call) == '\0') {
         log_warning("without -k or " KEY_VARIABLE ", anybody can open the .tlt files");
     }
 }

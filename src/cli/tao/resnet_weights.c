@@ -170,7 +170,7 @@ void resnet_take_weights(model *target, const model *source, bool takes_head, bo
             continue;
         }
         const graph_node *other = counterpart(source->graph, layer->name);
-        const int64_t *dims = op_input(layer, 1)->shape.dims;
+        const int64_t *dims = layer->inputs[1]->tensor.shape.dims;
         if (other != NULL && has_same_filters(layer, other)) {
             copy_layer(layer, other);
             if (is_from_timm) {
