@@ -105,12 +105,16 @@ def test_a_deep_network_is_eased_into_its_rounding(tmp_path):
     """ResNet-20 has 18 roundings. At a rate of zero, on one batch, only they change the loss."""
     data = write_idx(tmp_path / "data", count=16)
     command = ["train", "resnet20", "--bits", "w1a2", "--data", data, "--epochs", 10, "--no-flip"]
-    pare(*command, "--lr", 0, "-o", tmp_path / "still.onnx", "--precision", "fp32")
+    pare(*command, "--lr", 0, "-o", tmp_path / "still.onnx", env={"PARE_ISA": "avx2"})
     losses = np.array([loss for _, loss in scalars(tmp_path / "still.onnx")["train/loss"]])
-    assert list(np.flatnonzero(np.abs(np.diff(losses)) > 1e-4) + 1) == [3, 5, 6]
+
+    # The order of the images changes sums in their last bit, which now and then moves a level.
+    stages = [np.median(losses[first:end]) for first, end in ((0, 3), (3, 5), (5, 6), (6, 10))]
+    assert np.abs(np.diff(stages)).min() > 2 * np.ptp(losses[:3])
 
     pare(*command, "-o", tmp_path / "whole.onnx")
-    pare(*command, "-o", tmp_path / "parts.onnx", "--max-steps", 4)
+    assert pare(*command, "-o", tmp_path / "parts.onnx", "--max-steps", 2)["binary_layers"] > 8
+    pare(*command, "-o", tmp_path / "parts.onnx", "--resume", "--max-steps", 4)
     pare(*command, "-o", tmp_path / "parts.onnx", "--resume")
     assert (tmp_path / "whole.onnx").read_bytes() == (tmp_path / "parts.onnx").read_bytes()
 

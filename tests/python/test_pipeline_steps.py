@@ -76,7 +76,7 @@ def test_a_program_that_fails(tmp_path, options, expected):
             ["--line", "Latency:"],
         ),
         (
-            '{"Mean": 157e-2,\n"median": 1.56, "batch_min": 9, "min": 1.5, "max": 2.4, "p90": 1.58}',
+            '{"Mean": 157e-2,\n"median": 1.56, "a_min": 9, "min": 1.5, "max": 2.4, "p90": 1.58}',
             [],
         ),
     ],

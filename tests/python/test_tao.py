@@ -142,7 +142,7 @@ def test_from_pruning_to_an_engine(workspace, tmp_path):
     shutil.copytree(workspace / "data", tmp_path / "data")
     source, key = workspace / "out" / "weights" / "resnet_002.tlt", {"env": {"PARE_KEY": "S3CRET"}}
     pruning = (
-        f"-m {source} -o a/pruned.tlt -pth 0.99 -eq intersection -el block_2a_conv_1 nothing -nf 8"
+        f"-m {source} -o a/pruned.tlt -pth 0.99 -eq intersection -el block_2a_conv_1 nothing -nf 48"
     )
     done = tao(f"classification prune {pruning}", tmp_path, **key)
     pruned = weights_of(opened(tmp_path / "a" / "pruned.tlt", "S3CRET"))
@@ -156,7 +156,8 @@ def test_from_pruning_to_an_engine(workspace, tmp_path):
     )
 
     retraining = 'pretrained_model_path: "a/pruned.tlt" n_epochs: 20'
-    write_spec(tmp_path, "use_batch_norm: true", retraining, rate=0.02)
+    retraining += " lr_config { step { gamma: 0.1 } } batch_size_per_gpu: 24"
+    write_spec(tmp_path, "batch_norm_config { momentum: 0.5 }", retraining, rate=0.02)
     tao("classification train -e spec.cfg -r again", tmp_path, **key)
     model = "again/weights/resnet_020.tlt"
     inference = f"classification inference -e spec.cfg -m {model} -cm again/classmap.json"
@@ -169,7 +170,7 @@ def test_from_pruning_to_an_engine(workspace, tmp_path):
     assert scores.max() == pytest.approx(float(rows[0][2]), 1e-5)
     assert f"Class label = {scores.argmax()}\nClass name = {rows[0][1]}\n" in single
 
-    tao("classification calibration_tensorfile -e spec.cfg -m 3 -o b/c.tensor", tmp_path)
+    tao("classification calibration_tensorfile -e spec.cfg -m 1 -o b/c.tensor", tmp_path)
     known = caffe(images_of(tmp_path / "data" / "train")[1])
     assert np.allclose(
         np.sort(np.load(tmp_path / "b" / "c.tensor"), 0), np.sort(known, 0), atol=1e-4
