@@ -160,6 +160,11 @@ bool path_has_extension(const char *path, const char *extension) {
            strcasecmp(path + length - extension_length, extension) == 0;
 }
 
+int path_stem_length(const char *path) {
+    const char *dot = strrchr(path, '.');
+    return (int)(dot == NULL || strchr(dot, '/') != NULL ? strlen(path) : (size_t)(dot - path));
+}
+
 pare_status path_rename(const char *from, const char *to, pare_error *error) {
     char copy[PATH_MAX];
     TRY(path_format(copy, error, "%s", to));

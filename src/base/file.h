@@ -40,6 +40,9 @@ bool path_is_same_file(const char *a, const char *b);
 /* Ignores letter case. The extension includes its dot. */
 bool path_has_extension(const char *path, const char *extension);
 
+/* Of the path without its last part's extension; an int, for "%.*s". */
+int path_stem_length(const char *path);
+
 /* Renames a file or folder, and syncs the folder that now holds it. */
 pare_status path_rename(const char *from, const char *to, pare_error *error);
 

@@ -224,9 +224,7 @@ static pare_status export_pipeline(step_call *call, pipeline *plan, cluster_plan
                                    json_t **result, pare_error *error) {
     arena *memory = step_memory(call);
     const char *path = step_text(call, "pipeline");
-    const char *dot = strrchr(basename(path), '.');
-    const int stem_end = (int)(dot == NULL ? strlen(path) : (size_t)(dot - path));
-    const char *stem = arena_format(memory, "%.*s", stem_end, path);
+    const char *stem = arena_format(memory, "%.*s", path_stem_length(path), path);
     TRY(stem == NULL ? error_out_of_memory(error) : PARE_OK);
     const char *output = step_given(call, "output")
                              ? step_text(call, "output")

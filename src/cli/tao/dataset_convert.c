@@ -123,9 +123,7 @@ static pare_status split_by_sequence(conversion *job, pare_error *error) {
     name_map folds_by_stem = {0};
     for (size_t i = 0; i < job->image_count; i++) {
         const char *name = basename(job->data->entries[job->images[i]].path);
-        const char *dot = strrchr(name, '.');
-        const char *stem = arena_format(
-            job->memory, "%.*s", (int)(dot == NULL ? strlen(name) : (size_t)(dot - name)), name);
+        const char *stem = arena_format(job->memory, "%.*s", path_stem_length(name), name);
         job->folds[i] = job->fold_count;
         TRY(stem != NULL && name_map_put(&folds_by_stem, job->memory, stem, &job->folds[i])
                 ? PARE_OK

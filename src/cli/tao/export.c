@@ -172,13 +172,10 @@ static pare_status write_companions(tao_job *job, const char *exported, pare_err
 static pare_status export_work(tao_job *job, json_t **result, pare_error *error) {
     step_call *call = job->call;
     const char *source = step_text(call, "model");
-    const char *slash = strrchr(source, '/');
-    const char *dot = strrchr(slash == NULL ? source : slash, '.');
     char output[PATH_MAX];
     TRY(step_given(call, "output_file")
             ? path_format(output, error, "%s", step_text(call, "output_file"))
-            : path_format(output, error, "%.*s%s",
-                          (int)(dot == NULL ? strlen(source) : (size_t)(dot - source)), source,
+            : path_format(output, error, "%.*s%s", path_stem_length(source), source,
                           *encryption_key() == '\0' ? ".onnx" : ".etlt"));
     TRY(tao_refuse_to_overwrite(output, error));
     TRY(tao_open_model(job, source, error));

@@ -34,9 +34,7 @@ static const char *frame_id(const char *root, const char *path, arena *memory) {
         length--;
     }
     path += length + strspn(path + length, "/");
-    const char *dot = strrchr(basename(path), '.');
-    return arena_format(memory, "%.*s", (int)(dot == NULL ? strlen(path) : (size_t)(dot - path)),
-                        path);
+    return arena_format(memory, "%.*s", path_stem_length(path), path);
 }
 
 static pare_status write_frame(const record_writer *self, const dataset *data, size_t index,
