@@ -40,6 +40,7 @@ function(pare_sources variable)
     set(${variable} ${files} PARENT_SCOPE)
 endfunction()
 
+include(cmake/libraries.cmake)
 include(cmake/runtime.cmake)
 if(PARE_RUNTIME_ONLY)
     return()

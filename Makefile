@@ -1,6 +1,7 @@
 # The everyday commands. Each installs the Debian packages that it lacks; CMake does the building.
 #
 #   make          build/pare; with MPI_PACKAGES= it installs no MPI, and builds without if there is none
+#   make install  into PREFIX, by default /usr/local; `make deb` makes build/pare_VERSION_ARCH.deb
 #   make demo     the whole pipeline on Fashion-MNIST
 #   make test     the quick tests
 #   make peers    adds PyTorch, timm and OpenVINO (several GB), which more of the tests use
@@ -13,6 +14,7 @@
 BUILD ?= build
 VENV ?= $(BUILD)/venv
 CMAKE_FLAGS ?=
+PREFIX ?= /usr/local
 MPI_PACKAGES ?= libopenmpi-dev openmpi-bin
 JOBS ?= $(shell nproc)
 
@@ -20,7 +22,7 @@ BUILD_PACKAGES = gcc libc6-dev cmake ninja-build pkg-config ca-certificates libd
     libonnx-dev libprotobuf-c-dev protobuf-c-compiler libjpeg-dev libpng-dev libwebp-dev \
     libexif-dev libstb-dev libjansson-dev libyaml-dev libcurl4-openssl-dev zlib1g-dev \
     libxxhash-dev libsodium-dev libunistring-dev libpcre2-dev libarchive-dev libexpat1-dev \
-    libcmocka-dev $(MPI_PACKAGES)
+    libmicrohttpd-dev libcmocka-dev $(MPI_PACKAGES)
 FASHION_MNIST = /usr/share/datasets/fashion-mnist
 INSTALL = scripts/install-packages.sh
 PYTHON = $(VENV)/bin/python
@@ -33,18 +35,28 @@ ANALYZER_NODES ?= 75000
 TIDY = clang-tidy --quiet $(addprefix --extra-arg=,-Xclang -analyzer-config -Xclang \
     max-nodes=$(ANALYZER_NODES))
 
-.PHONY: all configure everything arm demo test test-c test-python peers argo accept bench lint clean
+.PHONY: all packages configure everything install deb arm demo test test-c test-python peers argo \
+    accept bench lint clean
 .NOTPARALLEL:
 
 all: configure
-	cmake --build $(BUILD) -j $(JOBS) --target pare pare_rt pare_shared classify run_tensors
+	cmake --build $(BUILD) -j $(JOBS) --target installed classify run_tensors
 
-configure:
+packages:
 	@$(INSTALL) $(BUILD_PACKAGES)
+
+configure: packages
 	cmake -S . -B $(BUILD) -G Ninja --log-level=WARNING $(CMAKE_FLAGS)
 
 everything: configure
 	cmake --build $(BUILD) -j $(JOBS)
+
+install: all
+	cmake --install $(BUILD) --prefix $(PREFIX)
+
+deb: everything
+	@$(INSTALL) dpkg-dev file
+	cpack --config $(BUILD)/CPackConfig.cmake -B $(BUILD)
 
 demo: all
 	@$(INSTALL) dataset-fashion-mnist
@@ -70,7 +82,7 @@ test-c: everything
 	ctest --test-dir $(BUILD) -j $(JOBS) --output-on-failure
 
 test-python: everything $(VENV)/tests.installed
-	@$(INSTALL) chromium clang dataset-fashion-mnist openssl time
+	@$(INSTALL) chromium clang dataset-fashion-mnist groff-base openssl time
 	$(PYTEST) -m "not slow"
 
 arm:
@@ -85,7 +97,7 @@ argo:
 	    micromamba create -q -y -p $(abspath $(BUILD))/argo -c conda-forge argo-cli
 
 accept: everything arm peers argo
-	@$(INSTALL) dataset-fashion-mnist qemu-user time
+	@$(INSTALL) dataset-fashion-mnist dpkg-dev file git qemu-user time
 	PARE_BUILD=$(BUILD) PYTEST="$(PYTHON) -m pytest" scripts/accept.sh $(ONLY)
 	grep -qw avx512_bf16 /proc/cpuinfo || \
 	    tests/emulate/avx512.sh $(BUILD)/test_engine $(BUILD)/test_binary $(BUILD)/test_train_backend
@@ -105,6 +117,9 @@ lint: everything $(VENV)/tests.installed
 	$(PYTHON) -m ruff check
 	$(PYTHON) -m ruff format --check
 	$(PYTHON) -m mypy --strict --ignore-missing-imports --follow-imports=skip bench
+	rm -rf $(BUILD)/python
+	cmake --install $(BUILD) --prefix $(BUILD)/python/pare --component python >/dev/null
+	$(PYTHON) -m mypy --strict $(BUILD)/python/pare
 
 clean:
 	rm -rf $(BUILD)

@@ -1,8 +1,9 @@
 # libpare and the pare program: everything above the runtime.
 find_package(PkgConfig REQUIRED)
-pkg_check_modules(LIBRARIES REQUIRED IMPORTED_TARGET
-    expat jansson libarchive libcurl libexif libjpeg libpcre2-8 libpng libprotobuf-c libsodium
-    libwebp libwebpdemux libxxhash stb yaml-0.1 zlib)
+set(pare_modules
+    expat jansson libarchive libcurl libexif libjpeg libmicrohttpd libpcre2-8 libpng libprotobuf-c
+    libsodium libwebp libwebpdemux libxxhash stb yaml-0.1 zlib)
+pkg_check_modules(LIBRARIES REQUIRED IMPORTED_TARGET ${pare_modules})
 
 find_library(UNISTRING_LIBRARY unistring REQUIRED)
 
@@ -25,9 +26,13 @@ pare_schema(${PROJECT_SOURCE_DIR}/src/formats/tensorflow frozen)
 pare_schema(${PROJECT_SOURCE_DIR}/src/formats/tensorflow example)
 
 pare_sources(toolkit_sources
-    ranks graph formats passes compiler data models tasks train prune quant recipe optimize workflow
-    steps)
+    ranks graph formats passes compiler data models tasks train prune quant recipe optimize serve
+    workflow steps)
 list(FILTER toolkit_sources EXCLUDE REGEX "/src/(train/backends|ranks/mpi)/")
+
+set(page ${PROJECT_SOURCE_DIR}/src/serve/page.html)
+set_source_files_properties(src/serve/routes.c PROPERTIES
+    COMPILE_DEFINITIONS PAGE_PATH="${page}" OBJECT_DEPENDS ${page})
 
 include(cmake/embedded.cmake)
 add_library(pare_objects OBJECT ${toolkit_sources} ${schema_sources} ${embedded_source})
@@ -53,7 +58,4 @@ foreach(name ${tao_names})
     file(CREATE_LINK ../pare ${PROJECT_BINARY_DIR}/tao/${name} SYMBOLIC)
 endforeach()
 
-add_library(pare_shared SHARED)
-set_target_properties(pare_shared PROPERTIES OUTPUT_NAME pare)
-target_link_libraries(pare_shared PRIVATE pare_objects pare_rt_objects)
-target_link_options(pare_shared PRIVATE -Wl,--no-undefined)
+pare_library(pare_shared pare pare pare_objects pare_rt_objects)

@@ -4,7 +4,7 @@ set -euo pipefail
 cd "$(dirname "$0")/../src"
 
 layers=(base kernels ops runtime ranks graph formats passes compiler data models tasks train prune
-    quant recipe optimize workflow steps cli)
+    quant recipe optimize serve workflow steps cli generate)
 
 status=0
 for folder in */; do

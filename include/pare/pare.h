@@ -1,4 +1,5 @@
-/* Runs pare's steps from a program: whatever a command does, with JSON in and out.
+/* Runs pare's steps from a program: whatever a command does, with JSON in and out. It also
+ * opens ONNX models and image files for the runtime.
  * Link with -lpare, which also holds all of pare/runtime.h. */
 #ifndef PARE_PARE_H
 #define PARE_PARE_H
@@ -25,6 +26,27 @@ PARE_API void pare_text_free(char *text);
 /* Asks the step that is running to stop at its next safe point, with PARE_CANCELLED. It has no
  * effect on later steps. Safe from any thread, and in a signal handler. */
 PARE_API void pare_step_cancel(void);
+
+/* pare_engine_load that takes ONNX too, which it compiles without tuning. An image model that
+ * stores no preprocessing gets ImageNet's. PARE_KEY in the environment opens an encrypted file. */
+PARE_API pare_status pare_engine_open(const char *path, pare_engine **out, pare_error *error);
+
+/* *description becomes a JSON object, for pare_text_free: "task" and "classes"; and "inputs" and
+ * "outputs", each with its "name", "type" (such as "float32") and "shape", where -1 is any length.
+ */
+PARE_API pare_status pare_engine_describe(const pare_engine *engine, char **description,
+                                          pare_error *error);
+
+/* Decodes a JPEG, PNG, WebP, BMP or GIF file's bytes into upright, dense rows of grey or RGB, as
+ * pare_context_set_image takes them. *pixels is for free(), and NULL on failure. */
+PARE_API pare_status pare_image_decode(const void *file, size_t file_bytes, uint8_t **pixels,
+                                       int *width, int *height, int *channels, pare_error *error);
+
+/* *answer becomes the JSON object that `pare predict` gives for one place in the last run's batch,
+ * whose image had this size; for pare_text_free. A top_count of 0 is that command's default. */
+PARE_API pare_status pare_context_answer(const pare_context *context, int batch_index, int width,
+                                         int height, int top_count, char **answer,
+                                         pare_error *error);
 
 /* Later releases may add values. */
 typedef enum pare_log_level {

@@ -61,6 +61,12 @@ PARE_API pare_status pare_context_set_image(pare_context *context, int batch_ind
 /* Computes the outputs from the inputs. Allocates nothing. */
 PARE_API pare_status pare_context_run(pare_context *context, pare_error *error);
 
+/* The same on the caller's data: for each input an array like the context's tensor, or NULL for
+ * that tensor itself. An array is read where it lies, unless it is misaligned, ends within 64 bytes
+ * of the end of a page, or is an output too; then it is copied into the tensor. */
+PARE_API pare_status pare_context_run_on(pare_context *context, const void *const *inputs,
+                                         pare_error *error);
+
 /* These read the answer of the last run for one place in the batch, whose image had this width and
  * height, in that image's pixels. They allocate nothing. */
 

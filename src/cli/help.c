@@ -22,7 +22,7 @@ void help_write_overview(const step_def *const *table, FILE *out) {
           out);
 }
 
-static option_phrase option_usage(const step_option *option) {
+option_phrase option_usage(const step_option *option) {
     static const char *const placeholders[] = {
         [OPTION_FLAG] = "",        [OPTION_INTEGER] = " N",          [OPTION_NUMBER] = " X",
         [OPTION_TEXT] = " TEXT",   [OPTION_CHOICE] = " NAME",        [OPTION_INPUT] = " PATH",
@@ -49,36 +49,49 @@ static void write_entry(char letter, const char *usage, const char *help, FILE *
     text_write_wrapped(help, HELP_COLUMN, out);
 }
 
-static void write_option(const step_option *option, FILE *out) {
+help_text option_help(const step_option *option) {
     bool shows_domain = option->type == OPTION_CHOICE || option->max != 0;
-    char help[1024];
-    snprintf(help, sizeof help, "%s%s%s%s%s%s", option->help, shows_domain ? "; " : "",
+    help_text help;
+    snprintf(help.text, sizeof help.text, "%s%s%s%s%s%s", option->help, shows_domain ? "; " : "",
              shows_domain ? option_domain(option).text : "",
              option->is_list && !option->is_positional ? "; may be repeated" : "",
              option->fallback != NULL ? "; default " : "",
              option->fallback != NULL ? option->fallback : "");
+    return help;
+}
+
+static void write_option(const step_option *option, FILE *out) {
     char usage[512];
     const bool has_alias = option->aliases != NULL;
     snprintf(usage, sizeof usage, "%s%s%s", has_alias ? option->aliases[0] : "",
              has_alias ? ", " : "", option_usage(option).text);
-    write_entry(option->letter, usage, help, out);
+    write_entry(option->letter, usage, option_help(option).text, out);
+}
+
+help_text step_usage(const step_def *step) {
+    help_text usage;
+    char *end = usage.text + sizeof usage.text;
+    snprintf(usage.text, sizeof usage.text, "pare %s", step->name);
+    const step_option *option;
+    for (size_t i = 0; (option = step_option_at(step, i)) != NULL; i++) {
+        char *next = strchr(usage.text, '\0');
+        if (option->is_required || option->is_positional) {
+            snprintf(next, (size_t)(end - next), option->is_required ? " %s" : " [%s]",
+                     option_usage(option).text);
+        }
+    }
+    return usage;
 }
 
 void help_write_step(const step_def *step, FILE *out) {
-    fprintf(out, "%s.\n\nusage: pare %s", step->summary, step->name);
+    fprintf(out, "%s.\n\nusage: %s [OPTION...]\n\n", step->summary, step_usage(step).text);
     const step_option *option;
-    for (size_t i = 0; (option = step_option_at(step, i)) != NULL; i++) {
-        if (option->is_required || option->is_positional) {
-            fprintf(out, option->is_required ? " %s" : " [%s]", option_usage(option).text);
-        }
-    }
-    fputs(" [OPTION...]\n\n", out);
     for (size_t i = 0; (option = step_option_at(step, i)) != NULL; i++) {
         write_option(option, out);
     }
     if (step->ranks != RANKS_UNUSED) {
         write_entry('\0', "--workers N", WORKERS_HELP, out);
     }
-    write_entry('\0', "--json", "write the result as one JSON object", out);
+    write_entry('\0', "--json", JSON_HELP, out);
     write_entry('h', "--help", "show this text", out);
 }

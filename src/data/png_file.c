@@ -4,6 +4,7 @@
 #include "base/file.h"
 
 #include <png.h>
+#include <sodium.h>
 
 pare_status png_encode(const image_view *picture, const uint8_t *palette, arena *memory,
                        uint8_t **bytes, size_t *size, pare_error *error) {
@@ -20,6 +21,20 @@ pare_status png_encode(const image_view *picture, const uint8_t *palette, arena 
                                                        (png_int_32)picture->row_bytes, palette)
                ? PARE_OK
                : error_out_of_memory(error);
+}
+
+pare_status png_encode_base64(const image_view *picture, const uint8_t *palette, arena *memory,
+                              const char **out, pare_error *error) {
+    uint8_t *file;
+    size_t size;
+    TRY(png_encode(picture, palette, memory, &file, &size, error));
+    const size_t length = sodium_base64_encoded_len(size, sodium_base64_VARIANT_ORIGINAL);
+    char *text = arena_allocate(memory, length, 1);
+    if (text == NULL) {
+        return error_out_of_memory(error);
+    }
+    *out = sodium_bin2base64(text, length, file, size, sodium_base64_VARIANT_ORIGINAL);
+    return PARE_OK;
 }
 
 pare_status png_save(const image *picture, const uint8_t *palette, const char *path,

@@ -10,6 +10,9 @@
 pare_status png_encode(const image_view *picture, const uint8_t *palette, arena *memory,
                        uint8_t **bytes, size_t *size, pare_error *error);
 
+pare_status png_encode_base64(const image_view *picture, const uint8_t *palette, arena *memory,
+                              const char **out, pare_error *error);
+
 pare_status png_save(const image *picture, const uint8_t *palette, const char *path,
                      pare_error *error);
 

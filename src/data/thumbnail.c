@@ -3,23 +3,7 @@
 
 #include "data/png_file.h"
 
-#include <sodium.h>
-
 #define SIDE 112
-
-pare_status thumbnail_encode(const image_view *small, arena *memory, const char **out,
-                             pare_error *error) {
-    uint8_t *file;
-    size_t size;
-    TRY(png_encode(small, NULL, memory, &file, &size, error));
-    const size_t length = sodium_base64_encoded_len(size, sodium_base64_VARIANT_ORIGINAL);
-    char *text = arena_allocate(memory, length, 1);
-    if (text == NULL) {
-        return error_out_of_memory(error);
-    }
-    *out = sodium_bin2base64(text, length, file, size, sodium_base64_VARIANT_ORIGINAL);
-    return PARE_OK;
-}
 
 pare_status thumbnail_of(const image_view *picture, arena *memory, const char **out,
                          pare_error *error) {
@@ -33,7 +17,7 @@ pare_status thumbnail_of(const image_view *picture, arena *memory, const char **
     preprocess_scratch scratch = {0};
     image_view small;
     pare_status status = preprocess_resize(&plan, picture, &scratch, &small, error);
-    status = status == PARE_OK ? thumbnail_encode(&small, memory, out, error) : status;
+    status = status == PARE_OK ? png_encode_base64(&small, NULL, memory, out, error) : status;
     preprocess_scratch_release(&scratch);
     return status;
 }

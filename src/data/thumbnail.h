@@ -9,8 +9,4 @@
 pare_status thumbnail_of(const image_view *picture, arena *memory, const char **out,
                          pare_error *error);
 
-/* The same for all of a picture that is small already. */
-pare_status thumbnail_encode(const image_view *small, arena *memory, const char **out,
-                             pare_error *error);
-
 #endif

@@ -30,7 +30,7 @@ typedef struct derived_key {
     uint8_t check[16];
 } derived_key;
 
-static const char *given_key;
+static _Thread_local const char *given_key;
 
 const char *encryption_set_key(const char *key) {
     const char *before = given_key;

@@ -11,7 +11,7 @@ typedef struct byte_span {
     size_t size;
 } byte_span;
 
-/* Sets the key for the whole process, and returns the one before. The text is borrowed. With NULL
+/* Sets the key for the calling thread, and returns the one before. The text is borrowed. With NULL
  * the key is that of the environment, or else empty. */
 const char *encryption_set_key(const char *key);
 const char *encryption_key(void);

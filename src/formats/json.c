@@ -30,6 +30,14 @@ void json_push(json_t **array, json_t *item) {
     }
 }
 
+json_t *json_integers(const int64_t *numbers, size_t count) {
+    json_t *list = json_array();
+    for (size_t i = 0; i < count; i++) {
+        json_push(&list, json_integer(numbers[i]));
+    }
+    return list;
+}
+
 void json_merge(json_t **object, json_t *members) {
     if (json_object_update_new(*object, members) != 0) {
         json_decref(*object);

@@ -17,6 +17,8 @@ json_t *json_text(const char *text);
 /* A real, or null for NaN and infinity, on which json_pack's "f" would fail. */
 json_t *json_finite(double number);
 
+json_t *json_integers(const int64_t *numbers, size_t count);
+
 /* Appends an item, which it takes over. On failure *array is freed and becomes NULL, which a
  * later json_pack passes on, so a loop needs no check. */
 void json_push(json_t **array, json_t *item);

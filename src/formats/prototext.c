@@ -236,7 +236,7 @@ pare_status prototext_read(const char *path, const text_field *fields, json_t **
     struct stat info;
     if (stat(path, &info) == 0 && info.st_size > PROTOTEXT_BYTE_LIMIT) {
         return error_set(error, PARE_UNSUPPORTED,
-                         "'%s' is larger than %d bytes, the limit for a spec", path,
+                         "'%s' is larger than %d bytes, the limit for such a file", path,
                          PROTOTEXT_BYTE_LIMIT);
     }
     char *text;

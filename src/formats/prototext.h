@@ -1,4 +1,4 @@
-/* Protocol buffers in their text form, read by a table of fields. */
+/* Protocol buffers in their text form, read and written by a table of fields. */
 #ifndef PARE_FORMATS_PROTOTEXT_H
 #define PARE_FORMATS_PROTOTEXT_H
 
@@ -40,5 +40,8 @@ typedef struct text_field {
  * "path:line". Of a value that is given twice the last counts, and blocks are merged. */
 pare_status prototext_read(const char *path, const text_field *fields, json_t **out,
                            pare_error *error);
+
+/* Writes those of the fields that the object has. Whole numbers and text must be of their kind. */
+void prototext_write(const json_t *object, const text_field *fields, FILE *out);
 
 #endif

@@ -2,6 +2,8 @@
 #include "models/model_file.h"
 
 #include "base/file.h"
+#include "base/log.h"
+#include "base/mapped_file.h"
 #include "formats/onnx.h"
 #include "formats/tensorflow/frozen_graph.h"
 #include "graph/edit.h"
@@ -104,7 +106,16 @@ static void mark_changed_axes(graph *network, int64_t batch_size, int64_t height
     }
 }
 
-static pare_status declare_outputs(model *subject, pare_error *error) {
+static void scale_usual_shapes(graph *network, int64_t factor, int64_t divisor) {
+    for (size_t i = 0; i < network->input_count; i++) {
+        shape *usual = &network->inputs[i]->usual;
+        for (int axis = 0; axis < usual->rank; axis++) {
+            usual->dims[axis] = usual->dims[axis] * factor / divisor;
+        }
+    }
+}
+
+pare_status model_declare_outputs(model *subject, pare_error *error) {
     graph *network = subject->graph;
     int64_t height = model_typical_side(subject->preprocess.height);
     int64_t width = model_typical_side(subject->preprocess.width);
@@ -119,7 +130,9 @@ static pare_status declare_outputs(model *subject, pare_error *error) {
         }
     }
     mark_changed_axes(network, 2, height, width);
+    scale_usual_shapes(network, 2, 1);
     mark_changed_axes(network, 1, 2 * height, 2 * width);
+    scale_usual_shapes(network, 1, 2);
 
     /* A failed trial leaves the outputs without types. */
     return model_infer_typical(subject, error);
@@ -128,7 +141,7 @@ static pare_status declare_outputs(model *subject, pare_error *error) {
 static pare_status pack_copy(model *copy, model_form *form, byte_span *out, pare_error *error) {
     pass_spell_low_bit(copy->graph);
     TRY(graph_tidy(copy->graph, error));
-    TRY(declare_outputs(copy, error));
+    TRY(model_declare_outputs(copy, error));
     form->opset = form->opset != 0 ? form->opset : onnx_usual_opset(copy->graph);
     if (form->is_half != NULL) {
         TRY(pass_narrow(copy->graph, form->is_half, error));
@@ -157,4 +170,24 @@ pare_status model_save_as(const model *subject, model_form form, const char *pat
 
 pare_status model_save(const model *subject, const char *path, pare_error *error) {
     return model_save_as(subject, (model_form){0}, path, error);
+}
+
+pare_status model_copy_plain(const char *from, const char *to, pare_error *error) {
+    mapped_file file;
+    TRY(mapped_file_open(from, &file, error));
+    const bool is_encrypted = bytes_are_encrypted((byte_span){file.data, file.size});
+    const bool is_plain = !is_encrypted && !onnx_has_external_data(file.data, file.size);
+    pare_status status = is_plain ? file_write(to, file.data, file.size, error) : PARE_OK;
+    mapped_file_release(&file);
+    if (is_plain) {
+        return status;
+    }
+    if (is_encrypted) {
+        log_warning("'%s' is encrypted, and its copy is not", from);
+    }
+    model subject;
+    TRY(model_load(from, &subject, error));
+    status = model_save(&subject, to, error);
+    model_release(&subject);
+    return status;
 }

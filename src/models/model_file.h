@@ -18,6 +18,14 @@ pare_status model_load_attached(const char *path, model *out, byte_writer *attac
  * always gives the same bytes. */
 pare_status model_save(const model *subject, const char *path, pare_error *error);
 
+/* Makes one file that any reader of ONNX takes: a copy, unless the model is encrypted or has its
+ * weights in other files. */
+pare_status model_copy_plain(const char *from, const char *to, pare_error *error);
+
+/* Gives the outputs their declared shapes, in which an axis that follows the inputs is dynamic, and
+ * leaves the graph inferred as model_infer_typical does. */
+pare_status model_declare_outputs(model *subject, pare_error *error);
+
 typedef struct model_form {
     int opset;            /* One that the graph was restricted to; or 0 for the usual one. */
     const bool *is_half;  /* By node index in a tidy graph: what is written in float16; or NULL. */

@@ -6,10 +6,11 @@
 #include "ops/infer.h"
 #include "ops/op.h"
 #include "runtime/answers.h"
-#include "runtime/plan.h"
+#include "runtime/plan_memory.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
+#include <string.h>
 
 struct pare_context {
     const pare_engine *engine;
@@ -229,6 +230,33 @@ pare_status pare_context_run(pare_context *context, pare_error *error) {
     return PARE_OK;
 }
 
+/* Kernels read a little past an array's end, which is harmless within its last page. */
+static bool is_readable_in_place(const tensor *array) {
+    const uintptr_t least_page_bytes = 4096;
+    const uintptr_t start = (uintptr_t)array->data;
+    const uintptr_t last = start + tensor_bytes(array) - 1;
+    return start % type_bytes(array->type) == 0 &&
+           last % least_page_bytes + KERNEL_SLACK_BYTES < least_page_bytes;
+}
+
+pare_status pare_context_run_on(pare_context *context, const void *const *inputs,
+                                pare_error *error) {
+    plan *work = &context->plan;
+    for (size_t i = 0; i < work->graph->input_count; i++) {
+        const graph_value *input = work->graph->inputs[i];
+        const tensor given = {input->tensor.type, input->tensor.shape, (void *)inputs[i]};
+        if (given.data != NULL && tensor_bytes(&given) > 0 &&
+            !(is_readable_in_place(&given) && plan_move_input(work, input, given.data))) {
+            memmove(context->inputs[i].data, given.data, tensor_bytes(&given));
+        }
+    }
+    const pare_status status = pare_context_run(context, error);
+    for (size_t i = 0; i < work->graph->input_count; i++) {
+        plan_move_input(work, work->graph->inputs[i], context->inputs[i].data);
+    }
+    return status;
+}
+
 pare_status pare_context_boxes(pare_context *context, int batch_index, int width, int height,
                                const pare_box **boxes, size_t *count, pare_error *error) {
     return answer_reader_boxes(&context->answers, batch_index, width, height, boxes, count, error);
@@ -281,6 +309,10 @@ size_t context_operation_count(const pare_context *context) {
 
 const operation_info *context_operation(const pare_context *context, size_t index) {
     return &context->plan.operations[index].info;
+}
+
+const pare_engine *context_engine(const pare_context *context) {
+    return context->engine;
 }
 
 const kernel_set *context_kernels(const pare_context *context) {

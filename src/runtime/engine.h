@@ -31,6 +31,9 @@ typedef uint32_t checksum_fn(const mapped_file *file, const uint8_t *start, cons
 pare_status engine_parse(pare_engine *engine, const void *data, size_t size,
                          checksum_fn *checksum_of, pare_error *error);
 
+/* pare_engine_load for a file that may be overwritten while the engine is in use. */
+pare_status engine_load_copy(const char *path, pare_engine **out, pare_error *error);
+
 void engine_write(const pare_engine *engine, byte_writer *out);
 pare_status engine_save(const pare_engine *engine, const char *path, pare_error *error);
 

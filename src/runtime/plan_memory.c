@@ -172,3 +172,20 @@ pare_status plan_allocate(plan *work, pare_error *error) {
     }
     return PARE_OK;
 }
+
+bool plan_move_input(plan *work, const graph_value *input, void *data) {
+    const graph *network = work->graph;
+    buffer *memory = work->placements[input->index][LAYOUT_PLAIN];
+    for (size_t i = 0; i < network->output_count; i++) {
+        if (work->placements[network->outputs[i]->index][LAYOUT_PLAIN] == memory) {
+            return false;
+        }
+    }
+    memory->data = data;
+    for (size_t i = 0; i < network->value_count; i++) {
+        if (work->placements[i][LAYOUT_PLAIN] == memory) {
+            network->values[i]->tensor.data = data;
+        }
+    }
+    return true;
+}

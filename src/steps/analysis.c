@@ -16,11 +16,7 @@ bool analysis_lists(const graph_node *node) {
 }
 
 json_t *analysis_shape(const shape *dims) {
-    json_t *list = json_array();
-    for (int axis = 0; axis < dims->rank; axis++) {
-        json_push(&list, json_integer(dims->dims[axis]));
-    }
-    return list;
+    return json_integers(dims->dims, (size_t)dims->rank);
 }
 
 /* Of a layer's weights and bias, or of a normalization's; null for other nodes. */

@@ -1,4 +1,4 @@
-/* The functions of pare/pare.h. */
+/* The functions of pare/pare.h that go with steps. */
 #include "pare/pare.h"
 
 #include "base/cancel.h"

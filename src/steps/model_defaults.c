@@ -88,3 +88,14 @@ pare_status step_model_preprocess(const model *subject, const char *path, prepro
     }
     return PARE_OK;
 }
+
+void model_assume_preprocess(model *subject, const char *path) {
+    preprocess_spec spec;
+    if (model_preprocess_or_default(subject, &spec, NULL) != PARE_OK) {
+        return;
+    }
+    if (path != NULL && subject->preprocess.channels == 0) {
+        preprocess_announce(path, "so ImageNet's is used", &spec);
+    }
+    subject->preprocess = spec;
+}

@@ -15,6 +15,10 @@ pare_status step_model_preprocess(const model *subject, const char *path, prepro
 pare_status model_preprocess_or_default(const model *subject, preprocess_spec *out,
                                         pare_error *error);
 
+/* Stores that in the model if it takes images, and else leaves it. Without a path there is no note.
+ */
+void model_assume_preprocess(model *subject, const char *path);
+
 /* That note, in the form of the options that would change it. */
 void preprocess_announce(const char *path, const char *remedy, const preprocess_spec *spec);
 

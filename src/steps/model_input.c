@@ -10,8 +10,7 @@
 #include <string.h>
 #include <sys/stat.h>
 
-/* A damaged engine should get an engine's error, so its name counts too. */
-static bool is_meant_as_engine(const char *path) {
+bool path_is_meant_as_engine(const char *path) {
     return file_is_engine(path) || path_has_extension(path, ".engine");
 }
 
@@ -37,10 +36,14 @@ pare_status step_build_engine(const model *source, const char *path, const compi
     return status;
 }
 
+pare_status step_size_inputs(void *call, graph *network, pare_error *error) {
+    return step_apply_shapes(call, network, error);
+}
+
 pare_status step_open_engine(const char *path, input_sizer *sizer, void *user, pare_engine **out,
                              pare_error *error) {
     *out = NULL;
-    if (is_meant_as_engine(path)) {
+    if (path_is_meant_as_engine(path)) {
         TRY(pare_engine_load(path, out, error));
         return sizer == NULL ? PARE_OK : sizer(user, (*out)->model.graph, error);
     }
@@ -95,7 +98,7 @@ static pare_status open_any_model(const step_call *call, const char *path, model
             error, PARE_INVALID_ARGUMENT,
             "--size is for an architecture's name; '%s' has its own size, or takes --shape", path);
     }
-    if (!is_meant_as_engine(path)) {
+    if (!path_is_meant_as_engine(path)) {
         return model_load(path, out, error);
     }
     pare_engine *engine;

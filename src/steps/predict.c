@@ -5,8 +5,6 @@
 #include "tasks/detect.h"
 #include "workflow/text_table.h"
 
-#define USUAL_TOP_COUNT 5
-
 static const step_option options[] = {
     IMAGE_PASS_MODEL_OPTION,
     {.name = "images",
@@ -141,9 +139,8 @@ static pare_status predict_images(prediction *state, const step_call *call, json
     if (pass->task->locate == NULL || folder == NULL) {
         TRY(step_refuse_unused(call, NAMES("pictures"), "-o, and a detector or segmenter", error));
     }
-    state->top_count = step_given(call, "top")      ? (size_t)step_integer(call, "top")
-                       : pass->task->locate == NULL ? USUAL_TOP_COUNT
-                                                    : SIZE_MAX;
+    state->top_count = step_given(call, "top") ? (size_t)step_integer(call, "top")
+                                               : task_usual_top_count(pass->task);
     const double shown_score = step_given(call, "score-threshold") ? 0 : SHOWN_SCORE;
     state->files = (prediction_files){
         pass, folder, step_flag(call, "pictures"),

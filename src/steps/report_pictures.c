@@ -1,5 +1,6 @@
 /* The pictures of a report's mistakes. For boxes and masks the model is run again, on those few. */
 #include "data/drawing.h"
+#include "data/png_file.h"
 #include "data/thumbnail.h"
 #include "steps/image_pass.h"
 #include "steps/report.h"
@@ -68,7 +69,8 @@ static pare_status illustrate(illustrator *self, const json_t *mistake, arena *m
     TRY(self->context == NULL ? PARE_OK : draw_pair(self, NULL));
     const image_view picture =
         image_as_view(self->context == NULL ? &self->source.picture : &self->pair);
-    return (self->context == NULL ? thumbnail_of : thumbnail_encode)(&picture, memory, out, NULL);
+    return self->context == NULL ? thumbnail_of(&picture, memory, out, NULL)
+                                 : png_encode_base64(&picture, NULL, memory, out, NULL);
 }
 
 static pare_status open_sources(illustrator *self, const json_t *evaluation, const char *model_path,

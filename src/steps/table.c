@@ -7,6 +7,7 @@ extern const step_def step_calibrate;
 extern const step_def step_compile;
 extern const step_def step_copy;
 extern const step_def step_dataset;
+extern const step_def step_deploy;
 extern const step_def step_evaluate;
 extern const step_def step_execute;
 extern const step_def step_experiment;
@@ -22,6 +23,7 @@ extern const step_def step_pull;
 extern const step_def step_quantize;
 extern const step_def step_report;
 extern const step_def step_run;
+extern const step_def step_serve;
 extern const step_def step_train;
 extern const step_def step_tune;
 
@@ -49,6 +51,10 @@ const step_def *const step_table[] = {
     &step_calibrate,
     &step_quantize,
     &step_compile,
+
+    /* Putting it to work. */
+    &step_deploy,
+    &step_serve,
 
     /* Measuring. */
     &step_analyze,

@@ -141,6 +141,11 @@ pare_status task_check_outputs(const model *subject, const task_outputs *outputs
 /* The task's count for an inferred model. */
 pare_status task_count_classes(const model *subject, size_t *count, pare_error *error);
 
+/* How many classes or boxes an answer lists, unless the user says. */
+static inline size_t task_usual_top_count(const task_def *task) {
+    return task->locate == NULL ? 5 : SIZE_MAX;
+}
+
 /* Checks the outputs, locates and describes. The picture of `found` gives the size; *out is a new
  * object. */
 pare_status task_answer(const model *subject, const task_outputs *outputs, size_t row,

@@ -131,7 +131,9 @@ static pare_status hash_inputs(hasher *hash, const step_call *call, pare_error *
 static pare_status hash_outputs(hasher *hash, const step_call *call, pare_error *error) {
     const step_option *option;
     for (size_t i = 0; (option = step_option_at(call->step, i)) != NULL; i++) {
-        for (size_t j = 0; option->type == OPTION_OUTPUT && j < call->values[i].count; j++) {
+        for (size_t j = 0;
+             option->type == OPTION_OUTPUT && !option->is_shared && j < call->values[i].count;
+             j++) {
             TRY(hash_path(hash, call->values[i].items[j], error));
         }
     }

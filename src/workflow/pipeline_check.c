@@ -97,7 +97,7 @@ static pare_status check_output(checker *state, pipeline_step *step, const step_
                              path);
         }
         const pipeline_step *writer = find_writer(state, path);
-        if (writer != NULL) {
+        if (writer != NULL && !option->is_shared) {
             return error_set(error, PARE_INVALID_ARGUMENT, "step '%s' writes '%s' too",
                              writer->name, path);
         }

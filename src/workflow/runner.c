@@ -77,6 +77,15 @@ static bool outputs_have_other_key(const step_call *call) {
     return have;
 }
 
+/* Shared outputs are outside the fingerprint. */
+static bool has_lost_its_share(const attempt *current) {
+    bool shares = false;
+    for (size_t i = 0; i < step_option_count(current->step->def); i++) {
+        shares |= step_option_at(current->step->def, i)->is_shared;
+    }
+    return shares && !path_exists(json_text_at(current->record, "result.path"));
+}
+
 static pare_status choose_start(const runner *run, const attempt *current, step_start *start,
                                 pare_error *error) {
     const step_def *def = current->step->def;
@@ -94,7 +103,8 @@ static pare_status choose_start(const runner *run, const attempt *current, step_
                (!def->touches_any_file || step_given(&current->call, "output"))) {
         fingerprint outputs;
         TRY(fingerprint_outputs(&current->call, &outputs, error));
-        bool is_intact = strcmp(json_text_at(current->record, "outputs"), outputs.text) == 0;
+        bool is_intact = strcmp(json_text_at(current->record, "outputs"), outputs.text) == 0 &&
+                         !has_lost_its_share(current);
         *start = is_intact && !outputs_have_other_key(&current->call) ? START_SKIPPED : START_CLEAN;
     }
     return PARE_OK;

@@ -66,6 +66,7 @@ typedef struct step_option {
     bool is_secret;         /* Never shown or stored, and outside the cache key. */
     bool is_outside_key;    /* Does not change what the step makes. */
     bool is_working_folder; /* In a pipeline, by default the pipeline file's. */
+    bool is_shared; /* An output that others add to. The step's part is its result's "path". */
 } step_option;
 
 /* One use of a step: the values of its options. */

@@ -7,6 +7,7 @@ from pathlib import Path
 from urllib.parse import urlsplit
 
 import pytest
+import shapes
 from harness import SAMPLE_DATA, pare, skip_outside_ci
 from search_support import CLASSES
 from small_classifier import write_images
@@ -35,6 +36,40 @@ def trained(tmp_path_factory):
     folder = tmp_path_factory.mktemp("trained") / "my ${data} & more"
     write_images(folder / "images", 60, CLASSES, side=16)
     pare("train", "resnet14", "--data", "images", "--epochs", 4, "-o", "model.onnx", cwd=folder)
+    return folder
+
+
+@pytest.fixture(scope="session")
+def detector(tmp_path_factory):
+    """A folder with `data` and `model.onnx`."""
+    folder = tmp_path_factory.mktemp("detector")
+    shapes.write_coco(folder / "data", shapes.make_scenes(64, 24))
+    options = ["--size", 40, "--epochs", 25, "--optimizer", "adamw", "--lr", 0.005]
+    pare(
+        "train",
+        "resnet8",
+        "--data",
+        "data",
+        *options,
+        "--no-validate",
+        "-o",
+        "model.onnx",
+        cwd=folder,
+    )
+    return folder
+
+
+@pytest.fixture(scope="session")
+def segmenter(tmp_path_factory):
+    """A folder with `data` and `model.onnx`. A stripe of each mask is to be ignored."""
+    folder = tmp_path_factory.mktemp("segmenter")
+    splits = shapes.make_scenes(48, 16)
+    for scenes in splits.values():
+        for _, mask, _ in scenes.values():
+            mask.paste(255, (0, 30, 80, 33))
+    shapes.write_mask_folders(folder / "data", splits)
+    options = ["--size", 32, "--epochs", 15, "--balance-classes", "-o", "model.onnx"]
+    pare("train", "resnet8", "--data", "data", *options, "--optimizer", "adamw", cwd=folder)
     return folder
 
 

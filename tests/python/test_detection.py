@@ -21,26 +21,6 @@ from train_support import PLAIN, weights_of
 EDGES = ("left", "top", "right", "bottom")
 
 
-@pytest.fixture(scope="module")
-def detector(tmp_path_factory):
-    """A folder with `data` and `model.onnx`."""
-    folder = tmp_path_factory.mktemp("detector")
-    shapes.write_coco(folder / "data", shapes.make_scenes(64, 24))
-    options = ["--size", 40, "--epochs", 25, "--optimizer", "adamw", "--lr", 0.005]
-    pare(
-        "train",
-        "resnet8",
-        "--data",
-        "data",
-        *options,
-        "--no-validate",
-        "-o",
-        "model.onnx",
-        cwd=folder,
-    )
-    return folder
-
-
 def evaluate(model, folder, *options):
     return pare("evaluate", model, "--data", folder / "data", *options)
 

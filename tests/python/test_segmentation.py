@@ -16,20 +16,6 @@ from test_report import look_at
 from train_support import MEAN, PLAIN, SCALE, export, set_preprocessing, weights_of
 
 
-@pytest.fixture(scope="module")
-def segmenter(tmp_path_factory):
-    """A folder with `data` and `model.onnx`. A stripe of each mask is to be ignored."""
-    folder = tmp_path_factory.mktemp("segmenter")
-    splits = shapes.make_scenes(48, 16)
-    for scenes in splits.values():
-        for _, mask, _ in scenes.values():
-            mask.paste(255, (0, 30, 80, 33))
-    shapes.write_mask_folders(folder / "data", splits)
-    options = ["--size", 32, "--epochs", 15, "--balance-classes", "-o", "model.onnx"]
-    pare("train", "resnet8", "--data", "data", *options, "--optimizer", "adamw", cwd=folder)
-    return folder
-
-
 def test_miou_is_that_of_the_written_masks(segmenter, tmp_path):
     model, data = segmenter / "model.onnx", ["--data", segmenter / "data"]
     result = pare("evaluate", model, *data)

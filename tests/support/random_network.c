@@ -221,13 +221,23 @@ float *run_engine(const pare_engine *engine, const context_options *options, con
     pare_context *context;
     assert_ok(context_create(engine, options, &context, &test_error));
     const pare_tensor *port = pare_context_input(context, 0);
-    memcpy(port->data, input, port->element_count * sizeof *input);
+    const pare_tensor *result = pare_context_output(context, 0);
+    const size_t bytes = port->element_count * sizeof *input;
 
-    /* The second run meets what the first left in the shared buffers. */
+    /* The first run reads the caller's array, with NaN after it and in the context's own. */
+    char *lent = memory_allocate_aligned(bytes + KERNEL_SLACK_BYTES, 1);
+    require(lent != NULL, "out of memory");
+    memset(lent + bytes, 0xFF, KERNEL_SLACK_BYTES);
+    memset(port->data, 0xFF, bytes);
+    memcpy(lent, input, bytes);
+    assert_ok(pare_context_run_on(context, (const void *[]){lent}, &test_error));
+    float *output = copy_floats(result->data, result->element_count);
+    free(lent);
+
+    /* The second meets what the first left in the shared buffers. */
+    memcpy(port->data, input, bytes);
     assert_ok(pare_context_run(context, &test_error));
-    assert_ok(pare_context_run(context, &test_error));
-    port = pare_context_output(context, 0);
-    float *output = copy_floats(port->data, port->element_count);
+    assert_memory_equal(output, result->data, result->element_count * sizeof *output);
     pare_context_free(context);
     return output;
 }

@@ -1,0 +1,110 @@
+/* Takes an image file, and answers with classes, boxes or a mask. */
+#include "data/drawing.h"
+#include "data/png_file.h"
+#include "formats/text.h"
+#include "serve/inference.h"
+#include "tasks/task.h"
+
+#include <float.h>
+#include <math.h>
+#include <string.h>
+
+static pare_status read_query(inference *self, const task_def *task, pare_error *error) {
+    const char *top = exchange_query(self->call, "top");
+    const char *score = exchange_query(self->call, "min_score");
+    const char *const names[] = {"top", task->truth == TRUTH_BOXES ? "min_score" : NULL, NULL};
+    TRY(exchange_check_query(self->call, names, error));
+    double count = 1;
+    if (top != NULL && (!text_to_number(top, &count) || count < 1 || count != floor(count))) {
+        return error_set(error, PARE_INVALID_ARGUMENT, "'top' is a whole number from 1");
+    }
+    self->top_count = top != NULL ? (size_t)fmin(count, INT32_MAX) : task_usual_top_count(task);
+    return score == NULL || (text_to_number(score, &self->least_score) && self->least_score >= 0 &&
+                             self->least_score <= 1)
+               ? PARE_OK
+               : error_set(error, PARE_INVALID_ARGUMENT, "'min_score' is a number from 0 to 1");
+}
+
+pare_status image_request_read(inference *self, pare_error *error) {
+    exchange *call = self->call;
+    const model *subject = &self->served->ports.declared;
+    const preprocess_spec *spec = &subject->preprocess;
+    const task_def *task;
+    TRY(task_of(subject, &task, error));
+    TRY(read_query(self, task, error));
+    tensor *input = self->inputs;
+    *input = subject->graph->input_count == 1 ? subject->graph->inputs[0]->tensor : (tensor){0};
+    if (input->type != PARE_FLOAT32 || input->shape.rank != 4 ||
+        shape_product(&input->shape, 1, 4) !=
+            (int64_t)spec->width * spec->height * spec->channels) {
+        return error_set(error, PARE_UNSUPPORTED,
+                         "the model does not take one batch of float32 images; send it tensors");
+    }
+    const char *type = exchange_header(call, "Content-Type");
+    if (type != NULL && strncmp(type, "multipart/", strlen("multipart/")) == 0) {
+        return exchange_refuse(call, 415, error,
+                               "send the file as the body itself, as curl's --data-binary does");
+    }
+    /* Where the model fixes a larger batch, the other rows stay zero. */
+    input->data = arena_allocate(&call->memory, tensor_bytes(input), 1);
+    image picture = {0};
+    preprocess_scratch scratch = {0};
+    pare_status status = input->data == NULL
+                             ? error_out_of_memory(error)
+                             : image_decode(call->body, call->body_bytes, &picture, error);
+    if (status == PARE_OK) {
+        const image_view view = image_as_view(&picture);
+        self->width = picture.width;
+        self->height = picture.height;
+        status = preprocess_image(spec, &view, &scratch, input->data, error);
+    }
+    preprocess_scratch_release(&scratch);
+    image_release(&picture);
+    return status == PARE_OK ? PARE_OK : error_prepend(error, status, "cannot read the image");
+}
+
+static void drop_weak_boxes(json_t *boxes, double least_score) {
+    size_t count = json_array_size(boxes);
+    while (count > 0 && json_number_at(json_array_get(boxes, count - 1), "score") < least_score) {
+        json_array_remove(boxes, --count);
+    }
+}
+
+static pare_status add_mask(const image *mask, arena *memory, json_t **answer, pare_error *error) {
+    const class_palette palette = class_palette_make();
+    const image_view view = image_as_view(mask);
+    const char *file;
+    TRY(png_encode_base64(&view, palette.colors[0], memory, &file, error));
+    const json_t *classes = json_object_get(*answer, "classes");
+    for (size_t i = 0; i < json_array_size(classes); i++) {
+        json_t *entry = json_array_get(classes, i);
+        const uint8_t *color = palette.colors[json_integer_at(entry, "index")];
+        json_object_set_new(entry, "color",
+                            json_sprintf("#%02x%02x%02x", color[0], color[1], color[2]));
+    }
+    json_merge(answer, json_pack("{s:s}", "mask", file));
+    return PARE_OK;
+}
+
+pare_status image_request_answer(inference *self, pare_error *error) {
+    const model *subject = engine_model(self->served->engine);
+    task_outputs outputs = {.count = MIN(subject->graph->output_count, TASK_OUTPUT_LIMIT)};
+    memcpy(outputs.tensors, self->outputs, outputs.count * sizeof(tensor));
+    sample found = {.picture = {.width = self->width, .height = self->height}};
+    json_t *decoded;
+    pare_status status =
+        task_answer(subject, &outputs, 0, self->top_count, &found, &decoded, error);
+    drop_weak_boxes(json_object_get(decoded, "boxes"), self->least_score);
+    if (status == PARE_OK && found.mask.width > 0) {
+        status = add_mask(&found.mask, &self->call->memory, &decoded, error);
+    }
+    sample_release(&found);
+    json_t *answer = inference_heading(self);
+    json_merge(&answer, json_pack("{s:i, s:i}", "width", self->width, "height", self->height));
+    json_merge(&answer, decoded);
+    if (status != PARE_OK) {
+        json_decref(answer);
+        return status;
+    }
+    return exchange_reply_json(self->call, answer, FLT_DECIMAL_DIG, error);
+}

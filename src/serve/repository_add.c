@@ -1,0 +1,177 @@
+/* Adds a version to a model's folder. */
+#include "base/log.h"
+#include "formats/text.h"
+#include "serve/repository.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/file.h>
+#include <unistd.h>
+
+#define USUAL_MAX_BATCH_SIZE 64
+
+typedef struct addition {
+    deployment *job;
+    arena memory;
+    json_t *present; /* Empty if there is no configuration yet. */
+    json_t *wanted;
+    char staging[PATH_MAX];
+} addition;
+
+/* Keeps a file that had other content, which the earlier versions may need. */
+static pare_status replace_file(const deployment *job, const char *file, const char *text,
+                                pare_error *error) {
+    char path[PATH_MAX];
+    char kept[PATH_MAX];
+    TRY(path_format(path, error, "%s/%s", job->folder, file));
+    TRY(path_format(kept, error, "%s.before-%" PRId64, path, job->version));
+    if (path_exists(path)) {
+        char *present;
+        TRY(text_read(path, &present, error));
+        const bool is_same = strcmp(present, text) == 0;
+        free(present);
+        if (is_same) {
+            return PARE_OK;
+        }
+        /* If it is there, an attempt at this version was cut short, and it is the original. */
+        TRY(path_exists(kept) ? PARE_OK : file_copy(path, kept, error));
+        log_warning("%s changes with this version; the earlier one is kept as '%s'", file, kept);
+    }
+    return file_write(path, text, strlen(text), error);
+}
+
+/* Triton reads line i as class i. */
+static pare_status write_labels(const addition *self, FILE *out, pare_error *error) {
+    const model *subject = &self->job->ports->declared;
+    for (size_t i = 0; i < subject->class_count; i++) {
+        char *line = text_to_utf8(subject->class_names[i]);
+        if (line == NULL) {
+            return error_out_of_memory(error);
+        }
+        text_blank_controls(line);
+        fprintf(out, "%s\n", line);
+        free(line);
+    }
+    return PARE_OK;
+}
+
+static pare_status write_config(const addition *self, FILE *out, pare_error *error) {
+    return triton_config_write(self->wanted, out, error);
+}
+
+static pare_status update_file(const addition *self, const char *file,
+                               pare_status (*write)(const addition *, FILE *, pare_error *),
+                               pare_error *error) {
+    char *text = NULL;
+    size_t size;
+    FILE *out = open_memstream(&text, &size);
+    pare_status status = out == NULL ? error_out_of_memory(error) : write(self, out, error);
+    if (out != NULL && fclose(out) != 0 && status == PARE_OK) {
+        status = error_out_of_memory(error);
+    }
+    status = status == PARE_OK ? replace_file(self->job, file, text, error) : status;
+    free(text);
+    return status;
+}
+
+static bool names_pare(const json_t *config) {
+    return strcmp(json_text_at(config, "backend"), "pare") == 0;
+}
+
+/* Whether the present configuration, whose tensors are the model's, serves it in all else too. */
+static bool still_serves(const addition *self) {
+    const json_t *present = self->present;
+    const json_t *wanted = self->wanted;
+    const char *platform = json_text_at(present, "platform");
+    const char *backend = json_text_at(present, "backend");
+    const bool is_for_onnx = (platform[0] == '\0' || strcmp(platform, "onnxruntime_onnx") == 0) &&
+                             (backend[0] == '\0' || strcmp(backend, "onnxruntime") == 0);
+    return json_object_size(present) > 0 &&
+           (self->job->is_engine ? names_pare(present) : is_for_onnx) &&
+           (self->job->max_batch_size < 0 || json_integer_at(present, "max_batch_size") ==
+                                                 json_integer_at(wanted, "max_batch_size")) &&
+           (json_at(present, "dynamic_batching") == NULL ||
+            json_at(wanted, "dynamic_batching") != NULL) &&
+           (triton_config_label_file(wanted) == NULL || triton_config_label_file(present) != NULL);
+}
+
+/* Leaves in `wanted` the configuration that is to hold, which may be `present` itself. */
+static pare_status choose_config(addition *self, pare_error *error) {
+    const deployment *job = self->job;
+    TRY(triton_config_read(job->folder, &self->present, error));
+    const int64_t earlier = json_integer_at(self->present, "max_batch_size");
+    self->wanted = triton_config_of(job->name, job->ports, job->is_engine,
+                                    job->max_batch_size >= 0 ? job->max_batch_size
+                                    : earlier > 0            ? earlier
+                                                             : USUAL_MAX_BATCH_SIZE);
+    const pare_status fit = triton_config_check(self->present, job->ports, error);
+    if (fit != PARE_OK && !job->may_change_tensors) {
+        return error_prepend(error, fit,
+                             "the clients of '%s' would break; give another --name, or --force to "
+                             "rewrite its " CONFIG_FILE,
+                             job->folder);
+    }
+    if (fit == PARE_OK && still_serves(self)) {
+        json_decref(self->wanted);
+        self->wanted = json_incref(self->present);
+    }
+    return self->wanted == NULL ? error_out_of_memory(error) : PARE_OK;
+}
+
+static pare_status add_version(addition *self, pare_error *error) {
+    deployment *job = self->job;
+    int64_t *versions;
+    size_t count;
+    TRY(repository_versions(job->folder, &self->memory, &versions, &count, error));
+    job->version = count == 0 ? 1 : versions[0] + 1;
+    TRY(choose_config(self, error));
+
+    char folder[PATH_MAX];
+    char staged[PATH_MAX];
+    TRY(path_format(folder, error, "%s/%" PRId64, job->folder, job->version));
+    TRY(job->is_engine
+            ? path_format(job->path, error, "%s/model.engine", folder)
+            : repository_model_path(job->folder, job->version, self->wanted, job->path, error));
+    TRY(path_format(staged, error, "%s/%s", self->staging, basename(job->path)));
+    TRY(path_remove(self->staging, error));
+    TRY(job->write_model(job->user, staged, error));
+
+    const char *labels = triton_config_label_file(self->wanted);
+    if (job->ports->declared.class_count > 0) {
+        TRY(update_file(self, labels != NULL ? labels : LABELS_FILE, write_labels, error));
+    }
+    if (self->wanted != self->present) {
+        TRY(update_file(self, CONFIG_FILE, write_config, error));
+    }
+    if (json_at(self->wanted, "version_policy.specific") != NULL) {
+        log_warning("the version_policy of " CONFIG_FILE " says which versions are served");
+    }
+    return path_rename(self->staging, folder, error);
+}
+
+pare_status repository_add(deployment *job, pare_error *error) {
+    addition self = {.job = job};
+    TRY(path_format(self.staging, error, "%s/.incoming", job->folder));
+    TRY(folder_create(job->folder, error));
+
+    /* Deployments of one model take turns. */
+    const int lock = open(job->folder, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    pare_status status = PARE_OK;
+    if (lock < 0 || flock(lock, LOCK_EX) != 0) {
+        status =
+            error_set(error, PARE_IO_ERROR, "cannot lock '%s': %s", job->folder, strerror(errno));
+    } else {
+        status = add_version(&self, error);
+        path_remove(self.staging, NULL);
+    }
+    if (lock >= 0) {
+        close(lock);
+    }
+    json_decref(self.present);
+    json_decref(self.wanted);
+    arena_release(&self.memory);
+    return status;
+}

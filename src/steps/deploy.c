@@ -1,0 +1,101 @@
+/* pare deploy: adds a model to a Triton model repository, as its next version. */
+#include "base/log.h"
+#include "models/model_file.h"
+#include "serve/repository.h"
+#include "steps/model_defaults.h"
+#include "steps/model_input.h"
+#include "steps/served_name.h"
+
+static const step_option options[] = {
+    {.name = "model",
+     .type = OPTION_INPUT,
+     .is_positional = true,
+     .is_required = true,
+     .help = "an ONNX file; or an engine, which only `pare serve` runs"},
+    {.name = "repository",
+     .type = OPTION_OUTPUT,
+     .is_required = true,
+     .is_shared = true,
+     .help = "the repository's folder, which may exist"},
+    SERVED_NAME_OPTION,
+    {.name = "max-batch-size",
+     .type = OPTION_INTEGER,
+     .help = "the most rows in one request, if not the present configuration's or else 64"},
+    {.name = "force",
+     .type = OPTION_FLAG,
+     .help = "take a model whose inputs or outputs are not those of the earlier versions"},
+    {0},
+};
+
+static pare_status copy_model(const void *source, const char *path, pare_error *error) {
+    return file_copy(source, path, error);
+}
+
+static pare_status copy_onnx(const void *source, const char *path, pare_error *error) {
+    return model_copy_plain(source, path, error);
+}
+
+static pare_status deploy_engine(step_call *call, pare_engine *engine, json_t **result,
+                                 pare_error *error) {
+    const char *source = step_text(call, "model");
+    deployment job = {.is_engine = file_is_engine(source),
+                      .max_batch_size = step_given(call, "max-batch-size")
+                                            ? step_integer(call, "max-batch-size")
+                                            : -1,
+                      .may_change_tensors = step_flag(call, "force"),
+                      .user = source};
+    job.write_model = job.is_engine ? copy_model : copy_onnx;
+    char folder[PATH_MAX];
+    TRY(step_served_name(call, &job.name, error));
+    TRY(path_format(folder, error, "%s/%s", step_text(call, "repository"), job.name));
+    job.folder = folder;
+
+    model_assume_preprocess(&engine->model, NULL);
+    signature ports;
+    job.ports = &ports;
+    pare_status status = signature_of(engine, &ports, error);
+    if (status == PARE_OK && job.max_batch_size > 0 && !ports.has_batch_axis) {
+        status = error_set(error, PARE_INVALID_ARGUMENT,
+                           "--max-batch-size needs a model whose tensors all have a dynamic batch");
+    }
+    status = status == PARE_OK ? repository_add(&job, error) : status;
+    signature_release(&ports);
+    TRY(status);
+    if (job.is_engine) {
+        log_note("Triton cannot run an engine, so this version is for `pare serve`; for Triton, "
+                 "deploy the ONNX file");
+    }
+    *result = json_pack("{s:s, s:I, s:o, s:o, s:s}", "name", job.name, "version",
+                        (json_int_t)job.version, "path", json_text(job.path), "repository",
+                        json_text(step_text(call, "repository")), "format",
+                        job.is_engine ? "engine" : "onnx");
+    return PARE_OK;
+}
+
+static pare_status deploy_run(step_call *call, json_t **result, pare_error *error) {
+    pare_engine *engine;
+    pare_status status = step_open_engine(step_text(call, "model"), NULL, NULL, &engine, error);
+    status = status == PARE_OK ? deploy_engine(call, engine, result, error) : status;
+    pare_engine_free(engine);
+    return status;
+}
+
+static void deploy_render(const json_t *result, FILE *out) {
+    const bool is_engine = json_text_at(result, "format")[0] == 'e';
+    fprintf(out, "Wrote version %lld of %s to %s\n%s serves %s\n",
+            json_integer_at(result, "version"), json_text_at(result, "name"),
+            json_text_at(result, "path"), is_engine ? "`pare serve`" : "Triton or `pare serve`",
+            json_text_at(result, "repository"));
+}
+
+const step_def step_deploy = {
+    .name = "deploy",
+    .version = 1,
+    .summary = "Add a model to a Triton model repository, as its next version",
+    .options = options,
+    .check = step_check_served_name,
+    .run = deploy_run,
+    .render = deploy_render,
+    .result_keys = NAMES("name", "version", "path"),
+    .is_cacheable = true,
+};

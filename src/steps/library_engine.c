@@ -1,0 +1,87 @@
+/* The functions of pare/pare.h that go with engines. */
+#include "pare/pare.h"
+
+#include "models/model_file.h"
+#include "steps/analysis.h"
+#include "steps/model_defaults.h"
+#include "steps/model_input.h"
+#include "tasks/task.h"
+
+pare_status pare_engine_open(const char *path, pare_engine **out, pare_error *error) {
+    TRY(step_open_engine(path, NULL, NULL, out, error));
+    model_assume_preprocess(&(*out)->model, path);
+    return PARE_OK;
+}
+
+static pare_status take_text(json_t *value, char **out, pare_error *error) {
+    *out = json_dumps(value, JSON_STYLE);
+    json_decref(value);
+    return *out == NULL ? error_out_of_memory(error) : PARE_OK;
+}
+
+static json_t *describe_values(graph_value *const *values, size_t count) {
+    json_t *list = json_array();
+    for (size_t i = 0; i < count; i++) {
+        json_push(&list, json_pack("{s:o, s:s, s:o}", "name", json_text(values[i]->name), "type",
+                                   type_name(values[i]->tensor.type), "shape",
+                                   analysis_shape(&values[i]->declared)));
+    }
+    return list;
+}
+
+static json_t *describe_model(const model *subject) {
+    const graph *network = subject->graph;
+    json_t *classes = json_array();
+    for (size_t i = 0; i < subject->class_count; i++) {
+        json_push(&classes, task_class_name(subject, i));
+    }
+    return json_pack("{s:o, s:o, s:o, s:o}", "task", json_text(subject->task), "classes", classes,
+                     "inputs", describe_values(network->inputs, network->input_count), "outputs",
+                     describe_values(network->outputs, network->output_count));
+}
+
+pare_status pare_engine_describe(const pare_engine *engine, char **description, pare_error *error) {
+    *description = NULL;
+    model copy;
+    TRY(model_clone(engine_model(engine), CLONE_SHARE_CONSTANTS, &copy, error));
+    pare_status status = model_declare_outputs(&copy, error);
+    status = status == PARE_OK ? take_text(describe_model(&copy), description, error) : status;
+    model_release(&copy);
+    return status;
+}
+
+pare_status pare_image_decode(const void *file, size_t file_bytes, uint8_t **pixels, int *width,
+                              int *height, int *channels, pare_error *error) {
+    image picture = {0};
+    const pare_status status = image_decode(file, file_bytes, &picture, error);
+    if (status != PARE_OK) {
+        image_release(&picture);
+    }
+    *pixels = picture.pixels;
+    *width = picture.width;
+    *height = picture.height;
+    *channels = picture.channels;
+    return status;
+}
+
+pare_status pare_context_answer(const pare_context *context, int batch_index, int width, int height,
+                                int top_count, char **answer, pare_error *error) {
+    *answer = NULL;
+    const model *subject = engine_model(context_engine(context));
+    const task_outputs outputs = task_outputs_of(context);
+    const task_def *task;
+    TRY(task_of(subject, &task, error));
+    if (batch_index < 0 || batch_index >= outputs.tensors[0].shape.dims[0]) {
+        return error_set(error, PARE_INVALID_ARGUMENT, "the batch has no index %d", batch_index);
+    }
+    if (top_count < 0) {
+        return error_set(error, PARE_INVALID_ARGUMENT, "the top count cannot be %d", top_count);
+    }
+    sample found = {.picture = {.width = width, .height = height}};
+    json_t *decoded;
+    const pare_status status = task_answer(
+        subject, &outputs, (size_t)batch_index,
+        top_count > 0 ? (size_t)top_count : task_usual_top_count(task), &found, &decoded, error);
+    sample_release(&found);
+    return status == PARE_OK ? take_text(decoded, answer, error) : status;
+}
