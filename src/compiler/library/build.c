@@ -44,30 +44,45 @@ static const char *compiler_of(const library_request *request, const build_optio
                : options->compiler;
 }
 
+/* The runtime, which comes first, is made small; its few busy loops ask for speed themselves. So
+ * are the kernels that only stand in for others. */
+static const char *level_for(const library_request *request, const char *source, size_t index) {
+    const instruction_set *spare = request->target.sets[1];
+    return index == 0 ||
+                   (spare != NULL && strstr(source + strlen(request->name), spare->name) != NULL)
+               ? "-Os"
+               : "-O3";
+}
+
 static pare_status run_commands(const library_request *request, const char *compiler,
                                 const process_setting *setting, arena *memory,
                                 const library_files *sources, const library_files *products,
                                 pare_error *error) {
     command compiles[LIBRARY_FILE_LIMIT] = {0};
     const char *const *lists[LIBRARY_FILE_LIMIT];
+    command join = {0};
     command pack = {0};
     command link = {0};
-    ADD_WORDS(&pack, "ar", "rcsD", products->names[1]);
+
+    /* The names of local symbols, and of constants that could be merged, take a tenth of an
+     * archive. */
+    const char *joined = arena_format(memory, "lib%s.o", request->name);
+    ADD_WORDS(&join, compiler, "-r", "-nostdlib", "-Wl,-x", "-o", joined);
+    ADD_WORDS(&pack, "ar", "rcsD", products->names[1], joined);
     ADD_WORDS(&link, compiler, "-shared", "-s", "-o", products->names[2],
               arena_format(memory, "-Wl,-soname,%s", products->names[2]));
     size_t count = 0;
     for (size_t i = 0; i < sources->count; i++) {
         const char *source = sources->names[i];
         if (path_has_extension(source, ".c")) {
-            /* The runtime comes first. Its few busy loops ask for speed themselves. */
             const char *object = arena_format(memory, "%.*so", (int)strlen(source) - 1, source);
-            ADD_WORDS(&compiles[count], compiler, "-c", count == 0 ? "-Os" : "-O3", "-fPIC",
-                      "-fvisibility=hidden", "-fno-asynchronous-unwind-tables",
-                      "-fno-unwind-tables", "-fno-math-errno", source, "-o", object,
-                      request->target.flag);
+            ADD_WORDS(&compiles[count], compiler, "-c", level_for(request, source, count), "-fPIC",
+                      "-fno-merge-constants", "-fno-jump-tables", "-fvisibility=hidden",
+                      "-fno-asynchronous-unwind-tables", "-fno-unwind-tables", "-fno-math-errno",
+                      source, "-o", object, request->target.flag);
             lists[count] = compiles[count].words;
             count++;
-            ADD_WORDS(&pack, object);
+            ADD_WORDS(&join, object);
             ADD_WORDS(&link, object);
         }
     }
@@ -76,7 +91,8 @@ static pare_status run_commands(const library_request *request, const char *comp
         return error_out_of_memory(error);
     }
     TRY(process_run_all(lists, count, setting, error));
-    return process_run_all((const char *const *[]){pack.words, link.words}, 2, setting, error);
+    TRY(process_run_all((const char *const *[]){join.words, link.words}, 2, setting, error));
+    return process_run_all((const char *const *[]){pack.words}, 1, setting, error);
 }
 
 static void show_log(const char *path) {

@@ -13,7 +13,13 @@
 #define TILE_OVERHEAD_SUMS 3
 #define DEPTHWISE_VARIANT_SUMS 15
 #define SPARSE_SUMS 120
+#define SPARSE_SUMS_WITH_SPARE_SET 160
 #define LEAST_TILE_SUMS 100
+
+/* A second set of kernels is for few CPUs, and shares the first one's budget. Planning
+ * passes over these methods where their kernels are missing. */
+#define SPARED_GROUPS (GROUP_SPARSE | GROUP_WINOGRAD)
+#define SPARE_SET_WEIGHT 0.1
 
 /* Of a run's products. Below it, a tile is not worth its code. */
 #define LEAST_TILE_SHARE 0.0002
@@ -99,6 +105,10 @@ static pare_status trace_set(usage_job *job, const instruction_set *set, bool is
         TRY(cancel_check(error));
         tracer spy;
         tracer_start(&spy, set, is_least);
+        if (set != job->target->sets[0]) {
+            spy.sparse.gather = NULL;
+            spy.kernels.floats.winograd_input = NULL;
+        }
         const pare_status status = run_scenario(job, how, &spy, error);
 
         /* Some files declare a dynamic batch, and yet run only one image. */
@@ -129,10 +139,10 @@ static int tile_cost(int tile) {
 /* Those that do the most work for their code, as far as the budget goes. */
 static void keep_busiest_tiles(usage_job *job) {
     const kernel_usage *first = &job->usage->kernels[0];
+    const int sparse_sums = job->target->sets[1] == NULL ? SPARSE_SUMS : SPARSE_SUMS_WITH_SPARE_SET;
     const int spent = DEPTHWISE_VARIANT_SUMS * __builtin_popcount(first->depthwise) +
-                      ((first->groups & GROUP_SPARSE) != 0 ? SPARSE_SUMS : 0);
-    const int set_count = job->target->sets[1] == NULL ? 1 : TARGET_SET_LIMIT;
-    for (int budget = set_count * MAX(SUM_BUDGET - spent, LEAST_TILE_SUMS);;) {
+                      ((first->groups & GROUP_SPARSE) != 0 ? sparse_sums : 0);
+    for (int budget = MAX(SUM_BUDGET - spent, LEAST_TILE_SUMS);;) {
         uint64_t *best_mask = NULL;
         int best_tile = 0;
         double best_yield = 0;
@@ -141,7 +151,8 @@ static void keep_busiest_tiles(usage_job *job) {
             const int kind = i / TILE_COUNT % PRODUCT_KIND_COUNT;
             const int set = i / TILE_COUNT / PRODUCT_KIND_COUNT;
             uint64_t *mask = &job->usage->kernels[set].tiles[kind];
-            const double work = job->traces[set].tile_work[kind][tile];
+            const double work =
+                job->traces[set].tile_work[kind][tile] * (set == 0 ? 1 : SPARE_SET_WEIGHT);
             if ((*mask >> tile & 1) == 0 && work > LEAST_TILE_SHARE && tile_cost(tile) <= budget &&
                 work / tile_cost(tile) > best_yield) {
                 best_mask = mask;
@@ -177,7 +188,8 @@ static pare_status trace_target(usage_job *job, pare_error *error) {
     }
     job->usage->methods |= bit_of_name(context_method_name, "direct");
     for (size_t i = 0; i < TARGET_SET_LIMIT; i++) {
-        job->usage->kernels[i] = (kernel_usage){groups, job->traces[i].depthwise, {0}};
+        job->usage->kernels[i] = (kernel_usage){
+            i == 0 ? groups : groups & ~SPARED_GROUPS, job->traces[i].depthwise, {0}};
         keep_fallback_tiles(job, &job->usage->kernels[i]);
     }
     keep_busiest_tiles(job);

@@ -67,7 +67,7 @@ static sparse_job describe_sparse(const convolution *layer, int chunk_bytes) {
 }
 
 static double sparse_estimate(const convolution *layer, int chunk_bytes) {
-    if (layer->density > DENSITY_LIMIT) {
+    if (layer->density > DENSITY_LIMIT || layer->work->kernels->sparse->gather == NULL) {
         return INFINITY;
     }
     const sparse_job job = describe_sparse(layer, chunk_bytes);

@@ -96,7 +96,8 @@ static bool suits_layer(const convolution *layer, winograd_kind kind) {
 }
 
 static double winograd_estimate(const convolution *layer, int variant) {
-    if (!suits_layer(layer, (winograd_kind)variant)) {
+    if (layer->work->kernels->floats.winograd_input == NULL ||
+        !suits_layer(layer, (winograd_kind)variant)) {
         return INFINITY;
     }
     winograd_job job = describe_winograd(layer, (winograd_kind)variant);
