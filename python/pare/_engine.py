@@ -38,8 +38,10 @@ class TensorInfo:
     shape: tuple[int, ...]
 
 
-def _free(free: Callable[[object], None], pointer: object, parent: object) -> None:
-    free(pointer)
+def _free(free: Callable[[object], None], pointer: object, process: int, parent: object) -> None:
+    # After a fork, freeing a context would wait for threads that stayed behind.
+    if process == os.getpid():
+        free(pointer)
 
 
 class _Owned:
@@ -48,7 +50,8 @@ class _Owned:
     def __init__(self, free: Callable[[object], None], parent: object = None) -> None:
         self.pointer = ctypes.c_void_p()
         self.receiver = ctypes.byref(self.pointer)
-        weakref.finalize(self, _free, free, self.pointer, parent).atexit = False
+        self.process = os.getpid()
+        weakref.finalize(self, _free, free, self.pointer, self.process, parent).atexit = False
 
 
 def _view(address: int, dtype: np.dtype[Any], shape: tuple[int, ...]) -> NDArray[Any]:
@@ -85,7 +88,12 @@ def _array_for(info: TensorInfo, given: ArrayLike) -> NDArray[Any]:
         raise ValueError(
             f"the input '{info.name}' takes the shape {list(info.shape)}, not {list(array.shape)}"
         )
-    return array.astype(info.dtype, order="C", casting="same_kind", copy=False)
+    if array.dtype == info.dtype or not {array.dtype.kind, info.dtype.kind} <= {"i", "u"}:
+        return array.astype(info.dtype, order="C", casting="same_kind", copy=False)
+    converted = array.astype(info.dtype, order="C")
+    if not np.array_equal(converted, array):
+        raise ValueError(f"the input '{info.name}' has a number that is no {info.dtype}")
+    return converted
 
 
 class Engine:
@@ -129,6 +137,7 @@ class Engine:
     def _context(self, shapes: _Shapes | None) -> Iterator[ctypes.c_void_p]:
         """Lends one for inputs of these shapes, or with None for one image."""
         with self._lock:
+            self._idle = [entry for entry in self._idle if entry[1].process == os.getpid()]
             found = next((entry for entry in self._idle if entry[0] == shapes), None)
             if found is not None:
                 self._idle.remove(found)

@@ -138,22 +138,28 @@ static pare_status take_plain(text_parser *parser, const text_field *field, json
                : error_set(error, PARE_BAD_FILE, "'%s' takes %s", field->name, wanted[field->kind]);
 }
 
-static pare_status skip_block(text_parser *parser, pare_error *error) {
-    for (int depth = 1; depth > 0;) {
-        const char letter = peek(parser);
-        json_t *text = NULL;
-        if (letter == '\0' || depth > ANY_BLOCK_DEPTH_LIMIT) {
-            return error_set(error, PARE_BAD_FILE, "a block is not closed");
+static pare_status skip_block(text_parser *parser, json_t *block, pare_error *error) {
+    const char *start = parser->at;
+    char quote = '\0';
+    for (int depth = 1; depth > 0; parser->at++) {
+        const char letter = (char)(quote == '\0' ? peek(parser) : *parser->at);
+        if (letter == '\0' || letter == '\n' || depth > ANY_BLOCK_DEPTH_LIMIT) {
+            return error_set(error, PARE_BAD_FILE, "a %s is not closed",
+                             quote != '\0' ? "string" : "block");
         }
-        if (letter == '"' || letter == '\'') {
-            TRY(take_string(parser, &text, error));
-            json_decref(text);
+        if (quote != '\0') {
+            parser->at += letter == '\\' && parser->at[1] != '\0';
+            quote = (char)(letter == quote ? '\0' : quote);
+        } else if (letter == '"' || letter == '\'') {
+            quote = letter;
         } else {
             depth += (letter == '{' || letter == '<') - (letter == '}' || letter == '>');
-            parser->at++;
         }
     }
-    return PARE_OK;
+    parser->at[-1] = '\0';
+    return json_object_set_new(block, ANY_BLOCK_TEXT, json_text(start)) == 0
+               ? PARE_OK
+               : error_out_of_memory(error);
 }
 
 /* Of those with that name, the one for what comes next: a block, a string, or a word. */
@@ -193,7 +199,7 @@ static pare_status take_value(text_parser *parser, const text_field *field, json
         return failure == 0 ? PARE_OK : error_out_of_memory(error);
     }
     return field->kind == FIELD_ANY_BLOCK
-               ? skip_block(parser, error)
+               ? skip_block(parser, value, error)
                : take_fields(parser, field->fields, opener == '{' ? '}' : '>', value, error);
 }
 

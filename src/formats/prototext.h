@@ -5,6 +5,7 @@
 #include "formats/json.h"
 
 #define PROTOTEXT_BYTE_LIMIT 1000000
+#define ANY_BLOCK_TEXT " text"
 
 typedef enum field_kind {
     FIELD_TEXT,
@@ -13,7 +14,7 @@ typedef enum field_kind {
     FIELD_WHOLE, /* A uint32. */
     FIELD_NUMBER,
     FIELD_BLOCK,
-    FIELD_ANY_BLOCK, /* Whatever it holds is dropped. */
+    FIELD_ANY_BLOCK, /* Whatever it holds is kept unread, under ANY_BLOCK_TEXT. */
 } field_kind;
 
 /* A name may stand twice, as a block and as a plain value. */

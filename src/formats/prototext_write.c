@@ -23,7 +23,7 @@ static void write_plain(const json_t *value, field_kind kind, FILE *out) {
 }
 
 static void write_fields(const json_t *object, const text_field *fields, int indent, FILE *out) {
-    for (const text_field *field = fields; field != NULL && field->name != NULL; field++) {
+    for (const text_field *field = fields; field->name != NULL; field++) {
         const json_t *given = json_object_get(object, field->name);
         const bool is_block = field->kind >= FIELD_BLOCK;
         const size_t count = field->is_repeated ? json_array_size(given) : given != NULL;
@@ -32,7 +32,10 @@ static void write_fields(const json_t *object, const text_field *fields, int ind
         }
         for (size_t i = 0; i < count; i++) {
             const json_t *value = field->is_repeated ? json_array_get(given, i) : given;
-            if (is_block) {
+            if (field->kind == FIELD_ANY_BLOCK) {
+                fprintf(out, "%*s%s {%s}\n", indent, "", field->name,
+                        json_text_at(value, ANY_BLOCK_TEXT));
+            } else if (is_block) {
                 fprintf(out, "%*s%s {\n", indent, "", field->name);
                 write_fields(value, field->fields, indent + 2, out);
                 fprintf(out, "%*s}\n", indent, "");

@@ -126,9 +126,7 @@ static pare_status record(catalog *self, const char *name, entry outcome, pare_e
 /* Changes when the file does. */
 static uint64_t stamp_of(const char *path, uint64_t seed) {
     struct stat info = {0};
-    if (path != NULL) {
-        stat(path, &info);
-    }
+    stat(path, &info);
     const int64_t facts[] = {(int64_t)info.st_ino, info.st_size, info.st_ctim.tv_sec,
                              info.st_ctim.tv_nsec};
     return XXH3_64bits_withSeed(facts, sizeof facts, seed);
@@ -139,9 +137,11 @@ typedef struct refresh_job {
     catalog *owner;
     const char *name;
     bool retries;
-    uint64_t config_stamp;
+    uint64_t config_stamp; /* With its label files. */
     arena memory;
     json_t *config;
+    int64_t *versions;
+    size_t version_count;
 } refresh_job;
 
 static bool is_up_to_date(const refresh_job *job, int64_t version, uint64_t stamp) {
@@ -156,8 +156,7 @@ static bool is_up_to_date(const refresh_job *job, int64_t version, uint64_t stam
 static pare_status refresh_version(const refresh_job *job, const model_source *source,
                                    pare_error *error) {
     entry outcome = {.version = source->version,
-                     .stamp =
-                         stamp_of(source->path, stamp_of(source->labels_path, job->config_stamp))};
+                     .stamp = stamp_of(source->path, job->config_stamp)};
     if (is_up_to_date(job, outcome.version, outcome.stamp)) {
         return PARE_OK;
     }
@@ -194,32 +193,44 @@ static void keep_all(catalog *self, const char *name) {
     }
 }
 
+static pare_status read_folder(refresh_job *job, const char *folder, pare_error *error) {
+    char path[PATH_MAX];
+    TRY(path_format(path, error, "%s/" CONFIG_FILE, folder));
+    job->config_stamp = stamp_of(path, 0);
+    TRY(repository_versions(folder, &job->memory, &job->versions, &job->version_count, error));
+    TRY(triton_config_read(folder, &job->config, error));
+    const json_t *outputs = json_object_get(job->config, "output");
+    for (size_t i = 0; i < json_array_size(outputs); i++) {
+        const char *file = json_text_at(json_array_get(outputs, i), "label_filename");
+        TRY(path_format(path, error, "%s/%s", folder, file));
+        job->config_stamp = file[0] == '\0' ? job->config_stamp : stamp_of(path, job->config_stamp);
+    }
+    bool allows_any = job->version_count == 0;
+    for (size_t i = 0; i < job->version_count; i++) {
+        allows_any |= policy_allows(job->config, job->versions[i], 0);
+    }
+    return allows_any ? PARE_OK
+                      : error_set(error, PARE_BAD_FILE,
+                                  "its version_policy names no version that '%s' has", folder);
+}
+
 /* A version that fails does not count, so the one before it serves. */
 static pare_status refresh_folder(refresh_job *job, pare_error *error) {
     char folder[PATH_MAX];
     char path[PATH_MAX];
-    char labels[PATH_MAX];
     TRY(path_format(folder, error, "%s/%s", job->owner->path, job->name));
-    TRY(path_format(path, error, "%s/" CONFIG_FILE, folder));
-    job->config_stamp = stamp_of(path, 0);
-    int64_t *versions = NULL;
-    size_t count = 0;
-    entry trouble = {.stamp = job->config_stamp};
-    trouble.status = repository_versions(folder, &job->memory, &versions, &count, &trouble.reason);
-    if (trouble.status == PARE_OK) {
-        trouble.status = triton_config_read(folder, &job->config, &trouble.reason);
-    }
+    entry trouble = {0};
+    trouble.status = read_folder(job, folder, &trouble.reason);
+    trouble.stamp = job->config_stamp;
     if (trouble.status != PARE_OK) {
         keep_all(job->owner, job->name);
         return is_up_to_date(job, 0, trouble.stamp) ? PARE_OK
                                                     : record(job->owner, job->name, trouble, error);
     }
-    const char *label_file = triton_config_label_file(job->config);
-    TRY(path_format(labels, error, "%s/%s", folder, label_file != NULL ? label_file : ""));
-    model_source source = {job->name, 0, path, label_file != NULL ? labels : NULL, job->config};
+    model_source source = {job->name, 0, path, folder, job->config};
     int64_t served_count = 0;
-    for (size_t i = 0; i < count; i++) {
-        source.version = versions[i];
+    for (size_t i = 0; i < job->version_count; i++) {
+        source.version = job->versions[i];
         if (policy_allows(job->config, source.version, served_count)) {
             TRY(repository_model_path(folder, source.version, job->config, path, error));
             TRY(refresh_version(job, &source, error));

@@ -184,6 +184,18 @@ static uint64_t header_number(const exchange *call, const char *name) {
     return text == NULL ? 0 : strtoull(text, NULL, 10);
 }
 
+/* Over plain HTTP to another machine, browsers give only the origin. */
+static bool is_from_other_site(const exchange *call) {
+    const char *site = exchange_header(call, "Sec-Fetch-Site");
+    const char *origin = exchange_header(call, "Origin");
+    const char *host = exchange_header(call, MHD_HTTP_HEADER_HOST);
+    if (site != NULL) {
+        return strcmp(site, "same-origin") != 0 && strcmp(site, "none") != 0;
+    }
+    const char *rest = origin == NULL ? NULL : strstr(origin, "://");
+    return origin != NULL && (rest == NULL || host == NULL || strcasecmp(rest + 3, host) != 0);
+}
+
 static pare_status admit(const http_settings *settings, exchange *call, pare_error *error) {
     if (settings->token != NULL && !settings->is_public(call->path) &&
         !has_token(call, settings->token)) {
@@ -192,9 +204,7 @@ static pare_status admit(const http_settings *settings, exchange *call, pare_err
                                "server's token");
     }
     /* Any page that the user visits could otherwise post to a server on the user's machine. */
-    const char *site = exchange_header(call, "Sec-Fetch-Site");
-    if (site != NULL && strcmp(site, "same-origin") != 0 && strcmp(site, "none") != 0 &&
-        strcmp(call->method, MHD_HTTP_METHOD_GET) != 0) {
+    if (strcmp(call->method, MHD_HTTP_METHOD_GET) != 0 && is_from_other_site(call)) {
         return exchange_refuse(call, MHD_HTTP_FORBIDDEN, error,
                                "a page from another site may not post here");
     }

@@ -38,8 +38,8 @@ typedef struct deployment {
     char path[PATH_MAX];
 } deployment;
 
-/* Adds the next version, which appears only when it is whole. A configuration that fits the model
- * stays as it is; a file that has to change is first kept as FILE.before-VERSION. */
+/* Adds the next version, which appears only when it is whole. The configuration changes only as
+ * far as the model needs, and a file that has to change is first kept as FILE.before-VERSION. */
 pare_status repository_add(deployment *job, pare_error *error);
 
 #endif

@@ -36,8 +36,10 @@ static pare_status replace_file(const deployment *job, const char *file, const c
         if (is_same) {
             return PARE_OK;
         }
-        /* If it is there, an attempt at this version was cut short, and it is the original. */
-        TRY(path_exists(kept) ? PARE_OK : file_copy(path, kept, error));
+        for (int copy = 2; path_exists(kept); copy++) {
+            TRY(path_format(kept, error, "%s.before-%" PRId64 "-%d", path, job->version, copy));
+        }
+        TRY(file_copy(path, kept, error));
         log_warning("%s changes with this version; the earlier one is kept as '%s'", file, kept);
     }
     return file_write(path, text, strlen(text), error);
@@ -77,47 +79,73 @@ static pare_status update_file(const addition *self, const char *file,
     return status;
 }
 
-static bool names_pare(const json_t *config) {
-    return strcmp(json_text_at(config, "backend"), "pare") == 0;
+static const char *label_file_of(const addition *self, const json_t *config) {
+    const graph *network = self->job->ports->declared.graph;
+    return network->output_count == 0 ? NULL
+                                      : triton_config_label_file(config, network->outputs[0]->name);
 }
 
-/* Whether the present configuration, whose tensors are the model's, serves it in all else too. */
-static bool still_serves(const addition *self) {
+/* Gives the wanted configuration these fields, which end with NULL, as a fresh one has them. */
+static void take_fields(addition *self, const json_t *fresh, const char *const *names) {
+    for (; *names != NULL; names++) {
+        json_object_del(self->wanted, *names);
+        json_merge(&self->wanted, json_pack("{s:O*}", *names, json_object_get(fresh, *names)));
+    }
+}
+
+#define TAKE_FIELDS(self, fresh, ...)                                                              \
+    take_fields(self, fresh, (const char *const[]){__VA_ARGS__, NULL})
+
+/* Changes only what the model needs. For an engine the platform stays, which earlier versions need.
+ */
+static void amend_config(addition *self, const json_t *fresh, bool tensors_fit) {
+    const deployment *job = self->job;
     const json_t *present = self->present;
-    const json_t *wanted = self->wanted;
     const char *platform = json_text_at(present, "platform");
     const char *backend = json_text_at(present, "backend");
-    const bool is_for_onnx = (platform[0] == '\0' || strcmp(platform, "onnxruntime_onnx") == 0) &&
-                             (backend[0] == '\0' || strcmp(backend, "onnxruntime") == 0);
-    return json_object_size(present) > 0 &&
-           (self->job->is_engine ? names_pare(present) : is_for_onnx) &&
-           (self->job->max_batch_size < 0 || json_integer_at(present, "max_batch_size") ==
-                                                 json_integer_at(wanted, "max_batch_size")) &&
-           (json_at(present, "dynamic_batching") == NULL ||
-            json_at(wanted, "dynamic_batching") != NULL) &&
-           (triton_config_label_file(wanted) == NULL || triton_config_label_file(present) != NULL);
+    if (!job->is_engine && ((platform[0] != '\0' && strcmp(platform, "onnxruntime_onnx") != 0) ||
+                            (backend[0] != '\0' && strcmp(backend, "onnxruntime") != 0))) {
+        TAKE_FIELDS(self, fresh, "platform", "backend", "runtime", "default_model_filename");
+    }
+    if (json_at(present, "name") != NULL) {
+        TAKE_FIELDS(self, fresh, "name");
+    }
+    const bool changes_batch =
+        job->max_batch_size >= 0 &&
+        (job->max_batch_size > 0) != (json_integer_at(present, "max_batch_size") > 0);
+    if (!tensors_fit || changes_batch ||
+        (label_file_of(self, fresh) != NULL && label_file_of(self, present) == NULL)) {
+        TAKE_FIELDS(self, fresh, "input", "output", "max_batch_size");
+    } else if (job->max_batch_size >= 0) {
+        TAKE_FIELDS(self, fresh, "max_batch_size");
+    }
+    if (json_at(fresh, "dynamic_batching") == NULL) {
+        TAKE_FIELDS(self, fresh, "dynamic_batching");
+    }
 }
 
-/* Leaves in `wanted` the configuration that is to hold, which may be `present` itself. */
 static pare_status choose_config(addition *self, pare_error *error) {
     const deployment *job = self->job;
     TRY(triton_config_read(job->folder, &self->present, error));
-    const int64_t earlier = json_integer_at(self->present, "max_batch_size");
-    self->wanted = triton_config_of(job->name, job->ports, job->is_engine,
-                                    job->max_batch_size >= 0 ? job->max_batch_size
-                                    : earlier > 0            ? earlier
-                                                             : USUAL_MAX_BATCH_SIZE);
     const pare_status fit = triton_config_check(self->present, job->ports, error);
     if (fit != PARE_OK && !job->may_change_tensors) {
         return error_prepend(error, fit,
                              "the clients of '%s' would break; give another --name, or --force to "
-                             "rewrite its " CONFIG_FILE,
+                             "change its " CONFIG_FILE,
                              job->folder);
     }
-    if (fit == PARE_OK && still_serves(self)) {
-        json_decref(self->wanted);
-        self->wanted = json_incref(self->present);
+    const int64_t earlier = json_integer_at(self->present, "max_batch_size");
+    const int64_t usual = triton_config_allows_batches(self->present) ? USUAL_MAX_BATCH_SIZE : 0;
+    json_t *fresh = triton_config_of(job->name, job->ports, job->is_engine,
+                                     job->max_batch_size >= 0 ? job->max_batch_size
+                                     : earlier > 0            ? earlier
+                                                              : usual);
+    const bool is_first = json_object_size(self->present) == 0;
+    self->wanted = json_deep_copy(is_first || fresh == NULL ? fresh : self->present);
+    if (!is_first) {
+        amend_config(self, fresh, fit == PARE_OK);
     }
+    json_decref(fresh);
     return self->wanted == NULL ? error_out_of_memory(error) : PARE_OK;
 }
 
@@ -139,11 +167,11 @@ static pare_status add_version(addition *self, pare_error *error) {
     TRY(path_remove(self->staging, error));
     TRY(job->write_model(job->user, staged, error));
 
-    const char *labels = triton_config_label_file(self->wanted);
+    const char *labels = label_file_of(self, self->wanted);
     if (job->ports->declared.class_count > 0) {
         TRY(update_file(self, labels != NULL ? labels : LABELS_FILE, write_labels, error));
     }
-    if (self->wanted != self->present) {
+    if (!json_equal(self->wanted, self->present)) {
         TRY(update_file(self, CONFIG_FILE, write_config, error));
     }
     if (json_at(self->wanted, "version_policy.specific") != NULL) {

@@ -40,6 +40,7 @@ struct scheduler {
     pthread_cond_t has_work;
     job *queue;
     int busy_count;
+    bool is_hurried;
     bool is_stopping;
     job_row *batches; /* Room for each worker's. */
     int seated_count;
@@ -76,7 +77,7 @@ static job **find_due(scheduler *self, double *due_seconds) {
     job **link = &self->queue;
     for (*due_seconds = INFINITY; *link != NULL; link = &(*link)->next) {
         const double due = (*link)->arrival_seconds + (*link)->served->delay_seconds;
-        if (due <= now || fills_batch(*link)) {
+        if (due <= now || self->is_hurried || fills_batch(*link)) {
             break;
         }
         *due_seconds = fmin(*due_seconds, due);
@@ -299,6 +300,13 @@ void scheduler_free(scheduler *self) {
     pthread_mutex_destroy(&self->lock);
     free(self->batches);
     free(self);
+}
+
+void scheduler_hurry(scheduler *self) {
+    pthread_mutex_lock(&self->lock);
+    self->is_hurried = true;
+    pthread_cond_broadcast(&self->has_work);
+    pthread_mutex_unlock(&self->lock);
 }
 
 pare_status scheduler_run(scheduler *self, served_model *served, const tensor *inputs,

@@ -2,8 +2,8 @@
 #include "serve/served_model.h"
 
 #include "base/log.h"
-#include "data/labels.h"
 #include "runtime/context.h"
+#include "serve/labels.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
@@ -95,27 +95,6 @@ static pare_status add_usual_contexts(served_model *self, const run_settings *se
                                         : PARE_OK;
 }
 
-/* The file is the whole model's, but stored names are this version's, and so they count. */
-static pare_status read_labels(served_model *self, const char *path, pare_error *error) {
-    model *subject = &self->engine->model;
-    text_list names = {0};
-    TRY(labels_read(path, &subject->graph->memory, &names, error));
-    if (subject->class_count == 0) {
-        return model_set_classes(subject, names.items, names.count, error);
-    }
-    bool is_same = names.count == subject->class_count;
-    for (size_t i = 0; is_same && i < names.count; i++) {
-        is_same = strcmp(names.items[i], subject->class_names[i]) == 0;
-    }
-    if (!is_same) {
-        log_warning("%s: version %" PRId64
-                    " answers with the class names that it stores, which are "
-                    "not those of '%s'",
-                    self->name, self->version, path);
-    }
-    return PARE_OK;
-}
-
 static pare_status configure(served_model *self, const model_source *source,
                              const run_settings *settings, pare_error *error) {
     const json_t *given = source->config;
@@ -130,6 +109,15 @@ static pare_status configure(served_model *self, const model_source *source,
         self->row_limit = limit > 0 ? limit : USUAL_ROW_LIMIT;
     }
     self->config = triton_config_of(self->name, &self->ports, true, self->row_limit);
+    const json_t *outputs = json_at(self->config, "output");
+    for (size_t i = 0; i < json_array_size(outputs); i++) {
+        json_t *output = json_array_get(outputs, i);
+        const char *file = triton_config_label_file(given, json_text_at(output, "name"));
+        json_object_del(output, "label_filename");
+        if (file != NULL) {
+            json_object_set_new(output, "label_filename", json_text(file));
+        }
+    }
     json_t *policy = json_at(given, "version_policy");
     json_merge(&self->config, json_pack("{s:s, s:o*}", "platform", "pare", "version_policy",
                                         json_deep_copy(policy)));
@@ -148,9 +136,9 @@ static pare_status configure(served_model *self, const model_source *source,
 
 static pare_status load(served_model *self, const model_source *source,
                         const run_settings *settings, pare_error *error) {
-    TRY(settings->open(settings->user, source->path, &self->engine, error));
-    TRY(source->labels_path == NULL ? PARE_OK : read_labels(self, source->labels_path, error));
+    TRY(settings->open(settings->user, source, &self->engine, error));
     TRY(signature_of(self->engine, &self->ports, error));
+    TRY(served_labels_read(self, source, error));
     TRY(configure(self, source, settings, error));
     return add_usual_contexts(self, settings, error);
 }

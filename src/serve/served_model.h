@@ -2,10 +2,20 @@
 #ifndef PARE_SERVE_SERVED_MODEL_H
 #define PARE_SERVE_SERVED_MODEL_H
 
+#include "data/listing.h"
 #include "serve/repository.h"
 
 #include <pthread.h>
 #include <stdatomic.h>
+
+/* What a version is loaded from. */
+typedef struct model_source {
+    const char *name;
+    int64_t version;
+    const char *path;
+    const char *folder; /* The model's; both are NULL outside a repository. */
+    const json_t *config;
+} model_source;
 
 /* How all models of a server are run. */
 typedef struct run_settings {
@@ -15,7 +25,8 @@ typedef struct run_settings {
     double delay_seconds; /* How long a row waits for a batch, unless a configuration says. */
 
     /* Gives an engine that no longer depends on its file. The caller frees it, on failure too. */
-    pare_status (*open)(void *user, const char *path, pare_engine **out, pare_error *error);
+    pare_status (*open)(void *user, const model_source *source, pare_engine **out,
+                        pare_error *error);
     void *user;
 } run_settings;
 
@@ -43,6 +54,7 @@ typedef struct served_model {
     int64_t version;
     pare_engine *engine;
     signature ports;
+    text_list *labels; /* For each output. */
     json_t *config;    /* As it is in effect. */
     int64_t row_limit; /* In one request; 0 if clients see no batch axis. */
     int batch_size;    /* 0 if each request has to run by itself, and whole. */
@@ -54,15 +66,6 @@ typedef struct served_model {
     struct idle_context *idle; /* The last used first. */
     size_t idle_limit;
 } served_model;
-
-/* What a version is loaded from. */
-typedef struct model_source {
-    const char *name;
-    int64_t version;
-    const char *path;
-    const char *labels_path; /* Or NULL. */
-    const json_t *config;    /* Or NULL. */
-} model_source;
 
 /* Plans all that usual requests need, so that none waits for it. The caller is the one holder. */
 pare_status served_model_load(const model_source *source, const run_settings *settings,

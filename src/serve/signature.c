@@ -1,5 +1,4 @@
-/* A graph does not say whether its rows are independent: dynamic quantization, for one, takes its
- * range from the whole batch. So that is tried out. */
+/* Whether rows are independent is tried out, as many operators can work across the batch. */
 #include "serve/signature.h"
 
 #include "base/random.h"
@@ -73,9 +72,11 @@ static void fill_inputs(const pare_context *context) {
         const int64_t row_count = shape_product(&input.shape, 1, input.shape.rank);
         random_stream stream = random_open(0, "rows", i, 0);
         for (int64_t k = 0; k < shape_count(&input.shape); k++) {
+            const double spread = k < row_count ? 1 : 50;
             tensor_set(&input, k,
-                       type_is_float(input.type) ? random_normal(&stream) * (k < row_count ? 1 : 3)
-                                                 : (double)random_below(&stream, 2));
+                       type_is_float(input.type)     ? random_normal(&stream) * spread
+                       : type_bytes(input.type) == 1 ? random_uniform(&stream, 0, 2 * spread)
+                                                     : (double)random_below(&stream, 2));
         }
     }
 }
@@ -97,6 +98,15 @@ static bool first_rows_agree(const pare_context *alone, const pare_context *toge
     return agree;
 }
 
+/* Dynamic quantization does, and by so little that a trial may miss it. */
+static bool takes_ranges_from_batch(const graph *network) {
+    bool takes = false;
+    for (size_t i = 0; i < network->node_count; i++) {
+        takes |= network->nodes[i]->op == &op_dynamic_quantize_linear;
+    }
+    return takes;
+}
+
 static pare_status try_rows(const pare_engine *engine, signature *self, pare_error *error) {
     pare_context *alone = NULL;
     pare_context *together = NULL;
@@ -105,7 +115,7 @@ static pare_status try_rows(const pare_engine *engine, signature *self, pare_err
                  ? signature_create_context(self, engine, TRIAL_ROWS, 1, &together, error)
                  : status;
     self->has_batch_axis = status == PARE_OK && outputs_grow_by_rows(alone, together);
-    if (self->has_batch_axis) {
+    if (self->has_batch_axis && !takes_ranges_from_batch(self->declared.graph)) {
         fill_inputs(alone);
         fill_inputs(together);
         self->has_independent_rows = pare_context_run(alone, NULL) == PARE_OK &&

@@ -29,15 +29,16 @@ static int compare_best_first(const void *a, const void *b, void *output) {
     return values[0] > values[1] || (values[0] == values[1] && first < second) ? -1 : 1;
 }
 
-/* "VALUE:INDEX", and ":NAME" where the model has a name for each of the row's elements. */
-static const char *class_text(const inference *self, const tensor *output, int64_t element,
+/* "VALUE:INDEX", and ":NAME" where there is one. */
+static const char *class_text(const inference *self, size_t output_index, int64_t element,
                               int64_t class_count) {
-    const model *subject = &self->served->ports.declared;
+    const tensor *output = &self->outputs[output_index];
+    const text_list *names = &self->served->labels[output_index];
     const int64_t index = element % class_count;
-    const bool is_named = (int64_t)subject->class_count == class_count;
+    const char *name = (size_t)index < names->count ? names->items[index] : "";
     return arena_format(&self->call->memory, "%.*f:%" PRId64 "%s%s",
                         type_is_float(output->type) ? 6 : 0, tensor_get(output, element), index,
-                        is_named ? ":" : "", is_named ? subject->class_names[index] : "");
+                        name[0] != '\0' ? ":" : "", name);
 }
 
 /* These give the members for an output's content, and append what is binary. */
@@ -57,7 +58,7 @@ static json_t *describe_classes(const inference *self, const output_wish *wish,
         }
         qsort_r(order, (size_t)count, sizeof *order, compare_best_first, (void *)output);
         for (int64_t i = 0; i < dims[1]; i++) {
-            const char *text = class_text(self, output, order[i], count);
+            const char *text = class_text(self, wish->index, order[i], count);
             if (text != NULL && wish->is_binary) {
                 bytes_write_text(binary, text);
             } else {

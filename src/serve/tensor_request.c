@@ -3,8 +3,14 @@
 #include "serve/inference.h"
 
 #include <inttypes.h>
+#include <malloc.h>
 #include <stdlib.h>
 #include <string.h>
+
+/* Parsed JSON takes many times its text's memory. These count it in numbers, of 40 bytes each. */
+#define JSON_WEIGHT_LIMIT 10000000
+#define SMALL_JSON_WEIGHT 65536
+#define LIST_WEIGHT 4
 
 #define refuse(error, ...) error_set(error, PARE_INVALID_ARGUMENT, __VA_ARGS__)
 
@@ -231,6 +237,33 @@ static pare_status read_raw(inference *self, pare_error *error) {
                         datatype_name(input->type), shape_text(&input->shape).text);
 }
 
+static int64_t weight_of_json(const uint8_t *text, size_t size) {
+    static const uint8_t weights[256] = {
+        [','] = 1, ['"'] = 1, [':'] = 2, ['['] = LIST_WEIGHT, ['{'] = 6};
+    int64_t weight = 0;
+    for (size_t i = 0; i < size; i++) {
+        weight += weights[text[i]];
+    }
+    return weight;
+}
+
+/* What the model's largest request has, with each element in lists of its own. */
+static int64_t json_weight_limit(const served_model *served) {
+    const graph *network = served->ports.declared.graph;
+    double limit = SMALL_JSON_WEIGHT;
+    for (size_t i = 0; i < network->input_count; i++) {
+        const shape *dims = &network->inputs[i]->declared;
+        double weight = 1 + LIST_WEIGHT * dims->rank;
+        for (int axis = 0; axis < dims->rank; axis++) {
+            weight *= dims->dims[axis] != DIM_DYNAMIC      ? (double)dims->dims[axis]
+                      : axis == 0 && served->row_limit > 0 ? (double)served->row_limit + 1
+                                                           : JSON_WEIGHT_LIMIT;
+        }
+        limit += weight;
+    }
+    return (int64_t)MIN(limit, JSON_WEIGHT_LIMIT);
+}
+
 pare_status tensor_request_read(inference *self, pare_error *error) {
     const exchange *call = self->call;
     const char *length = exchange_header(call, JSON_LENGTH_HEADER);
@@ -244,13 +277,23 @@ pare_status tensor_request_read(inference *self, pare_error *error) {
         return read_raw(self, error);
     }
     const size_t mark = json_bytes >= 3 && memcmp(call->body, "\xEF\xBB\xBF", 3) == 0 ? 3 : 0;
+    const int64_t weight = weight_of_json(call->body, json_bytes);
+    if (weight > json_weight_limit(self->served)) {
+        return exchange_refuse(self->call, 413, error,
+                               "the JSON has more values than the model takes, or than %d; larger "
+                               "tensors go as binary data",
+                               JSON_WEIGHT_LIMIT);
+    }
     json_error_t cause;
     json_t *request = json_loadb((const char *)call->body + mark, json_bytes - mark, 0, &cause);
-    if (request == NULL) {
-        return refuse(error, "the request is not JSON: %s, at byte %d", cause.text, cause.position);
-    }
     byte_reader binary = {call->body + json_bytes, call->body_bytes - json_bytes, false};
-    const pare_status status = read_request(self, request, &binary, error);
+    const pare_status status =
+        request != NULL
+            ? read_request(self, request, &binary, error)
+            : refuse(error, "the request is not JSON: %s, at byte %d", cause.text, cause.position);
     json_decref(request);
+    if (weight > JSON_WEIGHT_LIMIT / 10) {
+        malloc_trim(0);
+    }
     return status;
 }

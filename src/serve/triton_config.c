@@ -4,6 +4,7 @@
 #include "base/file.h"
 #include "base/log.h"
 #include "formats/prototext.h"
+#include "ops/infer.h"
 
 #include <string.h>
 
@@ -80,22 +81,32 @@ static const text_field config_fields[] = {
     {0},
 };
 
-const char *triton_config_label_file(const json_t *config) {
-    const json_t *outputs = json_object_get(config, "output");
-    for (size_t i = 0; i < json_array_size(outputs); i++) {
-        const char *file = json_text_at(json_array_get(outputs, i), "label_filename");
-        if (file[0] != '\0') {
-            return file;
+static const json_t *find_listed(const json_t *config, const char *role, const char *name) {
+    const json_t *tensors = json_object_get(config, role);
+    for (size_t i = 0; i < json_array_size(tensors); i++) {
+        if (strcmp(json_text_at(json_array_get(tensors, i), "name"), name) == 0) {
+            return json_array_get(tensors, i);
         }
     }
     return NULL;
 }
 
-static pare_status check_file_name(const char *file, const char *path, pare_error *error) {
-    return file != NULL && strchr(file, '/') != NULL
-               ? error_set(error, PARE_BAD_FILE, "%s: '%s' must be a file's name, with no folder",
-                           path, file)
-               : PARE_OK;
+const char *triton_config_label_file(const json_t *config, const char *output) {
+    const char *file = json_text_at(find_listed(config, "output", output), "label_filename");
+    return file[0] != '\0' ? file : NULL;
+}
+
+static pare_status check_file_names(const json_t *config, const char *path, pare_error *error) {
+    const json_t *outputs = json_object_get(config, "output");
+    for (size_t i = 0; i <= json_array_size(outputs); i++) {
+        const char *file = i == 0 ? json_text_at(config, "default_model_filename")
+                                  : json_text_at(json_array_get(outputs, i - 1), "label_filename");
+        if (strchr(file, '/') != NULL) {
+            return error_set(error, PARE_BAD_FILE, "%s: '%s' must be a file's name, with no folder",
+                             path, file);
+        }
+    }
+    return PARE_OK;
 }
 
 pare_status triton_config_read(const char *folder, json_t **out, pare_error *error) {
@@ -108,10 +119,7 @@ pare_status triton_config_read(const char *folder, json_t **out, pare_error *err
     }
     json_t *config;
     TRY(prototext_read(path, config_fields, &config, error));
-    pare_status status = check_file_name(triton_config_label_file(config), path, error);
-    if (status == PARE_OK) {
-        status = check_file_name(json_text_at(config, "default_model_filename"), path, error);
-    }
+    const pare_status status = check_file_names(config, path, error);
     *out = status == PARE_OK ? json_incref(config) : NULL;
     json_decref(config);
     return status;
@@ -181,6 +189,18 @@ static shape listed_shape(const json_t *listed, bool has_batches) {
             (int64_t)CLAMP(json_number_value(json_array_get(dims, i)), -1, INT32_MAX);
     }
     return whole;
+}
+
+void triton_config_size_inputs(const json_t *config, graph *network) {
+    for (size_t i = 0; i < network->input_count; i++) {
+        graph_value *input = network->inputs[i];
+        shape dims = listed_shape(find_listed(config, "input", input->name),
+                                  json_integer_at(config, "max_batch_size") > 0);
+        dims.dims[0] = MAX(dims.dims[0], 1);
+        if (dims.rank > 0 && input_check_shape(input, &dims, NULL) == PARE_OK) {
+            input->usual = dims;
+        }
+    }
 }
 
 static pare_status check_tensor(const json_t *listed, bool has_batches, const char *role,

@@ -23,8 +23,11 @@ bool triton_config_allows_batches(const json_t *config);
 /* Fails unless each tensor that the configuration lists is the model's, in type and shape. */
 pare_status triton_config_check(const json_t *config, const signature *ports, pare_error *error);
 
-/* The first that an output names, or NULL. */
-const char *triton_config_label_file(const json_t *config);
+/* That of the output with this name, or NULL. */
+const char *triton_config_label_file(const json_t *config, const char *output);
+
+/* Where it gives a size for an input's dynamic axis, that becomes the usual one. */
+void triton_config_size_inputs(const json_t *config, graph *network);
 
 /* Warns of each setting that pare's server does not follow. */
 void triton_config_warn(const json_t *config, const char *name);

@@ -18,6 +18,7 @@ static const step_option options[] = {
      .is_shared = true,
      .help = "the repository's folder, which may exist"},
     SERVED_NAME_OPTION,
+    SHAPE_OPTION,
     {.name = "max-batch-size",
      .type = OPTION_INTEGER,
      .help = "the most rows in one request, if not the present configuration's or else 64"},
@@ -62,8 +63,9 @@ static pare_status deploy_engine(step_call *call, pare_engine *engine, json_t **
     signature_release(&ports);
     TRY(status);
     if (job.is_engine) {
-        log_note("Triton cannot run an engine, so this version is for `pare serve`; for Triton, "
-                 "deploy the ONNX file");
+        log_note(
+            "Triton cannot run an engine, so only `pare serve` loads this version; for Triton, "
+            "deploy the ONNX file");
     }
     *result = json_pack("{s:s, s:I, s:o, s:o, s:s}", "name", job.name, "version",
                         (json_int_t)job.version, "path", json_text(job.path), "repository",
@@ -72,9 +74,15 @@ static pare_status deploy_engine(step_call *call, pare_engine *engine, json_t **
     return PARE_OK;
 }
 
+static pare_status size_inputs(void *call, graph *network, pare_error *error) {
+    inputs_assume_sizes(NULL, network, error);
+    return step_apply_shapes(call, network, error);
+}
+
 static pare_status deploy_run(step_call *call, json_t **result, pare_error *error) {
     pare_engine *engine;
-    pare_status status = step_open_engine(step_text(call, "model"), NULL, NULL, &engine, error);
+    pare_status status =
+        step_open_engine(step_text(call, "model"), size_inputs, call, &engine, error);
     status = status == PARE_OK ? deploy_engine(call, engine, result, error) : status;
     pare_engine_free(engine);
     return status;

@@ -10,10 +10,14 @@
 
 #include <string.h>
 
+static pare_status apply_shapes(void *user, graph *network, pare_error *error) {
+    return step_apply_shapes(*(const step_call **)user, network, error);
+}
+
 pare_status image_pass_open(image_pass *pass, const step_call *call, pare_error *error) {
     const char *path = step_text(call, "model");
     *pass = (image_pass){.batch_size = step_integer(call, "batch-size")};
-    TRY(step_open_engine(path, step_size_inputs, (void *)call, &pass->engine, error));
+    TRY(step_open_engine(path, apply_shapes, &call, &pass->engine, error));
     const int64_t fixed = graph_fixed_batch_size(pass->engine->model.graph);
     if (step_given(call, "batch-size") && fixed > 0 && fixed != pass->batch_size) {
         log_note("the model fixes its batch size at %lld, so that is used", (long long)fixed);

@@ -8,7 +8,7 @@
 #include "tasks/task.h"
 
 pare_status pare_engine_open(const char *path, pare_engine **out, pare_error *error) {
-    TRY(step_open_engine(path, NULL, NULL, out, error));
+    TRY(step_open_engine(path, inputs_assume_sizes, NULL, out, error));
     model_assume_preprocess(&(*out)->model, path);
     return PARE_OK;
 }

@@ -7,6 +7,7 @@
 #include <string.h>
 
 #define DEFAULT_SIDE 224
+#define DEFAULT_LENGTH 32
 #define DEFAULT_CROP_FRACTION 0.875
 
 static bool is_channel_count(int64_t size) {
@@ -98,4 +99,20 @@ void model_assume_preprocess(model *subject, const char *path) {
         preprocess_announce(path, "so ImageNet's is used", &spec);
     }
     subject->preprocess = spec;
+}
+
+pare_status inputs_assume_sizes(void *unused, graph *network, pare_error *error) {
+    (void)unused;
+    (void)error;
+    for (size_t i = 0; i < network->input_count; i++) {
+        graph_value *input = network->inputs[i];
+        shape dims = input->declared;
+        for (int axis = 0; axis < dims.rank && dims.rank != 4; axis++) {
+            dims.dims[axis] = dims.dims[axis] != DIM_DYNAMIC ? dims.dims[axis]
+                              : axis == 0                    ? 1
+                                                             : DEFAULT_LENGTH;
+        }
+        input->usual = input->usual.rank == 0 && dims.rank != 4 ? dims : input->usual;
+    }
+    return PARE_OK;
 }

@@ -19,6 +19,10 @@ pare_status model_preprocess_or_default(const model *subject, preprocess_spec *o
  */
 void model_assume_preprocess(model *subject, const char *path);
 
+/* For a model that is to run at whatever size its callers choose: gives each dynamic axis that is
+ * no image's, and has no usual size, one at which to check the graph. It fits input_sizer. */
+pare_status inputs_assume_sizes(void *unused, graph *network, pare_error *error);
+
 /* That note, in the form of the options that would change it. */
 void preprocess_announce(const char *path, const char *remedy, const preprocess_spec *spec);
 

@@ -36,10 +36,6 @@ pare_status step_build_engine(const model *source, const char *path, const compi
     return status;
 }
 
-pare_status step_size_inputs(void *call, graph *network, pare_error *error) {
-    return step_apply_shapes(call, network, error);
-}
-
 pare_status step_open_engine(const char *path, input_sizer *sizer, void *user, pare_engine **out,
                              pare_error *error) {
     *out = NULL;

@@ -46,9 +46,6 @@ pare_status step_compile_options(const step_call *call, const graph *network, co
 /* Sets the usual shapes of a graph's inputs. */
 typedef pare_status input_sizer(void *user, graph *network, pare_error *error);
 
-/* One that takes them from a step_call's --shape. */
-pare_status step_size_inputs(void *call, graph *network, pare_error *error);
-
 /* A damaged engine should get an engine's error, so its name counts too. */
 bool path_is_meant_as_engine(const char *path);
 

@@ -95,14 +95,29 @@ typedef struct opener {
     int thread_count; /* To tune for. */
 } opener;
 
-static pare_status open_engine(void *user, const char *path, pare_engine **out, pare_error *error) {
+typedef struct sizing {
+    const step_call *call;
+    const json_t *config;
+} sizing;
+
+static pare_status size_inputs(void *user, graph *network, pare_error *error) {
+    const sizing *given = user;
+    inputs_assume_sizes(NULL, network, error);
+    triton_config_size_inputs(given->config, network);
+    return step_apply_shapes(given->call, network, error);
+}
+
+static pare_status open_engine(void *user, const model_source *source, pare_engine **out,
+                               pare_error *error) {
     const opener *self = user;
+    const char *path = source->path;
     const bool is_engine = path_is_meant_as_engine(path);
+    sizing given = {self->call, source->config};
     encryption_set_key(self->key); /* This may be a connection's thread. */
     TRY(is_engine ? engine_load_copy(path, out, error)
-                  : step_open_engine(path, step_size_inputs, (void *)self->call, out, error));
+                  : step_open_engine(path, size_inputs, &given, out, error));
     model *subject = &(*out)->model;
-    TRY(step_apply_shapes(self->call, subject->graph, error));
+    TRY(is_engine ? size_inputs(&given, subject->graph, error) : PARE_OK);
     TRY(step_describe_model(self->call, subject, error));
     model_assume_preprocess(subject, path);
     return is_engine || !step_flag(self->call, "tune")

@@ -1,5 +1,6 @@
 """pare deploy, checked with the parser of Triton's client."""
 
+import shutil
 import subprocess
 
 import numpy as np
@@ -98,6 +99,31 @@ def test_a_change_of_tensors_needs_force_and_nothing_is_lost(tmp_path):
         assert (folder / f"{file}.before-2").read_bytes() == first[file][0]
 
 
+def test_only_what_must_change_in_a_configuration_does(tmp_path):
+    model, folder = write_scaler(tmp_path / "m.onnx", 1), tmp_path / "r" / "m"
+    pare("deploy", model, "--repository", folder.parent)
+    with open(folder / "config.pbtxt", "a") as file:
+        file.write("version_policy { all {} } instance_group [{kind: KIND_GPU}, <count: 2>]\n")
+        file.write('parameters { key: "a}\\"" # }\n value { string_value: \'"\' } }')
+    expected = config_of(folder)
+    folder = folder.rename(folder.with_name("copy"))
+    for expected.max_batch_size in (8, 9):
+        options = ["--name", "copy", "--max-batch-size", expected.max_batch_size]
+        pare("deploy", model, "--repository", folder.parent, *options)
+        expected.name = "copy"
+        assert config_of(folder) == expected
+        shutil.rmtree(folder / "2")
+    assert len(list(folder.glob("config.pbtxt.before-2*"))) == 2
+
+
+def test_dynamic_quantization_is_never_batched(tmp_path):
+    model = write_classifier(tmp_path / "float.onnx")
+    pare("quantize", model, "--dynamic", "-o", tmp_path / "m.onnx")
+    pare("deploy", tmp_path / "m.onnx", "--repository", tmp_path)
+    config = config_of(tmp_path / "m")
+    assert config.max_batch_size == 64 and not config.HasField("dynamic_batching")
+
+
 def test_an_engine_is_for_pares_server(tmp_path):
     model = write_classifier(tmp_path / "m.onnx")
     pare("compile", model, "-o", tmp_path / "m.engine")
@@ -106,8 +132,9 @@ def test_an_engine_is_for_pares_server(tmp_path):
     assert (tmp_path / "r/m/1/model.engine").exists() and config_of(
         tmp_path / "r/m"
     ).backend == "pare"
-    pare("deploy", model, "--repository", tmp_path / "r")
-    assert config_of(tmp_path / "r/m").backend == "onnxruntime"
+    for path in (model, tmp_path / "m.engine"):
+        pare("deploy", path, "--repository", tmp_path / "r")
+        assert config_of(tmp_path / "r/m").backend == "onnxruntime"
 
 
 @pytest.mark.parametrize("form", ["external", "encrypted"])

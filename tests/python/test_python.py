@@ -5,6 +5,7 @@ import importlib
 import json
 import logging
 import mmap
+import multiprocessing
 import os
 import signal
 import subprocess
@@ -52,6 +53,22 @@ def test_several_tensors_by_place_and_by_name(pare, tmp_path):
     for (name, array), found in zip(arrays.items(), engine.run(*arrays.values()), strict=True):
         np.testing.assert_array_equal(found, array, strict=True)
         np.testing.assert_array_equal(named[f"same {name}"], array, strict=True)
+    assert engine.run(arrays | {"uint8": [[0, 255]]})["same uint8"].tolist() == [[0, 255]]
+    with pytest.raises(ValueError, match="no uint8"):
+        engine.run(arrays | {"uint8": [[0, 256]]})
+
+
+def test_a_forked_process_uses_an_engine(pare, tmp_path):
+    engines = [pare.Engine(write_classifier(tmp_path / "m.onnx"), threads=2)]
+    expected = engines[0].run(IMAGES)
+
+    def use():
+        np.testing.assert_array_equal(engines.pop().run(IMAGES), expected)
+
+    child = multiprocessing.get_context("fork").Process(target=use, daemon=True)
+    child.start()
+    child.join(60)
+    assert child.exitcode == 0
 
 
 def test_contiguous_input_is_not_copied_nor_read_past_its_page(pare, tmp_path):

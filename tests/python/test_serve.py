@@ -172,7 +172,7 @@ def changed(**members):
 ROW = binary_request(np.ones((1, 3), np.float32))
 MALFORMED = [
     (b"", {}, "not JSON"),
-    (b"[" * 100000, {}, "not JSON"),
+    (b"[" * 10000, {}, "not JSON"),
     (b"[]", {}, "list of 'inputs'"),
     ({"inputs": []}, {}, "'x' is missing"),
     ({"inputs": [3]}, {}, "with a 'name'"),
@@ -215,6 +215,7 @@ def test_malformed_requests_name_their_fault(server):
         assert "element 1 of 'data' is no UINT8" in answer[1]["error"]
     for path in ("/v3", "/v2/models/", "/v2/models/%ff", "/v2/models/echo/versions/01"):
         assert server.ask(path)[0] == 404
+    assert server.ask("/v2/models/echo/infer", b"[" + b"{}," * 99999)[0] == 413
     assert server.ask("/v2/models/echo/infer")[0] == server.ask("/v2", b"")[0] == 405
     assert server.ask("/v2/models/echo/infer", b"", {"Content-Encoding": "br"})[0] == 415
 
@@ -270,6 +271,43 @@ def test_bad_images_and_queries(server, tmp_path):
     ]:
         status, answer = server.ask(f"/v2/models/{path}", body)
         assert status == 400 and fault in answer["error"]
+
+
+def test_a_repository_that_somebody_else_wrote(tmp_path):
+    def ports(names, dims):
+        return [helper.make_tensor_value_info(name, TensorProto.FLOAT, dims) for name in names]
+
+    configs = {
+        "heads": 'max_batch_size: 2 output [{name: "y" label_filename: "y"},'
+        ' {name: "z" label_filename: "z"}]',
+        "sized": 'max_batch_size: 2 input { name: "x" data_type: TYPE_FP32 dims: [1, 2, 3] }',
+        "sequence": "",
+    }
+    for name, text in configs.items():
+        (tmp_path / name / "1").mkdir(parents=True)
+        (tmp_path / name / "config.pbtxt").write_text(text)
+    (tmp_path / "heads/y").write_text("\r\nn01440764 tench\r\n\r\nb\r\nc", "utf-8-sig")
+    (tmp_path / "heads/z").write_text("\nbus\n")
+    same, minus = helper.make_node("Relu", "x", "y"), helper.make_node("Neg", "x", "z")
+    add, six = helper.make_node("Add", "xw", "y"), {"w": np.ones((2, 3), np.float32)}
+    for name, nodes, outputs, dims, weights in [
+        ("heads", [same, minus], "yz", ["N", 3], None),
+        ("sized", [add], "y", ["N", 1, "H", "W"], six),
+        ("sequence", [same], "y", ["N", "T", 2], None),
+    ]:
+        path = tmp_path / name / "1" / "model.onnx"
+        save_graph(path, nodes, ports("x", dims), ports(outputs, dims), weights)
+
+    with served(tmp_path) as server:
+        wanted = [{"name": name, "parameters": {"classification": 3}} for name in "yz"]
+        answer = server.ask("/v2/models/heads/infer", changed() | {"outputs": wanted})[1]
+        assert [output["data"] for output in answer["outputs"]] == [
+            ["3.000000:2:c", "2.000000:1:b", "1.000000:0:n01440764 tench"],
+            ["-1.000000:0", "-2.000000:1:bus", "-3.000000:2"],
+        ]
+        assert server.infer("sized", np.ones((2, 1, 2, 3)))[1].sum() == 24
+        assert server.infer("sequence", np.ones((5, 7, 2)))[1].sum() == 70
+        assert server.ask("/v2/models/sequence")[1]["outputs"][0]["shape"] == [-1, -1, 2]
 
 
 def test_one_file_takes_a_name_and_a_description(tmp_path):

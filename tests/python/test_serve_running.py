@@ -1,10 +1,12 @@
 """pare serve over time: batches, versions, limits, the token and the end."""
 
+import errno
 import gzip
 import itertools
 import json
 import shutil
 import signal
+import socket
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -83,6 +85,8 @@ def test_versions_follow_the_repository(tmp_path):
         assert "does not follow 'instance_group'" in server.notes()
         (folder / "config.pbtxt").write_text("version_policy: { specific { versions: [1] } }")
         expect(1)
+        (folder / "config.pbtxt").write_text("version_policy { specific { versions: 7 } }")
+        wait_for(lambda: "names no version" in server.notes())
         (folder / "config.pbtxt").write_text("max_batch: 3")
         wait_for(lambda: "did you mean 'max_batch_size'" in server.notes())
         expect(1)
@@ -128,7 +132,9 @@ def test_the_token(tmp_path):
                 assert server.ask(path, body, {"Authorization": given})[0] == 401
         right = {"Authorization": "bearer s3cret"}
         server.infer("m", ROW, headers=right)
-        assert server.ask(INFER, b"", right | {"Sec-Fetch-Site": "cross-site"})[0] == 403
+        server.infer("m", ROW, headers=right | {"Origin": f"http://{server.address}"})
+        for other in ({"Sec-Fetch-Site": "cross-site"}, {"Origin": "http://example.com"}):
+            assert server.ask(INFER, b"", right | other)[0] == 403
         assert all(server.ask(path)[0] == 200 for path in ("/", "/v2/health/ready"))
         assert "s3cret" not in server.notes()
 
@@ -157,17 +163,24 @@ def test_limits(tmp_path):
         assert server.metric("pare_http_responses_total", code="413") == 5
 
 
+def is_refused(port):
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == errno.ECONNREFUSED
+
+
 def test_sigterm_finishes_what_has_begun(tmp_path):
     model, body = write_scaler(tmp_path / "m.onnx", 2), json.dumps(request_for(ROW)).encode()
-    with served(model, "--batch-delay", 500) as server, ThreadPoolExecutor() as pool:
+    with (
+        served(model, "--batch-delay", 10000, "--drain-timeout", 8) as server,
+        ThreadPoolExecutor() as pool,
+    ):
         uploading, idle = server.connect(), server.socket()
         uploading.request("POST", INFER, body[:9], {"Content-Length": len(body)})
         waiting = pool.submit(server.infer, "m", ROW)
         wait_for(lambda: server.metric("pare_pending_requests") == 1)
         server.process.send_signal(signal.SIGTERM)
         assert waiting.result()[1].tolist() == [[2, 4, 6]]
-        with pytest.raises(ConnectionRefusedError):
-            server.socket()
+        wait_for(lambda: is_refused(server.port))
         uploading.send(body[9:])
         reply = uploading.getresponse()
         assert (reply.status, reply.getheader("Connection")) == (200, "close")

@@ -1,0 +1,92 @@
+/* A file is the whole model's, but stored names are one version's, and so they come first. */
+#include "serve/labels.h"
+
+#include "base/log.h"
+#include "formats/text.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+
+/* Line i names class i, as in Triton; but blank lines are passed over if the others are just
+ * enough. */
+static pare_status read_file(const char *path, size_t class_count, arena *memory, text_list *names,
+                             pare_error *error) {
+    char *bytes;
+    TRY(text_read(path, &bytes, error));
+    char *text = text_to_utf8(bytes);
+    free(bytes);
+    line_reader lines = {.rest = text == NULL ? NULL : arena_text(memory, text)};
+    free(text);
+    TRY(lines.rest == NULL ? error_out_of_memory(error) : PARE_OK);
+    text_list filled = {0};
+    for (char *line; (line = line_reader_next(&lines)) != NULL;) {
+        while (names->count + 1 < (size_t)lines.number) {
+            TRY(text_list_add(names, "", memory, error));
+        }
+        TRY(text_list_add(names, line, memory, error));
+        TRY(text_list_add(&filled, line, memory, error));
+    }
+    *names = filled.count == class_count ? filled : *names;
+    return PARE_OK;
+}
+
+static void compare_with_stored(const served_model *self, const text_list *names,
+                                const char *path) {
+    const model *subject = engine_model(self->engine);
+    bool is_same = names->count == subject->class_count;
+    for (size_t i = 0; is_same && i < names->count; i++) {
+        is_same = strcmp(names->items[i], subject->class_names[i]) == 0;
+    }
+    if (!is_same) {
+        log_warning("%s: version %" PRId64
+                    " answers with the class names that it stores, which are not those of '%s'",
+                    self->name, self->version, path);
+    }
+}
+
+static pare_status name_classes(model *subject, const text_list *names, size_t count,
+                                pare_error *error) {
+    arena *memory = &subject->graph->memory;
+    text_list all = {0};
+    for (size_t i = 0; i < count; i++) {
+        const bool is_named = i < names->count && names->items[i][0] != '\0';
+        TRY(text_list_add(&all, is_named ? names->items[i] : arena_format(memory, "%zu", i), memory,
+                          error));
+    }
+    return model_set_classes(subject, all.items, count, error);
+}
+
+static pare_status read_for_output(served_model *self, const model_source *source, size_t index,
+                                   pare_error *error) {
+    model *subject = &self->engine->model;
+    const graph_value *output = self->ports.declared.graph->outputs[index];
+    const shape *dims = &output->tensor.shape;
+    const size_t count = (size_t)shape_product(dims, dims->rank > 1, dims->rank);
+    const bool has_classes = index == 0 && model_has_task(subject, TASK_CLASSIFY);
+    const bool is_stored = has_classes && subject->class_count > 0;
+    const char *file = triton_config_label_file(source->config, output->name);
+    text_list *names = &self->labels[index];
+    if (file != NULL) {
+        char path[PATH_MAX];
+        TRY(path_format(path, error, "%s/%s", source->folder, file));
+        TRY(read_file(path, count, &subject->graph->memory, names, error));
+        if (is_stored) {
+            compare_with_stored(self, names, path);
+        } else if (has_classes && dims->rank > 1 && (int64_t)count == dims->dims[1]) {
+            TRY(name_classes(subject, names, count, error));
+        }
+    }
+    *names = is_stored ? (text_list){subject->class_names, subject->class_count} : *names;
+    return PARE_OK;
+}
+
+pare_status served_labels_read(served_model *self, const model_source *source, pare_error *error) {
+    graph *network = self->engine->model.graph;
+    self->labels = arena_allocate(&network->memory, network->output_count + 1, sizeof(text_list));
+    TRY(self->labels == NULL ? error_out_of_memory(error) : PARE_OK);
+    for (size_t i = 0; i < network->output_count; i++) {
+        TRY(read_for_output(self, source, i, error));
+    }
+    return PARE_OK;
+}
