@@ -8,6 +8,6 @@
 #define EMBED(symbol, path)                                                                        \
     __asm__(".pushsection .rodata\n" #symbol                                                       \
             ": .incbin " EMBED_QUOTED(path) "\n.byte 0\n.popsection");                             \
-    extern const char symbol[] __attribute__((visibility("hidden")))
+    extern const char(symbol)[] __attribute__((visibility("hidden")))
 
 #endif

@@ -1,6 +1,8 @@
 /* What a handler does with a request and its reply. */
 #include "serve/http.h"
 
+#include "kernels/kernels.h"
+
 #include <microhttpd.h>
 #include <stdlib.h>
 #include <string.h>
@@ -88,8 +90,10 @@ pare_status exchange_inflate(exchange *self, size_t byte_limit, pare_error *erro
     const int outcome = inflate_into(&stream, byte_limit, &plain);
     inflateEnd(&stream);
     self->body_bytes = plain.size;
-    self->body =
-        outcome == Z_STREAM_END ? arena_copy(&self->memory, plain.data, plain.size, 1) : NULL;
+    bytes_write(&plain, (const uint8_t[KERNEL_SLACK_BYTES]){0}, KERNEL_SLACK_BYTES);
+    self->body = outcome == Z_STREAM_END && !plain.failed
+                     ? arena_copy(&self->memory, plain.data, plain.size, 1)
+                     : NULL;
     free(plain.data);
     if (self->body_bytes > byte_limit) {
         return exchange_refuse(self, MHD_HTTP_CONTENT_TOO_LARGE, error,

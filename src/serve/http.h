@@ -13,7 +13,7 @@ typedef struct exchange {
     struct MHD_Connection *connection;
     const char *method; /* GET for HEAD too. */
     const char *path;
-    const uint8_t *body;
+    const uint8_t *body; /* With slack after it, for kernels. */
     size_t body_bytes;
     arena memory;
 

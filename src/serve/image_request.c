@@ -46,7 +46,7 @@ pare_status image_request_read(inference *self, pare_error *error) {
                                "send the file as the body itself, as curl's --data-binary does");
     }
     /* Where the model fixes a larger batch, the other rows stay zero. */
-    input->data = arena_allocate(&call->memory, tensor_bytes(input), 1);
+    input->data = inference_allocate(self, input);
     image picture = {0};
     preprocess_scratch scratch = {0};
     pare_status status = input->data == NULL

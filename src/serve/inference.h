@@ -3,6 +3,7 @@
 #ifndef PARE_SERVE_INFERENCE_H
 #define PARE_SERVE_INFERENCE_H
 
+#include "kernels/kernels.h"
 #include "serve/http.h"
 #include "serve/served_model.h"
 
@@ -43,6 +44,11 @@ pare_status tensor_request_answer(inference *self, pare_error *error);
 /* An image file, which is answered as `pare predict` answers it. */
 pare_status image_request_read(inference *self, pare_error *error);
 pare_status image_request_answer(inference *self, pare_error *error);
+
+/* Zeroed memory for an input, which kernels read where it lies. */
+static inline void *inference_allocate(const inference *self, const tensor *input) {
+    return arena_allocate(&self->call->memory, tensor_bytes(input) + KERNEL_SLACK_BYTES, 1);
+}
 
 /* The members that every answer starts with. */
 static inline json_t *inference_heading(const inference *self) {

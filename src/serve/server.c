@@ -26,12 +26,12 @@ static void watch(const service *self, double poll_seconds) {
 }
 
 static json_t *summarize(const http_server *http) {
-    uint64_t counts[2] = {0};
+    json_int_t counts[2] = {0};
     for (unsigned code = 0; code < HTTP_CODE_LIMIT; code++) {
-        counts[code >= 400] += http_reply_count(http, code);
+        counts[code >= 400] += (json_int_t)http_reply_count(http, code);
     }
-    return json_pack("{s:s, s:I, s:I}", "url", http_url(http), "requests",
-                     (json_int_t)(counts[0] + counts[1]), "failed", (json_int_t)counts[1]);
+    return json_pack("{s:s, s:I, s:I}", "url", http_url(http), "requests", counts[0] + counts[1],
+                     "failed", counts[1]);
 }
 
 /* A port that is taken is told before the models load, and no client comes before they have. */

@@ -98,7 +98,7 @@ static pare_status read_data(inference *self, const json_t *entry, byte_reader *
         return refuse(error, "'data' must list the %" PRId64 " elements of the shape %s",
                       shape_count(&input->shape), shape_text(&input->shape).text);
     }
-    input->data = arena_allocate(&self->call->memory, tensor_bytes(input), 1);
+    input->data = inference_allocate(self, input);
     return input->data == NULL ? error_out_of_memory(error)
                                : read_elements(data, input, 0, 0, error);
 }

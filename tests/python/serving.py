@@ -7,6 +7,7 @@ import re
 import signal
 import socket
 import subprocess
+import sys
 import tempfile
 import time
 from contextlib import contextmanager
@@ -120,3 +121,4 @@ def served(*arguments, env=None):
                 assert json.load(process.stdout)["url"] == f"http://{server.address}"
             finally:
                 process.kill()
+                print(Path(log.name).read_text(errors="replace")[-8000:], file=sys.stderr)

@@ -228,6 +228,7 @@ def test_no_answer_is_wrong_or_lost_while_versions_change(count, tmp_path):
         swapper = pool.submit(swap)
         try:
             for part in range(10):
+                wait_for(lambda: int(server.versions("m")[-1]) > max(seen, default=0))
                 seeds = range(8 * part, 8 * part + 8)
                 seen.update(*pool.map(lambda s: send_mixed_requests(server, s, count // 80), seeds))
                 samples = [time.sleep(0.01) or server.resident_bytes() for _ in range(5)]
@@ -236,4 +237,4 @@ def test_no_answer_is_wrong_or_lost_while_versions_change(count, tmp_path):
             is_over.set()
         swapper.result()
     print(f"\n{len(seen)} versions answered; MB:", *(f"{size / 1e6:.1f}" for size in sizes))
-    assert len(seen) > 3 and min(sizes[-3:]) < max(sizes[:3]) + 3e6
+    assert len(seen) >= 10 and min(sizes[-3:]) < max(sizes[:3]) + 3e6
