@@ -193,7 +193,8 @@ static pare_status fit_head(trainer *self, loader *batches, forward_pass *pass, 
             const size_t row = i * whole_size + loader_place_in_whole(batches, place);
             memcpy((char *)features.data + row * row_bytes, (char *)part->data + place * row_bytes,
                    row_bytes);
-            labels[row] = images->labels[place];
+            labels[row] =
+                (images->mix_weight < 0.5F ? images->mixed_labels : images->labels)[place];
         }
         progress_update(bar, (int64_t)i + 1, NULL);
     }

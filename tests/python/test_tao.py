@@ -12,7 +12,7 @@ import pytest
 import shapes
 from harness import BUILD, import_peer, pare, pare_error, relative_error, run, skip_outside_ci
 from onnx import TensorProto, helper
-from peers import check_file, run_onnxruntime
+from peers import check_file, run_onnxruntime, session
 from PIL import Image
 from small_classifier import save_graph, write_classifier, write_images
 from tao_support import figure_after, tao
@@ -314,6 +314,27 @@ def test_pretrained_weights_give_the_same_features(downloaded, tmp_path, mode, c
         relative_error(features(ours, inputs[:, ::-1] if mode == "caffe" else inputs), expected)
         < 1e-3
     )
+
+
+def test_pretrained_weights_suit_strides_and_the_usual_threshold(downloaded, tmp_path):
+    write_data(tmp_path, count=2)
+    model = 'n_layers: 18 input_image_size: "3,32,32" use_batch_norm: true all_projections: true'
+    train = f'pretrained_model_path: "{downloaded}" n_epochs: 1'
+    write_spec(tmp_path, f"{model} freeze_bn: true", train, rate=1e-30)
+    tao("classification train -e spec.cfg -r out", tmp_path, env=FP32)
+    line = "classification prune -m out/weights/resnet_001.tlt -o pruned.onnx -pth 0.6"
+    assert 0.6 < figure_after("original model):", tao(line, tmp_path).stdout) < 0.8
+    assert weights_of(tmp_path / "pruned.onnx")["conv1.weight"].shape[0] >= 56
+
+    network = onnx.load(opened(tmp_path / "out" / "weights" / "resnet_001.tlt"))
+    del network.graph.output[:]
+    for name in ("activation_1", "block_1a_relu"):
+        network.graph.output.append(helper.make_tensor_value_info(name, TensorProto.FLOAT, None))
+    pixels = np.random.default_rng(0).uniform(-120, 120, (1, 3, 32, 32)).astype(np.float32)
+    before, after = session(network.SerializeToString()).run(None, {"input_1": pixels})
+    padded = np.pad(before, [(0, 0), (0, 0), (1, 1), (1, 1)])
+    means = np.lib.stride_tricks.sliding_window_view(padded, (3, 3), (2, 3)).mean((-1, -2))
+    assert relative_error(after, np.maximum(before, 1.3 * means)[..., ::2, ::2]) < 1e-3
 
 
 @pytest.mark.parametrize(
