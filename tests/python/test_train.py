@@ -173,7 +173,7 @@ def test_a_new_head_is_fitted_before_the_first_step(tmp_path, data):
     # Mixing this slight only swaps images, and their labels must go with them.
     pare(*command(data, tmp_path / "mixed.onnx", *options, "--mixup", 1e-4, model=source))
     heads = [weights_of(tmp_path / name)["fc.weight"] for name in ("mixed.onnx", "m.onnx")]
-    assert heads[0] == pytest.approx(heads[1], abs=0.02 * np.abs(heads[1]).max())
+    assert heads[0] == pytest.approx(heads[1], abs=0.02 * float(np.abs(heads[1]).max()))
 
 
 def test_a_dry_run_shows_the_schedule_and_writes_nothing(tmp_path, data):
