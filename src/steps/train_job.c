@@ -417,9 +417,10 @@ pare_status train_job_open(train_job *job, pare_error *error) {
 }
 
 static pare_status fit_new_parts(train_job *job, pare_error *error) {
-    if (job->restored_norm_count > 0) {
-        TRY(batch_norms_measure(&job->subject, job->loop.batches, job->options.step.batch_size,
-                                job->options.thread_count, error));
+    if (job->restored_norm_count > 0 || job->guessed_norms.count > 0) {
+        TRY(batch_norms_measure(
+            &job->subject, job->restored_norm_count > 0 ? NULL : &job->guessed_norms,
+            job->loop.batches, job->options.step.batch_size, job->options.thread_count, error));
         store_upload(&job->trainer.store);
     }
     if (!job->has_new_head) {

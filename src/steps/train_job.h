@@ -30,6 +30,7 @@ typedef struct train_job {
     bool has_new_head;
     bool has_new_task; /* A classifier became the backbone. */
     size_t restored_norm_count;
+    name_map guessed_norms; /* Other batch norms whose statistics are still to be measured. */
 
     dataset *data;
     dataset *validation_data;

@@ -87,6 +87,7 @@ pare_status batch_norms_restore(model *subject, step_options *options, size_t *c
 typedef struct measurement {
     observer watch;
     loader *batches;
+    const name_map *chosen;
     size_t batch_size;
     size_t image_size;
     graph_node **norms;
@@ -127,7 +128,8 @@ static void set_statistics(const graph_node *norm, const double *moments, double
         const channel_affine affine = batch_normalization_affine(norm, channel);
         const double mean = moments[2 * channel] / image_count;
         const double variance = fmax(moments[2 * channel + 1] / image_count - mean * mean, 0);
-        const double numbers[] = {affine.factor * sqrt(variance + EPSILON),
+        const double numbers[] = {affine.factor *
+                                      sqrt(variance + node_float(norm, "epsilon", EPSILON)),
                                   affine.offset + affine.factor * mean, mean, variance};
         for (size_t i = 0; i < ARRAY_COUNT(numbers); i++) {
             tensor_set(op_input(norm, i + 1), channel, numbers[i]);
@@ -145,7 +147,8 @@ static pare_status measure(measurement *job, model *subject, int thread_count, a
     size_t count = 0;
     for (size_t i = 0; i < network->node_count && !memory->failed; i++) {
         graph_node *node = network->nodes[i];
-        if (node->op == &op_batch_normalization) {
+        if (node->op == &op_batch_normalization &&
+            (job->chosen == NULL || name_map_get(job->chosen, node->name) != NULL)) {
             job->norms[count] = node;
             job->moments[count] =
                 arena_allocate(memory, 2 * (size_t)op_output(node)->shape.dims[1], sizeof(double));
@@ -170,9 +173,9 @@ static pare_status measure(measurement *job, model *subject, int thread_count, a
     return PARE_OK;
 }
 
-pare_status batch_norms_measure(model *subject, loader *batches, int batch_size, int thread_count,
-                                pare_error *error) {
-    measurement job = {.batches = batches, .batch_size = (size_t)batch_size};
+pare_status batch_norms_measure(model *subject, const name_map *chosen, loader *batches,
+                                int batch_size, int thread_count, pare_error *error) {
+    measurement job = {.batches = batches, .chosen = chosen, .batch_size = (size_t)batch_size};
     arena memory = {0};
     pare_status status = measure(&job, subject, thread_count, &memory, error);
     observer_release(&job.watch);

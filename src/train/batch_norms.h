@@ -11,9 +11,9 @@
 pare_status batch_norms_restore(model *subject, step_options *options, size_t *count,
                                 pare_error *error);
 
-/* Sets every batch norm's statistics to those of some batches, and its scale and bias so that the
- * model still computes the same. */
-pare_status batch_norms_measure(model *subject, loader *batches, int batch_size, int thread_count,
-                                pare_error *error);
+/* Sets each chosen batch norm's statistics to those of some batches, and its scale and bias so that
+ * the model still computes the same. They are chosen by their nodes' names; NULL takes all. */
+pare_status batch_norms_measure(model *subject, const name_map *chosen, loader *batches,
+                                int batch_size, int thread_count, pare_error *error);
 
 #endif

@@ -8,11 +8,11 @@ from tao_support import figure_after, tao
 
 pytestmark = pytest.mark.slow
 
-SIDE, EPOCHS, THRESHOLD = 224, 3, 0.6
+SIDE, EPOCHS, RETRAIN_EPOCHS, THRESHOLD = 224, 4, 2, 0.6
 DATA = "tao-experiments/data/split"
 FIRST = f"tao-experiments/output/weights/resnet_{EPOCHS:03}.tlt"
 PRUNED = "tao-experiments/output-pruned/resnet18_nopool_bn_pruned.tlt"
-SECOND = f"tao-experiments/output-retrain/weights/resnet_{EPOCHS:03}.tlt"
+SECOND = f"tao-experiments/output-retrain/weights/resnet_{RETRAIN_EPOCHS:03}.tlt"
 COMMANDS = f"""
 ngc registry model download-version nvidia/tao/pretrained_classification:resnet18 --dest models
 classification train --gpus 1 -k K -e spec.cfg -r tao-experiments/output
@@ -37,10 +37,10 @@ def test_a_tao_pipeline(sample_data, tmp_path):
         if index % 3 > 0:
             (data / "test" / path.parent.name).mkdir(parents=True, exist_ok=True)
             path.rename(data / "test" / path.parent.name / path.name)
-    for name in ("spec.cfg", "retrain_spec.cfg"):
+    for name, epochs in (("spec.cfg", EPOCHS), ("retrain_spec.cfg", RETRAIN_EPOCHS)):
         text = (SAMPLE_DATA.parent / "formats" / "examples" / f"classification_{name}").read_text()
-        text = text.replace("224,224", f"{SIDE},{SIDE}").replace("_020", f"_{EPOCHS:03}")
-        (tmp_path / name).write_text(text.replace("n_epochs: 20", f"n_epochs: {EPOCHS}"))
+        text = text.replace("224,224", f"{SIDE},{SIDE}").replace("_020", f"_{epochs:03}")
+        (tmp_path / name).write_text(text.replace("n_epochs: 20", f"n_epochs: {epochs}"))
     printed = [tao(line, tmp_path).stdout for line in COMMANDS.strip().splitlines()]
 
     first, second, engine = (

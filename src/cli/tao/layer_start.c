@@ -11,7 +11,7 @@
 
 /* At the sample spec's rate, weights of Glorot's own size lose part of their pretraining in the
  * first epoch. */
-#define GLOROT_MULTIPLE 2
+#define GLOROT_MULTIPLE 3
 
 /* A window's largest value is taken as max(its middle, POOLING_GAIN * its mean). Their difference
  * has about this share of a value's variance. */

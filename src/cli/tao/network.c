@@ -128,7 +128,7 @@ static pare_status assemble(const json_t *spec, const dataset *data, model *sour
     TRY(open_pretrained(path, &input, source, &out->attachment, error));
     bool fits = false;
     if (is_resnet) {
-        resnet_take_weights(&out->subject, source, knows_classes(source, data), &fits);
+        resnet_take_weights(out, source, knows_classes(source, data), &fits);
     }
     out->has_new_head = fits && !knows_classes(source, data);
     if (!fits) {

@@ -15,6 +15,7 @@
 typedef struct spec_network {
     model subject;
     bool has_new_head;      /* On pretrained layers. */
+    name_map guessed_norms; /* As train_job has them; in the graph's arena. */
     byte_writer attachment; /* Of the pretrained file. */
 } spec_network;
 
@@ -27,7 +28,7 @@ pare_status resnet_from_spec(const json_t *spec, int class_count, model *out, pa
 
 /* Copies into TAO's ResNet, from another or from timm's. Sets *fits to false, and changes nothing,
  * if the source is neither, or a layer before the head has another shape. Both are inferred. */
-void resnet_take_weights(model *target, const model *source, bool takes_head, bool *fits);
+void resnet_take_weights(spec_network *target, const model *source, bool takes_head, bool *fits);
 
 bool preprocess_normalizes_alike(const preprocess_spec *a, const preprocess_spec *b);
 

@@ -85,8 +85,16 @@ static bool may_pool_in_first_block(const graph *network) {
            window_of(first).x.stride == 2 && window_of(first).x.kernel == 3;
 }
 
-void resnet_take_weights(model *target, const model *source, bool takes_head, bool *fits) {
-    const graph *network = target->graph;
+static void note_guess(spec_network *target, const graph_node *layer) {
+    const graph_node *norm = layer_normalization(layer);
+    if (norm != NULL) {
+        name_map_put(&target->guessed_norms, &target->subject.graph->memory, norm->name,
+                     (void *)norm);
+    }
+}
+
+void resnet_take_weights(spec_network *target, const model *source, bool takes_head, bool *fits) {
+    graph *network = target->subject.graph;
     const bool is_from_timm = layer_named(source->graph, "layer1.0.conv1") != NULL;
     const bool pools = is_from_timm && may_pool_in_first_block(network);
     *fits = counterpart(source->graph, "conv1", false) != NULL &&
@@ -111,15 +119,17 @@ void resnet_take_weights(model *target, const model *source, bool takes_head, bo
             }
         } else if (pools && strcmp(layer->name, POOLING_BLOCK "conv_1") == 0) {
             layer_start_as_pooling(layer);
+            note_guess(target, layer);
         } else if ((pools && strcmp(layer->name, POOLING_BLOCK "conv_2") == 0) ||
                    (strstr(layer->name, SHORTCUT_ENDING) != NULL && dims[0] == dims[1])) {
             layer_start_as_identity(layer);
+            note_guess(target, layer);
         }
     }
     for (size_t i = 0; i < network->node_count && *fits && is_from_timm; i++) {
         const graph_node *layer = network->nodes[i];
         if (layer->op == &op_conv && counterpart(source->graph, layer->name, pools) != NULL) {
-            layer_size_by_importance(layer, &target->graph->memory);
+            layer_size_by_importance(layer, &network->memory);
         }
     }
 }

@@ -140,6 +140,7 @@ static pare_status adjust(void *user, train_job *inner, pare_error *error) {
     batching->augment.min_crop_side =
         spec_flag(spec, "train_config.enable_random_crop") ? LEAST_CROP_SIDE : 0;
 
+    inner->guessed_norms = self->network.guessed_norms;
     inner->has_new_head = self->network.has_new_head;
     inner->loop.checkpoint_folder = NULL;
     inner->log = (run_log){arena_format(&network->memory, "%s/events", self->files.folder),
