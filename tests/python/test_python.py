@@ -166,6 +166,8 @@ def test_commands_are_functions_that_ctrl_c_stops(pare, trained, tmp_path):
             logger.removeHandler(self)
             os.kill(os.getpid(), signal.SIGINT)
 
+    # A job in the background starts with this signal ignored.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     logger = logging.getLogger("pare")
     logger.setLevel(logging.INFO)
     logger.addHandler(Interrupter())
