@@ -13,7 +13,7 @@ set_target_properties(plugin_support PROPERTIES EXPORT_COMPILE_COMMANDS OFF)
 add_library(pare_onednn MODULE ${onednn_sources} $<TARGET_OBJECTS:plugin_support>)
 target_include_directories(pare_onednn SYSTEM PRIVATE ${DNNL_INCLUDE_FOLDER})
 target_link_libraries(pare_onednn PRIVATE ${DNNL_LIBRARY} OpenMP::OpenMP_C m)
-target_link_options(pare_onednn PRIVATE -Wl,--no-undefined)
+target_link_options(pare_onednn PRIVATE ${no_undefined})
 
 # The inner loops, for one instruction set and both element types.
 function(pare_onednn_loops instruction_set)

@@ -2,9 +2,11 @@
 # names lie in lib/pare/tao, which is not on PATH.
 set(private_folder ${CMAKE_INSTALL_LIBDIR}/pare)
 set(plug_ins pare_onednn)
-if(TARGET pare_mpi)
-    list(APPEND plug_ins pare_mpi)
-endif()
+foreach(optional pare_mpi pare_cuda)
+    if(TARGET ${optional})
+        list(APPEND plug_ins ${optional})
+    endif()
+endforeach()
 file(RELATIVE_PATH to_plug_ins ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR}/pare)
 set_target_properties(pare PROPERTIES INSTALL_RPATH "$ORIGIN/${to_plug_ins}")
 set_target_properties(pare_shared PROPERTIES INSTALL_RPATH "$ORIGIN/pare")
@@ -32,7 +34,7 @@ add_custom_command(
 add_custom_target(pare_generated ALL DEPENDS ${generated}/pare.1 ${generated}/_steps.py)
 install(FILES ${generated}/pare.1 DESTINATION ${CMAKE_INSTALL_MANDIR}/man1)
 install(DIRECTORY docs examples TYPE DOC)
-install(FILES README.md LICENSE TYPE DOC)
+install(FILES README.md CONTRIBUTING.md LICENSE TYPE DOC)
 
 add_custom_target(installed)
 add_dependencies(installed pare pare_generated pare_rt pare_rt_static pare_shared pare_shared_static)

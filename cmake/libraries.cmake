@@ -10,7 +10,7 @@ set(soname_version 0)
 function(pare_library target file_name export_name)
     add_library(${target} SHARED)
     target_link_libraries(${target} PRIVATE ${ARGN})
-    target_link_options(${target} PRIVATE -Wl,--no-undefined)
+    target_link_options(${target} PRIVATE ${no_undefined})
     set_target_properties(${target} PROPERTIES OUTPUT_NAME ${file_name} EXPORT_NAME ${export_name}
         VERSION ${PROJECT_VERSION} SOVERSION ${soname_version})
     install(TARGETS ${target} EXPORT pare INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})

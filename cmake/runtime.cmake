@@ -14,16 +14,14 @@ if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
     set_source_files_properties(${avx2_sources} PROPERTIES COMPILE_OPTIONS "-mavx2;-mfma")
     set_source_files_properties(${avx512_sources} PROPERTIES COMPILE_OPTIONS
         "-mavx512f;-mavx512bw;-mavx512dq;-mavx512vl;-mavx512vnni;-mfma")
-
-    # Instrumenting these takes minutes, which is wasted where they cannot run.
-    if(PARE_SANITIZE)
-        file(STRINGS /proc/cpuinfo has_vnni REGEX avx512_vnni)
-        if(NOT has_vnni)
-            set_property(SOURCE ${avx512_sources} APPEND PROPERTY COMPILE_OPTIONS -O0 -fno-sanitize=all)
-        endif()
-    endif()
 else()
     list(REMOVE_ITEM runtime_sources ${avx2_sources} ${avx512_sources})
+endif()
+
+# The kernels' branches tell the fuzzer nothing, and counting them would slow it down.
+if(PARE_FUZZ)
+    pare_sources(kernel_sources kernels)
+    set_property(SOURCE ${kernel_sources} APPEND PROPERTY COMPILE_OPTIONS -fno-sanitize=fuzzer-no-link)
 endif()
 
 add_library(pare_rt_objects OBJECT ${runtime_sources})

@@ -14,5 +14,31 @@ foreach(source ${test_sources})
     target_link_libraries(${name} PRIVATE test_support)
     if(name MATCHES "^test_")
         add_test(NAME ${name} COMMAND ${name})
+        # LeakSanitizer misreads the bounds of a plug-in's thread-local storage, and crashes.
+        set_tests_properties(${name} PROPERTIES ENVIRONMENT ASAN_OPTIONS=intercept_tls_get_addr=0)
     endif()
 endforeach()
+
+# The CUDA back end on a simulated GPU. With its folder in LD_LIBRARY_PATH it is the device "cuda".
+add_library(simulated_gpu MODULE tests/simulated_gpu/gpu.c $<TARGET_OBJECTS:plugin_support>)
+target_compile_options(simulated_gpu PRIVATE -fno-strict-aliasing)
+target_link_libraries(simulated_gpu PRIVATE cuda_calls m)
+set_target_properties(simulated_gpu PROPERTIES OUTPUT_NAME pare_cuda LIBRARY_OUTPUT_DIRECTORY simulated)
+target_compile_definitions(test_train_backend PRIVATE SIMULATED_GPU="$<TARGET_FILE:simulated_gpu>")
+add_dependencies(test_train_backend simulated_gpu)
+
+add_library(failing_allocation MODULE tests/faults/allocation.c)
+
+# The fuzz targets run on stored inputs in any build, and under libFuzzer in Clang's sanitized one.
+file(GLOB fuzz_sources CONFIGURE_DEPENDS tests/fuzz/*.c)
+list(FILTER fuzz_sources EXCLUDE REGEX "/main\\.c$")
+add_library(fuzz_targets OBJECT ${fuzz_sources})
+target_link_libraries(fuzz_targets PUBLIC test_support)
+target_link_libraries(test_hostile PRIVATE fuzz_targets)
+add_library(fuzz_main OBJECT tests/fuzz/main.c)
+target_link_libraries(fuzz_main PUBLIC test_support)
+if(PARE_FUZZ)
+    add_executable(fuzz)
+    target_link_libraries(fuzz PRIVATE fuzz_main fuzz_targets)
+    target_link_options(fuzz PRIVATE -fsanitize=fuzzer)
+endif()

@@ -8,7 +8,7 @@
 #include <sys/mman.h>
 
 /* Under AddressSanitizer every request gets its own block, so that overruns are caught. */
-#ifdef __SANITIZE_ADDRESS__
+#ifdef PARE_SANITIZE
 #define SHARED_BLOCK_BYTES 0
 #define MAPPED_BLOCK_BYTES 0
 #else

@@ -14,6 +14,13 @@
 #define PRINTF_LIKE(format_index, first_index)                                                     \
     __attribute__((format(printf, format_index, first_index)))
 
+/* For a function that a GPU's kernels call too. Its header must also be valid C++. */
+#ifdef __CUDACC__
+#define SHARED_INLINE static __host__ __device__ __forceinline__
+#else
+#define SHARED_INLINE static inline
+#endif
+
 /* For value >= 0 and divisor > 0. */
 static inline int64_t divide_up(int64_t value, int64_t divisor) {
     return (value + divisor - 1) / divisor;

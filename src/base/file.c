@@ -65,6 +65,16 @@ pare_status file_read(const char *path, uint8_t **data, size_t *size, pare_error
     return status;
 }
 
+size_t file_read_start(const char *path, void *start, size_t capacity) {
+    const int descriptor = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+    if (descriptor < 0) {
+        return 0;
+    }
+    const ssize_t count = pread(descriptor, start, capacity, 0);
+    close(descriptor);
+    return count < 0 ? 0 : (size_t)count;
+}
+
 pare_status file_write(const char *path, const void *data, size_t size, pare_error *error) {
     atomic_file file;
     TRY(atomic_file_open(&file, path, error));

@@ -10,6 +10,9 @@
 /* Reads a regular file. *data, for free(), is followed by a zero byte that *size leaves out. */
 pare_status file_read(const char *path, uint8_t **data, size_t *size, pare_error *error);
 
+/* For telling a file's kind. Returns how many bytes it read: none from what is no readable file. */
+size_t file_read_start(const char *path, void *start, size_t capacity);
+
 /* Replaces a file atomically, making its folder if need be. */
 pare_status file_write(const char *path, const void *data, size_t size, pare_error *error);
 

@@ -8,6 +8,22 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#ifdef PARE_SANITIZE
+#include <sanitizer/asan_interface.h>
+#endif
+
+/* AddressSanitizer would not notice a read of the rest of the last page. */
+static void guard_end(const mapped_file *file, bool is_guarded) {
+#ifdef PARE_SANITIZE
+    const size_t rest = (0 - file->size) % (size_t)sysconf(_SC_PAGESIZE);
+    (is_guarded ? __asan_poison_memory_region
+                : __asan_unpoison_memory_region)(file->data + file->size, rest);
+#else
+    (void)file;
+    (void)is_guarded;
+#endif
+}
+
 static pare_status cannot_read(const char *path, const char *cause, pare_error *error) {
     return error_set(error, PARE_IO_ERROR, "cannot read '%s': %s", path, cause);
 }
@@ -31,6 +47,7 @@ pare_status mapped_file_from_descriptor(int descriptor, const char *path, mapped
         return cannot_read(path, strerror(errno), error);
     }
     *out = (mapped_file){.data = data, .size = (size_t)info.st_size};
+    guard_end(out, true);
     return PARE_OK;
 }
 
@@ -56,6 +73,7 @@ void mapped_file_evict(const mapped_file *file, const void *start, size_t size) 
 
 void mapped_file_release(mapped_file *file) {
     if (file->data != NULL) {
+        guard_end(file, false);
         munmap(file->data, file->size);
     }
     *file = (mapped_file){0};

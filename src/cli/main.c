@@ -103,10 +103,13 @@ static pare_status find_command(command *request, pare_error *error) {
 
 /* On all ranks but the first, this returns once the job is over. */
 static pare_status start_ranks(const command *request, pare_error *error) {
+    int worker_count = 1;
+    TRY(request->is_tao ? tao_choose_gpus(request->step, request->arguments, &worker_count, error)
+                        : PARE_OK);
     if (request->step->ranks == RANKS_UNUSED) {
         return PARE_OK;
     }
-    TRY(workers_launch(request->all_arguments, error));
+    TRY(workers_launch(request->all_arguments, worker_count, error));
     TRY(ranks_join(error));
     if (!rank_is_lead()) {
         log_set_sink(NULL);

@@ -73,12 +73,14 @@ static pare_status become_launcher(char **arguments, const char *count, arena *m
                      strerror(errno));
 }
 
-pare_status workers_launch(char **all_arguments, pare_error *error) {
+pare_status workers_launch(char **all_arguments, int usual_count, pare_error *error) {
+    char usual[16];
+    snprintf(usual, sizeof usual, "%d", usual_count);
     const char *count = remove_option(all_arguments);
     arena memory = {0};
     pare_status status =
-        count == NULL ? PARE_OK : option_parse(&workers_option, count, &memory, &count, error);
-    if (status == PARE_OK && count != NULL && strcmp(count, "1") != 0) {
+        option_parse(&workers_option, count == NULL ? usual : count, &memory, &count, error);
+    if (status == PARE_OK && strcmp(count, "1") != 0) {
         status = become_launcher(all_arguments, count, &memory, error);
     }
     arena_release(&memory);

@@ -8,6 +8,6 @@
 
 /* Takes the option out of the program's arguments. With more than one worker the process then
  * becomes mpirun, and returns only if that fails. */
-pare_status workers_launch(char **all_arguments, pare_error *error);
+pare_status workers_launch(char **all_arguments, int usual_count, pare_error *error);
 
 #endif

@@ -15,7 +15,8 @@ static int64_t best_column(const tensor *scores, int64_t row) {
     return best;
 }
 
-void difference_add(output_difference *sums, const tensor *wanted, const tensor *found) {
+/* Other shapes, and values that are finite in only one of the two, count as an infinite error. */
+static void difference_add(output_difference *sums, const tensor *wanted, const tensor *found) {
     sums->is_discrete = !type_is_float(wanted->type);
     if (!shape_equal(&wanted->shape, &found->shape)) {
         sums->error_squares = INFINITY;

@@ -13,9 +13,6 @@ typedef struct output_difference {
     size_t agreeing_count; /* how many of its rows have the same best column. */
 } output_difference;
 
-/* Other shapes, and values that are finite in only one of the two, count as an infinite error. */
-void difference_add(output_difference *sums, const tensor *wanted, const tensor *found);
-
 /* The root-mean-square error, as a share of the output's root mean square; or the share of the
  * integers that differ. */
 double difference_relative(const output_difference *sums);

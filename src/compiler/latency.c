@@ -19,17 +19,19 @@
 #define PEAK_WORDS 96
 #define PEAK_SECONDS 0.08
 
+void input_fill_with_noise(const tensor *input, size_t number) {
+    random_stream noise = random_open(0, "timing", number, 0);
+    const bool is_float = type_is_float(input->type);
+    const int64_t count = is_float || input->type == PARE_UINT8 ? shape_count(&input->shape) : 0;
+    for (int64_t k = 0; k < count; k++) {
+        tensor_set(input, k, random_uniform(&noise, is_float ? -1 : 0, is_float ? 1 : 256));
+    }
+}
+
 void context_fill_inputs(pare_context *context) {
-    const pare_tensor *input;
-    for (size_t i = 0; (input = pare_context_input(context, i)) != NULL; i++) {
-        random_stream noise = random_open(0, "timing", i, 0);
-        const tensor content = tensor_of_public(input);
-        const bool is_float = type_is_float(input->type);
-        for (size_t k = 0; (is_float || input->type == PARE_UINT8) && k < input->element_count;
-             k++) {
-            tensor_set(&content, (int64_t)k,
-                       random_uniform(&noise, is_float ? -1 : 0, is_float ? 1 : 256));
-        }
+    for (size_t i = 0; pare_context_input(context, i) != NULL; i++) {
+        const tensor content = tensor_of_public(pare_context_input(context, i));
+        input_fill_with_noise(&content, i);
     }
 }
 

@@ -21,6 +21,7 @@ latency latency_summarize(double *times, size_t count);
 
 /* Fills a context's float inputs with seeded noise, as timing needs data that is not all zero. */
 void context_fill_inputs(pare_context *context);
+void input_fill_with_noise(const tensor *input, size_t number);
 
 typedef struct timed_work {
     pare_status (*run)(void *user, pare_error *error);

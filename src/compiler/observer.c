@@ -71,6 +71,29 @@ pare_status sample_source_store(const sample_source *whole, size_t item_count, a
     return memory->failed ? error_out_of_memory(error) : PARE_OK;
 }
 
+pare_status sample_source_check(const sample_source *source, const graph *network,
+                                pare_error *error) {
+    if (source->read != NULL &&
+        (network->input_count != 1 || network->inputs[0]->tensor.type != PARE_FLOAT32)) {
+        return error_set(error, PARE_UNSUPPORTED,
+                         "running on data needs a model with one float input");
+    }
+    return PARE_OK;
+}
+
+pare_status sample_count_check(size_t item_count, pare_error *error) {
+    return item_count > 0 ? PARE_OK
+                          : error_set(error, PARE_BAD_FILE, "none of the images could be read");
+}
+
+void batch_fill_from_items(const tensor *whole, const float *items, size_t count) {
+    const size_t item_size = (size_t)shape_product(&whole->shape, 1, whole->shape.rank);
+    for (size_t i = 0; i < (size_t)whole->shape.dims[0]; i++) {
+        memcpy((float *)whole->data + i * item_size, items + i % count * item_size,
+               item_size * sizeof(float));
+    }
+}
+
 pare_status observer_init(observer *self, const model *subject, const char *const *taps,
                           size_t tap_count, const sample_source *source, int thread_count,
                           pare_error *error) {
@@ -87,11 +110,7 @@ pare_status observer_init_as(observer *self, const model *subject, const observa
     *self = (observer){.source = source,
                        .first_tap = network->output_count,
                        .tap_count = how->compiling.tap_count};
-    if (source->read != NULL &&
-        (network->input_count != 1 || network->inputs[0]->tensor.type != PARE_FLOAT32)) {
-        return error_set(error, PARE_UNSUPPORTED,
-                         "running on data needs a model with one float input");
-    }
+    TRY(sample_source_check(source, network, error));
     context_options options = {.thread_count = how->thread_count,
                                .input_shapes = source->read == NULL ? source->noise_shapes
                                                                     : &source->batch_shape,
@@ -123,13 +142,8 @@ pare_status observer_run_batch(observer *self, size_t batch, pare_error *error) 
     if (count == 0) {
         return PARE_OK;
     }
-    /* A short batch is filled with its own items, since blank ones would leave their mark. */
-    const pare_tensor *input = pare_context_input(self->context, 0);
-    size_t item_size = input->element_count / (size_t)input->dims[0];
-    for (size_t i = 0; i < (size_t)input->dims[0]; i++) {
-        memcpy((float *)input->data + i * item_size, values + i % count * item_size,
-               item_size * sizeof(float));
-    }
+    const tensor input = tensor_of_public(pare_context_input(self->context, 0));
+    batch_fill_from_items(&input, values, count);
     return pare_context_run(self->context, error);
 }
 
@@ -148,8 +162,5 @@ pare_status observer_pass(observer *self, const char *label, parallel_task *task
         progress_update(&bar, (int64_t)batch + 1, NULL);
     }
     progress_finish(&bar);
-    if (status == PARE_OK && self->item_count == 0) {
-        return error_set(error, PARE_BAD_FILE, "none of the images could be read");
-    }
-    return status;
+    return status == PARE_OK ? sample_count_check(self->item_count, error) : status;
 }

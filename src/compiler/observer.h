@@ -37,6 +37,14 @@ void thinned_source_init(thinned_source *self, const sample_source *whole, size_
 pare_status sample_source_store(const sample_source *whole, size_t item_count, arena *memory,
                                 sample_source *out, pare_error *error);
 
+/* These fail unless the source can feed the graph, and unless a pass had any items. */
+pare_status sample_source_check(const sample_source *source, const graph *network,
+                                pare_error *error);
+pare_status sample_count_check(size_t item_count, pare_error *error);
+
+/* A short batch is filled with its own items, since blank ones would leave their mark. */
+void batch_fill_from_items(const tensor *whole, const float *items, size_t count);
+
 /* Starts as {0}. */
 typedef struct observer {
     const sample_source *source;

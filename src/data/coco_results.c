@@ -14,7 +14,8 @@ pare_status results_writer_open(results_writer *self, const char *path, pare_err
 
 void results_writer_add(results_writer *self, const dataset *data, size_t index,
                         const sample *found) {
-    for (const labelled_box *box = found->boxes; box < found->boxes + found->box_count; box++) {
+    for (size_t place = 0; place < found->box_count; place++) {
+        const labelled_box *box = &found->boxes[place];
         fprintf(self->file.stream,
                 "%s\n{\"image_id\": %" PRId64 ", \"category_id\": %" PRId64
                 ", \"bbox\": [%.9g, %.9g, %.9g, %.9g], \"score\": %.9g}",

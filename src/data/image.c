@@ -4,6 +4,7 @@
 #include "base/file.h"
 #include "data/decoders/decoder.h"
 
+#include <errno.h>
 #include <inttypes.h>
 #include <stdlib.h>
 #include <sys/stat.h>
@@ -83,7 +84,12 @@ static pare_status decode_as(image_decoder *decode, const uint8_t *data, size_t 
                                    : "it is not a JPEG, PNG, WebP, BMP or GIF image");
     }
     int orientation = 0;
-    TRY(decode(data, size, out, &orientation, error));
+    errno = 0;
+    const pare_status status = decode(data, size, out, &orientation, error);
+    if (status != PARE_OK) {
+        /* The libraries call the image damaged, for which it would be left out of the training. */
+        return errno == ENOMEM ? error_out_of_memory(error) : status;
+    }
     return image_make_upright(out, orientation, error);
 }
 

@@ -45,13 +45,8 @@ static int compare_names(const struct dirent **a, const struct dirent **b) {
 }
 
 static bool starts_like_image(const char *path) {
-    FILE *file = fopen(path, "rbe");
-    if (file == NULL) {
-        return false;
-    }
     uint8_t start[IMAGE_SIGNATURE_BYTES];
-    size_t size = fread(start, 1, sizeof start, file);
-    fclose(file);
+    const size_t size = file_read_start(path, start, sizeof start);
     return image_has_signature(start, size);
 }
 

@@ -184,6 +184,14 @@ pare_status loader_get(loader *source, uint64_t epoch, size_t batch_number, cons
     return PARE_OK;
 }
 
+const float *loader_peek(loader *source) {
+    pthread_mutex_lock(&source->lock);
+    const slot *next = slot_at(source, 1);
+    const bool is_ready = source->planned_count > 1 && next->is_ready && next->status == PARE_OK;
+    pthread_mutex_unlock(&source->lock);
+    return is_ready ? next->draft.result.images : NULL;
+}
+
 static pare_status start(loader *source, dataset *data, const loader_options *options,
                          pare_error *error) {
     TRY(batch_maker_init(&source->maker, data, options, &source->memory, error));

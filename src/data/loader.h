@@ -74,4 +74,7 @@ size_t loader_place_in_whole(const loader *source, size_t place);
 pare_status loader_get(loader *source, uint64_t epoch, size_t batch_number, const batch **out,
                        pare_error *error);
 
+/* The images of the batch after the present one, if they are ready; else NULL. */
+const float *loader_peek(loader *source);
+
 #endif

@@ -6,8 +6,8 @@
 #include <png.h>
 #include <sodium.h>
 
-pare_status png_encode(const image_view *picture, const uint8_t *palette, arena *memory,
-                       uint8_t **bytes, size_t *size, pare_error *error) {
+static pare_status png_encode(const image_view *picture, const uint8_t *palette, arena *memory,
+                              uint8_t **bytes, size_t *size, pare_error *error) {
     png_image header = {.version = PNG_IMAGE_VERSION,
                         .width = (png_uint_32)picture->width,
                         .height = (png_uint_32)picture->height,

@@ -6,10 +6,7 @@
 #include "data/image.h"
 
 /* With a palette, which has three bytes for each of 256 colours, the grey values are its indices.
- * The bytes lie in `memory`. */
-pare_status png_encode(const image_view *picture, const uint8_t *palette, arena *memory,
-                       uint8_t **bytes, size_t *size, pare_error *error);
-
+ * The text lies in `memory`. */
 pare_status png_encode_base64(const image_view *picture, const uint8_t *palette, arena *memory,
                               const char **out, pare_error *error);
 

@@ -65,11 +65,7 @@ static pare_status start_library(pare_error *error) {
 
 bool file_has_other_key(const char *path) {
     file_header header;
-    FILE *stream = fopen(path, "rbe");
-    const bool has_header = stream != NULL && fread(&header, sizeof header, 1, stream) == 1;
-    if (stream != NULL) {
-        fclose(stream);
-    }
+    const bool has_header = file_read_start(path, &header, sizeof header) == sizeof header;
     derived_key key = {0};
     const bool differs =
         has_header && bytes_are_encrypted((byte_span){(const uint8_t *)&header, sizeof header}) &&

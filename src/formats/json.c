@@ -5,6 +5,7 @@
 
 #include "formats/text.h"
 
+#include <errno.h>
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
@@ -81,25 +82,62 @@ const char *json_scalar_text(const json_t *scalar, arena *memory) {
     return length == 0 ? NULL : arena_text(memory, text);
 }
 
+/* When an allocation fails, jansson reports bad syntax, or goes on with a shorter text. */
+pare_status json_parse(const char *text, size_t size, size_t flags, json_t **out,
+                       pare_error *error) {
+    json_error_t cause;
+    errno = 0;
+    *out = json_loadb(text, size, flags, &cause);
+    if (errno == ENOMEM) {
+        json_decref(*out);
+        *out = NULL;
+        return error_out_of_memory(error);
+    }
+    return *out != NULL ? PARE_OK
+                        : error_set(error, PARE_BAD_FILE, "line %d: %s", cause.line, cause.text);
+}
+
+char *json_write(const json_t *root, size_t flags) {
+    errno = 0;
+    char *text = json_dumps(root, flags);
+    if (errno == ENOMEM) {
+        free(text);
+        return NULL;
+    }
+    return text;
+}
+
+pare_status json_parse_file(const char *path, const char *expected, const char *text, size_t size,
+                            json_t **out, pare_error *error) {
+    pare_error cause;
+    const pare_status status = json_parse(text, size, 0, out, &cause);
+    if (status == PARE_BAD_FILE) {
+        return error_set(error, status, "cannot read '%s': it is cut off, or is not %s (%s)", path,
+                         expected, cause.message);
+    }
+    return status == PARE_OK ? PARE_OK : error_out_of_memory(error);
+}
+
 pare_status json_read(const char *path, const char *expected, json_t **out, pare_error *error) {
     *out = NULL;
     uint8_t *text;
     size_t size;
     TRY(file_read(path, &text, &size, error));
-    size_t mark_bytes = text_mark_length((char *)text);
-    json_error_t cause;
-    *out = json_loadb((char *)text + mark_bytes, size - mark_bytes, 0, &cause);
+    const size_t mark_bytes = text_mark_length((char *)text);
+    const pare_status status =
+        json_parse_file(path, expected, (char *)text + mark_bytes, size - mark_bytes, out, error);
     free(text);
-    if (*out == NULL) {
-        return error_set(error, PARE_BAD_FILE,
-                         "cannot read '%s': it is cut off, or is not %s (line %d: %s)", path,
-                         expected, cause.line, cause.text);
-    }
-    return PARE_OK;
+    return status;
+}
+
+pare_status json_read_record(const char *path, json_t **out, pare_error *error) {
+    *out = NULL;
+    const pare_status status = path_exists(path) ? json_read(path, "JSON", out, error) : PARE_OK;
+    return status == PARE_BAD_FILE ? PARE_OK : status;
 }
 
 pare_status json_save(const json_t *root, const char *path, pare_error *error) {
-    char *text = json_dumps(root, JSON_STYLE);
+    char *text = json_write(root, JSON_STYLE);
     if (text == NULL) {
         return error_out_of_memory(error);
     }

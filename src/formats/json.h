@@ -38,8 +38,21 @@ long long json_integer_at(const json_t *root, const char *path);
 /* A string's text, or a number or boolean as JSON spells it. NULL when out of memory. */
 const char *json_scalar_text(const json_t *scalar, arena *memory);
 
-/* Reads a file, which may start with a byte-order mark. An error says that it is not `expected`. */
+/* As json_loadb and json_dumps, but a failed allocation always shows as one. */
+pare_status json_parse(const char *text, size_t size, size_t flags, json_t **out,
+                       pare_error *error);
+char *json_write(const json_t *root, size_t flags);
+
+/* For the text of a file. An error names it, and says that it is not `expected`. */
+pare_status json_parse_file(const char *path, const char *expected, const char *text, size_t size,
+                            json_t **out, pare_error *error);
+
+/* Reads a file, which may start with a byte-order mark. */
 pare_status json_read(const char *path, const char *expected, json_t **out, pare_error *error);
+
+/* *out is NULL for a file that is missing or damaged. One that only cannot be read just now is an
+ * error, lest the work that it vouches for be thrown away. */
+pare_status json_read_record(const char *path, json_t **out, pare_error *error);
 
 /* Writes a file atomically. A NULL root counts as out of memory. */
 pare_status json_save(const json_t *root, const char *path, pare_error *error);

@@ -2,6 +2,8 @@
 #include "formats/onnx.h"
 
 #include "formats/onnx_external.h"
+#include "formats/protobuf.h"
+#include "ops/infer.h"
 #include "ops/op.h"
 
 #include <limits.h>
@@ -238,6 +240,7 @@ static pare_status check_operators(const onnx_source *file, const Onnx__GraphPro
 
 static pare_status read_graph(const onnx_source *file, graph *network,
                               const Onnx__GraphProto *source, pare_error *error) {
+    TRY(graph_check_node_count(source->n_node, error));
     TRY(check_operators(file, source, &network->memory, error));
     if (source->n_sparse_initializer > 0) {
         return error_set(error, PARE_UNSUPPORTED, "sparse initializers are not supported");
@@ -309,16 +312,17 @@ static pare_status read_model(const onnx_source *file, const Onnx__ModelProto *s
 
 pare_status onnx_read(const onnx_source *file, model *out, int *opset, pare_error *error) {
     *out = (model){0};
-    Onnx__ModelProto *message = onnx__model_proto__unpack(NULL, file->size, file->bytes);
-    pare_status status = read_model(file, message, out, opset, error);
-    if (message != NULL) {
-        onnx__model_proto__free_unpacked(message, NULL);
-    }
+    ProtobufCMessage *message;
+    TRY(protobuf_unpack(&onnx__model_proto__descriptor, file->bytes, file->size, &message, error));
+    const pare_status status = read_model(file, (Onnx__ModelProto *)message, out, opset, error);
+    protobuf_c_message_free_unpacked(message, NULL);
     return status;
 }
 
 bool onnx_has_external_data(const uint8_t *bytes, size_t size) {
-    Onnx__ModelProto *message = onnx__model_proto__unpack(NULL, size, bytes);
+    ProtobufCMessage *unpacked;
+    protobuf_unpack(&onnx__model_proto__descriptor, bytes, size, &unpacked, NULL);
+    Onnx__ModelProto *message = (Onnx__ModelProto *)unpacked;
     if (message == NULL) {
         return false;
     }

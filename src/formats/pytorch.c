@@ -1,6 +1,7 @@
 /* A checkpoint is a pickle whose tensors refer to storages, which lie beside it. */
 #include "formats/pytorch.h"
 
+#include "base/file.h"
 #include "formats/archive.h"
 #include "formats/pickle.h"
 
@@ -48,11 +49,7 @@ static const struct storage_type *type_of(const pickle_object *reference) {
 
 bool file_is_pytorch(const char *path) {
     char start[4] = "";
-    FILE *stream = fopen(path, "rbe");
-    const bool is_read = stream != NULL && fread(start, sizeof start, 1, stream) == 1;
-    if (stream != NULL) {
-        fclose(stream);
-    }
+    const bool is_read = file_read_start(path, start, sizeof start) == sizeof start;
     /* A plain stream starts with the pickle of a ten-byte number. */
     return is_read && (memcmp(start, ZIP_SIGNATURE, sizeof start) == 0 ||
                        memcmp(start, "\x80\x02\x8A\x0A", sizeof start) == 0);

@@ -3,8 +3,8 @@
 
 #include "base/bytes.h"
 #include "base/file.h"
+#include "formats/json.h"
 
-#include <jansson.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -121,12 +121,13 @@ static pare_status parse_file(tensor_file *file, pare_error *error) {
     if (text == NULL) {
         return error_set(error, PARE_BAD_FILE, "the file is cut off");
     }
-    json_error_t cause;
-    json_t *header = json_loadb(text, length, JSON_REJECT_DUPLICATES, &cause);
-    if (header == NULL) {
-        return error_set(error, PARE_BAD_FILE, "its header is damaged: %s", cause.text);
+    json_t *header;
+    pare_status status = json_parse(text, length, JSON_REJECT_DUPLICATES, &header, error);
+    if (status != PARE_OK) {
+        return status == PARE_BAD_FILE ? error_prepend(error, status, "its header is damaged")
+                                       : status;
     }
-    pare_status status = parse_entries(header, &reader, file, error);
+    status = parse_entries(header, &reader, file, error);
     json_decref(header);
     return status;
 }
@@ -176,7 +177,7 @@ static char *format_header(const named_tensor *tensors, size_t tensor_count,
         offset += tensor_bytes(&tensors[i].value);
     }
     bool is_whole = !failed && json_object_size(header) == tensor_count + 1;
-    char *text = is_whole ? json_dumps(header, JSON_COMPACT) : NULL;
+    char *text = is_whole ? json_write(header, JSON_COMPACT) : NULL;
     json_decref(header);
     return text;
 }

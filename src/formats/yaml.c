@@ -39,6 +39,9 @@ static pare_status next_event(yaml_reader *reader, pare_error *error) {
         }
         return error_set(error, PARE_BAD_FILE, "%s; save the file as UTF-8 text", parser->problem);
     }
+    if (parser->error == YAML_SCANNER_ERROR && *parser->buffer.pointer == '\t') {
+        return error_set(error, PARE_BAD_FILE, "bad YAML: it indents with a tab; use spaces");
+    }
     if (parser->context == NULL) {
         return error_set(error, PARE_BAD_FILE, "bad YAML: %s", parser->problem);
     }

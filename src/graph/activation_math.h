@@ -4,12 +4,12 @@
 #define PARE_GRAPH_ACTIVATION_MATH_H
 
 #include "kernels/elements.h"
-#include "ops/levels.h"
+#include "ops/level_math.h"
 
 #include <math.h>
 #include <string.h>
 
-#define ACTIVATION_INLINE static inline __attribute__((always_inline))
+#define ACTIVATION_INLINE SHARED_INLINE __attribute__((always_inline))
 
 /* 2^n times the Taylor series of what is left, which is within ln(2) / 2 of zero. */
 ACTIVATION_INLINE float exponential(float x) {

@@ -1,5 +1,5 @@
-/* Operators that only training graphs hold; no file ever does. Their plain-C forward functions are
- * the oracle for every back end. An input in braces is there only for its shape. */
+/* Operators that only a back end's graphs hold; no file ever does. Their plain-C forward functions
+ * are the oracle for every back end. An input in braces is there only for its shape. */
 #ifndef PARE_GRAPH_GRADIENT_OPS_H
 #define PARE_GRAPH_GRADIENT_OPS_H
 
@@ -81,15 +81,28 @@ extern const op_def op_smooth_l1_gradient; /* x, targets, weights, dloss -> dx *
  *     x [N, 5 + C, B]       for each anchor box its four offsets, then the logit of there being no
  *                           object, then those of the classes
  *     truths [N, B, 6]      objects: the index of the box that answers for it, or -1 for a crowd;
- * the class; centre and sides. The list ends at a width of 0. anchors [B, 4]        centres and
- * sides warmth [1]            how much the other boxes are drawn to their anchors */
+ *                           the class; centre and sides. The list ends at a width of 0.
+ *     anchors [B, 4]        centres and sides
+ *     warmth [1]            how much the other boxes are drawn to their anchors */
 extern const op_def op_yolo_loss;
 extern const op_def op_yolo_loss_gradient; /* The same and dloss -> dx */
-#define YOLO_TRUTH_FLOATS 6
 
 /* rates -> a tensor of this "shape" that is 0 in a random "ratio" of its places, and elsewhere what
  * keeps the mean at 1. The places follow from the step, the node's name and the "seed". */
 extern const op_def op_dropout_mask;
+
+/* For calibration. Each takes x as so many "images", and has a row for each. */
+
+/* x -> [images, SURVEY_FIGURE_COUNT, C], for each index of "axis", or with -1 for all of an image.
+ * A pair is two elements of a channel that follow each other. */
+extern const op_def op_survey;
+
+/* x -> [images, HISTOGRAM_BINS]: how many magnitudes above 0, times "factor", fall into each bin.
+ */
+extern const op_def op_histogram;
+
+/* That x of an inferred op_survey, as [images, rows, channels, run]. */
+shape survey_view(const graph_node *node);
 
 /* gradient -> ticket -> its mean over the ranks. The nodes between the two run while it travels.
  * On one rank both are copies. */

@@ -2,24 +2,10 @@
 #ifndef PARE_GRAPH_MEASURE_H
 #define PARE_GRAPH_MEASURE_H
 
+#include "graph/filter_layout.h"
 #include "ops/graph.h"
 
-/* A layer's weights are [size / run][count][run]. */
-typedef struct filter_layout {
-    int64_t count;
-    int64_t size;
-    int64_t run;
-} filter_layout;
-
-/* Where an element of a filter lies. Elements are in the order of their input channels. */
-static inline int64_t filter_element(filter_layout filters, int64_t filter, int64_t element) {
-    if (filters.run == filters.size) {
-        return filter * filters.size + element;
-    }
-    return (element / filters.run * filters.count + filter) * filters.run + element % filters.run;
-}
-
-/* The same for any axis of any shape. */
+/* For any axis of any shape. */
 filter_layout filter_layout_along(const shape *dims, int axis);
 
 /* For a node that has layer_weights. */

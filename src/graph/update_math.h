@@ -33,7 +33,7 @@ typedef struct update_rates {
 #define UPDATE_RATE_COUNT ((int64_t)(sizeof(update_rates) / sizeof(float)))
 
 /* Biases and batch norm are not regularized. */
-static inline update_rates update_rates_for(const update_rates *rates, bool is_regularized,
+SHARED_INLINE update_rates update_rates_for(const update_rates *rates, bool is_regularized,
                                             float rate_factor) {
     update_rates own = *rates;
     own.learning_rate *= rate_factor;
@@ -46,12 +46,12 @@ static inline update_rates update_rates_for(const update_rates *rates, bool is_r
 }
 
 /* The gradient of l1 |w|. */
-static inline float l1_gradient(float l1, float weight) {
+SHARED_INLINE float l1_gradient(float l1, float weight) {
     return weight == 0 ? 0 : copysignf(l1, weight);
 }
 
 /* With momentum, and weight decay as an L2 penalty. */
-static inline void update_sgd(const update_rates *rates, float gradient, float *weight,
+SHARED_INLINE void update_sgd(const update_rates *rates, float gradient, float *weight,
                               float *momentum) {
     gradient += rates->weight_decay * *weight + l1_gradient(rates->l1, *weight);
     const bool is_rate_inside = rates->has_rate_in_momentum != 0;
@@ -64,7 +64,7 @@ static inline void update_sgd(const update_rates *rates, float gradient, float *
 }
 
 /* Adam with decoupled weight decay (Loshchilov and Hutter). */
-static inline void update_adamw(const update_rates *rates, float gradient, float *weight,
+SHARED_INLINE void update_adamw(const update_rates *rates, float gradient, float *weight,
                                 float *momentum, float *squares) {
     gradient += rates->l2 * *weight + l1_gradient(rates->l1, *weight);
     float first = rates->momentum * *momentum + (1 - rates->momentum) * gradient;

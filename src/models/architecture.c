@@ -18,17 +18,14 @@
 #define RESNET(title, size, classes, crop, ...)                                                    \
     {                                                                                              \
         .name = (title), .default_size = (size), .default_class_count = (classes),                 \
-        .crop_fraction = (crop), .weights = {{"conv1.weight", "fc.weight"}},                       \
+        .crop_fraction = (crop), .weights = {{"conv1.weight", "fc.weight", NULL}},                 \
         .build = resnet_build, .variant = &(const resnet_variant){__VA_ARGS__},                    \
     }
 
 #define IMAGENET .default_size = 224, .default_class_count = 1000, .crop_fraction = 0.875
+#define TIMM_MOBILE_NAMES [NAMING_TIMM] = {"conv_stem.weight", "classifier.weight", NULL}
 #define MOBILE_NAMES                                                                               \
-    {                                                                                              \
-        {"features.0.0.weight", "classifier.1.weight"}, {                                          \
-            "conv_stem.weight", "classifier.weight"                                                \
-        }                                                                                          \
-    }
+    { {"features.0.0.weight", "classifier.1.weight", NULL}, TIMM_MOBILE_NAMES }
 
 #define SSD(base)                                                                                  \
     .name = "ssd_" base, .default_size = SSD_SIDE, .default_class_count = COCO_CLASS_COUNT,        \
@@ -46,9 +43,8 @@ const architecture architecture_table[] = {
     RESNET("resnet34", 224, 1000, 0.875, {3, 4, 6, 3}, .width = 64),
     RESNET("resnet50", 224, 1000, 0.875, {3, 4, 6, 3}, .width = 64, .has_bottlenecks = true),
     RESNET("resnet101", 224, 1000, 0.875, {3, 4, 23, 3}, .width = 64, .has_bottlenecks = true),
-    {"mobilenet_v1", "mobilenetv1_100", IMAGENET,
-     .weights = {[NAMING_TIMM] = {"conv_stem.weight", "classifier.weight"}}, .build = mobile_build,
-     .variant = &mobilenet_v1},
+    {"mobilenet_v1", "mobilenetv1_100", IMAGENET, .weights = {TIMM_MOBILE_NAMES},
+     .build = mobile_build, .variant = &mobilenet_v1},
     {"mobilenet_v2", "mobilenetv2_100", IMAGENET, .weights = MOBILE_NAMES, .build = mobile_build,
      .variant = &mobilenet_v2},
     {"efficientnet_b0", IMAGENET, .weights = MOBILE_NAMES, .build = mobile_build,
@@ -56,9 +52,9 @@ const architecture architecture_table[] = {
     {"vgg16", IMAGENET, .build = vgg_build,
      .weights = {{"features.0.weight", "classifier.6.weight", "classifier.0.weight"},
                  {"features.0.weight", "head.fc.weight", "pre_logits.fc1.weight"}}},
-    {SSD("resnet18"), .weights = {{"conv1.weight", "conf.0.weight"}}},
-    {SSD("resnet34"), .weights = {{"conv1.weight", "conf.0.weight"}}},
-    {SSD("resnet50"), .weights = {{"conv1.weight", "conf.0.weight"}}},
+    {SSD("resnet18"), .weights = {{"conv1.weight", "conf.0.weight", NULL}}},
+    {SSD("resnet34"), .weights = {{"conv1.weight", "conf.0.weight", NULL}}},
+    {SSD("resnet50"), .weights = {{"conv1.weight", "conf.0.weight", NULL}}},
     {SSD("mobilenet_v2")},
     {UNET("resnet18")},
     {UNET("resnet34")},

@@ -132,10 +132,9 @@ static pare_status decode_detector(model *subject, json_t *root, pare_error *err
 static pare_status decode_json(model *subject, const model_property *property,
                                pare_status (*decode)(model *, json_t *, pare_error *),
                                pare_error *error) {
-    json_error_t problem;
-    json_t *root = json_loads(property->value, 0, &problem);
-    pare_status status = root == NULL ? error_set(error, PARE_BAD_FILE, "%s", problem.text)
-                                      : decode(subject, root, error);
+    json_t *root;
+    pare_status status = json_parse(property->value, strlen(property->value), 0, &root, error);
+    status = status == PARE_OK ? decode(subject, root, error) : status;
     json_decref(root);
     return status == PARE_OK ? PARE_OK
                              : error_prepend(error, status, "metadata '%s'", property->key);
@@ -217,7 +216,7 @@ static json_t *encode_classes(const model *subject) {
 
 /* Takes the JSON. NULL when that is NULL. */
 static const char *json_as_text(arena *memory, json_t *root) {
-    char *text = root == NULL ? NULL : json_dumps(root, JSON_COMPACT);
+    char *text = root == NULL ? NULL : json_write(root, JSON_COMPACT);
     const char *copy = arena_text(memory, text);
     free(text);
     json_decref(root);
@@ -250,9 +249,10 @@ pare_status metadata_encode(model *subject, pare_error *error) {
     }
     for (size_t i = 0; i < count; i++) {
         if (all[i].value == NULL) {
-            return error_set(error, PARE_FAILED,
-                             "cannot store '%s': names must be UTF-8 and numbers finite",
-                             all[i].key);
+            return error_set(
+                error, PARE_FAILED,
+                "cannot store '%s': a name is not UTF-8, a number is not finite, or memory ran out",
+                all[i].key);
         }
     }
     for (size_t i = 0; i < subject->property_count; i++) {

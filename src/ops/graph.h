@@ -26,6 +26,7 @@ typedef struct graph_value {
     value_kind kind;
     bool is_output;
     bool owns_data;
+    bool is_fixed; /* Computed, but the same in every run. Set by inference. */
 
     /* A constant has all of it. For the others graph_infer sets the type and shape, and the data
      * too where it follows from shapes and small constants. */

@@ -2,18 +2,19 @@
 #ifndef PARE_OPS_HALF_H
 #define PARE_OPS_HALF_H
 
+#include "base/common.h"
+
 #include <math.h>
-#include <stdint.h>
 #include <string.h>
 
-static inline float bfloat16_widen(uint16_t half) {
+SHARED_INLINE float bfloat16_widen(uint16_t half) {
     uint32_t bits = (uint32_t)half << 16;
     float value;
     memcpy(&value, &bits, sizeof value);
     return value;
 }
 
-static inline uint16_t bfloat16_narrow(float value) {
+SHARED_INLINE uint16_t bfloat16_narrow(float value) {
     uint32_t bits;
     memcpy(&bits, &value, sizeof bits);
     return isnan(value) ? 0x7FC0 : (uint16_t)((bits + 0x7FFF + ((bits >> 16) & 1)) >> 16);

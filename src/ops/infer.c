@@ -8,6 +8,11 @@
 /* Inference computes values up to this size, which covers all arithmetic on shapes. */
 #define SMALL_ELEMENT_COUNT 64
 
+/* An ONNX file can hold no more bytes. Stored weights may be widened and rearranged on top. */
+#define FIXED_BYTE_LIMIT 0x1p31
+#define FIXED_GROWTH_LIMIT 32
+#define FIXED_MAC_LIMIT 1e10
+
 static void bind_image_axes(shape *dims, int64_t height, int64_t width) {
     bool is_channels_last = dims->dims[1] == DIM_DYNAMIC && dims->dims[3] != DIM_DYNAMIC;
     int64_t *image = &dims->dims[is_channels_last ? 1 : 2];
@@ -122,7 +127,35 @@ pare_status node_infer(graph_node *node, pare_error *error) {
     return follows_from_shapes(node) ? node_evaluate(node, error) : PARE_OK;
 }
 
+pare_status fixed_work_add_bytes(fixed_work *work, size_t bytes, pare_error *error) {
+    work->computed_bytes += (double)bytes;
+    return work->computed_bytes <= FIXED_BYTE_LIMIT + FIXED_GROWTH_LIMIT * work->stored_bytes
+               ? PARE_OK
+               : error_set(error, PARE_UNSUPPORTED,
+                           "the constants that the model computes are past the limit of 2 GiB");
+}
+
+pare_status fixed_work_add_node(fixed_work *work, graph_node *node, pare_error *error) {
+    bool is_fixed = node->op->forward != NULL;
+    for (size_t i = 0; i < node->input_count && !node->op->reads_only_shapes; i++) {
+        const graph_value *input = node->inputs[i];
+        is_fixed &= input == NULL || input->is_fixed || input->tensor.data != NULL;
+    }
+    for (size_t i = 0; i < node->output_count; i++) {
+        node->outputs[i]->is_fixed = is_fixed;
+        TRY(fixed_work_add_bytes(work, is_fixed ? tensor_bytes(&node->outputs[i]->tensor) : 0,
+                                 error));
+    }
+    work->macs += is_fixed && node->op->count_macs != NULL ? (double)node->op->count_macs(node) : 0;
+    return work->macs <= FIXED_MAC_LIMIT
+               ? PARE_OK
+               : error_set(error, PARE_UNSUPPORTED,
+                           "the constants that the model computes are past the limit of 10^10 "
+                           "multiplications");
+}
+
 pare_status graph_infer(graph *network, pare_error *error) {
+    fixed_work work = {0};
     graph_link(network);
     TRY(graph_check(network, error));
     for (size_t i = 0; i < network->value_count; i++) {
@@ -135,10 +168,12 @@ pare_status graph_infer(graph *network, pare_error *error) {
         } else {
             TRY(shape_check(&value->tensor.shape, error));
         }
+        work.stored_bytes += value_is_constant(value) ? (double)tensor_bytes(&value->tensor) : 0;
     }
     for (size_t i = 0; i < network->node_count; i++) {
         if (!network->nodes[i]->is_removed) {
             TRY(node_infer(network->nodes[i], error));
+            TRY(fixed_work_add_node(&work, network->nodes[i], error));
         }
     }
     for (size_t i = 0; i < network->output_count; i++) {
@@ -188,4 +223,11 @@ pare_status graph_evaluate(graph *network, const void *const *inputs, pare_error
         }
     }
     return PARE_OK;
+}
+
+pare_status graph_check_node_count(size_t count, pare_error *error) {
+    return count <= NODE_COUNT_LIMIT
+               ? PARE_OK
+               : error_set(error, PARE_UNSUPPORTED, "it has %zu nodes, and the limit is %d", count,
+                           NODE_COUNT_LIMIT);
 }

@@ -4,27 +4,11 @@
 #ifndef PARE_OPS_LEVELS_H
 #define PARE_OPS_LEVELS_H
 
+#include "ops/level_math.h"
 #include "ops/op.h"
 
 extern const op_def op_levels;
 
-typedef struct level_scale {
-    float top;
-    int steps;
-    float factor;  /* Steps in a unit. */
-    float spacing; /* Units in a step. */
-} level_scale;
-
-static inline level_scale level_scale_make(float top, int steps) {
-    return (level_scale){top, steps, (float)steps / top, top / (float)steps};
-}
-
 level_scale level_scale_of(const graph_node *node);
-
-/* A NaN gives 0. */
-static inline int level_code(level_scale scale, float x) {
-    x = x > 0 ? x : 0;
-    return (int)((x < scale.top ? x : scale.top) * scale.factor + 0.5F);
-}
 
 #endif

@@ -5,6 +5,8 @@
 #include "graph/rules.h"
 #include "ops/infer.h"
 
+#include <string.h>
+
 /* The parameter keeps its name, unless it has other readers too. */
 static pare_status fold_rearrangement(graph *network, graph_node *node, pare_error *error) {
     bool folds = (node->op->is_view || node->op == &op_transpose) && node->output_count == 1 &&
@@ -40,6 +42,18 @@ static bool is_merged(const graph_node *node, size_t index) {
     return index == 2 && layer_weights(node) != NULL && node_input(first, 1) != node->inputs[1];
 }
 
+/* The shared one loses a reader, so that its last keeps it, and its name. */
+static void take_copy(graph *network, graph_node *node, size_t index) {
+    graph_value *shared = node->inputs[index];
+    node_own_constant(network, node, index);
+    size_t place = 0;
+    while (shared->consumers[place] != node) {
+        place++;
+    }
+    memmove(&shared->consumers[place], &shared->consumers[place + 1],
+            (--shared->consumer_count - place) * sizeof(graph_node *));
+}
+
 pare_status pass_expose_parameters(model *subject, pare_error *error) {
     graph *network = subject->graph;
     TRY(model_infer_typical(subject, error));
@@ -50,8 +64,7 @@ pare_status pass_expose_parameters(model *subject, pare_error *error) {
     for (size_t i = 0; i < network->node_count; i++) {
         for (size_t k = 1; k < network->nodes[i]->input_count; k++) {
             if (is_merged(network->nodes[i], k)) {
-                node_own_constant(network, network->nodes[i], k);
-                graph_link(network);
+                take_copy(network, network->nodes[i], k);
             }
         }
     }

@@ -8,6 +8,9 @@
 
 #include <string.h>
 
+/* A repeat is sought among this many of a tensor's readers, which bounds the work for each node. */
+#define COMPARED_READER_LIMIT 256
+
 static bool tensors_equal(const tensor *a, const tensor *b) {
     return a->type == b->type && shape_equal(&a->shape, &b->shape) &&
            (tensor_bytes(a) == 0 || memcmp(a->data, b->data, tensor_bytes(a)) == 0);
@@ -35,7 +38,8 @@ static void drop_repeat(graph *network, graph_node *node) {
     for (size_t i = 0; i < node->output_count; i++) {
         may_go &= !node->outputs[i]->is_output;
     }
-    for (size_t i = 0; may_go && i < node->inputs[0]->consumer_count && !node->is_removed; i++) {
+    const size_t count = may_go ? MIN(node->inputs[0]->consumer_count, COMPARED_READER_LIMIT) : 0;
+    for (size_t i = 0; i < count && !node->is_removed; i++) {
         const graph_node *other = node->inputs[0]->consumers[i];
         node->is_removed =
             other->index < node->index && !other->is_removed && nodes_equal(node, other);

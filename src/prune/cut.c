@@ -21,10 +21,11 @@ static double kept_share(const size_t *channels, int64_t count, const bool *is_d
     return (double)count_kept(channels, count, is_dropped) / (double)count;
 }
 
-int64_t cut_count_macs(const channel_map *map, const graph *network, const bool *is_dropped) {
+int64_t cut_count_macs(const channel_map *map, graph_node *const *nodes, size_t node_count,
+                       const bool *is_dropped) {
     int64_t total = 0;
-    for (size_t i = 0; i < network->node_count; i++) {
-        const graph_node *node = network->nodes[i];
+    for (size_t i = 0; i < node_count; i++) {
+        const graph_node *node = nodes[i];
         double macs = node->op->count_macs == NULL ? 0 : (double)node->op->count_macs(node);
         if (macs > 0 && layer_weights(node) != NULL) {
             const layer_inputs inputs = channel_map_inputs(map, node);

@@ -45,7 +45,7 @@ static pare_status prune_if_due(void *user, train_event *event, pare_error *erro
     if (options.keep_macs >= 1) {
         return PARE_OK;
     }
-    trainer_download(event->trainer);
+    TRY(trainer_download(event->trainer, error));
     prune_report report = {0};
     pare_status status = prune_channels(subject, &options, &report, error);
     arena_release(&report.map.memory);

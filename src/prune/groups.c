@@ -160,9 +160,34 @@ static bool add_layer(const grouping *job, graph_node *layer) {
                 return false;
             }
             group->layers[group->layer_count++] = layer;
+            group->has_depthwise |= layer_is_depthwise(layer);
         }
     }
     return true;
+}
+
+static void add_user(channel_map *map, graph_node *layer, const size_t *channels, size_t count) {
+    for (size_t i = 0; i < count && !map->memory.failed; i++) {
+        channel_group *group = map->owners[channels[i]];
+        if (group != NULL &&
+            (group->user_count == 0 || group->users[group->user_count - 1] != layer) &&
+            (group->users = arena_grow(&map->memory, group->users, group->user_count,
+                                       sizeof(graph_node *))) != NULL) {
+            group->users[group->user_count++] = layer;
+        }
+    }
+}
+
+static void find_users(channel_map *map, const graph *network) {
+    for (size_t i = 0; i < network->node_count; i++) {
+        graph_node *node = network->nodes[i];
+        if (layer_weights(node) != NULL) {
+            const layer_inputs inputs = channel_map_inputs(map, node);
+            add_user(map, node, inputs.channels, inputs.count);
+            add_user(map, node, channel_map_filters(map, node),
+                     (size_t)layer_filter_layout(node).count);
+        }
+    }
 }
 
 /* For the input or the output of a grouped convolution. */
@@ -217,6 +242,7 @@ pare_status channel_map_build(channel_map *map, graph *network, pare_error *erro
             return error_out_of_memory(error);
         }
     }
+    find_users(map, network);
     for (size_t i = 0; i < links->grouped_count; i++) {
         require_equal_parts(map, links->grouped[i], links->grouped[i]->inputs[0]);
         require_equal_parts(map, links->grouped[i], links->grouped[i]->outputs[0]);

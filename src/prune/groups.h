@@ -9,6 +9,9 @@
 typedef struct channel_group {
     graph_node **layers; /* That make them. */
     size_t layer_count;
+    bool has_depthwise; /* Among those. */
+    graph_node **users; /* The layers that make or read them. */
+    size_t user_count;
     size_t *channels; /* In the order of the first layer's filters. */
     size_t width;
     size_t part_count;         /* So many equal runs of the channels must each lose as many. */

@@ -94,11 +94,7 @@ static void add_score(const tally *job, size_t channel, double value) {
 
 /* Later layers read what a depthwise one makes of a channel, so only that spread counts. */
 static bool is_overshadowed(const channel_group *group, const graph_node *layer) {
-    bool has_depthwise = false;
-    for (size_t i = 0; i < group->layer_count; i++) {
-        has_depthwise |= layer_is_depthwise(group->layers[i]);
-    }
-    return has_depthwise && !layer_is_depthwise(layer);
+    return group->has_depthwise && !layer_is_depthwise(layer);
 }
 
 /* The node is a batch norm when scoring by scales, and else a layer. */

@@ -180,7 +180,8 @@ static int64_t apply_narrowings(pruner *job, const narrowing *list, size_t count
     for (size_t i = 0; i < report->map.group_count; i++) {
         keep_best(job, i, report->kept_widths[i]);
     }
-    return cut_count_macs(&report->map, job->network, report->is_dropped);
+    return cut_count_macs(&report->map, job->network->nodes, job->network->node_count,
+                          report->is_dropped);
 }
 
 static bool works_on_one_pixel(const channel_group *group) {
@@ -192,21 +193,29 @@ static bool works_on_one_pixel(const channel_group *group) {
     return !has_pixels;
 }
 
+static int64_t group_macs(const prune_report *report, const channel_group *group) {
+    return cut_count_macs(&report->map, group->users, group->user_count, report->is_dropped);
+}
+
 /* The narrowing that met the goal may have gone far past it, so those that cost the most are undone
  * while there is room. Dense layers and gates are left narrow: they would always fit, and bring
  * back many weights. */
 static void use_spare_macs(pruner *job, const narrowing *list, size_t count, double goal) {
     const prune_report *report = job->report;
+    int64_t total = apply_narrowings(job, list, count);
     for (size_t i = count; i-- > 0;) {
         const size_t index = list[i].group;
         const size_t width = list[i].width;
-        if (report->kept_widths[index] != width || works_on_one_pixel(report->map.groups[index])) {
+        const channel_group *group = report->map.groups[index];
+        if (report->kept_widths[index] != width || works_on_one_pixel(group)) {
             continue;
         }
-        keep_best(job, index, pruner_allowed_width(job, report->map.groups[index], width + 1));
-        if ((double)cut_count_macs(&report->map, job->network, report->is_dropped) > goal) {
+        const int64_t others = total - group_macs(report, group);
+        keep_best(job, index, pruner_allowed_width(job, group, width + 1));
+        if ((double)(others + group_macs(report, group)) > goal) {
             keep_best(job, index, width);
         }
+        total = others + group_macs(report, group);
     }
 }
 
@@ -245,7 +254,6 @@ static pare_status choose_by_macs(pruner *job, pare_error *error) {
             too_few = middle + 1;
         }
     }
-    apply_narrowings(job, list, count);
     use_spare_macs(job, list, count, goal);
     return PARE_OK;
 }

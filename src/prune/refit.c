@@ -164,7 +164,8 @@ static void stand_in(const reader *source, size_t input) {
 }
 
 pare_status refit_weights(const reader_list *list, const bool *is_dropped, pare_error *error) {
-    for (const reader *next = list->readers; next < list->readers + list->count; next++) {
+    for (size_t place = 0; place < list->count; place++) {
+        const reader *next = &list->readers[place];
         bool can_refit = next->means != NULL && value_sole_consumer(next->layer->inputs[1]) != NULL;
         for (size_t k = 0; k < next->width && can_refit; k++) {
             if (is_dropped[next->channels[k]]) {

@@ -33,15 +33,15 @@ static pare_status keep_gradient(void *user, graph *step, graph_value *parameter
                : error_out_of_memory(error);
 }
 
-static void add_changes(const expansion *job, const graph_node *layer, float *gradient,
-                        double *changes) {
+static pare_status add_changes(const expansion *job, const graph_node *layer, float *gradient,
+                               double *changes, pare_error *error) {
     const graph_value *weights = layer_weights(layer);
     const graph_value *source =
         weights == NULL ? NULL : name_map_get(&job->gradients, weights->name);
     if (source == NULL || layer_is_depthwise(layer) || weights->consumers[0] != layer) {
-        return;
+        return PARE_OK;
     }
-    program_read(job->trainer.step_program, source, gradient);
+    TRY(program_read(job->trainer.step_program, source, gradient, error));
     const filter_layout filters = layer_filter_layout(layer);
     const layer_inputs inputs = channel_map_inputs(job->map, layer);
     const int64_t taps = filters.size / (int64_t)inputs.width;
@@ -56,6 +56,7 @@ static void add_changes(const expansion *job, const graph_node *layer, float *gr
             }
         }
     }
+    return PARE_OK;
 }
 
 static pare_status score_batches(expansion *job, const labelled_batches *data, progress *bar,
@@ -76,12 +77,12 @@ static pare_status score_batches(expansion *job, const labelled_batches *data, p
         const target_sources sources = {&student->options.step.loss, student->subject,
                                         .images = images};
         TRY(student->task->fill_targets(&sources, student->targets, error));
-        TRY(trainer_step(student, images->images, &(update_rates){0}, &loss, error));
+        TRY(trainer_step(student, images->images, NULL, &(update_rates){0}, &loss, error));
         if (!isfinite(loss)) {
             return error_set(error, PARE_FAILED, "the loss is not finite on this data");
         }
         for (size_t k = 0; k < job->network->node_count; k++) {
-            add_changes(job, job->network->nodes[k], gradient, changes);
+            TRY(add_changes(job, job->network->nodes[k], gradient, changes, error));
         }
         for (size_t k = 0; k < map->channel_limit; k++) {
             scores[k] += changes[k] * changes[k] / (double)data->count;

@@ -2,11 +2,14 @@
  * that the first one found. */
 #include "quant/calibrate.h"
 
+#include "graph/gradient_ops.h"
+#include "quant/device_watch.h"
 #include "quant/histogram.h"
 #include "quant/importance.h"
 #include "quant/layer.h"
 #include "quant/statistics.h"
 #include "runtime/plan.h"
+#include "train/device_name.h"
 
 #include <string.h>
 
@@ -61,6 +64,21 @@ static void count_tensor(void *user, const watched_tensor *made) {
     }
 }
 
+static graph_value *append_histogram(void *user, size_t index, graph *network, graph_value *tap) {
+    graph_value *counts = graph_apply(network, &op_histogram, "histogram", INPUTS(tap));
+    node_set_float(network, value_producer(counts), "factor",
+                   histogram_factor(&((calibration *)user)->histograms[index]));
+    return counts;
+}
+
+static void see_histogram(void *user, size_t index, const float *counts, size_t element_count) {
+    histogram *whole = &((calibration *)user)->histograms[index];
+    whole->total += element_count;
+    for (size_t i = 0; i < HISTOGRAM_BINS; i++) {
+        whole->counts[i] += (uint64_t)counts[i];
+    }
+}
+
 static void choose_task(void *argument, size_t index, int worker) {
     (void)worker;
     const calibration *job = argument;
@@ -89,12 +107,21 @@ static pare_status clip_by_histograms(calibration *job, const sample_source *sou
             job->tensors[job->tensor_count++] = record;
         }
     }
-    const observation how = {{.taps = names, .tap_count = job->tensor_count},
-                             {.see = count_tensor, .user = job},
-                             source,
-                             job->settings->thread_count};
-    TRY(observer_init_as(&job->watch, job->subject, &how, error));
-    TRY(observer_pass(&job->watch, "filling histograms", NULL, NULL, error));
+    const char *label = "filling histograms";
+    if (device_is_cpu(job->settings->device)) {
+        const observation how = {{.taps = names, .tap_count = job->tensor_count},
+                                 {.see = count_tensor, .user = job},
+                                 source,
+                                 job->settings->thread_count};
+        TRY(observer_init_as(&job->watch, job->subject, &how, error));
+        TRY(observer_pass(&job->watch, label, NULL, NULL, error));
+    } else {
+        const device_watch how = {
+            job->settings->device, source,       label, names, job->tensor_count, job,
+            append_histogram,      see_histogram};
+        TRY(device_watch_run(job->subject, &how, &(size_t){0}, error));
+        TRY(thread_pool_create(job->settings->thread_count, &job->watch.pool, error));
+    }
     parallel_for(job->watch.pool, job->tensor_count, choose_task, job);
     return PARE_OK;
 }
@@ -150,6 +177,7 @@ static pare_status calibrate(calibration *job, const sample_source *source, pare
         .averaging = method == CALIBRATE_AVERAGE ? job->settings->average_constant : 0,
         .allows_bfloat16 = method == CALIBRATE_AUTO,
         .source = source,
+        .device = job->settings->device,
         .thread_count = job->settings->thread_count,
         .label = "finding ranges"};
     TRY(statistics_gather(job->subject, &request, &job->subject->graph->memory,

@@ -19,6 +19,7 @@ typedef struct calibration_settings {
     double average_constant; /* The share by which each image moves a range. */
     double percentile;       /* Up to 100. */
     int thread_count;
+    const char *device; /* NULL for the CPU. */
 } calibration_settings;
 
 /* For a prepared model. Gives the profile's observed tensors their ranges and channels. One that is

@@ -52,7 +52,7 @@ static pare_status enter_stage(void *user, train_event *event, pare_error *error
     if (self->stage == before) {
         return PARE_OK;
     }
-    trainer_download(event->trainer);
+    TRY(trainer_download(event->trainer, error));
     return trainer_rebuild(event->trainer, error);
 }
 

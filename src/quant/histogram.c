@@ -7,13 +7,15 @@ static double largest_magnitude(const histogram *bins) {
     return fmaxf(-bins->seen.low, bins->seen.high);
 }
 
+float histogram_factor(const histogram *bins) {
+    return (float)(HISTOGRAM_BINS / largest_magnitude(bins));
+}
+
 void histogram_add(histogram *bins, const float *values, size_t count) {
-    float factor = (float)(HISTOGRAM_BINS / largest_magnitude(bins));
+    const float factor = histogram_factor(bins);
     bins->total += count;
     for (size_t i = 0; i < count && isfinite(factor); i++) {
-        float position = fabsf(values[i]) * factor;
-        bins->counts[position < HISTOGRAM_BINS ? (int)position : HISTOGRAM_BINS - 1] +=
-            values[i] != 0;
+        bins->counts[histogram_bin(values[i], factor)] += values[i] != 0;
     }
 }
 

@@ -2,9 +2,8 @@
 #ifndef PARE_QUANT_HISTOGRAM_H
 #define PARE_QUANT_HISTOGRAM_H
 
+#include "graph/rounding_math.h"
 #include "quant/scheme.h"
-
-#define HISTOGRAM_BINS 2048
 
 /* Of values within a known range. Exact zeros are left out, as every range holds them exactly. */
 typedef struct histogram {
@@ -12,6 +11,9 @@ typedef struct histogram {
     uint64_t total; /* Zeros too. */
     uint64_t counts[HISTOGRAM_BINS];
 } histogram;
+
+/* What histogram_bin takes; it is infinite if only zeros were seen. */
+float histogram_factor(const histogram *bins);
 
 void histogram_add(histogram *bins, const float *values, size_t count);
 

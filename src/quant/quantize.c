@@ -138,7 +138,9 @@ void quant_replace_parameters(graph *network, const quant_plan *plan, graph_node
     node_set_input(network, layer, 1, weights);
 }
 
-pare_status quant_assemble(model *subject, const quant_plan *plan, pare_error *error) {
+/* For the model that the plan was made for, or an inferred clone of it. The plan does not fit that
+ * model afterwards. */
+static pare_status quant_assemble(model *subject, const quant_plan *plan, pare_error *error) {
     graph *network = subject->graph;
     const size_t node_count = network->node_count;
     for (size_t i = 0; i < node_count; i++) {

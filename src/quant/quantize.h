@@ -4,10 +4,6 @@
 
 #include "quant/rounding.h"
 
-/* For the model that the plan was made for, or an inferred clone of it. The plan does not fit that
- * model afterwards. */
-pare_status quant_assemble(model *subject, const quant_plan *plan, pare_error *error);
-
 /* Assembles a clone that shares the model's constants, with the plan's layers less those excluded,
  * by node index. Release *out whatever happens. */
 pare_status quant_assemble_copy(const model *subject, const quant_plan *plan,

@@ -2,7 +2,10 @@
  * of threads. */
 #include "quant/statistics.h"
 
+#include "graph/gradient_ops.h"
+#include "quant/device_watch.h"
 #include "runtime/plan.h"
+#include "train/device_name.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -160,6 +163,27 @@ static void see_tensor(void *user, const watched_tensor *made) {
     }
 }
 
+static graph_value *append_survey(void *user, size_t index, graph *network, graph_value *tap) {
+    const tensor_profile *record = ((gatherer *)user)->request->tensors[index];
+    if (record->axis != NO_AXIS &&
+        (size_t)tap->tensor.shape.dims[record->axis] != record->channel_count) {
+        return NULL;
+    }
+    graph_value *table = graph_apply(network, &op_survey, "survey", INPUTS(tap));
+    node_set_int(network, value_producer(table), "axis",
+                 record->axis == NO_AXIS ? -1 : record->axis);
+    return table;
+}
+
+static void see_survey(void *user, size_t index, const float *table, size_t element_count) {
+    gatherer *job = user;
+    job->channels = job->request->tensors[index]->channel_count;
+    job->rows = element_count / job->channels;
+    job->run = job->part_count = 1;
+    memcpy(job->tables, table, SURVEY_FIGURE_COUNT * job->channels * sizeof *table);
+    add_image(job, &job->totals[index]);
+}
+
 static channel_statistics summarize(const tensor_totals *totals, const channel_totals *channel) {
     const double *figures = channel->figures;
     const double images = (double)totals->image_count;
@@ -213,6 +237,12 @@ static pare_status gather(gatherer *job, const model *subject, arena *scratch, p
     job->tables = arena_allocate(scratch, PART_LIMIT * table_size(widest), sizeof(float));
     if (scratch->failed) {
         return error_out_of_memory(error);
+    }
+    if (!device_is_cpu(request->device)) {
+        const device_watch on_device = {
+            request->device, request->source, request->label, names, request->tensor_count, job,
+            append_survey,   see_survey};
+        return device_watch_run(subject, &on_device, &job->watch.item_count, error);
     }
     const observation how = {{.allows_bfloat16 = request->allows_bfloat16,
                               .taps = names,

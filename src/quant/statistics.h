@@ -19,6 +19,7 @@ typedef struct statistics_request {
     bool allows_bfloat16;
 
     const sample_source *source;
+    const char *device; /* NULL for the CPU. */
     int thread_count;
     const char *label; /* For the progress bar, or NULL. */
 } statistics_request;

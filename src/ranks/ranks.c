@@ -24,7 +24,7 @@
 static const char *const count_variables[] = {"OMPI_COMM_WORLD_SIZE", "PMI_SIZE"};
 
 static const transport *carrier;
-static rank_place own_place = {0, 1, 1};
+static rank_place own_place = {0, 1, 1, 0};
 static bool is_at_work;
 static bool is_crowded; /* There are more ranks than cores, so the awaited one may need ours. */
 
@@ -110,6 +110,10 @@ int ranks_joined_count(void) {
 
 bool rank_is_lead(void) {
     return own_place.index == 0;
+}
+
+int rank_index_on_machine(void) {
+    return own_place.index_on_machine;
 }
 
 int rank_count(void) {

@@ -28,6 +28,7 @@ pare_status ranks_check_build(pare_error *error);
 /* Of the whole job, at work or not. */
 int ranks_joined_count(void);
 bool rank_is_lead(void);
+int rank_index_on_machine(void);
 
 /* For the work in hand. */
 int rank_count(void);

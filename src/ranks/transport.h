@@ -17,6 +17,7 @@ typedef struct rank_place {
     int index;
     int count;
     int neighbour_count; /* The ranks that share this one's cores, itself too. */
+    int index_on_machine;
 } rank_place;
 
 typedef struct transport {

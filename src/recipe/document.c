@@ -15,7 +15,7 @@ static char *find_mark(char *text) {
     while (text != NULL && strncmp(text, "---", MARK_LENGTH) != 0 &&
            strncmp(text, "+++", MARK_LENGTH) != 0) {
         text = strpbrk(text, "\r\n");
-        text += text != NULL;
+        text = text == NULL ? NULL : text + 1;
     }
     return text;
 }

@@ -9,7 +9,8 @@
 static void configure_holding(recipe *plan, int64_t step, step_options *options) {
     name_map deciders = {0};
     options->held = (name_map){0};
-    for (modifier *item = plan->modifiers; item < plan->modifiers + plan->count; item++) {
+    for (size_t place = 0; place < plan->count; place++) {
+        modifier *item = &plan->modifiers[place];
         const bool applies =
             item->kind == MODIFIER_TRAINABLE && timeline_is_active(plan, item, step);
         for (size_t i = 0; applies && i < item->parameter_count; i++) {
@@ -29,7 +30,8 @@ static void configure_quantization(recipe *plan, const graph *network, int64_t s
     aware_training *aware = &plan->aware;
     bool freezes_statistics = true;
     *aware = (aware_training){.freezes_ranges = true};
-    for (const modifier *item = plan->modifiers; item < plan->modifiers + plan->count; item++) {
+    for (size_t place = 0; place < plan->count; place++) {
+        const modifier *item = &plan->modifiers[place];
         if (item->kind != MODIFIER_QUANTIZATION || !timeline_is_active(plan, item, step)) {
             continue;
         }
@@ -61,7 +63,8 @@ pare_status recipe_configure(recipe *self, const graph *network, int64_t step,
     if (recipe_find(self, MODIFIER_DISTILLATION) != NULL) {
         options->loss.teacher_weight = 0;
     }
-    for (modifier *item = self->modifiers; item < self->modifiers + self->count; item++) {
+    for (size_t place = 0; place < self->count; place++) {
+        modifier *item = &self->modifiers[place];
         if (item->kind == MODIFIER_DISTILLATION && self->has_teacher &&
             timeline_is_active(self, item, step)) {
             options->loss.teacher_weight = item->first;
@@ -95,7 +98,7 @@ static pare_status before_step(void *user, train_event *event, pare_error *error
     }
     if (is_changed) {
         const bool was_quantizing = plan->aware.is_on;
-        trainer_download(student);
+        TRY(trainer_download(student, error));
         TRY(recipe_configure(plan, student->subject->graph, event->step, &student->options.step,
                              error));
         TRY(trainer_rebuild(student, error));

@@ -137,15 +137,12 @@ pare_status masking_update(recipe *plan, trainer *student, int64_t step, pare_er
             continue;
         }
         if (!has_changed) {
-            trainer_download(student);
+            TRY(trainer_download(student, error));
             graph_link(student->subject->graph);
             TRY(graph_check(student->subject->graph, error));
             has_changed = true;
         }
         TRY(update_modifier(&job, error));
     }
-    if (has_changed) {
-        store_upload(&student->store);
-    }
-    return PARE_OK;
+    return has_changed ? store_upload(&student->store, error) : PARE_OK;
 }

@@ -61,8 +61,8 @@ void recipe_release(recipe *self) {
 }
 
 pare_status recipe_select(recipe *self, const graph *network, pare_error *error) {
-    for (modifier *item = self->modifiers; item != NULL && item < self->modifiers + self->count;
-         item++) {
+    for (size_t place = 0; place < self->count; place++) {
+        modifier *item = &self->modifiers[place];
         pare_status status = PARE_OK;
         if (item->kind == MODIFIER_QUANTIZATION) {
             status = modifier_select_modules(item, network, &self->memory, error);

@@ -44,6 +44,13 @@ static pare_status bind_inputs(graph *network, const preprocess_spec *spec,
     return graph_bind_inputs(network, options->batch_size, spec->height, spec->width, error);
 }
 
+pare_status context_copy_graph(const pare_engine *engine, const context_options *options,
+                               graph **out, pare_error *error) {
+    TRY(graph_clone(engine->model.graph, CLONE_SHARE_CONSTANTS, out, error));
+    TRY(bind_inputs(*out, &engine->model.preprocess, options, error));
+    return graph_infer(*out, error);
+}
+
 static pare_tensor *describe_values(arena *memory, graph_value *const *values, size_t count) {
     pare_tensor *tensors = arena_allocate(memory, count, sizeof *tensors);
     for (size_t i = 0; tensors != NULL && i < count; i++) {
@@ -73,10 +80,8 @@ static pare_status prepare(pare_context *context, const context_options *options
                            pare_error *error) {
     const pare_engine *engine = context->engine;
     plan *work = &context->plan;
-    TRY(graph_clone(engine->model.graph, CLONE_SHARE_CONSTANTS, &work->graph, error));
+    TRY(context_copy_graph(engine, options, &work->graph, error));
     graph *network = work->graph;
-    TRY(bind_inputs(network, &engine->model.preprocess, options, error));
-    TRY(graph_infer(network, error));
 
     work->kernels = options->kernels;
     if (work->kernels == NULL) {

@@ -54,6 +54,10 @@ typedef struct context_options {
 pare_status context_create(const pare_engine *engine, const context_options *options,
                            pare_context **out, pare_error *error);
 
+/* The engine's graph, inferred as for such a context. The caller frees *out, on failure too. */
+pare_status context_copy_graph(const pare_engine *engine, const context_options *options,
+                               graph **out, pare_error *error);
+
 /* pare_context_create_shaped, with any other options. */
 pare_status context_create_shaped(const pare_engine *engine, const int64_t *dims, size_t dim_count,
                                   context_options options, pare_context **out, pare_error *error);

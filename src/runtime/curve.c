@@ -35,7 +35,7 @@ static size_t index_of(const curve *part, const graph_node *node) {
 
 static bool is_read_only_by(const curve *part, const graph_value *value) {
     bool is_inside = !value->is_output;
-    for (size_t i = 0; i < value->consumer_count; i++) {
+    for (size_t i = 0; i < value->consumer_count && is_inside; i++) {
         const graph_node *reader = value->consumers[i];
         is_inside &= reader->op->reads_only_shapes || index_of(part, reader) < part->node_count;
     }

@@ -7,9 +7,6 @@
 
 #define SHAPE_LIMIT 32
 
-/* So that a wild offset gives a huge box and not an infinite one. */
-#define GROWTH_EXPONENT_LIMIT 20
-
 pare_status detector_check(const detector_spec *spec, pare_error *error) {
     bool is_valid = spec->map_count > 0 && spec->map_count <= DETECTOR_MAP_LIMIT &&
                     spec->box_limit > 0 && spec->box_limit <= DETECTOR_BOX_LIMIT;
@@ -65,18 +62,6 @@ centred_box detector_default_box(const detector_spec *spec, size_t index) {
                          .y = MIN(((float)row + 0.5F) * map->row_step, 1),
                          .width = MIN(kind % 2 == 0 ? longer : shorter, 1),
                          .height = MIN(kind % 2 == 0 ? shorter : longer, 1)};
-}
-
-static float side_growth(float exponent) {
-    return expf(MIN(exponent, GROWTH_EXPONENT_LIMIT));
-}
-
-centred_box anchor_box_move(centred_box from, float cell_width, float cell_height,
-                            const float *offsets, size_t stride) {
-    return (centred_box){.x = from.x + (sigmoid_of(offsets[0]) - 0.5F) * cell_width,
-                         .y = from.y + (sigmoid_of(offsets[stride]) - 0.5F) * cell_height,
-                         .width = from.width * side_growth(offsets[2 * stride]),
-                         .height = from.height * side_growth(offsets[3 * stride])};
 }
 
 centred_box detector_decode(const detector_spec *spec, size_t index, const float *offsets,

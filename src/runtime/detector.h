@@ -71,33 +71,45 @@ centred_box detector_default_box(const detector_spec *spec, size_t index);
 centred_box detector_decode(const detector_spec *spec, size_t index, const float *offsets,
                             size_t stride);
 
-/* The same from an anchor, in a cell of this size. */
-centred_box anchor_box_move(centred_box from, float cell_width, float cell_height,
-                            const float *offsets, size_t stride);
-
-static inline float sigmoid_of(float x) {
+SHARED_INLINE float sigmoid_of(float x) {
     return 1 / (1 + expf(-x));
 }
 
-static inline pare_box centred_box_corners(centred_box box) {
+/* So that a wild offset gives a huge box and not an infinite one. */
+#define GROWTH_EXPONENT_LIMIT 20
+
+SHARED_INLINE float side_growth(float exponent) {
+    return expf(MIN(exponent, GROWTH_EXPONENT_LIMIT));
+}
+
+/* From an anchor, in a cell of this size. The four offsets are `stride` apart. */
+SHARED_INLINE centred_box anchor_box_move(centred_box from, float cell_width, float cell_height,
+                                          const float *offsets, size_t stride) {
+    return (centred_box){.x = from.x + (sigmoid_of(offsets[0]) - 0.5F) * cell_width,
+                         .y = from.y + (sigmoid_of(offsets[stride]) - 0.5F) * cell_height,
+                         .width = from.width * side_growth(offsets[2 * stride]),
+                         .height = from.height * side_growth(offsets[3 * stride])};
+}
+
+SHARED_INLINE pare_box centred_box_corners(centred_box box) {
     return (pare_box){.left = box.x - box.width / 2,
                       .top = box.y - box.height / 2,
                       .right = box.x + box.width / 2,
                       .bottom = box.y + box.height / 2};
 }
 
-static inline float box_area(const pare_box *box) {
+SHARED_INLINE float box_area(const pare_box *box) {
     return (box->right - box->left) * (box->bottom - box->top);
 }
 
-static inline float box_intersection(const pare_box *a, const pare_box *b) {
+SHARED_INLINE float box_intersection(const pare_box *a, const pare_box *b) {
     const float width = MIN(a->right, b->right) - MAX(a->left, b->left);
     const float height = MIN(a->bottom, b->bottom) - MAX(a->top, b->top);
     return MAX(width, 0) * MAX(height, 0);
 }
 
 /* The intersection over the union. */
-static inline float box_overlap(const pare_box *a, const pare_box *b) {
+SHARED_INLINE float box_overlap(const pare_box *a, const pare_box *b) {
     const float shared = box_intersection(a, b);
     return shared > 0 ? shared / (box_area(a) + box_area(b) - shared) : 0;
 }

@@ -75,12 +75,7 @@ pare_status engine_save(const pare_engine *engine, const char *path, pare_error 
 }
 
 bool file_is_engine(const char *path) {
-    FILE *file = fopen(path, "rbe");
-    if (file == NULL) {
-        return false;
-    }
     char start[ENGINE_MAGIC_BYTES];
-    size_t size = fread(start, 1, sizeof start, file);
-    fclose(file);
+    const size_t size = file_read_start(path, start, sizeof start);
     return size > 0 && memcmp(start, ENGINE_MAGIC, size) == 0;
 }

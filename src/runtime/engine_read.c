@@ -1,6 +1,7 @@
 /* Reads the bytes of an engine. A checksum finds accidents; every count and index is checked
  * besides. */
 #include "base/bytes.h"
+#include "ops/infer.h"
 #include "ops/op.h"
 #include "runtime/compact.h"
 #include "runtime/engine.h"
@@ -177,6 +178,7 @@ static pare_status read_graph(engine_sections *sections, graph *network, pare_er
         TRY(read_value(sections, network, error));
     }
     for (size_t count = bytes_read_count(in, 20); count > 0; count--) {
+        TRY(graph_check_node_count(count, error));
         TRY(read_node(in, network, error));
     }
     TRY(read_inputs(in, network, error));

@@ -33,7 +33,7 @@ operand operand_behind(const graph_value *value) {
 
 const graph_node *private_producer(const graph_value *value) {
     size_t reader_count = 0;
-    for (size_t i = 0; i < value->consumer_count; i++) {
+    for (size_t i = 0; i < value->consumer_count && reader_count < 2; i++) {
         reader_count += !value->consumers[i]->op->reads_only_shapes;
     }
     return reader_count == 1 && !value->is_output && value->tensor.data == NULL ? value->producer

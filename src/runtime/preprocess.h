@@ -106,4 +106,12 @@ static inline uint8_t grey_of_rgb(const uint8_t *rgb) {
     return (uint8_t)((rgb[0] * 19595 + rgb[1] * 38470 + rgb[2] * 7471 + 0x8000) >> 16);
 }
 
+static inline bool preprocess_normalizes_alike(const preprocess_spec *a, const preprocess_spec *b) {
+    bool is_alike = a->channels == b->channels && a->is_bgr == b->is_bgr && !a->is_standardized;
+    for (int i = 0; i < MIN(a->channels, 3) && is_alike; i++) {
+        is_alike = a->mean[i] == b->mean[i] && a->scale[i] == b->scale[i];
+    }
+    return is_alike;
+}
+
 #endif

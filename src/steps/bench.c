@@ -4,9 +4,10 @@
 #include "compiler/latency.h"
 #include "graph/measure.h"
 #include "steps/bench_record.h"
+#include "steps/device_option.h"
 #include "steps/model_defaults.h"
 #include "steps/model_input.h"
-#include "tasks/task.h"
+#include "train/placed_model.h"
 
 /* A camera's frame, for timing the preprocessing. */
 #define DECODING_RUNS 50
@@ -17,6 +18,7 @@
 static const step_option options[] = {
     ANY_MODEL_OPTIONS,
     PRECISION_OPTION,
+    DEVICE_OPTION("where to run it; on cuda, the time includes the copies to and from the GPU"),
     {.name = "batch-size",
      .type = OPTION_INTEGER,
      .min = 1,
@@ -50,7 +52,8 @@ typedef struct benchmark {
     bool is_baseline;
     model subject;
     pare_engine *engine;
-    pare_context *context;
+    placed_model placed;
+    sample found;
     int batch_size;
     json_t *baseline;
 
@@ -67,61 +70,82 @@ static bool shows_record(const step_call *call) {
 
 static pare_status bench_check(const step_call *call, pare_error *error) {
     const char *const *name = NAMES("size", "shape", "precision", "batch-size", "iterations",
-                                    "warmup", "processing", "profile");
+                                    "warmup", "processing", "profile", "device");
     for (; *name != NULL && step_text(call, "model") != NULL && shows_record(call); name++) {
         if (step_given(call, *name)) {
             return error_set(error, PARE_INVALID_ARGUMENT,
                              "--%s is for timing a model, not for showing a saved result", *name);
         }
     }
-    return PARE_OK;
+    return device_is_cpu(step_device(call))
+               ? PARE_OK
+               : step_refuse_unused(call, NAMES("profile"), "--device cpu", error);
 }
 
 /* ONNX is tuned as `compile` would tune it; an engine is taken as it is. */
-static pare_status open_context(benchmark *job, pare_error *error) {
+static pare_status place_model(benchmark *job, pare_error *error) {
     const step_call *call = job->call;
     const char *path = job->path;
-    compile_options settings;
+    const bool is_on_cpu = device_is_cpu(step_device(call));
+    compile_options settings = {0};
+    TRY(step_require_device(call, error));
     TRY(step_open_any_model(call, path, job->is_baseline, &job->subject, error));
-    TRY(step_compile_options(call, job->subject.graph, &settings, error));
+    TRY(is_on_cpu ? step_compile_options(call, job->subject.graph, &settings, error)
+                  : step_batch_size(call, job->subject.graph, &settings.tuning.batch_size, error));
     job->batch_size = settings.tuning.batch_size;
     if (!file_is_engine(path)) {
         TRY(step_build_engine(&job->subject, path, &settings, &job->engine, error));
-    } else if (step_given(call, "precision")) {
+    } else if (step_given(call, "precision") && is_on_cpu) {
         return error_set(error, PARE_INVALID_ARGUMENT,
                          "an engine has the --precision that it was compiled with");
     } else {
         TRY(pare_engine_load(path, &job->engine, error));
         TRY(step_apply_shapes(call, job->engine->model.graph, error));
     }
-    TRY(pare_context_create(job->engine, job->batch_size, step_threads(call), &job->context,
-                            error));
-    context_fill_inputs(job->context);
+    const placement where = {step_device(call), job->batch_size, step_threads(call),
+                             .precision = strcmp(step_text(call, "precision"), "bf16") == 0
+                                              ? PRECISION_BF16
+                                              : PRECISION_FP32};
+    const pare_status status = placed_model_init(&job->placed, job->engine, &where, error);
+    if (status != PARE_OK) {
+        return is_on_cpu ? status : error_prepend(error, status, "cannot run '%s'", path);
+    }
+    for (size_t i = 0; i < job->placed.input_count; i++) {
+        input_fill_with_noise(&job->placed.inputs[i], i);
+    }
+
+    /* A GPU loads its code in the first run, and records the second. */
+    for (int i = 0; i < 2 && !is_on_cpu; i++) {
+        TRY(placed_model_run(&job->placed, NULL, error));
+    }
     return model_infer(&job->subject, job->batch_size, error);
 }
 
 static pare_status run_model(void *user, pare_error *error) {
-    return pare_context_run(((benchmark *)user)->context, error);
+    return placed_model_run(&((benchmark *)user)->placed, NULL, error);
 }
 
-/* Boxes and masks come by the calls that a user's program makes. */
+/* On the CPU, boxes and masks come by the calls that a user's program makes. */
 static pare_status decode_answers(void *user, pare_error *error) {
-    const benchmark *job = user;
-    const truth_kind kind = job->task == NULL ? TRUTH_NONE : job->task->truth;
+    benchmark *job = user;
+    const truth_kind kind =
+        job->task == NULL || job->placed.context == NULL ? TRUTH_NONE : job->task->truth;
+    const bool asks_task = job->task != NULL && kind != TRUTH_BOXES && kind != TRUTH_MASK;
+    job->found.picture = (image){.width = FRAME_WIDTH, .height = FRAME_HEIGHT};
     for (int row = 0; row < job->batch_size && kind == TRUTH_BOXES; row++) {
         const pare_box *boxes;
         size_t count;
-        TRY(pare_context_boxes(job->context, row, FRAME_WIDTH, FRAME_HEIGHT, &boxes, &count,
+        TRY(pare_context_boxes(job->placed.context, row, FRAME_WIDTH, FRAME_HEIGHT, &boxes, &count,
                                error));
     }
     for (int row = 0; row < job->batch_size && kind == TRUTH_MASK; row++) {
-        TRY(pare_context_mask(job->context, row, job->mask, FRAME_WIDTH, FRAME_HEIGHT, FRAME_WIDTH,
-                              error));
+        TRY(pare_context_mask(job->placed.context, row, job->mask, FRAME_WIDTH, FRAME_HEIGHT,
+                              FRAME_WIDTH, error));
     }
-    task_outputs outputs = task_outputs_of(job->context);
-    for (size_t row = 0; row < (size_t)job->batch_size && kind == TRUTH_LABEL; row++) {
+    task_outputs outputs = placed_model_outputs(&job->placed);
+    for (size_t row = 0; row < (size_t)job->batch_size && asks_task; row++) {
         json_t *answer;
-        TRY(task_answer(engine_model(job->engine), &outputs, row, ANSWER_COUNT, &(sample){0},
+        TRY(task_answer(engine_model(job->engine), &outputs, row, ANSWER_COUNT, &job->found,
                         &answer, error));
         json_decref(answer);
     }
@@ -130,14 +154,14 @@ static pare_status decode_answers(void *user, pare_error *error) {
 
 static pare_status run_on_frames(void *user, pare_error *error) {
     benchmark *job = user;
-    const pare_tensor *input = pare_context_input(job->context, 0);
+    const tensor *input = &job->placed.inputs[0];
+    const int64_t count = shape_count(&input->shape);
     image_view frame = {job->frame, FRAME_WIDTH, FRAME_HEIGHT, 3, (size_t)3 * FRAME_WIDTH};
-    for (size_t first = 0; first < input->element_count;
-         first += input->element_count / job->batch_size) {
+    for (int64_t first = 0; first < count; first += count / job->batch_size) {
         TRY(preprocess_image(&job->preprocess, &frame, &job->scratch, (float *)input->data + first,
                              error));
     }
-    TRY(pare_context_run(job->context, error));
+    TRY(run_model(job, error));
     return decode_answers(job, error);
 }
 
@@ -153,9 +177,9 @@ static pare_status add_processing(benchmark *job, const latency *alone, json_t *
     const model *subject = engine_model(job->engine);
     const preprocess_spec *spec = &job->preprocess;
     if (model_preprocess_or_default(subject, &job->preprocess, NULL) != PARE_OK ||
-        pare_context_input(job->context, 0)->type != PARE_FLOAT32 ||
-        pare_context_input(job->context, 0)->element_count !=
-            (size_t)job->batch_size * spec->width * spec->height * spec->channels) {
+        job->placed.inputs[0].type != PARE_FLOAT32 ||
+        shape_count(&job->placed.inputs[0].shape) !=
+            (int64_t)job->batch_size * spec->width * spec->height * spec->channels) {
         return PARE_OK;
     }
     size_t frame_bytes = (size_t)3 * FRAME_WIDTH * FRAME_HEIGHT;
@@ -208,17 +232,17 @@ static pare_status measure_peaks(const pare_context *context, json_t **peaks, pa
 }
 
 static pare_status add_profile(const benchmark *job, json_t **result, pare_error *error) {
-    size_t count = context_operation_count(job->context);
+    size_t count = context_operation_count(job->placed.context);
     double *seconds = arena_allocate(step_memory(job->call), count, sizeof *seconds);
     if (seconds == NULL) {
         return error_out_of_memory(error);
     }
-    TRY(latency_profile(job->context, 5, 0.5, seconds, error));
+    TRY(latency_profile(job->placed.context, 5, 0.5, seconds, error));
     json_t *peaks = json_object();
-    pare_status status = measure_peaks(job->context, &peaks, error);
+    pare_status status = measure_peaks(job->placed.context, &peaks, error);
     json_t *rows = json_array();
     for (size_t i = 0; i < count; i++) {
-        const operation_info *info = context_operation(job->context, i);
+        const operation_info *info = context_operation(job->placed.context, i);
         const char *precision =
             info->is_binary ? "w1a2"
                             : precision_name(info->is_integer ? PRODUCT_BYTES : info->product);
@@ -236,16 +260,22 @@ static pare_status describe(benchmark *job, latency times, json_t **result, pare
     const step_call *call = job->call;
     const char *path = job->path;
     graph_size size = graph_measure(job->subject.graph);
+    const bool is_on_cpu = job->placed.context != NULL;
     *result = bench_record_start();
-    json_merge(result, json_pack("{s:o, s:I, s:I, s:I, s:s, s:i, s:i, s:I, s:o, s:o}", "model",
-                                 json_text(path), "params", (json_int_t)size.parameters, "macs",
-                                 (json_int_t)(size.macs / job->batch_size), "file_bytes",
-                                 (json_int_t)step_file_bytes(path), "kernels",
-                                 context_kernels(job->context)->name, "threads",
-                                 context_thread_count(job->context), "batch_size", job->batch_size,
-                                 "iterations", (json_int_t)times.run_count, "latency_ms",
-                                 describe_times(&times), "images_per_second",
-                                 json_finite(job->batch_size / times.mean)));
+    device_description found;
+    if (!is_on_cpu && backend_describe(step_device(call), &found, NULL) == PARE_OK) {
+        json_object_set_new(json_at(*result, "machine"), "gpu", json_text(found.text));
+    }
+    json_merge(result,
+               json_pack("{s:o, s:I, s:I, s:I, s:s, s:i, s:i, s:I, s:o, s:o}", "model",
+                         json_text(path), "params", (json_int_t)size.parameters, "macs",
+                         (json_int_t)(size.macs / job->batch_size), "file_bytes",
+                         (json_int_t)step_file_bytes(path), "kernels",
+                         is_on_cpu ? context_kernels(job->placed.context)->name : step_device(call),
+                         "threads", is_on_cpu ? context_thread_count(job->placed.context) : 1,
+                         "batch_size", job->batch_size, "iterations", (json_int_t)times.run_count,
+                         "latency_ms", describe_times(&times), "images_per_second",
+                         json_finite(job->batch_size / times.mean)));
     if (step_flag(call, "profile")) {
         TRY(add_profile(job, result, error));
     }
@@ -254,7 +284,7 @@ static pare_status describe(benchmark *job, latency times, json_t **result, pare
 
 static pare_status measure(benchmark *job, json_t **result, pare_error *error) {
     latency times;
-    TRY(open_context(job, error));
+    TRY(place_model(job, error));
     timed_work work = {run_model, job, (size_t)step_integer(job->call, "warmup"),
                        (size_t)step_integer(job->call, "iterations"), .seconds = 1};
     TRY(latency_measure(&work, &times, error));
@@ -264,12 +294,16 @@ static pare_status measure(benchmark *job, json_t **result, pare_error *error) {
 static pare_status measure_both(benchmark *job, benchmark *other, json_t **result,
                                 pare_error *error) {
     latency times[2];
-    TRY(open_context(job, error));
-    TRY(open_context(other, error));
+    if (!device_is_cpu(step_device(job->call))) {
+        TRY(measure(other, &job->baseline, error));
+        return measure(job, result, error);
+    }
+    TRY(place_model(job, error));
+    TRY(place_model(other, error));
     for (int64_t i = 0; i < 2 * step_integer(job->call, "warmup"); i++) {
         TRY(run_model(i % 2 == 0 ? job : other, error));
     }
-    pare_context *const contexts[] = {job->context, other->context};
+    pare_context *const contexts[] = {job->placed.context, other->placed.context};
     TRY(latency_in_turns(contexts, 2, 2, (size_t)step_integer(job->call, "iterations"), times,
                          error));
     TRY(describe(other, times[1], &job->baseline, error));
@@ -301,7 +335,8 @@ static pare_status bench_run(step_call *call, json_t **result, pare_error *error
     for (benchmark *job = jobs; job < jobs + ARRAY_COUNT(jobs); job++) {
         json_decref(job->baseline);
         preprocess_scratch_release(&job->scratch);
-        pare_context_free(job->context);
+        placed_model_release(&job->placed);
+        sample_release(&job->found);
         pare_engine_free(job->engine);
         model_release(&job->subject);
     }

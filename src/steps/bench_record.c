@@ -71,9 +71,9 @@ static void render_profile(const json_t *rows, FILE *out) {
         text_table_cell(&table, "%s", json_text_at(row, "method"));
         text_table_cell(&table, "%s", json_text_at(row, "precision"));
         text_table_cell(&table, "%.4f ms", milliseconds);
-        text_table_cell(&table, macs > 0 ? "%.1f" : "", macs / milliseconds / 1e6);
+        text_table_cell(&table, macs > 0 ? "%.1f" : " ", macs / milliseconds / 1e6);
         text_table_cell(&table,
-                        macs > 0 && json_is_number(json_at(row, "peak_share")) ? "%.0f%%" : "",
+                        macs > 0 && json_is_number(json_at(row, "peak_share")) ? "%.0f%%" : " ",
                         100 * json_number_at(row, "peak_share"));
     }
     text_table_finish(&table, out);
@@ -90,7 +90,9 @@ static void render_summary(const json_t *record, FILE *out) {
     long long threads = json_integer_at(record, "threads");
     fprintf(out, "%s: batch %lld, %lld thread%s, %s kernels on %s\n", json_text_at(record, "model"),
             json_integer_at(record, "batch_size"), threads, threads == 1 ? "" : "s",
-            json_text_at(record, "kernels"), json_text_at(record, "machine.cpu"));
+            json_text_at(record, "kernels"),
+            json_text_at(record,
+                         json_at(record, "machine.gpu") != NULL ? "machine.gpu" : "machine.cpu"));
     render_times(json_at(record, "latency_ms"), out);
     fprintf(out, "%.0f images a second\n", json_number_at(record, "images_per_second"));
     if (json_is_object(json_at(record, "end_to_end_ms"))) {

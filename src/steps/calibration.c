@@ -15,6 +15,7 @@ pare_status step_check_calibration(const step_call *call, pare_error *error) {
 }
 
 pare_status step_prepare_model(const step_call *call, prepared_model *out, pare_error *error) {
+    TRY(step_require_device(call, error));
     TRY(step_open_model(call, &out->model, error));
     TRY(step_refuse_low_bit(call, &out->model, error));
     const pare_status status = quant_prepare(&out->model, &out->profile, error);
@@ -36,7 +37,8 @@ pare_status step_calibrate_ranges(const step_call *call, prepared_model *prepare
         .method = (calibration_method)step_choice(call, "method"),
         .average_constant = step_number(call, "average-constant"),
         .percentile = step_number(call, "percentile"),
-        .thread_count = step_threads(call)};
+        .thread_count = step_threads(call),
+        .device = step_device(call)};
     return quant_calibrate(&prepared->model, &prepared->profile, &prepared->data.source, &settings,
                            error);
 }

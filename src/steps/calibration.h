@@ -3,6 +3,7 @@
 #define PARE_STEPS_CALIBRATION_H
 
 #include "quant/profile.h"
+#include "steps/device_option.h"
 #include "steps/sample_input.h"
 
 /* The rows of a step's option table that these functions read, besides "model" and "data". The

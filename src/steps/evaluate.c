@@ -1,4 +1,4 @@
-/* pare evaluate: a model's accuracy, measured on the engine. */
+/* pare evaluate: a model's accuracy, measured on the engine or on a GPU. */
 #include "base/cancel.h"
 #include "data/coco_results.h"
 #include "steps/evaluate_text.h"
@@ -32,6 +32,7 @@ static const step_option options[] = {
      .min = 1,
      .help = "for a classifier: also how often the label is among so many answers"},
     IMAGE_PASS_BATCH_OPTION,
+    DEVICE_OPTION("where to run it; cuda takes a float model, and computes in fp32"),
     SHAPE_OPTION,
     IMAGE_PASS_STRICT_OPTION,
     DESCRIPTION_OPTIONS,
@@ -80,6 +81,7 @@ static pare_status compare(evaluation *state, step_call *call, json_t **result, 
         }
     }
     pass->data = state->pass.data;
+    pass->device = state->pass.device;
     paired_drop figures;
     TRY(image_pass_measure(pass, call, "baseline", &(metrics_options){0}, &state->baseline_metrics,
                            error));
@@ -122,7 +124,8 @@ static pare_status run_model(evaluation *state, const step_call *call, pare_erro
 
 static pare_status score_results(evaluation *state, step_call *call, sample *truth,
                                  pare_error *error) {
-    TRY(step_refuse_unused(call, NAMES("compare", "results", "half", "batch-size", "shape"),
+    TRY(step_refuse_unused(call,
+                           NAMES("compare", "results", "half", "batch-size", "device", "shape"),
                            "a model", error));
     TRY(step_refuse_unused(call, DESCRIPTION_NAMES, "a model", error));
     TRY(open_data(state, call, error));

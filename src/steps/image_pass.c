@@ -7,8 +7,12 @@
 #include "ops/infer.h"
 #include "steps/model_defaults.h"
 #include "steps/model_input.h"
+#include "train/placed_model.h"
 
 #include <string.h>
+
+/* A smaller batch leaves most of a GPU idle. */
+#define GPU_BATCH_SIZE 32
 
 static pare_status apply_shapes(void *user, graph *network, pare_error *error) {
     return step_apply_shapes(*(const step_call **)user, network, error);
@@ -16,7 +20,12 @@ static pare_status apply_shapes(void *user, graph *network, pare_error *error) {
 
 pare_status image_pass_open(image_pass *pass, const step_call *call, pare_error *error) {
     const char *path = step_text(call, "model");
-    *pass = (image_pass){.batch_size = step_integer(call, "batch-size")};
+    *pass = (image_pass){
+        .path = path, .batch_size = step_integer(call, "batch-size"), .device = step_device(call)};
+    TRY(step_require_device(call, error));
+    if (!device_is_cpu(pass->device) && !step_given(call, "batch-size")) {
+        pass->batch_size = GPU_BATCH_SIZE;
+    }
     TRY(step_open_engine(path, apply_shapes, &call, &pass->engine, error));
     const int64_t fixed = graph_fixed_batch_size(pass->engine->model.graph);
     if (step_given(call, "batch-size") && fixed > 0 && fixed != pass->batch_size) {
@@ -30,7 +39,7 @@ pare_status image_pass_open(image_pass *pass, const step_call *call, pare_error 
 
 pare_status image_pass_open_other(image_pass *pass, const char *path, int64_t batch_size,
                                   pare_error *error) {
-    *pass = (image_pass){.batch_size = batch_size};
+    *pass = (image_pass){.path = path, .batch_size = batch_size};
     TRY(step_open_engine(path, NULL, NULL, &pass->engine, error));
     pass->subject = engine_model(pass->engine);
     TRY(task_of(pass->subject, &pass->task, error));
@@ -71,8 +80,8 @@ void image_pass_release(image_pass *pass) {
     *pass = (image_pass){0};
 }
 
-static pare_status create_context(const image_pass *pass, const step_call *call, pare_context **out,
-                                  pare_error *error) {
+static pare_status place_model(const image_pass *pass, const step_call *call, placed_model *out,
+                               pare_error *error) {
     const graph *network = pass->subject->graph;
     if (network->input_count != 1 || network->inputs[0]->tensor.type != PARE_FLOAT32) {
         return error_set(error, PARE_UNSUPPORTED, "it does not take one batch of float32 images");
@@ -83,27 +92,26 @@ static pare_status create_context(const image_pass *pass, const step_call *call,
         fixed > 0 ? fixed : MIN(pass->batch_size, (int64_t)dataset_count(pass->data));
     shape dims = spec->is_channels_last ? SHAPE(count, spec->height, spec->width, spec->channels)
                                         : SHAPE(count, spec->channels, spec->height, spec->width);
-    context_options options = {.thread_count = step_threads(call), .input_shapes = &dims};
-    return context_create(pass->engine, &options, out, error);
+    const placement where = {pass->device, .thread_count = step_threads(call),
+                             .input_shapes = &dims, .precision = PRECISION_FP32};
+    return placed_model_init(out, pass->engine, &where, error);
 }
 
-static pare_status run_batch(pare_context *context, const batch *images, batch_visitor *visit,
+static pare_status run_batch(const placed_model *placed, const batch *images, batch_visitor *visit,
                              void *user, pare_error *error) {
-    const pare_tensor *input = pare_context_input(context, 0);
-    memcpy(input->data, images->images, input->element_count * sizeof(float));
-    TRY(pare_context_run(context, error));
-    task_outputs outputs = task_outputs_of(context);
+    TRY(placed_model_run(placed, images->images, error));
+    const task_outputs outputs = placed_model_outputs(placed);
     return visit(user, &outputs, images, error);
 }
 
-static pare_status run_batches(image_pass *pass, pare_context *context, loader *source,
+static pare_status run_batches(image_pass *pass, const placed_model *placed, loader *source,
                                progress *bar, batch_visitor *visit, void *user, pare_error *error) {
     for (size_t i = 0; i < loader_batch_count(source); i++) {
         const batch *images;
         TRY(cancel_check(error));
         TRY(loader_get(source, 0, i, &images, error));
         if (images->count > 0) {
-            TRY(run_batch(context, images, visit, user, error));
+            TRY(run_batch(placed, images, visit, user, error));
         }
         pass->image_count += images->count;
         progress_update(bar, (int64_t)i + 1, NULL);
@@ -122,14 +130,15 @@ static pare_status run_batches(image_pass *pass, pare_context *context, loader *
 
 pare_status image_pass_run(image_pass *pass, const step_call *call, const char *label,
                            batch_visitor *visit, void *user, pare_error *error) {
-    pare_context *context;
-    pare_status status = create_context(pass, call, &context, error);
+    placed_model placed = {0};
+    pare_status status = place_model(pass, call, &placed, error);
     if (status != PARE_OK) {
-        return error_prepend(error, status, "cannot run '%s'", step_text(call, "model"));
+        placed_model_release(&placed);
+        return error_prepend(error, status, "cannot run '%s'", pass->path);
     }
     loader_options options = {.preprocess = pass->preprocess,
-                              .batch_size = (size_t)pare_context_input(context, 0)->dims[0] *
-                                            (size_t)rank_count(),
+                              .batch_size =
+                                  (size_t)placed.inputs[0].shape.dims[0] * (size_t)rank_count(),
                               .shard_count = rank_count(),
                               .shard_index = rank_index(),
                               .limit = pass->limit,
@@ -139,10 +148,10 @@ pare_status image_pass_run(image_pass *pass, const step_call *call, const char *
     if (status == PARE_OK) {
         progress bar;
         progress_start(&bar, label, 0, (int64_t)loader_batch_count(source));
-        status = run_batches(pass, context, source, &bar, visit, user, error);
+        status = run_batches(pass, &placed, source, &bar, visit, user, error);
         progress_finish(&bar);
     }
     loader_free(source);
-    pare_context_free(context);
+    placed_model_release(&placed);
     return status;
 }

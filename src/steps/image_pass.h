@@ -1,7 +1,8 @@
-/* Runs a model on the engine over every image of a data set. */
+/* Runs a model over every image of a data set. */
 #ifndef PARE_STEPS_IMAGE_PASS_H
 #define PARE_STEPS_IMAGE_PASS_H
 
+#include "steps/device_option.h"
 #include "steps/model_description.h"
 #include "tasks/metrics.h"
 #include "workflow/step.h"
@@ -15,7 +16,8 @@
 #define IMAGE_PASS_BATCH_OPTION                                                                    \
     {                                                                                              \
         .name = "batch-size", .type = OPTION_INTEGER, .min = 1, .max = 4096, .fallback = "8",      \
-        .help = "images to run at once, unless the model fixes that", .is_outside_key = true       \
+        .help = "images to run at once, unless the model fixes that; on a GPU 32 if not given",    \
+        .is_outside_key = true                                                                     \
     }
 #define IMAGE_PASS_SPLIT_OPTION                                                                    \
     {                                                                                              \
@@ -30,10 +32,12 @@
 
 /* The caller opens `data`, between image_pass_open and image_pass_run. */
 typedef struct image_pass {
+    const char *path;
     pare_engine *engine;
     const model *subject;
     const task_def *task;
     preprocess_spec preprocess;
+    const char *device; /* NULL for the CPU. */
     int64_t batch_size; /* Unless the model fixes its own. */
     dataset *data;
     size_t limit;       /* Above 0: only this many images, spread over the classes. */

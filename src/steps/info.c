@@ -4,10 +4,19 @@
 #include "models/architecture.h"
 #include "ops/op.h"
 #include "passes/import_only.h"
-#include "train/backends.h"
+#include "steps/device_option.h"
+#include "train/check/check.h"
 #include "workflow/text_table.h"
 
 #define VALUE_COLUMN 15
+
+static const step_option options[] = {
+    {.name = "check",
+     .type = OPTION_CHOICE,
+     .choices = DEVICE_NAMES,
+     .help = "compare every operator of training on this device with plain C on the CPU"},
+    {0},
+};
 
 static json_t *list_features(unsigned features) {
     json_t *names = json_array();
@@ -40,6 +49,24 @@ static json_t *list_architectures(void) {
     return names;
 }
 
+static pare_status check_device(const step_call *call, unsigned features, json_t **result,
+                                pare_error *error) {
+    const char *name = step_text(call, "check");
+    const backend *kernels;
+    device_description found;
+    json_t *report;
+    TRY(backend_describe(name, &found, error));
+    TRY(backend_load(name, &kernels, error));
+    const pare_status status = backend_check(
+        kernels, &(device_options){.thread_count = step_threads(call), .cpu_features = features},
+        &report, error);
+    if (report != NULL) {
+        json_merge(&report, json_pack("{s:o}", "device", json_text(found.text)));
+        json_merge(result, json_pack("{s:o}", "check", report));
+    }
+    return status;
+}
+
 static pare_status info_run(step_call *call, json_t **result, pare_error *error) {
     unsigned features;
     TRY(cpu_features(&features, error));
@@ -52,7 +79,7 @@ static pare_status info_run(step_call *call, json_t **result, pare_error *error)
                   json_text(name), "features", list_features(features), "threads",
                   step_threads(call), "kernels", kernels->name, "backends", backends_describe(),
                   "operators", list_operators(), "architectures", list_architectures());
-    return PARE_OK;
+    return step_given(call, "check") ? check_device(call, features, result, error) : PARE_OK;
 }
 
 static void render_line(const char *title, const char *text, FILE *out) {
@@ -70,7 +97,36 @@ static void render_names(const char *title, const json_t *names, FILE *out) {
     render_line(title, text, out);
 }
 
+static void render_check(const json_t *report, FILE *out) {
+    const json_t *rows = json_at(report, "cases");
+    text_table table = {0};
+    text_table_columns(&table,
+                       NAMES("<case", "<type", ">error", ">limit", ">slow kernels", "<result"));
+    for (size_t i = 0; i < json_array_size(rows); i++) {
+        const json_t *row = json_array_get(rows, i);
+        text_table_cell(&table, "%s", json_text_at(row, "case"));
+        text_table_cell(&table, "%s", json_text_at(row, "precision"));
+        text_table_cell(&table, json_is_null(json_at(row, "error")) ? "NaN" : "%.1e",
+                        json_number_at(row, "error"));
+        text_table_cell(&table, "%.1e", json_number_at(row, "tolerance"));
+        text_table_cell(&table, "%lld", json_integer_at(row, "slow_kernels"));
+        text_table_cell(&table,
+                        json_is_true(json_at(row, "passed"))    ? "passed"
+                        : json_is_true(json_at(row, "repeats")) ? "FAILED at '%s'"
+                                                                : "FAILED to repeat",
+                        json_text_at(row, "output"));
+    }
+    text_table_finish(&table, out);
+    fprintf(out, "%zu operators on %s: %s\n", json_array_size(json_at(report, "operators")),
+            json_text_at(report, "device"),
+            json_is_true(json_at(report, "passed")) ? "all passed" : "FAILED");
+}
+
 static void info_render(const json_t *result, FILE *out) {
+    if (json_at(result, "check") != NULL) {
+        render_check(json_at(result, "check"), out);
+        return;
+    }
     render_line("version", json_text_at(result, "version"), out);
     render_line("CPU", json_text_at(result, "cpu"), out);
     render_names("features", json_at(result, "features"), out);
@@ -92,7 +148,8 @@ const step_def step_info = {
     .name = "info",
     .version = 1,
     .summary = "Show the version, and what this build can do on this machine",
+    .options = options,
     .run = info_run,
     .render = info_render,
-    .result_keys = NAMES("version", "cpu", "threads", "kernels"),
+    .result_keys = NAMES("version", "cpu", "threads", "kernels", "check"),
 };

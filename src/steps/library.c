@@ -28,7 +28,7 @@ static pare_status run_named(const char *name, const char *options_text, char **
     pare_status status = step_run_json(step_table, name, options, &result, error);
     json_decref(options);
     if (result != NULL && result_text != NULL) {
-        *result_text = json_dumps(result, JSON_STYLE);
+        *result_text = json_write(result, JSON_STYLE);
         status = *result_text == NULL && status == PARE_OK ? error_out_of_memory(error) : status;
     }
     json_decref(result);

@@ -14,7 +14,7 @@ pare_status pare_engine_open(const char *path, pare_engine **out, pare_error *er
 }
 
 static pare_status take_text(json_t *value, char **out, pare_error *error) {
-    *out = json_dumps(value, JSON_STYLE);
+    *out = json_write(value, JSON_STYLE);
     json_decref(value);
     return *out == NULL ? error_out_of_memory(error) : PARE_OK;
 }

@@ -65,6 +65,8 @@ static const step_option options[] = {
      .fallback = "1",
      .help = "the threads that the model will run on"},
     {.name = "seed", .type = OPTION_INTEGER, .fallback = "0", .help = "for training"},
+    DEVICE_OPTION(
+        "where to train; accuracy and latency are measured on the CPU's engine, which ships"),
     {.name = "recreate",
      .type = OPTION_FLAG,
      .is_outside_key = true,
@@ -135,6 +137,7 @@ static pare_status identify(const search *job, json_t **out, pare_error *error) 
                      (json_int_t)step_integer(job->call, "latency-threads"), "--keep-size",
                      step_flag(job->call, "keep-size"), "--flip", step_flag(job->call, "flip"),
                      "--seed", (json_int_t)step_integer(job->call, "seed"));
+    json_merge(out, json_pack("{s:s}", "--device", step_device(job->call)));
     return *out == NULL ? error_out_of_memory(error) : PARE_OK;
 }
 
@@ -157,6 +160,7 @@ static pare_status start_or_resume(search *job, pare_error *error) {
 
 static pare_status optimize(search *job, int *lock, json_t **result, pare_error *error) {
     TRY(read_budget(job->call, job, error));
+    TRY(step_require_device(job->call, error));
     TRY(path_resolve(step_text(job->call, "output"), job->memory, &job->folder, error));
     TRY(path_resolve(step_text(job->call, "data"), job->memory, &job->data_path, error));
     const char *source;

@@ -34,6 +34,7 @@ static const step_option options[] = {
      .fallback = "true",
      .help = "draw the boxes or the mask on a copy of each image"},
     IMAGE_PASS_BATCH_OPTION,
+    DEVICE_OPTION("where to run it on images; cuda takes a float model, and computes in fp32"),
     SHAPE_OPTION,
     IMAGE_PASS_STRICT_OPTION,
     DESCRIPTION_OPTIONS,
@@ -62,8 +63,8 @@ static pare_status predict_check(const step_call *call, pare_error *error) {
         return error_set(error, PARE_INVALID_ARGUMENT, "--%s is for images, not for --input",
                          step_description_given(call));
     }
-    for (const char *const *name = NAMES("top", "pictures", "batch-size", "strict"); *name != NULL;
-         name++) {
+    for (const char *const *name = NAMES("top", "pictures", "batch-size", "device", "strict");
+         *name != NULL; name++) {
         if (is_raw && step_given(call, *name)) {
             return error_set(error, PARE_INVALID_ARGUMENT, "--%s is for images, not for --input",
                              *name);

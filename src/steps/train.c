@@ -3,14 +3,18 @@
 #include "data/augmentors.h"
 #include "ranks/ranks.h"
 #include "recipe/document.h"
+#include "steps/device_option.h"
 #include "steps/low_bit_options.h"
 #include "steps/model_description.h"
 #include "steps/train_job.h"
-#include "train/backends.h"
 #include "train/checkpoint.h"
 #include "workflow/text_table.h"
 
+#include <errno.h>
+#include <fcntl.h>
 #include <string.h>
+#include <sys/file.h>
+#include <unistd.h>
 
 /* The choices of optimizer, schedule, precision and importance are in the order of their
  * enumerations. */
@@ -209,12 +213,8 @@ static const step_option options[] = {
      .type = OPTION_CHOICE,
      .choices = NAMES("auto", "fp32", "bf16"),
      .fallback = "auto",
-     .help = "of the activations; auto takes bf16 where the CPU has it"},
-    {.name = "device",
-     .type = OPTION_CHOICE,
-     .choices = NAMES("cpu", "cuda"),
-     .fallback = "cpu",
-     .help = "where to train"},
+     .help = "of the activations; auto takes bf16 where the device has it"},
+    DEVICE_OPTION("where to train; cuda is an NVIDIA GPU, or one for each worker"),
     {.name = "validate",
      .type = OPTION_FLAG,
      .fallback = "true",
@@ -300,10 +300,6 @@ static pare_status clear_earlier_run(train_job *job, pare_error *error) {
 
 static pare_status train(train_job *job, json_t **result, pare_error *error) {
     const char *output = step_text(job->call, "output");
-    if (program_summarize(job->trainer.step_program).emulated_count > 0) {
-        log_warning("oneDNN has no bf16 convolution for this CPU, so training widens to fp32 and "
-                    "back, which is slow; use --precision fp32");
-    }
     if (job->resumed == NULL) {
         TRY(rank_is_lead() ? clear_earlier_run(job, error) : PARE_OK);
         TRY(train_job_warm_up(job, error));
@@ -319,6 +315,7 @@ static pare_status train(train_job *job, json_t **result, pare_error *error) {
                               json_text(job->log.folder), "precision", train_job_precision(job),
                               "batch_size", (json_int_t)job->batching.batch_size, "workers",
                               rank_count(), "skipped", (json_int_t)broken_count);
+    json_merge(&whole, json_pack("{s:s}", "device", job->options.device));
     json_merge(&whole, figures);
     if (status == PARE_OK) {
         status = whole == NULL ? error_out_of_memory(error) : train_job_save(job, whole, error);
@@ -328,15 +325,35 @@ static pare_status train(train_job *job, json_t **result, pare_error *error) {
     return status;
 }
 
+/* Two runs would mix their files in one checkpoint. NFS cannot lock a folder, and goes without. */
+static pare_status train_alone(train_job *job, json_t **result, pare_error *error) {
+    TRY(rank_is_lead() ? folder_create(job->log.folder, error) : PARE_OK);
+    const int lock = rank_is_lead() ? open(job->log.folder, O_RDONLY | O_CLOEXEC) : -1;
+    const pare_status status =
+        lock >= 0 && flock(lock, LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK
+            ? error_set(error, PARE_FAILED,
+                        "another run is training '%s'; wait for it, or give another output",
+                        step_text(job->call, "output"))
+            : train(job, result, error);
+    if (lock >= 0) {
+        close(lock);
+    }
+    return status;
+}
+
 static pare_status train_run(step_call *call, json_t **result, pare_error *error) {
-    const backend *kernels;
-    TRY(backend_load(step_text(call, "device"), &kernels, error));
+    device_description found;
+    TRY(backend_describe(step_device(call), &found, error));
+    if (!device_is_cpu(step_device(call)) && rank_neighbour_count() > found.count) {
+        log_warning("%d workers share this machine's %d GPUs, which is no faster than one for each",
+                    rank_neighbour_count(), found.count);
+    }
     train_job job = {.call = call};
     pare_status status = train_job_open(&job, error);
     if (status == PARE_OK && step_flag(call, "dry-run")) {
         *result = train_job_describe(&job);
     } else if (status == PARE_OK) {
-        status = train(&job, result, error);
+        status = train_alone(&job, result, error);
     }
     train_job_release(&job);
     return status;
@@ -381,8 +398,8 @@ const step_def step_train = {
     .run = train_run,
     .render = train_render,
     .result_keys =
-        NAMES("output", "checkpoint", "logs", "precision", "batch_size", "workers", "skipped",
-              "steps", "epochs", "finished", "loss", "seconds", "images_per_second",
+        NAMES("output", "checkpoint", "logs", "device", "precision", "batch_size", "workers",
+              "skipped", "steps", "epochs", "finished", "loss", "seconds", "images_per_second",
               "step_images_per_second", "top1", "top5", "map", "map50", "miou", "pixel_accuracy",
               "params", "macs", "sparsity", "quantized", "binary_layers"),
     .resume_option = "resume",

@@ -150,8 +150,10 @@ static pare_status measure_engine(train_job *job, const model *quantized, json_t
     pare_engine *engine;
     teacher runner = {0};
     TRY(compile_model(quantized, &(compile_options){0}, &engine, error));
-    pare_status status = teacher_init(&runner, engine, spec, spec, job->options.step.batch_size,
-                                      job->options.thread_count, error);
+    pare_status status = teacher_init(&runner, engine, spec, spec,
+                                      (placement){.batch_size = job->options.step.batch_size,
+                                                  .thread_count = job->options.thread_count},
+                                      error);
     if (status == PARE_OK) {
         status = train_loop_validate(&job->loop, &runner, figures, error);
     }

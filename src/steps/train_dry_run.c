@@ -11,7 +11,8 @@
 static json_t *planned_sparsity(const recipe *plan, int64_t step) {
     json_t *zeros = json_object();
     json_t *sizes = json_object();
-    for (const modifier *item = plan->modifiers; item < plan->modifiers + plan->count; item++) {
+    for (size_t place = 0; place < plan->count; place++) {
+        const modifier *item = &plan->modifiers[place];
         for (size_t i = 0; modifier_holds_masks(item) && i < item->parameter_count; i++) {
             const selected_parameter *parameter = &item->parameters[i];
             const double share = timeline_is_masking(plan, item, step)

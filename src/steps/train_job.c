@@ -10,6 +10,7 @@
 #include "ranks/ranks.h"
 #include "steps/model_defaults.h"
 #include "steps/model_input.h"
+#include "train/backends.h"
 #include "train/batch_norms.h"
 #include "train/checkpoint.h"
 #include "train/fingerprint.h"
@@ -189,6 +190,7 @@ static pare_status open_data(train_job *job, pare_error *error) {
 static pare_status open_loaders(train_job *job, pare_error *error) {
     /* Decoding ahead pays only where it has cores of its own. */
     job->batching.is_on_demand =
+        device_is_cpu(step_text(job->call, "device")) &&
         job->batching.thread_count >= thread_count_available() / rank_neighbour_count();
     TRY(loader_create(job->data, &job->batching, &job->loop.batches, error));
     if (job->validation_data == NULL) {
@@ -206,8 +208,14 @@ static pare_status start_teacher(train_job *job, const char *path, pare_error *e
     const model *guide = engine_model(job->teacher_engine);
     preprocess_spec spec;
     TRY(step_model_preprocess(guide, path, &spec, error));
-    TRY(teacher_init(&job->teacher, job->teacher_engine, &spec, &job->subject.preprocess,
-                     job->options.step.batch_size, job->options.thread_count, error));
+    placement where = {job->options.device, job->options.step.batch_size, job->options.thread_count,
+                       .precision = job->options.precision};
+    if (!device_is_cpu(where.device) && !model_is_float(guide)) {
+        log_warning("the teacher is quantized, so it runs on the CPU, and the GPU waits for it");
+        where.device = NULL;
+    }
+    TRY(teacher_init(&job->teacher, job->teacher_engine, &spec, &job->subject.preprocess, where,
+                     error));
     return task_check_teacher(&job->subject, guide, &job->teacher.outputs, error);
 }
 
@@ -240,67 +248,6 @@ static pare_status open_teacher(train_job *job, pare_error *error) {
 }
 
 /* Compares them as they are stored, where numbers have lost their last digits. */
-static pare_status check_setting(const char *name, const json_t *stored, const json_t *wanted,
-                                 pare_error *error) {
-    const size_t style = JSON_ENCODE_ANY | JSON_REAL_PRECISION(15);
-    char *before = json_dumps(stored == NULL ? json_null() : stored, style);
-    char *now = json_dumps(wanted, style);
-    const bool is_input = strcmp(name, "data") == 0 || strcmp(name, "model") == 0 ||
-                          strcmp(name, "teacher") == 0 || strcmp(name, "recipe") == 0;
-    pare_status status = PARE_OK;
-    if (before == NULL || now == NULL) {
-        status = error_out_of_memory(error);
-    } else if (strcmp(before, now) != 0 && is_input) {
-        status = error_set(error, PARE_FAILED, "the %s has changed", name);
-    } else if (strcmp(before, now) != 0) {
-        status =
-            error_set(error, PARE_FAILED, "it was made with --%s %s, not %s", name, before, now);
-    }
-    free(before);
-    free(now);
-    return status;
-}
-
-/* What was given comes before the defaults that follow from it. */
-static pare_status check_settings(const train_job *job, pare_error *error) {
-    const json_t *stored = json_object_get(job->resumed, "settings");
-    for (const char *const *name = NAMES("data", "teacher", "recipe", "size", "seed");
-         *name != NULL; name++) {
-        TRY(check_setting(*name, json_object_get(stored, *name),
-                          json_object_get(job->settings, *name), error));
-    }
-    const char *name;
-    json_t *wanted;
-    json_object_foreach(job->settings, name, wanted) {
-        TRY(check_setting(name, json_object_get(stored, name), wanted, error));
-    }
-    return PARE_OK;
-}
-
-static pare_status resume(train_job *job, pare_error *error) {
-    const char *folder = job->loop.checkpoint_folder;
-    /* Reading may mend a checkpoint, which is for rank 0 to do. */
-    TRY(ranks_agree(rank_is_lead() ? checkpoint_read_state(folder, &job->resumed, error) : PARE_OK,
-                    error));
-    TRY(rank_is_lead() ? PARE_OK : checkpoint_read_state(folder, &job->resumed, error));
-    if (job->resumed == NULL) {
-        log_note("there is no checkpoint at '%s', so training starts afresh", folder);
-        return PARE_OK;
-    }
-    pare_error cause;
-    pare_status status = check_settings(job, &cause);
-    if (status != PARE_OK) {
-        return error_set(error, status,
-                         "cannot resume from '%s': %s; repeat the first command, or leave out "
-                         "--resume to start afresh",
-                         folder, cause.message);
-    }
-    log_note("resuming after step %lld", json_integer_at(job->resumed, "step"));
-    job->loop.resumed = job->resumed;
-    model_release(&job->subject);
-    return checkpoint_read_model(folder, &job->subject, error);
-}
-
 static pare_status name_folders(train_job *job, pare_error *error) {
     arena *memory = step_memory(job->call);
     const char *output = step_text(job->call, "output");
@@ -332,7 +279,8 @@ static pare_status name_folders(train_job *job, pare_error *error) {
     return PARE_OK;
 }
 
-void train_job_record_given(train_job *job, const char *const *names) {
+/* Adds as settings the texts that were given for these options, or null. */
+static void record_given(train_job *job, const char *const *names) {
     for (const char *const *name = names; *name != NULL; name++) {
         const char *const *items;
         const bool is_recorded = step_given(job->call, *name) && strcmp(*name, "labels") != 0;
@@ -343,26 +291,6 @@ void train_job_record_given(train_job *job, const char *const *names) {
         }
         train_job_record(job, *name, given);
     }
-}
-
-/* Ranks that saw other files would wait for each other at different places. */
-static pare_status check_ranks_alike(const train_job *job, pare_error *error) {
-    const struct {
-        const char *name;
-        fingerprint own;
-    } facts[] = {{"model, data or recipe", json_fingerprint(job->settings)},
-                 {"checkpoint", json_fingerprint(job->resumed)}};
-    for (size_t i = 0; i < ARRAY_COUNT(facts); i++) {
-        fingerprint lead = facts[i].own;
-        TRY(ranks_follow_lead(&lead, sizeof lead, error));
-        if (strcmp(lead.text, facts[i].own.text) != 0) {
-            return error_set(error, PARE_FAILED,
-                             "it has another %s than rank 0; all ranks need the same files, under "
-                             "the same paths",
-                             facts[i].name);
-        }
-    }
-    return PARE_OK;
 }
 
 pare_status train_job_open(train_job *job, pare_error *error) {
@@ -379,9 +307,9 @@ pare_status train_job_open(train_job *job, pare_error *error) {
     TRY(dataset_fingerprint(job->data, &data, error));
     train_job_record(job, "model", json_string(source.text));
     train_job_record(job, "data", json_string(data.text));
-    train_job_record_given(job, DESCRIPTION_NAMES);
-    train_job_record_given(job, LOW_BIT_DETAILS);
-    train_job_record_given(job, NAMES("bits", "augment", "clip-gradients", "balance-batches"));
+    record_given(job, DESCRIPTION_NAMES);
+    record_given(job, LOW_BIT_DETAILS);
+    record_given(job, NAMES("bits", "augment", "clip-gradients", "balance-batches"));
     TRY(train_job_settle(job, error));
     step_options *step = &job->options.step;
     step->hooks = job->hooks;
@@ -401,9 +329,9 @@ pare_status train_job_open(train_job *job, pare_error *error) {
         return error_out_of_memory(error);
     }
     if (step_flag(job->call, "resume")) {
-        TRY(resume(job, error));
+        TRY(train_job_resume(job, error));
     }
-    TRY(check_ranks_alike(job, error));
+    TRY(train_job_check_ranks(job, error));
 
     /* A checkpoint holds the state of the last step that was taken. */
     TRY(recipe_configure(&job->plan, job->subject.graph,
@@ -421,7 +349,7 @@ static pare_status fit_new_parts(train_job *job, pare_error *error) {
         TRY(batch_norms_measure(
             &job->subject, job->restored_norm_count > 0 ? NULL : &job->guessed_norms,
             job->loop.batches, job->options.step.batch_size, job->options.thread_count, error));
-        store_upload(&job->trainer.store);
+        TRY(store_upload(&job->trainer.store, error));
     }
     if (!job->has_new_head) {
         return PARE_OK;

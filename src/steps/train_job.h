@@ -67,6 +67,12 @@ pare_status train_job_settle(train_job *job, pare_error *error);
  */
 pare_status train_job_plan(train_job *job, pare_error *error);
 
+/* Takes the checkpoint's state and model, if there is one. Its settings must be the job's. */
+pare_status train_job_resume(train_job *job, pare_error *error);
+
+/* Fails unless this rank has the job of rank 0. */
+pare_status train_job_check_ranks(const train_job *job, pare_error *error);
+
 /* Saves the trained model; if it was quantized, as QDQ, with the engine's figures in `result`. */
 pare_status train_job_save(train_job *job, json_t *result, pare_error *error);
 
@@ -77,9 +83,6 @@ void train_job_render_description(const json_t *result, FILE *out);
 static inline const char *train_job_precision(const train_job *job) {
     return job->trainer.store.activation_type == PARE_BFLOAT16 ? "bf16" : "fp32";
 }
-
-/* Adds as settings the texts that were given for these options, or null. */
-void train_job_record_given(train_job *job, const char *const *names);
 
 /* Adds a setting, whose value it takes over. */
 void train_job_record(train_job *job, const char *name, json_t *value);

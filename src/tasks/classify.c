@@ -52,6 +52,23 @@ static int compare_ranks(const void *a, const void *b, void *scores) {
     return classify_outranks(scores, *(const size_t *)a, *(const size_t *)b) ? -1 : 1;
 }
 
+/* Starts `order` with the best classes, sorted. Of many classes, most are passed over at a glance.
+ */
+static void rank_best(float *scores, size_t count, size_t top_count, size_t *order) {
+    size_t kept = 0;
+    bool has_sorted = false;
+    for (size_t i = 0; i < count; i++) {
+        if (!has_sorted || classify_outranks(scores, i, order[top_count - 1])) {
+            order[kept++] = i;
+        }
+        if (kept == 2 * top_count || i + 1 == count) {
+            qsort_r(order, kept, sizeof *order, compare_ranks, scores);
+            kept = top_count;
+            has_sorted = true;
+        }
+    }
+}
+
 /* The probabilities that one row of a model's scores stands for. */
 static void read_probabilities(const model *subject, const float *scores, size_t count,
                                double temperature, float *probabilities) {
@@ -74,10 +91,7 @@ static json_t *classify_describe(const model *subject, const task_outputs *outpu
     size_t *order = arena_allocate(&memory, count, sizeof *order);
     if (probabilities != NULL && order != NULL) {
         read_probabilities(subject, scores, count, 1, probabilities);
-        for (size_t i = 0; i < count; i++) {
-            order[i] = i;
-        }
-        qsort_r(order, count, sizeof *order, compare_ranks, scores);
+        rank_best(scores, count, MAX(MIN(top_count, count), 1), order);
         json_t *top = json_array();
         for (size_t i = 0; i < MIN(top_count, count); i++) {
             json_push(&top, describe_class(subject, probabilities, order[i]));

@@ -1,5 +1,6 @@
 /* The targets of a detector with anchors, from labels and from a teacher. */
 #include "graph/gradient_ops.h"
+#include "graph/yolo_math.h"
 #include "passes/decoding.h"
 #include "tasks/detect.h"
 

@@ -4,12 +4,19 @@
 
 #include "formats/json.h"
 #include "train/backend.h"
+#include "train/device_name.h"
 
 /* The back end for a device such as "cpu". It stays loaded until the process ends. */
 pare_status backend_load(const char *device_name, const backend **out, pare_error *error);
 
-/* Loads each back end, and gives a new array of {"device", "available", "detail"}: its library, or
- * why it is missing. NULL when out of memory. */
+/* The same from a plug-in's file. */
+pare_status backend_load_file(const char *file, const backend **out, pare_error *error);
+
+/* Fails, and says why, unless the back end loads and finds its device. */
+pare_status backend_describe(const char *device_name, device_description *out, pare_error *error);
+
+/* Loads each back end, and gives a new array of {"device", "available", "count", "detail"}: its
+ * library, or why it is missing. NULL when out of memory. */
 json_t *backends_describe(void);
 
 #endif

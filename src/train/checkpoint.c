@@ -73,8 +73,8 @@ pare_status checkpoint_read_state(const char *folder, json_t **state, pare_error
         return PARE_OK;
     }
     TRY(path_format(path, error, STATE_FILE, folder));
-    json_error_t problem;
-    json_t *root = json_load_file(path, 0, &problem);
+    json_t *root;
+    TRY(json_read_record(path, &root, error));
     const long long version = json_integer_at(root, "version");
     if (version == CHECKPOINT_VERSION) {
         *state = root;
@@ -118,8 +118,7 @@ pare_status checkpoint_read_optimizer(const char *folder, trainer *target, pare_
         }
     }
     tensor_file_release(&file);
-    store_upload(&target->store);
-    return status;
+    return status == PARE_OK ? store_upload(&target->store, error) : status;
 }
 
 pare_status checkpoint_remove(const char *folder, pare_error *error) {
@@ -164,7 +163,6 @@ pare_status optimizer_unpack(byte_reader *packed, trainer *target, pare_error *e
             memcpy(value->tensor.data, data, size);
         }
     }
-    store_upload(&target->store);
-    return fits ? PARE_OK
+    return fits ? store_upload(&target->store, error)
                 : error_set(error, PARE_BAD_FILE, "the optimizer's state does not fit the model");
 }

@@ -40,6 +40,15 @@ plan_tensor device_plan_write(device_plan *self, const graph_value *value, devic
                device_plan_temporary(self, value->tensor.shape, format);
 }
 
+plan_tensor device_plan_constant(device_plan *self, const char *name, const tensor *content,
+                                 device_format preferred) {
+    plan_slot *slot = new_slot(self);
+    slot->constant = store_get(self->store, name, content, preferred);
+    self->memory.failed |= slot->constant == NULL;
+    return (plan_tensor){slot, content->shape,
+                         slot->constant == NULL ? preferred : slot->constant->place.format};
+}
+
 plan_tensor device_plan_home(device_plan *self, const graph_value *value, device_format preferred) {
     plan_tensor *home = &self->places[value->index].home;
     if (home->slot != NULL) {
@@ -50,15 +59,10 @@ plan_tensor device_plan_home(device_plan *self, const graph_value *value, device
         return *home;
     }
     /* Master weights are never rounded. */
-    preferred.type = PARE_FLOAT32;
-    *home = (plan_tensor){new_slot(self), value->tensor.shape, preferred};
-    home->slot->constant = store_get(self->store, value, preferred);
-    if (home->slot->constant == NULL) {
-        self->memory.failed = true;
-    } else {
-        home->format = home->slot->constant->place.format;
+    if (!self->store->rounds_filters || preferred.layout != LAYOUT_FILTERS) {
+        preferred.type = PARE_FLOAT32;
     }
-    return *home;
+    return *home = device_plan_constant(self, value->name, &value->tensor, preferred);
 }
 
 static plan_tensor append_convert(device_plan *self, const graph_node *node, plan_tensor source,
@@ -74,6 +78,11 @@ plan_tensor device_plan_convert(device_plan *self, const graph_node *node, plan_
                                 shape dims, device_format format) {
     if (format_equal(source.format, format) && shape_equal(&source.shape, &dims)) {
         return source;
+    }
+    const device_format retyped = {source.format.layout, format.type, source.format.group_count};
+    if (format_equal(retyped, format) && shape_equal(&source.shape, &dims) &&
+        self->store->backend->has_bare_convolutions) {
+        return append_convert(self, node, source, dims, format);
     }
     if (source.format.layout != LAYOUT_PLAIN) {
         source = append_convert(self, node, source, source.shape, FORMAT_PLAIN);

@@ -39,10 +39,11 @@ typedef struct plan_step {
     const graph_node *node;
     kernel_call call;
     plan_tensor tensors[ROLE_COUNT];
-    plan_slot *in_place;    /* An output that may overwrite one of the step's activations. */
-    host_call *host;        /* In place of the call. */
-    exchange_kind exchange; /* Likewise. */
-    size_t exchange_offset; /* Among the floats that the ranks exchange. */
+    plan_slot *in_place;         /* An output that may overwrite one of the step's activations. */
+    host_call *host;             /* In place of the call. */
+    exchange_kind exchange;      /* Likewise. */
+    size_t exchange_offset;      /* Among the floats that the ranks exchange. */
+    device_recording *recording; /* Of the calls from here to the next step that is none. */
 } plan_step;
 
 /* For each value of the graph. */
@@ -73,6 +74,10 @@ typedef struct device_plan {
 
 /* Channels last in the store's precision for images, and plain for anything else. */
 device_format device_plan_activation_format(const device_plan *self, const graph_value *value);
+
+/* The store's constant of this name. If it is new, the content must last as long as the store. */
+plan_tensor device_plan_constant(device_plan *self, const char *name, const tensor *content,
+                                 device_format preferred);
 
 /* Where a value is. A constant or an input that has no place yet gets one in this format. */
 plan_tensor device_plan_home(device_plan *self, const graph_value *value, device_format preferred);

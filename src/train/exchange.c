@@ -18,8 +18,8 @@ static void divide_among_ranks(float *values, size_t count) {
     }
 }
 
-void gradient_exchange_run(gradient_exchange *self, const device_store *store,
-                           const plan_step *step) {
+pare_status gradient_exchange_run(gradient_exchange *self, const device_store *store,
+                                  const plan_step *step, pare_error *error) {
     device_tensor stored = step->call.operands[ROLE_X];
     stored.format = FORMAT_PLAIN;
     float *own = self->values + step->exchange_offset;
@@ -30,15 +30,15 @@ void gradient_exchange_run(gradient_exchange *self, const device_store *store,
             self->started_count = 0;
         }
         divide_among_ranks(own, count);
-        store->backend->upload(store->device, &stored, own);
-        return;
+        return store->backend->upload(store->device, &stored, own, error);
     }
-    store->backend->download(store->device, &stored, own);
+    TRY(store->backend->download(store->device, &stored, own, error));
     const size_t end = step->exchange_offset + count;
     if (end - self->started_count >= BUCKET_COUNT || end == self->count) {
         ranks_start_sum(self->values + self->started_count, end - self->started_count);
         self->started_count = end;
     }
+    return PARE_OK;
 }
 
 void gradient_exchange_advance(const gradient_exchange *self) {
@@ -47,32 +47,38 @@ void gradient_exchange_advance(const gradient_exchange *self) {
     }
 }
 
-/* Copies them from the device or to it, unless there are no values; and returns their count. */
-static size_t move_statistics(const device_store *store, float *values, bool is_upload) {
-    size_t count = 0;
+static size_t statistic_count(const stored_constant *entry) {
+    return entry->is_statistic ? (size_t)shape_count(&entry->place.shape) : 0;
+}
+
+static pare_status move_statistics(const device_store *store, float *values, bool is_upload,
+                                   pare_error *error) {
     for (size_t i = 0; i < store->constant_count; i++) {
         const stored_constant *entry = store->constants[i];
-        if (entry->is_statistic && values != NULL && is_upload) {
-            store->backend->upload(store->device, &entry->place, values + count);
-        } else if (entry->is_statistic && values != NULL) {
-            store->backend->download(store->device, &entry->place, values + count);
+        if (entry->is_statistic) {
+            TRY(is_upload ? store->backend->upload(store->device, &entry->place, values, error)
+                          : store->backend->download(store->device, &entry->place, values, error));
         }
-        count += entry->is_statistic ? (size_t)shape_count(&entry->place.shape) : 0;
+        values += statistic_count(entry);
+    }
+    return PARE_OK;
+}
+
+size_t exchange_statistics_count(const device_store *store) {
+    size_t count = 1;
+    for (size_t i = 0; i < store->constant_count; i++) {
+        count += statistic_count(store->constants[i]);
     }
     return count;
 }
 
-size_t exchange_statistics_count(const device_store *store) {
-    return 1 + move_statistics(store, NULL, false);
-}
-
 pare_status exchange_statistics(const device_store *store, float *values, float *loss,
                                 pare_error *error) {
+    const size_t count = exchange_statistics_count(store);
     values[0] = *loss;
-    const size_t count = 1 + move_statistics(store, values + 1, false);
+    TRY(move_statistics(store, values + 1, false, error));
     TRY(ranks_reduce(values, count, SUM_FLOATS, error));
     divide_among_ranks(values, count);
-    move_statistics(store, values + 1, true);
     *loss = values[0];
-    return PARE_OK;
+    return move_statistics(store, values + 1, true, error);
 }

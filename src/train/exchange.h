@@ -15,8 +15,8 @@ typedef struct gradient_exchange {
 void gradient_exchange_init(gradient_exchange *self, device_plan *plan);
 
 /* For a step of the plan that sends or receives. */
-void gradient_exchange_run(gradient_exchange *self, const device_store *store,
-                           const plan_step *step);
+pare_status gradient_exchange_run(gradient_exchange *self, const device_store *store,
+                                  const plan_step *step, pare_error *error);
 
 /* Between the other steps: MPI moves data only while it is being called. */
 void gradient_exchange_advance(const gradient_exchange *self);

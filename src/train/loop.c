@@ -53,7 +53,7 @@ static pare_status call_hooks(loop_state *state, hook_moment moment, pare_error 
 
 static pare_status save(loop_state *state, pare_error *error) {
     const train_loop *loop = state->loop;
-    trainer_download(loop->trainer);
+    TRY(trainer_download(loop->trainer, error));
     TRY(call_hooks(state, HOOK_SAVE, error));
     if (loop->checkpoint_folder == NULL || !rank_is_lead()) {
         return PARE_OK;
@@ -123,7 +123,8 @@ static pare_status learn_from(loop_state *state, const batch *images, float *los
                                     guide == NULL ? NULL : &guide->outputs,
                                     state->step};
     TRY(student->task->fill_targets(&sources, student->targets, error));
-    TRY(trainer_step(student, images->images, &state->event.rates, loss, error));
+    TRY(trainer_step(student, images->images, loader_peek(state->loop->batches),
+                     &state->event.rates, loss, error));
 
     /* Until the warm-up is over, the latest step alone stands for the speed. */
     if (state->step - state->first_step <= WARM_UP_STEPS) {

@@ -2,7 +2,7 @@
  * back at those which left their work to it. */
 #include "train/lowering.h"
 
-#include "ops/levels.h"
+#include "graph/binarize.h"
 
 #define IMAGE_AXES (1U << 2 | 1U << 3)
 
@@ -78,82 +78,6 @@ static const graph_node *deferred_input(const graph_node *node, size_t index) {
 
 /* The lowerings. A node that none takes is left to the host. */
 
-static device_format filter_format(const graph_node *node) {
-    return (device_format){LAYOUT_FILTERS, PARE_FLOAT32, (int)node_int(node, "group", 1)};
-}
-
-static bool lower_conv(device_plan *self, const graph_node *node, plan_step *step) {
-    plan_tensor *tensors = step->tensors;
-    step->call.window = window_of(node);
-    if (step->call.kind != KERNEL_CONV_INPUT_GRADIENT) {
-        tensors[ROLE_X] = read_activation(self, node->inputs[0]);
-    }
-    if (step->call.kind != KERNEL_CONV_WEIGHT_GRADIENT) {
-        tensors[ROLE_WEIGHTS] = device_plan_read(self, node->inputs[1], filter_format(node));
-    }
-    if (step->call.kind == KERNEL_CONV) {
-        tensors[ROLE_BIAS] = device_plan_read(self, node_input(node, 2), FORMAT_PLAIN);
-        tensors[ROLE_Y] = write_activation(self, node->outputs[0]);
-        return true;
-    }
-    tensors[ROLE_DY] = read_activation(self, node->inputs[2]);
-    if (step->call.kind == KERNEL_CONV_INPUT_GRADIENT) {
-        tensors[ROLE_DX] = write_activation(self, node->outputs[0]);
-    } else {
-        tensors[ROLE_DWEIGHTS] = device_plan_write(self, node->outputs[0], filter_format(node));
-    }
-    return true;
-}
-
-/* It is the input gradient of the convolution that it transposes. */
-static bool lower_conv_transpose(device_plan *self, const graph_node *node, plan_step *step) {
-    const window frame = step->call.window = window_of(node);
-    if (!window_fits_convolution(&frame)) {
-        return false;
-    }
-    step->tensors[ROLE_WEIGHTS] = device_plan_read(self, node->inputs[1], filter_format(node));
-    step->tensors[ROLE_DY] = read_activation(self, node->inputs[0]);
-    const plan_tensor output = step->tensors[ROLE_DX] = write_activation(self, node->outputs[0]);
-    if (node_input(node, 2) != NULL) {
-        device_plan_append(self, step);
-        *step = (plan_step){.node = node,
-                            .call = {KERNEL_NORMALIZE, .low = -INFINITY, .high = INFINITY}};
-        step->tensors[ROLE_BIAS] = device_plan_read(self, node->inputs[2], FORMAT_PLAIN);
-        step->tensors[ROLE_X] = step->tensors[ROLE_Y] = output;
-    }
-    return true;
-}
-
-static bool lower_gemm(device_plan *self, const graph_node *node, plan_step *step) {
-    const tensor *bias = op_input(node, 2);
-    const shape *output = &op_output(node)->shape;
-    if (rank_of(node->inputs[1]) != 2) {
-        return false;
-    }
-    const int64_t columns = output->dims[output->rank - 1];
-    if (bias != NULL && (bias->shape.rank == 0 || shape_count(&bias->shape) != columns ||
-                         bias->shape.dims[bias->shape.rank - 1] != columns)) {
-        return false;
-    }
-    step->call.transposes_x = node_int(node, "transA", 0) != 0;
-    step->call.transposes_weights = node_int(node, "transB", 0) != 0;
-    step->call.alpha = node_float(node, "alpha", 1);
-    step->call.beta = node_float(node, "beta", 1);
-    plan_tensor *tensors = step->tensors;
-    tensors[ROLE_X] = device_plan_read(self, node->inputs[0], FORMAT_PLAIN);
-    tensors[ROLE_WEIGHTS] = device_plan_read(self, node->inputs[1], FORMAT_PLAIN);
-    tensors[ROLE_BIAS] = device_plan_read(self, node_input(node, 2), FORMAT_PLAIN);
-    tensors[ROLE_Y] = device_plan_write(self, node->outputs[0], FORMAT_PLAIN);
-
-    /* For MatMul, all leading axes count as rows. */
-    shape *matrices[] = {&tensors[ROLE_X].shape, &tensors[ROLE_Y].shape};
-    for (size_t i = 0; i < 2; i++) {
-        const int last = matrices[i]->rank - 1;
-        *matrices[i] = SHAPE(shape_product(matrices[i], 0, last), matrices[i]->dims[last]);
-    }
-    return true;
-}
-
 /* Reads `count` inputs of a node, from `first` on, as plain operands with these roles. */
 static void read_vectors(device_plan *self, const graph_node *node, size_t first,
                          const operand_role *roles, size_t count, plan_step *step) {
@@ -195,6 +119,8 @@ static bool lower_normalize(device_plan *self, const graph_node *last, plan_step
         static const operand_role roles[] = {ROLE_SCALE, ROLE_BIAS, ROLE_MEAN, ROLE_VARIANCE};
         x = node->inputs[0];
         read_vectors(self, node, 1, roles, ARRAY_COUNT(roles), step);
+    } else if (!take_over_bias(self, x, step)) {
+        take_over_bias(self, addend, step);
     }
 
     /* The gradients of filters that two layers share are added as they are. */
@@ -326,6 +252,14 @@ static bool lower_pixel_sum(device_plan *self, const graph_node *node, plan_step
     return true;
 }
 
+static bool lower_average(device_plan *self, const graph_node *node, plan_step *step) {
+    step->call.alpha = node_float(node, "keep", 1);
+    step->call.beta = node_float(node, "take", 0);
+    step->tensors[ROLE_MEAN] = device_plan_home(self, node->inputs[0], FORMAT_PLAIN);
+    step->tensors[ROLE_X] = device_plan_read(self, node->inputs[1], FORMAT_PLAIN);
+    return true;
+}
+
 static bool lower_update(device_plan *self, const graph_node *node, plan_step *step) {
     static const operand_role roles[] = {ROLE_WEIGHTS, ROLE_MOMENTUM, ROLE_SQUARES};
     const size_t count = MIN(node->output_count, ARRAY_COUNT(roles));
@@ -364,6 +298,7 @@ static bool lower_receive(device_plan *self, const graph_node *node, plan_step *
     return true;
 }
 
+/* A node goes to the first row that takes it, of those whose kernel the back end has. */
 static const struct {
     const op_def *op;
     kernel_kind kind;
@@ -416,6 +351,39 @@ static const struct {
     {&op_receive_gradient, KERNEL_CONVERT, lower_receive},
     {&op_sgd_update, KERNEL_SGD, lower_update},
     {&op_adamw_update, KERNEL_ADAMW, lower_update},
+    {&op_broadcast_gradient, KERNEL_GATE_AND_SUM, lower_row_sum},
+    {&op_add, KERNEL_COMBINE, lower_arithmetic},
+    {&op_sub, KERNEL_COMBINE, lower_arithmetic},
+    {&op_mul, KERNEL_COMBINE, lower_arithmetic},
+    {&op_div, KERNEL_COMBINE, lower_arithmetic},
+    {&op_neg, KERNEL_COMBINE, lower_arithmetic},
+    {&op_prelu, KERNEL_COMBINE, lower_arithmetic},
+    {&op_transpose, KERNEL_COMBINE, lower_transpose},
+    {&op_concat, KERNEL_COMBINE, lower_joint},
+    {&op_split, KERNEL_COMBINE, lower_joint},
+    {&op_slice, KERNEL_COMBINE, lower_region},
+    {&op_slice_gradient, KERNEL_COMBINE, lower_region},
+    {&op_pad, KERNEL_COMBINE, lower_any_pad},
+    {&op_resize, KERNEL_RESAMPLE, lower_resample},
+    {&op_resize_gradient, KERNEL_RESAMPLE, lower_resample},
+    {&op_moving_average, KERNEL_MOVING_AVERAGE, lower_average},
+    {&op_dropout_mask, KERNEL_DROPOUT_MASK, lower_dropout_mask},
+    {&op_softmax, KERNEL_SOFTMAX, lower_along_axis},
+    {&op_fake_quantize_filters, KERNEL_ROUND_FILTERS, lower_along_axis},
+    {&op_binarize, KERNEL_BINARIZE, lower_along_axis},
+    {&op_cross_entropy, KERNEL_CROSS_ENTROPY, lower_loss},
+    {&op_cross_entropy_gradient, KERNEL_CROSS_ENTROPY, lower_loss},
+    {&op_dense_cross_entropy, KERNEL_CROSS_ENTROPY, lower_loss},
+    {&op_dense_cross_entropy_gradient, KERNEL_CROSS_ENTROPY, lower_loss},
+    {&op_smooth_l1, KERNEL_SMOOTH_L1, lower_loss},
+    {&op_smooth_l1_gradient, KERNEL_SMOOTH_L1, lower_loss},
+    {&op_yolo_loss, KERNEL_YOLO_LOSS, lower_loss},
+    {&op_yolo_loss_gradient, KERNEL_YOLO_LOSS, lower_loss},
+    {&op_hard_negatives, KERNEL_HARD_NEGATIVES, lower_hard_negatives},
+    {&op_layer_normalization, KERNEL_NORMALIZE_ROWS, lower_layer_norm},
+    {&op_layer_norm_gradient, KERNEL_NORMALIZE_ROWS, lower_layer_norm},
+    {&op_survey, KERNEL_SURVEY, lower_survey},
+    {&op_histogram, KERNEL_HISTOGRAM, lower_survey},
 };
 
 static void lower_float_node(device_plan *self, const graph_node *node) {
@@ -425,7 +393,8 @@ static void lower_float_node(device_plan *self, const graph_node *node) {
         return;
     }
     for (size_t i = 0; i < ARRAY_COUNT(lowerings); i++) {
-        if (lowerings[i].op != node->op) {
+        if (lowerings[i].op != node->op ||
+            self->store->backend->kernels[lowerings[i].kind].run == NULL) {
             continue;
         }
         plan_step step = {.node = node,
@@ -469,13 +438,16 @@ pare_status device_plan_lower(device_plan *self, pare_error *error) {
                    (output->data == NULL || node->op == &op_quantize_linear)) {
             /* All else that is no float is arithmetic on shapes, which inference has done. */
             return error_set(error, PARE_UNSUPPORTED,
-                             "cannot train through %s node '%s': it gives %s; train the float32 "
-                             "model",
+                             "%s node '%s' gives %s, which only the CPU's engine computes; "
+                             "training and GPUs need float32 throughout",
                              node->op->name, node->name, type_name(output->type));
         }
     }
     for (size_t i = 0; i < network->output_count && !self->memory.failed; i++) {
         device_plan_home(self, network->outputs[i], FORMAT_PLAIN).slot->last_step = SIZE_MAX;
+    }
+    if (self->memory.failed && self->store->failure.message[0] != '\0') {
+        return error_set(error, PARE_OUT_OF_MEMORY, "%s", self->store->failure.message);
     }
     return self->memory.failed ? error_out_of_memory(error) : PARE_OK;
 }

@@ -113,13 +113,17 @@ bool lower_enlarge(device_plan *self, const graph_node *node, plan_step *step) {
     return repeats;
 }
 
+bool pads_with_zeros(const graph_node *node, pad_amounts *amounts) {
+    const tensor *fill = op_input(node, 2);
+    return pad_read(node, amounts, NULL) == PARE_OK &&
+           strcmp(node_text(node, "mode", "constant"), "constant") == 0 &&
+           (fill == NULL || (fill->data != NULL && tensor_get(fill, 0) == 0));
+}
+
 /* Zeros before and after the channels; or, as its gradient has it, those taken off again. */
 bool lower_pad(device_plan *self, const graph_node *node, plan_step *step) {
     pad_amounts amounts;
-    const tensor *fill = op_input(node, 2);
-    bool fits = rank_of(node->inputs[0]) == 4 && pad_read(node, &amounts, NULL) == PARE_OK &&
-                strcmp(node_text(node, "mode", "constant"), "constant") == 0 &&
-                (fill == NULL || (fill->data != NULL && tensor_get(fill, 0) == 0));
+    bool fits = rank_of(node->inputs[0]) == 4 && pads_with_zeros(node, &amounts);
     for (int axis = 0; axis < 4 && fits; axis++) {
         fits = axis == 1 || (amounts.before[axis] == 0 && amounts.after[axis] == 0);
     }
@@ -142,5 +146,13 @@ bool lower_blocks(device_plan *self, const graph_node *node, plan_step *step) {
     }
     step->tensors[ROLE_X] = read_activation(self, node->inputs[0]);
     step->tensors[ROLE_Y] = write_activation(self, node->outputs[0]);
+    return true;
+}
+
+bool lower_dropout_mask(device_plan *self, const graph_node *node, plan_step *step) {
+    step->call.alpha = node_float(node, "ratio", 0);
+    step->call.random = random_begin((uint64_t)node_int(node, "seed", 0), node->name);
+    step->tensors[ROLE_RATES] = device_plan_read(self, node->inputs[0], FORMAT_PLAIN);
+    step->tensors[ROLE_Y] = device_plan_write(self, node->outputs[0], FORMAT_PLAIN);
     return true;
 }

@@ -2,12 +2,13 @@
 #include "train/device_plan.h"
 
 #include <stdlib.h>
+#include <string.h>
+
+/* Searching for gaps takes quadratic time, so only this many of the largest slots do. */
+#define FITTED_SLOT_LIMIT 4096
 
 static plan_slot *root_of(plan_slot *slot) {
-    while (slot->replaces != NULL) {
-        slot = slot->replaces;
-    }
-    return slot;
+    return slot->replaces != NULL ? slot->replaces : slot;
 }
 
 /* Writing over an operand that was just read saves fetching the lines of a new buffer. */
@@ -17,7 +18,7 @@ static void work_in_place(const plan_step *step, size_t step_index) {
         plan_slot *slot = step->tensors[candidates[i]].slot;
         if (slot != NULL && slot->constant == NULL && slot->bytes == step->in_place->bytes &&
             slot->last_step == step_index) {
-            step->in_place->replaces = slot;
+            step->in_place->replaces = root_of(slot);
             root_of(slot)->last_step = step->in_place->last_step;
             return;
         }
@@ -54,21 +55,51 @@ static void place_slot(plan_slot *slot, plan_slot **placed, size_t placed_count)
     placed[position] = slot;
 }
 
+static int compare_last_steps(const void *a, const void *b) {
+    return compare_numbers((*(plan_slot *const *)a)->last_step,
+                           (*(plan_slot *const *)b)->last_step);
+}
+
+/* For slots of one size in order of their first steps. Each takes over from the one that ends
+ * first, if that has ended, or else lengthens the workspace. */
+static void place_equals(device_plan *self, plan_slot **slots, size_t count, plan_slot **ending) {
+    memcpy(ending, slots, count * sizeof(plan_slot *));
+    qsort(ending, count, sizeof(plan_slot *), compare_last_steps);
+    for (size_t i = 0, ended = 0; i < count; i++) {
+        const bool has_ended = ended < i && ending[ended]->last_step < slots[i]->first_step;
+        slots[i]->offset_bytes = has_ended ? ending[ended++]->offset_bytes : self->workspace_bytes;
+        self->workspace_bytes = MAX(self->workspace_bytes, end_of(slots[i]));
+    }
+}
+
 void device_plan_place(device_plan *self) {
-    plan_slot **placed = arena_allocate(&self->memory, self->slot_count, sizeof(plan_slot *));
-    if (placed == NULL || self->slot_count == 0) {
+    plan_slot **roots = arena_allocate(&self->memory, self->slot_count, sizeof(plan_slot *));
+    plan_slot **scratch = arena_allocate(&self->memory, self->slot_count, sizeof(plan_slot *));
+    if (roots == NULL || scratch == NULL) {
         return;
     }
     for (size_t i = 0; i < self->step_count; i++) {
         work_in_place(self->steps[i], i);
     }
-    qsort(self->slots, self->slot_count, sizeof(plan_slot *), compare_larger_first);
-    size_t placed_count = 0;
+    size_t count = 0;
     for (size_t i = 0; i < self->slot_count; i++) {
-        if (self->slots[i]->replaces == NULL) {
-            place_slot(self->slots[i], placed, placed_count++);
-            self->workspace_bytes = MAX(self->workspace_bytes, end_of(self->slots[i]));
+        plan_slot *slot = self->slots[i];
+        if (slot->replaces == NULL && slot->first_step <= slot->last_step) {
+            roots[count++] = slot;
         }
+        self->workspace_bytes =
+            MAX(self->workspace_bytes, end_of(slot)); /* An unused one is at 0. */
+    }
+    qsort(roots, count, sizeof(plan_slot *), compare_larger_first);
+    for (size_t i = 0; i < MIN(count, FITTED_SLOT_LIMIT); i++) {
+        place_slot(roots[i], scratch, i);
+        self->workspace_bytes = MAX(self->workspace_bytes, end_of(roots[i]));
+    }
+    for (size_t first = FITTED_SLOT_LIMIT, end = first; first < count; first = end) {
+        while (end < count && roots[end]->bytes == roots[first]->bytes) {
+            end++;
+        }
+        place_equals(self, roots + first, end - first, scratch);
     }
     for (size_t i = 0; i < self->slot_count; i++) {
         self->slots[i]->offset_bytes = root_of(self->slots[i])->offset_bytes;

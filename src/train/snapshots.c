@@ -54,7 +54,7 @@ static pare_status take_snapshot(void *user, train_event *event, pare_error *err
     }
     char path[PATH_MAX];
     TRY(path_format(path, error, "%s/" SNAPSHOT_NAME, self->folder, (long long)event->step));
-    trainer_download(event->trainer);
+    TRY(trainer_download(event->trainer, error));
     TRY(model_save_as(event->trainer->subject, (model_form){.is_encrypted = self->is_encrypted},
                       path, error));
     return keep_latest(self->folder, (size_t)self->kept_count, error);

@@ -169,30 +169,36 @@ pare_status step_graph_forward_only(graph *network, graph_value *output,
     return end_at(network, output, NULL, options, false, error);
 }
 
+typedef struct owned_state {
+    const char *role;
+    graph_value *value;
+    const struct owned_state *earlier; /* Of the same owner. */
+} owned_state;
+
 graph_value *step_graph_add_state(step_graph *step, const char *name, const char *role,
                                   shape dims) {
     graph *network = step->clone.graph;
-    graph_value *value = graph_add_constant(
-        network, arena_format(&network->memory, "%s.%s", name, role), PARE_FLOAT32, dims, NULL);
-    graph_value **state =
-        arena_grow(&network->memory, step->state, step->state_count, sizeof(graph_value *));
-    if (state != NULL && value != NULL) {
+    arena *memory = &network->memory;
+    graph_value *value = graph_add_constant(network, arena_format(memory, "%s.%s", name, role),
+                                            PARE_FLOAT32, dims, NULL);
+    graph_value **state = arena_grow(memory, step->state, step->state_count, sizeof(graph_value *));
+    owned_state *entry = arena_allocate(memory, 1, sizeof *entry);
+    const char *owner = arena_text(memory, name);
+    if (state != NULL && value != NULL && entry != NULL && owner != NULL) {
         step->state = state;
         state[step->state_count++] = value;
+        *entry = (owned_state){role, value, name_map_get(&step->states_by_owner, owner)};
+        name_map_put(&step->states_by_owner, memory, owner, entry);
     }
     return value;
 }
 
 graph_value *step_graph_find_state(const step_graph *step, const char *name, const char *role) {
-    const size_t length = strlen(name);
-    for (size_t i = 0; i < step->state_count; i++) {
-        const char *own = step->state[i]->name;
-        if (strncmp(own, name, length) == 0 && own[length] == '.' &&
-            strcmp(own + length + 1, role) == 0) {
-            return step->state[i];
-        }
+    const owned_state *entry = name_map_get(&step->states_by_owner, name);
+    while (entry != NULL && strcmp(entry->role, role) != 0) {
+        entry = entry->earlier;
     }
-    return NULL;
+    return entry == NULL ? NULL : entry->value;
 }
 
 static graph_value *add_state(const step_builder *builder, const graph_value *parameter,
@@ -340,6 +346,13 @@ static pare_status fold_indices(graph *network, pare_error *error) {
     return graph_check(network, error);
 }
 
+pare_status graph_suit_kernels(graph *network, pare_error *error) {
+    TRY(fold_indices(network, error));
+    graph_join_activations(network);
+    TRY(graph_tidy(network, error));
+    return graph_infer(network, error);
+}
+
 pare_status step_graph_adapt(model *copy, const step_options *options, step_graph *step,
                              pare_error *error) {
     TRY(model_infer(copy, options->batch_size, error));
@@ -351,10 +364,7 @@ pare_status step_graph_adapt(model *copy, const step_options *options, step_grap
             TRY(graph_infer(copy->graph, error));
         }
     }
-    TRY(fold_indices(copy->graph, error));
-    graph_join_activations(copy->graph);
-    TRY(graph_tidy(copy->graph, error));
-    return graph_infer(copy->graph, error);
+    return graph_suit_kernels(copy->graph, error);
 }
 
 pare_status step_graph_init(step_graph *step, const model *subject, const task_def *task,

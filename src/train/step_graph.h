@@ -45,7 +45,8 @@ struct step_graph {
     graph_value *scores; /* If they are kept. */
     graph_value **state; /* Constants that start as zeros, and that checkpoints hold. */
     size_t state_count;
-    int64_t trained_count; /* Of numbers. */
+    name_map states_by_owner; /* To the last owned_state of each name. */
+    int64_t trained_count;    /* Of numbers. */
     int64_t frozen_count;
 };
 
@@ -54,11 +55,14 @@ pare_status step_graph_init(step_graph *step, const model *subject, const task_d
                             const step_options *options, pare_error *error);
 void step_graph_release(step_graph *step);
 
-/* State called "NAME.ROLE". Each gives NULL when there is none. */
+/* State called "NAME.ROLE"; the role is a literal. Each gives NULL when there is none. */
 graph_value *step_graph_add_state(step_graph *step, const char *name, const char *role, shape dims);
 graph_value *step_graph_find_state(const step_graph *step, const char *name, const char *role);
 
-/* Infers a copy of the model, lets the hooks edit it, and joins its activations. */
+/* Fixes an inferred graph's indices at its present shapes, and joins its activations. */
+pare_status graph_suit_kernels(graph *network, pare_error *error);
+
+/* Infers a copy of the model, lets the hooks edit it, and suits it to the kernels. */
 pare_status step_graph_adapt(model *copy, const step_options *options, step_graph *step,
                              pare_error *error);
 

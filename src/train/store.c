@@ -1,12 +1,9 @@
 /* Constants on a device. */
 #include "train/store.h"
 
-#include "train/backends.h"
-
-pare_status store_init(device_store *store, const char *device_name, const device_options *options,
+pare_status store_init(device_store *store, const backend *kernels, const device_options *options,
                        train_precision precision, pare_error *error) {
-    *store = (device_store){0};
-    TRY(backend_load(device_name, &store->backend, error));
+    *store = (device_store){.backend = kernels};
     TRY(store->backend->open(options, &store->device, error));
     bool is_bf16 = precision == PRECISION_AUTO ? store->backend->has_fast_bf16(store->device)
                                                : precision == PRECISION_BF16;
@@ -35,13 +32,24 @@ size_t format_bytes(device_format format, const shape *dims) {
     return (size_t)shape_count(dims) * type_bytes(format.type);
 }
 
-stored_constant *store_get(device_store *store, const graph_value *constant, device_format format) {
-    stored_constant *entry = name_map_get(&store->names, constant->name);
+device_buffer *store_allocate(const device_store *store, size_t bytes, const char *purpose,
+                              pare_error *error) {
+    device_buffer *buffer = store->backend->allocate(store->device, bytes);
+    if (buffer == NULL) {
+        error_format(error, "%s is out of memory: it cannot give %.0f MB more for %s",
+                     store->backend->device_title, ceil((double)bytes / 1e6), purpose);
+    }
+    return buffer;
+}
+
+stored_constant *store_get(device_store *store, const char *name, const tensor *constant,
+                           device_format format) {
+    stored_constant *entry = name_map_get(&store->names, name);
     if (entry != NULL) {
         return entry;
     }
     entry = arena_allocate(&store->memory, 1, sizeof *entry);
-    const char *name = arena_text(&store->memory, constant->name);
+    name = arena_text(&store->memory, name);
     stored_constant **constants = arena_grow(&store->memory, store->constants,
                                              store->constant_count, sizeof(stored_constant *));
     if (entry == NULL || name == NULL || constants == NULL) {
@@ -49,10 +57,10 @@ stored_constant *store_get(device_store *store, const graph_value *constant, dev
     }
     store->constants = constants;
 
-    const shape *dims = &constant->tensor.shape;
-    entry->host = constant->tensor.data;
+    const shape *dims = &constant->shape;
+    entry->host = constant->data;
     entry->place = (device_tensor){
-        .buffer = store->backend->allocate(store->device, format_bytes(format, dims)),
+        .buffer = store_allocate(store, format_bytes(format, dims), "the weights", &store->failure),
         .shape = *dims,
         .format = format,
     };
@@ -60,22 +68,27 @@ stored_constant *store_get(device_store *store, const graph_value *constant, dev
         return NULL;
     }
     constants[store->constant_count++] = entry;
-    store->backend->upload(store->device, &entry->place, entry->host);
-    return name_map_put(&store->names, &store->memory, name, entry) ? entry : NULL;
+    return store->backend->upload(store->device, &entry->place, entry->host, &store->failure) ==
+                       PARE_OK &&
+                   name_map_put(&store->names, &store->memory, name, entry)
+               ? entry
+               : NULL;
 }
 
-void store_download(const device_store *store) {
+pare_status store_download(const device_store *store, pare_error *error) {
     for (size_t i = 0; i < store->constant_count; i++) {
         const stored_constant *entry = store->constants[i];
         if (entry->is_updated) {
-            store->backend->download(store->device, &entry->place, entry->host);
+            TRY(store->backend->download(store->device, &entry->place, entry->host, error));
         }
     }
+    return PARE_OK;
 }
 
-void store_upload(const device_store *store) {
+pare_status store_upload(const device_store *store, pare_error *error) {
     for (size_t i = 0; i < store->constant_count; i++) {
         const stored_constant *entry = store->constants[i];
-        store->backend->upload(store->device, &entry->place, entry->host);
+        TRY(store->backend->upload(store->device, &entry->place, entry->host, error));
     }
+    return PARE_OK;
 }

@@ -22,6 +22,9 @@ typedef struct device_store {
     const backend *backend;
     device *device;
     pare_type activation_type;
+    bool rounds_filters; /* For good, as nothing is to be trained. */
+    bool has_warned;     /* Of emulated calls. */
+    pare_error failure;  /* Why store_get gave NULL, if the device is to blame. */
 
     arena memory;
     name_map names;
@@ -30,16 +33,21 @@ typedef struct device_store {
 } device_store;
 
 /* Release the store whether or not this succeeds. */
-pare_status store_init(device_store *store, const char *device_name, const device_options *options,
+pare_status store_init(device_store *store, const backend *kernels, const device_options *options,
                        train_precision precision, pare_error *error);
 void store_release(device_store *store);
 
-/* The entry of a float constant. A new one is uploaded in this format. NULL when out of memory. */
-stored_constant *store_get(device_store *store, const graph_value *constant, device_format format);
+/* The entry of a float constant. A new one is uploaded in this format. NULL on failure. */
+stored_constant *store_get(device_store *store, const char *name, const tensor *constant,
+                           device_format format);
+
+/* NULL, with the error set, when the device has no memory left. */
+device_buffer *store_allocate(const device_store *store, size_t bytes, const char *purpose,
+                              pare_error *error);
 
 /* Copies the constants that programs update to the host; or every constant back from it. */
-void store_download(const device_store *store);
-void store_upload(const device_store *store);
+pare_status store_download(const device_store *store, pare_error *error);
+pare_status store_upload(const device_store *store, pare_error *error);
 
 /* Forgets every constant. Free the programs first. */
 void store_clear(device_store *store);

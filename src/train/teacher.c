@@ -1,11 +1,8 @@
-/* Runs a teacher on the inference engine. */
+/* Brings the student's batches to a teacher. */
 #include "train/teacher.h"
 
-#include "runtime/context.h"
-
 pare_status teacher_init(teacher *self, const pare_engine *engine, const preprocess_spec *own,
-                         const preprocess_spec *student, int batch_size, int thread_count,
-                         pare_error *error) {
+                         const preprocess_spec *student, placement where, pare_error *error) {
     *self = (teacher){.model = engine_model(engine), .own = *own, .student = *student};
     if (own->channels < student->channels) {
         return error_set(error, PARE_UNSUPPORTED,
@@ -20,18 +17,18 @@ pare_status teacher_init(teacher *self, const pare_engine *engine, const preproc
             self->own.scale[c] = self->student.scale[c] = 1;
         }
     }
+    const int batch_size = where.batch_size;
     const shape dims = own->is_channels_last
                            ? SHAPE(batch_size, own->height, own->width, own->channels)
                            : SHAPE(batch_size, own->channels, own->height, own->width);
-    const context_options options = {
-        .batch_size = batch_size, .thread_count = thread_count, .input_shapes = &dims};
-    TRY(context_create(engine, &options, &self->context, error));
-    self->outputs = task_outputs_of(self->context);
+    where.input_shapes = &dims;
+    TRY(placed_model_init(&self->placed, engine, &where, error));
+    self->outputs = placed_model_outputs(&self->placed);
     return PARE_OK;
 }
 
 void teacher_release(teacher *self) {
-    pare_context_free(self->context);
+    placed_model_release(&self->placed);
     *self = (teacher){0};
 }
 
@@ -96,12 +93,18 @@ static void convert_plane(const teacher *self, const float *images, plane from, 
 }
 
 pare_status teacher_run(const teacher *self, const float *images, pare_error *error) {
-    const pare_tensor *input = pare_context_input(self->context, 0);
-    for (int64_t index = 0; index < input->dims[0]; index++) {
+    const preprocess_spec *own = &self->own;
+    if (own->width == self->student.width && own->height == self->student.height &&
+        own->is_channels_last == self->student.is_channels_last &&
+        preprocess_normalizes_alike(own, &self->student)) {
+        return placed_model_run(&self->placed, images, error);
+    }
+    const tensor *input = &self->placed.inputs[0];
+    for (int64_t index = 0; index < input->shape.dims[0]; index++) {
         for (int colour = 0; colour < self->own.channels; colour++) {
             convert_plane(self, images, plane_of(&self->student, index, colour), input->data,
                           plane_of(&self->own, index, colour));
         }
     }
-    return pare_context_run(self->context, error);
+    return placed_model_run(&self->placed, NULL, error);
 }

@@ -1,22 +1,21 @@
-/* A teacher for distillation: an engine that sees the student's batches. */
+/* A teacher for distillation: a compiled model that sees the student's batches. */
 #ifndef PARE_TRAIN_TEACHER_H
 #define PARE_TRAIN_TEACHER_H
 
-#include "tasks/task.h"
+#include "train/placed_model.h"
 
 /* Starts as {0}. */
 typedef struct teacher {
     const model *model;
     preprocess_spec own;
     preprocess_spec student;
-    pare_context *context;
+    placed_model placed;
     task_outputs outputs;
 } teacher;
 
 /* Borrows the engine. Release the teacher whether or not this succeeds. */
 pare_status teacher_init(teacher *self, const pare_engine *engine, const preprocess_spec *own,
-                         const preprocess_spec *student, int batch_size, int thread_count,
-                         pare_error *error);
+                         const preprocess_spec *student, placement where, pare_error *error);
 void teacher_release(teacher *self);
 
 /* Brings the student's input to the teacher's size, channels and constants, and refreshes the

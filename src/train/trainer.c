@@ -7,6 +7,7 @@
 #include "graph/edit.h"
 #include "ops/infer.h"
 #include "ranks/ranks.h"
+#include "train/check/first_use.h"
 #include "train/exchange.h"
 
 #include <string.h>
@@ -54,7 +55,8 @@ static pare_status forward_init(trainer *self, forward_pass *pass, bool ends_at_
 static pare_status forward_run(const forward_pass *pass, const float *images, pare_error *error) {
     TRY(program_run(pass->program, (const void *[]){images}, error));
     for (size_t i = 0; i < pass->outputs.count; i++) {
-        program_read(pass->program, pass->clone.graph->outputs[i], pass->outputs.tensors[i].data);
+        TRY(program_read(pass->program, pass->clone.graph->outputs[i],
+                         pass->outputs.tensors[i].data, error));
     }
     return PARE_OK;
 }
@@ -108,7 +110,8 @@ pare_status trainer_rebuild(trainer *self, pare_error *error) {
 pare_status trainer_init(trainer *self, model *subject, const task_def *task,
                          const trainer_options *options, pare_error *error) {
     *self = (trainer){.subject = subject, .task = task, .options = *options};
-    device_options settings = {.thread_count = options->thread_count};
+    device_options settings = {.thread_count = options->thread_count,
+                               .number = rank_index_on_machine()};
     TRY(cpu_features(&settings.cpu_features, error));
     if (options->step.shares_gradients) {
         /* The layout of filters follows from the features, so all use those that all have. */
@@ -116,7 +119,9 @@ pare_status trainer_init(trainer *self, model *subject, const task_def *task,
         TRY(ranks_reduce(&lacking, sizeof lacking, OR_BYTES, error));
         settings.cpu_features = ~lacking;
     }
-    TRY(store_init(&self->store, options->device, &settings, options->precision, error));
+    const backend *kernels;
+    TRY(backend_load_checked(options->device, &settings, &kernels, error));
+    TRY(store_init(&self->store, kernels, &settings, options->precision, error));
     return trainer_rebuild(self, error);
 }
 
@@ -126,8 +131,8 @@ void trainer_release(trainer *self) {
     store_release(&self->store);
 }
 
-pare_status trainer_step(trainer *self, const float *images, const update_rates *rates, float *loss,
-                         pare_error *error) {
+pare_status trainer_step(trainer *self, const float *images, const float *next_images,
+                         const update_rates *rates, float *loss, pare_error *error) {
     self->inputs[0] = images;
     self->inputs[self->step.clone.graph->input_count - 1] = rates;
     const bool shares = self->options.step.shares_gradients;
@@ -137,7 +142,8 @@ pare_status trainer_step(trainer *self, const float *images, const update_rates 
         ranks_abort(error == NULL ? "" : error->message);
     }
     TRY(status);
-    program_read(self->step_program, self->step.loss, loss);
+    TRY(next_images == NULL ? PARE_OK : program_send_ahead(self->step_program, next_images, error));
+    TRY(program_read(self->step_program, self->step.loss, loss, error));
     return shares ? exchange_statistics(&self->store, self->statistics, loss, error) : PARE_OK;
 }
 
@@ -150,8 +156,7 @@ pare_status trainer_follow_lead(trainer *self, pare_error *error) {
         TRY(ranks_follow_lead(entry->host, format_bytes(entry->place.format, &entry->place.shape),
                               error));
     }
-    store_upload(&self->store);
-    return PARE_OK;
+    return store_upload(&self->store, error);
 }
 
 pare_status trainer_predict(trainer *self, const float *images, const task_outputs **outputs,
@@ -164,8 +169,8 @@ pare_status trainer_predict(trainer *self, const float *images, const task_outpu
     return forward_run(&self->validation, images, error);
 }
 
-void trainer_download(const trainer *self) {
-    store_download(&self->store);
+pare_status trainer_download(const trainer *self, pare_error *error) {
+    return store_download(&self->store, error);
 }
 
 static pare_status fit_head(trainer *self, loader *batches, forward_pass *pass, progress *bar,
@@ -201,8 +206,7 @@ static pare_status fit_head(trainer *self, loader *batches, forward_pass *pass, 
     TRY(ranks_reduce(features.data, row_count * row_bytes, OR_BYTES, error));
     TRY(ranks_reduce(labels, row_count * sizeof *labels, OR_BYTES, error));
     TRY(self->task->fit_head(self->subject->graph, &features, labels, error));
-    store_upload(&self->store);
-    return PARE_OK;
+    return store_upload(&self->store, error);
 }
 
 pare_status trainer_fit_head(trainer *self, loader *batches, pare_error *error) {

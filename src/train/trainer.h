@@ -40,16 +40,17 @@ pare_status trainer_init(trainer *self, model *subject, const task_def *task,
                          const trainer_options *options, pare_error *error);
 void trainer_release(trainer *self);
 
-/* One update from a batch of images and the targets. Allocates nothing. */
-pare_status trainer_step(trainer *self, const float *images, const update_rates *rates, float *loss,
-                         pare_error *error);
+/* One update from a batch of images and the targets. `next_images`, unless they are NULL, are
+ * those of the next call; a GPU takes them in meanwhile. */
+pare_status trainer_step(trainer *self, const float *images, const float *next_images,
+                         const update_rates *rates, float *loss, pare_error *error);
 
 /* Runs a batch as the deployed model would. The outputs last until the next call. */
 pare_status trainer_predict(trainer *self, const float *images, const task_outputs **outputs,
                             pare_error *error);
 
 /* Brings the model's weights and statistics, and the optimizer's state, up to date. */
-void trainer_download(const trainer *self);
+pare_status trainer_download(const trainer *self, pare_error *error);
 
 /* Follows any edit of the model since trainer_download. The optimizer keeps its state for each
  * parameter whose name and shape are unchanged. */

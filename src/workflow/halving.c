@@ -19,7 +19,8 @@ static size_t count_on(const halving_result *results, size_t count, int rung) {
 static bool find_promotion(const halving_result *results, size_t count, int rung, size_t places,
                            halving_result *out) {
     const halving_result *best = NULL;
-    for (const halving_result *next = results; next < results + count; next++) {
+    for (size_t place = 0; place < count; place++) {
+        const halving_result *next = &results[place];
         bool may_move = next->rung == rung && !isnan(next->score) &&
                         (best == NULL || next->score > best->score);
         for (size_t i = 0; i < count && may_move; i++) {
@@ -31,7 +32,8 @@ static bool find_promotion(const halving_result *results, size_t count, int rung
         return false;
     }
     size_t rank = 0;
-    for (const halving_result *next = results; next < results + count; next++) {
+    for (size_t place = 0; place < count; place++) {
+        const halving_result *next = &results[place];
         rank += next->rung == rung &&
                 (next->score > best->score || (next->score == best->score && next < best));
     }

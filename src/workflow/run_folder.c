@@ -26,7 +26,8 @@ static bool holds_visible_files(const char *path) {
 }
 
 static pare_status check_mark(const char *folder, const char *mark_path, pare_error *error) {
-    json_t *mark = json_load_file(mark_path, 0, NULL);
+    json_t *mark;
+    TRY(json_read_record(mark_path, &mark, error));
     long long version = json_integer_at(mark, "version");
     json_decref(mark);
     if (version > RUN_FOLDER_VERSION) {

@@ -197,7 +197,7 @@ static pare_status visit_step(runner *run, size_t number, attempt *current, pare
     }
     TRY(path_format(current->record_path, error, "%s/" RECORD_NAME, step->folder));
     /* A record that is missing or damaged matches no key. */
-    current->record = json_load_file(current->record_path, 0, NULL);
+    TRY(json_read_record(current->record_path, &current->record, error));
     if (is_to_run) {
         return run_attempt(run, number, current, error);
     }

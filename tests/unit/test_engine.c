@@ -134,8 +134,8 @@ static void require_sparse_method(const model *subject) {
     pare_context *context;
     assert_ok(kernel_set_select(&kernels, &test_error));
     assert_ok(compile_model(subject, &(compile_options){0}, &engine, &test_error));
-    assert_ok(context_create(engine, &(context_options){.batch_size = 1, .method = "sparse"},
-                             &context, &test_error));
+    const context_options options = {.batch_size = 1, .method = "sparse", .strips = STRIPS_NEVER};
+    assert_ok(context_create(engine, &options, &context, &test_error));
     bool is_used = false;
     for (size_t i = 0; i < context_operation_count(context); i++) {
         is_used |= strcmp(context_operation(context, i)->method, "sparse") == 0;

@@ -2,7 +2,7 @@
 #include "graph/gradient.h"
 #include "ops/infer.h"
 #include "support/check.h"
-#include "support/train_cases.h"
+#include "train/check/cases.h"
 #include "train/schedule.h"
 
 #include <string.h>
@@ -55,7 +55,7 @@ static void gradients_match_finite_differences(void **state) {
     (void)state;
     for (size_t i = 0; i < train_case_count; i++) {
         case_step prepared;
-        case_step_init(&train_cases[i], OPTIMIZER_SGD, &prepared);
+        assert_ok(case_step_init(&train_cases[i], OPTIMIZER_SGD, &prepared, &test_error));
         require(prepared.parameter_count >= 3, "%s: too few parameters", train_cases[i].name);
         assert_ok(graph_evaluate(prepared.step.clone.graph, prepared.inputs, &test_error));
         for (size_t k = 0; k < prepared.parameter_count; k++) {
@@ -69,7 +69,7 @@ static size_t count_nodes(const train_case *source, const char *frozen, const op
     train_case changed = *source;
     changed.frozen = frozen;
     case_step prepared;
-    case_step_init(&changed, OPTIMIZER_SGD, &prepared);
+    assert_ok(case_step_init(&changed, OPTIMIZER_SGD, &prepared, &test_error));
     size_t count = 0;
     for (size_t i = 0; i < prepared.step.clone.graph->node_count; i++) {
         count += prepared.step.clone.graph->nodes[i]->op == op;
@@ -90,7 +90,7 @@ static void nothing_flows_below_the_lowest_trained_layer(void **state) {
 static void an_operator_without_a_rule_is_named(void **state) {
     (void)state;
     model subject;
-    case_model_init(&train_cases[0], &subject);
+    assert_ok(case_model_init(&train_cases[0], &subject, &test_error));
     graph_find_value(subject.graph, "Relu")->producer->op = &op_elu;
     step_graph step;
     assert_fails(step_graph_init(&step, &subject, &task_classify, &(step_options){.batch_size = 2},

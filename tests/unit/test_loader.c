@@ -52,7 +52,11 @@ static void a_batch_depends_on_seed_epoch_and_number_alone(void **state) {
     (void)state;
     for (int fills = 0; fills < 2; fills++) {
         loader_options options = plain;
-        options.augment = (augment_options){.min_crop_area = 0.3, 2, true, 0.4, .mixup_alpha = 0.4};
+        options.augment = (augment_options){.min_crop_area = 0.3,
+                                            .shift_pixels = 2,
+                                            .flip = true,
+                                            .color_jitter = 0.4,
+                                            .mixup_alpha = 0.4};
         options.shuffle = true;
         options.fill_batches = fills;
         uint32_t expected[2 * BATCH_COUNT];

@@ -57,7 +57,7 @@ static void yaml_merges_yield_to_own_keys(void **state) {
 static void yaml_errors_give_the_line(void **state) {
     (void)state;
     static const char *const cases[][2] = {
-        {"a:\n\tb: 1", "a.yaml:2: bad YAML"},
+        {"a:\n\tb: 1", "a.yaml:2: bad YAML: it indents with a tab"},
         {"a: 1\nb: 'open\n\n", "quoted scalar at line 2"},
         {"a: 1\n\nb: caf\xE9 x\n",
          "a.yaml:3: invalid trailing UTF-8 octet; save the file as UTF-8"},

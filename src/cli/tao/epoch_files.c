@@ -28,7 +28,7 @@ static pare_status write_classmap(const epoch_files *self, const model *subject,
     for (size_t i = 0; i < subject->class_count; i++) {
         json_merge(&map, json_pack("{s:I}", subject->class_names[i], (json_int_t)i));
     }
-    char *text = map == NULL ? NULL : json_dumps(map, JSON_ENSURE_ASCII);
+    char *text = map == NULL ? NULL : json_write(map, JSON_ENSURE_ASCII);
     json_decref(map);
     const pare_status status =
         text == NULL ? error_out_of_memory(error) : file_write(path, text, strlen(text), error);
@@ -72,12 +72,11 @@ static int64_t place_of_largest(const float *values, int64_t count) {
 }
 
 static pare_status count_right_answers(void *user, train_event *event, pare_error *error) {
-    (void)error;
     epoch_files *self = user;
     const trainer *student = event->trainer;
     const tensor *targets = &student->targets[0];
     const int64_t count = targets->shape.dims[1];
-    program_read(student->step_program, student->step.scores, self->scores);
+    TRY(program_read(student->step_program, student->step.scores, self->scores, error));
     for (int64_t row = 0; row < targets->shape.dims[0]; row++) {
         self->tally[0] += place_of_largest(self->scores + row * count, count) ==
                           place_of_largest((const float *)targets->data + row * count, count);
@@ -152,7 +151,7 @@ static pare_status write_figures(epoch_files *self, int epoch, const train_event
 
 static pare_status note_epoch(void *user, train_event *event, pare_error *error) {
     epoch_files *self = user;
-    trainer_download(event->trainer);
+    TRY(trainer_download(event->trainer, error));
     TRY(ranks_reduce(self->tally, ARRAY_COUNT(self->tally), SUM_INTEGERS, error));
     TRY(write_figures(self, (int)lround(event->epoch), event, error));
     self->tally[0] = self->tally[1] = 0;

@@ -51,6 +51,7 @@ static pare_status evaluate_work(tao_job *job, json_t **result, pare_error *erro
         json_pack("{s:O, s:s, s:s, s:I, s:o*}", "model", json_at(config, "model_path"), "data",
                   folder, "split", "all", "top", MAX(json_integer_at(config, "top_k"), 1),
                   "batch-size", batch_size > 0 ? json_integer(MIN(batch_size, 4096)) : NULL);
+    json_merge(&wanted, json_pack("{s:s}", "device", tao_device(&job->subject)));
     TRY(tao_describe_model(job, "eval_config", &classes, &wanted, error));
     TRY(tao_run_step(job->call, "evaluate", wanted, result, error));
     const graph *network = job->subject.graph;

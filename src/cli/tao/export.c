@@ -105,8 +105,9 @@ static pare_status calibrate(tao_job *job, const char *exported, pare_error *err
     json_t *result = NULL;
     const pare_status status = tao_run_step(
         call, "calibrate",
-        json_pack("{s:o, s:o, s:o, s:s, s:I}", "model", json_text(exported), "data",
-                  json_text(data), "output", json_text(cache), "format", "tensorrt", "subset",
+        json_pack("{s:s, s:o, s:o, s:o, s:s, s:I}", "device", tao_device(NULL), "model",
+                  json_text(exported), "data", json_text(data), "output", json_text(cache),
+                  "format", "tensorrt", "subset",
                   (json_int_t)step_integer(call, "batches") * step_integer(call, "batch_size")),
         &result, error);
     if (status == PARE_OK) {

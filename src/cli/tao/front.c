@@ -116,10 +116,7 @@ static void note_what_differs(const step_call *call) {
                      NO_EFFECT);
         }
     }
-    if (step_declares(call, "gpus") &&
-        (step_given(call, "gpus") || step_given(call, "num_processes"))) {
-        log_note("this build uses no GPU, so the work is done on the CPU");
-    }
+    tao_note_device(call);
     if (call->step == &tao_train && *step_call_key(call) == '\0') {
         log_warning("without -k or " KEY_VARIABLE ", anybody can open the .tlt files");
     }

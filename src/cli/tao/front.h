@@ -17,6 +17,11 @@ void tao_write_overview(FILE *out);
 /* As Python's argparse does. */
 pare_status tao_arguments_parse(char *const *arguments, step_call *call, pare_error *error);
 
+/* Before anything uses a GPU: applies --gpu_index, and sets *worker_count if several are to train.
+ */
+pare_status tao_choose_gpus(const step_def *step, char *const *arguments, int *worker_count,
+                            pare_error *error);
+
 /* Runs the call, with what TAO does around every command: its log file and status.json. */
 pare_status tao_call_run(step_call *call, json_t **result, pare_error *error);
 

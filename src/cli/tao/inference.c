@@ -75,6 +75,7 @@ static pare_status inference_work(tao_job *job, json_t **result, pare_error *err
         "{s:o, s:o, s:I, s:s}", "model", json_text(step_text(call, "model_path")), "images",
         json_text(step_text(call, is_folder ? "image_dir" : "image")), "top",
         (json_int_t)(is_folder ? 1 : classes.count), "batch-size", step_text(call, "batch_size"));
+    json_merge(&wanted, json_pack("{s:s}", "device", tao_device(&job->subject)));
     TRY(tao_describe_model(job, "eval_config", &classes, &wanted, error));
     TRY(tao_run_step(call, "predict", wanted, result, error));
     return is_folder ? write_table(call, result, error) : PARE_OK;

@@ -10,14 +10,6 @@
 
 #include <math.h>
 
-bool preprocess_normalizes_alike(const preprocess_spec *a, const preprocess_spec *b) {
-    bool is_alike = a->channels == b->channels && a->is_bgr == b->is_bgr && !a->is_standardized;
-    for (int i = 0; i < MIN(a->channels, 3) && is_alike; i++) {
-        is_alike = a->mean[i] == b->mean[i] && a->scale[i] == b->scale[i];
-    }
-    return is_alike;
-}
-
 /* The wanted channel that holds the pixels of an old one. Grey stands in for each colour, and
  * green for grey. */
 static int channel_for(const preprocess_spec *old, const preprocess_spec *wanted, int channel) {

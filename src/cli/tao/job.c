@@ -14,7 +14,7 @@ pare_status tao_run_step(const step_call *call, const char *name, json_t *option
                          pare_error *error) {
     json_merge(&options, json_pack("{s:s*}", "threads", step_text(call, "threads")));
     if (options != NULL && step_declares(call, "verbose") && step_flag(call, "verbose")) {
-        char *text = json_dumps(options, JSON_REAL_PRECISION(9));
+        char *text = json_write(options, JSON_REAL_PRECISION(9));
         log_note("pare %s %s", name, text == NULL ? "" : text);
         free(text);
     }

@@ -13,6 +13,11 @@
  * first epoch. */
 #define GLOROT_MULTIPLE 3
 
+/* Most of the first layer's filters answer to faint edges, and a small step toward brightness or
+ * colour drowns those. At Glorot's size one epoch turns them ten times as far as any other layer.
+ */
+#define FIRST_LAYER_LENGTH 10
+
 /* A window's largest value is taken as max(its middle, POOLING_GAIN * its mean). Their difference
  * has about this share of a value's variance. */
 #define POOLING_GAIN 1.3
@@ -128,8 +133,10 @@ static double typical_length(const graph_node *layer) {
 void layer_bring_to_usual_size(const graph_node *layer) {
     const shape *dims = &op_input(layer, 1)->shape;
     const double length = typical_length(layer);
-    const double usual = GLOROT_MULTIPLE * layer_glorot_bound(dims) *
-                         sqrt((double)shape_product(dims, 1, dims->rank) / 3);
+    const double usual = layer->inputs[0]->kind == VALUE_INPUT
+                             ? FIRST_LAYER_LENGTH
+                             : GLOROT_MULTIPLE * layer_glorot_bound(dims) *
+                                   sqrt((double)shape_product(dims, 1, dims->rank) / 3);
     for (int64_t filter = 0;
          layer_normalization(layer) != NULL && length > 0 && filter < dims->dims[0]; filter++) {
         scale_filter(layer, filter, usual / length);

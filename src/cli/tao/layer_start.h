@@ -13,8 +13,7 @@ void layer_start_as_pooling(const graph_node *layer);
 
 /* These scale filters, and batch norm makes up for it; without that they do nothing. */
 
-/* timm's weights are many times as large as those that a spec's rate and penalty were chosen for.
- */
+/* A spec's rate and penalty were chosen for weights of another size than timm's. */
 void layer_bring_to_usual_size(const graph_node *layer);
 
 /* TAO prunes the short filters, but the lengths of timm's say nothing of their worth. So within a

@@ -30,8 +30,6 @@ pare_status resnet_from_spec(const json_t *spec, int class_count, model *out, pa
  * if the source is neither, or a layer before the head has another shape. Both are inferred. */
 void resnet_take_weights(spec_network *target, const model *source, bool takes_head, bool *fits);
 
-bool preprocess_normalizes_alike(const preprocess_spec *a, const preprocess_spec *b);
-
 /* Makes an inferred model take the other input, and compute the same from the same pixels. */
 pare_status network_change_input(model *subject, const preprocess_spec *wanted, pare_error *error);
 

@@ -21,8 +21,7 @@ extern const step_def tao_train, tao_evaluate, tao_prune, tao_inference, tao_ten
      .min = 1,                                                                                     \
      .max = 4096,                                                                                  \
      .fallback = "1",                                                                              \
-     .help = "the work is done on the CPU; in training, this multiplies the batch and the rate "   \
-             "as in TAO"},                                                                         \
+     .help = "to train on; as in TAO this multiplies the batch and the rate, on the CPU too"},     \
         {.name = "num_processes",                                                                  \
          .aliases = NAMES("-np"),                                                                  \
          .type = OPTION_INTEGER,                                                                   \
@@ -30,7 +29,7 @@ extern const step_def tao_train, tao_evaluate, tao_prune, tao_inference, tao_ten
          .max = 4096,                                                                              \
          .fallback = "-1",                                                                         \
          .help = "the same, over all machines"},                                                   \
-        {.name = "gpu_index", .type = OPTION_INTEGER, .is_list = true, .help = NO_EFFECT},         \
+        {.name = "gpu_index", .type = OPTION_INTEGER, .is_list = true, .help = "the GPUs to use"}, \
         {.name = "use_amp", .type = OPTION_FLAG, .help = NO_EFFECT},                               \
         {.name = "log_file",                                                                       \
          .type = OPTION_OUTPUT,                                                                    \
@@ -53,7 +52,8 @@ extern const step_def tao_train, tao_evaluate, tao_prune, tao_inference, tao_ten
         .is_required = (is_needed), .help = "the spec file"                                        \
     }
 
-/* The help of an option that only a GPU or TensorRT has a use for. Giving one brings a note. */
+/* The help of an option that only TensorFlow or TensorRT has a use for. Giving one brings a note.
+ */
 #define NO_EFFECT "has no effect here"
 
 /* Runs one of pare's steps, and takes over its options. The caller frees *result, which may be
@@ -74,6 +74,12 @@ typedef struct tao_job {
 typedef pare_status tao_work(tao_job *job, json_t **result, pare_error *error);
 pare_status tao_run_job(step_call *call, spec_use use, tao_work *work, json_t **result,
                         pare_error *error);
+
+/* "cuda" if there is a GPU, and it can run the model; NULL stands for a float one. */
+const char *tao_device(const model *subject);
+
+/* Says what a call that asks for GPUs gets. */
+void tao_note_device(const step_call *call);
 
 /* Loads and infers it, as the job's subject. */
 pare_status tao_open_model(tao_job *job, const char *path, pare_error *error);

@@ -75,10 +75,11 @@ static json_t *training_options(const tao_training *self, const char *output) {
                          json_number_at(config, "mixup_alpha"), "flip",
                          !spec_flag(config, "disable_horizontal_flip"), "min-crop", 0, "augment",
                          colour_augmentors(config, self->network.subject.preprocess.channels)));
-    json_merge(&all, json_pack("{s:b, s:b, s:b, s:s*}", "freeze-statistics",
-                               spec_flag(spec, "model_config.freeze_bn"), "restore-batch-norm",
-                               spec_flag(spec, "model_config.use_batch_norm"), "keep-zeros", false,
-                               "threads", step_text(self->job->call, "threads")));
+    json_merge(&all,
+               json_pack("{s:s, s:b, s:b, s:b, s:s*}", "device", tao_device(NULL),
+                         "freeze-statistics", spec_flag(spec, "model_config.freeze_bn"),
+                         "restore-batch-norm", spec_flag(spec, "model_config.use_batch_norm"),
+                         "keep-zeros", false, "threads", step_text(self->job->call, "threads")));
     return all;
 }
 
@@ -212,7 +213,8 @@ static pare_status train_work(tao_job *job, json_t **result, pare_error *error) 
     tao_training self = {
         job, (int)MAX(asked, rank_count()),
         .files = {job->spec, step_text(call, "results_dir"), (int)step_integer(call, "init_epoch"),
-                  (int)MIN(json_integer_at(job->spec, "train_config.n_epochs"), INT32_MAX)}};
+                  .epoch_count =
+                      (int)MIN(json_integer_at(job->spec, "train_config.n_epochs"), INT32_MAX)}};
     if (self.worker_count > 1) {
         log_note("as with %d GPUs, the batch and the rate are %d times the spec's",
                  self.worker_count, self.worker_count);

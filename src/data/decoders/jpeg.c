@@ -94,7 +94,7 @@ static pare_status read_pixels(j_decompress_ptr decoder, image *out, pare_error 
 static pare_status run_job(jpeg_job *job, const uint8_t *data, size_t size, image *out,
                            int *orientation) {
     if (setjmp(job->escape) != 0) {
-        return job->errors.msg_code == JERR_OUT_OF_MEMORY ? PARE_OUT_OF_MEMORY : PARE_BAD_FILE;
+        return PARE_BAD_FILE;
     }
     jpeg_create_decompress(&job->decoder);
     job->decoder.progress = &job->progress;

@@ -254,15 +254,11 @@ static pare_status list_samples(dataset *data, const split_source *source, pare_
     char *text;
     TRY(text_read(source->labels, &text, error));
     drop_polygons(text);
-    json_error_t cause;
-    json_t *root = json_loads(text, 0, &cause);
+    json_t *root;
+    pare_status status = json_parse_file(source->labels, "JSON", text, strlen(text), &root, error);
     free(text);
     coco_reader reader = {.data = data, .path = source->labels};
-    const pare_status status =
-        root == NULL ? error_set(error, PARE_BAD_FILE,
-                                 "cannot read '%s': it is cut off, or is not JSON (line %d: %s)",
-                                 source->labels, cause.line, cause.text)
-                     : read_tree(&reader, root, error);
+    status = status == PARE_OK ? read_tree(&reader, root, error) : status;
     arena_release(&reader.memory);
     json_decref(root);
     return status;

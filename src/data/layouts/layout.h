@@ -1,5 +1,5 @@
-/* A layout is one way of keeping a data set in a folder. It says what is there; dataset.c does all
- * that layouts have in common: splitting, matching classes and skipping broken images. */
+/* A layout is one way of keeping a data set in a folder. It says what is there; dataset_open.c does
+ * all that layouts have in common: splitting, matching classes and skipping broken images. */
 #ifndef PARE_DATA_LAYOUTS_LAYOUT_H
 #define PARE_DATA_LAYOUTS_LAYOUT_H
 

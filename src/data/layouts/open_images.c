@@ -43,9 +43,9 @@ typedef struct listed_image {
     annotation *notes; /* NULL until it has a row. */
 } listed_image;
 
-/* Spreadsheets in much of Europe save semicolons. */
+/* Spreadsheets save tabs too, and in much of Europe semicolons and decimal commas. */
 static char separator_of(const char *text) {
-    return text[strcspn(text, ",;")] == ';' ? ';' : ',';
+    return text[strcspn(text, ",;\t")];
 }
 
 static pare_status read_names(table_reader *self, const char *path, pare_error *error) {
@@ -55,7 +55,7 @@ static pare_status read_names(table_reader *self, const char *path, pare_error *
     free(text);
     for (char *line; lines.rest != NULL && (line = line_reader_next(&lines)) != NULL;) {
         char *cells[2];
-        if (csv_split_row(line, separator_of(line), cells, 2) == 2) {
+        if (csv_split_row(line, separator_of(line), cells, 2) == 2 && *cells[1] != '\0') {
             name_map_put(&self->display_names, &self->memory, cells[0], cells[1]);
         }
     }
@@ -112,8 +112,9 @@ static pare_status find_images(table_reader *self, pare_error *error) {
 
 static pare_status read_heading(table_reader *self, char *line, pare_error *error) {
     char *cells[COLUMN_LIMIT];
-    self->separator = separator_of(line);
-    const size_t count = csv_split_row(line, self->separator, cells, COLUMN_LIMIT);
+    self->separator = separator_of(line == NULL ? "" : line);
+    const size_t count =
+        line == NULL ? 0 : csv_split_row(line, self->separator, cells, COLUMN_LIMIT);
     for (size_t field = 0; field < FIELD_COUNT; field++) {
         self->columns[field] = COLUMN_LIMIT;
         for (size_t i = 0; i < count; i++) {
@@ -136,6 +137,10 @@ static pare_status read_row(table_reader *self, char *line, int number, pare_err
     bool is_whole = true;
     for (size_t i = 0; i < FIELD_COUNT; i++) {
         fields[i] = self->columns[i] < count ? cells[self->columns[i]] : line + strlen(line);
+        char *comma = i < X_MIN ? NULL : strchr(fields[i], ',');
+        if (comma != NULL) {
+            *comma = '.';
+        }
         is_whole &=
             i < X_MIN ? *fields[i] != '\0' : text_to_number(fields[i], &values[i]) || i == IS_GROUP;
     }
@@ -169,6 +174,9 @@ static pare_status read_table(table_reader *self, char *text, pare_error *error)
     line_reader lines = {.rest = text};
     TRY(find_names(self, error));
     TRY(find_images(self, error));
+    if (strncasecmp(text, "sep=", strlen("sep=")) == 0) {
+        line_reader_next(&lines); /* A hint for Excel. */
+    }
     TRY(read_heading(self, line_reader_next(&lines), error));
     for (char *line; (line = line_reader_next(&lines)) != NULL;) {
         TRY(cancel_check(error));

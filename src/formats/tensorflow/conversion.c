@@ -107,6 +107,8 @@ pare_status convert_constant(conversion *job, pare_error *error) {
     if (source->content.len != 0 && source->content.len != tensor_bytes(&stored)) {
         return error_set(error, PARE_BAD_FILE, "its data does not fit its shape");
     }
+    job->work->stored_bytes += (double)source->content.len;
+    TRY(fixed_work_add_bytes(job->work, tensor_bytes(&stored), error));
     job->outputs[0] = graph_add_constant(job->network, job->node->name, stored.type, stored.shape,
                                          source->content.len == 0 ? NULL : source->content.data);
     TRY(graph_check(job->network, error));

@@ -3,6 +3,7 @@
 #define PARE_FORMATS_TENSORFLOW_CONVERSION_H
 
 #include "frozen.pb-c.h"
+#include "ops/infer.h"
 #include "ops/op.h"
 
 #define CONVERSION_OUTPUT_LIMIT 256
@@ -10,6 +11,7 @@
 /* The inputs are inferred; what a rule adds is inferred after it. */
 typedef struct conversion {
     graph *network;
+    fixed_work *work;
     const Frozen__Node *node;
     const op_def *op; /* From the rule's row. */
     graph_value **inputs;

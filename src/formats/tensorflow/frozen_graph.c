@@ -3,6 +3,7 @@
 #include "formats/tensorflow/frozen_graph.h"
 
 #include "base/mapped_file.h"
+#include "formats/protobuf.h"
 #include "formats/tensorflow/conversion.h"
 #include "graph/edit.h"
 #include "ops/infer.h"
@@ -39,6 +40,7 @@ typedef struct importer {
     size_t node_count;
     name_map by_name;
     source_node *done_last;
+    fixed_work work;
 } importer;
 
 /* "node", "node:1", or "^node" for an order without data. */
@@ -191,8 +193,9 @@ static const conversion_rule *find_rule(const char *op) {
 }
 
 /* Later rules need constants to be such, however they were computed. */
-static pare_status settle(graph_node *node, pare_error *error) {
+static pare_status settle(graph_node *node, fixed_work *work, pare_error *error) {
     TRY(node_infer(node, error));
+    TRY(fixed_work_add_node(work, node, error));
     return node_fold_constant(node, error);
 }
 
@@ -216,10 +219,11 @@ static pare_status apply_rule(importer *job, source_node *node, const conversion
         return error_set(error, PARE_BAD_FILE, "it has only %zu inputs", own->input_count);
     }
     own->op = rule->op;
+    own->work = &job->work;
     TRY(rule->convert(own, error));
     TRY(graph_check(network, error));
     for (size_t i = first; i < network->node_count; i++) {
-        TRY(settle(network->nodes[i], error));
+        TRY(settle(network->nodes[i], &job->work, error));
     }
     node->state = CONVERTED;
     for (size_t i = 0; i < CONVERSION_OUTPUT_LIMIT; i++) {
@@ -398,6 +402,7 @@ static void drop_unread_inputs(graph *network) {
 
 static pare_status import(importer *job, const Frozen__Graph *message,
                           const frozen_request *request, pare_error *error) {
+    TRY(graph_check_node_count(message->n_nodes, error));
     TRY(index_nodes(job, message, error));
     TRY(add_inputs(job, request->inputs, error));
     TRY(request->size_inputs(request->user, job->network, error));
@@ -417,7 +422,9 @@ static Frozen__Graph *parse(const char *path) {
     if (mapped_file_open(path, &file, NULL) != PARE_OK) {
         return NULL;
     }
-    Frozen__Graph *message = frozen__graph__unpack(NULL, file.size, file.data);
+    ProtobufCMessage *unpacked;
+    protobuf_unpack(&frozen__graph__descriptor, file.data, file.size, &unpacked, NULL);
+    Frozen__Graph *message = (Frozen__Graph *)unpacked;
     mapped_file_release(&file);
     if (message != NULL && message->n_nodes == 0) {
         frozen__graph__free_unpacked(message, NULL);

@@ -1,9 +1,8 @@
 /* Losses with a term for each pixel or default box. */
 #include "graph/gradient_ops.h"
+#include "graph/loss_math.h"
 
 #include <math.h>
-
-#define NEGATIVES_PER_POSITIVE 3
 
 /* The classes of one place. */
 typedef struct place {
@@ -200,7 +199,7 @@ static double smooth_l1(const graph_node *node, float factor, float *gradient) {
         const place at = place_at(dims, dims->dims[2], index);
         for (int64_t i = at.first; i < at.end; i += at.step) {
             const float gap = weight == 0 ? 0 : op_floats(node, 0)[i] - op_floats(node, 1)[i];
-            sum += weight * (fabsf(gap) < 1 ? gap * gap / 2 : fabsf(gap) - 0.5F);
+            sum += weight * huber_loss(gap);
             if (gradient != NULL) {
                 gradient[i] = weight * CLAMP(gap, -1, 1);
             }

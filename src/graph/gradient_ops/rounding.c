@@ -41,7 +41,7 @@ static bool filters_forward(const graph_node *node) {
             const float size = fabsf(weights[filter_element(filters, filter, i)]);
             largest = MAX(size, largest);
         }
-        const float scale = fmaxf(largest / WEIGHT_LIMIT, (float)LEAST_SCALE);
+        const float scale = filter_step(largest);
         for (int64_t i = 0; i < filters.size; i++) {
             const int64_t at = filter_element(filters, filter, i);
             rounded[at] = round_small(weights[at] / scale) * scale;

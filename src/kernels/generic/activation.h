@@ -72,8 +72,9 @@ static void activate(const activation *rule, const float *input, block_size size
         for (size_t row = 0; row < size.rows && copy.kind == kind; row++) {
             size_t end = row * size.stride + size.columns;
             for (size_t i = row * size.stride; i < end; i += LANES) {
-                floats value = activated(kind, (floats)load(input + i), copy.alpha, copy.beta);
-                store_part(output + i, (words)value, MIN(end - i, LANES) * sizeof(float));
+                const size_t count = MIN(end - i, LANES) * sizeof(float);
+                const floats x = (floats)load_part(input + i, count);
+                store_part(output + i, (words)activated(kind, x, copy.alpha, copy.beta), count);
             }
         }
     }

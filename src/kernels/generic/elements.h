@@ -113,8 +113,9 @@ static void look_up(const uint8_t table[256], const uint8_t *input, block_size s
     memcpy(copy, table, sizeof copy);
     for (size_t start = 0; start < size.rows * size.stride; start += size.stride) {
         for (size_t column = 0; column < size.columns; column += VECTOR_BYTES) {
-            store_part(output + start + column, translate(copy, load(input + start + column)),
-                       MIN(size.columns - column, VECTOR_BYTES));
+            const size_t count = MIN(size.columns - column, VECTOR_BYTES);
+            store_part(output + start + column,
+                       translate(copy, load_part(input + start + column, count)), count);
         }
     }
 }

@@ -20,10 +20,16 @@
 
 #define VECTOR_BYTES ((size_t)LANES * WORD_BYTES)
 
-/* Functions whose arguments select a variant rely on being inlined. */
+/* Functions whose arguments select a variant rely on being inlined. Instrumenting every variant
+ * takes many minutes, and finds nothing more. */
+#ifdef PARE_SANITIZE
+#define INLINE __attribute__((unused)) static inline
+#define UNROLL
+#else
 #define INLINE static inline __attribute__((always_inline))
-#define OUT_OF_LINE static __attribute__((noinline))
 #define UNROLL _Pragma("GCC unroll 32")
+#endif
+#define OUT_OF_LINE static __attribute__((noinline))
 
 #define FOUR_OTHERS(n) (n), (n) + 2, (n) + 4, (n) + 6
 
@@ -63,6 +69,23 @@ INLINE words load(const void *source) {
 
 INLINE void store(void *target, words vector) {
     memcpy(target, &vector, sizeof vector);
+}
+
+/* For work in place, where another thread may be writing what follows the `count` bytes. It goes
+ * piece by piece, since a call would cost the caller its registers. */
+INLINE words load_part(const void *source, size_t count) {
+    if (__builtin_expect(count == VECTOR_BYTES, true)) {
+        return load(source);
+    }
+    char bytes[VECTOR_BYTES] = {0};
+    size_t done = 0;
+    UNROLL for (size_t piece = VECTOR_BYTES / 2; piece > 0; piece /= 2) {
+        if (count & piece) {
+            memcpy(bytes + done, (const char *)source + done, piece);
+            done += piece;
+        }
+    }
+    return load(bytes);
 }
 
 INLINE floats broadcast_float(float value) {

@@ -30,6 +30,7 @@ static rank_place join(void) {
     MPI_Comm machine;
     MPI_Comm neighbours;
     MPI_Comm_split_type(MPI_COMM_WORLD, MPI_COMM_TYPE_SHARED, 0, MPI_INFO_NULL, &machine);
+    MPI_Comm_rank(machine, &place.index_on_machine);
     MPI_Comm_split(machine, first_core(), 0, &neighbours);
     MPI_Comm_size(neighbours, &place.neighbour_count);
     MPI_Comm_free(&neighbours);

@@ -124,7 +124,8 @@ static void add_boxes(rewriter *self, const dataset *data, size_t index, const c
     json_push(&file->images,
               json_pack("{s:I, s:o, s:i, s:i}", "id", id, "file_name", json_text(name), "width",
                         item->picture.width, "height", item->picture.height));
-    for (const labelled_box *box = item->boxes; box < item->boxes + item->box_count; box++) {
+    for (size_t place = 0; place < item->box_count; place++) {
+        const labelled_box *box = &item->boxes[place];
         json_push(&file->boxes,
                   json_pack("{s:I, s:I, s:I, s:[f, f, f, f], s:f, s:i}", "id",
                             (json_int_t)json_array_size(file->boxes) + 1, "image_id", id,

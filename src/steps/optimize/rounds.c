@@ -57,7 +57,9 @@ static pare_status note_pace(search *job, const json_t *candidate, const json_t 
             json_number_at(find_step(job, steps, candidate, "compile"), "seconds");
         TRY(set_member(job->state, "finishing_seconds", json_real(seconds), error));
     }
-    if (quantizing != NULL && training == NULL) {
+
+    /* On the CPU an INT8 teacher is the faster; a GPU runs only a float one. */
+    if (quantizing != NULL && training == NULL && device_is_cpu(step_device(job->call))) {
         TRY(set_member(
             job->state, "int8_teaches",
             json_boolean(json_number_at(quantizing, "result.output_error") < TEACHER_ERROR_LIMIT),
@@ -203,6 +205,9 @@ static json_t *training_options(const search *job, const round_choice *choice, c
                              ? json_pack("{s:b, s:f}", "validate", false, "teacher-weight",
                                          is_tiny || !job->task->habits.can_mix ? 0.5 : 0.9)
                              : json_pack("{s:b}", "unlabelled", true));
+    if (!device_is_cpu(step_device(job->call))) {
+        json_merge(&options, json_pack("{s:s}", "device", step_device(job->call)));
+    }
     if (choice->is_quantization_aware) {
         json_merge(&options, json_pack("{s:b}", "qat", true));
     } else if (job->task->habits.can_mix) {

@@ -42,7 +42,7 @@ static json_t *describe_inputs(const cluster_plan *self) {
                                      "default", value, "optional", true));
     }
     json_t *description = json_pack("{s:s, s:o}", "name", self->settings.name, "inputs", inputs);
-    char *text = description == NULL ? NULL : json_dumps(description, 0);
+    char *text = description == NULL ? NULL : json_write(description, 0);
     json_t *string = text == NULL ? NULL : json_string(text);
     free(text);
     json_decref(description);

@@ -122,7 +122,8 @@ static void write_series(const chart_point *points, size_t count, const axis *x,
         }
     }
     fputs("'/>", out);
-    for (const chart_point *point = points; point < points + count; point++) {
+    for (size_t i = 0; i < count; i++) {
+        const chart_point *point = &points[i];
         const double across = place(x, point->x);
         const double down = place(y, point->y);
         if (point->name != NULL) {

@@ -58,12 +58,14 @@ static channel_plan plan_sizes(const device *self, const kernel_call *call) {
 }
 
 pare_status channels_prepare(device *self, kernel_call *call, pare_error *error) {
-    return device_reserve_scratch(self, plan_sizes(self, call).scratch_bytes, error);
+    (void)error;
+    call->scratch_bytes = plan_sizes(self, call).scratch_bytes;
+    return PARE_OK;
 }
 
 static channel_plan plan_of(const device *self, const kernel_call *call) {
     channel_plan plan = plan_sizes(self, call);
-    float *next = (float *)self->scratch;
+    float *next = (float *)call->scratch;
     for (int i = 0; i < TABLE_COUNT; i++, next += table_stride(&plan)) {
         plan.tables[i] = next;
     }
@@ -141,11 +143,8 @@ pare_status statistics_run(device *self, const kernel_call *call, pare_error *er
     const char *x = operand_memory(call, ROLE_X);
     const int64_t pixels = plan.count / plan.channels;
 
-    /* Moments about one of the pixels take one pass, and do not cancel when the mean is large.
-     * This one is near the middle of an image, where the padding does not reach. */
     const device_tensor *data = &call->operands[ROLE_X];
-    const int64_t *dims = data->shape.dims;
-    int64_t pixel = data->shape.rank == 4 ? dims[2] / 2 * dims[3] + dims[3] / 2 : 0;
+    const int64_t pixel = central_pixel(&data->shape);
     plan.loops->separate(x + (size_t)(pixel * plan.channels) * type_bytes(data->format.type), 1,
                          plan.channels, plan.tables[0]);
     repeat_tables(&plan, 1);

@@ -97,7 +97,8 @@ pare_status conv_prepare(device *self, kernel_call *call, pare_error *error) {
         scratchpad->argument = DNNL_ARG_SCRATCHPAD;
         TRY(stage_operand(self, state, scratchpad, error));
     }
-    return device_reserve_scratch(self, state->scratch_bytes, error);
+    call->scratch_bytes = state->scratch_bytes;
+    return PARE_OK;
 }
 
 static pare_status run_reorders(const device *self, const conv_state *state, bool is_written,
@@ -124,8 +125,8 @@ pare_status conv_run(device *self, const kernel_call *call, pare_error *error) {
         arguments[i] = (dnnl_exec_arg_t){operand->argument, operand->own};
         if (operand->staged != NULL) {
             arguments[i].memory = operand->staged;
-            TRY(dnnl_check(dnnl_memory_set_data_handle(operand->staged,
-                                                       self->scratch + operand->staged_offset),
+            TRY(dnnl_check(dnnl_memory_set_data_handle(operand->staged, (char *)call->scratch +
+                                                                            operand->staged_offset),
                            "place a tensor", error));
         }
     }

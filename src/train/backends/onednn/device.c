@@ -33,9 +33,13 @@ pare_status dnnl_check(dnnl_status_t status, const char *action, pare_error *err
                      "oneDNN cannot %s: %s", action, dnnl_status2str(status));
 }
 
-static void describe(char *text, size_t text_bytes) {
+static pare_status describe(device_description *out, pare_error *error) {
+    (void)error;
     const dnnl_version_t *version = dnnl_version();
-    snprintf(text, text_bytes, "oneDNN %d.%d.%d", version->major, version->minor, version->patch);
+    out->count = 1;
+    snprintf(out->text, sizeof out->text, "oneDNN %d.%d.%d", version->major, version->minor,
+             version->patch);
+    return PARE_OK;
 }
 
 static device_buffer *buffer_allocate(device *self, size_t bytes) {
@@ -57,20 +61,6 @@ static void buffer_free(device *self, device_buffer *buffer) {
     free(buffer);
 }
 
-pare_status device_reserve_scratch(device *self, size_t bytes, pare_error *error) {
-    if (bytes <= self->scratch_bytes) {
-        return PARE_OK;
-    }
-    char *larger = (char *)buffer_allocate(self, bytes);
-    if (larger == NULL) {
-        return error_out_of_memory(error);
-    }
-    free(self->scratch);
-    self->scratch = larger;
-    self->scratch_bytes = bytes;
-    return PARE_OK;
-}
-
 static void device_close(device *self) {
     if (self->stream != NULL) {
         dnnl_stream_destroy(self->stream);
@@ -78,7 +68,6 @@ static void device_close(device *self) {
     if (self->engine != NULL) {
         dnnl_engine_destroy(self->engine);
     }
-    free(self->scratch);
     free(self);
 }
 
@@ -121,6 +110,10 @@ static bool has_fast_bf16(const device *self) {
 
 const backend pare_backend = {
     .pare_version = PARE_VERSION,
+    .device_title = "the machine",
+    .emulation_warning =
+        "oneDNN has no bf16 convolution for this CPU, so training widens to fp32 and "
+        "back, which is slow; use --precision fp32",
     .describe = describe,
     .open = device_open,
     .close = device_close,

@@ -65,22 +65,22 @@ static void copy(const device *self, const device_tensor *array, float *plain, b
     }
 }
 
-void device_upload(device *self, const device_tensor *to, const float *from) {
+pare_status device_upload(device *self, const device_tensor *to, const float *from,
+                          pare_error *error) {
+    (void)error;
     copy(self, to, (float *)from, true);
+    return PARE_OK;
 }
 
-void device_download(device *self, const device_tensor *from, float *to) {
+pare_status device_download(device *self, const device_tensor *from, float *to, pare_error *error) {
+    (void)error;
     copy(self, from, to, false);
+    return PARE_OK;
 }
 
 pare_status convert_run(device *self, const kernel_call *call, pare_error *error) {
-    (void)error;
     const device_tensor *x = &call->operands[ROLE_X];
     const device_tensor *y = &call->operands[ROLE_Y];
-    if (x->format.layout == LAYOUT_PLAIN) {
-        device_upload(self, y, tensor_memory(x));
-    } else {
-        device_download(self, x, tensor_memory(y));
-    }
-    return PARE_OK;
+    return x->format.layout == LAYOUT_PLAIN ? device_upload(self, y, tensor_memory(x), error)
+                                            : device_download(self, x, tensor_memory(y), error);
 }

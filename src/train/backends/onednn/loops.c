@@ -9,6 +9,13 @@
 
 #define SPECIALIZED static inline __attribute__((always_inline))
 
+/* Before a loop whose passes do not depend on each other. */
+#ifdef __clang__
+#define INDEPENDENT
+#else
+#define INDEPENDENT _Pragma("GCC ivdep")
+#endif
+
 #if LOOP_BF16
 
 typedef uint16_t element;
@@ -124,14 +131,14 @@ SPECIALIZED void map_case(map_job job, activation_kind kind, int64_t begin, int6
     const element *dy = job.dy;
     element *output = job.output;
     if (dy == NULL) {
-#pragma GCC ivdep
+        INDEPENDENT
         for (int64_t i = begin; i < end; i++) {
             output[i] = narrow(kind == ACTIVATION_NONE ? byte_grid_round(job.grid, widen(x[i]))
                                                        : activation_at(rule, widen(x[i])).value);
         }
         return;
     }
-#pragma GCC ivdep
+    INDEPENDENT
     for (int64_t i = begin; i < end; i++) {
         output[i] =
             narrow(kind == ACTIVATION_NONE ? byte_grid_gradient(job.grid, widen(x[i]), widen(dy[i]))
@@ -172,17 +179,6 @@ static void multiply(const void *x, const void *factors, int64_t row_count, int6
     }
 }
 
-static inline bool is_inside(const window_axis *axis, int place) {
-    return place >= 0 && place < axis->input;
-}
-
-/* The output position whose given tap falls on an input position, or -1. */
-static inline int position_reading(const window_axis *axis, int place, int tap) {
-    int distance = place + axis->pad_begin - tap * axis->dilation;
-    int position = distance / axis->stride;
-    return distance >= 0 && distance % axis->stride == 0 && position < axis->output ? position : -1;
-}
-
 static inline void store_row(element *row, const float *values, int64_t count) {
 #pragma omp simd
     for (int64_t i = 0; i < count; i++) {
@@ -202,11 +198,11 @@ static void max_pool(const pool_job *job, int row, float *scratch) {
     }
     for (int tap_y = 0; tap_y < sliding.y.kernel; tap_y++) {
         int64_t y = window_tap(&sliding.y, row, tap_y);
-        for (int tap_x = 0; is_inside(&sliding.y, (int)y) && tap_x < sliding.x.kernel; tap_x++) {
+        for (int tap_x = 0; window_holds(&sliding.y, (int)y) && tap_x < sliding.x.kernel; tap_x++) {
             float tap = (float)(tap_y * sliding.x.kernel + tap_x);
             for (int column = 0; column < sliding.x.output; column++) {
                 int x = window_tap(&sliding.x, column, tap_x);
-                if (!is_inside(&sliding.x, x)) {
+                if (!window_holds(&sliding.x, x)) {
                     continue;
                 }
                 const element *pixel = (element *)job->input + (y * sliding.x.input + x) * channels;
@@ -250,7 +246,7 @@ static void average_pool(const pool_job *job, int row, float *scratch) {
         for (int tap = 0; tap < sliding.y.kernel * sliding.x.kernel; tap++) {
             int64_t y = window_tap(&sliding.y, row, tap / sliding.x.kernel);
             int x = window_tap(&sliding.x, column, tap % sliding.x.kernel);
-            if (!is_inside(&sliding.y, (int)y) || !is_inside(&sliding.x, x)) {
+            if (!window_holds(&sliding.y, (int)y) || !window_holds(&sliding.x, x)) {
                 continue;
             }
             const element *pixel = (element *)job->input + (y * sliding.x.input + x) * channels;
@@ -274,7 +270,7 @@ SPECIALIZED void spread_row(const pool_job *job, int row, int tap_y, float *scra
         float weight = is_max ? 1 : average_weight(job, row, column);
         for (int tap_x = 0; tap_x < across.kernel; tap_x++) {
             int x = window_tap(&across, column, tap_x);
-            if (!is_inside(&across, x)) {
+            if (!window_holds(&across, x)) {
                 continue;
             }
             int32_t tap = tap_y * across.kernel + tap_x;
@@ -291,7 +287,7 @@ SPECIALIZED void pool_gradient(const pool_job *job, int row, float *scratch, boo
     const int64_t count = job->window.x.input * job->channels;
     memset(scratch, 0, (size_t)count * sizeof *scratch);
     for (int tap_y = 0; tap_y < job->window.y.kernel; tap_y++) {
-        int output_row = position_reading(&job->window.y, row, tap_y);
+        int output_row = window_position_reading(&job->window.y, row, tap_y);
         if (output_row >= 0) {
             spread_row(job, output_row, tap_y, scratch, is_max);
         }

@@ -17,8 +17,9 @@ static size_t thread_scratch_bytes(const kernel_call *call) {
 }
 
 pare_status pool_prepare(device *self, kernel_call *call, pare_error *error) {
-    return device_reserve_scratch(self, thread_scratch_bytes(call) * (size_t)self->thread_count,
-                                  error);
+    (void)error;
+    call->scratch_bytes = thread_scratch_bytes(call) * (size_t)self->thread_count;
+    return PARE_OK;
 }
 
 /* NULL for an operand that is left out. */
@@ -50,7 +51,7 @@ pare_status pool_run(device *self, const kernel_call *call, pare_error *error) {
                               .input = image_memory(input, index),
                               .output = image_memory(output, index),
                               .taps = image_memory(&call->operands[ROLE_TAPS], index)};
-        char *scratch = self->scratch + scratch_bytes * (size_t)omp_get_thread_num();
+        char *scratch = (char *)call->scratch + scratch_bytes * (size_t)omp_get_thread_num();
         kinds[call->kind](&job, (int)(row % dims[2]), (float *)scratch);
     }
     return PARE_OK;

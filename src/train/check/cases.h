@@ -1,6 +1,6 @@
-/* Tiny classifiers that between them use every gradient rule and every fusion. */
-#ifndef PARE_TESTS_TRAIN_CASES_H
-#define PARE_TESTS_TRAIN_CASES_H
+/* Tiny training steps, on which back ends and gradient rules are checked. */
+#ifndef PARE_TRAIN_CHECK_CASES_H
+#define PARE_TRAIN_CHECK_CASES_H
 
 #include "train/step_graph.h"
 
@@ -12,17 +12,25 @@ typedef struct case_builder case_builder;
 
 typedef struct train_case {
     const char *name;
-    graph_value *(*build)(case_builder *builder, graph_value *images);
+    graph_value *(*build)(case_builder *builder, graph_value *images); /* Scores, or a loss. */
     int channels;
     int height;
     int width;
     bool freezes_statistics;
     bool has_teacher;
+    bool is_restrained; /* Gradients are clipped, and the parameter "masked" has a mask. */
     const char *frozen; /* A pattern, or NULL. */
+
+    /* Optional: adds to the step what has no gradient. */
+    void (*add_outputs)(case_builder *builder, graph_value *images);
 } train_case;
 
+/* Classifiers, whose gradients are true ones. */
 extern const train_case train_cases[];
 extern const size_t train_case_count;
+
+extern const train_case special_cases[];
+extern const size_t special_case_count;
 
 /* Three layers whose shapes follow from the case's name. */
 graph_value *case_random_convolutions(case_builder *builder, graph_value *x);
@@ -37,8 +45,10 @@ typedef struct case_step {
     const void *inputs[4]; /* Seeded data for the step's inputs. */
 } case_step;
 
-void case_model_init(const train_case *source, model *subject);
-void case_step_init(const train_case *source, optimizer_kind optimizer, case_step *out);
+/* Release either whether or not this succeeds. */
+pare_status case_model_init(const train_case *source, model *subject, pare_error *error);
+pare_status case_step_init(const train_case *source, optimizer_kind optimizer, case_step *out,
+                           pare_error *error);
 void case_step_release(case_step *prepared);
 
 #endif
