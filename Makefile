@@ -2,11 +2,15 @@
 #
 #   make          build/pare; with MPI_PACKAGES= it installs no MPI, and builds without if there is none
 #   make install  into PREFIX, by default /usr/local; `make deb` makes build/pare_VERSION_ARCH.deb
+#   make cuda     fetches CUDA and cuDNN into build/cuda, for a machine that has neither
 #   make demo     the whole pipeline on Fashion-MNIST
 #   make test     the quick tests
 #   make peers    adds PyTorch, timm and OpenVINO (several GB), which more of the tests use
 #   make accept   the slow checks: real training runs, a model zoo, and emulated CPUs; hours on
 #                 two cores, so ONLY="zoo real_int8" picks files of tests/python
+#   make sanitize the C tests under ASan and UBSan; `make threads` tries the runtime and the server under TSan
+#   make fuzz     each fuzz target for FUZZ_SECONDS, seeded from the files that `make test` left
+#   make coverage the share of the lines of src/ that the quick tests run
 #   make bench    pare beside ONNX Runtime, OpenVINO and PyTorch
 #   make arm      libpare_rt for 64-bit Arm, cross-compiled into build/arm
 #   make lint     formatting, static analysis and the order of the folders
@@ -17,6 +21,7 @@ CMAKE_FLAGS ?=
 PREFIX ?= /usr/local
 MPI_PACKAGES ?= libopenmpi-dev openmpi-bin
 JOBS ?= $(shell nproc)
+FUZZ_SECONDS ?= 600
 
 BUILD_PACKAGES = gcc libc6-dev cmake ninja-build pkg-config ca-certificates libdnnl-dev \
     libonnx-dev libprotobuf-c-dev protobuf-c-compiler libjpeg-dev libpng-dev libwebp-dev \
@@ -27,7 +32,7 @@ FASHION_MNIST = /usr/share/datasets/fashion-mnist
 INSTALL = scripts/install-packages.sh
 PYTHON = $(VENV)/bin/python
 PYTEST = PARE_BUILD=$(BUILD) $(PYTHON) -m pytest
-C_FILES = $(shell find include src tests examples -name '*.[ch]' | sort)
+C_FILES = $(shell find include src tests examples -name '*.[ch]' -o -name '*.cu' | sort)
 NEON_FILES = $(wildcard src/kernels/neon/*.c)
 
 # The paths that the analyzer follows in one function. At its own 225000, linting takes twice as long.
@@ -35,8 +40,8 @@ ANALYZER_NODES ?= 75000
 TIDY = clang-tidy --quiet $(addprefix --extra-arg=,-Xclang -analyzer-config -Xclang \
     max-nodes=$(ANALYZER_NODES))
 
-.PHONY: all packages configure everything install deb arm demo test test-c test-python peers argo \
-    accept bench lint clean
+.PHONY: all packages configure everything install deb cuda arm demo test test-c test-python peers argo \
+    sanitized sanitize fuzz threads coverage accept bench lint clean
 .NOTPARALLEL:
 
 all: configure
@@ -58,6 +63,9 @@ deb: everything
 	@$(INSTALL) dpkg-dev file
 	cpack --config $(BUILD)/CPackConfig.cmake -B $(BUILD)
 
+cuda:
+	scripts/install-cuda.sh $(BUILD)/cuda
+
 demo: all
 	@$(INSTALL) dataset-fashion-mnist
 	$(BUILD)/pare init --data $(FASHION_MNIST) -o $(BUILD)/demo/pipeline.yaml --force
@@ -66,7 +74,7 @@ demo: all
 $(VENV)/tests.installed: tests/requirements.txt
 	@$(INSTALL) python3 python3-venv
 	python3 -m venv $(VENV)
-	$(PYTHON) -m pip install --quiet -r $<
+	$(PYTHON) -m pip install --quiet --no-compile -r $<
 	touch $@
 
 $(VENV)/peers.installed: tests/requirements-peers.txt $(VENV)/tests.installed
@@ -83,7 +91,38 @@ test-c: everything
 
 test-python: everything $(VENV)/tests.installed
 	@$(INSTALL) chromium clang dataset-fashion-mnist groff-base openssl time
-	$(PYTEST) -m "not slow"
+	$(PYTEST) -m "not slow" --basetemp $(BUILD)/test-files $(PYTEST_FLAGS)
+
+# These have builds of their own, in folders of build/.
+variant = $(MAKE) --no-print-directory BUILD=$(BUILD)/$(1) VENV=$(VENV) CMAKE_FLAGS="-DPARE_CUDA=OFF $(2)"
+
+sanitized:
+	@$(INSTALL) clang libclang-rt-dev libomp-dev llvm
+	$(call variant,clang-sanitize,-DCMAKE_C_COMPILER=clang -DPARE_SANITIZE=ON -DPARE_WERROR=ON) everything
+
+sanitize: sanitized
+	@$(INSTALL) dataset-fashion-mnist
+	ctest --test-dir $(BUILD)/clang-sanitize -j $(JOBS) --output-on-failure
+
+fuzz: sanitized
+	python3 tests/fuzz/run.py --program $(BUILD)/clang-sanitize/fuzz --files $(BUILD)/test-files \
+	    --seconds $(FUZZ_SECONDS) --jobs $(JOBS) $(ONLY)
+
+threads: all $(VENV)/tests.installed
+	$(call variant,threads,-DCMAKE_C_FLAGS=-fsanitize=thread) everything
+	ctest --test-dir $(BUILD)/threads -j $(JOBS) --output-on-failure -R 'answers|base|binary|engine|loader'
+	TSAN_OPTIONS=halt_on_error=1 PARE_TRAINER=$(abspath $(BUILD))/pare PARE_BUILD=$(BUILD)/threads \
+	    $(PYTHON) -m pytest -m "not slow" tests/python/test_serve.py tests/python/test_serve_running.py
+
+# Faults would damage the counters' files, and libraries that count are unfit for other programs.
+# Threads share the counters, so a few of the branches' come out negative.
+coverage: peers
+	@$(INSTALL) gcovr
+	find $(BUILD) -name '*.gcda' -delete
+	$(call variant,coverage,-DCMAKE_C_FLAGS=--coverage) test \
+	    PYTEST_FLAGS="-k 'not test_faults and not test_install and not library_exports'"
+	gcovr --gcov-ignore-parse-errors --filter src/ --exclude src/train/backends/cuda/ --print-summary --sort-uncovered \
+	    --output $(BUILD)/coverage/files.txt $(BUILD)/coverage
 
 arm:
 	@$(INSTALL) cmake ninja-build gcc-aarch64-linux-gnu libc6-dev-arm64-cross

@@ -1,6 +1,7 @@
 """Fixtures that every test may use."""
 
 import http.server
+import os
 import tarfile
 import threading
 from pathlib import Path
@@ -8,7 +9,7 @@ from urllib.parse import urlsplit
 
 import pytest
 import shapes
-from harness import SAMPLE_DATA, pare, skip_outside_ci
+from harness import SAMPLE_DATA, run, skip_outside_ci
 from search_support import CLASSES
 from small_classifier import write_images
 
@@ -30,12 +31,17 @@ def sample_data(tmp_path_factory):
     return unpack
 
 
+def train(architecture, *options, cwd):
+    """ThreadSanitizer cannot see OpenMP's barriers, so its tests name another build for this."""
+    run(os.environ.get("PARE_TRAINER", "pare"), "train", architecture, *options, cwd=cwd)
+
+
 @pytest.fixture(scope="session")
 def trained(tmp_path_factory):
     """A folder with `images` and `model.onnx`."""
     folder = tmp_path_factory.mktemp("trained") / "my ${data} & more"
     write_images(folder / "images", 60, CLASSES, side=16)
-    pare("train", "resnet14", "--data", "images", "--epochs", 4, "-o", "model.onnx", cwd=folder)
+    train("resnet14", "--data", "images", "--epochs", 4, "-o", "model.onnx", cwd=folder)
     return folder
 
 
@@ -45,17 +51,7 @@ def detector(tmp_path_factory):
     folder = tmp_path_factory.mktemp("detector")
     shapes.write_coco(folder / "data", shapes.make_scenes(64, 24))
     options = ["--size", 40, "--epochs", 25, "--optimizer", "adamw", "--lr", 0.005]
-    pare(
-        "train",
-        "resnet8",
-        "--data",
-        "data",
-        *options,
-        "--no-validate",
-        "-o",
-        "model.onnx",
-        cwd=folder,
-    )
+    train("resnet8", "--data", "data", *options, "--no-validate", "-o", "model.onnx", cwd=folder)
     return folder
 
 
@@ -69,7 +65,7 @@ def segmenter(tmp_path_factory):
             mask.paste(255, (0, 30, 80, 33))
     shapes.write_mask_folders(folder / "data", splits)
     options = ["--size", 32, "--epochs", 15, "--balance-classes", "-o", "model.onnx"]
-    pare("train", "resnet8", "--data", "data", *options, "--optimizer", "adamw", cwd=folder)
+    train("resnet8", "--data", "data", *options, "--optimizer", "adamw", cwd=folder)
     return folder
 
 

@@ -49,6 +49,16 @@ def boxes_read(root, split="val"):
     return dict(found.values())
 
 
+@pytest.mark.parametrize("separator, point, top", [(";", ",", "sep=;\n"), ("\t", ".", "")])
+def test_tables_as_spreadsheets_save_them(tmp_path, separator, point, top):
+    shapes.write_open_images(tmp_path / "data", SPLITS)
+    expected = boxes_read(tmp_path / "data")
+    for path in tmp_path.glob("data/*.csv"):
+        path.write_text(top + path.read_text().replace(",", separator).replace(".", point))
+    assert boxes_read(tmp_path / "data") == expected
+    assert pare("dataset", "check", tmp_path / "data", "--strict")["classes"] == CLASSES
+
+
 @pytest.mark.parametrize("is_from_windows", [False, True])
 @pytest.mark.parametrize("layout", BOX_LAYOUTS)
 def test_every_layout_gives_the_same_boxes(layout, is_from_windows, tmp_path):

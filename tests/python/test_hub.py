@@ -96,6 +96,8 @@ def test_bad_answers_are_explained_and_not_kept(hub, pull, tmp_path):
         (CONFIG, (503, {}, b""), "try again later"),
         (CONFIG, (200, {}, b"<html>Log in</html>"), "config.json"),
         (CONFIG, (200, {"Content-Length": 1 << 40}, b""), "past the limit of 16 MiB"),
+        (WEIGHTS, (429, {"Retry-After": 1}, b"slow down"), "429; try again later"),
+        (WEIGHTS, (500, {}, b"oops"), "500; try again later"),
         (WEIGHTS, (404, {}, b""), "model.safetensors of 'owner/tiny.v1'"),
         (WEIGHTS, (302, redirect | {"X-Linked-ETag": "1" * 64}, b""), "SHA-256"),
         (WEIGHTS, (302, redirect | {"X-Linked-Size": 5}, b""), "bytes came, not 5"),

@@ -4,9 +4,10 @@ import numpy as np
 import onnx
 import pytest
 from harness import ROOT, import_peer, pare, pare_error, relative_error, run
-from onnx import numpy_helper
+from onnx import TensorProto, helper, numpy_helper
 from peers import check_file, run_onnxruntime, run_pare
 from safetensors.numpy import load_file
+from small_classifier import save_graph
 from train_support import PLAIN, distance, export, weights_of, write_batch, zero_blocks
 from zoo import randomized
 
@@ -362,3 +363,28 @@ def test_a_sparse_engine_of_version_1_opens(tmp_path):
     engine = ROOT / "tests" / "fixtures" / "engine-1-sparse.engine"
     (actual,) = run_pare(engine, np.eye(16, dtype=np.float32), folder=tmp_path)
     assert relative_error(actual, first.T @ second.T) < 1e-6
+
+
+def test_batch_norms_that_share_their_constants_are_cut_apart(tmp_path):
+    """As PyTorch exports them when their values are equal."""
+    random = np.random.default_rng(0)
+    weights = {"ones": np.ones(8, np.float32), "zeros": np.zeros(8, np.float32)}
+    nodes, value = [], "x"
+    for layer in range(3):
+        weights[f"w{layer}"] = random.normal(0, 1, (8, 8, 1, 1)).astype(np.float32)
+        weights[f"w{layer}"][: 4 - 2 * layer] = 0
+        norm = [f"c{layer}", "ones", "zeros", "zeros", "ones"]
+        nodes.append(helper.make_node("Conv", [value, f"w{layer}"], [f"c{layer}"]))
+        nodes.append(helper.make_node("BatchNormalization", norm, [value := f"n{layer}"]))
+    ends = [
+        [helper.make_tensor_value_info(n, TensorProto.FLOAT, [1, 8, 2, 2])] for n in ("x", value)
+    ]
+    source = save_graph(tmp_path / "m.onnx", nodes, *ends, weights)
+    options = ["--threshold", 1e-6, "--granularity", 1, "--min-filters", 1]
+    pare("prune", source, *options, "-o", tmp_path / "p.onnx")
+    dims = {item.name: item.dims[:2] for item in onnx.load(tmp_path / "p.onnx").graph.initializer}
+    assert (dims["w0"], dims["w1"], dims["w2"], dims["ones"]) == ([4, 8], [6, 4], [8, 6], [8])
+    x = random.normal(0, 1, (1, 8, 2, 2)).astype(np.float32)
+    assert (
+        relative_error(run_onnxruntime(tmp_path / "p.onnx", x), run_onnxruntime(source, x)) < 1e-5
+    )

@@ -8,12 +8,11 @@ import subprocess
 import time
 from pathlib import Path
 
-import numpy as np
 import pytest
 import shapes
 from harness import BUILD, ROOT, pare, pare_error, run, skip_outside_ci
 from small_classifier import write_images
-from train_support import weights_of, write_idx
+from train_support import largest_difference, write_idx
 
 TCP = ["--mca", "pml", "ob1", "--mca", "btl", "tcp,self", "--mca", "btl_tcp_if_include", "lo"]
 EXACT = ["--precision", "fp32", "--threads", 1]
@@ -37,11 +36,6 @@ def mpirun(count, *arguments, launcher=()):
 
 def training(data, output, *options, model="resnet8"):
     return ["train", model, "--data", data, "-o", output, "--batch-size", 12, *EXACT, *options]
-
-
-def largest_difference(first, second):
-    a, b = weights_of(first), weights_of(second)
-    return max(np.abs(a[name] - b[name]).max() for name in a)
 
 
 @pytest.mark.parametrize("count, launcher", [(2, []), (2, TCP), (3, [])], ids=["two", "tcp", "3"])

@@ -1,4 +1,4 @@
-"""The commands of a TAO pipeline, on the flowers, with the sample specs for fewer epochs."""
+"""The commands of a TAO pipeline, on the flowers, with smaller images and fewer epochs."""
 
 import shutil
 
@@ -8,7 +8,7 @@ from tao_support import figure_after, tao
 
 pytestmark = pytest.mark.slow
 
-SIDE, EPOCHS, RETRAIN_EPOCHS, THRESHOLD = 224, 4, 2, 0.6
+SIDE, EPOCHS, RETRAIN_EPOCHS, THRESHOLD = 160, 10, 4, 0.6
 DATA = "tao-experiments/data/split"
 FIRST = f"tao-experiments/output/weights/resnet_{EPOCHS:03}.tlt"
 PRUNED = "tao-experiments/output-pruned/resnet18_nopool_bn_pruned.tlt"

@@ -4,6 +4,7 @@ import errno
 import gzip
 import itertools
 import json
+import os
 import shutil
 import signal
 import socket
@@ -237,4 +238,6 @@ def test_no_answer_is_wrong_or_lost_while_versions_change(count, tmp_path):
             is_over.set()
         swapper.result()
     print(f"\n{len(seen)} versions answered; MB:", *(f"{size / 1e6:.1f}" for size in sizes))
-    assert len(seen) >= 10 and min(sizes[-3:]) < max(sizes[:3]) + 3e6
+    assert len(seen) >= 10
+    if "TSAN_OPTIONS" not in os.environ:  # ThreadSanitizer's own records grow.
+        assert min(sizes[-3:]) < max(sizes[:3]) + 3e6

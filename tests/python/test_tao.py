@@ -14,34 +14,11 @@ from harness import BUILD, import_peer, pare, pare_error, relative_error, run, s
 from onnx import TensorProto, helper
 from peers import check_file, run_onnxruntime, session
 from PIL import Image
-from small_classifier import save_graph, write_classifier, write_images
-from tao_support import figure_after, tao
+from small_classifier import save_graph, write_classifier
+from tao_support import CLASSES, figure_after, tao, write_data, write_spec
 from train_support import weights_of
 
-CLASSES = ["10", "2", "B", "a é"]
 FP32 = {"PARE_ISA": "avx2"}
-SGD = "optimizer { sgd { lr: 1 momentum: 0.9 } }"
-
-
-def write_spec(folder, model="", train="", optimizer=SGD, rate=0.01, name="spec.cfg"):
-    """Later values replace earlier ones."""
-    (folder / name).write_text(f"""
-        model_config {{ arch: "resnet" n_layers: 10 input_image_size: "3,16,16" {model} }}
-        train_config {{
-          train_dataset_path: "data/train" val_dataset_path: "data/val" preprocess_mode: "caffe"
-          n_epochs: 2 batch_size_per_gpu: 8 n_workers: 2 {optimizer}
-          lr_config {{ step {{ learning_rate: {rate} step_size: 100 gamma: 0.5 }} }}
-          reg_config {{ type: "L2" scope: "Conv2D,Dense" weight_decay: 1e-4 }} {train}
-        }}
-        eval_config {{
-          model_path: "out/weights/resnet_002.tlt" eval_dataset_path: "data/test" top_k: 2
-          batch_size: 5 n_workers: 1
-        }}""")
-
-
-def write_data(folder, count=6):
-    for split in ("train", "val", "test"):
-        write_images(folder / "data" / split, count, CLASSES, side=16)
 
 
 def opened(path, key=""):
@@ -71,7 +48,9 @@ def workspace(tmp_path_factory):
     write_data(folder)
     write_spec(folder, STOCK, AUGMENTED)
     done = tao(
-        "classification train --gpus 1 -kS3CRET --experiment_spec_file=spec.cfg -r out", folder
+        "classification train --gpus 1 -kS3CRET --experiment_spec_file=spec.cfg -r out",
+        folder,
+        env={"CUDA_VISIBLE_DEVICES": ""},
     )
     assert "done on the CPU" in done.stderr and done.stdout.endswith("Execution status: PASS\n")
     assert "S3CRET" not in done.stdout + done.stderr

@@ -192,7 +192,6 @@ def test_bad_requests_are_refused_before_training(tmp_path, data):
     for options, status, message in [
         (["--freeze", "layer9"], 2, "'layer9' matches no parameter"),
         (["--freeze", "*"], 2, "nothing to train"),
-        (["--device", "cuda"], 1, "not in this build"),
         (["--temperature", 2], 2, "needs --teacher"),
         (["--step-factor", 0.5], 2, "needs --schedule step"),
         (["--epochs", 1, "--warmup-epochs", 2], 2, "--warmup-epochs"),

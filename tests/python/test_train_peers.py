@@ -62,6 +62,21 @@ def small_network(seed=0):
     return randomized(Small())
 
 
+def deep_network():
+    """It has more buffers than the planner fits into gaps."""
+    torch = import_peer("torch")
+    nn = torch.nn
+
+    class Block(nn.Conv2d):
+        def forward(self, x):
+            return x + 0.02 * super().forward(x).tanh()
+
+    torch.manual_seed(0)
+    blocks = (Block(CLASS_COUNT, CLASS_COUNT, 1) for _ in range(1000))
+    stem = nn.Conv2d(3, CLASS_COUNT, 1, bias=False), nn.BatchNorm2d(CLASS_COUNT)
+    return randomized(nn.Sequential(*stem, *blocks, nn.AvgPool2d(2), nn.Flatten()))
+
+
 def resnet18():
     import_peer("torch").manual_seed(0)
     return randomized(import_peer("torchvision").models.resnet18(num_classes=CLASS_COUNT))
@@ -101,6 +116,7 @@ def train_in_pytorch(network, images, labels, optimizer, rate, steps, l1=0.0, te
         (small_network, 16, "sgd", 0.05, 3, 1e-3),
         (small_network, 16, "adamw", 1e-3, 1, 0),
         (small_network, 16, "adamw", 1e-3, 3, 1e-3),
+        pytest.param(deep_network, 2, "sgd", 0.5, 1, 0, marks=pytest.mark.slow),
         pytest.param(resnet18, 64, "sgd", 0.05, 1, 0, marks=pytest.mark.slow),
         pytest.param(resnet18, 64, "adamw", 1e-3, 1, 0, marks=pytest.mark.slow),
     ],

@@ -96,3 +96,8 @@ def zero_blocks(weights, length):
 
 def distance(actual, expected):
     return np.linalg.norm(actual - expected) / np.linalg.norm(expected)
+
+
+def largest_difference(first, second):
+    a, b = weights_of(first), weights_of(second)
+    return max(np.abs(a[name] - b[name]).max() for name in a)
