@@ -25,23 +25,27 @@ static int64_t centered(const graph_value *dequantized, int64_t index) {
            tensor_get_integer(&dequantized->producer->inputs[2]->tensor, 0);
 }
 
-static int64_t convolution_sum(const graph_node *node, int64_t index, int64_t filter) {
-    const window own = window_of(node);
-    const window *frame = &own;
-    const int64_t *input = node->inputs[0]->tensor.shape.dims;
-    const int64_t *weights = node->inputs[1]->tensor.shape.dims;
+static int64_t convolution_sum(const graph_node *node, const window *frame, int64_t index,
+                               int64_t filter) {
+    const tensor *input_bytes = &node->inputs[0]->producer->inputs[0]->tensor;
+    const tensor *weight_bytes = &node->inputs[1]->producer->inputs[0]->tensor;
+    const int64_t *input = input_bytes->shape.dims;
+    const int64_t *weights = weight_bytes->shape.dims;
+    int zero = tensor_get_byte(&node->inputs[0]->producer->inputs[2]->tensor, 0);
     int64_t image = index / shape_product(&op_output(node)->shape, 1, 4);
     int64_t first_channel = filter / (weights[0] / node_int(node, "group", 1)) * weights[1];
+    int64_t channels = weights[1];
+    int64_t plane_size = input[2] * input[3];
+    int64_t start = (image * input[1] + first_channel) * plane_size;
     int64_t taps = weights[2] * weights[3];
     int64_t sum = 0;
     for (int tap = 0; tap < taps; tap++) {
         int64_t pixel = window_pixel(frame, (int)(index / frame->x.output % frame->y.output),
                                      (int)(index % frame->x.output), tap / frame->x.kernel,
                                      tap % frame->x.kernel);
-        for (int64_t c = 0; pixel >= 0 && c < weights[1]; c++) {
-            int64_t plane = image * input[1] + first_channel + c;
-            sum += centered(node->inputs[0], plane * input[2] * input[3] + pixel) *
-                   stored(node->inputs[1], (filter * weights[1] + c) * taps + tap);
+        for (int64_t c = 0; pixel >= 0 && c < channels; c++) {
+            sum += (tensor_get_byte(input_bytes, start + c * plane_size + pixel) - zero) *
+                   tensor_get_byte(weight_bytes, (filter * channels + c) * taps + tap);
         }
     }
     return sum;
@@ -59,27 +63,27 @@ static int64_t dense_sum(const graph_node *node, int64_t index, int64_t filter) 
     return sum;
 }
 
-static float window_average(const graph_node *node, int64_t index) {
-    window frame = window_of(node);
-    int x = (int)(index % frame.x.output);
-    int y = (int)(index / frame.x.output % frame.y.output);
-    int64_t plane = index / frame.x.output / frame.y.output * frame.y.input * frame.x.input;
+static float window_average(const graph_node *node, const window *frame, int64_t index) {
+    int x = (int)(index % frame->x.output);
+    int y = (int)(index / frame->x.output % frame->y.output);
+    int64_t plane = index / frame->x.output / frame->y.output * frame->y.input * frame->x.input;
     bool counts_padding = node_int(node, "count_include_pad", 0) != 0;
     float total = 0;
-    for (int tap_x = 0; tap_x < frame.x.kernel; tap_x++) {
+    for (int tap_x = 0; tap_x < frame->x.kernel; tap_x++) {
         float column = 0;
-        for (int tap_y = 0; tap_y < frame.y.kernel; tap_y++) {
-            int64_t pixel = window_pixel(&frame, y, x, tap_y, tap_x);
+        for (int tap_y = 0; tap_y < frame->y.kernel; tap_y++) {
+            int64_t pixel = window_pixel(frame, y, x, tap_y, tap_x);
             column += (float)(pixel < 0 ? 0 : centered(node->inputs[0], plane + pixel)) *
-                      (1 / (float)window_counted_taps(&frame.y, y, counts_padding));
+                      (1 / (float)window_counted_taps(&frame->y, y, counts_padding));
         }
-        total += column * (1 / (float)window_counted_taps(&frame.x, x, counts_padding));
+        total += column * (1 / (float)window_counted_taps(&frame->x, x, counts_padding));
     }
     return total;
 }
 
 /* One result of an integer node, in units of output_scale and not yet rounded. */
-static float integer_result(const graph_node *node, int64_t index, float output_scale) {
+static float integer_result(const graph_node *node, const window *frame, int64_t index,
+                            float output_scale) {
     const graph_value *input = node->inputs[0];
     float input_scale = scale_of(input->producer, 0);
     if (node->op == &op_add) {
@@ -88,7 +92,7 @@ static float integer_result(const graph_node *node, int64_t index, float output_
                (float)centered(other, index) * (scale_of(other->producer, 0) / output_scale);
     }
     if (node->op == &op_average_pool) {
-        return window_average(node, index) * (input_scale / output_scale);
+        return window_average(node, frame, index) * (input_scale / output_scale);
     }
     if (node->op == &op_global_average_pool) {
         int64_t pixels = shape_product(&input->tensor.shape, 2, 4);
@@ -100,9 +104,9 @@ static float integer_result(const graph_node *node, int64_t index, float output_
     }
     const shape *dims = &op_output(node)->shape;
     int64_t filter = index / shape_product(dims, 2, dims->rank) % dims->dims[1];
-    int64_t sum = stored(node->inputs[2], filter) + (node->op == &op_conv
-                                                         ? convolution_sum(node, index, filter)
-                                                         : dense_sum(node, index, filter));
+    int64_t sum = stored(node->inputs[2], filter) +
+                  (node->op == &op_conv ? convolution_sum(node, frame, index, filter)
+                                        : dense_sum(node, index, filter));
     return (float)sum * (input_scale * scale_of(node->inputs[1]->producer, filter) / output_scale);
 }
 
@@ -124,8 +128,12 @@ static void recompute(const graph_node *node) {
     }
 
     float scale = is_rounded ? scale_of(node, 0) : 1;
+    bool has_window = core->op == &op_conv || core->op == &op_average_pool;
+    const window_axis point = {.input = 1, .output = 1, .kernel = 1};
+    const window frame = has_window ? window_of(core) : (window){point, point};
     for (int64_t i = 0; i < shape_count(&op_output(node)->shape); i++) {
-        float value = fminf(fmaxf(integer_result(core, i, scale), low / scale), high / scale);
+        float value =
+            fminf(fmaxf(integer_result(core, &frame, i, scale), low / scale), high / scale);
         tensor_set(op_output(node), i,
                    is_rounded ? rintf(value) + tensor_get(&node->inputs[2]->tensor, 0) : value);
     }

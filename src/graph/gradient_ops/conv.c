@@ -1,21 +1,21 @@
 /* The gradients of Conv. */
 #include "graph/gradient_ops.h"
 
-/* Where one filter meets one input plane of one image. */
+/* Where one filter meets the planes of its group in one image. */
 typedef struct conv_place {
     int64_t x;
     int64_t weights;
     int64_t dy;
 } conv_place;
 
-static conv_place place_of(const graph_node *node, int64_t image, int64_t filter, int64_t channel) {
+static conv_place place_of(const graph_node *node, int64_t image, int64_t filter) {
     const shape *x = &node->inputs[0]->tensor.shape;
     const shape *weights = &node->inputs[1]->tensor.shape;
     const shape *dy = &node->inputs[2]->tensor.shape;
     int64_t group = filter / (weights->dims[0] / node_int(node, "group", 1));
     return (conv_place){
-        .x = (image * x->dims[1] + group * weights->dims[1] + channel) * shape_product(x, 2, 4),
-        .weights = (filter * weights->dims[1] + channel) * shape_product(weights, 2, 4),
+        .x = (image * x->dims[1] + group * weights->dims[1]) * shape_product(x, 2, 4),
+        .weights = filter * shape_product(weights, 1, 4),
         .dy = (image * dy->dims[1] + filter) * shape_product(dy, 2, 4),
     };
 }
@@ -27,15 +27,19 @@ static void send_back(const graph_node *node, const window *frame, conv_place pl
     const float *filter = op_floats(node, 1) + place.weights;
     const float *dy = op_floats(node, 2) + place.dy;
     float *output = (float *)op_output(node)->data + (is_for_input ? place.x : place.weights);
+    const int64_t channels = node->inputs[1]->tensor.shape.dims[1];
+    const int64_t plane_size = (int64_t)frame->y.input * frame->x.input;
+    const int taps = frame->y.kernel * frame->x.kernel;
     for (int row = 0; row < frame->y.output; row++) {
         for (int column = 0; column < frame->x.output; column++, dy++) {
-            for (int tap_y = 0, tap = 0; tap_y < frame->y.kernel; tap_y++) {
-                for (int tap_x = 0; tap_x < frame->x.kernel; tap_x++, tap++) {
-                    int64_t pixel = window_pixel(frame, row, column, tap_y, tap_x);
-                    if (pixel >= 0) {
-                        output[is_for_input ? pixel : tap] +=
-                            *dy * (is_for_input ? filter[tap] : x[pixel]);
-                    }
+            for (int tap = 0; tap < taps; tap++) {
+                const int64_t pixel =
+                    window_pixel(frame, row, column, tap / frame->x.kernel, tap % frame->x.kernel);
+                for (int64_t c = 0; pixel >= 0 && c < channels; c++) {
+                    const int64_t in_x = c * plane_size + pixel;
+                    const int64_t in_filter = c * taps + tap;
+                    output[is_for_input ? in_x : in_filter] +=
+                        *dy * (is_for_input ? filter[in_filter] : x[in_x]);
                 }
             }
         }
@@ -44,13 +48,10 @@ static void send_back(const graph_node *node, const window *frame, conv_place pl
 
 static bool conv_gradient_forward(const graph_node *node) {
     const window frame = window_of(node);
-    const shape *weights = &node->inputs[1]->tensor.shape;
     op_clear_output(node);
     for (int64_t image = 0; image < node->inputs[0]->tensor.shape.dims[0]; image++) {
-        for (int64_t filter = 0; filter < weights->dims[0]; filter++) {
-            for (int64_t channel = 0; channel < weights->dims[1]; channel++) {
-                send_back(node, &frame, place_of(node, image, filter, channel));
-            }
+        for (int64_t filter = 0; filter < node->inputs[1]->tensor.shape.dims[0]; filter++) {
+            send_back(node, &frame, place_of(node, image, filter));
         }
     }
     return true;
