@@ -85,6 +85,9 @@ peers: $(VENV)/peers.installed
 
 test: test-c test-python
 
+# With models as small as the tests', OpenMP's threads would spend much of the time spinning.
+test-c test-python sanitize: export OMP_WAIT_POLICY = passive
+
 test-c: everything
 	@$(INSTALL) dataset-fashion-mnist
 	ctest --test-dir $(BUILD) -j $(JOBS) --output-on-failure
