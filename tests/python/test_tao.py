@@ -19,6 +19,8 @@ from tao_support import CLASSES, figure_after, tao, write_data, write_spec
 from train_support import weights_of
 
 FP32 = {"PARE_ISA": "avx2"}
+IMAGENET_MEAN = np.float32([0.485, 0.456, 0.406])[:, None, None]
+IMAGENET_STD = np.float32([0.229, 0.224, 0.225])[:, None, None]
 
 
 def opened(path, key=""):
@@ -236,16 +238,29 @@ def test_updates_follow_kerass_formulas(tmp_path, name, settings, kind, scope):
         assert relative_error(ours[key], expected.detach().numpy()) < 1e-4
 
 
-@pytest.fixture(scope="module")
-def downloaded(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("ngc")
-    line = "ngc registry model download-version nvidia/tao/pretrained_classification:resnet18"
+def download_resnet(depth, folder):
+    line = "ngc registry model download-version nvidia/tao/pretrained_classification"
     try:
-        done = tao(f"{line} --dest models", folder)
+        done = tao(f"{line}:resnet{depth} --dest models", folder)
     except AssertionError as failure:
         skip_outside_ci(f"the model hub is out of reach: {failure}")
     assert "not NVIDIA's" in done.stderr
-    return folder / "models" / "pretrained_classification_vresnet18" / "resnet_18.hdf5"
+    return folder / "models" / f"pretrained_classification_vresnet{depth}" / f"resnet_{depth}.hdf5"
+
+
+@pytest.fixture(scope="module")
+def downloaded(tmp_path_factory):
+    return download_resnet(18, tmp_path_factory.mktemp("ngc"))
+
+
+def tensors_of(network, names, array):
+    """From ONNX Runtime, at any size of input."""
+    network.graph.input[0].type.tensor_type.ClearField("shape")
+    del network.graph.output[:]
+    for name in names:
+        network.graph.output.append(helper.make_tensor_value_info(name, TensorProto.FLOAT, None))
+    feeds = {network.graph.input[0].name: np.ascontiguousarray(array, np.float32)}
+    return session(network.SerializeToString()).run(None, feeds)
 
 
 @pytest.mark.parametrize(
@@ -276,23 +291,32 @@ def test_pretrained_weights_give_the_same_features(downloaded, tmp_path, mode, c
     pixels = np.random.default_rng(0).uniform(0, 255, (2, channels, 32, 32)).astype(np.float32)
     inputs = (pixels - means) * np.float32(scale)
     framed = np.pad(pixels - means, [(0, 0), (0, 0), (3, 3), (3, 3)]) + means
-    imagenet = np.float32([[0.485, 0.456, 0.406], [0.229, 0.224, 0.225]])[..., None, None]
     theirs = onnx.load_model_from_string(downloaded.read_bytes())
     next(item for item in theirs.graph.node[0].attribute if item.name == "pads").ints[:] = [0] * 4
 
-    def features(network, array):
-        network.graph.input[0].type.tensor_type.ClearField("shape")
-        network.graph.output[0].CopyFrom(
-            helper.make_tensor_value_info("flatten", TensorProto.FLOAT, None)
-        )
-        onnx.save(network, tmp_path / "cut.onnx")
-        return run_onnxruntime(tmp_path / "cut.onnx", np.ascontiguousarray(array))
+    [expected] = tensors_of(theirs, ["flatten"], (framed / 255 - IMAGENET_MEAN) / IMAGENET_STD)
+    [actual] = tensors_of(ours, ["flatten"], inputs[:, ::-1] if mode == "caffe" else inputs)
+    assert relative_error(actual, expected) < 1e-3
 
-    expected = features(theirs, (framed / 255 - imagenet[0]) / imagenet[1])
-    assert (
-        relative_error(features(ours, inputs[:, ::-1] if mode == "caffe" else inputs), expected)
-        < 1e-3
-    )
+
+def test_bottlenecks_keep_the_strides_of_their_weights(tmp_path):
+    """So they do when training goes on from its own file. The last stage has TAO's size."""
+    write_data(tmp_path, count=1)
+    theirs = start = download_resnet(50, tmp_path)
+    model = 'n_layers: 50 input_image_size: "3,32,32" use_batch_norm: true freeze_bn: true'
+    for results in ("first", "second"):
+        train = f'pretrained_model_path: "{start}" preprocess_mode: "torch" n_epochs: 1'
+        write_spec(tmp_path, f"{model} freeze_blocks: [0, 1, 2, 3, 4]", train, rate=1e-30)
+        done = tao(f"classification train -e spec.cfg -r {results}", tmp_path, env=FP32)
+        assert "need max pooling" in done.stderr
+        start = tmp_path / results / "weights" / "resnet_001.tlt"
+
+    centered = np.random.default_rng(0).uniform(-0.45, 0.55, (1, 3, 64, 64))
+    theirs = onnx.load_model_from_string(theirs.read_bytes())
+    [expected] = tensors_of(theirs, ["layer3.5.act3"], centered / IMAGENET_STD)
+    names = ["block_3f_relu", "block_4c_relu"]
+    third, last = tensors_of(onnx.load(opened(start)), names, centered / 0.224)
+    assert relative_error(third, expected) < 1e-3 and last.shape == (1, 2048, 4, 4)
 
 
 def test_pretrained_weights_suit_strides_and_the_usual_threshold(downloaded, tmp_path):
@@ -306,11 +330,8 @@ def test_pretrained_weights_suit_strides_and_the_usual_threshold(downloaded, tmp
     assert weights_of(tmp_path / "pruned.onnx")["conv1.weight"].shape[0] >= 56
 
     network = onnx.load(opened(tmp_path / "out" / "weights" / "resnet_001.tlt"))
-    del network.graph.output[:]
-    for name in ("activation_1", "block_1a_relu"):
-        network.graph.output.append(helper.make_tensor_value_info(name, TensorProto.FLOAT, None))
-    pixels = np.random.default_rng(0).uniform(-120, 120, (1, 3, 32, 32)).astype(np.float32)
-    before, after = session(network.SerializeToString()).run(None, {"input_1": pixels})
+    pixels = np.random.default_rng(0).uniform(-120, 120, (1, 3, 32, 32))
+    before, after = tensors_of(network, ["activation_1", "block_1a_relu"], pixels)
     padded = np.pad(before, [(0, 0), (0, 0), (1, 1), (1, 1)])
     means = np.lib.stride_tricks.sliding_window_view(padded, (3, 3), (2, 3)).mean((-1, -2))
     assert relative_error(after, np.maximum(before, 1.3 * means)[..., ::2, ::2]) < 1e-3

@@ -111,7 +111,7 @@ static void the_resnet_has_taos_size(void **state) {
     (void)state;
     model subject = {0};
     assert_ok(read_spec(MODEL TRAINING SGD STEP "}"));
-    assert_ok(resnet_from_spec(spec, 20, &subject, &test_error));
+    assert_ok(resnet_from_spec(spec, 20, false, &subject, &test_error));
     assert_int_equal(network_parameter_count(subject.graph), 11552724);
     const graph_value *last = graph_find_value(subject.graph, "block_4b_relu");
     require(last != NULL && last->tensor.shape.dims[2] == 14, "224 pixels must become 14");

@@ -120,15 +120,22 @@ static pare_status assemble(const json_t *spec, const dataset *data, model *sour
                                      "model_config.use_imagenet_head", "model_config.dropout",
                                      "model_config.activation"));
     }
-    TRY(is_resnet ? resnet_from_spec(spec, class_count, &out->subject, error) : PARE_OK);
     if (*path == '\0') {
-        return is_resnet ? PARE_OK : build_other(spec, class_count, &out->subject, error);
+        return is_resnet ? resnet_from_spec(spec, class_count, false, &out->subject, error)
+                         : build_other(spec, class_count, &out->subject, error);
     }
     const preprocess_spec input = spec_preprocessing(spec, "train_config");
     TRY(open_pretrained(path, &input, source, &out->attachment, error));
     bool fits = false;
     if (is_resnet) {
+        const bool strides_as_timm = resnet_strides_as_timm(source);
+        TRY(resnet_from_spec(spec, class_count, strides_as_timm, &out->subject, error));
         resnet_take_weights(out, source, knows_classes(source, data), &fits);
+        if (fits && strides_as_timm) {
+            log_note("the weights of '%s' need max pooling, and strides on the 3x3 convolutions, "
+                     "so the network has those",
+                     path);
+        }
     }
     out->has_new_head = fits && !knows_classes(source, data);
     if (!fits) {

@@ -23,8 +23,13 @@ typedef struct spec_network {
 pare_status network_from_spec(const json_t *spec, const dataset *data, spec_network *out,
                               pare_error *error);
 
-/* TAO's ResNet, with its names and seeded weights. The model is inferred. */
-pare_status resnet_from_spec(const json_t *spec, int class_count, model *out, pare_error *error);
+/* TAO's ResNet, with its names and seeded weights. The model is inferred. With `strides_as_timm`,
+ * one of bottlenecks pools after the stem and has its strides on the 3x3 convolutions. */
+pare_status resnet_from_spec(const json_t *spec, int class_count, bool strides_as_timm, model *out,
+                             pare_error *error);
+
+/* Whether an inferred model is such a ResNet, under TAO's names or timm's. */
+bool resnet_strides_as_timm(const model *source);
 
 /* Copies into TAO's ResNet, from another or from timm's. Sets *fits to false, and changes nothing,
  * if the source is neither, or a layer before the head has another shape. Both are inferred. */

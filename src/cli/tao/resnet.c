@@ -24,6 +24,7 @@ typedef struct resnet_builder {
     layer_builder layers;
     const json_t *config;
     bool has_bottlenecks;
+    bool strides_as_timm;
 } resnet_builder;
 
 static graph_value *normalized_conv(resnet_builder *builder, const char *name,
@@ -39,9 +40,11 @@ static graph_value *normalized_conv(resnet_builder *builder, const char *name,
 static graph_value *residual_block(resnet_builder *builder, graph_value *x, int width, int stride,
                                    bool is_first) {
     layer_builder *layers = &builder->layers;
-    graph_value *y = normalized_conv(builder, "conv_1", "bn_1", x, width,
-                                     builder->has_bottlenecks ? 1 : 3, stride);
-    y = normalized_conv(builder, "conv_2", "bn_2", layer_relu(layers, "relu_1", y), width, 3, 1);
+    graph_value *y =
+        normalized_conv(builder, "conv_1", "bn_1", x, width, builder->has_bottlenecks ? 1 : 3,
+                        builder->strides_as_timm ? 1 : stride);
+    y = normalized_conv(builder, "conv_2", "bn_2", layer_relu(layers, "relu_1", y), width, 3,
+                        builder->strides_as_timm ? stride : 1);
     if (builder->has_bottlenecks) {
         y = normalized_conv(builder, "conv_3", "bn_3", layer_relu(layers, "relu_2", y), 4 * width,
                             1, 1);
@@ -55,7 +58,8 @@ static graph_value *residual_block(resnet_builder *builder, graph_value *x, int 
 
 static graph_value *append_layers(resnet_builder *builder, const int *block_counts,
                                   graph_value *x) {
-    const bool pools = spec_flag(builder->config, "use_pooling");
+    const bool asks_to_pool = spec_flag(builder->config, "use_pooling");
+    const bool pools = asks_to_pool || builder->strides_as_timm;
     x = layer_relu(&builder->layers, "activation_1",
                    normalized_conv(builder, "conv1", "bn_conv1", x, 64, 7, 2));
     x = pools ? layer_max_pool(&builder->layers, "max_pool", x, 3, 2) : x;
@@ -63,7 +67,9 @@ static graph_value *append_layers(resnet_builder *builder, const int *block_coun
     resnet_builder blocks = *builder;
     blocks.layers.scope = scope;
     for (int stage = 0; stage < RESNET_STAGE_LIMIT; stage++) {
-        const int stride = stage == (pools ? 0 : RESNET_STAGE_LIMIT - 1) ? 1 : 2;
+        const bool keeps_size =
+            stage == 0 ? pools : stage == RESNET_STAGE_LIMIT - 1 && !asks_to_pool;
+        const int stride = keeps_size ? 1 : 2;
         for (int i = 0; i < block_counts[stage]; i++) {
             snprintf(scope, sizeof scope, "block_%d%s%c_", stage + 1, i < 26 ? "" : "a",
                      'a' + i % 26);
@@ -73,7 +79,8 @@ static graph_value *append_layers(resnet_builder *builder, const int *block_coun
     return layer_flatten(&builder->layers, layer_global_pool(&builder->layers, "avg_pool", x), 1);
 }
 
-pare_status resnet_from_spec(const json_t *spec, int class_count, model *out, pare_error *error) {
+pare_status resnet_from_spec(const json_t *spec, int class_count, bool strides_as_timm, model *out,
+                             pare_error *error) {
     const json_t *config = json_at(spec, "model_config");
     const long long depth =
         json_integer_at(config, "n_layers") == 0 ? 18 : json_integer_at(config, "n_layers");
@@ -102,7 +109,8 @@ pare_status resnet_from_spec(const json_t *spec, int class_count, model *out, pa
                                .is_for_head = true,
                                .scope = ""},
                               config,
-                              depth >= BOTTLENECK_DEPTH};
+                              depth >= BOTTLENECK_DEPTH,
+                              depth >= BOTTLENECK_DEPTH && strides_as_timm};
     x = layer_linear(&builder.layers, HEAD_NAME,
                      append_layers(&builder, depths[row].block_counts, x), class_count);
     graph_add_output(network, graph_apply(network, &op_softmax, OUTPUT_NAME, INPUTS(x)));

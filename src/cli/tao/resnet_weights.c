@@ -39,6 +39,14 @@ static const graph_node *counterpart(const graph *source, const char *name, bool
     return layer_named(source, other);
 }
 
+/* TAO's strided 1x1 convolutions read a quarter of the pixels, so no weights can stand in for a
+ * window there. With them a linear classifier on timm's ResNet-50 gets 61% of the flowers, not 84%.
+ */
+bool resnet_strides_as_timm(const model *source) {
+    const graph_node *middle = counterpart(source->graph, "block_2a_conv_2", false);
+    return middle != NULL && middle->op == &op_conv && window_of(middle).x.stride == 2;
+}
+
 static bool is_head(const graph_node *layer) {
     return strcmp(layer->name, HEAD_NAME) == 0;
 }
