@@ -368,6 +368,40 @@ def test_other_networks_train_from_scratch(tmp_path, model, name):
     assert (graph.input[0].name, graph.output[0].name) == ("input_1", "predictions/Softmax")
 
 
+def test_a_vgg_gets_the_common_head_unless_it_retains_its_own(tmp_path):
+    write_data(tmp_path, count=2)
+    sizes = {"filters": (6, 3, 1, 1), "hidden": (6 * 8 * 8, 9), "last": (9, 7)}
+    random = np.random.default_rng(0)
+    weights = {name: np.float32(random.normal(0, 0.01, size)) for name, size in sizes.items()}
+    nodes = [
+        helper.make_node("Conv", ["x", "filters"], ["features"]),
+        helper.make_node("MaxPool", ["features"], ["pooled"], kernel_shape=[2, 2], strides=[2, 2]),
+        helper.make_node("Flatten", ["pooled"], ["flat"]),
+        helper.make_node("Gemm", ["flat", "hidden"], ["inner"]),
+        helper.make_node("Relu", ["inner"], ["active"]),
+        helper.make_node("Gemm", ["active", "last"], ["y"]),
+    ]
+    ends = [
+        [helper.make_tensor_value_info(name, TensorProto.FLOAT, size)]
+        for name, size in (("x", ["N", 3, 16, 16]), ("y", ["N", 7]))
+    ]
+    save_graph(tmp_path / "vgg.onnx", nodes, *ends, weights)
+
+    def shapes_after_training(settings, source="vgg.onnx", results="out"):
+        train = f'pretrained_model_path: "{source}" n_epochs: 1'
+        write_spec(tmp_path, f'arch: "vgg" n_layers: 16 {settings}', train, rate=1e-6)
+        tao(f"classification train -e spec.cfg -r {results}", tmp_path)
+        trained = weights_of(opened(tmp_path / results / "weights" / "vgg_001.tlt"))
+        return {name: array.shape for name, array in trained.items()}
+
+    larger = 'input_image_size: "3,24,24"'
+    common = shapes_after_training(larger)
+    assert common["predictions.weight"] == (4, 6) and "hidden" not in common
+    assert shapes_after_training(larger, "out/weights/vgg_001.tlt", "again") == common
+    retained = shapes_after_training("retain_head: true")
+    assert retained["hidden"] == sizes["hidden"] and retained["last"] == (9, 4)
+
+
 def test_two_ranks_are_two_gpus(tmp_path):
     if not (BUILD / "libpare_mpi.so").exists():
         skip_outside_ci("this build has no MPI")

@@ -7,6 +7,7 @@
 #include "graph/measure.h"
 #include "graph/rules.h"
 #include "models/architecture.h"
+#include "models/layers.h"
 #include "models/model_file.h"
 #include "ops/op.h"
 #include "steps/model_defaults.h"
@@ -30,9 +31,61 @@ int64_t network_parameter_count(const graph *network) {
     return count;
 }
 
+static bool knows_classes(const model *subject, const dataset *data) {
+    size_t count = 0;
+    bool knows =
+        task_count_classes(subject, &count, NULL) == PARE_OK && count == dataset_class_count(data);
+    for (size_t i = 0; i < subject->class_count && knows; i++) {
+        knows = strcmp(subject->class_names[i], dataset_class_names(data)[i]) == 0;
+    }
+    return knows;
+}
+
+static uint64_t spec_seed(const json_t *spec) {
+    return (uint64_t)json_integer_at(spec, "train_config.random_seed");
+}
+
+static bool is_architecture(const json_t *spec, const char *name) {
+    return strcasecmp(json_text_at(spec, "model_config.arch"), name) == 0;
+}
+
+/* Unless asked to retain them, TAO's VGG has global pooling in place of its hidden dense layers,
+ * which hold most of the weights and take images of only one size. */
+static pare_status give_vgg_common_head(const json_t *spec, model *subject, pare_error *error) {
+    if (!is_architecture(spec, "vgg") || spec_flag(spec, "model_config.retain_head")) {
+        return PARE_OK;
+    }
+    graph *network = subject->graph;
+    size_t class_count;
+    TRY(model_infer(subject, 2, error));
+    TRY(task_count_classes(subject, &class_count, error));
+    graph_node *flatten = NULL;
+    for (size_t i = 0; i < network->node_count; i++) {
+        graph_node *node = network->nodes[i];
+        if (node->op == &op_flatten && node->inputs[0]->producer != NULL &&
+            node->inputs[0]->producer->op == &op_max_pool) {
+            flatten = node;
+        }
+    }
+    if (flatten == NULL) {
+        return PARE_OK;
+    }
+    layer_builder layers = {.network = network, .seed = spec_seed(spec), .scope = ""};
+    flatten->outputs[0]->declared.dims[1] = flatten->inputs[0]->tensor.shape.dims[1];
+    graph_value *pooled = layer_global_pool(&layers, "avg_pool", flatten->inputs[0]);
+    graph_value *logits = layer_linear(&layers, HEAD_NAME, flatten->outputs[0], (int)class_count);
+    TRY(graph_check(network, error));
+    node_set_input(network, flatten, 0, pooled);
+    network->outputs[0]->is_output = false;
+    logits->is_output = true;
+    network->outputs[0] = logits;
+    return graph_tidy(network, error);
+}
+
 /* A file that stores no preprocessing, as from TAO's own export, is taken to have the spec's. */
-static pare_status open_pretrained(const char *path, const preprocess_spec *wanted, model *out,
-                                   byte_writer *attachment, pare_error *error) {
+static pare_status open_pretrained(const char *path, const json_t *spec, const dataset *data,
+                                   model *out, byte_writer *attachment, pare_error *error) {
+    const preprocess_spec wanted = spec_preprocessing(spec, "train_config");
     TRY(model_load_attached(path, out, attachment, error));
     pare_status status = model_has_task(out, TASK_CLASSIFY)
                              ? PARE_OK
@@ -40,11 +93,14 @@ static pare_status open_pretrained(const char *path, const preprocess_spec *want
     if (status == PARE_OK && out->preprocess.channels == 0) {
         preprocess_spec guess;
         status = model_preprocess_or_default(out, &guess, error);
-        out->preprocess = *wanted;
+        out->preprocess = wanted;
         out->preprocess.is_channels_last = status == PARE_OK && guess.is_channels_last;
     }
     status = status == PARE_OK ? model_make_trainable(out, 0, error) : status;
-    status = status == PARE_OK ? network_change_input(out, wanted, error) : status;
+    if (status == PARE_OK && !knows_classes(out, data)) {
+        status = give_vgg_common_head(spec, out, error);
+    }
+    status = status == PARE_OK ? network_change_input(out, &wanted, error) : status;
     return status == PARE_OK ? PARE_OK
                              : error_prepend(error, status, "cannot start from '%s'", path);
 }
@@ -64,10 +120,14 @@ static pare_status build_other(const json_t *spec, int class_count, model *out, 
                          name);
     }
     const preprocess_spec input = spec_preprocessing(spec, "train_config");
-    const architecture_options options = {
-        class_count, input.channels, input.width, input.height,
-        .seed = (uint64_t)json_integer_at(spec, "train_config.random_seed")};
+    const architecture_options options = {class_count, input.channels, input.width, input.height,
+                                          .seed = spec_seed(spec)};
     TRY(architecture_build(is_vgg16 ? "vgg16" : name, &options, out, error));
+    if (is_vgg16) {
+        /* It has no batch norm to take up inputs as large as those of the mode "caffe". */
+        TRY(give_vgg_common_head(spec, out, error));
+        return network_change_input(out, &input, error);
+    }
     out->preprocess = input;
     return model_infer(out, 2, error);
 }
@@ -97,26 +157,18 @@ static pare_status name_ends(model *subject, pare_error *error) {
     return model_infer(subject, 2, error);
 }
 
-static bool knows_classes(const model *subject, const dataset *data) {
-    size_t count = 0;
-    bool knows =
-        task_count_classes(subject, &count, NULL) == PARE_OK && count == dataset_class_count(data);
-    for (size_t i = 0; i < subject->class_count && knows; i++) {
-        knows = strcmp(subject->class_names[i], dataset_class_names(data)[i]) == 0;
-    }
-    return knows;
-}
-
 /* As in TAO, a file that does not fit the spec's architecture takes its place, as a pruned one
  * does. */
 static pare_status assemble(const json_t *spec, const dataset *data, model *source,
                             spec_network *out, pare_error *error) {
     const char *path = json_text_at(spec, "train_config.pretrained_model_path");
     const int class_count = (int)dataset_class_count(data);
-    const bool is_resnet = strcasecmp(json_text_at(spec, "model_config.arch"), "resnet") == 0;
+    const bool is_resnet = is_architecture(spec, "resnet");
     if (!is_resnet) {
         spec_warn_unused(spec, NAMES("model_config.use_bias", "model_config.use_pooling",
-                                     "model_config.all_projections", "model_config.retain_head",
+                                     "model_config.all_projections",
+                                     is_architecture(spec, "vgg") ? "model_config.use_batch_norm"
+                                                                  : "model_config.retain_head",
                                      "model_config.use_imagenet_head", "model_config.dropout",
                                      "model_config.activation"));
     }
@@ -124,8 +176,7 @@ static pare_status assemble(const json_t *spec, const dataset *data, model *sour
         return is_resnet ? resnet_from_spec(spec, class_count, false, &out->subject, error)
                          : build_other(spec, class_count, &out->subject, error);
     }
-    const preprocess_spec input = spec_preprocessing(spec, "train_config");
-    TRY(open_pretrained(path, &input, source, &out->attachment, error));
+    TRY(open_pretrained(path, spec, data, source, &out->attachment, error));
     bool fits = false;
     if (is_resnet) {
         const bool strides_as_timm = resnet_strides_as_timm(source);
@@ -169,10 +220,8 @@ pare_status network_from_spec(const json_t *spec, const dataset *data, spec_netw
     TRY(name_ends(subject, error));
     set_batch_norms(json_at(spec, "model_config.batch_norm_config"), subject->graph);
     bool is_replaced;
-    TRY(classify_attach_head(
-        subject,
-        &(head_request){data, .seed = (uint64_t)json_integer_at(spec, "train_config.random_seed")},
-        &is_replaced, error));
+    TRY(classify_attach_head(subject, &(head_request){data, .seed = spec_seed(spec)}, &is_replaced,
+                             error));
     out->has_new_head |= is_replaced;
     TRY(model_infer(subject, 2, error));
     return knows_classes(subject, data)

@@ -119,7 +119,7 @@ void resnet_take_weights(spec_network *target, const model *source, bool takes_h
             continue;
         }
         const graph_node *other = counterpart(source->graph, layer->name, pools);
-        const int64_t *dims = layer->inputs[1]->tensor.shape.dims;
+        const shape filters = layer_weights(layer)->tensor.shape;
         if (other != NULL && has_same_filters(layer, other)) {
             copy_layer(layer, other);
             if (is_from_timm) {
@@ -129,7 +129,8 @@ void resnet_take_weights(spec_network *target, const model *source, bool takes_h
             layer_start_as_pooling(layer);
             note_guess(target, layer);
         } else if ((pools && strcmp(layer->name, POOLING_BLOCK "conv_2") == 0) ||
-                   (strstr(layer->name, SHORTCUT_ENDING) != NULL && dims[0] == dims[1])) {
+                   (strstr(layer->name, SHORTCUT_ENDING) != NULL &&
+                    filters.dims[0] == filters.dims[1])) {
             layer_start_as_identity(layer);
             note_guess(target, layer);
         }
