@@ -97,7 +97,11 @@ pare_status sample_resize_picture(const sample *source, const resize_plan *plan,
                                   preprocess_scratch *scratch, sample *out, pare_error *error) {
     TRY(resize_image(&source->picture, plan, scratch, &out->picture, error));
     if (source->mask.width > 0) {
-        resize_plan nearest = {.x = plan->x, .y = plan->y, .filter = FILTER_NEAREST, .channels = 1};
+        resize_plan nearest = {.x = plan->x,
+                               .y = plan->y,
+                               .filter = FILTER_NEAREST,
+                               .channels = 1,
+                               .margin = {MASK_IGNORED}};
         TRY(resize_image(&source->mask, &nearest, scratch, &out->mask, error));
     }
     move_boxes(out, map_of_resize(&plan->x), map_of_resize(&plan->y));

@@ -9,11 +9,14 @@
 #define METADATA_VERSION "1"
 #define OWN_PROPERTY_COUNT 5
 
-static const char *const rule_names[] = {
-    [RESIZE_STRETCH] = "stretch", [RESIZE_CENTER_CROP] = "center_crop", NULL};
+static const char *const rule_names[] = {[RESIZE_STRETCH] = "stretch",
+                                         [RESIZE_CENTER_CROP] = "center_crop",
+                                         [RESIZE_LETTERBOX] = "letterbox",
+                                         NULL};
 static const char *const filter_names[] = {[FILTER_BILINEAR] = "bilinear",
                                            [FILTER_BICUBIC] = "bicubic",
                                            [FILTER_NEAREST] = "nearest",
+                                           [FILTER_LINEAR] = "linear",
                                            NULL};
 static const char *const color_names[] = {"rgb", "bgr", "gray", NULL};
 static const char *const layout_names[] = {"nchw", "nhwc", NULL};

@@ -3,6 +3,7 @@
 
 #include <math.h>
 #include <stdlib.h>
+#include <string.h>
 
 #define LEAST_CROP_FRACTION 0.01
 
@@ -38,7 +39,7 @@ pare_status preprocess_check(const preprocess_spec *spec, pare_error *error) {
         return error_set(error, PARE_INVALID_ARGUMENT,
                          "the input must have 1 or 3 channels, not %d", spec->channels);
     }
-    if ((unsigned)spec->rule > RESIZE_CENTER_CROP || (unsigned)spec->filter > FILTER_NEAREST) {
+    if ((unsigned)spec->rule > RESIZE_LETTERBOX || (unsigned)spec->filter > FILTER_LINEAR) {
         return error_set(error, PARE_INVALID_ARGUMENT, "the resize rule or filter is unknown");
     }
     if (spec->rule == RESIZE_CENTER_CROP &&
@@ -70,6 +71,12 @@ static void keep_middle(resize_axis *axis, int64_t scaled) {
     axis->first = llrint((double)(axis->scaled - axis->count) / 2);
 }
 
+/* As in Ultralytics, an odd number of spare pixels leaves the larger margin at the far end. */
+static void centre_between_margins(resize_axis *axis, double scaled) {
+    axis->scaled = CLAMP(llrint(scaled), 1, axis->count);
+    axis->first = -((axis->count - axis->scaled) / 2);
+}
+
 resize_plan preprocess_plan(const preprocess_spec *spec, int image_width, int image_height) {
     resize_plan plan = {
         .x = {.end = (float)image_width, .scaled = spec->width, .count = spec->width},
@@ -78,6 +85,14 @@ resize_plan preprocess_plan(const preprocess_spec *spec, int image_width, int im
         .channels = spec->channels,
     };
     if (spec->rule == RESIZE_STRETCH) {
+        return plan;
+    }
+    if (spec->rule == RESIZE_LETTERBOX) {
+        const double factor =
+            fmin((double)spec->width / image_width, (double)spec->height / image_height);
+        centre_between_margins(&plan.x, image_width * factor);
+        centre_between_margins(&plan.y, image_height * factor);
+        memset(plan.margin, LETTERBOX_GREY, sizeof plan.margin);
         return plan;
     }
     double cover_width = floor(spec->width / spec->crop_fraction);

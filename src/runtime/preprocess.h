@@ -8,13 +8,18 @@
 typedef enum resize_rule {
     RESIZE_STRETCH = 0,     /* To width x height, whatever the aspect ratio. */
     RESIZE_CENTER_CROP = 1, /* Scale evenly to cover size / crop_fraction; take the middle. */
+    RESIZE_LETTERBOX = 2,   /* Scale evenly to fit inside; centre that on LETTERBOX_GREY. */
 } resize_rule;
 
 typedef enum resize_filter {
     FILTER_BILINEAR = 0,
     FILTER_BICUBIC = 1,
     FILTER_NEAREST = 2,
+    FILTER_LINEAR = 3, /* Bilinear without antialiasing, as OpenCV's INTER_LINEAR. */
 } resize_filter;
+
+/* The grey of the margins that the YOLO family is trained with. */
+#define LETTERBOX_GREY 114
 
 /* The most pixels along one side of a model's input. */
 #define PREPROCESS_SIDE_LIMIT 16384
@@ -74,7 +79,8 @@ pare_status preprocess_image(const preprocess_spec *spec, const image_view *imag
 /* The parts of preprocess_image, between which training puts its augmentation. */
 
 /* Along one axis: source[begin, end) is scaled to `scaled` pixels, of which `count` are kept,
- * from number `first`. The ends are floats, as in Pillow. */
+ * from number `first`. Where those reach past the scaled pixels, as with a negative `first`, the
+ * rest is a margin. The ends are floats, as in Pillow. */
 typedef struct resize_axis {
     float begin;
     float end;
@@ -87,7 +93,8 @@ typedef struct resize_plan {
     resize_axis x;
     resize_axis y;
     resize_filter filter;
-    int channels; /* Of the result. */
+    int channels;      /* Of the result. */
+    uint8_t margin[3]; /* The margins' colour. */
 } resize_plan;
 
 /* What a checked specification does to an image of this size, by timm's arithmetic. */

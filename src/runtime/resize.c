@@ -41,7 +41,7 @@ typedef struct axis_pass {
 /* The bicubic one is Keys's, with a = -1/2. */
 static double filter_value(resize_filter filter, double distance) {
     double x = fabs(distance);
-    if (filter == FILTER_BILINEAR) {
+    if (filter != FILTER_BICUBIC) {
         return x < 1 ? 1 - x : 0;
     }
     if (x < 1) {
@@ -61,6 +61,11 @@ static tap_run tap_run_of(const axis_pass *pass, int index) {
     return (tap_run){first, end - first};
 }
 
+/* Antialiasing widens the filter by as much as the image shrinks. */
+static double filter_widening(const axis_pass *pass) {
+    return pass->filter == FILTER_LINEAR ? 1 : MAX(pass->step, 1);
+}
+
 static axis_pass pass_measure(const resize_axis *axis, resize_filter filter, int source_size) {
     axis_pass pass = {.axis = axis, .filter = filter, .source_size = source_size};
     pass.step = (double)(axis->end - axis->begin) / (double)axis->scaled;
@@ -70,7 +75,7 @@ static axis_pass pass_measure(const resize_axis *axis, resize_filter filter, int
         pass.window = (tap_run){(int)axis->begin + (int)axis->first, axis->count};
         return pass;
     }
-    pass.reach = (filter == FILTER_BICUBIC ? 2 : 1) * MAX(pass.step, 1);
+    pass.reach = (filter == FILTER_BICUBIC ? 2 : 1) * filter_widening(&pass);
     pass.tap_stride = filter == FILTER_NEAREST ? 1 : 2 * (size_t)ceil(pass.reach) + 1;
     tap_run last = tap_run_of(&pass, axis->count - 1);
     pass.window.first = tap_run_of(&pass, 0).first;
@@ -93,7 +98,7 @@ static void fill_nearest_taps(const axis_pass *pass) {
 }
 
 static void fill_filter_taps(const axis_pass *pass) {
-    double narrowing = 1 / MAX(pass->step, 1);
+    double narrowing = 1 / filter_widening(pass);
     for (int i = 0; i < pass->axis->count; i++) {
         tap_run taps = tap_run_of(pass, i);
         double center = center_of(pass, i);
@@ -221,10 +226,36 @@ static image_view convert_channels(const image_view *source, uint8_t *pixels) {
     return result;
 }
 
+/* The part of an axis that shows the image. */
+static resize_axis without_margins(resize_axis axis) {
+    const int64_t end = MIN(axis.first + axis.count, axis.scaled);
+    axis.first = MAX(axis.first, 0);
+    axis.count = (int)(end - axis.first);
+    return axis;
+}
+
+static image_view add_margins(const resize_plan *plan, const image_view *source, uint8_t *pixels) {
+    const size_t channels = (size_t)source->channels;
+    const image_view result = dense_view(pixels, plan->x.count, plan->y.count, source->channels);
+    for (size_t i = 0; i < result.row_bytes; i++) {
+        pixels[i] = plan->margin[i % channels];
+    }
+    for (size_t y = 1; y < (size_t)result.height; y++) {
+        memcpy(pixels + y * result.row_bytes, pixels, result.row_bytes);
+    }
+    uint8_t *corner = pixels + (size_t)MAX(-plan->y.first, 0) * result.row_bytes +
+                      (size_t)MAX(-plan->x.first, 0) * channels;
+    for (size_t y = 0; y < (size_t)source->height; y++) {
+        memcpy(corner + y * result.row_bytes, source->pixels + y * source->row_bytes,
+               (size_t)source->width * channels);
+    }
+    return result;
+}
+
 static bool axis_fits(const resize_axis *axis, int source_size) {
     return axis->begin >= 0 && axis->begin < axis->end && axis->end <= (float)source_size &&
-           axis->count > 0 && axis->count <= PREPROCESS_SIDE_LIMIT && axis->first >= 0 &&
-           axis->first <= axis->scaled - axis->count;
+           axis->count > 0 && axis->count <= PREPROCESS_SIDE_LIMIT && axis->first > -axis->count &&
+           axis->first < axis->scaled;
 }
 
 static pare_status check_request(const resize_plan *plan, const image_view *image,
@@ -244,6 +275,7 @@ enum scratch_part {
     PART_Y_TABLE,
     PART_DOWN,
     PART_RGB,
+    PART_FRAMED,
     PART_COUNT,
 };
 
@@ -267,7 +299,7 @@ pare_status preprocess_reserve(const preprocess_spec *spec, int side_limit,
     /* A table has a run and at most 4 * limit / side + 7 weights for each pixel of a side. */
     const size_t table = side * sizeof(tap_run) + (4 * limit + 7 * side) * sizeof(int32_t);
     const size_t grey = spec->channels == 1 ? limit * limit : 0;
-    const size_t passes = (size_t)spec->channels * side * (limit + 2 * side);
+    const size_t passes = (size_t)spec->channels * side * (limit + 3 * side);
     TRY(grow_scratch(scratch, grey + 2 * table + passes + (size_t)PART_COUNT * MEMORY_ALIGNMENT,
                      error));
     scratch->side_limit = side_limit;
@@ -290,8 +322,11 @@ static pare_status divide_scratch(preprocess_scratch *scratch, const size_t size
 pare_status preprocess_resize(const resize_plan *plan, const image_view *image,
                               preprocess_scratch *scratch, image_view *out, pare_error *error) {
     TRY(check_request(plan, image, error));
-    axis_pass across = pass_measure(&plan->x, plan->filter, image->width);
-    axis_pass down = pass_measure(&plan->y, plan->filter, image->height);
+    const resize_axis x = without_margins(plan->x);
+    const resize_axis y = without_margins(plan->y);
+    const bool has_margins = x.count < plan->x.count || y.count < plan->y.count;
+    axis_pass across = pass_measure(&x, plan->filter, image->width);
+    axis_pass down = pass_measure(&y, plan->filter, image->height);
 
     /* The order of the passes shows in the rounding, so it is Pillow's. */
     int64_t height_lost = image->height - plan->y.scaled;
@@ -299,9 +334,9 @@ pare_status preprocess_resize(const resize_plan *plan, const image_view *image,
 
     /* The passes work on one channel whenever either end is grey. */
     size_t channels = (size_t)MIN(image->channels, plan->channels);
-    size_t last_bytes = channels * plan->x.count * plan->y.count;
-    size_t across_bytes = is_down_first ? last_bytes : channels * plan->x.count * down.window.count;
-    size_t down_bytes = is_down_first ? channels * across.window.count * plan->y.count : last_bytes;
+    size_t last_bytes = channels * x.count * y.count;
+    size_t across_bytes = is_down_first ? last_bytes : channels * x.count * down.window.count;
+    size_t down_bytes = is_down_first ? channels * across.window.count * y.count : last_bytes;
     bool to_grey = plan->channels < image->channels;
     bool to_rgb = plan->channels > image->channels;
     size_t sizes[PART_COUNT] = {
@@ -311,6 +346,7 @@ pare_status preprocess_resize(const resize_plan *plan, const image_view *image,
         [PART_Y_TABLE] = table_bytes(&down),
         [PART_DOWN] = down.is_copy ? 0 : down_bytes,
         [PART_RGB] = to_rgb ? 3 * last_bytes : 0,
+        [PART_FRAMED] = has_margins ? (size_t)plan->channels * plan->x.count * plan->y.count : 0,
     };
     uint8_t *parts[PART_COUNT];
     TRY(divide_scratch(scratch, sizes, parts, error));
@@ -331,6 +367,9 @@ pare_status preprocess_resize(const resize_plan *plan, const image_view *image,
     if (!is_down_first) {
         view = resize_down(&down, &view, parts[PART_DOWN]);
     }
-    *out = to_rgb ? convert_channels(&view, parts[PART_RGB]) : view;
+    if (to_rgb) {
+        view = convert_channels(&view, parts[PART_RGB]);
+    }
+    *out = has_margins ? add_margins(plan, &view, parts[PART_FRAMED]) : view;
     return PARE_OK;
 }

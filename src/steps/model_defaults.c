@@ -58,7 +58,7 @@ pare_status model_preprocess_or_default(const model *subject, preprocess_spec *o
 }
 
 void preprocess_announce(const char *path, const char *remedy, const preprocess_spec *spec) {
-    static const char *const filters[] = {"bilinear", "bicubic", "nearest"};
+    static const char *const filters[] = {"bilinear", "bicubic", "nearest", "linear"};
     char means[64] = "";
     char deviations[64] = "";
     char resizing[32] = "--resize stretch";

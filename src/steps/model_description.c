@@ -78,7 +78,7 @@ static pare_status set_preprocessing(const step_call *call, preprocess_spec *spe
         spec->is_standardized = step_flag(call, "standardize");
     }
     if (step_given(call, "crop-fraction")) {
-        if (step_choice(call, "resize") == RESIZE_STRETCH) {
+        if (step_given(call, "resize") && step_choice(call, "resize") != RESIZE_CENTER_CROP) {
             return error_set(error, PARE_INVALID_ARGUMENT, "--crop-fraction needs --resize crop");
         }
         spec->rule = RESIZE_CENTER_CROP;

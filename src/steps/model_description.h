@@ -32,7 +32,7 @@
          .help = "the order of the model's channels"},                                             \
         {.name = "resize",                                                                         \
          .type = OPTION_CHOICE,                                                                    \
-         .choices = NAMES("stretch", "crop"),                                                      \
+         .choices = NAMES("stretch", "crop", "letterbox"),                                         \
          .help = "how an image is brought to the model's size"},                                   \
         {.name = "crop-fraction",                                                                  \
          .type = OPTION_NUMBER,                                                                    \
@@ -41,7 +41,7 @@
          .help = "the share of the shorter side that the centre crop keeps"},                      \
         {.name = "interpolation",                                                                  \
          .type = OPTION_CHOICE,                                                                    \
-         .choices = NAMES("bilinear", "bicubic", "nearest"),                                       \
+         .choices = NAMES("bilinear", "bicubic", "nearest", "linear"),                             \
          .help = "the filter for resizing"},                                                       \
         {.name = "task",                                                                           \
          .type = OPTION_CHOICE,                                                                    \
