@@ -3,6 +3,7 @@
 #define PARE_DATA_DATASET_H
 
 #include "base/arena.h"
+#include "data/listing.h"
 #include "data/sample.h"
 
 typedef struct dataset dataset;
@@ -73,6 +74,11 @@ pare_status dataset_open_images(const char *const *paths, size_t path_count, boo
 /* For KITTI's labels and their images, in folders of any names. */
 pare_status dataset_open_kitti(const char *images, const char *labels, dataset **out,
                                pare_error *error);
+
+/* Appends the files and folders that the data set at `path`, a folder or a data.yaml, reads from
+ * elsewhere. Each exists. There are none for what is no data set, or cannot be opened. */
+pare_status dataset_outside_paths(const char *path, arena *memory, text_list *out,
+                                  pare_error *error);
 
 /* Whether that split has images of its own, which no other lends to it. */
 bool dataset_has_split(const dataset *data, dataset_split split);

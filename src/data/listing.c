@@ -106,6 +106,45 @@ const char *path_list_find(const text_list *paths, const char *const *names) {
     return NULL;
 }
 
+bool path_is_yaml(const char *path) {
+    return path_has_extension(path, ".yaml") || path_has_extension(path, ".yml");
+}
+
+const char *path_tidy(const char *written, arena *memory) {
+    char *path = written == NULL ? NULL : arena_text(memory, written);
+    if (path == NULL) {
+        return NULL;
+    }
+    for (char *letter = path; (letter = strchr(letter, '\\')) != NULL;) {
+        *letter = '/';
+    }
+    for (size_t length = strlen(path); length > 1 && path[length - 1] == '/'; length--) {
+        path[length - 1] = '\0';
+    }
+    while (strncmp(path, "./", strlen("./")) == 0) {
+        path += 1 + strspn(path + 1, "/");
+    }
+    return *path == '\0' ? "." : path;
+}
+
+const char *path_join(const char *folder, const char *path, arena *memory) {
+    if (folder == NULL || path == NULL) {
+        return NULL;
+    }
+    if (*path == '/') {
+        return path;
+    }
+    return strcmp(path, ".") == 0 ? folder : arena_format(memory, "%s/%s", folder, path);
+}
+
+const char *path_folder(const char *path, arena *memory) {
+    if (path == NULL) {
+        return NULL;
+    }
+    const char *slash = strrchr(path, '/');
+    return slash == NULL ? "." : arena_format(memory, "%.*s", (int)MAX(slash - path, 1), path);
+}
+
 /* The folders that a search is inside of, so that it does not follow a link back into one. */
 typedef struct trail {
     const char *path;

@@ -33,6 +33,20 @@ pare_status folder_list(const char *path, arena *memory, folder_listing *out, pa
 const char *path_list_find(const text_list *paths, const char *const *names);
 #define PATH_NAMED(paths, ...) path_list_find(paths, (const char *const[]){__VA_ARGS__, NULL})
 
+bool path_is_yaml(const char *path);
+
+/* These three give NULL when out of memory, and for an argument that is NULL. */
+
+/* A path as a file of any system writes it, with "/" for backslashes, and without "./" in front or
+ * "/" at the end. */
+const char *path_tidy(const char *written, arena *memory);
+
+/* The path as seen from a folder; a whole path stays as it is. */
+const char *path_join(const char *folder, const char *path, arena *memory);
+
+/* The folder that holds a file. */
+const char *path_folder(const char *path, arena *memory);
+
 /* Appends the images in and beneath a folder, and stops early once the list has `enough`. */
 pare_status folder_find_images(const char *path, size_t enough, arena *memory, text_list *images,
                                pare_error *error);
