@@ -79,6 +79,14 @@ static void push_integer(machine *state, size_t size, bool is_signed) {
     push_new(state, (pickle_object){.kind = PICKLE_INTEGER, .integer = (int64_t)number});
 }
 
+/* Unlike integers, floats are stored with their highest byte first. */
+static void push_real(machine *state) {
+    const uint64_t bits = __builtin_bswap64(read_number(state, sizeof bits));
+    pickle_object value = {.kind = PICKLE_REAL};
+    memcpy(&value.real, &bits, sizeof bits);
+    push_new(state, value);
+}
+
 static const char *read_text(machine *state, size_t size) {
     const char *bytes = bytes_read(state->reader, size, 1);
     const char *text =
@@ -164,7 +172,7 @@ static bool run_literal(machine *state, unsigned opcode) {
         pickle_kind kind;
     } literals[] = {
         {'N', 0, PICKLE_OTHER},     {0x88, 0, PICKLE_OTHER},     {0x89, 0, PICKLE_OTHER},
-        {'G', 8, PICKLE_OTHER},     {'K', 1, PICKLE_INTEGER},    {'M', 2, PICKLE_INTEGER},
+        {'G', 8, PICKLE_REAL},      {'K', 1, PICKLE_INTEGER},    {'M', 2, PICKLE_INTEGER},
         {'J', 4, PICKLE_INTEGER},   {'U', 1, PICKLE_TEXT},       {'C', 1, PICKLE_TEXT},
         {0x8C, 1, PICKLE_TEXT},     {'X', 4, PICKLE_TEXT},       {'T', 4, PICKLE_TEXT},
         {'B', 4, PICKLE_TEXT},      {0x8D, 8, PICKLE_TEXT},      {0x8E, 8, PICKLE_TEXT},
@@ -177,10 +185,11 @@ static bool run_literal(machine *state, unsigned opcode) {
         }
         if (literals[i].kind == PICKLE_INTEGER) {
             push_integer(state, literals[i].size, opcode == 'J');
+        } else if (literals[i].kind == PICKLE_REAL) {
+            push_real(state);
         } else if (literals[i].kind == PICKLE_TEXT) {
             push_text(state, literals[i].size);
         } else {
-            read_number(state, literals[i].size);
             push_new(state, (pickle_object){.kind = literals[i].kind});
         }
         return true;

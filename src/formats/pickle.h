@@ -8,8 +8,9 @@
 #define PICKLE_OBJECT_LIMIT 4000000
 
 typedef enum pickle_kind {
-    PICKLE_OTHER, /* None, floats and such, whose values nothing needs. */
+    PICKLE_OTHER, /* None, booleans and such, whose values nothing needs. */
     PICKLE_INTEGER,
+    PICKLE_REAL,
     PICKLE_TEXT,
     PICKLE_GLOBAL,    /* Its text is "module.name". */
     PICKLE_CONTAINER, /* A tuple, list or set; or a dictionary, whose keys and values take turns. */
@@ -23,6 +24,7 @@ typedef struct pickle_object {
     bool has_keys;
     bool is_on_path; /* For whoever walks the objects. */
     int64_t integer;
+    double real;
     const char *text; /* "" for those that have none. */
     struct pickle_object **items;
     size_t count;

@@ -14,6 +14,9 @@
 #define NAME_LIMIT 512
 #define NESTING_LIMIT 128
 
+/* A longer list of numbers is no setting, such as a mean or a size, but a history of losses. */
+#define SETTING_NUMBER_LIMIT 4
+
 /* Views and compression let a small file stand for a lot, but not for more than so many times its
  * size. */
 #define GROWTH_LIMIT 64
@@ -224,6 +227,45 @@ static pare_status add_tensor(checkpoint *source, const pickle_object *arguments
                : error_out_of_memory(error);
 }
 
+/* As JSON; NULL if the item is no number. */
+static const char *number_text(const pickle_object *item, arena *memory) {
+    if (item->kind == PICKLE_INTEGER) {
+        return arena_format(memory, "%lld", (long long)item->integer);
+    }
+    return item->kind == PICKLE_REAL ? arena_format(memory, "%.17g", item->real) : NULL;
+}
+
+/* A text as it is, and a number or a short list of numbers as JSON. NULL for anything else. */
+static const char *setting_text(const pickle_object *item, arena *memory) {
+    if (item->kind == PICKLE_TEXT) {
+        return item->text;
+    }
+    if (item->kind != PICKLE_CONTAINER || item->has_keys || item->count > SETTING_NUMBER_LIMIT) {
+        return number_text(item, memory);
+    }
+    const char *list = NULL;
+    for (size_t i = 0; i < item->count; i++) {
+        const char *number = number_text(item->items[i], memory);
+        if (number == NULL) {
+            return NULL;
+        }
+        list = list == NULL ? number : arena_format(memory, "%s, %s", list, number);
+    }
+    return list == NULL ? NULL : arena_format(memory, "[%s]", list);
+}
+
+static pare_status add_property(tensor_file *file, const char *name, const char *text,
+                                pare_error *error) {
+    const tensor_file_property item = {arena_text(&file->memory, name), text};
+    file->properties =
+        arena_grow(&file->memory, file->properties, file->property_count, sizeof item);
+    if (file->properties == NULL || item.key == NULL) {
+        return error_out_of_memory(error);
+    }
+    file->properties[file->property_count++] = item;
+    return PARE_OK;
+}
+
 static bool calls(const pickle_object *item, const char *function) {
     return item->kind == PICKLE_CALL &&
            strncmp(item->source->text, function, strlen(function)) == 0;
@@ -260,6 +302,10 @@ static pare_status gather(checkpoint *source, pickle_object *item, const char *n
     if (calls(item, "torch._utils._rebuild_tensor")) {
         return add_tensor(source, item->arguments, name, error);
     }
+    const char *setting = setting_text(item, &source->file->memory);
+    if (setting != NULL) {
+        return add_property(source->file, name, setting, error);
+    }
     if (item->is_on_path) {
         return PARE_OK;
     }
@@ -288,6 +334,7 @@ static pare_status read_checkpoint(tensor_file *file, pare_error *error) {
     pickle_object *root;
     TRY(is_zip ? read_archive(&source, &root, error) : read_stream(&source, &root, error));
     TRY(gather(&source, root, "", 0, error));
+    TRY(file->memory.failed ? error_out_of_memory(error) : PARE_OK);
     return file->tensor_count > 0
                ? PARE_OK
                : error_set(error, PARE_BAD_FILE,

@@ -42,8 +42,9 @@ typedef struct architecture {
     const char *timm_name; /* Where that differs. */
     int default_size;
     int default_class_count;
-    int side_step;        /* Unless this is 0, the sides are multiples of it. */
-    double crop_fraction; /* Of the centre crop; 0 stretches the image instead. */
+    int side_step;            /* Unless this is 0, the sides are multiples of it. */
+    double crop_fraction;     /* Of the centre crop; 0 stretches the image instead. */
+    bool has_symmetric_input; /* Its published weights take pixels from -1 to 1. */
 
     weight_names weights[NAMING_COUNT];
 

@@ -12,6 +12,7 @@
 static const char *const rule_names[] = {[RESIZE_STRETCH] = "stretch",
                                          [RESIZE_CENTER_CROP] = "center_crop",
                                          [RESIZE_LETTERBOX] = "letterbox",
+                                         [RESIZE_SQUASH] = "squash",
                                          NULL};
 static const char *const filter_names[] = {[FILTER_BILINEAR] = "bilinear",
                                            [FILTER_BICUBIC] = "bicubic",

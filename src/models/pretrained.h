@@ -4,10 +4,11 @@
 
 #include "models/weights.h"
 
-/* `source` is a file of weights, a folder with config.json and model.safetensors, or the name of
- * such a folder on the hub. A design, or a size above 0, overrides what the source says. The caller
- * releases out->network, which is {0} on failure. */
-pare_status pretrained_load(const char *source, const architecture *design, int size,
+/* `name` is a file of weights, a folder with config.json and model.safetensors, or the name of such
+ * a folder on the hub. What a file of weights says of itself counts, and so does a config.json
+ * beside it. A design, or a size above 0, overrides that. The caller releases out->network, which
+ * is {0} on failure. */
+pare_status pretrained_load(const char *name, const architecture *design, int size,
                             pretrained_model *out, pare_error *error);
 
 #endif

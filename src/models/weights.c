@@ -195,8 +195,8 @@ static bool holds_detector(const tensor_file *file) {
     return has_head;
 }
 
-static pare_status build_from(tensor_file *file, int width, int height, pretrained_model *out,
-                              pare_error *error) {
+pare_status weights_build_model(tensor_file *file, int width, int height, pretrained_model *out,
+                                pare_error *error) {
     const bool is_detector = holds_detector(file);
     TRY(ssd_rename_backbone(file, error));
     if (out->design != NULL && (!is_detector || out->design->weights[0].first == NULL)) {
@@ -236,9 +236,8 @@ static pare_status build_from(tensor_file *file, int width, int height, pretrain
                      count > 1 ? "; other networks come in as ONNX" : "");
 }
 
-pare_status weights_build_model(const char *path, int width, int height, pretrained_model *out,
-                                pare_error *error) {
-    tensor_file file;
+pare_status weights_read(const char *path, tensor_file *out, pare_error *error) {
+    *out = (tensor_file){0};
     const bool is_pytorch = file_is_pytorch(path);
     if (!is_pytorch && (path_has_extension(path, ".pth") || path_has_extension(path, ".pt")) &&
         path_exists(path)) {
@@ -247,8 +246,5 @@ pare_status weights_build_model(const char *path, int width, int height, pretrai
                          "load it in PyTorch and save it again",
                          path);
     }
-    TRY(is_pytorch ? pytorch_read(path, &file, error) : safetensors_read(path, &file, error));
-    pare_status status = build_from(&file, width, height, out, error);
-    tensor_file_release(&file);
-    return status == PARE_OK ? PARE_OK : error_prepend(error, status, "cannot load '%s'", path);
+    return is_pytorch ? pytorch_read(path, out, error) : safetensors_read(path, out, error);
 }

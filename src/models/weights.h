@@ -2,6 +2,7 @@
 #ifndef PARE_MODELS_WEIGHTS_H
 #define PARE_MODELS_WEIGHTS_H
 
+#include "formats/tensor_file.h"
 #include "models/architecture.h"
 
 /* Starts as {0}. */
@@ -11,12 +12,15 @@ typedef struct pretrained_model {
     size_t class_count;
 } pretrained_model;
 
-/* Builds a model from a safetensors file or a PyTorch checkpoint. The architecture's tensors may be
+/* Opens a safetensors file or a PyTorch checkpoint. The caller releases *out. */
+pare_status weights_read(const char *path, tensor_file *out, pare_error *error);
+
+/* Builds a model from such a file, whose tensors it may rename. The architecture's tensors may be
  * of any float type, and their names may share a prefix, such as "module."; no other tensor may
  * have that prefix. The file decides the naming, the channels and the class count; when out->design
  * is NULL it decides that too. With a classifier's weights, a design for another task
  * gives way to its backbone. A size of 0 takes the default. On failure the network stays {0}. */
-pare_status weights_build_model(const char *path, int width, int height, pretrained_model *out,
+pare_status weights_build_model(tensor_file *file, int width, int height, pretrained_model *out,
                                 pare_error *error);
 
 #endif

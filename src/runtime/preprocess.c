@@ -39,10 +39,10 @@ pare_status preprocess_check(const preprocess_spec *spec, pare_error *error) {
         return error_set(error, PARE_INVALID_ARGUMENT,
                          "the input must have 1 or 3 channels, not %d", spec->channels);
     }
-    if ((unsigned)spec->rule > RESIZE_LETTERBOX || (unsigned)spec->filter > FILTER_LINEAR) {
+    if ((unsigned)spec->rule > RESIZE_SQUASH || (unsigned)spec->filter > FILTER_LINEAR) {
         return error_set(error, PARE_INVALID_ARGUMENT, "the resize rule or filter is unknown");
     }
-    if (spec->rule == RESIZE_CENTER_CROP &&
+    if ((spec->rule == RESIZE_CENTER_CROP || spec->rule == RESIZE_SQUASH) &&
         !(spec->crop_fraction >= LEAST_CROP_FRACTION && spec->crop_fraction <= 1)) {
         return error_set(error, PARE_INVALID_ARGUMENT, "the crop fraction must be %g to 1, not %g",
                          LEAST_CROP_FRACTION, spec->crop_fraction);
@@ -97,7 +97,10 @@ resize_plan preprocess_plan(const preprocess_spec *spec, int image_width, int im
     }
     double cover_width = floor(spec->width / spec->crop_fraction);
     double cover_height = floor(spec->height / spec->crop_fraction);
-    if (cover_width == cover_height) {
+    if (spec->rule == RESIZE_SQUASH) {
+        keep_middle(&plan.x, (int64_t)cover_width);
+        keep_middle(&plan.y, (int64_t)cover_height);
+    } else if (cover_width == cover_height) {
         /* torchvision's Resize, which rounds the longer side down. */
         int shorter = MIN(image_width, image_height);
         keep_middle(&plan.x, (int64_t)cover_width * image_width / shorter);

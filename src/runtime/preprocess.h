@@ -9,6 +9,7 @@ typedef enum resize_rule {
     RESIZE_STRETCH = 0,     /* To width x height, whatever the aspect ratio. */
     RESIZE_CENTER_CROP = 1, /* Scale evenly to cover size / crop_fraction; take the middle. */
     RESIZE_LETTERBOX = 2,   /* Scale evenly to fit inside; centre that on LETTERBOX_GREY. */
+    RESIZE_SQUASH = 3,      /* Stretch to size / crop_fraction; take the middle. */
 } resize_rule;
 
 typedef enum resize_filter {

@@ -77,7 +77,7 @@ static void pull_render(const json_t *result, FILE *out) {
 
 const step_def step_pull = {
     .name = "pull",
-    .version = 1,
+    .version = 2,
     .summary = "Turn pretrained weights, from Hugging Face or a file, into an ONNX model",
     .options = options,
     .check = pull_check,

@@ -89,6 +89,9 @@ def test_a_checkpoint_gives_its_librarys_logits(tmp_path, library, theirs, name)
     torch.save(network.state_dict(), tmp_path / "w.pth")
     result = pare("pull", tmp_path / "w.pth", "--size", side, "-o", tmp_path / "m.onnx")
     assert (result["architecture"], result["classes"]) == (name, 7)
+    if library == "timm":
+        mean = stored(tmp_path / "m.onnx", "pare.preprocess")["mean"]
+        assert np.divide(mean, 255) == pytest.approx(network.pretrained_cfg["mean"])
     expected = network(images).detach().numpy()
     assert relative_error(logits_of(tmp_path / "m.onnx", images.numpy()), expected) < 1e-3
 
@@ -177,12 +180,20 @@ def test_arch_names_the_architecture(tmp_path):
     assert "the nearest is 'resnet8'" in pare_error(*command, "resnt8", status=2)
 
 
-def test_a_folders_config_gives_preprocessing_and_names(tmp_path):
+def stored(path, key):
+    return json.loads({entry.key: entry.value for entry in onnx.load(path).metadata_props}[key])
+
+
+@pytest.mark.parametrize(
+    "source, mode", [(".", "center"), (".", "squash"), ("model.safetensors", "squash")]
+)
+def test_a_config_gives_preprocessing_and_names(tmp_path, source, mode):
     """A picture must come out as the tensor does that timm makes from the same settings."""
     settings = dict(
         input_size=[3, 24, 40],
         interpolation="bicubic",
-        crop_pct=0.9,
+        crop_pct=0.9 if mode == "center" else 0.7,
+        crop_mode=mode,
         mean=[0.1, 0.5, 0.7],
         std=[0.3, 0.2, 0.6],
     )
@@ -190,15 +201,55 @@ def test_a_folders_config_gives_preprocessing_and_names(tmp_path):
     config = dict(architecture="resnet8", label_names=names, pretrained_cfg=settings)
     (tmp_path / "config.json").write_text(json.dumps(config), encoding="utf-8-sig")
     safetensors.numpy.save_file(resnet8_weights(tmp_path), tmp_path / "model.safetensors")
-    pare("pull", tmp_path, "-o", tmp_path / "m.onnx")
+    pare("pull", tmp_path / source, "-o", tmp_path / "m.onnx")
 
     picture = noise(90, 70)
     picture.save(tmp_path / "a.png")
     job = dict(kind="preprocess", input=tmp_path / "a.png", model=tmp_path / "m.onnx")
     expected = import_peer("timm").data.create_transform(**settings)(picture).numpy()
     assert np.abs(arrays(tmp_path, [job])[0] - expected.ravel()).max() < 1e-5
-    stored = " ".join(entry.value for entry in onnx.load(tmp_path / "m.onnx").metadata_props)
-    assert all(name in stored for name in names)
+    assert stored(tmp_path / "m.onnx", "pare.classes") == names
+
+
+@pytest.mark.parametrize(
+    "config, message",
+    [
+        (dict(architecture="tf_efficientnet_b0"), "as TensorFlow does"),
+        (dict(architecture="resnetblur50"), "no built-in architecture 'resnetblur50'"),
+        (dict(crop_mode="border"), "no crop_mode 'border'"),
+        (dict(interpolation="lanczos"), "no 'lanczos' interpolation"),
+        (dict(label_names=["cat", "dog"]), "does not name the 10 classes"),
+    ],
+)
+def test_a_config_that_cannot_be_followed_is_refused(tmp_path, config, message):
+    (tmp_path / "config.json").write_text(json.dumps(dict(architecture="resnet8") | config))
+    safetensors.numpy.save_file(resnet8_weights(tmp_path), tmp_path / "w.safetensors")
+    assert message in pare_error("pull", tmp_path / "w.safetensors", "-o", tmp_path / "m.onnx")
+    (tmp_path / "config.json").write_text("Another program's.")
+    pare("pull", tmp_path / "w.safetensors", "-o", tmp_path / "m.onnx")
+
+
+def test_what_a_checkpoint_says_of_itself_counts(tmp_path):
+    torch = import_peer("torch")
+    state = {key: torch.tensor(array) for key, array in resnet8_weights(tmp_path).items()}
+
+    def pull(**saved):
+        torch.save(saved | dict(state_dict=state), tmp_path / "w.pth")
+        return ["pull", tmp_path / "w.pth", "-o", tmp_path / "m.onnx"]
+
+    assert "export it as ONNX" in pare_error(*pull(arch="tf_efficientnet_b0"), "--arch", "resnet8")
+    assert "does not fit resnet14" in pare_error(*pull(arch="resnet14"))
+    assert "'mine'" in pare_error(*pull(args=argparse.Namespace(model="mine")))
+    assert "'bn_eps'" in pare_error(*pull(args=argparse.Namespace(bn_eps=1e-3)))
+    pare(*pull(arch="mine"), "--arch", "resnet8")
+    pare(*pull(arch="resnet"))
+
+    options = dict(mean=[0.2] * 3, std=(0.5,), img_size=48, crop_pct=0.75, gp=None)
+    options |= dict(model="resnet8.tag", interpolation="", bn_eps=None, model_kwargs={})
+    pare(*pull(args=argparse.Namespace(**options)))
+    found = stored(tmp_path / "m.onnx", "pare.preprocess")
+    assert (found["width"], found["crop_fraction"], found["mean"]) == (48, 0.75, [51] * 3)
+    assert found["scale"] == pytest.approx([1 / 127.5] * 3)
 
 
 @pytest.mark.slow
