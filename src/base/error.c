@@ -5,11 +5,15 @@
 #include <stdio.h>
 #include <string.h>
 
-/* Names from users' files may hold line breaks or terminal escapes; a message is one plain line. */
+/* Names from users' files may hold line breaks or terminal escapes; a message is one plain line.
+ * The control characters are U+0000 to U+001F, U+007F, and U+0080 to U+009F, which take two bytes.
+ * The runtime has no library for Unicode, so bytes that are not UTF-8 stay. */
 static void blank_control_characters(char *text) {
-    for (; *text != '\0'; text++) {
-        if ((unsigned char)*text < ' ') {
-            *text = ' ';
+    for (unsigned char *at = (unsigned char *)text; *at != '\0'; at++) {
+        if (at[0] == 0xC2 && at[1] >= 0x80 && at[1] <= 0x9F) {
+            at[0] = at[1] = ' ';
+        } else if (*at < ' ' || *at == 0x7F) {
+            *at = ' ';
         }
     }
 }

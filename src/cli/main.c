@@ -63,14 +63,14 @@ static pare_status run_step(const command *request, json_t **result, pare_error 
 }
 
 /* With --json, standard output is one object whatever happens; a failure adds "error" to it. */
-static void write_json(json_t *result, pare_status status, const pare_error *error) {
+static bool write_json(json_t *result, pare_status status, const pare_error *error) {
     json_t *object = result == NULL ? json_object() : json_incref(result);
     if (status != PARE_OK) {
         json_object_set_new(object, "error", json_text(error->message));
     }
-    json_dumpf(object, stdout, JSON_STYLE);
-    putchar('\n');
+    const bool is_written = console_write_json(object);
     json_decref(object);
+    return is_written;
 }
 
 static bool asks_for_help(char *const *arguments) {
@@ -142,10 +142,11 @@ static pare_status run_command(char **all_arguments, pare_error *error) {
     }
     json_t *result = NULL;
     status = status == PARE_OK ? run_step(&request, &result, error) : status;
-    if (request.wants_json) {
-        write_json(result, status, error);
-    } else if (result != NULL) {
-        request.step->render(result, stdout);
+    const bool is_written = request.wants_json
+                                ? write_json(result, status, error)
+                                : result == NULL || console_write_result(request.step, result);
+    if (!is_written && status == PARE_OK) {
+        status = error_out_of_memory(error);
     }
     if (request.is_tao && !request.wants_json) {
         printf("Execution status: %s\n", status == PARE_OK ? "PASS" : "FAIL");
@@ -172,7 +173,7 @@ int main(int argument_count, char **arguments) {
         status = error_set(&error, PARE_IO_ERROR, "cannot write the result: %s", strerror(errno));
     }
     if (status != PARE_OK) {
-        fprintf(stderr, "pare: %s\n", error.message);
+        console_write_message("pare: ", error.message);
     }
     ranks_leave();
     return status == PARE_OK                 ? EXIT_DONE

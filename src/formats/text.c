@@ -6,6 +6,7 @@
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unictype.h>
 #include <unistr.h>
 
 #define REPLACEMENT_BYTES 3
@@ -22,11 +23,23 @@ char *text_to_utf8(const char *bytes) {
 }
 
 void text_blank_controls(char *text) {
-    for (; *text != '\0'; text++) {
-        if ((unsigned char)*text < ' ') {
-            *text = ' ';
+    const size_t length = strlen(text);
+    for (size_t done = 0; done < length;) {
+        ucs4_t character;
+        const int size = u8_mbtouc(&character, (const uint8_t *)text + done, length - done);
+        if (uc_is_cntrl(character)) {
+            memset(text + done, ' ', (size_t)size);
         }
+        done += (size_t)size;
     }
+}
+
+char *text_to_printable(const char *bytes) {
+    char *text = text_to_utf8(bytes);
+    if (text != NULL) {
+        text_blank_controls(text);
+    }
+    return text;
 }
 
 size_t text_mark_length(const char *text) {

@@ -10,6 +10,9 @@ char *text_to_utf8(const char *bytes);
 /* Replaces control characters with spaces, so that a name cannot steer a terminal. */
 void text_blank_controls(char *text);
 
+/* Both of those: a copy, for free(), that is one line and safe to show. NULL when out of memory. */
+char *text_to_printable(const char *bytes);
+
 /* The length of the byte-order mark that the text starts with, or 0. */
 size_t text_mark_length(const char *text);
 

@@ -3,6 +3,7 @@
 
 #include "base/cancel.h"
 #include "base/log.h"
+#include "formats/text.h"
 #include "steps/table.h"
 #include "workflow/call.h"
 
@@ -66,7 +67,10 @@ void pare_step_cancel(void) {
 }
 
 static void pass_message(void *user, log_level level, const char *text) {
-    log_handler(user, level == LOG_WARNING ? PARE_LOG_WARNING : PARE_LOG_NOTE, text);
+    char *printable = text_to_printable(text);
+    log_handler(user, level == LOG_WARNING ? PARE_LOG_WARNING : PARE_LOG_NOTE,
+                printable == NULL ? "out of memory" : printable);
+    free(printable);
 }
 
 void pare_log_set_handler(pare_log_handler *handler, void *user) {

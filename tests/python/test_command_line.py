@@ -9,6 +9,7 @@ import signal
 import struct
 import subprocess
 import termios
+import unicodedata
 
 import pytest
 from harness import BUILD, ROOT, pare, pare_error, run
@@ -141,3 +142,29 @@ def test_a_terminal_gets_a_bar_that_fits_it(long_job):
         seen += os.read(ours, 4096)
     os.close(ours)
     assert b" left" in bar[1] and len(bar[1]) < 60
+
+
+def test_no_name_reaches_the_terminal_raw(tmp_path):
+    damaged = b"\x1b[2J\x7f\xc2\x9b\xff\nX"
+    whole = write_classifier(tmp_path / "m.onnx", classes=["\x1b\x7f\x9b\nX", "b"]).read_bytes()
+    model = tmp_path / os.fsdecode(damaged + b".onnx")
+    model.write_bytes(whole.replace(b"features", damaged[:8]).replace(b"filters", damaged[3:]))
+    (tmp_path / "unknown.onnx").write_bytes(whole.replace(b"GlobalAver", damaged))
+    images = write_images(tmp_path / "images", 1, ["b"])
+    pixels = ["--mean", 0, "--std", 1]
+
+    def printed(*arguments, status=0):
+        done = subprocess.run([BUILD / "pare", *map(str, arguments)], capture_output=True)
+        text = (done.stdout + done.stderr).decode()
+        assert done.returncode == status, text
+        assert {letter for letter in text if unicodedata.category(letter) == "Cc"} == {"\n"}
+        assert "\nX" not in text
+        return done.stdout
+
+    for form in ([], ["--json"]):
+        printed("analyze", model, *form)
+        printed("analyze", tmp_path / "unknown.onnx", *form, status=1)
+        printed("compile", model, *pixels, "--no-tune", "-o", model.with_suffix(".engine"), *form)
+        answers = printed("predict", model, images / "b" / "0.png", *pixels, *form)
+    names = {row["class"] for row in json.loads(answers)["predictions"][0]["top"]}
+    assert names == {"\x1b\x7f\x9b\nX", "b"}

@@ -45,7 +45,7 @@ static preprocess_spec spec_of(const json_t *job) {
 
 static pare_status resize(const json_t *job, sample *item, pare_error *error) {
     resize_plan plan = {axis_of(json_at(job, "x")), axis_of(json_at(job, "y")),
-                        integer(job, "filter"), integer(job, "channels")};
+                        .filter = integer(job, "filter"), .channels = integer(job, "channels")};
     preprocess_scratch scratch = {0};
     sample resized = {0};
     pare_status status = sample_resize(item, &plan, &scratch, &resized, error);

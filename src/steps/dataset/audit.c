@@ -1,7 +1,6 @@
 /* pare dataset check: reads everything, counts it, and lists what is wrong. */
 #include "base/cancel.h"
 #include "data/likeness.h"
-#include "formats/text.h"
 #include "steps/dataset/actions.h"
 #include "tasks/task.h"
 #include "workflow/text_table.h"
@@ -180,7 +179,6 @@ static void render_findings(const json_t *list, const char *title, FILE *out) {
                      json_is_true(json_at(item, "is_identical")) ? "the same as" : "much like",
                      json_text_at(item, "images.0"), json_text_at(item, "splits.0"));
         }
-        text_blank_controls(line);
         fprintf(out, "  %s\n", line);
     }
 }
