@@ -2,7 +2,6 @@
 #include "models/model_file.h"
 
 #include "base/file.h"
-#include "base/log.h"
 #include "base/mapped_file.h"
 #include "formats/onnx.h"
 #include "formats/tensorflow/frozen_graph.h"
@@ -181,9 +180,6 @@ pare_status model_copy_plain(const char *from, const char *to, pare_error *error
     mapped_file_release(&file);
     if (is_plain) {
         return status;
-    }
-    if (is_encrypted) {
-        log_warning("'%s' is encrypted, and its copy is not", from);
     }
     model subject;
     TRY(model_load(from, &subject, error));

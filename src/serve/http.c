@@ -8,6 +8,7 @@
 
 #include <errno.h>
 #include <microhttpd.h>
+#include <netdb.h>
 #include <poll.h>
 #include <sodium.h>
 #include <stdatomic.h>
@@ -196,7 +197,32 @@ static bool is_from_other_site(const exchange *call) {
     return origin != NULL && (rest == NULL || host == NULL || strcasecmp(rest + 3, host) != 0);
 }
 
-static pare_status admit(const http_settings *settings, exchange *call, pare_error *error) {
+/* A site can point its own name at 127.0.0.1 ("DNS rebinding"). The browser then takes this server
+ * for that site, and lets its pages post here and read the replies. Only the Host header shows it.
+ */
+static bool is_meant_for_this_machine(const http_settings *settings, const exchange *call) {
+    const char *header = exchange_header(call, MHD_HTTP_HEADER_HOST);
+    if (header == NULL) {
+        return true;
+    }
+    /* As in "localhost:8000" or "[::1]:8000". */
+    const bool has_brackets = header[0] == '[';
+    const char *start = header + has_brackets;
+    char host[NI_MAXHOST];
+    const size_t length = strcspn(start, has_brackets ? "]" : ":");
+    snprintf(host, sizeof host, "%.*s", (int)length, start);
+    return length < sizeof host &&
+           (host_is_loopback(host) || strcasecmp(host, settings->host) == 0);
+}
+
+static pare_status admit(const http_server *self, exchange *call, pare_error *error) {
+    const http_settings *settings = self->settings;
+    if (settings->token == NULL && self->address.is_loopback &&
+        !is_meant_for_this_machine(settings, call)) {
+        return exchange_refuse(call, MHD_HTTP_FORBIDDEN, error,
+                               "this server answers only as localhost; behind a proxy, start it "
+                               "with a token, or have the proxy send 'Host: localhost'");
+    }
     if (settings->token != NULL && !settings->is_public(call->path) &&
         !has_token(call, settings->token)) {
         return exchange_refuse(call, MHD_HTTP_UNAUTHORIZED, error,
@@ -253,7 +279,7 @@ static enum MHD_Result serve_request(void *user, struct MHD_Connection *connecti
 
         /* So that the first tensor is aligned, and the engine can read it where it lies. */
         peer->body_offset = -header_number(&call, JSON_LENGTH_HEADER) % sizeof(max_align_t);
-        const pare_status status = admit(settings, &call, &error);
+        const pare_status status = admit(self, &call, &error);
         peer->is_cut_short = status != PARE_OK;
         return status == PARE_OK ? MHD_YES : send_reply(self, &call, status, &error);
     }
@@ -284,8 +310,9 @@ pare_status http_bind(const http_settings *settings, http_server **out, pare_err
     }
     self->settings = settings;
     self->address = address;
-    if (!address.is_loopback && settings->token == NULL) {
-        log_warning("anyone who reaches %s may use and unload the models; --token asks for one",
+    if (http_is_open_to_all(self)) {
+        log_warning("anyone who reaches %s may run the models, and so nobody may load or unload "
+                    "them; --token changes both",
                     address.url);
     }
     *out = self;
@@ -356,6 +383,10 @@ void http_free(http_server *self) {
 
 const char *http_url(const http_server *self) {
     return self->address.url;
+}
+
+bool http_is_open_to_all(const http_server *self) {
+    return !self->address.is_loopback && self->settings->token == NULL;
 }
 
 bool http_is_draining(const http_server *self) {

@@ -69,6 +69,9 @@ void http_drain(http_server *self, double seconds);
 /* Waits for the handlers that still run. Accepts NULL. */
 void http_free(http_server *self);
 
+/* Whether other machines can reach it, and need no token. */
+bool http_is_open_to_all(const http_server *self);
+
 const char *http_url(const http_server *self);
 bool http_is_draining(const http_server *self);
 uint64_t http_reply_count(const http_server *self, unsigned code);

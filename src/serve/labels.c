@@ -8,10 +8,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-/* Line i names class i, as in Triton; but blank lines are passed over if the others are just
- * enough. */
-static pare_status read_file(const char *path, size_t class_count, arena *memory, text_list *names,
-                             pare_error *error) {
+pare_status label_file_read(const char *path, size_t class_count, arena *memory, text_list *names,
+                            pare_error *error) {
     char *bytes;
     TRY(text_read(path, &bytes, error));
     char *text = text_to_utf8(bytes);
@@ -31,14 +29,20 @@ static pare_status read_file(const char *path, size_t class_count, arena *memory
     return PARE_OK;
 }
 
-static void compare_with_stored(const served_model *self, const text_list *names,
-                                const char *path) {
-    const model *subject = engine_model(self->engine);
+bool label_file_agrees(const text_list *names, const model *subject) {
     bool is_same = names->count == subject->class_count;
     for (size_t i = 0; is_same && i < names->count; i++) {
-        is_same = strcmp(names->items[i], subject->class_names[i]) == 0;
+        /* As a name is when it has been written to such a file and read again. */
+        char *line = text_to_printable(subject->class_names[i]);
+        is_same = line != NULL && strcmp(names->items[i], text_trim(line)) == 0;
+        free(line);
     }
-    if (!is_same) {
+    return is_same;
+}
+
+static void compare_with_stored(const served_model *self, const text_list *names,
+                                const char *path) {
+    if (!label_file_agrees(names, engine_model(self->engine))) {
         log_warning("%s: version %" PRId64
                     " answers with the class names that it stores, which are not those of '%s'",
                     self->name, self->version, path);
@@ -70,10 +74,18 @@ static pare_status read_for_output(served_model *self, const model_source *sourc
     if (file != NULL) {
         char path[PATH_MAX];
         TRY(path_format(path, error, "%s/%s", source->folder, file));
-        TRY(read_file(path, count, &subject->graph->memory, names, error));
+        TRY(label_file_read(path, count, &subject->graph->memory, names, error));
+        const bool is_list_of_scores =
+            has_classes && dims->rank > 1 && (int64_t)count == dims->dims[1];
         if (is_stored) {
             compare_with_stored(self, names, path);
-        } else if (has_classes && dims->rank > 1 && (int64_t)count == dims->dims[1]) {
+        } else if (is_list_of_scores ? names->count != count : count > 1 && names->count > count) {
+            /* One line more or less, as for a background class, would shift every name. */
+            return error_set(error, PARE_BAD_FILE,
+                             "'%s' names %zu classes, but the output '%s' has %zu; give each one "
+                             "line, in the model's order",
+                             path, names->count, output->name, count);
+        } else if (is_list_of_scores) {
             TRY(name_classes(subject, names, count, error));
         }
     }

@@ -1,10 +1,12 @@
 /* Binds an address. */
 #include "serve/listener.h"
 
+#include <arpa/inet.h>
 #include <errno.h>
 #include <netdb.h>
 #include <stdio.h>
 #include <string.h>
+#include <strings.h>
 #include <sys/resource.h>
 #include <unistd.h>
 
@@ -24,6 +26,20 @@ static int bind_to(const struct addrinfo *address) {
     return descriptor;
 }
 
+bool host_is_loopback(const char *host) {
+    struct in_addr old_form;
+    struct in6_addr new_form;
+    if (inet_pton(AF_INET, host, &old_form) == 1) {
+        return ntohl(old_form.s_addr) >> IN_CLASSA_NSHIFT == IN_LOOPBACKNET;
+    }
+    if (inet_pton(AF_INET6, host, &new_form) == 1) {
+        return IN6_IS_ADDR_LOOPBACK(&new_form);
+    }
+    /* RFC 6761 keeps "localhost" and the names beneath it for this machine. */
+    const char *dot = strrchr(host, '.');
+    return strcasecmp(dot == NULL ? host : dot + 1, "localhost") == 0;
+}
+
 static void describe(listener *self) {
     struct sockaddr_storage address = {0};
     socklen_t size = sizeof address;
@@ -32,7 +48,7 @@ static void describe(listener *self) {
     getsockname(self->socket, (struct sockaddr *)&address, &size);
     getnameinfo((struct sockaddr *)&address, size, host, sizeof host, port, sizeof port,
                 NI_NUMERICHOST | NI_NUMERICSERV);
-    self->is_loopback = strncmp(host, "127.", 4) == 0 || strcmp(host, "::1") == 0;
+    self->is_loopback = host_is_loopback(host);
     snprintf(self->url, sizeof self->url,
              address.ss_family == AF_INET6 ? "http://[%s]:%s" : "http://%s:%s", host, port);
 }

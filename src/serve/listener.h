@@ -16,4 +16,7 @@ pare_status listener_bind(const char *host, int port, listener *out, pare_error 
 /* Raises the limit on open files, as far as the system lets, to make room for this many sockets. */
 void listener_make_room(int connection_count);
 
+/* Whether a name or a numeric address can only mean this machine. Nothing is looked up. */
+bool host_is_loopback(const char *host);
+
 #endif

@@ -27,7 +27,7 @@ typedef struct deployment {
     const signature *ports;
     bool is_engine;
     int64_t max_batch_size; /* Or -1, for that of the present configuration. */
-    bool may_change_tensors;
+    bool is_forced;         /* It may break the clients or the servers of earlier versions. */
 
     /* Puts the model at the path. */
     pare_status (*write_model)(const void *user, const char *path, pare_error *error);

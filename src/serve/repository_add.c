@@ -1,6 +1,9 @@
 /* Adds a version to a model's folder. */
 #include "base/log.h"
 #include "formats/text.h"
+#include "models/model_file.h"
+#include "runtime/engine.h"
+#include "serve/labels.h"
 #include "serve/repository.h"
 
 #include <errno.h>
@@ -18,6 +21,8 @@ typedef struct addition {
     arena memory;
     json_t *present; /* Empty if there is no configuration yet. */
     json_t *wanted;
+    char latest_path[PATH_MAX]; /* Of the latest version's model; empty if there is none. */
+    bool drops_labels;          /* The label file is for the earlier versions alone. */
     char staging[PATH_MAX];
 } addition;
 
@@ -49,11 +54,10 @@ static pare_status replace_file(const deployment *job, const char *file, const c
 static pare_status write_labels(const addition *self, FILE *out, pare_error *error) {
     const model *subject = &self->job->ports->declared;
     for (size_t i = 0; i < subject->class_count; i++) {
-        char *line = text_to_utf8(subject->class_names[i]);
+        char *line = text_to_printable(subject->class_names[i]);
         if (line == NULL) {
             return error_out_of_memory(error);
         }
-        text_blank_controls(line);
         fprintf(out, "%s\n", line);
         free(line);
     }
@@ -96,15 +100,20 @@ static void take_fields(addition *self, const json_t *fresh, const char *const *
 #define TAKE_FIELDS(self, fresh, ...)                                                              \
     take_fields(self, fresh, (const char *const[]){__VA_ARGS__, NULL})
 
+/* Whether the configuration is for a back end that cannot run an ONNX file. */
+static bool names_other_backend(const json_t *config) {
+    const char *platform = json_text_at(config, "platform");
+    const char *backend = json_text_at(config, "backend");
+    return (platform[0] != '\0' && strcmp(platform, "onnxruntime_onnx") != 0) ||
+           (backend[0] != '\0' && strcmp(backend, "onnxruntime") != 0);
+}
+
 /* Changes only what the model needs. For an engine the platform stays, which earlier versions need.
  */
 static void amend_config(addition *self, const json_t *fresh, bool tensors_fit) {
     const deployment *job = self->job;
     const json_t *present = self->present;
-    const char *platform = json_text_at(present, "platform");
-    const char *backend = json_text_at(present, "backend");
-    if (!job->is_engine && ((platform[0] != '\0' && strcmp(platform, "onnxruntime_onnx") != 0) ||
-                            (backend[0] != '\0' && strcmp(backend, "onnxruntime") != 0))) {
+    if (!job->is_engine && names_other_backend(present)) {
         TAKE_FIELDS(self, fresh, "platform", "backend", "runtime", "default_model_filename");
     }
     if (json_at(present, "name") != NULL) {
@@ -113,7 +122,7 @@ static void amend_config(addition *self, const json_t *fresh, bool tensors_fit) 
     const bool changes_batch =
         job->max_batch_size >= 0 &&
         (job->max_batch_size > 0) != (json_integer_at(present, "max_batch_size") > 0);
-    if (!tensors_fit || changes_batch ||
+    if (!tensors_fit || changes_batch || self->drops_labels ||
         (label_file_of(self, fresh) != NULL && label_file_of(self, present) == NULL)) {
         TAKE_FIELDS(self, fresh, "input", "output", "max_batch_size");
     } else if (job->max_batch_size >= 0) {
@@ -124,16 +133,77 @@ static void amend_config(addition *self, const json_t *fresh, bool tensors_fit) 
     }
 }
 
+/* Triton loads a model's latest version, with the one back end that its configuration names. */
+static pare_status check_backend(const addition *self, pare_error *error) {
+    const bool is_for_triton = self->latest_path[0] != '\0' && !file_is_engine(self->latest_path);
+    if (is_for_triton && self->job->is_engine) {
+        return error_set(error, PARE_FAILED,
+                         "Triton cannot run an engine, so it would stop serving the model");
+    }
+    if (is_for_triton && names_other_backend(self->present)) {
+        return error_set(error, PARE_FAILED,
+                         "Triton could no longer load the earlier versions, which are not ONNX");
+    }
+    return PARE_OK;
+}
+
+/* False too for a file that pare cannot read, such as TensorRT's. */
+static bool stores_class_names(const char *path) {
+    model subject = {0};
+    pare_engine *engine = NULL;
+    const bool stores = file_is_engine(path) ? pare_engine_load(path, &engine, NULL) == PARE_OK &&
+                                                   engine_model(engine)->class_count > 0
+                                             : model_load(path, &subject, NULL) == PARE_OK &&
+                                                   subject.class_count > 0;
+    pare_engine_free(engine);
+    model_release(&subject);
+    return stores;
+}
+
+/* All versions share one label file, so each would answer with the names of the latest. */
+static pare_status check_class_names(addition *self, pare_error *error) {
+    const model *subject = &self->job->ports->declared;
+    const char *file = label_file_of(self, self->present);
+    if (subject->class_count == 0) {
+        self->drops_labels = file != NULL && stores_class_names(self->latest_path);
+        return self->drops_labels
+                   ? error_set(error, PARE_FAILED,
+                               "the model stores no class names, and those of %s are the last "
+                               "version's ('pare export --labels' stores some)",
+                               file)
+                   : PARE_OK;
+    }
+    char path[PATH_MAX];
+    TRY(path_format(path, error, "%s/%s", self->job->folder, file != NULL ? file : LABELS_FILE));
+    if (!path_exists(path)) {
+        return PARE_OK;
+    }
+    text_list names = {0};
+    TRY(label_file_read(path, subject->class_count, &self->memory, &names, error));
+    return label_file_agrees(&names, subject)
+               ? PARE_OK
+               : error_set(error, PARE_FAILED, "the model's class names are not those of %s",
+                           basename(path));
+}
+
+static pare_status refuse_unless_forced(const deployment *job, pare_status status,
+                                        const pare_error *cause, pare_error *error) {
+    if (status == PARE_OK || (status == PARE_FAILED && job->is_forced)) {
+        return PARE_OK;
+    }
+    return error_set(error, status, "cannot add to '%s': %s%s", job->folder, cause->message,
+                     status == PARE_FAILED
+                         ? "; give another --name, or --force if its clients are ready for that"
+                         : "");
+}
+
 static pare_status choose_config(addition *self, pare_error *error) {
     const deployment *job = self->job;
-    TRY(triton_config_read(job->folder, &self->present, error));
-    const pare_status fit = triton_config_check(self->present, job->ports, error);
-    if (fit != PARE_OK && !job->may_change_tensors) {
-        return error_prepend(error, fit,
-                             "the clients of '%s' would break; give another --name, or --force to "
-                             "change its " CONFIG_FILE,
-                             job->folder);
-    }
+    pare_error cause;
+    const pare_status fit = triton_config_check(self->present, job->ports, &cause);
+    TRY(refuse_unless_forced(job, fit, &cause, error));
+    TRY(refuse_unless_forced(job, check_backend(self, &cause), &cause, error));
+    TRY(refuse_unless_forced(job, check_class_names(self, &cause), &cause, error));
     const int64_t earlier = json_integer_at(self->present, "max_batch_size");
     const int64_t usual = triton_config_allows_batches(self->present) ? USUAL_MAX_BATCH_SIZE : 0;
     json_t *fresh = triton_config_of(job->name, job->ports, job->is_engine,
@@ -155,6 +225,11 @@ static pare_status add_version(addition *self, pare_error *error) {
     size_t count;
     TRY(repository_versions(job->folder, &self->memory, &versions, &count, error));
     job->version = count == 0 ? 1 : versions[0] + 1;
+    TRY(triton_config_read(job->folder, &self->present, error));
+    if (count > 0) {
+        TRY(repository_model_path(job->folder, versions[0], self->present, self->latest_path,
+                                  error));
+    }
     TRY(choose_config(self, error));
 
     char folder[PATH_MAX];

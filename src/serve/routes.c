@@ -109,7 +109,16 @@ static pare_status show_index(const visit *self, pare_error *error) {
     return reply(self, job.list, error);
 }
 
+static pare_status check_control(const visit *self, pare_error *error) {
+    return http_is_open_to_all(self->server->http)
+               ? exchange_refuse(self->call, MHD_HTTP_FORBIDDEN, error,
+                                 "a server that other machines can reach loads and unloads models "
+                                 "on request only if it was started with a token")
+               : PARE_OK;
+}
+
 static pare_status load_model(const visit *self, pare_error *error) {
+    TRY(check_control(self, error));
     json_t *options;
     TRY(read_options(self->call, &options, error));
     const size_t parameter_count = json_object_size(json_object_get(options, "parameters"));
@@ -121,6 +130,7 @@ static pare_status load_model(const visit *self, pare_error *error) {
 }
 
 static pare_status unload_model(const visit *self, pare_error *error) {
+    TRY(check_control(self, error));
     return catalog_unload(self->server->models, self->name, error);
 }
 

@@ -136,6 +136,7 @@ static pare_status configure(served_model *self, const model_source *source,
 
 static pare_status load(served_model *self, const model_source *source,
                         const run_settings *settings, pare_error *error) {
+    TRY(triton_config_check_settings(source->config, error));
     TRY(settings->open(settings->user, source, &self->engine, error));
     TRY(signature_of(self->engine, &self->ports, error));
     TRY(served_labels_read(self, source, error));

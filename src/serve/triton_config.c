@@ -246,6 +246,21 @@ pare_status triton_config_check(const json_t *config, const signature *ports, pa
                : PARE_OK;
 }
 
+pare_status triton_config_check_settings(const json_t *config, pare_error *error) {
+    /* These give a model state, further tensors or other weights. */
+    static const char *const needed[] = {"sequence_batching", "ensemble_scheduling", "batch_input",
+                                         "batch_output", "model_repository_agents"};
+    for (size_t i = 0; i < ARRAY_COUNT(needed); i++) {
+        if (json_object_get(config, needed[i]) != NULL) {
+            return error_set(error, PARE_UNSUPPORTED,
+                             "pare has no '%s', so its answers would not be Triton's; take that "
+                             "out of " CONFIG_FILE " if the model can do without",
+                             needed[i]);
+        }
+    }
+    return PARE_OK;
+}
+
 static void warn_of(const json_t *block, const text_field *field, const char *name) {
     if (json_object_get(block, field->name) != NULL) {
         log_warning("%s: pare does not follow '%s' in " CONFIG_FILE, name, field->name);

@@ -29,7 +29,10 @@ const char *triton_config_label_file(const json_t *config, const char *output);
 /* Where it gives a size for an input's dynamic axis, that becomes the usual one. */
 void triton_config_size_inputs(const json_t *config, graph *network);
 
-/* Warns of each setting that pare's server does not follow. */
+/* Refuses the settings that pare's server lacks, and that answers depend on. */
+pare_status triton_config_check_settings(const json_t *config, pare_error *error);
+
+/* Warns of each other setting that it does not follow. */
 void triton_config_warn(const json_t *config, const char *name);
 
 #endif

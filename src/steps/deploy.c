@@ -24,7 +24,8 @@ static const step_option options[] = {
      .help = "the most rows in one request, if not the present configuration's or else 64"},
     {.name = "force",
      .type = OPTION_FLAG,
-     .help = "take a model whose inputs or outputs are not those of the earlier versions"},
+     .help = "take a model with other tensors or class names than the earlier versions, an engine "
+             "in place of what Triton runs, or an encrypted model, which is written decrypted"},
     {0},
 };
 
@@ -43,7 +44,7 @@ static pare_status deploy_engine(step_call *call, pare_engine *engine, json_t **
                       .max_batch_size = step_given(call, "max-batch-size")
                                             ? step_integer(call, "max-batch-size")
                                             : -1,
-                      .may_change_tensors = step_flag(call, "force"),
+                      .is_forced = step_flag(call, "force"),
                       .user = source};
     job.write_model = job.is_engine ? copy_model : copy_onnx;
     char folder[PATH_MAX];
@@ -79,7 +80,21 @@ static pare_status size_inputs(void *call, graph *network, pare_error *error) {
     return step_apply_shapes(call, network, error);
 }
 
+static pare_status check_secrecy(const step_call *call, pare_error *error) {
+    const char *path = step_text(call, "model");
+    uint8_t start[64];
+    const size_t size = file_read_start(path, start, sizeof start);
+    if (bytes_are_encrypted((byte_span){start, size}) && !step_flag(call, "force")) {
+        return error_set(error, PARE_FAILED,
+                         "'%s' is encrypted, and its copy for Triton would not be; give --force if "
+                         "that is meant, or run the file itself with `pare serve`",
+                         path);
+    }
+    return PARE_OK;
+}
+
 static pare_status deploy_run(step_call *call, json_t **result, pare_error *error) {
+    TRY(check_secrecy(call, error));
     pare_engine *engine;
     pare_status status =
         step_open_engine(step_text(call, "model"), size_inputs, call, &engine, error);

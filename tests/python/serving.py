@@ -59,9 +59,9 @@ class Server:
     def __init__(self, process, log):
         self.process, self.log = process, log
         wait_for(lambda: "Serving at" in self.notes() or process.poll() is not None, 120)
-        found = re.search(r"Serving at http://(127\.0\.0\.1:(\d+))", self.notes())
+        found = re.search(r"Serving at (http://[\d.]+:(\d+))", self.notes())
         assert found, self.notes()
-        self.address, self.port = found[1], int(found[2])
+        self.url, self.address, self.port = found[1], f"127.0.0.1:{found[2]}", int(found[2])
 
     def notes(self):
         return self.log.read_text(errors="replace")
@@ -118,7 +118,7 @@ def served(*arguments, env=None):
                 if "Finishing" not in server.notes():
                     process.send_signal(signal.SIGTERM)
                 assert process.wait(60) == 0, server.notes()
-                assert json.load(process.stdout)["url"] == f"http://{server.address}"
+                assert json.load(process.stdout)["url"] == server.url
             finally:
                 process.kill()
                 print(Path(log.name).read_text(errors="replace")[-8000:], file=sys.stderr)

@@ -132,9 +132,38 @@ def test_an_engine_is_for_pares_server(tmp_path):
     assert (tmp_path / "r/m/1/model.engine").exists() and config_of(
         tmp_path / "r/m"
     ).backend == "pare"
-    for path in (model, tmp_path / "m.engine"):
-        pare("deploy", path, "--repository", tmp_path / "r")
-        assert config_of(tmp_path / "r/m").backend == "onnxruntime"
+    target = ["--repository", tmp_path / "r"]
+    pare("deploy", tmp_path / "m.engine", *target)
+    pare("deploy", model, *target)
+    before = files_of(tmp_path / "r")
+    assert "stop serving" in pare_error("deploy", tmp_path / "m.engine", *target)
+    assert files_of(tmp_path / "r") == before
+    assert pare("deploy", tmp_path / "m.engine", *target, "--force")["version"] == 4
+    assert config_of(tmp_path / "r/m").backend == "onnxruntime"
+
+
+def test_versions_for_another_back_end_need_force(tmp_path):
+    (tmp_path / "r/m/1").mkdir(parents=True)
+    (tmp_path / "r/m/1/model.plan").write_bytes(b"TensorRT's")
+    (tmp_path / "r/m/config.pbtxt").write_text('platform: "tensorrt_plan"')
+    command = ["deploy", write_scaler(tmp_path / "m.onnx", 1), "--repository", tmp_path / "r"]
+    assert "which are not ONNX" in pare_error(*command)
+    pare(*command, "--force")
+    assert config_of(tmp_path / "r/m").platform == "onnxruntime_onnx"
+
+
+def test_no_version_gets_anothers_class_names_unasked(tmp_path):
+    command = ["deploy", tmp_path / "m.onnx", "--repository", tmp_path / "r"]
+    write_scaler(tmp_path / "m.onnx", 1, ["a", "c", " x\ny"])
+    assert [pare(*command)["version"] for _ in range(2)] == [1, 2]
+    write_scaler(tmp_path / "m.onnx", 1, ["c", "a", "x y"])
+    assert "class names are not those of labels.txt" in pare_error(*command)
+    model = onnx.load(tmp_path / "m.onnx")
+    del model.metadata_props[:]
+    onnx.save(model, tmp_path / "m.onnx")
+    assert "stores no class names" in pare_error(*command)
+    pare(*command, "--force")
+    assert not config_of(tmp_path / "r/m").output[0].label_filename
 
 
 @pytest.mark.parametrize("form", ["external", "encrypted"])
@@ -146,7 +175,11 @@ def test_triton_gets_one_plain_file(form, tmp_path):
         )
     else:
         pare("export", model, "-o", source, "-k", "secret")
-    path = pare("deploy", source, "--repository", tmp_path / "r", "-k", "secret")["path"]
+    command = ["deploy", source, "--repository", tmp_path / "r", "-k", "secret"]
+    if form == "encrypted":
+        assert "is encrypted" in pare_error(*command) and not (tmp_path / "r").exists()
+        command.append("--force")
+    path = pare(*command)["path"]
     images = np.random.default_rng(0).random((2, 3, 16, 16), np.float32)
     assert run_onnxruntime(path, images) == pytest.approx(run_onnxruntime(model, images), abs=1e-5)
 

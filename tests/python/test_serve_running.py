@@ -13,6 +13,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
+import onnx
 import pytest
 import tritonclient.http as triton
 from harness import pare
@@ -30,7 +31,7 @@ def deploy(folder, factor, as_engine=False):
     model = write_scaler(folder / "m.onnx", factor)
     if as_engine:
         model = pare("compile", model, "-o", folder / "m.engine")["output"]
-    return pare("deploy", model, "--repository", folder / "r")["version"]
+    return pare("deploy", model, "--repository", folder / "r", "--force")["version"]
 
 
 def test_waiting_rows_run_as_one_batch_and_a_bad_one_fails_alone(tmp_path):
@@ -138,6 +139,44 @@ def test_the_token(tmp_path):
             assert server.ask(INFER, b"", right | other)[0] == 403
         assert all(server.ask(path)[0] == 200 for path in ("/", "/v2/health/ready"))
         assert "s3cret" not in server.notes()
+
+
+@pytest.mark.parametrize("token", [None, "s3cret"])
+def test_only_a_token_loads_and_unloads_on_a_public_address(tmp_path, token):
+    options = ["--host", "0.0.0.0", *(["--token", token] if token else [])]
+    headers = {"Authorization": f"Bearer {token}", "Host": "models.example"}
+    with served(write_scaler(tmp_path / "m.onnx", 1), *options) as server:
+        for action in ("unload", "load"):
+            status, _ = server.ask(f"/v2/repository/models/m/{action}", b"", headers)
+            assert status == (200 if token else 403)
+        server.infer("m", ROW, headers=headers)
+
+
+def test_a_loopback_server_answers_under_no_other_sites_name(tmp_path):
+    with served(write_scaler(tmp_path / "m.onnx", 1)) as server:
+        for name in ("other.example", "127.0.0.1.example", "localhost.example", "[::2]"):
+            host = {"Host": f"{name}:{server.port}"}
+            page = host | {"Origin": f"http://{name}:{server.port}"}
+            assert server.ask("/v2/repository/models/m/unload", b"", page)[0] == 403
+            assert server.ask("/v2/models/m/config", None, host)[0] == 403
+        for name in ("LocalHost", "pare.localhost:80", "127.0.0.2:80", "[::1]:80"):
+            server.infer("m", ROW, headers={"Host": name, "Origin": f"http://{name}"})
+
+
+def test_a_version_that_would_answer_wrongly_does_not_load(tmp_path):
+    labels = 'output { name: "y" label_filename: "names" }'
+    for name, config in {"shifted": labels, "stateful": "sequence_batching {}", "m": ""}.items():
+        (tmp_path / name / "1").mkdir(parents=True)
+        path = write_scaler(tmp_path / name / "1" / "model.onnx", 1)
+        model = onnx.load(path)
+        del model.metadata_props[:]
+        onnx.save(model, path)
+        (tmp_path / name / "config.pbtxt").write_text(config)
+        (tmp_path / name / "names").write_text("background\na\nb\nc\n")
+    with served(tmp_path) as server:
+        found = {row["name"]: row["reason"] for row in server.ask("/v2/repository/index", b"")[1]}
+        assert "names 4 classes" in found["shifted"] and "sequence_batching" in found["stateful"]
+        assert (server.versions("shifted"), server.versions("m")) == ([], ["1"])
 
 
 def test_limits(tmp_path):
