@@ -18,11 +18,14 @@ static const step_option options[] = {
      .fallback = RUN_REPORT_NAME,
      .file_name = RUN_REPORT_NAME,
      .help = "the HTML file to write"},
+    {.name = "embed-pictures",
+     .type = OPTION_FLAG,
+     .help = "put the pictures of mistakes inside the page, and not in a folder beside it"},
     {0},
 };
 
 static pare_status write_report(const char *const *folders, size_t count, const char *path,
-                                pare_error *error) {
+                                picture_place place, pare_error *error) {
     json_t *runs = json_array();
     pare_status status = PARE_OK;
     for (size_t i = 0; i < count && status == PARE_OK; i++) {
@@ -31,7 +34,8 @@ static pare_status write_report(const char *const *folders, size_t count, const 
         json_push(&runs, run);
     }
     if (status == PARE_OK) {
-        status = runs == NULL ? error_out_of_memory(error) : report_page_save(runs, path, error);
+        status =
+            runs == NULL ? error_out_of_memory(error) : report_page_save(runs, path, place, error);
     }
     json_decref(runs);
     return status;
@@ -40,7 +44,7 @@ static pare_status write_report(const char *const *folders, size_t count, const 
 pare_status report_write_beside(const char *folder, json_t **result, pare_error *error) {
     char path[PATH_MAX];
     TRY(path_format(path, error, "%s/" RUN_REPORT_NAME, folder));
-    TRY(write_report(&folder, 1, path, error));
+    TRY(write_report(&folder, 1, path, PICTURES_BESIDE, error));
     json_merge(result, json_pack("{s:o}", "report", json_text(path)));
     return PARE_OK;
 }
@@ -48,9 +52,16 @@ pare_status report_write_beside(const char *folder, json_t **result, pare_error 
 static pare_status report_run(step_call *call, json_t **result, pare_error *error) {
     const char *const *folders;
     const size_t count = step_list(call, "runs", &folders);
-    TRY(write_report(folders, count, step_text(call, "output"), error));
-    *result = json_pack("{s:o, s:I}", "output", json_text(step_text(call, "output")), "runs",
-                        (json_int_t)count);
+    const char *output = step_text(call, "output");
+    if (!step_given(call, "output") && path_exists(output) && !file_is_report(output)) {
+        return error_set(error, PARE_FAILED,
+                         "'%s' exists, and is no report of pare's; give another name with -o",
+                         output);
+    }
+    const picture_place place =
+        step_flag(call, "embed-pictures") ? PICTURES_INSIDE : PICTURES_BESIDE;
+    TRY(write_report(folders, count, output, place, error));
+    *result = json_pack("{s:o, s:I}", "output", json_text(output), "runs", (json_int_t)count);
     return PARE_OK;
 }
 
@@ -60,7 +71,7 @@ static void report_render(const json_t *result, FILE *out) {
 
 const step_def step_report = {
     .name = "report",
-    .version = 1,
+    .version = 2,
     .summary = "Write one HTML page about finished runs",
     .options = options,
     .run = report_run,

@@ -5,6 +5,7 @@ import json
 import re
 import shutil
 import subprocess
+from urllib.parse import unquote
 
 import pytest
 import yaml
@@ -40,9 +41,12 @@ onload = () => {
 def look_at(report, folder):
     if shutil.which("chromium") is None:
         skip_outside_ci("chromium is not installed")
-    assert not re.search(r"https?:|src='(?!data:)|href|url\(", report.read_text())
+    assert not re.search(r"https?:|src='(?!data:|[\w%]+\.pictures/)|href|url\(", report.read_text())
     (folder / "alone").mkdir()
     shutil.copy(report, folder / "alone" / "report.html")
+    pictures = report.with_suffix(".pictures")
+    if pictures.exists():
+        shutil.copytree(pictures, folder / "alone" / pictures.name)
     (folder / "alone" / "viewer.html").write_text(VIEWER)
     flags = ["--headless", "--no-sandbox", "--disable-gpu", "--allow-file-access-from-files"]
     quiet = ["--disable-background-networking", f"--user-data-dir={folder / 'profile'}"]
@@ -111,6 +115,30 @@ def test_runs_stand_side_by_side_after_a_move(finished, tmp_path):
     seen = look_at(tmp_path / "report.html", tmp_path)
     assert seen["tables"][0][0] == ["", "moved", "bare"] and seen["points"] == [4, 3, 3]
     assert [table[0][0] for table in seen["tables"]].count("Layer") == 1
+
+
+def test_pictures_are_inside_only_if_asked_for(finished, tmp_path):
+    page, pictures = tmp_path / "a #é.html", tmp_path / "a #é.pictures"
+    pictures.mkdir()
+    own = pictures / "0123456789abcdef.png"
+    own.write_bytes(b"mine")
+    pare("report", finished[0], "-o", page)
+    shown = re.findall("src='(.*?)'", page.read_text())
+    assert shown and "base64" not in page.read_text()
+    assert {tmp_path / unquote(name) for name in shown} == set(pictures.iterdir()) - {own}
+    assert not any("#" in name for name in shown)
+
+    pare("report", finished[0], "-o", page, "--embed-pictures")
+    assert page.read_text().count("src='data:image/png;base64,") == len(shown)
+    assert list(pictures.iterdir()) == [own] and own.read_bytes() == b"mine"
+
+
+def test_the_usual_name_replaces_only_a_report(finished, tmp_path):
+    shutil.copy(finished[0] / "report.html", tmp_path)
+    pare("report", finished[0], cwd=tmp_path)
+    (tmp_path / "report.html").write_text("Mine.")
+    assert "no report of pare's" in pare_error("report", finished[0], cwd=tmp_path)
+    assert (tmp_path / "report.html").read_text() == "Mine."
 
 
 def test_a_folder_without_a_run_is_refused(tmp_path):

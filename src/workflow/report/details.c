@@ -250,9 +250,9 @@ void report_write_mistakes(const json_t *run, FILE *out) {
     for (size_t i = 0; i < json_array_size(mistakes); i++) {
         const json_t *item = json_array_get(mistakes, i);
         html_write(out, "\n<figure title='$'>", json_text_at(item, "image"));
-        if (json_at(item, "thumbnail") != NULL) {
-            html_write(out, "<img alt='$' src='data:image/png;base64,$'>",
-                       json_text_at(item, "image"), json_text_at(item, "thumbnail"));
+        if (json_at(item, "address") != NULL) {
+            html_write(out, "<img alt='$' src='$'>", json_text_at(item, "image"),
+                       json_text_at(item, "address"));
         }
         fputs("<figcaption>", out);
         if (json_at(item, "class") != NULL) {

@@ -313,16 +313,27 @@ static bool write_body(const json_t *runs, FILE *out) {
     return is_whole;
 }
 
-pare_status report_page_save(const json_t *runs, const char *path, pare_error *error) {
+static const char page_start[] =
+    "<!doctype html>\n<html lang=en><meta charset=utf-8><meta name=viewport "
+    "content='width=device-width,initial-scale=1'>\n"
+    "<meta http-equiv=Content-Security-Policy content=\"default-src 'none'; img-src data:";
+
+bool file_is_report(const char *path) {
+    char start[sizeof page_start] = "";
+    file_read_start(path, start, sizeof start - 1);
+    return strcmp(start, page_start) == 0;
+}
+
+pare_status report_page_save(const json_t *runs, const char *path, picture_place place,
+                             pare_error *error) {
+    TRY(report_pictures_place(runs, path, place, error));
     atomic_file file;
     TRY(atomic_file_open(&file, path, error));
     const char *title =
         json_array_size(runs) == 1 ? json_text_at(runs, "0.title") : "Runs side by side";
+    fputs(page_start, file.stream);
     html_write(file.stream,
-               "<!doctype html>\n<html lang=en><meta charset=utf-8><meta name=viewport "
-               "content='width=device-width,initial-scale=1'>\n"
-               "<meta http-equiv=Content-Security-Policy content=\"default-src 'none'; img-src "
-               "data:; style-src 'unsafe-inline'\">\n<title>$ \u2013 pare</title>\n",
+               " 'self' file:; style-src 'unsafe-inline'\">\n<title>$ \u2013 pare</title>\n",
                title);
     fprintf(file.stream, "<style>\n%s</style>\n", style);
     html_write(file.stream, "<h1>$</h1>\n", title);
@@ -330,5 +341,6 @@ pare_status report_page_save(const json_t *runs, const char *path, pare_error *e
         atomic_file_abandon(&file);
         return error_out_of_memory(error);
     }
-    return atomic_file_commit(&file, error);
+    TRY(atomic_file_commit(&file, error));
+    return report_pictures_tidy(runs, path, error);
 }

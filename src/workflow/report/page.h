@@ -1,8 +1,8 @@
-/* The report: one page of HTML that needs no other file. */
+/* The report: one page of HTML, and its pictures. */
 #ifndef PARE_WORKFLOW_REPORT_PAGE_H
 #define PARE_WORKFLOW_REPORT_PAGE_H
 
-#include "formats/json.h"
+#include "workflow/report/pictures.h"
 
 /* Each run is the stored result of `run`, `optimize` or `tune`, with a "title" and whichever of
  * these there are:
@@ -11,7 +11,11 @@
  * "accuracy"}];
  * - "layers": the "changes" of an analysis, each with its "error" and "ms";
  * - "evaluation": a result of `evaluate`, whose mistakes have a "thumbnail" in base64. */
-pare_status report_page_save(const json_t *runs, const char *path, pare_error *error);
+pare_status report_page_save(const json_t *runs, const char *path, picture_place place,
+                             pare_error *error);
+
+/* Whether the file is such a page. */
+bool file_is_report(const char *path);
 
 typedef struct report_sentence {
     char text[512];
