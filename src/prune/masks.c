@@ -199,6 +199,17 @@ pare_status masks_choose(const mask_target *targets, size_t count, mask_pattern 
     return has_memory ? PARE_OK : error_out_of_memory(error);
 }
 
+bool mask_empties_layer(const mask_target *target, const float *weights) {
+    bool has_weights = false;
+    for (int64_t i = 0; i < mask_target_size(target); i++) {
+        if (target->pruned[i] == 0) {
+            return false;
+        }
+        has_weights |= weights[i] != 0;
+    }
+    return has_weights;
+}
+
 void mask_apply(const mask_target *target, float *weights) {
     for (int64_t i = 0; i < mask_target_size(target); i++) {
         weights[i] = target->pruned[i] != 0 ? 0 : weights[i];

@@ -44,6 +44,10 @@ static inline int64_t mask_target_size(const mask_target *target) {
 pare_status masks_choose(const mask_target *targets, size_t count, mask_pattern pattern,
                          double sparsity, bool shares_mask, pare_error *error);
 
+/* Whether all the weights are pruned, and were not all zero before. Nothing would then pass through
+ * the layer. A ranking across layers does that to one whose weights are small throughout. */
+bool mask_empties_layer(const mask_target *target, const float *weights);
+
 /* Zeroes the pruned weights. */
 void mask_apply(const mask_target *target, float *weights);
 

@@ -130,9 +130,11 @@ static pare_status prune_layers(sparsifier *job, model *subject, pare_error *err
                          error));
     }
     for (size_t i = 0; i < job->count; i++) {
-        if (pruned_share(&job->targets[i]) == 1) {
-            log_warning("'%s' loses all its weights; try --ranking layer, or --data",
-                        job->layers[i].layer->name);
+        const graph_node *layer = job->layers[i].layer;
+        if (mask_empties_layer(&job->targets[i], op_input(layer, 1)->data)) {
+            return error_set(error, PARE_FAILED,
+                             "'%s' would lose all its weights; %sexclude it, or lower --sparsity",
+                             layer->name, options->is_global ? "give --ranking layer, " : "");
         }
     }
     thread_pool *pool;

@@ -90,6 +90,13 @@ static pare_status update_group(mask_update *job, size_t first, size_t count, pa
         return error_prepend(error, status, "cannot prune '%s'", parameters[0].name);
     }
     for (size_t i = 0; i < count; i++) {
+        /* A bias may well be all zeros. */
+        if (targets[i].filters.size > 1 && mask_empties_layer(&targets[i], targets[i].scores)) {
+            return error_set(error, PARE_FAILED,
+                             "%s:%d: '%s' would lose all its weights; leave it out of 'params', "
+                             "prune each layer by itself, or lower the sparsity",
+                             job->plan->path, job->item->line, parameters[i].name);
+        }
         install(job, parameters[i].name, &targets[i]);
         if (!timeline_is_masking(job->plan, job->item, job->step)) {
             /* It has made its last cut, and lets go. */

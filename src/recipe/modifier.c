@@ -23,6 +23,12 @@ static void read_frequency(field_reader *reader, modifier *self, double fallback
     self->frequency = fmax(field_number(reader, "update_frequency", fallback, -1, EPOCH_LIMIT), 0);
 }
 
+/* SparseML accepts the field on its rate modifiers, and sets the rate at every step all the same.
+ */
+static void skip_frequency(field_reader *reader) {
+    field_number(reader, "update_frequency", -1, -1, EPOCH_LIMIT);
+}
+
 /* Every step's rate is logged in any case. */
 static void read_optimizer_fields(field_reader *reader) {
     field_flag(reader, "constant_logging", false);
@@ -49,7 +55,7 @@ static void read_setting(field_reader *reader, modifier *self) {
 
 static void read_rate_function(field_reader *reader, modifier *self) {
     read_span(reader, self, FIELD_REQUIRED, FIELD_REQUIRED);
-    read_frequency(reader, self, -1);
+    skip_frequency(reader);
     self->curve =
         (curve_kind)(CURVE_LINEAR + field_choice(reader, "lr_func", -1,
                                                  CHOICES("linear", "cosine", "cyclic_linear")));
@@ -75,7 +81,7 @@ static void read_milestones(field_reader *reader, modifier *self) {
 static void read_rate_class(field_reader *reader, modifier *self) {
     static const curve_kind curves[] = {CURVE_STEPS, CURVE_STEPS, CURVE_MILESTONES, CURVE_RESTARTS};
     read_span(reader, self, FIELD_REQUIRED, -1);
-    read_frequency(reader, self, -1);
+    skip_frequency(reader);
     read_optimizer_fields(reader);
     self->first = field_number(reader, "init_lr", FIELD_REQUIRED, 0, 1);
     const int choice = field_choice(
@@ -183,6 +189,11 @@ static void read_ramp(field_reader *reader, modifier *self) {
         self->first = field_number(reader, "init_sparsity", FIELD_REQUIRED, 0, 1);
     }
     read_final_sparsity(reader, self);
+
+    /* SparseML reads an empty list here as all prunable layers, for which NULL stands. */
+    if (json_is_array(self->selectors) && json_array_size(self->selectors) == 0) {
+        self->selectors = NULL;
+    }
 }
 
 static void read_magnitude(field_reader *reader, modifier *self) {

@@ -10,13 +10,29 @@ typedef struct rounding {
     bool is_per_channel;
 } rounding;
 
+/* The arguments of PyTorch's observers. Most say how a range is found, which pare does in its own
+ * way; but through these, a recipe asks for another number of bits. */
+static void check_observer_arguments(field_reader *reader, const char *name, const json_t *given) {
+    const json_t *least = json_object_get(given, "quant_min");
+    const json_t *most = json_object_get(given, "quant_max");
+    const double step_count = json_number_value(most) - json_number_value(least);
+    if (least != NULL && most != NULL && step_count < UINT8_MAX - 1) {
+        error_format(fields_fail(reader),
+                     "'%s' asks for fewer than 8 bits, and recipes quantize only to INT8; for "
+                     "fewer, see --bits",
+                     name);
+    }
+}
+
 static rounding read_rounding(field_reader *scheme, const char *name) {
     field_reader reader = {.fields = field_value(scheme, name, false)};
     field_number(&reader, "num_bits", 8, 8, 8);
     rounding result = {.is_symmetric = field_flag(&reader, "symmetric", false)};
     result.is_per_channel =
         field_choice(&reader, "strategy", 0, (const char *const[]){"tensor", "channel", NULL}) == 1;
-    if (json_object_size(field_value(&reader, "kwargs", false)) > 0) {
+    const json_t *arguments = field_value(&reader, "kwargs", false);
+    check_observer_arguments(&reader, "kwargs", arguments);
+    if (json_object_size(arguments) > 0) {
         log_warning("the recipe's 'kwargs' for %s are PyTorch's own, and have no effect", name);
     }
     fields_adopt(scheme, name, &reader);
@@ -73,7 +89,9 @@ void modifier_read_quantization(field_reader *reader, modifier *self) {
         "exclude_batchnorm",         "custom_quantizable_module_types",
         "activation_qconfig_kwargs", "weight_qconfig_kwargs"};
     for (size_t i = 0; i < ARRAY_COUNT(without_effect); i++) {
-        if (field_value(reader, without_effect[i], false) != NULL) {
+        const json_t *value = field_value(reader, without_effect[i], false);
+        check_observer_arguments(reader, without_effect[i], value);
+        if (value != NULL) {
             log_warning(
                 "the recipe's '%s' has no effect: pare quantizes where and as its engine does",
                 without_effect[i]);

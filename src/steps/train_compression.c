@@ -14,13 +14,36 @@
 
 #define TAYLOR_IMAGE_COUNT 512
 
-static void warn_if_overruled(const train_job *job, modifier_kind kind, const char *const *names) {
+static pare_status refuse_overruled(const train_job *job, modifier_kind kind,
+                                    const char *const *names, pare_error *error) {
     const modifier *first = recipe_find(&job->plan, kind);
     for (; *names != NULL && first != NULL; names++) {
         if (step_given(job->call, *names) && (first->start == 0 || kind == MODIFIER_DISTILLATION)) {
-            log_warning("--%s has no effect, as the recipe's %s overrules it", *names, first->type);
+            return error_set(error, PARE_INVALID_ARGUMENT,
+                             "--%s would have no effect, as the %s at %s:%d sets that; leave it "
+                             "out, and change the recipe or its --recipe-args",
+                             *names, first->type, job->plan.path, first->line);
         }
     }
+    return PARE_OK;
+}
+
+static pare_status check_against_recipe(const train_job *job, pare_error *error) {
+    TRY(refuse_overruled(job, MODIFIER_RATE, NAMES("lr", "schedule", "warmup-epochs"), error));
+    TRY(refuse_overruled(job, MODIFIER_DECAY, NAMES("weight-decay"), error));
+    TRY(refuse_overruled(job, MODIFIER_DISTILLATION, NAMES("teacher-weight", "temperature"),
+                         error));
+    const recipe *plan = &job->plan;
+    for (size_t i = 0; i < plan->count && !plan->has_teacher; i++) {
+        const modifier *item = &plan->modifiers[i];
+        if (item->kind == MODIFIER_DISTILLATION && item->first > 0) {
+            return error_set(error, PARE_FAILED,
+                             "%s:%d: the recipe distils, but there is no teacher; give --teacher "
+                             "MODEL or --teacher self, or set its hardness to 0",
+                             plan->path, item->line);
+        }
+    }
+    return PARE_OK;
 }
 
 /* Comments and layout may change between a run and its resumption. */
@@ -101,12 +124,7 @@ pare_status train_job_plan(train_job *job, pare_error *error) {
     plan->has_teacher = job->loop.teacher != NULL;
     plan->freezes_statistics = job->options.step.freezes_statistics;
     train_job_record(job, "recipe", recipe_fingerprint(plan));
-    warn_if_overruled(job, MODIFIER_RATE, NAMES("lr", "schedule", "warmup-epochs"));
-    warn_if_overruled(job, MODIFIER_DECAY, NAMES("weight-decay"));
-    warn_if_overruled(job, MODIFIER_DISTILLATION, NAMES("teacher-weight", "temperature"));
-    if (recipe_find(plan, MODIFIER_DISTILLATION) != NULL && !plan->has_teacher) {
-        log_warning("the recipe's distillation is off, as there is no --teacher");
-    }
+    TRY(check_against_recipe(job, error));
 
     TRY(model_infer(&job->subject, 2, error));
     TRY(recipe_select(plan, job->subject.graph, error));

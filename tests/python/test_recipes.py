@@ -314,7 +314,59 @@ def test_distillation_is_that_of_the_options(command, tmp_path, dense):
         pare(*command(epochs(1)))["loss"],
     ]
     assert losses[0] == losses[1] != losses[2]
-    assert "no --teacher" in run("pare", *command(text)).stderr
+    assert "there is no teacher" in pare_error(*command(text))
+    assert pare(*command(epochs(1) + modifier("Distillation", hardness=0)))["loss"] == losses[2]
+
+
+def test_an_option_that_the_recipe_overrules_is_refused(command):
+    text = epochs(1) + modifier("SetLearningRate", learning_rate=0.01)
+    assert "--lr would have no effect" in pare_error(*command(text, "--lr", 0.1), status=2)
+
+
+def test_fewer_bits_through_an_observers_arguments_are_refused(command):
+    text = epochs(1) + modifier(
+        "Quantization", weight_qconfig_kwargs="{quant_min: -8, quant_max: 7}"
+    )
+    assert "fewer than 8 bits" in pare_error(*command(text))
+
+
+@pytest.mark.parametrize(
+    "kind, fields",
+    [
+        ("LearningRateFunction", dict(lr_func="linear", init_lr=0, final_lr=0.1)),
+        ("LearningRate", dict(lr_class="StepLR", lr_kwargs="{step_size: 0.5}", init_lr=0.1)),
+    ],
+)
+def test_a_rate_is_set_at_every_step_whatever_its_frequency(command, kind, fields):
+    plain, rare = (
+        pare(*command(modifier(kind, start_epoch=0, end_epoch=1, **fields, **more)))["loss"]
+        for more in ({}, dict(update_frequency=1))
+    )
+    assert plain == rare
+
+
+@pytest.mark.parametrize("kind", ["GMPruning", "StructuredPruning"])
+def test_no_params_are_all_prunable_ones(command, kind):
+    empty, every = (
+        pare(*command(ramp(kind, params=params, end_epoch=1)))
+        for params in ("[]", "__ALL_PRUNABLE__")
+    )
+    assert (empty["loss"], empty["sparsity"]) == (every["loss"], every["sparsity"])
+    assert empty["sparsity"] > 0.7
+
+
+def test_no_layer_may_lose_all_its_weights(command, tmp_path, dense):
+    model = onnx.load(dense)
+    (faint,) = [item for item in model.graph.initializer if item.name == CONVOLUTIONS[2]]
+    faint.CopyFrom(numpy_helper.from_array(numpy_helper.to_array(faint) / 1e4, faint.name))
+    onnx.save(model, tmp_path / "faint.onnx")
+    text = ramp("GlobalMagnitudePruning", init_sparsity=0.5)
+    message = pare_error(*command(text, model=tmp_path / "faint.onnx"))
+    assert f"'{faint.name}' would lose all its weights" in message
+    pruning = ["prune", tmp_path / "faint.onnx", "--sparsity", 0.5, "-o", tmp_path / "m.onnx"]
+    assert "would lose all its weights" in pare_error(*pruning, "--ranking", "global")
+    assert not (tmp_path / "m.onnx").exists()
+    pare(*pruning, "--ranking", "layer")
 
 
 QUANTIZED = (
