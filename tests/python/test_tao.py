@@ -122,12 +122,12 @@ def test_evaluate_prints_what_scikit_learn_would(workspace, tmp_path):
 def test_from_pruning_to_an_engine(workspace, tmp_path):
     shutil.copytree(workspace / "data", tmp_path / "data")
     source, key = workspace / "out" / "weights" / "resnet_002.tlt", {"env": {"PARE_KEY": "S3CRET"}}
-    pruning = (
-        f"-m {source} -o a/pruned.tlt -pth 0.99 -eq intersection -el block_2a_conv_1 nothing -nf 48"
-    )
+    pruning = f"-m {source} -o a/pruned.tlt -pth 0.99 -eq intersection -nf 48 -el block_2a_conv_1"
+    failed = tao(f"classification prune {pruning} block_2a_conv2", tmp_path, status=1, **key)
+    assert "the nearest is 'block_2a_conv_2'" in failed.stderr and not (tmp_path / "a").exists()
     done = tao(f"classification prune {pruning}", tmp_path, **key)
     pruned = weights_of(opened(tmp_path / "a" / "pruned.tlt", "S3CRET"))
-    assert len(pruned["block_2a_conv_1.weight"]) == 128 and "'nothing'" in done.stderr
+    assert len(pruned["block_2a_conv_1.weight"]) == 128
     whole = figure_after(
         "Total params:", tao("classification evaluate -e spec.cfg", workspace, **key).stdout
     )
@@ -500,3 +500,17 @@ def test_dataset_convert_makes_the_folds(tmp_path, partition, counts):
         assert len(shards) == 2 and content.count(b"photos/train ") == count
         assert (f"photos/{stems[0]}".encode() in content) == (fold == 0)
     assert "line" in json.loads((tmp_path / "records" / "kitti_warning.json").read_text())[0]
+
+
+@pytest.mark.parametrize(
+    "fields, message",
+    [
+        ("freeze_blocks: 5", "named for block 5"),
+        ('arch: "mobilenet_v2" freeze_blocks: [0, 1]', "named for block 1"),
+        ('arch: "efficientnet_b0" activation { activation_type: "relu" }', "has swish"),
+    ],
+)
+def test_a_field_that_cannot_be_followed_is_refused(tmp_path, fields, message):
+    write_data(tmp_path, 2)
+    write_spec(tmp_path, fields)
+    assert message in tao("classification train -e spec.cfg -r out", tmp_path, status=1).stderr

@@ -10,6 +10,7 @@
 #include "models/layers.h"
 #include "models/model_file.h"
 #include "ops/op.h"
+#include "runtime/curve.h"
 #include "steps/model_defaults.h"
 #include "tasks/classify.h"
 #include "train/trainable.h"
@@ -198,6 +199,34 @@ static pare_status assemble(const json_t *spec, const dataset *data, model *sour
     return PARE_OK;
 }
 
+/* Two fields that TAO follows for networks which pare builds in only one way. */
+static pare_status check_variant(const json_t *spec, const graph *network, pare_error *error) {
+    bool has_swish = false;
+    bool has_dropout = false;
+    for (size_t i = 0; i < network->node_count; i++) {
+        curve part;
+        activation rule;
+        has_swish |=
+            curve_of_activation(network->nodes[i], &part, &rule) && rule.kind == ACTIVATION_SWISH;
+        has_dropout |= network->nodes[i]->op == &op_dropout;
+    }
+    const char *wanted = json_text_at(spec, "model_config.activation.activation_type");
+    if (is_architecture(spec, "efficientnet_b0") && has_swish && *wanted != '\0' &&
+        strcasecmp(wanted, "swish") != 0) {
+        return error_set(error, PARE_UNSUPPORTED,
+                         "this EfficientNet has swish, not the spec's '%s'; take the activation "
+                         "out, or give such a network in ONNX as pretrained_model_path",
+                         wanted);
+    }
+    if (is_architecture(spec, "vgg") && spec_flag(spec, "model_config.retain_head") &&
+        json_number_at(spec, "model_config.dropout") > 0 && !has_dropout) {
+        return error_set(error, PARE_UNSUPPORTED,
+                         "this VGG's head has no dropout; take dropout or retain_head out of the "
+                         "spec");
+    }
+    return PARE_OK;
+}
+
 static void set_batch_norms(const json_t *config, graph *network) {
     for (size_t i = 0; i < network->node_count && config != NULL; i++) {
         graph_node *node = network->nodes[i];
@@ -218,6 +247,7 @@ pare_status network_from_spec(const json_t *spec, const dataset *data, spec_netw
     TRY(status);
     model *subject = &out->subject;
     TRY(name_ends(subject, error));
+    TRY(check_variant(spec, subject->graph, error));
     set_batch_norms(json_at(spec, "model_config.batch_norm_config"), subject->graph);
     bool is_replaced;
     TRY(classify_attach_head(subject, &(head_request){data, .seed = spec_seed(spec)}, &is_replaced,

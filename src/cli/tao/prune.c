@@ -1,7 +1,6 @@
 /* classification prune: `pare prune --threshold`, which scores and counts as TAO does. */
 #include "cli/tao/tao.h"
 
-#include "base/log.h"
 #include "cli/tao/network.h"
 #include "graph/rules.h"
 #include "steps/model_input.h"
@@ -59,29 +58,43 @@ static const step_option options[] = {
     {0},
 };
 
-static json_t *known_exclusions(const tao_job *job) {
+/* TAO passes over a name that it does not find, and so prunes the layer that was to be spared. */
+static pare_status check_exclusions(const tao_job *job, pare_error *error) {
     const graph *network = job->subject.graph;
-    json_t *known = json_array();
     const char *const *names;
     for (size_t i = 0, count = step_list(job->call, "excluded_layers", &names); i < count; i++) {
+        name_guess guess = {.typed = names[i]};
         bool is_layer = false;
         for (size_t k = 0; k < network->node_count; k++) {
-            is_layer |= layer_weights(network->nodes[k]) != NULL &&
-                        strcmp(network->nodes[k]->name, names[i]) == 0;
+            if (layer_weights(network->nodes[k]) != NULL) {
+                is_layer |= strcmp(network->nodes[k]->name, names[i]) == 0;
+                name_guess_offer(&guess, network->nodes[k]->name);
+            }
         }
-        if (is_layer) {
-            json_push(&known, json_text(names[i]));
-        } else {
-            log_warning("the model has no convolution or dense layer '%s' to exclude", names[i]);
+        if (!is_layer) {
+            return error_set(error, PARE_FAILED,
+                             "-el: the model has no convolution or dense layer '%s'; the nearest "
+                             "is '%s'",
+                             names[i], guess.nearest == NULL ? "" : guess.nearest);
         }
     }
-    return known;
+    return PARE_OK;
+}
+
+static json_t *exclusions_of(const step_call *call) {
+    json_t *list = json_array();
+    const char *const *names;
+    for (size_t i = 0, count = step_list(call, "excluded_layers", &names); i < count; i++) {
+        json_push(&list, json_text(names[i]));
+    }
+    return list;
 }
 
 static pare_status prune_work(tao_job *job, json_t **result, pare_error *error) {
     const step_call *call = job->call;
     const char *output = step_text(call, "output_file");
     TRY(tao_open_model(job, step_text(call, "model"), error));
+    TRY(check_exclusions(job, error));
     const double before = (double)network_parameter_count(job->subject.graph);
     TRY(tao_run_step(call, "prune",
                      json_pack("{s:o, s:o, s:s, s:s, s:s, s:s, s:s, s:o}", "model",
@@ -90,8 +103,7 @@ static pare_status prune_work(tao_job *job, json_t **result, pare_error *error) 
                                step_text(call, "equalization_criterion"), "normalizer",
                                step_text(call, "normalizer"), "granularity",
                                step_text(call, "pruning_granularity"), "min-filters",
-                               step_text(call, "min_num_filters"), "exclude",
-                               known_exclusions(job)),
+                               step_text(call, "min_num_filters"), "exclude", exclusions_of(call)),
                      result, error));
     TRY(tao_open_model(job, output, error));
     const double after = (double)network_parameter_count(job->subject.graph);

@@ -30,7 +30,10 @@ static const text_field model_fields[] = {
     FLAG_FIELD("freeze_bn"),
     NUMBER_FIELD("dropout"),
     BLOCK_FIELD("batch_norm_config", FIELDS(NUMBER_FIELD("momentum"), NUMBER_FIELD("epsilon"))),
-    {.name = "activation", .kind = FIELD_ANY_BLOCK},
+    BLOCK_FIELD(
+        "activation",
+        FIELDS(TEXT_FIELD("activation_type"),
+               {.name = "activation_parameters", .kind = FIELD_ANY_BLOCK, .is_repeated = true})),
     TEXT_FIELD("byom_model"),
     {0},
 };

@@ -10,6 +10,7 @@
 #include "steps/train_job.h"
 #include "train/checkpoint.h"
 
+#include <ctype.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -91,25 +92,35 @@ static pare_status set_rates(void *user, train_event *event, pare_error *error) 
     return PARE_OK;
 }
 
-/* A frozen block's batch norms still train. */
-static void freeze_block(long long block, graph *network, name_map *held) {
+/* Block 1 has "block_1a_conv_1", and not "block_12_expand". */
+static bool is_in_block(const graph *network, const graph_node *node, long long block) {
+    if (block == 0) {
+        return node->inputs[0] == network->inputs[0];
+    }
     char start[32];
-    snprintf(start, sizeof start, "block_%lld", block);
+    const size_t length = (size_t)snprintf(start, sizeof start, "block_%lld", block);
+    return strncmp(node->name, start, length) == 0 && !isdigit((unsigned char)node->name[length]);
+}
+
+/* A frozen block's batch norms still train. */
+static pare_status freeze_block(long long block, graph *network, name_map *held,
+                                pare_error *error) {
     bool has_layer = false;
     for (size_t i = 0; i < network->node_count; i++) {
         graph_node *node = network->nodes[i];
-        const bool is_in_block = block == 0
-                                     ? node->inputs[0] == network->inputs[0]
-                                     : block < 10 && strncmp(node->name, start, strlen(start)) == 0;
-        for (size_t k = 1; k < node->input_count && is_in_block && node->op == &op_conv; k++) {
-            has_layer = node->inputs[k] == NULL ||
-                        name_map_put(held, &network->memory, node->inputs[k]->name, node);
+        if (node->op != &op_conv || !is_in_block(network, node, block)) {
+            continue;
+        }
+        has_layer = true;
+        for (size_t k = 1; k < node->input_count && node->inputs[k] != NULL; k++) {
+            name_map_put(held, &network->memory, node->inputs[k]->name, node);
         }
     }
-    if (!has_layer) {
-        log_warning("freeze_blocks: %lld has no effect, as no layer is named for that block",
-                    block);
-    }
+    return has_layer ? PARE_OK
+                     : error_set(error, PARE_FAILED,
+                                 "freeze_blocks: no layer of this network is named for block "
+                                 "%lld, so it would train; take that number out of the spec",
+                                 block);
 }
 
 static pare_status adjust(void *user, train_job *inner, pare_error *error) {
@@ -120,7 +131,8 @@ static pare_status adjust(void *user, train_job *inner, pare_error *error) {
     TRY(model_infer(&inner->subject, 2, error));
     const json_t *blocks = json_at(spec, "model_config.freeze_blocks");
     for (size_t i = 0; i < json_array_size(blocks); i++) {
-        freeze_block(json_integer_value(json_array_get(blocks, i)), network, &step->held);
+        TRY(freeze_block(json_integer_value(json_array_get(blocks, i)), network, &step->held,
+                         error));
     }
     for (size_t i = 0; i < network->node_count; i++) {
         graph_value *weights = layer_weights(network->nodes[i]);
