@@ -1,6 +1,7 @@
 /* Archives, through libarchive. */
 #include "formats/archive.h"
 
+#include "base/arena.h"
 #include "base/cancel.h"
 #include "base/file.h"
 #include "base/log.h"
@@ -9,10 +10,20 @@
 #include <archive.h>
 #include <archive_entry.h>
 #include <errno.h>
+#include <stdlib.h>
 #include <string.h>
 #include <time.h>
+#include <unistd.h>
 
 #define BLOCK_BYTES 65536
+
+/* The most links on the way from one link to its file. */
+#define LINK_DEPTH_LIMIT 8
+
+typedef struct archived_link {
+    const char *name; /* NULL once it is made. */
+    const char *target_path;
+} archived_link;
 
 typedef struct unpacker {
     struct archive *reader;
@@ -20,6 +31,9 @@ typedef struct unpacker {
     int64_t byte_limit;
     unpacked_size *size;
     size_t skipped_count;
+    arena memory;
+    archived_link *links;
+    size_t link_count;
 } unpacker;
 
 static pare_status read_error(const unpacker *job, pare_error *error) {
@@ -57,6 +71,72 @@ static pare_status copy_contents(unpacker *job, FILE *stream, pare_error *error)
     }
 }
 
+static pare_status create_folder_of(char *path, pare_error *error) {
+    char *slash = strrchr(path, '/');
+    *slash = '\0';
+    const pare_status status = folder_create(path, error);
+    *slash = '/';
+    return status;
+}
+
+/* Links are made last, so that nothing is ever written through one. */
+static pare_status note_link(unpacker *job, struct archive_entry *entry, char *path,
+                             pare_error *error) {
+    TRY(create_folder_of(path, error));
+    job->links = arena_grow(&job->memory, job->links, job->link_count, sizeof *job->links);
+    if (job->links == NULL) {
+        return error_out_of_memory(error);
+    }
+    /* A hard link's target counts from the archive's top, and a symbolic one's from the link. */
+    const char *hard = archive_entry_hardlink(entry);
+    const int folder_length =
+        hard != NULL ? (int)strlen(job->folder) : (int)(strrchr(path, '/') - path);
+    job->links[job->link_count++] =
+        (archived_link){arena_text(&job->memory, archive_entry_pathname(entry)),
+                        arena_format(&job->memory, "%.*s/%s", folder_length, path,
+                                     hard != NULL ? hard : archive_entry_symlink(entry))};
+    return job->memory.failed ? error_out_of_memory(error) : PARE_OK;
+}
+
+/* A link to a file of the archive becomes another name of that file. Others stay unmade. */
+static pare_status make_link(unpacker *job, archived_link *item, const char *top,
+                             pare_error *error) {
+    char target[PATH_MAX];
+    char path[PATH_MAX];
+    if (item->name == NULL || realpath(item->target_path, target) == NULL ||
+        strncmp(target, top, strlen(top)) != 0 || target[strlen(top)] != '/') {
+        return PARE_OK;
+    }
+    if (path_is_folder(target)) {
+        return error_set(error, PARE_UNSUPPORTED,
+                         "'%s' in it is a link to a folder; unpack the archive with tar or unzip",
+                         item->name);
+    }
+    TRY(path_format(path, error, "%s/%s", job->folder, item->name));
+    if (link(target, path) != 0 && errno != EEXIST) {
+        return error_set(error, PARE_IO_ERROR, "cannot write '%s': %s", path, strerror(errno));
+    }
+    item->name = NULL;
+    job->size->file_count++;
+    job->skipped_count--;
+    return PARE_OK;
+}
+
+static pare_status make_links(unpacker *job, pare_error *error) {
+    char top[PATH_MAX];
+    if (job->link_count > 0 && realpath(job->folder, top) == NULL) {
+        return error_set(error, PARE_IO_ERROR, "cannot find '%s': %s", job->folder,
+                         strerror(errno));
+    }
+    job->skipped_count += job->link_count;
+    for (int depth = 0; depth < LINK_DEPTH_LIMIT; depth++) {
+        for (size_t i = 0; i < job->link_count; i++) {
+            TRY(make_link(job, &job->links[i], top, error));
+        }
+    }
+    return PARE_OK;
+}
+
 static pare_status write_entry(unpacker *job, struct archive_entry *entry, pare_error *error) {
     const char *name = archive_entry_pathname(entry);
     if (name == NULL || !stays_inside(name)) {
@@ -68,14 +148,14 @@ static pare_status write_entry(unpacker *job, struct archive_entry *entry, pare_
     if (archive_entry_filetype(entry) == AE_IFDIR) {
         return folder_create(path, error);
     }
-    if (archive_entry_filetype(entry) != AE_IFREG || archive_entry_hardlink(entry) != NULL) {
+    if (archive_entry_hardlink(entry) != NULL || archive_entry_symlink(entry) != NULL) {
+        return note_link(job, entry, path, error);
+    }
+    if (archive_entry_filetype(entry) != AE_IFREG) {
         job->skipped_count++;
         return PARE_OK;
     }
-    char *slash = strrchr(path, '/');
-    *slash = '\0';
-    TRY(folder_create(path, error));
-    *slash = '/';
+    TRY(create_folder_of(path, error));
     FILE *stream = fopen(path, "wbe");
     pare_status status = stream == NULL ? PARE_OK : copy_contents(job, stream, error);
     if (stream == NULL || (ferror(stream) | fclose(stream)) != 0) {
@@ -100,8 +180,10 @@ static pare_status unpack(unpacker *job, const char *path, progress *bar, pare_e
         TRY(outcome < ARCHIVE_WARN ? read_error(job, error) : write_entry(job, entry, error));
         progress_update(bar, job->size->file_count, NULL);
     }
+    TRY(make_links(job, error));
     if (job->skipped_count > 0) {
-        log_warning("%zu links or devices in the archive are left out", job->skipped_count);
+        log_warning("%zu devices, or links to what the archive does not hold, are left out",
+                    job->skipped_count);
     }
     return job->size->file_count > 0 ? PARE_OK
                                      : error_set(error, PARE_BAD_FILE, "it holds no files");
@@ -121,6 +203,7 @@ pare_status archive_unpack(const char *path, const char *folder, int64_t byte_li
     pare_status status = unpack(&job, path, &bar, error);
     progress_finish(&bar);
     archive_read_free(job.reader);
+    arena_release(&job.memory);
     archive_locale_leave(names);
     return status;
 }

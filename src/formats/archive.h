@@ -11,8 +11,9 @@ typedef struct unpacked_size {
     int64_t bytes;
 } unpacked_size;
 
-/* Writes the plain files into a folder. Links and devices are left out, with a warning. A name that
- * would reach outside the folder is an error, and so is more than byte_limit in all. */
+/* Writes the files into a folder. A link to one of them becomes a hard link; devices and links to
+ * anything outside are left out, with a warning. A link to one of its folders is an error, as are a
+ * name that would reach outside the folder, and more than byte_limit in all. */
 pare_status archive_unpack(const char *path, const char *folder, int64_t byte_limit,
                            unpacked_size *out, pare_error *error);
 

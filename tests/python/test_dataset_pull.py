@@ -91,7 +91,20 @@ def test_a_bad_archive_leaves_nothing(serve, tmp_path, imagenette):
     assert "neither" in pare_error("dataset", "pull", "imagenet", "-o", tmp_path / "x", status=2)
 
 
-def test_links_are_left_out(serve, tmp_path):
+def test_links_to_files_of_the_archive_become_files(serve, tmp_path):
+    links = {"cat/1.png": "../cat/2.png", "cat/2.png": "../blobs/x", "cat/3.png": "../../../x"}
+    (tmp_path / "x").write_bytes(b"private")
+    pages = {"/files": links, "/folders": {"val": "blobs"}}
+    server = serve(
+        {name: (200, {}, tar_of(own | {"blobs/x": b"1"})) for name, own in pages.items()}
+    )
+    pare("dataset", "pull", f"{server.url}/files", "-o", tmp_path / "data")
+    assert files_in(tmp_path / "data") == {"cat/1.png": b"1", "cat/2.png": b"1", "blobs/x": b"1"}
+    command = ["dataset", "pull", f"{server.url}/folders", "-o", tmp_path / "other"]
+    assert "'val' in it is a link to a folder" in pare_error(*command)
+
+
+def test_links_to_anything_outside_are_left_out(serve, tmp_path):
     server = serve({"/set": (200, {}, tar_of({"a": str(tmp_path), "a/file": b"1", "b": b"2"}))})
     done = run("pare", "dataset", "pull", f"{server.url}/set", "-o", tmp_path / "data")
     assert "link" in done.stderr and not (tmp_path / "file").exists()
