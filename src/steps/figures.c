@@ -1,5 +1,4 @@
 /* pare figures: reads a summary of measurements from another program's text. */
-#include "base/log.h"
 #include "compiler/latency.h"
 #include "formats/text.h"
 #include "workflow/step.h"
@@ -98,7 +97,10 @@ static pare_status figures_run(step_call *call, json_t **result, pare_error *err
                          *wanted == '\0' ? "" : " on such a line as --line asks for");
     }
     if (state.row_count > 1) {
-        log_warning("'%s' looks like a table, and all of its columns are counted", path);
+        return error_set(error, PARE_BAD_FILE,
+                         "'%s' has several numbers on several lines, and the columns of a table "
+                         "cannot be told apart; give one number a line, or choose one with --line",
+                         path);
     }
     const latency summary = latency_summarize(state.numbers, state.count);
     *result = json_pack("{s:f, s:f, s:f, s:f, s:f, s:I}", "mean", summary.mean, "median",
@@ -117,7 +119,7 @@ static void figures_render(const json_t *result, FILE *out) {
 
 const step_def step_figures = {
     .name = "figures",
-    .version = 1,
+    .version = 2,
     .summary = "Read the mean, median, least, greatest and 90th percentile from a text",
     .options = options,
     .run = figures_run,

@@ -151,7 +151,8 @@ static pare_status choose_gpu_steps(const step_call *call, const pipeline *plan,
                                "no step trains; name those that get --gpus with --gpu-step");
 }
 
-static pare_status warn_of_paths_outside(pipeline *plan, pare_error *error) {
+/* An input off the volume may be in the image, but an output there would end with its pod. */
+static pare_status check_paths_outside(pipeline *plan, pare_error *error) {
     for (const pipeline_step *step = plan->steps; step < plan->steps + plan->step_count; step++) {
         const step_option *option;
         for (size_t i = 0; (option = step_option_at(step->def, i)) != NULL; i++) {
@@ -163,6 +164,12 @@ static pare_status warn_of_paths_outside(pipeline *plan, pare_error *error) {
                 TRY(value->source == NULL && value->text[0] == '/'
                         ? path_resolve(value->text, &plan->memory, &path, error)
                         : PARE_OK);
+                if (!path_is_within(path, plan->folder) && option->type == OPTION_OUTPUT) {
+                    return error_set(error, PARE_FAILED,
+                                     "step '%s' writes '%s', which would be lost with its pod; "
+                                     "give a path on the volume at '%s'",
+                                     step->name, path, plan->folder);
+                }
                 if (!path_is_within(path, plan->folder)) {
                     log_warning("step '%s' uses '%s', which is not on the volume at '%s'",
                                 step->name, path, plan->folder);
@@ -254,7 +261,7 @@ static pare_status export_pipeline(step_call *call, pipeline *plan, cluster_plan
                               .is_for_elsewhere = true};
     source.override_count = step_list(call, "set", &source.overrides);
     TRY(pipeline_load(&source, plan, error));
-    TRY(warn_of_paths_outside(plan, error));
+    TRY(check_paths_outside(plan, error));
     TRY(choose_gpu_steps(call, plan, wants_gpus, error));
     TRY(cluster_plan_init(cluster, plan, &settings, error));
     TRY(write_workflow(call, plan, cluster, output, error));

@@ -3,6 +3,7 @@
 
 #include "base/log.h"
 #include "graph/binarize.h"
+#include "ops/levels.h"
 #include "quant/low_bit.h"
 
 pare_status step_check_bits(const step_call *call, pare_error *error) {
@@ -14,6 +15,24 @@ pare_status step_check_bits(const step_call *call, pare_error *error) {
     return bits == FLOAT_BITS
                ? step_refuse_unused(call, NAMES("activation-max"), "low-bit activations", error)
                : PARE_OK;
+}
+
+/* Whether a low-bit model rounds its activations as the options ask. */
+static bool has_activations(const step_call *call, const graph *network,
+                            const low_bit_options *options) {
+    const int bits = options->activation_bits;
+    bool has_levels = false;
+    bool are_alike = true;
+    for (size_t i = 0; i < network->node_count; i++) {
+        if (network->nodes[i]->op == &op_levels) {
+            const level_scale scale = level_scale_of(network->nodes[i]);
+            has_levels = true;
+            are_alike &=
+                bits != FLOAT_BITS && scale.steps == (1 << bits) - 1 &&
+                (!step_given(call, "activation-max") || scale.top == options->activation_top);
+        }
+    }
+    return has_levels ? are_alike : bits == FLOAT_BITS;
 }
 
 pare_status step_apply_bits(const step_call *call, model *subject, pare_error *error) {
@@ -35,6 +54,12 @@ pare_status step_apply_bits(const step_call *call, model *subject, pare_error *e
         return error_set(error, PARE_UNSUPPORTED,
                          "--bits finds no float layer between the first and the last to change; "
                          "see --binarize-ends and --keep-float");
+    }
+    if (count == 0 && !has_activations(call, subject->graph, &options)) {
+        return error_set(error, PARE_UNSUPPORTED,
+                         "it is low-bit already, with other activations than --bits %s asks for; "
+                         "leave that out, or start from the float model",
+                         step_text(call, "bits"));
     }
     if (was_low_bit) {
         log_warning("the model is low-bit already, and keeps what it has; --bits changes %zu more "

@@ -185,3 +185,9 @@ def test_a_path_off_the_volume_is_named(tmp_path):
     (tmp_path / "p.yaml").write_text(PIPELINE)
     done = run("pare", "kubeflow", tmp_path / "p.yaml", "--set", "data=../flowers")
     assert "uses '/mnt/flowers', which is not on the volume" in done.stderr
+
+
+def test_an_output_off_the_volume_is_refused(tmp_path):
+    steps = "{deploy: {model: m.onnx, repository: /srv/models}}"
+    (tmp_path / "p.yaml").write_text(f"version: 1\nsteps: {steps}")
+    assert "lost with its pod" in pare_error("kubeflow", tmp_path / "p.yaml")

@@ -99,6 +99,9 @@ def test_other_steps_say_what_to_do(lmnet, tmp_path):
         (["--size", 12], "multiples of 8"),
     ]:
         assert message in pare_error("train", "lmnet_v1", *data, *options, status=2)
+    for options in (["--bits", "w1a4"], ["--bits", "w1a32"], [*BITS, "--activation-max", 3]):
+        assert "with other activations" in pare_error("train", model, *data, *options)
+    pare("train", model, *data, *BITS, "--max-steps", 1)
 
 
 def test_a_deep_network_is_eased_into_its_rounding(tmp_path):

@@ -95,6 +95,8 @@ def test_figures_of_a_list(tmp_path):
     expected |= {"max": values.max(), "p90": np.percentile(values, 90), "count": 37}
     assert pare("figures", tmp_path / "log") == pytest.approx(expected)
     assert "no numbers" in pare_error("figures", tmp_path / "log", "--line", "seconds")
+    (tmp_path / "log").write_text("run,seconds\n1,0.5\n2,0.7\n")
+    assert "columns of a table" in pare_error("figures", tmp_path / "log")
 
 
 def conditional(tmp_path, condition):
