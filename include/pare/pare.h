@@ -27,9 +27,15 @@ PARE_API void pare_text_free(char *text);
  * effect on later steps. Safe from any thread, and in a signal handler. */
 PARE_API void pare_step_cancel(void);
 
-/* pare_engine_load that takes ONNX too, which it compiles without tuning. An image model that
- * stores no preprocessing gets ImageNet's. PARE_KEY in the environment opens an encrypted file. */
+/* pare_engine_load that takes ONNX too, which it compiles without tuning. PARE_KEY in the
+ * environment opens an encrypted file. */
 PARE_API pare_status pare_engine_open(const char *path, pare_engine **out, pare_error *error);
+
+/* The same for a model from another tool, whose file does not say how to prepare its images or what
+ * its outputs mean. `options` is a JSON object of the commands' options for that, or NULL:
+ * {"preprocess": "imagenet", "labels": "names.txt"}. */
+PARE_API pare_status pare_engine_open_as(const char *path, const char *options, pare_engine **out,
+                                         pare_error *error);
 
 /* *description becomes a JSON object, for pare_text_free: "task" and "classes"; and "inputs" and
  * "outputs", each with its "name", "type" (such as "float32") and "shape", where -1 is any length.

@@ -29,7 +29,7 @@ PARE_API void pare_engine_free(pare_engine *engine);
 /* The name of a class, owned by the engine, or NULL when it has none for this index. */
 PARE_API const char *pare_engine_class_name(const pare_engine *engine, size_t index);
 
-/* "classify", "detect" or "segment"; NULL when the engine does not say. */
+/* "classify", "detect", "segment" or "raw"; NULL when the engine does not say. */
 PARE_API const char *pare_engine_task(const pare_engine *engine);
 
 /* Plans the engine for this CPU and a batch size. A thread_count of 0 takes every core.

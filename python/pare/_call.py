@@ -23,8 +23,12 @@ def _plain(value: Any) -> object:
     return value.tolist() if isinstance(value, np.generic | np.ndarray) else os.fspath(value)
 
 
+def encode_options(options: dict[str, object]) -> bytes:
+    return json.dumps(options, default=_plain, allow_nan=False).encode()
+
+
 def run_step(name: str, options: dict[str, object]) -> Result:
-    text = json.dumps(options, default=_plain, allow_nan=False).encode()
+    text = encode_options(options)
     # Python handles a signal only between its own instructions, so this thread just waits.
     with _turn, ThreadPoolExecutor(1) as executor:
         running = executor.submit(call_for_json, "step_run", name.encode(), text)

@@ -13,6 +13,7 @@ from typing import Any, Protocol, overload, runtime_checkable
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from pare._call import encode_options
 from pare._library import call, call_for_json, library
 
 # Each holds a copy of the weights.
@@ -100,15 +101,20 @@ class Engine:
     """A model that is ready to run: an engine file, or ONNX, which is compiled without tuning.
 
     `threads` is how many a run uses; 0 takes every core. Threads may share an Engine, and their
-    runs go on side by side.
+    runs go on side by side. For a model from another tool, `description` takes the commands'
+    options that say what its file does not, as in `preprocess="imagenet", labels="names.txt"`.
     """
 
-    def __init__(self, path: str | os.PathLike[str], threads: int = 0) -> None:
+    def __init__(
+        self, path: str | os.PathLike[str], threads: int = 0, **description: object
+    ) -> None:
         self._threads = min(max(threads, -_INT_LIMIT), _INT_LIMIT)
         self._engine = _Owned(library.pare_engine_free)
-        call("engine_open", os.fsencode(path), self._engine.receiver)
+        call(
+            "engine_open_as", os.fsencode(path), encode_options(description), self._engine.receiver
+        )
         facts = call_for_json("engine_describe", self._engine.pointer)
-        self.task: str | None = facts["task"]
+        self.task: str = facts["task"]
         self.classes: list[str] = facts["classes"]
         self.inputs, self.outputs = (
             [
@@ -155,11 +161,14 @@ class Engine:
         pointers = (ctypes.c_void_p * len(arrays))(*(array.ctypes.data for array in arrays))
         with self._context(tuple(array.shape for array in arrays)) as context:
             call("context_run_on", context, pointers)
-            tensors = (library.pare_context_output(context, i)[0] for i in range(len(self.outputs)))
-            return [
-                _view(tensor.data, info.dtype, tuple(tensor.dims[: tensor.rank])).copy()
-                for info, tensor in zip(self.outputs, tensors, strict=True)
-            ]
+            return self._copy_outputs(context)
+
+    def _copy_outputs(self, context: ctypes.c_void_p) -> list[NDArray[Any]]:
+        tensors = (library.pare_context_output(context, i)[0] for i in range(len(self.outputs)))
+        return [
+            _view(tensor.data, info.dtype, tuple(tensor.dims[: tensor.rank])).copy()
+            for info, tensor in zip(self.outputs, tensors, strict=True)
+        ]
 
     @overload
     def run(self, inputs: Mapping[str, ArrayLike], /) -> dict[str, NDArray[Any]]: ...
@@ -185,7 +194,8 @@ class Engine:
     def predict(
         self, image: str | os.PathLike[str] | bytes | _Picture | ArrayLike, top: int | None = None
     ) -> dict[str, Any]:
-        """Gives what `pare predict` does: classes, boxes, or shares and an array as "mask".
+        """Gives what `pare predict` does: classes, boxes, shares with an array as "mask", or
+        raw outputs with an array as their "values".
 
         The image is a path, a file's bytes, a Pillow image, or uint8 rows of grey or RGB.
         """
@@ -197,8 +207,16 @@ class Engine:
             rows = pixels.ctypes.data, width, height, channels, width * channels
             call("context_set_image", context, 0, *rows)
             call("context_run", context)
-            count = min(top or 0, _INT_LIMIT)
+            # Raw values may be millions, and come much faster as arrays than through JSON.
+            wants_arrays = self.task == "raw" and top is None
+            count = 1 if wants_arrays else min(top or 0, _INT_LIMIT)
             answer = call_for_json("context_answer", context, 0, width, height, count)
+            if wants_arrays:
+                for output, array in zip(
+                    answer["outputs"], self._copy_outputs(context), strict=True
+                ):
+                    shape = output["shape"]
+                    output["values"] = array.ravel()[: int(np.prod(shape))].reshape(shape)
             if self.task == "segment":
                 mask = answer["mask"] = np.empty((height, width), np.uint8)
                 call("context_mask", context, 0, mask.ctypes.data, width, height, width)

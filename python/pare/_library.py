@@ -50,7 +50,7 @@ _any = c_void_p
 # The arguments, but for the last one, of the functions that return a status.
 _FALLIBLE: dict[str, list[Any]] = {
     "step_run": [c_char_p, c_char_p, _any],
-    "engine_open": [c_char_p, _any],
+    "engine_open_as": [c_char_p, c_char_p, _any],
     "engine_describe": [_any, _any],
     "image_decode": [c_char_p, c_size_t, _any, _any, _any, _any],
     "context_create": [_any, c_int, c_int, _any],

@@ -5,6 +5,10 @@
 
 #define RECORDING_BYTE_LIMIT ((size_t)1 << 28)
 
+/* Where a detector finds nothing, all its scores are near zero, and a large relative error in them
+ * does no harm. So they count as if each image had at least one of this size. */
+#define LEAST_SCORE 0.5
+
 static int64_t best_column(const tensor *scores, int64_t row) {
     const int64_t width = scores->shape.dims[1];
     int64_t best = 0;
@@ -15,8 +19,7 @@ static int64_t best_column(const tensor *scores, int64_t row) {
     return best;
 }
 
-/* Other shapes, and values that are finite in only one of the two, count as an infinite error. */
-static void difference_add(output_difference *sums, const tensor *wanted, const tensor *found) {
+void difference_add(output_difference *sums, const tensor *wanted, const tensor *found) {
     sums->is_discrete = !type_is_float(wanted->type);
     if (!shape_equal(&wanted->shape, &found->shape)) {
         sums->error_squares = INFINITY;
@@ -49,12 +52,34 @@ double difference_relative(const output_difference *sums) {
 }
 
 /* Without the rows that only fill the batch. */
-static tensor real_output(const observer *watch, size_t index) {
-    tensor content = tensor_of_public(pare_context_output(watch->context, index));
+static tensor real_output(const recording *self, const observer *watch, size_t index) {
+    tensor content =
+        tensor_of_public(self->judged != NULL ? observer_tap(watch, index)
+                                              : pare_context_output(watch->context, index));
     if (content.shape.rank > 1 && content.shape.dims[0] == watch->source->batch_shape.dims[0]) {
         content.shape.dims[0] = (int64_t)watch->batch_item_count;
     }
     return content;
+}
+
+static pare_status check_numbers(const recording *self, const tensor *output, pare_error *error) {
+    const int64_t count = shape_count(&output->shape);
+    if (!tensor_has_nan(output, 0, count)) {
+        return PARE_OK;
+    }
+    if (self->source->read != NULL) {
+        return error_set(error, PARE_FAILED,
+                         "the model's outputs are NaN; its weights are damaged, or its inputs or "
+                         "their preprocessing are wrong");
+    }
+    for (int64_t i = 0; i < count; i++) {
+        if (!tensor_has_nan(output, i, i + 1)) {
+            return PARE_OK;
+        }
+    }
+    return error_set(error, PARE_FAILED,
+                     "on noise an output of the model is all NaN, so nothing can be checked; if it "
+                     "is sound on real inputs, give --data");
 }
 
 static pare_status record(recording *self, observer *watch, pare_error *error) {
@@ -66,7 +91,8 @@ static pare_status record(recording *self, observer *watch, pare_error *error) {
         TRY(observer_run_batch(watch, self->batch_count, error));
         for (size_t i = 0; i < self->output_count && watch->batch_item_count > 0; i++) {
             tensor *kept = &self->outputs[self->batch_count * self->output_count + i];
-            *kept = real_output(watch, i);
+            *kept = real_output(self, watch, i);
+            TRY(check_numbers(self, kept, error));
             kept->data = arena_copy(&self->memory, kept->data, tensor_bytes(kept), 1);
             bytes += tensor_bytes(kept);
         }
@@ -81,11 +107,16 @@ pare_status recording_init(recording *self, const model *subject, const sample_s
     return recording_init_as(self, subject, &how, error);
 }
 
-pare_status recording_init_as(recording *self, const model *subject, const observation *how,
-                              pare_error *error) {
-    *self = (recording){.source = how->source,
-                        .thread_count = how->thread_count,
-                        .output_count = subject->graph->output_count};
+static observation observation_of(const recording *self) {
+    const judged_tensors *judged = self->judged;
+    return (observation){.compiling = {.taps = judged == NULL ? NULL : judged->names,
+                                       .tap_count = judged == NULL ? 0 : judged->count},
+                         .source = self->source,
+                         .thread_count = self->thread_count};
+}
+
+static pare_status start_recording(recording *self, const model *subject, const observation *how,
+                                   pare_error *error) {
     observer watch;
     pare_status status = observer_init_as(&watch, subject, how, error);
     if (status == PARE_OK) {
@@ -95,17 +126,46 @@ pare_status recording_init_as(recording *self, const model *subject, const obser
     return status;
 }
 
+pare_status recording_init_as(recording *self, const model *subject, const observation *how,
+                              pare_error *error) {
+    *self = (recording){.source = how->source,
+                        .thread_count = how->thread_count,
+                        .output_count = subject->graph->output_count};
+    return start_recording(self, subject, how, error);
+}
+
+pare_status recording_init_judged(recording *self, const model *subject,
+                                  const judged_tensors *judged, const sample_source *source,
+                                  int thread_count, pare_error *error) {
+    if (judged->count == 0) {
+        return recording_init(self, subject, source, thread_count, error);
+    }
+    *self = (recording){.source = source,
+                        .thread_count = thread_count,
+                        .judged = judged,
+                        .output_count = judged->count};
+    const observation how = observation_of(self);
+    return start_recording(self, subject, &how, error);
+}
+
 static pare_status compare(const recording *self, observer *watch, arena *scratch,
                            output_difference *worst, pare_error *error) {
     output_difference *sums = arena_allocate(scratch, self->output_count, sizeof *sums);
     if (sums == NULL) {
         return error_out_of_memory(error);
     }
+    size_t item_count = 0;
     for (size_t batch = 0; batch < self->batch_count; batch++) {
         TRY(observer_run_batch(watch, batch, error));
+        item_count += watch->batch_item_count;
         for (size_t i = 0; i < self->output_count && watch->batch_item_count > 0; i++) {
-            const tensor found = real_output(watch, i);
+            const tensor found = real_output(self, watch, i);
             difference_add(&sums[i], &self->outputs[batch * self->output_count + i], &found);
+        }
+    }
+    for (size_t i = 0; i < self->output_count && self->judged != NULL; i++) {
+        if (self->judged->is_probability[i]) {
+            sums[i].squares = fmax(sums[i].squares, LEAST_SCORE * LEAST_SCORE * (double)item_count);
         }
     }
     *worst = sums[0];
@@ -120,7 +180,7 @@ static pare_status compare(const recording *self, observer *watch, arena *scratc
 
 pare_status recording_compare(const recording *self, const model *changed, output_difference *worst,
                               pare_error *error) {
-    const observation how = {.source = self->source, .thread_count = self->thread_count};
+    const observation how = observation_of(self);
     return recording_compare_as(self, changed, &how, worst, error);
 }
 

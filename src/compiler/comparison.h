@@ -2,6 +2,7 @@
 #ifndef PARE_COMPILER_COMPARISON_H
 #define PARE_COMPILER_COMPARISON_H
 
+#include "compiler/judged_tensors.h"
 #include "compiler/observer.h"
 
 /* Sums for one output. Starts as {0}. */
@@ -13,6 +14,9 @@ typedef struct output_difference {
     size_t agreeing_count; /* how many of its rows have the same best column. */
 } output_difference;
 
+/* Other shapes, and values that are finite in only one of the two, count as an infinite error. */
+void difference_add(output_difference *sums, const tensor *wanted, const tensor *found);
+
 /* The root-mean-square error, as a share of the output's root mean square; or the share of the
  * integers that differ. */
 double difference_relative(const output_difference *sums);
@@ -22,16 +26,23 @@ typedef struct recording {
     arena memory;
     const sample_source *source;
     int thread_count;
+    const judged_tensors *judged; /* Or NULL, for the model's outputs. */
     size_t output_count;
     size_t batch_count; /* Fewer than the source's where the outputs are too large to keep. */
     tensor *outputs;    /* For each batch and output. */
 } recording;
 
-/* Release its memory whatever happens. */
+/* Release its memory whatever happens. NaN in the outputs is a failure; but on noise, which a sound
+ * model need not take, only if there is nothing else. */
 pare_status recording_init(recording *self, const model *subject, const sample_source *source,
                            int thread_count, pare_error *error);
 pare_status recording_init_as(recording *self, const model *subject, const observation *how,
                               pare_error *error);
+
+/* The same for these tensors in place of the outputs. They must outlive the recording. */
+pare_status recording_init_judged(recording *self, const model *subject,
+                                  const judged_tensors *judged, const sample_source *source,
+                                  int thread_count, pare_error *error);
 
 /* Gives the sums of the output that differs most. Integers, such as indices, change by a tie, and
  * so count only for a model that gives no floats. */

@@ -1,6 +1,9 @@
 /* The table of operators' rules. */
 #include "graph/rules.h"
 
+#include <float.h>
+#include <math.h>
+
 #include "graph/edit.h"
 #include "ops/resize.h"
 
@@ -62,4 +65,29 @@ bool node_only_moves(const graph_node *node) {
         is_listed |= node->op == movers[i];
     }
     return is_listed || (node->op == &op_resize && !resize_mapping_of(node).is_linear);
+}
+
+static bool is_all_finite(const tensor *array) {
+    const float *values = array->data;
+    const int64_t count = array->type == PARE_FLOAT32 ? shape_count(&array->shape) : 0;
+    int is_finite = 1; /* With no early exit, the loop vectorizes. */
+    for (int64_t i = 0; i < count; i++) {
+        is_finite &= fabsf(values[i]) <= FLT_MAX;
+    }
+    return is_finite != 0;
+}
+
+pare_status graph_check_parameters(const graph *network, pare_error *error) {
+    for (size_t i = 0; i < network->node_count; i++) {
+        const graph_node *node = network->nodes[i];
+        for (size_t k = 0; k < node->input_count && rules_of(node)->parameter_inputs != 0; k++) {
+            if (value_is_constant(node->inputs[k]) && !is_all_finite(op_input(node, k))) {
+                return error_set(error, PARE_BAD_FILE,
+                                 "'%s' of node '%s' holds NaN or infinity, so its outputs would "
+                                 "too; take the model from before its training diverged",
+                                 node->inputs[k]->name, node->name);
+            }
+        }
+    }
+    return PARE_OK;
 }

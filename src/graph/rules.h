@@ -63,4 +63,7 @@ float *layer_own_bias(graph *network, graph_node *layer);
 /* The constant filters of a convolution or dense layer; NULL for any other node. */
 graph_value *layer_weights(const graph_node *node);
 
+/* Fails if a weight, bias or statistic is NaN or infinite, as after a training that diverged. */
+pare_status graph_check_parameters(const graph *network, pare_error *error);
+
 #endif

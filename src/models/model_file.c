@@ -6,7 +6,10 @@
 #include "formats/onnx.h"
 #include "formats/tensorflow/frozen_graph.h"
 #include "graph/edit.h"
+#include "graph/rules.h"
 #include "models/metadata.h"
+#include "models/side_config.h"
+#include "models/ultralytics.h"
 #include "ops/infer.h"
 #include "ops/op.h"
 #include "passes/half.h"
@@ -22,7 +25,9 @@ static pare_status parse_model(const onnx_source *file, model *out, pare_error *
     int opset;
     TRY(onnx_read(file, out, &opset, error));
     TRY(metadata_decode(out, error));
-    return pass_normalize(out, opset, error);
+    TRY(pass_normalize(out, opset, error));
+    TRY(ultralytics_describe(out, error));
+    return side_config_describe(file->path, out, error);
 }
 
 static bool starts_with(const onnx_source *file, const char *magic) {
@@ -140,12 +145,14 @@ pare_status model_declare_outputs(model *subject, pare_error *error) {
 static pare_status pack_copy(model *copy, model_form *form, byte_span *out, pare_error *error) {
     pass_spell_low_bit(copy->graph);
     TRY(graph_tidy(copy->graph, error));
+    TRY(graph_check_parameters(copy->graph, error));
     TRY(model_declare_outputs(copy, error));
     form->opset = form->opset != 0 ? form->opset : onnx_usual_opset(copy->graph);
     if (form->is_half != NULL) {
         TRY(pass_narrow(copy->graph, form->is_half, error));
     }
     TRY(pass_encode_for_opset(copy->graph, form->opset, error));
+    TRY(ultralytics_refresh(copy, error));
     TRY(metadata_encode(copy, error));
     return onnx_pack(copy, form->opset, &copy->graph->memory, &out->data, &out->size, error);
 }

@@ -94,6 +94,18 @@ size_t tensor_bytes(const tensor *array) {
     return (size_t)shape_count(&array->shape) * type_bytes(array->type);
 }
 
+bool tensor_has_nan(const tensor *array, int64_t first, int64_t end) {
+    if (array->type != PARE_FLOAT32) {
+        return false;
+    }
+    const float *values = array->data;
+    int found = 0; /* With no early exit, the loop vectorizes. */
+    for (int64_t i = first; i < end; i++) {
+        found |= isnan(values[i]);
+    }
+    return found != 0;
+}
+
 double tensor_get(const tensor *array, int64_t index) {
     switch (array->type) {
     case PARE_FLOAT32:

@@ -55,6 +55,9 @@ double tensor_get(const tensor *array, int64_t index);
 int64_t tensor_get_integer(const tensor *array, int64_t index);
 void tensor_set(const tensor *array, int64_t index, double value);
 
+/* Whether one of the elements first .. end - 1 is a float32 that is NaN. */
+bool tensor_has_nan(const tensor *array, int64_t first, int64_t end);
+
 /* For uint8 and int8. */
 static inline int tensor_get_byte(const tensor *array, int64_t index) {
     int byte = ((const uint8_t *)array->data)[index];

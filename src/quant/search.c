@@ -3,12 +3,9 @@
 #include "quant/search.h"
 
 #include "base/log.h"
-#include "compiler/comparison.h"
 #include "quant/quantize.h"
 
 #include <string.h>
-
-#define SENSITIVITY_IMAGES 16
 
 typedef struct searcher {
     float_search *search;
@@ -21,8 +18,7 @@ typedef struct searcher {
     progress bar;
 } searcher;
 
-static pare_status measure_alone(searcher *job, const recording *exact, size_t layer,
-                                 pare_error *error) {
+static pare_status measure_alone(searcher *job, size_t layer, pare_error *error) {
     for (size_t i = 0; i < job->layer_count; i++) {
         job->is_excluded[job->layers[i]] = job->layers[i] != layer;
     }
@@ -31,7 +27,7 @@ static pare_status measure_alone(searcher *job, const recording *exact, size_t l
     pare_status status =
         quant_assemble_copy(job->subject, job->plan, job->is_excluded, &candidate, error);
     if (status == PARE_OK) {
-        status = recording_compare(exact, &candidate, &worst, error);
+        status = recording_compare(job->search->exact, &candidate, &worst, error);
     }
     model_release(&candidate);
     job->search->sensitivities[layer] = difference_relative(&worst);
@@ -40,18 +36,13 @@ static pare_status measure_alone(searcher *job, const recording *exact, size_t l
 
 static pare_status rank_layers(searcher *job, pare_error *error) {
     const float_search *search = job->search;
-    thinned_source few;
-    thinned_source_init(&few, search->source, SENSITIVITY_IMAGES);
-    recording exact;
     progress_start(&job->bar, "measuring layers", 0, (int64_t)job->layer_count);
-    pare_status status =
-        recording_init(&exact, job->subject, &few.source, search->thread_count, error);
+    pare_status status = PARE_OK;
     for (size_t i = 0; i < job->layer_count && status == PARE_OK; i++) {
-        status = measure_alone(job, &exact, job->layers[i], error);
+        status = measure_alone(job, job->layers[i], error);
         progress_update(&job->bar, (int64_t)i + 1, NULL);
     }
     progress_finish(&job->bar);
-    arena_release(&exact.memory);
     for (size_t i = 1; i < job->layer_count; i++) {
         const size_t layer = job->layers[i];
         size_t place = i;

@@ -2,6 +2,7 @@
 #ifndef PARE_QUANT_SEARCH_H
 #define PARE_QUANT_SEARCH_H
 
+#include "compiler/comparison.h"
 #include "quant/rounding.h"
 
 typedef struct float_trial {
@@ -15,8 +16,7 @@ typedef struct float_search {
     pare_status (*measure)(void *user, const model *candidate, double *drop, pare_error *error);
     void *user;
     double drop_limit;
-    const sample_source *source; /* For the sensitivities. */
-    int thread_count;
+    const recording *exact; /* Of the float model on a few inputs, for the sensitivities. */
 
     /* The results, in the float model's arena. */
     float_trial *trials;

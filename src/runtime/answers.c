@@ -25,6 +25,19 @@ pare_status answer_reader_init(answer_reader *self, const model *subject, const 
     return self->winners == NULL ? error_out_of_memory(error) : PARE_OK;
 }
 
+pare_status answer_check_numbers(const tensor *output, int64_t batch_size, int64_t row,
+                                 pare_error *error) {
+    const int64_t count = shape_count(&output->shape);
+    const bool has_rows = output->shape.rank > 0 && output->shape.dims[0] == batch_size;
+    if (has_rows ? tensor_has_nan(output, row * count / batch_size, (row + 1) * count / batch_size)
+                 : tensor_has_nan(output, 0, count)) {
+        return error_set(error, PARE_FAILED,
+                         "the model's outputs are NaN; its weights are damaged, or its "
+                         "preprocessing is wrong");
+    }
+    return PARE_OK;
+}
+
 static pare_status plan_answer(const answer_reader *self, int row, int width, int height,
                                resize_plan *out, pare_error *error) {
     if (row < 0 || row >= self->outputs[0].shape.dims[0]) {
@@ -33,6 +46,9 @@ static pare_status plan_answer(const answer_reader *self, int row, int width, in
     }
     if (MIN(width, height) < 1 || MAX(width, height) > ANSWER_SIDE_LIMIT) {
         return error_set(error, PARE_INVALID_ARGUMENT, "an image cannot be %dx%d", width, height);
+    }
+    for (size_t i = 0; i < ARRAY_COUNT(self->outputs); i++) {
+        TRY(answer_check_numbers(&self->outputs[i], self->outputs[0].shape.dims[0], row, error));
     }
     *out = preprocess_plan(&self->preprocess, width, height);
     return PARE_OK;

@@ -196,7 +196,9 @@ pare_status pare_context_set_image(pare_context *context, int batch_index, const
     if (image_size == 0 || input == NULL || input->type != PARE_FLOAT32 || input->rank != 4 ||
         input->element_count != input->dims[0] * image_size) {
         return error_set(error, PARE_UNSUPPORTED,
-                         "the engine does not say how to prepare images; fill its input instead");
+                         "the engine does not say how to prepare images; fill its input instead, "
+                         "or compile or open the model with the option preprocess: imagenet, unit, "
+                         "symmetric, bytes, bytes-bgr or caffe");
     }
     if (batch_index < 0 || batch_index >= input->dims[0]) {
         return error_set(error, PARE_INVALID_ARGUMENT, "a batch of %" PRId64 " has no index %d",

@@ -11,7 +11,7 @@ void model_release(model *subject) {
 }
 
 bool model_has_task(const model *subject, const char *task) {
-    return strcmp(subject->task == NULL ? TASK_CLASSIFY : subject->task, task) == 0;
+    return subject->task != NULL && strcmp(subject->task, task) == 0;
 }
 
 pare_status model_set_classes(model *subject, const char *const *names, size_t count,

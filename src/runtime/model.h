@@ -9,6 +9,7 @@
 #define TASK_CLASSIFY "classify"
 #define TASK_DETECT "detect"
 #define TASK_SEGMENT "segment"
+#define TASK_RAW "raw"
 
 /* A metadata entry that is not pare's own, and is passed on as it came. */
 typedef struct model_property {
@@ -33,7 +34,7 @@ void model_release(model *subject);
 /* On failure *out is left as {0}. */
 pare_status model_clone(const model *source, clone_mode mode, model *out, pare_error *error);
 
-/* A model that names no task is a classifier. */
+/* Only by the name that the model has; tasks/task.h finds the task of one without. */
 bool model_has_task(const model *subject, const char *task);
 
 /* Copies the names. */

@@ -2,6 +2,7 @@
 #include "data/drawing.h"
 #include "data/png_file.h"
 #include "formats/text.h"
+#include "models/image_input.h"
 #include "serve/inference.h"
 #include "tasks/task.h"
 
@@ -28,15 +29,15 @@ static pare_status read_query(inference *self, const task_def *task, pare_error 
 pare_status image_request_read(inference *self, pare_error *error) {
     exchange *call = self->call;
     const model *subject = &self->served->ports.declared;
-    const preprocess_spec *spec = &subject->preprocess;
+    preprocess_spec spec;
     const task_def *task;
     TRY(task_of(subject, &task, error));
     TRY(read_query(self, task, error));
+    TRY(model_preprocess(subject, self->served->name, &spec, error));
     tensor *input = self->inputs;
     *input = subject->graph->input_count == 1 ? subject->graph->inputs[0]->tensor : (tensor){0};
     if (input->type != PARE_FLOAT32 || input->shape.rank != 4 ||
-        shape_product(&input->shape, 1, 4) !=
-            (int64_t)spec->width * spec->height * spec->channels) {
+        shape_product(&input->shape, 1, 4) != (int64_t)spec.width * spec.height * spec.channels) {
         return error_set(error, PARE_UNSUPPORTED,
                          "the model does not take one batch of float32 images; send it tensors");
     }
@@ -56,7 +57,7 @@ pare_status image_request_read(inference *self, pare_error *error) {
         const image_view view = image_as_view(&picture);
         self->width = picture.width;
         self->height = picture.height;
-        status = preprocess_image(spec, &view, &scratch, input->data, error);
+        status = preprocess_image(&spec, &view, &scratch, input->data, error);
     }
     preprocess_scratch_release(&scratch);
     image_release(&picture);
@@ -88,7 +89,8 @@ static pare_status add_mask(const image *mask, arena *memory, json_t **answer, p
 
 pare_status image_request_answer(inference *self, pare_error *error) {
     const model *subject = engine_model(self->served->engine);
-    task_outputs outputs = {.count = MIN(subject->graph->output_count, TASK_OUTPUT_LIMIT)};
+    task_outputs outputs = {.count = MIN(subject->graph->output_count, TASK_OUTPUT_LIMIT),
+                            .batch_size = self->inputs[0].shape.dims[0]};
     memcpy(outputs.tensors, self->outputs, outputs.count * sizeof(tensor));
     sample found = {.picture = {.width = self->width, .height = self->height}};
     json_t *decoded;

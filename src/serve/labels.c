@@ -1,5 +1,6 @@
 /* A file is the whole model's, but stored names are one version's, and so they come first. */
 #include "serve/labels.h"
+#include "tasks/task.h"
 
 #include "base/log.h"
 #include "formats/text.h"
@@ -67,7 +68,8 @@ static pare_status read_for_output(served_model *self, const model_source *sourc
     const graph_value *output = self->ports.declared.graph->outputs[index];
     const shape *dims = &output->tensor.shape;
     const size_t count = (size_t)shape_product(dims, dims->rank > 1, dims->rank);
-    const bool has_classes = index == 0 && model_has_task(subject, TASK_CLASSIFY);
+    const bool has_classes =
+        index == 0 && (subject->task == NULL || model_has_task(subject, TASK_CLASSIFY));
     const bool is_stored = has_classes && subject->class_count > 0;
     const char *file = triton_config_label_file(source->config, output->name);
     text_list *names = &self->labels[index];
@@ -87,6 +89,7 @@ static pare_status read_for_output(served_model *self, const model_source *sourc
                              path, names->count, output->name, count);
         } else if (is_list_of_scores) {
             TRY(name_classes(subject, names, count, error));
+            TRY(task_recognize(subject, error));
         }
     }
     *names = is_stored ? (text_list){subject->class_names, subject->class_count} : *names;

@@ -3,9 +3,9 @@
 #include "base/file.h"
 #include "compiler/latency.h"
 #include "graph/measure.h"
+#include "models/image_input.h"
 #include "steps/bench_record.h"
 #include "steps/device_option.h"
-#include "steps/model_defaults.h"
 #include "steps/model_input.h"
 #include "train/placed_model.h"
 
@@ -176,7 +176,11 @@ static pare_status add_processing(benchmark *job, const latency *alone, json_t *
                                   pare_error *error) {
     const model *subject = engine_model(job->engine);
     const preprocess_spec *spec = &job->preprocess;
-    if (model_preprocess_or_default(subject, &job->preprocess, NULL) != PARE_OK ||
+
+    /* The time does not depend on the mean and scale, so it is taken where they are unknown too. */
+    const int side = (int)model_typical_side(0);
+    if ((model_preprocess(subject, "", &job->preprocess, NULL) != PARE_OK &&
+         model_image_input(subject, side, side, &job->preprocess, NULL) != PARE_OK) ||
         job->placed.inputs[0].type != PARE_FLOAT32 ||
         shape_count(&job->placed.inputs[0].shape) !=
             (int64_t)job->batch_size * spec->width * spec->height * spec->channels) {
@@ -188,7 +192,8 @@ static pare_status add_processing(benchmark *job, const latency *alone, json_t *
     if (job->frame == NULL || job->mask == NULL) {
         return error_out_of_memory(error);
     }
-    if (task_of(subject, &job->task, NULL) != PARE_OK || decode_answers(job, NULL) != PARE_OK) {
+    if (task_of(subject, &job->task, NULL) != PARE_OK || job->task == &task_raw ||
+        decode_answers(job, NULL) != PARE_OK) {
         job->task = NULL;
     }
     for (size_t i = 0; i < frame_bytes; i++) {

@@ -82,8 +82,8 @@ pare_status compile_library(step_call *call, const pare_engine *engine,
     }
     TRY(step_batch_size(call, engine->model.graph, &request.batch_size, error));
     if (engine->model.preprocess.channels == 0) {
-        log_note("the model stores no preprocessing, so %s_set_image will refuse images; --mean, "
-                 "--std and --resize describe it",
+        log_note("the model stores no preprocessing, so %s_set_image will refuse images; "
+                 "--preprocess describes it",
                  request.name);
     }
     char draft[PATH_MAX];

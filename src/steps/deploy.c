@@ -2,7 +2,6 @@
 #include "base/log.h"
 #include "models/model_file.h"
 #include "serve/repository.h"
-#include "steps/model_defaults.h"
 #include "steps/model_input.h"
 #include "steps/served_name.h"
 
@@ -52,7 +51,6 @@ static pare_status deploy_engine(step_call *call, pare_engine *engine, json_t **
     TRY(path_format(folder, error, "%s/%s", step_text(call, "repository"), job.name));
     job.folder = folder;
 
-    model_assume_preprocess(&engine->model, NULL);
     signature ports;
     job.ports = &ports;
     pare_status status = signature_of(engine, &ports, error);

@@ -3,7 +3,8 @@
 
 #include "base/log.h"
 #include "compiler/compile.h"
-#include "steps/model_defaults.h"
+#include "models/image_input.h"
+#include "tasks/classify.h"
 
 #include <string.h>
 
@@ -29,19 +30,26 @@ static pare_status score(drop_meter *self, const model *subject, double *points,
     return status;
 }
 
+/* Agreement is on the best class, which says little of scores that each come from a sigmoid. */
 static bool is_classifier(const model *subject) {
-    const shape *dims = &subject->graph->outputs[0]->tensor.shape;
-    return subject->graph->output_count == 1 && dims->rank == 2 && dims->dims[1] > 1;
+    return model_has_task(subject, TASK_CLASSIFY) && subject->graph->output_count == 1 &&
+           subject->graph->outputs[0]->tensor.shape.rank == 2 &&
+           classify_sigmoid_input(subject->graph) == NULL;
 }
 
 pare_status drop_meter_init(drop_meter *self, const step_call *call, const model *source,
-                            const sample_input *samples, pare_error *error) {
+                            const sample_input *samples, const judged_tensors *judged,
+                            pare_error *error) {
     *self = (drop_meter){.call = call, .baseline = 100, .pass.batch_size = BATCH_SIZE};
     if (!dataset_labels_fit(samples->images, source)) {
         log_note("the data has none of the model's classes, so the float model's answers count as "
                  "right");
         self->metric = is_classifier(source) ? "agreement" : "fidelity";
-        return recording_init(&self->exact, source, &samples->source, step_threads(call), error);
+        return is_classifier(source)
+                   ? recording_init(&self->exact, source, &samples->source, step_threads(call),
+                                    error)
+                   : recording_init_judged(&self->exact, source, judged, &samples->source,
+                                           step_threads(call), error);
     }
     image_pass *pass = &self->pass;
     TRY(task_of(source, &pass->task, error));
@@ -51,7 +59,7 @@ pare_status drop_meter_init(drop_meter *self, const step_call *call, const model
                                     .class_count = source->class_count,
                                     .is_strict = step_flag(call, "strict"),
                                     .is_quiet = true};
-    TRY(step_model_preprocess(source, step_text(call, "model"), &pass->preprocess, error));
+    TRY(model_preprocess(source, step_text(call, "model"), &pass->preprocess, error));
     TRY(dataset_open(step_text(call, "data"), &wanted, &pass->data, error));
     self->metric = pass->task->summary_keys[0];
     return score(self, source, &self->baseline, error);

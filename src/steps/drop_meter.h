@@ -21,7 +21,8 @@ typedef struct drop_meter {
 
 /* Release it whatever happens. */
 pare_status drop_meter_init(drop_meter *self, const step_call *call, const model *source,
-                            const sample_input *samples, pare_error *error);
+                            const sample_input *samples, const judged_tensors *judged,
+                            pare_error *error);
 void drop_meter_release(drop_meter *self);
 
 /* `meter` is a drop_meter. */

@@ -1,6 +1,7 @@
 /* pare evaluate: a model's accuracy, measured on the engine or on a GPU. */
 #include "base/cancel.h"
 #include "data/coco_results.h"
+#include "steps/evaluate_raw.h"
 #include "steps/evaluate_text.h"
 #include "steps/image_pass.h"
 #include "steps/input_shapes.h"
@@ -23,7 +24,8 @@ static const step_option options[] = {
          "only this half of it; `pare optimize` chooses on the first and reports on the second"},
     {.name = "compare",
      .type = OPTION_INPUT,
-     .help = "a baseline model; gives the drop from it, with its confidence interval"},
+     .help = "a baseline model; gives the drop from it, with its confidence interval, or the error "
+             "of raw outputs"},
     {.name = "results",
      .type = OPTION_OUTPUT,
      .help = "for a detector: a JSON file to write its boxes to, as COCO's results"},
@@ -46,6 +48,7 @@ typedef struct evaluation {
     results_writer results;
     image_pass baseline; /* It borrows the data. */
     task_metrics *baseline_metrics;
+    json_t *raw_figures; /* For a raw model, in place of both metrics. */
 } evaluation;
 
 static pare_status add_batch(void *user, const task_outputs *outputs, const batch *images,
@@ -67,7 +70,7 @@ static pare_status add_batch(void *user, const task_outputs *outputs, const batc
 static pare_status compare(evaluation *state, step_call *call, json_t **result, pare_error *error) {
     const char *path = step_text(call, "compare");
     image_pass *pass = &state->baseline;
-    TRY(image_pass_open_other(pass, path, state->pass.batch_size, error));
+    TRY(image_pass_open_baseline(pass, call, path, &state->pass, error));
     if (pass->task != state->pass.task) {
         return error_set(error, PARE_FAILED, "'%s' has another task than '%s'", path,
                          state->model_path);
@@ -81,7 +84,6 @@ static pare_status compare(evaluation *state, step_call *call, json_t **result, 
         }
     }
     pass->data = state->pass.data;
-    pass->device = state->pass.device;
     paired_drop figures;
     TRY(image_pass_measure(pass, call, "baseline", &(metrics_options){0}, &state->baseline_metrics,
                            error));
@@ -109,10 +111,33 @@ static pare_status open_data(evaluation *state, const step_call *call, pare_erro
     return task_metrics_create(subject, pass->data, &wishes, &state->metrics, error);
 }
 
+/* Labels say nothing of raw outputs, so any images will do. */
+static pare_status run_raw_model(evaluation *state, const step_call *call, pare_error *error) {
+    if (!step_given(call, "compare")) {
+        return error_set(error, PARE_UNSUPPORTED,
+                         "nothing says what the outputs of '%s' mean (its task is raw), so it has "
+                         "no accuracy; give --task or --labels, or --compare for its error "
+                         "against another model",
+                         state->model_path);
+    }
+    TRY(step_refuse_unused(call, NAMES("top"), "a classifier", error));
+    const dataset_options wanted = {.split = (dataset_split)step_choice(call, "split"),
+                                    .needs_no_labels = true,
+                                    .half = (dataset_half)(step_choice(call, "half") + 1),
+                                    .is_strict = step_flag(call, "strict")};
+    TRY(dataset_open(step_text(call, "data"), &wanted, &state->pass.data, error));
+    TRY(image_pass_open_baseline(&state->baseline, call, step_text(call, "compare"), &state->pass,
+                                 error));
+    return evaluate_raw(&state->pass, &state->baseline, call, &state->raw_figures, error);
+}
+
 static pare_status run_model(evaluation *state, const step_call *call, pare_error *error) {
     TRY(image_pass_open(&state->pass, call, error));
     if (state->pass.task->truth != TRUTH_BOXES) {
         TRY(step_refuse_unused(call, NAMES("results"), "a detector", error));
+    }
+    if (state->pass.task == &task_raw) {
+        return run_raw_model(state, call, error);
     }
     TRY(open_data(state, call, error));
     const char *path = step_text(call, "results");
@@ -152,13 +177,14 @@ static pare_status measure(evaluation *state, step_call *call, json_t **result, 
     *result = json_pack("{s:o, s:s, s:I}", "model", json_text(state->model_path), "split",
                         step_text(call, "split"), "skipped",
                         (json_int_t)dataset_broken_count(state->pass.data));
-    json_merge(result, task_metrics_result(state->metrics));
+    const bool is_raw = state->pass.task == &task_raw;
+    json_merge(result, is_raw ? state->raw_figures : task_metrics_result(state->metrics));
     json_merge(result, json_pack("{s:o, s:s?}", "data", json_text(step_text(call, "data")), "half",
                                  step_text(call, "half")));
     if (step_given(call, "top")) {
         json_merge(result, json_pack("{s:I}", "top", (json_int_t)step_integer(call, "top")));
     }
-    return step_given(call, "compare") ? compare(state, call, result, error) : PARE_OK;
+    return step_given(call, "compare") && !is_raw ? compare(state, call, result, error) : PARE_OK;
 }
 
 static pare_status evaluate_run(step_call *call, json_t **result, pare_error *error) {
@@ -182,16 +208,16 @@ static bool evaluate_runs_alone(const step_call *call) {
 
 const step_def step_evaluate = {
     .name = "evaluate",
-    .version = 3,
+    .version = 4,
     .summary = "Measure a model's accuracy on labelled images",
     .options = options,
     .run = evaluate_run,
     .render = evaluate_render,
-    .result_keys =
-        NAMES("images", "skipped", "top1", "top5", "top_k", "cross_entropy", "map", "map50",
-              "map75", "map_small", "map_medium", "map_large", "recall1", "recall10", "recall100",
-              "recall_small", "recall_medium", "recall_large", "miou", "pixel_accuracy", "classes",
-              "confusion", "mistakes", "drop", "drop_interval", "agreement", "baseline"),
+    .result_keys = NAMES("images", "skipped", "top1", "top5", "top_k", "cross_entropy", "map",
+                         "map50", "map75", "map_small", "map_medium", "map_large", "recall1",
+                         "recall10", "recall100", "recall_small", "recall_medium", "recall_large",
+                         "miou", "pixel_accuracy", "classes", "confusion", "mistakes", "drop",
+                         "drop_interval", "agreement", "baseline", "relative_error"),
     .measured_option = "model",
     .is_cacheable = true,
     .ranks = RANKS_SHARE,

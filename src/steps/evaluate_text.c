@@ -142,8 +142,21 @@ static void render_segmenter(const json_t *result, FILE *out) {
             share_text(result, "pixel_accuracy").text);
 }
 
+static void render_raw(const json_t *result, FILE *out) {
+    const json_t *outputs = json_at(result, "outputs");
+    for (size_t i = 0; i < json_array_size(outputs) && json_array_size(outputs) > 1; i++) {
+        const json_t *entry = json_array_get(outputs, i);
+        fprintf(out, "%s: %s\n", json_text_at(entry, "name"),
+                share_text(entry, "relative_error").text);
+    }
+    fprintf(out, "The outputs are up to %s off those of %s",
+            share_text(result, "relative_error").text, json_text_at(result, "baseline.model"));
+}
+
 void evaluate_render(const json_t *result, FILE *out) {
-    (json_at(result, "map") != NULL    ? render_detector
+    const bool is_raw = json_at(result, "outputs") != NULL;
+    (is_raw                            ? render_raw
+     : json_at(result, "map") != NULL  ? render_detector
      : json_at(result, "miou") != NULL ? render_segmenter
                                        : render_classifier)(result, out);
     fprintf(out, " on %lld %s images", json_integer_at(result, "images"),
@@ -153,7 +166,7 @@ void evaluate_render(const json_t *result, FILE *out) {
     }
     fputc('\n', out);
     const json_t *baseline = json_at(result, "baseline");
-    if (baseline != NULL) {
+    if (baseline != NULL && !is_raw) {
         const accuracy_figure *figure = accuracy_figure_in(baseline);
         fprintf(out, "%s has %s %s: a drop of %.2f points (95%% interval %.2f to %.2f)",
                 json_text_at(baseline, "model"), figure->title,

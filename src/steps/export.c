@@ -1,6 +1,5 @@
 /* pare export: a model as it should be deployed. */
 #include "base/file.h"
-#include "base/log.h"
 #include "graph/binarize.h"
 #include "models/model_file.h"
 #include "ops/infer.h"
@@ -50,7 +49,8 @@ static const step_option options[] = {
      .type = OPTION_CHOICE,
      .choices = NAMES("fp32", "fp16", "mixed"),
      .fallback = "fp32",
-     .help = "mixed is fp16 but for the nodes that --data shows to need fp32"},
+     .help = "fp16 leaves in fp32 the nodes that --tolerance needs there; mixed too, and insists "
+             "on --data to find them"},
     {.name = "opset",
      .type = OPTION_INTEGER,
      .min = OLDEST_WRITTEN_OPSET,
@@ -201,9 +201,7 @@ static pare_status choose_halves(export_job *job, pare_error *error) {
     job->halves = (half_choice){.subject = &job->exported, .exact = &job->exact};
     TRY(half_choose_by_range(&job->halves,
                              job->checked == &job->noise ? &job->noise : &job->data.source, error));
-    if (step_choice(job->call, "precision") == MIXED) {
-        TRY(half_choose_by_error(&job->halves, job->tolerance, error));
-    }
+    TRY(half_choose_by_error(&job->halves, job->tolerance, error));
     job->error = job->halves.error;
     return PARE_OK;
 }
@@ -235,13 +233,6 @@ static pare_status check_draft(export_job *job, pare_error *error) {
         job->error = error_so_far;
     }
     if (job->error <= job->tolerance) {
-        return PARE_OK;
-    }
-    if (step_choice(job->call, "precision") == FP16 && !step_given(job->call, "tolerance") &&
-        job->error < 1) {
-        log_warning(
-            "in fp16 the outputs are %s off; --precision mixed keeps them within --tolerance",
-            percent_text(job->error).text);
         return PARE_OK;
     }
     return error_set(error, PARE_FAILED,
@@ -353,7 +344,7 @@ static void export_render(const json_t *result, FILE *out) {
 
 const step_def step_export = {
     .name = "export",
-    .version = 2,
+    .version = 3,
     .summary = "Write simplified, checked ONNX for deployment, also from a TensorFlow graph",
     .options = options,
     .check = export_check,

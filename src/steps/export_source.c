@@ -6,6 +6,7 @@
 #include "models/model_file.h"
 #include "ops/infer.h"
 #include "passes/shapes.h"
+#include "passes/size_change.h"
 #include "steps/model_input.h"
 
 #include <string.h>
@@ -69,18 +70,31 @@ static void follow_input_size(model *subject) {
     }
 }
 
+static pare_status change_size(const step_call *call, model *subject, pare_error *error) {
+    size_change change;
+    pare_status status = size_change_begin(&change, subject, error);
+    if (status == PARE_OK) {
+        status = step_impose_shapes(call, subject->graph, error);
+    }
+    if (status == PARE_OK) {
+        follow_input_size(subject);
+    }
+    const bool is_applied = status == PARE_OK;
+    status = size_change_end(&change, subject, status, error);
+    return status == PARE_OK || !is_applied
+               ? status
+               : error_prepend(error, status, "cannot export '%s' at that shape",
+                               step_text(call, "model"));
+}
+
 pare_status export_open_source(const step_call *call, model *out, pare_error *error) {
     TRY(open_file(call, out, error));
-    TRY(step_impose_shapes(call, out->graph, error));
-    if (step_given(call, "shape")) {
-        follow_input_size(out);
-    }
+    TRY(step_given(call, "shape") ? change_size(call, out, error) : PARE_OK);
     TRY(step_describe_model(call, out, error));
     const pare_status status = model_infer_typical(out, error);
     return status == PARE_OK
                ? PARE_OK
-               : error_prepend(error, status, "cannot export '%s'%s", step_text(call, "model"),
-                               step_given(call, "shape") ? " at that shape" : "");
+               : error_prepend(error, status, "cannot export '%s'", step_text(call, "model"));
 }
 
 pare_status export_set_batch(const step_call *call, model *subject, pare_error *error) {

@@ -4,8 +4,8 @@
 #include "base/cancel.h"
 #include "base/file.h"
 #include "base/log.h"
+#include "models/image_input.h"
 #include "ops/infer.h"
-#include "steps/model_defaults.h"
 #include "steps/model_input.h"
 #include "train/placed_model.h"
 
@@ -31,10 +31,31 @@ pare_status image_pass_open(image_pass *pass, const step_call *call, pare_error 
     if (step_given(call, "batch-size") && fixed > 0 && fixed != pass->batch_size) {
         log_note("the model fixes its batch size at %lld, so that is used", (long long)fixed);
     }
-    TRY(step_describe_model(call, &pass->engine->model, error));
+    TRY(step_describe_engine(call, path, pass->engine, error));
     pass->subject = engine_model(pass->engine);
     TRY(task_of(pass->subject, &pass->task, error));
-    return step_model_preprocess(pass->subject, path, &pass->preprocess, error);
+
+    /* A raw output need not have a row for each image, and then only a batch of one is clear. */
+    if (pass->task == &task_raw && !step_given(call, "batch-size")) {
+        pass->batch_size = 1;
+    }
+    return model_preprocess(pass->subject, path, &pass->preprocess, error);
+}
+
+pare_status image_pass_open_baseline(image_pass *pass, const step_call *call, const char *path,
+                                     const image_pass *other, pare_error *error) {
+    *pass = (image_pass){.path = path, .batch_size = other->batch_size, .device = other->device};
+    TRY(step_open_engine(path, NULL, NULL, &pass->engine, error));
+    model *subject = &pass->engine->model;
+    pass->subject = subject;
+    if (other->task == &task_raw || (subject->task == NULL && other->task == &task_classify)) {
+        subject->task = other->task->name;
+    }
+    if (subject->preprocess.channels == 0) {
+        TRY(step_describe_engine(call, path, pass->engine, error));
+    }
+    TRY(task_of(subject, &pass->task, error));
+    return model_preprocess(subject, path, &pass->preprocess, error);
 }
 
 pare_status image_pass_open_other(image_pass *pass, const char *path, int64_t batch_size,
@@ -43,7 +64,7 @@ pare_status image_pass_open_other(image_pass *pass, const char *path, int64_t ba
     TRY(step_open_engine(path, NULL, NULL, &pass->engine, error));
     pass->subject = engine_model(pass->engine);
     TRY(task_of(pass->subject, &pass->task, error));
-    return step_model_preprocess(pass->subject, path, &pass->preprocess, error);
+    return model_preprocess(pass->subject, path, &pass->preprocess, error);
 }
 
 pare_status image_pass_measure(image_pass *pass, const step_call *call, const char *label,
@@ -94,7 +115,16 @@ static pare_status place_model(const image_pass *pass, const step_call *call, pl
                                         : SHAPE(count, spec->channels, spec->height, spec->width);
     const placement where = {pass->device, .thread_count = step_threads(call),
                              .input_shapes = &dims, .precision = PRECISION_FP32};
-    return placed_model_init(out, pass->engine, &where, error);
+    TRY(placed_model_init(out, pass->engine, &where, error));
+
+    /* A model that was made for another image size may fold the spare pixels into its batch. */
+    const shape *found = &out->outputs[0].shape;
+    if ((pass->task != &task_raw || count > 1) && (found->rank == 0 || found->dims[0] != count)) {
+        return error_set(error, PARE_UNSUPPORTED,
+                         "for an input of %s its output is %s, and not one row for each image",
+                         shape_text(&dims).text, shape_text(found).text);
+    }
+    return PARE_OK;
 }
 
 static pare_status run_batch(const placed_model *placed, const batch *images, batch_visitor *visit,

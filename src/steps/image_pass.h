@@ -54,6 +54,11 @@ pare_status image_pass_open(image_pass *pass, const step_call *call, pare_error 
 pare_status image_pass_open_other(image_pass *pass, const char *path, int64_t batch_size,
                                   pare_error *error);
 
+/* The same for a model to compare the other pass's with. The descriptions serve it too if it stores
+ * none. */
+pare_status image_pass_open_baseline(image_pass *pass, const step_call *call, const char *path,
+                                     const image_pass *other, pare_error *error);
+
 /* Visits the batches in order; of several ranks, each its part of them. Fails when no image can be
  * read. */
 pare_status image_pass_run(image_pass *pass, const step_call *call, const char *label,

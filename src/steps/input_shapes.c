@@ -6,6 +6,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#define ASSUMED_LENGTH 32
+
 static pare_status parse_dims(const char *text, shape *dims, pare_error *error) {
     *dims = (shape){0};
     for (const char *next = text;;) {
@@ -85,5 +87,21 @@ pare_status step_batch_size(const step_call *call, const graph *network, int *ou
                          "--shape has a batch of %d, but --batch-size is %d", *out, asked);
     }
     *out = asked;
+    return PARE_OK;
+}
+
+pare_status inputs_assume_sizes(void *unused, graph *network, pare_error *error) {
+    (void)unused;
+    (void)error;
+    for (size_t i = 0; i < network->input_count; i++) {
+        graph_value *input = network->inputs[i];
+        shape dims = input->declared;
+        for (int axis = 0; axis < dims.rank && dims.rank != 4; axis++) {
+            dims.dims[axis] = dims.dims[axis] != DIM_DYNAMIC ? dims.dims[axis]
+                              : axis == 0                    ? 1
+                                                             : ASSUMED_LENGTH;
+        }
+        input->usual = input->usual.rank == 0 && dims.rank != 4 ? dims : input->usual;
+    }
     return PARE_OK;
 }

@@ -22,4 +22,8 @@ pare_status step_impose_shapes(const step_call *call, graph *network, pare_error
 pare_status step_batch_size(const step_call *call, const graph *network, int *out,
                             pare_error *error);
 
+/* For a model that is to run at whatever size its callers choose: gives each dynamic axis that is
+ * no image's, and has no usual size, one at which to check the graph. It fits input_sizer. */
+pare_status inputs_assume_sizes(void *unused, graph *network, pare_error *error);
+
 #endif

@@ -2,7 +2,7 @@
 #include "steps/labelled_input.h"
 
 #include "base/file.h"
-#include "steps/model_defaults.h"
+#include "models/image_input.h"
 #include "tasks/task.h"
 
 /* Within a batch, the images' gradients cancel; small ones keep more of them. */
@@ -19,6 +19,7 @@ pare_status labelled_input_init(labelled_input *data, const step_call *call, con
     }
     const task_def *task;
     TRY(task_of(subject, &task, error));
+    TRY(task_refuse_raw(task, "the loss", error));
     const dataset_options listing = {.split = SPLIT_TRAIN,
                                      .truth = task->truth,
                                      .class_names = subject->class_names,
@@ -35,7 +36,7 @@ pare_status labelled_input_init(labelled_input *data, const step_call *call, con
                          score_count, folder, dataset_class_count(data->images));
     }
     labelled_batches *batches = &data->batches;
-    TRY(model_preprocess_or_default(subject, &batches->preprocess, error));
+    TRY(model_preprocess(subject, step_text(call, "model"), &batches->preprocess, error));
     const loader_options options = {.preprocess = batches->preprocess,
                                     .batch_size = BATCH_SIZE,
                                     .shuffle = true,

@@ -4,10 +4,10 @@
 #include "base/cancel.h"
 #include "base/log.h"
 #include "formats/text.h"
+#include "steps/library.h"
 #include "steps/table.h"
 #include "workflow/call.h"
 
-#include <locale.h>
 #include <pthread.h>
 #include <stdlib.h>
 
@@ -15,19 +15,33 @@ static pthread_mutex_t step_lock = PTHREAD_MUTEX_INITIALIZER;
 static pthread_mutex_t handler_lock = PTHREAD_MUTEX_INITIALIZER;
 static pare_log_handler *log_handler;
 
-static pare_status run_named(const char *name, const char *options_text, char **result_text,
-                             pare_error *error) {
-    json_error_t cause;
-    json_t *options = json_loads(options_text, JSON_REJECT_DUPLICATES, &cause);
-    if (!json_is_object(options)) {
-        const char *reason = options == NULL ? cause.text : "they are a list";
-        json_decref(options);
-        return error_set(error, PARE_INVALID_ARGUMENT, "the options are no JSON object: %s",
-                         reason);
+pare_status library_call_begin(library_call *self, const char *options, pare_error *error) {
+    *self = (library_call){.plain = newlocale(LC_ALL_MASK, "C", (locale_t)0)};
+    if (self->plain == (locale_t)0) {
+        return error_out_of_memory(error);
     }
+    self->previous = uselocale(self->plain);
+    json_error_t cause;
+    self->options = json_loads(options == NULL ? "{}" : options, JSON_REJECT_DUPLICATES, &cause);
+    if (!json_is_object(self->options)) {
+        return error_set(error, PARE_INVALID_ARGUMENT, "the options are no JSON object: %s",
+                         self->options == NULL ? cause.text : "they are a list");
+    }
+    return PARE_OK;
+}
+
+void library_call_end(library_call *self) {
+    json_decref(self->options);
+    if (self->plain != (locale_t)0) {
+        uselocale(self->previous);
+        freelocale(self->plain);
+    }
+}
+
+static pare_status run_named(const char *name, json_t *options, char **result_text,
+                             pare_error *error) {
     json_t *result = NULL;
     pare_status status = step_run_json(step_table, name, options, &result, error);
-    json_decref(options);
     if (result != NULL && result_text != NULL) {
         *result_text = json_write(result, JSON_STYLE);
         status = *result_text == NULL && status == PARE_OK ? error_out_of_memory(error) : status;
@@ -43,18 +57,15 @@ pare_status pare_step_run(const char *name, const char *options, char **result, 
     if (name == NULL) {
         return error_set(error, PARE_INVALID_ARGUMENT, "the step's name is NULL");
     }
-    /* The program may have chosen a locale with a decimal comma, which no file or option has. */
-    locale_t plain = newlocale(LC_ALL_MASK, "C", (locale_t)0);
-    if (plain == (locale_t)0) {
-        return error_out_of_memory(error);
+    library_call entry;
+    pare_status status = library_call_begin(&entry, options, error);
+    if (status == PARE_OK) {
+        pthread_mutex_lock(&step_lock);
+        cancel_clear();
+        status = run_named(name, entry.options, result, error);
+        pthread_mutex_unlock(&step_lock);
     }
-    locale_t previous = uselocale(plain);
-    pthread_mutex_lock(&step_lock);
-    cancel_clear();
-    pare_status status = run_named(name, options == NULL ? "{}" : options, result, error);
-    pthread_mutex_unlock(&step_lock);
-    uselocale(previous);
-    freelocale(plain);
+    library_call_end(&entry);
     return status;
 }
 

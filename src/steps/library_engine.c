@@ -3,14 +3,44 @@
 
 #include "models/model_file.h"
 #include "steps/analysis.h"
-#include "steps/model_defaults.h"
+#include "steps/library.h"
 #include "steps/model_input.h"
 #include "tasks/task.h"
+#include "workflow/call.h"
+
+static const step_option description_options[] = {DESCRIPTION_OPTIONS, {0}};
 
 pare_status pare_engine_open(const char *path, pare_engine **out, pare_error *error) {
+    return pare_engine_open_as(path, NULL, out, error);
+}
+
+static pare_status open_described(const char *path, json_t *options, step_call *call,
+                                  pare_engine **out, pare_error *error) {
+    static const step_def description = {.name = "a model's description",
+                                         .options = description_options};
+    TRY(step_call_from_json((const step_def *[]){&description, NULL}, description.name, options,
+                            call, error));
+    TRY(step_refuse_unused(call, NAMES("threads", "key"), "a command", error));
     TRY(step_open_engine(path, inputs_assume_sizes, NULL, out, error));
-    model_assume_preprocess(&(*out)->model, path);
-    return PARE_OK;
+    return step_describe_engine(call, path, *out, error);
+}
+
+pare_status pare_engine_open_as(const char *path, const char *options, pare_engine **out,
+                                pare_error *error) {
+    *out = NULL;
+    library_call entry;
+    step_call call = {0};
+    pare_status status = library_call_begin(&entry, options, error);
+    if (status == PARE_OK) {
+        status = open_described(path, entry.options, &call, out, error);
+    }
+    if (status != PARE_OK) {
+        pare_engine_free(*out);
+        *out = NULL;
+    }
+    step_call_release(&call);
+    library_call_end(&entry);
+    return status;
 }
 
 static pare_status take_text(json_t *value, char **out, pare_error *error) {
@@ -35,16 +65,18 @@ static json_t *describe_model(const model *subject) {
     for (size_t i = 0; i < subject->class_count; i++) {
         json_push(&classes, task_class_name(subject, i));
     }
-    return json_pack("{s:o, s:o, s:o, s:o}", "task", json_text(subject->task), "classes", classes,
-                     "inputs", describe_values(network->inputs, network->input_count), "outputs",
-                     describe_values(network->outputs, network->output_count));
+    return json_pack("{s:o, s:o, s:o, s:o}", "task",
+                     json_text(subject->task == NULL ? TASK_RAW : subject->task), "classes",
+                     classes, "inputs", describe_values(network->inputs, network->input_count),
+                     "outputs", describe_values(network->outputs, network->output_count));
 }
 
 pare_status pare_engine_describe(const pare_engine *engine, char **description, pare_error *error) {
     *description = NULL;
     model copy;
     TRY(model_clone(engine_model(engine), CLONE_SHARE_CONSTANTS, &copy, error));
-    pare_status status = model_declare_outputs(&copy, error);
+    pare_status status = task_recognize(&copy, error);
+    status = status == PARE_OK ? model_declare_outputs(&copy, error) : status;
     status = status == PARE_OK ? take_text(describe_model(&copy), description, error) : status;
     model_release(&copy);
     return status;

@@ -3,16 +3,23 @@
 #ifndef PARE_STEPS_MODEL_DESCRIPTION_H
 #define PARE_STEPS_MODEL_DESCRIPTION_H
 
-#include "runtime/model.h"
+#include "models/image_input.h"
+#include "runtime/engine.h"
 #include "workflow/step.h"
 
-/* The choices of "resize" and "interpolation" are in the order of their enumerations. */
+/* The choices of "preprocess", "resize" and "interpolation" are in the order of their enumerations.
+ */
 #define DESCRIPTION_OPTIONS                                                                        \
-    {.name = "mean",                                                                               \
-     .type = OPTION_NUMBER,                                                                        \
-     .is_list = true,                                                                              \
-     .max = 255,                                                                                   \
-     .help = "taken off each channel of the model's input, such as 0.485,0.456,0.406"},            \
+    {.name = "preprocess",                                                                         \
+     .type = OPTION_CHOICE,                                                                        \
+     .choices = NAMES(CONVENTION_NAMES),                                                           \
+     .help = "how the model takes its pixels: normalized as for ImageNet, 0 to 1, -1 to 1, 0 to "  \
+             "255, that in BGR, or BGR less ImageNet's mean"},                                     \
+        {.name = "mean",                                                                           \
+         .type = OPTION_NUMBER,                                                                    \
+         .is_list = true,                                                                          \
+         .max = 255,                                                                               \
+         .help = "taken off each channel of the model's input, such as 0.485,0.456,0.406"},        \
         {.name = "std",                                                                            \
          .type = OPTION_NUMBER,                                                                    \
          .is_list = true,                                                                          \
@@ -45,7 +52,7 @@
          .help = "the filter for resizing"},                                                       \
         {.name = "task",                                                                           \
          .type = OPTION_CHOICE,                                                                    \
-         .choices = NAMES(TASK_CLASSIFY, TASK_DETECT, TASK_SEGMENT),                               \
+         .choices = NAMES(TASK_CLASSIFY, TASK_DETECT, TASK_SEGMENT, TASK_RAW),                     \
          .help = "what the model's outputs are for; a detector's must be SSD300's"},               \
         {.name = "score-threshold",                                                                \
          .type = OPTION_NUMBER,                                                                    \
@@ -61,14 +68,28 @@
         .help = "a text file with the model's class names, one on each line"                       \
     }
 
+#define PREPROCESS_OPTION_NAMES                                                                    \
+    "preprocess", "mean", "std", "pixel-range", "standardize", "color", "resize", "crop-fraction", \
+        "interpolation"
 #define DESCRIPTION_NAMES                                                                          \
-    NAMES("mean", "std", "pixel-range", "standardize", "color", "resize", "crop-fraction",         \
-          "interpolation", "labels", "task", "score-threshold", "nms-threshold")
+    NAMES(PREPROCESS_OPTION_NAMES, "labels", "task", "score-threshold", "nms-threshold")
 
 /* The first of those options that was given, or NULL. */
 const char *step_description_given(const step_call *call);
 
-/* Stores what they say in the model, over what it has or else over the defaults. */
+/* Stores in the model what they say, over what it has. What is still unknown then is not guessed:
+ *   - The task comes from task_recognize, or from labelled "data" with as many classes as the model
+ *     has scores. Otherwise it stays NULL.
+ *   - Where the call has images for the model, its preprocessing comes from a trial on them, or
+ *     else this fails. Without images it stays unknown. */
 pare_status step_describe_model(const step_call *call, model *subject, pare_error *error);
+
+/* The same for an engine, from the file at `path`. */
+pare_status step_describe_engine(const step_call *call, const char *path, pare_engine *engine,
+                                 pare_error *error);
+
+/* The same for a model that is to be trained on labels. It learns to take whatever it is given, so
+ * ImageNet's preprocessing will do; and it is a classifier unless something says otherwise. */
+pare_status step_describe_student(const step_call *call, model *subject, pare_error *error);
 
 #endif

@@ -4,8 +4,10 @@
 #include "base/cpu.h"
 #include "base/file.h"
 #include "base/log.h"
+#include "graph/rules.h"
 #include "models/architecture.h"
 #include "models/model_file.h"
+#include "tasks/task.h"
 
 #include <string.h>
 #include <sys/stat.h>
@@ -29,7 +31,10 @@ pare_status step_compile_options(const step_call *call, const graph *network, co
 
 pare_status step_build_engine(const model *source, const char *path, const compile_options *options,
                               pare_engine **out, pare_error *error) {
-    pare_status status = compile_model(source, options, out, error);
+    pare_status status = graph_check_parameters(source->graph, error);
+    if (status == PARE_OK) {
+        status = compile_model(source, options, out, error);
+    }
     if (status != PARE_OK && status != PARE_CANCELLED) {
         return error_prepend(error, status, "cannot compile '%s'", path);
     }
@@ -41,11 +46,15 @@ pare_status step_open_engine(const char *path, input_sizer *sizer, void *user, p
     *out = NULL;
     if (path_is_meant_as_engine(path)) {
         TRY(pare_engine_load(path, out, error));
-        return sizer == NULL ? PARE_OK : sizer(user, (*out)->model.graph, error);
+        TRY(sizer == NULL ? PARE_OK : sizer(user, (*out)->model.graph, error));
+        return task_recognize(&(*out)->model, error);
     }
     model source;
     TRY(model_load(path, &source, error));
     pare_status status = sizer == NULL ? PARE_OK : sizer(user, source.graph, error);
+    if (status == PARE_OK) {
+        status = task_recognize(&source, error);
+    }
     if (status == PARE_OK) {
         status = step_build_engine(&source, path, &(compile_options){0}, out, error);
     }
@@ -61,7 +70,13 @@ pare_status step_load_model(const char *path, model *out, pare_error *error) {
                          "compiled from",
                          path);
     }
-    return model_load(path, out, error);
+    TRY(model_load(path, out, error));
+    const pare_status status = graph_check_parameters(out->graph, error);
+    if (status != PARE_OK) {
+        model_release(out);
+        return error_prepend(error, status, "cannot use '%s'", path);
+    }
+    return PARE_OK;
 }
 
 pare_status step_open_model(const step_call *call, model *out, pare_error *error) {

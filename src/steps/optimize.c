@@ -3,11 +3,12 @@
 #include "base/cpu.h"
 #include "base/file.h"
 #include "base/log.h"
+#include "models/image_input.h"
 #include "models/model_file.h"
 #include "ops/op.h"
-#include "steps/model_defaults.h"
 #include "steps/model_input.h"
 #include "steps/optimize/search.h"
+#include "tasks/classify.h"
 #include "train/fingerprint.h"
 #include "train/trainable.h"
 #include "workflow/paths.h"
@@ -114,7 +115,14 @@ static pare_status open_original(search *job, pare_error *error) {
     TRY(step_open_model(job->call, subject, error));
     TRY(step_refuse_low_bit(job->call, subject, error));
     TRY(task_of(subject, &job->task, error));
-    TRY(step_model_preprocess(subject, path, &subject->preprocess, error));
+    TRY(task_refuse_raw(job->task, "the search", error));
+    if (job->task == &task_classify && classify_sigmoid_input(subject->graph) != NULL) {
+        return error_set(error, PARE_UNSUPPORTED,
+                         "'%s' ends in a Sigmoid, and the search cannot yet judge or retrain such "
+                         "scores; `pare quantize --max-drop` judges them by their error",
+                         path);
+    }
+    TRY(model_preprocess(subject, path, &subject->preprocess, error));
     for (size_t i = 0; i < subject->graph->node_count; i++) {
         if (subject->graph->nodes[i]->op == &op_dequantize_linear) {
             return error_set(error, PARE_UNSUPPORTED,

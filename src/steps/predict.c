@@ -5,6 +5,15 @@
 #include "tasks/detect.h"
 #include "workflow/text_table.h"
 
+#include <math.h>
+#include <string.h>
+
+/* The table shows so many values of a raw output. */
+#define SHOWN_RAW_VALUES 6
+
+/* The most that a result lists, over all images. */
+#define RAW_VALUE_LIMIT 2e7
+
 static const step_option options[] = {
     IMAGE_PASS_MODEL_OPTION,
     {.name = "images",
@@ -27,8 +36,8 @@ static const step_option options[] = {
     {.name = "top",
      .type = OPTION_INTEGER,
      .min = 1,
-     .help = "how many classes or boxes to give for each image; if not given, a classifier's 5 and "
-             "else all"},
+     .help = "how many classes, boxes or raw values to give for each image; if not given, a "
+             "classifier's 5 and else all"},
     {.name = "pictures",
      .type = OPTION_FLAG,
      .fallback = "true",
@@ -80,13 +89,32 @@ typedef struct prediction {
     size_t top_count;
     sample found;
     json_t *answers;
+    double raw_value_count; /* Of those in `answers`. */
     prediction_files files;
 } prediction;
+
+/* As JSON, each value takes some fifty bytes until the last image is done. */
+static pare_status count_raw_values(prediction *state, const task_outputs *outputs,
+                                    size_t image_count, pare_error *error) {
+    for (size_t i = 0;
+         i < outputs->count && state->pass.task == &task_raw && state->files.folder == NULL; i++) {
+        const tensor part = task_output_row(outputs, i, 0);
+        state->raw_value_count +=
+            (double)image_count * (double)MIN((size_t)shape_count(&part.shape), state->top_count);
+    }
+    if (state->raw_value_count > RAW_VALUE_LIMIT) {
+        return error_set(error, PARE_FAILED,
+                         "the raw outputs are over %.0f numbers; -o writes them to files",
+                         RAW_VALUE_LIMIT);
+    }
+    return PARE_OK;
+}
 
 static pare_status answer_batch(void *user, const task_outputs *outputs, const batch *images,
                                 pare_error *error) {
     prediction *state = user;
     const image_pass *pass = &state->pass;
+    TRY(count_raw_values(state, outputs, images->count, error));
     for (size_t row = 0; row < images->count; row++) {
         json_t *decoded;
         state->found.picture = images->truths[row].picture;
@@ -104,8 +132,8 @@ static pare_status answer_batch(void *user, const task_outputs *outputs, const b
         json_t *answer = json_pack("{s:o, s:o*}", "image", json_text(name), "label", truth);
         json_merge(&answer, decoded);
         if (answer != NULL && state->files.folder != NULL) {
-            status = prediction_files_add(&state->files, images->indices[row], answer,
-                                          &state->found, error);
+            const prediction_source from = {images->indices[row], &state->found, outputs, row};
+            status = prediction_files_add(&state->files, &from, answer, error);
         } else if (json_array_append(state->answers, answer) != 0) {
             status = error_out_of_memory(error);
         }
@@ -142,6 +170,11 @@ static pare_status predict_images(prediction *state, const step_call *call, json
     }
     state->top_count = step_given(call, "top") ? (size_t)step_integer(call, "top")
                                                : task_usual_top_count(pass->task);
+    if (pass->task == &task_raw && folder != NULL) {
+        TRY(step_refuse_unused(call, NAMES("top"), "classes or boxes, as -o gets raw outputs whole",
+                               error));
+        state->top_count = LISTED_RAW_VALUES;
+    }
     const double shown_score = step_given(call, "score-threshold") ? 0 : SHOWN_SCORE;
     state->files = (prediction_files){
         pass, folder, step_flag(call, "pictures"),
@@ -205,6 +238,38 @@ static void render_answers(const json_t *answers, double shown_score, FILE *out)
     text_table_finish(&table, out);
 }
 
+static void render_raw_output(text_table *table, const json_t *output) {
+    char dims[sizeof(shape_label)] = "";
+    json_dumpb(json_at(output, "shape"), dims, sizeof dims - 1, 0);
+    const json_t *values = json_at(output, "values");
+    char numbers[SHOWN_RAW_VALUES * 24] = "";
+    for (size_t i = 0; i < MIN(json_array_size(values), SHOWN_RAW_VALUES); i++) {
+        const json_t *value = json_array_get(values, i);
+        snprintf(strchr(numbers, '\0'), 24, "%.5g ",
+                 json_is_number(value) ? json_number_value(value) : INFINITY);
+    }
+    text_table_cell(table, "%s", json_text_at(output, "name"));
+    text_table_cell(table, "%s", dims);
+    text_table_cell(table, "%s%s", numbers,
+                    json_array_size(values) > SHOWN_RAW_VALUES ? "..." : "");
+}
+
+static void render_raw_answers(const json_t *answers, FILE *out) {
+    text_table table = {0};
+    text_table_columns(&table, NAMES("<image", "<output", "<shape", "<values"));
+    for (size_t i = 0; i < json_array_size(answers); i++) {
+        const json_t *answer = json_array_get(answers, i);
+        const json_t *outputs = json_at(answer, "outputs");
+        for (size_t k = 0; k < json_array_size(outputs); k++) {
+            text_table_cell(&table, "%s", k == 0 ? json_text_at(answer, "image") : "");
+            render_raw_output(&table, json_array_get(outputs, k));
+        }
+    }
+    text_table_finish(&table, out);
+    fputs("These are the raw outputs. For a classifier or a segmenter, give --task or --labels.\n",
+          out);
+}
+
 static void render_tensors(const json_t *outputs, FILE *out) {
     text_table table = {0};
     text_table_columns(&table, NAMES("<output", "<type", "<shape", "<file"));
@@ -223,6 +288,8 @@ static void render_tensors(const json_t *outputs, FILE *out) {
 static void predict_render(const json_t *result, FILE *out) {
     if (json_at(result, "outputs") != NULL) {
         render_tensors(json_at(result, "outputs"), out);
+    } else if (json_at(result, "predictions.0.outputs") != NULL) {
+        render_raw_answers(json_at(result, "predictions"), out);
     } else if (json_at(result, "predictions") != NULL) {
         render_answers(json_at(result, "predictions"), json_number_at(result, "shown_score"), out);
     } else {
@@ -237,7 +304,7 @@ static void predict_render(const json_t *result, FILE *out) {
 
 const step_def step_predict = {
     .name = "predict",
-    .version = 1,
+    .version = 2,
     .summary = "Run a model on images, or on raw tensors",
     .options = options,
     .check = predict_check,

@@ -3,6 +3,7 @@
 
 #include "data/png_file.h"
 #include "formats/csv.h"
+#include "formats/npy.h"
 
 #include <math.h>
 #include <string.h>
@@ -118,12 +119,37 @@ static pare_status save_pictures(prediction_files *self, size_t index, json_t *a
     return save_picture(self, index, "picture", stem, picture, NULL, answer, error);
 }
 
-pare_status prediction_files_add(prediction_files *self, size_t index, json_t *answer,
-                                 const sample *found, pare_error *error) {
-    TRY(self->pass->task->locate == NULL ? PARE_OK
-                                         : save_pictures(self, index, answer, found, error));
+static pare_status save_outputs(prediction_files *self, const prediction_source *from,
+                                json_t *answer, pare_error *error) {
+    const char *stem = claim_stem(self, from->index);
+    if (stem == NULL) {
+        return error_out_of_memory(error);
+    }
+    for (size_t i = 0; i < from->outputs->count; i++) {
+        const tensor part = task_output_row(from->outputs, i, from->row);
+        json_t *entry = json_array_get(json_at(answer, "outputs"), i);
+        char path[PATH_MAX];
+        TRY(path_format(path, error, "%s/output_%zu/%s.npy", self->folder, i, stem));
+        TRY(npy_write(path, &part, error));
+        if (shape_count(&part.shape) > LISTED_RAW_VALUES) {
+            json_object_del(entry, "values");
+        }
+        if (json_object_set_new(entry, "file", json_text(path)) != 0) {
+            return error_out_of_memory(error);
+        }
+    }
+    return PARE_OK;
+}
+
+pare_status prediction_files_add(prediction_files *self, const prediction_source *from,
+                                 json_t *answer, pare_error *error) {
+    if (self->pass->task == &task_raw) {
+        TRY(save_outputs(self, from, answer, error));
+    } else if (self->pass->task->locate != NULL) {
+        TRY(save_pictures(self, from->index, answer, from->found, error));
+    }
     if (self->results.file.stream != NULL) {
-        results_writer_add(&self->results, self->pass->data, index, found);
+        results_writer_add(&self->results, self->pass->data, from->index, from->found);
     }
     write_rows(self, answer);
     FILE *stream = self->json.stream;

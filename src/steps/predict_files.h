@@ -24,9 +24,20 @@ typedef struct prediction_files {
 
 pare_status prediction_files_open(prediction_files *self, pare_error *error);
 
-/* Adds the paths of its picture and mask to the answer. */
-pare_status prediction_files_add(prediction_files *self, size_t index, json_t *answer,
-                                 const sample *found, pare_error *error);
+/* Beside the .npy file of a raw output, its answer lists the values only if they are this few. */
+#define LISTED_RAW_VALUES 4096
+
+/* What an answer was read from. */
+typedef struct prediction_source {
+    size_t index; /* Of the image, in the data. */
+    const sample *found;
+    const task_outputs *outputs;
+    size_t row;
+} prediction_source;
+
+/* Adds the paths of its picture, mask or raw outputs to the answer. */
+pare_status prediction_files_add(prediction_files *self, const prediction_source *from,
+                                 json_t *answer, pare_error *error);
 
 /* Adds their paths to the result. */
 pare_status prediction_files_commit(prediction_files *self, json_t **result, pare_error *error);

@@ -203,6 +203,26 @@ static pare_status write_outputs(const tensor_job *job, json_t **result, pare_er
     return PARE_OK;
 }
 
+static bool holds_nan(const tensor *array) {
+    return tensor_has_nan(array, 0, shape_count(&array->shape));
+}
+
+/* NaN that was put in may well come out. Other NaN is a failure, whose files stay to be studied. */
+static pare_status check_numbers(const tensor_job *job, pare_error *error) {
+    for (size_t i = 0; i < job->input_count; i++) {
+        if (holds_nan(&job->inputs[i].array)) {
+            return PARE_OK;
+        }
+    }
+    for (size_t i = 0; i < job->network->output_count; i++) {
+        if (holds_nan(&job->outputs[i])) {
+            return error_set(error, PARE_FAILED, "the output '%s' holds NaN, though no input does",
+                             job->network->outputs[i]->name);
+        }
+    }
+    return PARE_OK;
+}
+
 static pare_status run_job(tensor_job *job, const step_call *call, json_t **result,
                            pare_error *error) {
     const char *path = step_text(call, "model");
@@ -228,7 +248,8 @@ static pare_status run_job(tensor_job *job, const step_call *call, json_t **resu
     for (int64_t part = 0; part < part_count; part++) {
         TRY(run_part(job, part, error));
     }
-    return write_outputs(job, result, error);
+    TRY(write_outputs(job, result, error));
+    return check_numbers(job, error);
 }
 
 pare_status predict_tensors(step_call *call, json_t **result, pare_error *error) {

@@ -11,20 +11,22 @@
 #include "quant/layer.h"
 #include "quant/layer_errors.h"
 #include "quant/search.h"
+#include "quant/stand_ins.h"
 #include "steps/calibration.h"
 #include "steps/drop_meter.h"
 #include "steps/model_input.h"
 #include "steps/quantize_options.h"
 #include "workflow/text_table.h"
 
+#include <float.h>
+#include <math.h>
+
 /* Short timings differ by nearly this much on their own. */
 #define NOTABLE_SLOWDOWN 1.1
 #define CLOCK_NOISE_SECONDS 2e-6
 
 #define CHECKED_IMAGES 16
-
-/* Past this relative error of its outputs, a classifier has lost many of its answers. */
-#define NOTABLE_ERROR 0.25
+#define CHECKED_STAND_INS 8
 
 typedef struct quantization {
     step_call *call;
@@ -35,6 +37,11 @@ typedef struct quantization {
     drop_meter meter;
     float_search search;
     model quantized;
+
+    /* The float model's outputs on a few of the samples, or on stand-ins. */
+    sample_source checked;
+    judged_tensors judged;
+    recording exact;
     output_difference difference;
 
     /* By node index. */
@@ -86,36 +93,82 @@ static pare_status make_plan(quantization *job, pare_error *error) {
     return PARE_OK;
 }
 
-static pare_status search_float_layers(quantization *job, pare_error *error) {
+static pare_status choose_checked_inputs(quantization *job, pare_error *error) {
     const model *source = &job->source.model;
-    job->search = (float_search){.measure = drop_meter_measure,
-                                 .user = &job->meter,
-                                 .drop_limit = step_number(job->call, "max-drop"),
-                                 .source = job->samples,
-                                 .thread_count = step_threads(job->call)};
-    TRY(drop_meter_init(&job->meter, job->call, source, &job->source.data, error));
-    TRY(float_search_run(&job->search, source, &job->plan, job->is_excluded, error));
-    job->is_excluded = job->search.trials[job->search.best].is_excluded;
+    if (job->samples != NULL) {
+        return sample_source_store(job->samples, CHECKED_IMAGES, &source->graph->memory,
+                                   &job->checked, error);
+    }
+    sample_source made;
+    TRY(stand_ins_make(source, &job->source.profile, CHECKED_STAND_INS, &made, error));
+    job->checked = made;
+    return made.read == NULL ? PARE_OK
+                             : sample_source_store(&made, CHECKED_STAND_INS, &source->graph->memory,
+                                                   &job->checked, error);
+}
+
+static pare_status assemble(quantization *job, pare_error *error) {
+    model_release(&job->quantized);
+    return quant_assemble_copy(&job->source.model, &job->plan, job->is_excluded, &job->quantized,
+                               error);
+}
+
+static pare_status measure_error(void *exact, const model *candidate, double *percent,
+                                 pare_error *error) {
+    output_difference worst;
+    TRY(recording_compare(exact, candidate, &worst, error));
+    *percent = 100 * fmin(difference_relative(&worst), FLT_MAX);
     return PARE_OK;
 }
 
-static pare_status check_outputs(quantization *job, pare_error *error) {
-    thinned_source few;
-    recording exact;
-    thinned_source_init(&few, job->samples, CHECKED_IMAGES);
-    pare_status status =
-        recording_init(&exact, &job->source.model, &few.source, step_threads(job->call), error);
-    if (status == PARE_OK) {
-        status = recording_compare(&exact, &job->quantized, &job->difference, error);
+/* The search leaves the fewest layers in float that keep what `measure` gives within the limit. */
+static pare_status search_float_layers(quantization *job, pare_error *error) {
+    job->search.exact = &job->exact;
+    TRY(float_search_run(&job->search, &job->source.model, &job->plan, job->is_excluded, error));
+    job->is_excluded = job->search.trials[job->search.best].is_excluded;
+    TRY(assemble(job, error));
+    return recording_compare(&job->exact, &job->quantized, &job->difference, error);
+}
+
+static pare_status keep_within_tolerance(quantization *job, pare_error *error) {
+    const double tolerance = step_number(job->call, "tolerance");
+    TRY(recording_compare(&job->exact, &job->quantized, &job->difference, error));
+    if (difference_relative(&job->difference) <= tolerance) {
+        return PARE_OK;
     }
-    arena_release(&exact.memory);
-    if (status == PARE_OK && difference_relative(&job->difference) > NOTABLE_ERROR &&
-        !step_given(job->call, "max-drop")) {
-        log_warning("the outputs are %s off the float model's; --max-drop finds the layers to "
-                    "leave in float",
-                    percent_text(difference_relative(&job->difference)).text);
+    log_note("with every layer in integers the outputs would be %s off, so the worst stay in float",
+             percent_text(difference_relative(&job->difference)).text);
+    job->search = (float_search){
+        .measure = measure_error, .user = &job->exact, .drop_limit = 100 * tolerance};
+    TRY(search_float_layers(job, error));
+    if (job->search.is_met) {
+        return PARE_OK;
     }
-    return status;
+    return error_set(error, PARE_FAILED,
+                     "whichever layers stay in float, the outputs are %s or more off the float "
+                     "model's, and --tolerance is %g; %s",
+                     percent_text(difference_relative(&job->difference)).text, tolerance,
+                     job->samples == NULL
+                         ? "the ranges may be another model's, so give --data"
+                         : "check the preprocessing, or train the model with --qat");
+}
+
+/* Leaves job->quantized as it is to be written. */
+static pare_status check_and_mend(quantization *job, pare_error *error) {
+    const step_call *call = job->call;
+    const model *source = &job->source.model;
+    TRY(assemble(job, error));
+    TRY(judged_tensors_find(source->graph, job->quantized.graph, &job->judged, error));
+    TRY(recording_init_judged(&job->exact, source, &job->judged, &job->checked, step_threads(call),
+                              error));
+    if (!step_given(call, "max-drop")) {
+        return keep_within_tolerance(job, error);
+    }
+    job->search = (float_search){.measure = drop_meter_measure,
+                                 .user = &job->meter,
+                                 .drop_limit = step_number(call, "max-drop")};
+    TRY(drop_meter_init(&job->meter, call, source, &job->source.data, &job->judged, error));
+    return search_float_layers(job, error);
 }
 
 static pare_status warn_if_slower(const quantization *job, pare_error *error) {
@@ -197,11 +250,9 @@ static pare_status describe(const quantization *job, json_t **result, pare_error
                   (json_int_t)step_file_bytes(output), "weights", step_text(job->call, "weights"),
                   "int8_layers", count, "float_layers", list_float_layers(job, job->is_excluded),
                   "errors_are_measured", job->samples != NULL, "layers", describe_layers(job));
-    if (job->samples != NULL) {
-        json_merge(result, json_pack("{s:o}", "output_error",
-                                     json_finite(difference_relative(&job->difference))));
-    }
-    if (job->search.trials == NULL) {
+    json_merge(result, json_pack("{s:o}", job->samples != NULL ? "output_error" : "stand_in_error",
+                                 json_finite(difference_relative(&job->difference))));
+    if (!step_given(job->call, "max-drop")) {
         return PARE_OK;
     }
     json_merge(result, describe_search(job));
@@ -228,17 +279,12 @@ static pare_status quantize(quantization *job, json_t **result, pare_error *erro
     TRY(graph_check(source->graph, error));
     TRY(quantize_exclusions_of(call, source->graph, job->is_excluded, error));
     TRY(find_ranges(job, error));
+    TRY(choose_checked_inputs(job, error));
     TRY(make_plan(job, error));
     TRY(quant_layer_errors(source, &job->plan, job->samples, step_threads(call), job->errors,
                            error));
-    if (step_given(call, "max-drop")) {
-        TRY(search_float_layers(job, error));
-    }
-    TRY(quant_assemble_copy(source, &job->plan, job->is_excluded, &job->quantized, error));
+    TRY(check_and_mend(job, error));
     TRY(model_save(&job->quantized, step_text(call, "output"), error));
-    if (job->samples != NULL) {
-        TRY(check_outputs(job, error));
-    }
     if (job->scheme.target == TARGET_CPU) {
         TRY(warn_if_slower(job, error));
     }
@@ -249,6 +295,7 @@ static pare_status quantize_run(step_call *call, json_t **result, pare_error *er
     quantization job = {.call = call, .scheme = quantize_scheme_of(call)};
     const pare_status status = quantize(&job, result, error);
     model_release(&job.quantized);
+    arena_release(&job.exact.memory);
     drop_meter_release(&job.meter);
     prepared_model_release(&job.source);
     return status;
@@ -256,7 +303,7 @@ static pare_status quantize_run(step_call *call, json_t **result, pare_error *er
 
 static void render_layers(const json_t *result, FILE *out) {
     const json_t *layers = json_at(result, "layers");
-    const bool has_search = json_at(result, "trials") != NULL;
+    const bool has_search = json_at(layers, "0.sensitivity") != NULL;
     text_table table = {0};
     text_table_columns(&table, NAMES("<layer", json_is_true(json_at(result, "errors_are_measured"))
                                                    ? ">error"
@@ -308,6 +355,10 @@ static void quantize_render(const json_t *result, FILE *out) {
         fprintf(out, "The outputs are %s off the float model's\n",
                 percent_text(json_number_at(result, "output_error")).text);
     }
+    if (json_at(result, "stand_in_error") != NULL) {
+        fprintf(out, "On made-up inputs, the outputs are %s off the float model's\n",
+                percent_text(json_number_at(result, "stand_in_error")).text);
+    }
     fprintf(out, "Wrote %s: %lld layers with %s weights, %s\n", json_text_at(result, "output"),
             json_integer_at(result, "int8_layers"), json_text_at(result, "weights"),
             bytes_text(json_number_at(result, "file_bytes")).text);
@@ -315,7 +366,7 @@ static void quantize_render(const json_t *result, FILE *out) {
 
 const step_def step_quantize = {
     .name = "quantize",
-    .version = 2,
+    .version = 3,
     .summary = "Convert a model to INT8, as standard ONNX",
     .options = quantize_options,
     .check = quantize_check,

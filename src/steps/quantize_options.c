@@ -21,6 +21,13 @@ const step_option quantize_options[] = {
      .type = OPTION_NUMBER,
      .max = 100,
      .help = "leave the fewest layers in float that lose at most this many points of accuracy"},
+    {.name = "tolerance",
+     .type = OPTION_NUMBER,
+     .excludes_min = true,
+     .max = 1,
+     .fallback = "0.25",
+     .help = "without --max-drop: the outputs' largest relative error; past it, the worst layers "
+             "stay in float"},
     {.name = "exclude",
      .type = OPTION_TEXT,
      .is_list = true,
@@ -119,6 +126,9 @@ pare_status quantize_check(const step_call *call, pare_error *error) {
     const bool has_cache = step_given(call, "calibration");
     const bool needs_data = step_given(call, "max-drop") || scheme.rounding == ROUND_ADAPTIVE;
     TRY(check_scheme(call, &scheme, error));
+    if (step_given(call, "max-drop") && step_given(call, "tolerance")) {
+        return error_set(error, PARE_INVALID_ARGUMENT, "give either --max-drop or --tolerance");
+    }
     if (needs_data && !has_data) {
         return error_set(error, PARE_INVALID_ARGUMENT, "%s needs --data",
                          step_given(call, "max-drop") ? "--max-drop" : "--rounding adaptive");

@@ -2,8 +2,8 @@
 #include "steps/sample_input.h"
 
 #include "base/file.h"
+#include "models/image_input.h"
 #include "ops/infer.h"
-#include "steps/model_defaults.h"
 #include "tasks/task.h"
 
 static pare_status read_images(void *user, size_t index, const float **values, size_t *count,
@@ -20,7 +20,7 @@ static pare_status open_images(const sample_request *request, const model *subje
     loader_options options = {
         .batch_size = batch_size, .limit = request->limit, .thread_count = request->thread_count};
     const preprocess_spec *spec = &options.preprocess;
-    TRY(step_model_preprocess(subject, request->name, &options.preprocess, error));
+    TRY(model_preprocess(subject, request->name, &options.preprocess, error));
     const task_def *task;
     const dataset_options listing = {.truth = task_of(subject, &task, NULL) == PARE_OK ? task->truth
                                                                                        : TRUTH_NONE,

@@ -145,7 +145,8 @@ static pare_status record_probabilities(study *job, pare_error *error) {
 
 static pare_status measure_losses(study *job, progress *bar, pare_error *error) {
     TRY(sample_input_init(&job->data, job->call, job->subject, error));
-    TRY(model_has_task(job->subject, TASK_CLASSIFY)
+    TRY(model_has_task(job->subject, TASK_CLASSIFY) &&
+                classify_sigmoid_input(job->subject->graph) == NULL
             ? record_probabilities(job, error)
             : recording_init(&job->exact, job->subject, &job->data.source, step_threads(job->call),
                              error));

@@ -2,7 +2,6 @@
 #include "base/thread_pool.h"
 #include "formats/encryption.h"
 #include "serve/server.h"
-#include "steps/model_defaults.h"
 #include "steps/model_input.h"
 #include "steps/served_name.h"
 #include "workflow/quantity.h"
@@ -118,8 +117,7 @@ static pare_status open_engine(void *user, const model_source *source, pare_engi
                   : step_open_engine(path, size_inputs, &given, out, error));
     model *subject = &(*out)->model;
     TRY(is_engine ? size_inputs(&given, subject->graph, error) : PARE_OK);
-    TRY(step_describe_model(self->call, subject, error));
-    model_assume_preprocess(subject, path);
+    TRY(step_describe_engine(self->call, path, *out, error));
     return is_engine || !step_flag(self->call, "tune")
                ? PARE_OK
                : engine_tune(*out, &(tuning_options){.thread_count = self->thread_count}, error);

@@ -6,9 +6,9 @@
 #include "formats/encryption.h"
 #include "graph/binarize.h"
 #include "models/architecture.h"
+#include "models/image_input.h"
 #include "models/pretrained.h"
 #include "ranks/ranks.h"
-#include "steps/model_defaults.h"
 #include "steps/model_input.h"
 #include "train/backends.h"
 #include "train/batch_norms.h"
@@ -41,7 +41,8 @@ static pare_status open_split(const train_job *job, dataset_split split, truth_k
 /* A classifier can be the backbone for any task, so there the data decides. */
 static pare_status open_training_data(train_job *job, const char *task_name, pare_error *error) {
     const task_def *task;
-    TRY(task_of(&(model){.task = task_name}, &task, error));
+    TRY(task_named(task_name == NULL ? TASK_CLASSIFY : task_name, &task, error));
+    TRY(task_refuse_raw(task, "training", error));
     const bool is_open = task == &task_classify && !step_given(job->call, "task");
     return open_split(job, SPLIT_TRAIN, is_open ? TRUTH_NONE : task->truth, &job->data, error);
 }
@@ -88,6 +89,18 @@ static pare_status build_for(train_job *job, const architecture *design,
     return PARE_OK;
 }
 
+/* A model that learns from its own answers cannot make up for a wrong task or preprocessing. */
+static pare_status open_model_file(train_job *job, const char *path, pare_error *error) {
+    const step_call *call = job->call;
+    const char *teacher_path = step_text(call, "teacher");
+    const bool is_only_taught = step_flag(call, "unlabelled") ||
+                                (teacher_path != NULL && strcmp(teacher_path, "self") == 0);
+    TRY(step_load_model(path, &job->subject, error));
+    TRY(is_only_taught ? step_describe_model(call, &job->subject, error)
+                       : step_describe_student(call, &job->subject, error));
+    return model_preprocess(&job->subject, path, &job->subject.preprocess, error);
+}
+
 static pare_status open_model(train_job *job, pare_error *error) {
     if (job->subject.graph != NULL) {
         return open_training_data(job, job->subject.task, error);
@@ -107,9 +120,9 @@ static pare_status open_model(train_job *job, pare_error *error) {
                          "--weights is for a built-in architecture; '%s' has its own", name);
     }
     if (design == NULL) {
-        TRY(step_open_model(job->call, &job->subject, error));
-        TRY(open_training_data(job, job->subject.task, error));
-        return step_model_preprocess(&job->subject, name, &job->subject.preprocess, error);
+        TRY(open_model_file(job, name, error));
+        return open_training_data(job, job->subject.task == NULL ? TASK_RAW : job->subject.task,
+                                  error);
     }
     TRY(open_training_data(job, design->task != NULL ? design->task : step_text(job->call, "task"),
                            error));
@@ -205,9 +218,14 @@ static pare_status open_loaders(train_job *job, pare_error *error) {
 }
 
 static pare_status start_teacher(train_job *job, const char *path, pare_error *error) {
-    const model *guide = engine_model(job->teacher_engine);
+    model *guide = &job->teacher_engine->model;
     preprocess_spec spec;
-    TRY(step_model_preprocess(guide, path, &spec, error));
+
+    /* To teach a classifier, it must be one; task_check_teacher counts its scores. */
+    if (guide->task == NULL && job->task == &task_classify) {
+        guide->task = TASK_CLASSIFY;
+    }
+    TRY(model_preprocess(guide, path, &spec, error));
     placement where = {job->options.device, job->options.step.batch_size, job->options.thread_count,
                        .precision = job->options.precision};
     if (!device_is_cpu(where.device) && !model_is_float(guide)) {

@@ -3,31 +3,70 @@
 
 #include "graph/gradient.h"
 #include "models/backbone.h"
+#include "models/image_input.h"
 
 #include <float.h>
 #include <math.h>
 #include <stdlib.h>
+#include <string.h>
 
-graph_value *classify_softmax_input(const graph *network) {
+/* ImageNet's classes; TensorFlow's models put a background before them. */
+#define IMAGENET_CLASS_COUNT 1000
+
+/* The node that computes the first output, behind those that only reshape or round it. */
+static const graph_node *final_node(const graph *network) {
     const graph_node *node = network->outputs[0]->producer;
     while (node != NULL && (node->op->is_view || node->op == &op_cast ||
                             node->op == &op_quantize_linear || node->op == &op_dequantize_linear)) {
         node = node->inputs[0]->producer;
     }
+    return node;
+}
+
+graph_value *classify_softmax_input(const graph *network) {
+    const graph_node *node = final_node(network);
     return node != NULL && node->op == &op_softmax ? node->inputs[0] : NULL;
 }
 
+graph_value *classify_sigmoid_input(const graph *network) {
+    const graph_node *node = final_node(network);
+    return node != NULL && node->op == &op_sigmoid ? node->inputs[0] : NULL;
+}
+
+/* A layer may be followed by its bias and, in a quantized model, by its scales; and SqueezeNet's by
+ * a Relu and pooling. */
+static bool ends_in_layer(const graph *network) {
+    const graph_node *node = final_node(network);
+    while (node != NULL && node->op->count_macs == NULL &&
+           (node->op->is_view || node->op == &op_add || node->op == &op_mul ||
+            node->op == &op_cast || node->op == &op_relu || node->op == &op_global_average_pool ||
+            node->op == &op_quantize_linear || node->op == &op_dequantize_linear)) {
+        node = node->inputs[node->input_count > 1 && value_is_constant(node->inputs[0])]->producer;
+    }
+    return node != NULL && node->op->count_macs != NULL;
+}
+
+pare_status classify_recognize(const model *subject, bool *is_classifier, pare_error *error) {
+    const graph_node *last = final_node(subject->graph);
+    const bool says_so = subject->class_count > 0 ||
+                         (last != NULL && (last->op == &op_softmax || last->op == &op_log_softmax));
+    size_t count = 0;
+    if (says_so || ends_in_layer(subject->graph)) {
+        TRY(model_score_count(subject, &count, error));
+    }
+    *is_classifier =
+        says_so ? count > 1 : count == IMAGENET_CLASS_COUNT || count == IMAGENET_CLASS_COUNT + 1;
+    return PARE_OK;
+}
+
 pare_status classify_score_count(const tensor *scores, size_t *count, pare_error *error) {
-    const shape *dims = &scores->shape;
-    int64_t total = shape_product(dims, 1, dims->rank);
-    if (scores->type != PARE_FLOAT32 || dims->rank < 2 || total < 1 ||
-        (total != dims->dims[1] && total != dims->dims[dims->rank - 1])) {
+    *count = score_row_length(scores);
+    if (*count == 0) {
         return error_set(error, PARE_UNSUPPORTED,
                          "the model is no classifier: its first output is %s %s, not one row of "
                          "float scores for each image",
-                         type_name(scores->type), shape_text(dims).text);
+                         type_name(scores->type), shape_text(&scores->shape).text);
     }
-    *count = (size_t)total;
     return PARE_OK;
 }
 
@@ -72,6 +111,10 @@ static void rank_best(float *scores, size_t count, size_t top_count, size_t *ord
 /* The probabilities that one row of a model's scores stands for. */
 static void read_probabilities(const model *subject, const float *scores, size_t count,
                                double temperature, float *probabilities) {
+    if (classify_sigmoid_input(subject->graph) != NULL) {
+        memcpy(probabilities, scores, count * sizeof *scores);
+        return;
+    }
     bool ends_in_softmax = classify_softmax_input(subject->graph) != NULL;
     for (size_t i = 0; i < count; i++) {
         probabilities[i] = ends_in_softmax ? logf(MAX(scores[i], FLT_MIN)) : scores[i];
@@ -113,6 +156,7 @@ static pare_status classify_append_loss(model *subject, const loss_options *opti
                                         graph_value **loss, pare_error *error) {
     graph *network = subject->graph;
     graph_value *logits = classify_softmax_input(network);
+    logits = logits == NULL ? classify_sigmoid_input(network) : logits;
     logits = logits == NULL ? network->outputs[0] : logits;
     size_t count;
     TRY(classify_score_count(&logits->tensor, &count, error));
@@ -129,6 +173,17 @@ static pare_status classify_append_loss(model *subject, const loss_options *opti
                       loss);
     }
     return graph_check(network, error);
+}
+
+/* The loss compares one class with the others, which would lose what each sigmoid says alone. */
+static pare_status classify_check_teacher(const model *student, const model *teacher,
+                                          pare_error *error) {
+    if (classify_sigmoid_input(student->graph) != NULL ||
+        classify_sigmoid_input(teacher->graph) != NULL) {
+        return error_set(error, PARE_UNSUPPORTED,
+                         "pare cannot yet distil scores that come from a Sigmoid");
+    }
+    return PARE_OK;
 }
 
 static pare_status classify_fill_targets(const target_sources *from, const tensor *targets,
@@ -174,5 +229,6 @@ const task_def task_classify = {
     .head_features = classify_head_features,
     .fit_head = classify_fit_head,
     .append_loss = classify_append_loss,
+    .check_teacher = classify_check_teacher,
     .fill_targets = classify_fill_targets,
 };

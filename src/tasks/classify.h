@@ -7,6 +7,12 @@
 /* The first output before a final Softmax, or NULL when the graph does not end in one. */
 graph_value *classify_softmax_input(const graph *network);
 
+/* The same for a final Sigmoid, whose scores stand each by itself and must get no softmax. */
+graph_value *classify_sigmoid_input(const graph *network);
+
+/* Whether the graph itself shows that it is a classifier, as task_recognize describes. */
+pare_status classify_recognize(const model *subject, bool *is_classifier, pare_error *error);
+
 /* The number of scores for each image: [N, C], with any further axes of length 1. */
 pare_status classify_score_count(const tensor *scores, size_t *count, pare_error *error);
 

@@ -1,4 +1,5 @@
 /* Replaces a classifier's last layer, and gives the new one a good start. */
+#include "base/log.h"
 #include "graph/edit.h"
 #include "graph/rules.h"
 #include "ops/infer.h"
@@ -114,6 +115,25 @@ static pare_status replace_head(model *subject, size_t class_count, uint64_t see
     return PARE_OK;
 }
 
+/* Each image of the data has one class, and the loss is that of a softmax. A sigmoid of logits that
+ * were trained so would mean nothing. */
+static pare_status replace_final_sigmoid(graph *network, pare_error *error) {
+    graph_value *logits = classify_sigmoid_input(network);
+    if (logits == NULL) {
+        return PARE_OK;
+    }
+    const shape *dims = &logits->tensor.shape;
+    for (size_t i = 0; i < logits->consumer_count; i++) {
+        graph_node *node = logits->consumers[i];
+        if (node->op == &op_sigmoid) {
+            node->op = &op_softmax;
+            node_set_int(network, node, "axis", dims->dims[dims->rank - 1] > 1 ? -1 : 1);
+        }
+    }
+    log_note("each image has one class, so a Softmax takes the place of the final Sigmoid");
+    return graph_check(network, error);
+}
+
 pare_status classify_attach_head(model *subject, const head_request *request, bool *is_new,
                                  pare_error *error) {
     if (dataset_class_count(request->data) < 2) {
@@ -121,7 +141,8 @@ pare_status classify_attach_head(model *subject, const head_request *request, bo
     }
     subject->task = TASK_CLASSIFY;
     *is_new = false;
-    return task_fit_classes(subject, request, replace_head, is_new, error);
+    TRY(task_fit_classes(subject, request, replace_head, is_new, error));
+    return replace_final_sigmoid(subject->graph, error);
 }
 
 graph_value *classify_head_features(const graph *network) {

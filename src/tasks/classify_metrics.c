@@ -47,17 +47,20 @@ static verdict judge(const model *subject, const float *scores, size_t count, in
         best = classify_outranks(scores, i, best) ? i : best;
     }
     const size_t own = wanted == LABEL_NONE ? best : (size_t)wanted;
-    const bool ends_in_softmax = classify_softmax_input(subject->graph) != NULL;
+    const bool ends_in_sigmoid = classify_sigmoid_input(subject->graph) != NULL;
+    const bool are_probabilities =
+        ends_in_sigmoid || classify_softmax_input(subject->graph) != NULL;
     float rival = -FLT_MAX;
     double total = 0;
     for (size_t i = 0; i < count; i++) {
         rival = i == own ? rival : fmaxf(rival, scores[i]);
-        total += ends_in_softmax ? scores[i] / scores[best] : expf(scores[i] - scores[best]);
+        total += are_probabilities ? scores[i] / scores[best] : expf(scores[i] - scores[best]);
     }
-    const float margin = ends_in_softmax
+    const float margin = are_probabilities
                              ? logf(fmaxf(scores[own], FLT_MIN)) - logf(fmaxf(rival, FLT_MIN))
                              : scores[own] - rival;
-    return (verdict){true, (int32_t)own, (int32_t)best, (float)(1 / total),
+    return (verdict){true, (int32_t)own, (int32_t)best,
+                     ends_in_sigmoid ? scores[best] : (float)(1 / total),
                      isfinite(margin) ? margin : 0};
 }
 
@@ -67,7 +70,7 @@ static const verdict *verdicts_of(const task_metrics *metrics) {
 
 pare_status classify_metrics_add(task_metrics *metrics, const task_outputs *outputs,
                                  const batch *images, size_t row, pare_error *error) {
-    (void)error;
+    TRY(task_check_numbers(outputs, row, error));
     classify_tally *tally = metrics->state;
     const size_t count = metrics->class_count;
     const size_t index = images->indices[row];

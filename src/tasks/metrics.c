@@ -13,6 +13,7 @@ pare_status task_metrics_create(const model *subject, const dataset *data,
     const task_def *task = &task_detect;
     *out = NULL;
     TRY(subject == NULL ? PARE_OK : task_of(subject, &task, error));
+    TRY(task_refuse_raw(task, "measuring accuracy", error));
     task_metrics *self = malloc(sizeof *self);
     if (self == NULL) {
         return error_out_of_memory(error);

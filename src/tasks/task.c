@@ -2,13 +2,15 @@
 #include "tasks/task.h"
 
 #include "graph/gradient_ops.h"
+#include "runtime/answers.h"
+#include "tasks/classify.h"
 
 #include <string.h>
 
-static const task_def *const task_table[] = {&task_classify, &task_detect, &task_segment};
+static const task_def *const task_table[] = {&task_classify, &task_detect, &task_segment,
+                                             &task_raw};
 
-pare_status task_of(const model *subject, const task_def **out, pare_error *error) {
-    const char *name = subject->task == NULL ? task_classify.name : subject->task;
+pare_status task_named(const char *name, const task_def **out, pare_error *error) {
     for (size_t i = 0; i < ARRAY_COUNT(task_table); i++) {
         if (strcmp(task_table[i]->name, name) == 0) {
             *out = task_table[i];
@@ -19,8 +21,33 @@ pare_status task_of(const model *subject, const task_def **out, pare_error *erro
                      "the model's task is '%s', which this release of pare does not know", name);
 }
 
+pare_status task_of(const model *subject, const task_def **out, pare_error *error) {
+    model recognized = *subject;
+    TRY(task_recognize(&recognized, error));
+    return task_named(recognized.task == NULL ? TASK_RAW : recognized.task, out, error);
+}
+
+pare_status task_recognize(model *subject, pare_error *error) {
+    bool is_classifier = false;
+    TRY(subject->task == NULL ? classify_recognize(subject, &is_classifier, error) : PARE_OK);
+    subject->task = is_classifier ? TASK_CLASSIFY : subject->task;
+    return PARE_OK;
+}
+
+pare_status task_refuse_raw(const task_def *task, const char *what, pare_error *error) {
+    if (task != &task_raw) {
+        return PARE_OK;
+    }
+    return error_set(
+        error, PARE_UNSUPPORTED,
+        "%s needs to know what the model's outputs mean, and nothing says so (its task "
+        "is raw); if it is a classifier or a segmenter, give --task or --labels",
+        what);
+}
+
 task_outputs task_outputs_of(const pare_context *context) {
-    task_outputs outputs = {0};
+    const pare_tensor *input = pare_context_input(context, 0);
+    task_outputs outputs = {.batch_size = input == NULL || input->rank == 0 ? 1 : input->dims[0]};
     for (; outputs.count < TASK_OUTPUT_LIMIT; outputs.count++) {
         const pare_tensor *output = pare_context_output(context, outputs.count);
         if (output == NULL) {
@@ -33,7 +60,7 @@ task_outputs task_outputs_of(const pare_context *context) {
 
 const task_def *task_for_truth(truth_kind truth) {
     for (size_t i = 0; i < ARRAY_COUNT(task_table); i++) {
-        if (task_table[i]->truth == truth) {
+        if (task_table[i]->truth == truth && task_table[i] != &task_raw) {
             return task_table[i];
         }
     }
@@ -45,9 +72,21 @@ pare_status task_check_outputs(const model *subject, const task_outputs *outputs
     const task_def *task;
     TRY(task_of(subject, &task, error));
     TRY(task->count_classes(subject, outputs, count, error));
-    if (subject->class_count != 0 && subject->class_count != *count) {
+    if (task == &task_classify && *count < 2) {
+        return error_set(error, PARE_UNSUPPORTED,
+                         "the model gives one score, and a classifier chooses among several; "
+                         "--task raw shows it as it is");
+    }
+    if (task != &task_raw && subject->class_count != 0 && subject->class_count != *count) {
         return error_set(error, PARE_BAD_FILE, "the model names %zu classes, but gives %zu scores",
                          subject->class_count, *count);
+    }
+    return PARE_OK;
+}
+
+pare_status task_check_numbers(const task_outputs *outputs, size_t row, pare_error *error) {
+    for (size_t i = 0; i < outputs->count; i++) {
+        TRY(answer_check_numbers(&outputs->tensors[i], outputs->batch_size, (int64_t)row, error));
     }
     return PARE_OK;
 }
@@ -69,7 +108,8 @@ pare_status task_answer(const model *subject, const task_outputs *outputs, size_
     *out = NULL;
     TRY(task_of(subject, &task, error));
     TRY(task_check_outputs(subject, outputs, &count, error));
-    TRY(task->locate == NULL ? PARE_OK : task->locate(subject, outputs, row, found, error));
+    TRY(task->locate == NULL ? task_check_numbers(outputs, row, error)
+                             : task->locate(subject, outputs, row, found, error));
     *out = task->describe(subject, outputs, row, found, top_count);
     return *out == NULL ? error_out_of_memory(error) : PARE_OK;
 }

@@ -13,10 +13,15 @@
 typedef struct task_outputs {
     tensor tensors[TASK_OUTPUT_LIMIT];
     size_t count;
+    int64_t batch_size; /* Of the input that gave them. */
 } task_outputs;
 
 /* The outputs of a context. Every run of it refreshes their data. */
 task_outputs task_outputs_of(const pare_context *context);
+
+/* What an output holds for one image, with a batch axis of 1; or all of one without such an axis.
+ */
+tensor task_output_row(const task_outputs *outputs, size_t index, size_t row);
 
 typedef struct loss_options {
     double label_smoothing;
@@ -130,20 +135,34 @@ typedef struct task_def {
 
 extern const task_def task_classify, task_detect, task_segment;
 
-/* The model's task; "classify" when it names none. */
+/* For outputs whose meaning is not known. It can describe them, and neither measure nor train. */
+extern const task_def task_raw;
+
+/* Gives a model that names no task that of a classifier, if there is evidence for it: one row of
+ * scores for each image, with class names, from a Softmax, or of ImageNet's length. */
+pare_status task_recognize(model *subject, pare_error *error);
+
+/* Fails for a raw model, with a message that says `what` needs to know its task. */
+pare_status task_refuse_raw(const task_def *task, const char *what, pare_error *error);
+
+/* The task that the model names, or that task_recognize would give it; or else task_raw. */
 pare_status task_of(const model *subject, const task_def **out, pare_error *error);
+pare_status task_named(const char *name, const task_def **out, pare_error *error);
 const task_def *task_for_truth(truth_kind truth);
 
 /* The task's count, which must match the model's class names. */
 pare_status task_check_outputs(const model *subject, const task_outputs *outputs, size_t *count,
                                pare_error *error);
 
+/* Fails if the outputs for that row of the batch hold NaN. */
+pare_status task_check_numbers(const task_outputs *outputs, size_t row, pare_error *error);
+
 /* The task's count for an inferred model. */
 pare_status task_count_classes(const model *subject, size_t *count, pare_error *error);
 
-/* How many classes or boxes an answer lists, unless the user says. */
+/* How many classes, boxes or raw values an answer lists, unless the user says. */
 static inline size_t task_usual_top_count(const task_def *task) {
-    return task->locate == NULL ? 5 : SIZE_MAX;
+    return task == &task_classify ? 5 : SIZE_MAX;
 }
 
 /* Checks the outputs, locates and describes. The picture of `found` gives the size; *out is a new

@@ -4,6 +4,7 @@
 #include "graph/edit.h"
 #include "ops/op.h"
 #include "passes/parameters.h"
+#include "passes/size_change.h"
 #include "tasks/task.h"
 
 #include <string.h>
@@ -52,7 +53,11 @@ pare_status model_make_trainable(model *subject, int size, pare_error *error) {
     if (size > 0) {
         const task_def *task;
         TRY(task_of(subject, &task, error));
-        status = task->resize(subject, size, error);
+        TRY(task_refuse_raw(task, "another size", error));
+        size_change change;
+        status = size_change_begin(&change, subject, error);
+        status = status == PARE_OK ? task->resize(subject, size, error) : status;
+        status = size_change_end(&change, subject, status, error);
         status = status == PARE_OK ? model_infer(subject, 2, error) : status;
     }
     return status == PARE_OK

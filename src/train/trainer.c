@@ -42,6 +42,7 @@ static pare_status forward_init(trainer *self, forward_pass *pass, bool ends_at_
         TRY(graph_tidy(network, error));
         TRY(graph_infer(network, error));
     }
+    pass->outputs.batch_size = options->batch_size;
     pass->outputs.count = MIN(network->output_count, TASK_OUTPUT_LIMIT);
     for (size_t i = 0; i < pass->outputs.count; i++) {
         tensor *output = &pass->outputs.tensors[i];

@@ -7,11 +7,11 @@
 #include "graph/measure.h"
 #include "graph/rules.h"
 #include "models/architecture.h"
+#include "models/image_input.h"
 #include "models/layers.h"
 #include "models/model_file.h"
 #include "ops/op.h"
 #include "runtime/curve.h"
-#include "steps/model_defaults.h"
 #include "tasks/classify.h"
 #include "train/trainable.h"
 #include "workflow/step.h"
@@ -88,12 +88,13 @@ static pare_status open_pretrained(const char *path, const json_t *spec, const d
                                    model *out, byte_writer *attachment, pare_error *error) {
     const preprocess_spec wanted = spec_preprocessing(spec, "train_config");
     TRY(model_load_attached(path, out, attachment, error));
+    out->task = out->task == NULL ? TASK_CLASSIFY : out->task;
     pare_status status = model_has_task(out, TASK_CLASSIFY)
                              ? PARE_OK
                              : error_set(error, PARE_UNSUPPORTED, "it is no classifier");
     if (status == PARE_OK && out->preprocess.channels == 0) {
         preprocess_spec guess;
-        status = model_preprocess_or_default(out, &guess, error);
+        status = model_image_input(out, wanted.width, wanted.height, &guess, error);
         out->preprocess = wanted;
         out->preprocess.is_channels_last = status == PARE_OK && guess.is_channels_last;
     }

@@ -8,7 +8,8 @@ pare_status all_splits_open(all_splits *self, const step_call *call, bool is_qui
                             pare_error *error) {
     const char *folder = step_text(call, "source");
     const task_def *task;
-    TRY(task_of(&(model){.task = step_text(call, "task")}, &task, error));
+    TRY(task_named(step_given(call, "task") ? step_text(call, "task") : TASK_CLASSIFY, &task,
+                   error));
     dataset_options options = {.split = SPLIT_ALL,
                                .needs_no_labels = !step_given(call, "task"),
                                .truth = step_given(call, "task") ? task->truth : TRUTH_NONE,

@@ -68,7 +68,7 @@ static pare_status count_data_classes(const experiment *self, int *count, pare_e
     }
     const task_def *task;
     dataset *data;
-    TRY(task_of(&(model){.task = self->network.task}, &task, error));
+    TRY(task_named(self->network.task, &task, error));
     TRY(dataset_open(
         path, &(dataset_options){.truth = task->truth, .holds_nothing_out = true, .is_quiet = true},
         &data, error));
