@@ -84,20 +84,9 @@ pare_status file_write(const char *path, const void *data, size_t size, pare_err
     return atomic_file_commit(&file, error);
 }
 
-pare_status atomic_file_open(atomic_file *file, const char *path, pare_error *error) {
-    char copy[PATH_MAX];
-    file->stream = NULL;
-    TRY(path_format(file->path, error, "%s", path));
-    TRY(path_format(copy, error, "%s", path));
-
-    /* Renaming over a device such as /dev/null would replace it. */
-    struct stat info;
-    if (stat(path, &info) == 0 && !S_ISREG(info.st_mode)) {
-        return error_set(error, PARE_IO_ERROR, "cannot write '%s': it is %s", path,
-                         S_ISDIR(info.st_mode) ? "a folder" : "not a regular file");
-    }
-
-    const char *folder = dirname(copy);
+pare_status path_draft_beside(const char *path, char draft[PATH_MAX], pare_error *error) {
+    char folder[PATH_MAX];
+    TRY(path_folder_of(path, folder, error));
     TRY(folder_create(folder, error));
 
     /* Processes in other containers share the folder, and may have the same id. */
@@ -105,9 +94,40 @@ pare_status atomic_file_open(atomic_file *file, const char *path, pare_error *er
     if (getrandom(&tag, sizeof tag, 0) != sizeof tag) {
         return system_error(error, "write", path);
     }
-    TRY(path_format(file->temporary_path, error, "%s/.pare-%016llx.partial", folder, tag));
+    return path_format(draft, error, "%s/.pare-%016llx.partial", folder, tag);
+}
+
+void path_take_mode(const char *path, const char *source) {
+    struct stat info;
+    if (stat(source, &info) != 0) {
+        return;
+    }
+    /* The group's rights were not meant for another group. Some file systems keep no modes, which
+     * is no reason to fail. */
+    const bool has_same_group = chown(path, (uid_t)-1, info.st_gid) == 0;
+    const mode_t mode = info.st_mode & (ACCESSPERMS | S_ISGID);
+    const mode_t like_others = (mode & ~(mode_t)S_IRWXG) | (mode & S_IRWXO) << 3;
+    chmod(path, has_same_group ? mode : like_others);
+}
+
+pare_status atomic_file_open(atomic_file *file, const char *path, pare_error *error) {
+    file->stream = NULL;
+    TRY(path_format(file->path, error, "%s", path));
+
+    /* Renaming over a device such as /dev/null would replace it. */
+    struct stat info;
+    if (stat(path, &info) == 0 && !S_ISREG(info.st_mode)) {
+        return error_set(error, PARE_IO_ERROR, "cannot write '%s': it is %s", path,
+                         S_ISDIR(info.st_mode) ? "a folder" : "not a regular file");
+    }
+    TRY(path_draft_beside(path, file->temporary_path, error));
     file->stream = fopen(file->temporary_path, "wbxe");
-    return file->stream == NULL ? system_error(error, "write", path) : PARE_OK;
+    if (file->stream == NULL) {
+        return system_error(error, "write", path);
+    }
+    /* What replaces a private file is private from its first byte. */
+    path_take_mode(file->temporary_path, path);
+    return PARE_OK;
 }
 
 pare_status atomic_file_commit(atomic_file *file, pare_error *error) {
@@ -147,6 +167,12 @@ pare_status path_format(char path[PATH_MAX], pare_error *error, const char *form
     return PARE_OK;
 }
 
+pare_status path_folder_of(const char *path, char folder[PATH_MAX], pare_error *error) {
+    char copy[PATH_MAX];
+    TRY(path_format(copy, error, "%s", path));
+    return path_format(folder, error, "%s", dirname(copy));
+}
+
 bool path_exists(const char *path) {
     return access(path, F_OK) == 0;
 }
@@ -178,6 +204,7 @@ int path_stem_length(const char *path) {
 pare_status path_rename(const char *from, const char *to, pare_error *error) {
     char copy[PATH_MAX];
     TRY(path_format(copy, error, "%s", to));
+    path_take_mode(from, to);
     if (rename(from, to) != 0) {
         return system_error(error, "write", to);
     }
@@ -210,9 +237,8 @@ pare_status file_copy(const char *from, const char *to, pare_error *error) {
     atomic_file file;
     pare_status status = atomic_file_open(&file, to, error);
     if (status == PARE_OK) {
-        /* Some file systems keep no modes, which is no reason to fail. */
         struct stat info;
-        if (stat(from, &info) == 0) {
+        if (!path_exists(to) && stat(from, &info) == 0) {
             fchmod(fileno(file.stream), info.st_mode & ACCESSPERMS);
         }
         if (source.size > 0) {

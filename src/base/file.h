@@ -34,6 +34,9 @@ void atomic_file_abandon(atomic_file *file);
 pare_status path_format(char path[PATH_MAX], pare_error *error, const char *format, ...)
     PRINTF_LIKE(3, 4);
 
+/* The folder that holds a path: "." for a bare name. */
+pare_status path_folder_of(const char *path, char folder[PATH_MAX], pare_error *error);
+
 bool path_exists(const char *path);
 bool path_is_folder(const char *path);
 
@@ -46,13 +49,21 @@ bool path_has_extension(const char *path, const char *extension);
 /* Of the path without its last part's extension; an int, for "%.*s". */
 int path_stem_length(const char *path);
 
-/* Renames a file or folder, and syncs the folder that now holds it. */
+/* Gives an unused hidden name in the path's folder, which is made if need be. What is written there
+ * can be renamed to the path once it is whole. */
+pare_status path_draft_beside(const char *path, char draft[PATH_MAX], pare_error *error);
+
+/* Gives a file or folder the permissions and the group of `source`, if that exists. */
+void path_take_mode(const char *path, const char *source);
+
+/* Renames a file or folder, which takes the mode of what it replaces, and syncs the folder that now
+ * holds it. */
 pare_status path_rename(const char *from, const char *to, pare_error *error);
 
 /* Removes a file, or a folder with all it holds. Follows no link. A missing path is no error. */
 pare_status path_remove(const char *path, pare_error *error);
 
-/* Replaces a file atomically with a copy of another, which keeps its mode. */
+/* Copies a file atomically. A new file gets the source's mode, and a replaced one keeps its own. */
 pare_status file_copy(const char *from, const char *to, pare_error *error);
 
 /* Copies what a folder holds into another, which may exist. Links are followed. */

@@ -3,23 +3,24 @@
 
 #include "base/bytes.h"
 #include "base/file.h"
+#include "runtime/engine_format.h"
 
 #include <sodium.h>
 #include <stdlib.h>
 #include <string.h>
 
-#define MAGIC "pare.key"
 #define VERSION 1
 
 /* Fixed by the version, so that a file cannot ask for more time or memory. */
 #define PASS_COUNT 2
 #define MEMORY_BYTES ((size_t)64 << 20)
 
-#define TAG_BYTES crypto_aead_xchacha20poly1305_ietf_ABYTES
+#define MAC_BYTES crypto_aead_xchacha20poly1305_ietf_ABYTES
 
 typedef struct file_header {
-    char magic[sizeof MAGIC - 1];
-    uint32_t version;
+    char magic[sizeof ENCRYPTED_MAGIC - 1];
+    uint16_t version;
+    uint16_t kind; /* An encrypted_kind. */
     uint8_t salt[crypto_pwhash_SALTBYTES];
     uint8_t nonce[crypto_aead_xchacha20poly1305_ietf_NPUBBYTES];
     uint8_t key_check[16]; /* Tells a wrong key from a damaged file. */
@@ -31,6 +32,7 @@ typedef struct derived_key {
 } derived_key;
 
 static _Thread_local const char *given_key;
+static _Thread_local const char *covered_path;
 
 const char *encryption_set_key(const char *key) {
     const char *before = given_key;
@@ -43,12 +45,31 @@ const char *encryption_key(void) {
     return key == NULL ? "" : key;
 }
 
+const char *encryption_cover(const char *path) {
+    const char *before = covered_path;
+    covered_path = path;
+    return before;
+}
+
 bool path_is_for_encryption(const char *path) {
-    return path_has_extension(path, ".tlt") || path_has_extension(path, ".etlt");
+    const size_t length = covered_path == NULL ? 0 : strlen(covered_path);
+    const bool is_covered = length > 0 && strncmp(path, covered_path, length) == 0 &&
+                            (path[length] == '\0' || path[length] == '/');
+    return is_covered || path_has_extension(path, ".tlt") || path_has_extension(path, ".etlt");
+}
+
+pare_status encryption_require_key(const char *path, pare_error *error) {
+    if (*encryption_key() == '\0') {
+        return error_set(
+            error, PARE_INVALID_ARGUMENT,
+            "'%s' would be encrypted, and there is no key; give one by -k or " KEY_VARIABLE, path);
+    }
+    return PARE_OK;
 }
 
 bool bytes_are_encrypted(byte_span file) {
-    return file.size >= strlen(MAGIC) && memcmp(file.data, MAGIC, strlen(MAGIC)) == 0;
+    return file.size >= strlen(ENCRYPTED_MAGIC) &&
+           memcmp(file.data, ENCRYPTED_MAGIC, strlen(ENCRYPTED_MAGIC)) == 0;
 }
 
 static pare_status derive(const file_header *header, derived_key *out, pare_error *error) {
@@ -63,24 +84,38 @@ static pare_status start_library(pare_error *error) {
     return sodium_init() < 0 ? error_set(error, PARE_FAILED, "libsodium cannot start") : PARE_OK;
 }
 
+static bool read_header(const char *path, file_header *header) {
+    return file_read_start(path, header, sizeof *header) == sizeof *header &&
+           bytes_are_encrypted((byte_span){(const uint8_t *)header, sizeof *header});
+}
+
+bool file_is_encrypted(const char *path) {
+    return read_header(path, &(file_header){0});
+}
+
+bool file_is_encrypted_engine(const char *path) {
+    file_header header;
+    return read_header(path, &header) && header.kind == ENCRYPTED_ENGINE;
+}
+
 bool file_has_other_key(const char *path) {
     file_header header;
-    const bool has_header = file_read_start(path, &header, sizeof header) == sizeof header;
     derived_key key = {0};
     const bool differs =
-        has_header && bytes_are_encrypted((byte_span){(const uint8_t *)&header, sizeof header}) &&
+        read_header(path, &header) &&
         (start_library(NULL) != PARE_OK || derive(&header, &key, NULL) != PARE_OK ||
          sodium_memcmp(key.check, header.key_check, sizeof key.check) != 0);
     sodium_memzero(&key, sizeof key);
     return differs;
 }
 
-pare_status encryption_write(const char *path, byte_span content, byte_span attachment,
-                             pare_error *error) {
-    file_header header = {.version = VERSION};
+pare_status encryption_write(const char *path, encrypted_kind kind, byte_span content,
+                             byte_span attachment, pare_error *error) {
+    file_header header = {.version = VERSION, .kind = (uint16_t)kind};
     derived_key key;
+    TRY(encryption_require_key(path, error));
     TRY(start_library(error));
-    memcpy(header.magic, MAGIC, sizeof header.magic);
+    memcpy(header.magic, ENCRYPTED_MAGIC, sizeof header.magic);
     randombytes_buf(header.salt, sizeof header.salt);
     randombytes_buf(header.nonce, sizeof header.nonce);
     TRY(derive(&header, &key, error));
@@ -93,11 +128,11 @@ pare_status encryption_write(const char *path, byte_span content, byte_span atta
     if (attachment.size > 0) {
         bytes_write(&file, attachment.data, attachment.size);
     }
-    bytes_write(&file, (uint8_t[TAG_BYTES]){0}, TAG_BYTES);
+    bytes_write(&file, (uint8_t[MAC_BYTES]){0}, MAC_BYTES);
     if (!file.failed) {
         uint8_t *body = file.data + sizeof header;
         crypto_aead_xchacha20poly1305_ietf_encrypt(body, NULL, body,
-                                                   file.size - sizeof header - TAG_BYTES, file.data,
+                                                   file.size - sizeof header - MAC_BYTES, file.data,
                                                    sizeof header, NULL, header.nonce, key.secret);
     }
     sodium_memzero(&key, sizeof key);
@@ -110,11 +145,11 @@ pare_status encryption_write(const char *path, byte_span content, byte_span atta
 pare_status encryption_open(uint8_t *file, size_t size, byte_span *content, byte_span *attachment,
                             pare_error *error) {
     file_header header;
-    if (size < sizeof header + TAG_BYTES) {
+    if (size < sizeof header + MAC_BYTES) {
         return error_set(error, PARE_BAD_FILE, "it is encrypted, and cut off");
     }
     memcpy(&header, file, sizeof header);
-    if (header.version > VERSION) {
+    if (header.version > VERSION || header.kind > ENCRYPTED_ENGINE) {
         return error_set(error, PARE_NEWER_VERSION,
                          "a newer pare encrypted it (version %u); upgrade pare", header.version);
     }
@@ -132,7 +167,7 @@ pare_status encryption_open(uint8_t *file, size_t size, byte_span *content, byte
                          "%s; give the key that it was written with, by -k or " KEY_VARIABLE,
                          *encryption_key() == '\0' ? "it is encrypted" : "the key is wrong");
     }
-    byte_reader reader = {.next = body, .left = size - sizeof header - TAG_BYTES};
+    byte_reader reader = {.next = body, .left = size - sizeof header - MAC_BYTES};
     content->size = bytes_read_u64(&reader);
     content->data = bytes_read(&reader, content->size, 1);
     *attachment = (byte_span){reader.next, reader.left};

@@ -17,8 +17,10 @@ typedef struct onnx_source {
  * unsupported operators, all in one list. The caller releases *out, on failure too. */
 pare_status onnx_read(const onnx_source *file, model *out, int *opset, pare_error *error);
 
-/* Whether a model's bytes refer to other files for some of its weights. */
-bool onnx_has_external_data(const uint8_t *bytes, size_t size);
+/* Lists the other files that hold some of a model's weights, each once, as the model names them.
+ * Bytes that are not ONNX have none. */
+pare_status onnx_list_external_data(const uint8_t *bytes, size_t size, arena *memory,
+                                    const char ***locations, size_t *count, pare_error *error);
 
 /* The canonical opset, or the first later one that has all that an inferred graph uses. */
 int onnx_usual_opset(const graph *network);

@@ -3,6 +3,9 @@
 
 #include "base/file.h"
 #include "base/mapped_file.h"
+#include "base/name_map.h"
+#include "formats/onnx.h"
+#include "formats/protobuf.h"
 
 #include <errno.h>
 #include <libgen.h>
@@ -67,4 +70,44 @@ pare_status onnx_read_external(const char *model_path, const Onnx__TensorProto *
     return fits ? PARE_OK
                 : error_set(error, PARE_BAD_FILE, "'%s' is cut off, or does not match its shape",
                             path);
+}
+
+static pare_status list_locations(const Onnx__GraphProto *source, arena *memory,
+                                  const char ***locations, size_t *count, pare_error *error) {
+    name_map seen = {0};
+    for (size_t i = 0; i < source->n_initializer; i++) {
+        const char *location = setting(source->initializer[i], "location", NULL);
+        if (source->initializer[i]->data_location != ONNX__TENSOR_PROTO__DATA_LOCATION__EXTERNAL ||
+            location == NULL || name_map_get(&seen, location) != NULL) {
+            continue;
+        }
+        char *copy = arena_text(memory, location);
+        *locations = arena_grow(memory, *locations, *count, sizeof **locations);
+        if (copy == NULL || *locations == NULL || !name_map_put(&seen, memory, copy, copy)) {
+            return error_out_of_memory(error);
+        }
+        (*locations)[(*count)++] = copy;
+    }
+    return PARE_OK;
+}
+
+pare_status onnx_list_external_data(const uint8_t *bytes, size_t size, arena *memory,
+                                    const char ***locations, size_t *count, pare_error *error) {
+    *locations = NULL;
+    *count = 0;
+    /* Unpacking copies all the weights, and most files can be ruled out without that. */
+    if (size == 0 || memmem(bytes, size, "location", strlen("location")) == NULL) {
+        return PARE_OK;
+    }
+    ProtobufCMessage *unpacked;
+    const pare_status unpacking =
+        protobuf_unpack(&onnx__model_proto__descriptor, bytes, size, &unpacked, NULL);
+    if (unpacked == NULL) {
+        return unpacking == PARE_OUT_OF_MEMORY ? error_out_of_memory(error) : PARE_OK;
+    }
+    const Onnx__GraphProto *source = ((Onnx__ModelProto *)unpacked)->graph;
+    const pare_status status =
+        source == NULL ? PARE_OK : list_locations(source, memory, locations, count, error);
+    protobuf_c_message_free_unpacked(unpacked, NULL);
+    return status;
 }

@@ -318,18 +318,3 @@ pare_status onnx_read(const onnx_source *file, model *out, int *opset, pare_erro
     protobuf_c_message_free_unpacked(message, NULL);
     return status;
 }
-
-bool onnx_has_external_data(const uint8_t *bytes, size_t size) {
-    ProtobufCMessage *unpacked;
-    protobuf_unpack(&onnx__model_proto__descriptor, bytes, size, &unpacked, NULL);
-    Onnx__ModelProto *message = (Onnx__ModelProto *)unpacked;
-    if (message == NULL) {
-        return false;
-    }
-    bool has = false;
-    for (size_t i = 0; message->graph != NULL && i < message->graph->n_initializer; i++) {
-        has |= is_external(message->graph->initializer[i]);
-    }
-    onnx__model_proto__free_unpacked(message, NULL);
-    return has;
-}

@@ -8,6 +8,7 @@
 #include "graph/edit.h"
 #include "graph/rules.h"
 #include "models/metadata.h"
+#include "models/model_parts.h"
 #include "models/side_config.h"
 #include "models/ultralytics.h"
 #include "ops/infer.h"
@@ -166,7 +167,7 @@ pare_status model_save_as(const model *subject, model_form form, const char *pat
     if (status != PARE_OK) {
         error_format_prefix(error, "cannot write '%s'", path);
     } else if (form.is_encrypted || path_is_for_encryption(path)) {
-        status = encryption_write(path, content, form.attachment, error);
+        status = encryption_write(path, ENCRYPTED_MODEL, content, form.attachment, error);
     } else {
         status = file_write(path, content.data, content.size, error);
     }
@@ -179,13 +180,17 @@ pare_status model_save(const model *subject, const char *path, pare_error *error
 }
 
 pare_status model_copy_plain(const char *from, const char *to, pare_error *error) {
-    mapped_file file;
-    TRY(mapped_file_open(from, &file, error));
-    const bool is_encrypted = bytes_are_encrypted((byte_span){file.data, file.size});
-    const bool is_plain = !is_encrypted && !onnx_has_external_data(file.data, file.size);
-    pare_status status = is_plain ? file_write(to, file.data, file.size, error) : PARE_OK;
-    mapped_file_release(&file);
-    if (is_plain) {
+    arena memory = {0};
+    text_list external = {0};
+    pare_status status = model_list_external_data(from, &memory, &external, error);
+    arena_release(&memory);
+    TRY(status);
+    const bool is_encrypted = file_is_encrypted(from);
+    if (!is_encrypted && external.count == 0) {
+        mapped_file file;
+        TRY(mapped_file_open(from, &file, error));
+        status = file_write(to, file.data, file.size, error);
+        mapped_file_release(&file);
         return status;
     }
     model subject;

@@ -39,8 +39,9 @@ pare_status calibration_cache_write(const char *path, const quant_profile *profi
             json_push(&list, describe_tensor(&profile->tensors[i]));
         }
     }
-    json_t *root = json_pack("{s:s, s:i, s:s, s:s, s:I, s:o}", "format", CACHE_FORMAT, "version",
-                             CACHE_VERSION, "model", profile->fingerprint, "method", method,
+    json_t *root = json_pack("{s:s, s:i, s:s, s:s, s:s, s:I, s:o}", "format", CACHE_FORMAT,
+                             "version", CACHE_VERSION, "model", profile->network.text,
+                             "preprocessing", profile->preprocessing.text, "method", method,
                              "images", (json_int_t)profile->image_count, "ranges", list);
     pare_status status = json_save(root, path, error);
     json_decref(root);
@@ -88,6 +89,19 @@ static pare_status read_tensor(const json_t *entry, tensor_profile *record, aren
                : read_channels(json_text_at(entry, "channels"), record, memory, error);
 }
 
+pare_status calibration_cache_check_source(const quant_profile *profile, const char *network,
+                                           const char *preprocessing, pare_error *error) {
+    if (strcmp(network, profile->network.text) != 0) {
+        return error_set(error, PARE_FAILED, "it was made for another model; calibrate this one");
+    }
+    if (*preprocessing != '\0' && strcmp(preprocessing, profile->preprocessing.text) != 0) {
+        return error_set(error, PARE_FAILED,
+                         "it was made with other preprocessing; give the options that it was made "
+                         "with, or calibrate again");
+    }
+    return PARE_OK;
+}
+
 static pare_status read_tensors(const json_t *root, graph *network, quant_profile *profile,
                                 pare_error *error) {
     if (strcmp(json_text_at(root, "format"), CACHE_FORMAT) != 0) {
@@ -96,9 +110,8 @@ static pare_status read_tensors(const json_t *root, graph *network, quant_profil
     if (json_integer_at(root, "version") > CACHE_VERSION) {
         return error_set(error, PARE_NEWER_VERSION, "a newer pare wrote it; upgrade pare");
     }
-    if (strcmp(json_text_at(root, "model"), profile->fingerprint) != 0) {
-        return error_set(error, PARE_FAILED, "it was made for another model; calibrate this one");
-    }
+    TRY(calibration_cache_check_source(profile, json_text_at(root, "model"),
+                                       json_text_at(root, "preprocessing"), error));
     profile->image_count = (size_t)MAX(json_integer_at(root, "images"), 1);
     profile->has_estimated_ranges = strcmp(json_text_at(root, "method"), "auto") == 0;
     const json_t *list = json_at(root, "ranges");

@@ -4,6 +4,10 @@
 
 #include "quant/profile.h"
 
+/* The second line of a TensorRT cache that pare wrote starts so, and goes on with fingerprints. It
+ * has the form of a tensor's line, which TensorRT passes over as the model has no such tensor. */
+#define TENSORRT_CACHE_MARK "pare.made_for."
+
 pare_status calibration_cache_write(const char *path, const quant_profile *profile,
                                     const char *method, pare_error *error);
 
@@ -13,6 +17,10 @@ pare_status tensorrt_cache_write(const char *path, const quant_profile *profile,
  * does not name has no range afterwards. */
 pare_status calibration_cache_read(const char *path, graph *network, quant_profile *profile,
                                    pare_error *error);
+
+/* Fails unless a cache's fingerprints are the profile's. That of the preprocessing may be empty. */
+pare_status calibration_cache_check_source(const quant_profile *profile, const char *network,
+                                           const char *preprocessing, pare_error *error);
 
 /* For the text of a file, which it changes. The error does not name the file. */
 pare_status tensorrt_cache_parse(char *text, const graph *network, quant_profile *profile,

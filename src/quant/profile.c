@@ -10,9 +10,6 @@
 #include <stdio.h>
 #include <string.h>
 
-#define XXH_STATIC_LINKING_ONLY
-#include <xxhash.h>
-
 #define UNEVEN_RATIO 16
 
 channel_statistics profile_channel(const tensor_profile *record, size_t channel) {
@@ -138,45 +135,6 @@ static void mark_inputs_before_layers(quant_profile *profile, const graph_node *
     }
 }
 
-static void hash_text(XXH3_state_t *state, const char *text) {
-    XXH3_128bits_update(state, text, strlen(text) + 1);
-}
-
-static void hash_tensor(XXH3_state_t *state, const tensor *content) {
-    hash_text(state, shape_text(&content->shape).text);
-    XXH3_128bits_update(state, content->data, tensor_bytes(content));
-}
-
-/* Constants count by content and not by name, so a model and its export agree. */
-static void take_fingerprint(const model *subject, char text[33]) {
-    XXH3_state_t state;
-    XXH3_INITSTATE(&state);
-    XXH3_128bits_reset(&state);
-    for (size_t i = 0; i < subject->graph->node_count; i++) {
-        const graph_node *node = subject->graph->nodes[i];
-        hash_text(&state, node->op->name);
-        hash_text(&state, node->outputs[0]->name);
-        for (size_t k = 0; k < node->input_count; k++) {
-            if (value_is_constant(node->inputs[k])) {
-                hash_tensor(&state, &node->inputs[k]->tensor);
-            } else if (node->inputs[k] != NULL) {
-                hash_text(&state, node->inputs[k]->name);
-            }
-        }
-        for (size_t k = 0; k < node->attribute_count; k++) {
-            hash_text(&state, node->attributes[k].name);
-            hash_tensor(&state, &node->attributes[k].value);
-        }
-    }
-    XXH3_128bits_update(&state, subject->preprocess.mean,
-                        subject->preprocess.channels * sizeof(float));
-    XXH3_128bits_update(&state, subject->preprocess.scale,
-                        subject->preprocess.channels * sizeof(float));
-    XXH3_128bits_update(&state, "standardized", subject->preprocess.is_standardized ? 12 : 0);
-    XXH128_hash_t digest = XXH3_128bits_digest(&state);
-    snprintf(text, 33, "%016" PRIx64 "%016" PRIx64, digest.high64, digest.low64);
-}
-
 static pare_status check_layers(const graph *network, pare_error *error) {
     bool has_layer = false;
     for (size_t i = 0; i < network->node_count; i++) {
@@ -212,6 +170,7 @@ pare_status quant_prepare(model *subject, quant_profile *out, pare_error *error)
     for (size_t i = 0; i < network->node_count; i++) {
         describe_tensors(out, network->nodes[i]->outputs, network->nodes[i]->output_count);
     }
-    take_fingerprint(subject, out->fingerprint);
+    out->network = network_fingerprint(subject);
+    out->preprocessing = preprocess_fingerprint(&subject->preprocess);
     return PARE_OK;
 }

@@ -4,6 +4,7 @@
 #define PARE_QUANT_PROFILE_H
 
 #include "kernels/elements.h"
+#include "models/fingerprint.h"
 #include "quant/scheme.h"
 #include "runtime/model.h"
 
@@ -48,8 +49,9 @@ typedef struct quant_profile {
     size_t image_count;
     bool has_estimated_ranges; /* They were weighed for the channels as they are now. */
 
-    /* Stands for the prepared graph with its weights and preprocessing. */
-    char fingerprint[33];
+    /* What the ranges depend on, beside the images. */
+    fingerprint network;
+    fingerprint preprocessing;
 } quant_profile;
 
 /* The same model always gives the same profile. Each observed tensor has a range, of zeros. */

@@ -18,7 +18,8 @@ pare_status tensorrt_cache_write(const char *path, const quant_profile *profile,
     static const quant_scheme symmetric = {.has_symmetric_activations = true};
     atomic_file file;
     TRY(atomic_file_open(&file, path, error));
-    fputs(HEADER "\n", file.stream);
+    fprintf(file.stream, HEADER "\n" TENSORRT_CACHE_MARK "%s.%s: 3f800000\n", profile->network.text,
+            profile->preprocessing.text);
     for (size_t i = 0; i < profile->tensor_count; i++) {
         const tensor_profile *record = &profile->tensors[i];
         if (!record->has_range) {
@@ -100,6 +101,11 @@ pare_status tensorrt_cache_parse(char *text, const graph *network, quant_profile
     strsep(&rest, "\n");
     for (size_t number = 2; rest != NULL; number++) {
         char *line = text_trim(strsep(&rest, "\n"));
+        fingerprint made_for[2];
+        if (sscanf(line, TENSORRT_CACHE_MARK "%32[0-9a-f].%32[0-9a-f]", made_for[0].text,
+                   made_for[1].text) == 2) {
+            TRY(calibration_cache_check_source(profile, made_for[0].text, made_for[1].text, error));
+        }
         const pare_status status =
             line[0] == '\0' ? PARE_OK : parse_line(line, network, profile, error);
         if (status != PARE_OK) {

@@ -34,6 +34,10 @@ pare_status engine_parse(pare_engine *engine, const void *data, size_t size,
 /* pare_engine_load for a file that may be overwritten while the engine is in use. */
 pare_status engine_load_copy(const char *path, pare_engine **out, pare_error *error);
 
+/* The same from a copy of these bytes. Errors name the path that they came from. */
+pare_status engine_load_bytes(const char *path, const uint8_t *data, size_t size, pare_engine **out,
+                              pare_error *error);
+
 void engine_write(const pare_engine *engine, byte_writer *out);
 pare_status engine_save(const pare_engine *engine, const char *path, pare_error *error);
 

@@ -20,49 +20,64 @@ static uint32_t checksum_of(const mapped_file *file, const uint8_t *start, const
     return checksum;
 }
 
-/* Maps a copy in memory. A file that is being written meanwhile fails its checksum. */
-static pare_status map_copy(const char *path, mapped_file *out, pare_error *error) {
-    uint8_t *data;
-    size_t size;
-    TRY(file_read(path, &data, &size, error));
+/* Takes over the file. */
+static pare_status load_mapped(const char *path, mapped_file *file, pare_engine **out,
+                               pare_error *error) {
+    pare_engine *engine = calloc(1, sizeof *engine);
+    if (engine == NULL) {
+        mapped_file_release(file);
+        return error_out_of_memory(error);
+    }
+    engine->file = *file;
+    const pare_status status = engine_parse(engine, file->data, file->size, checksum_of, error);
+    if (status != PARE_OK) {
+        pare_engine_free(engine);
+        return error_prepend(error, status, "cannot load '%s'", path);
+    }
+    *out = engine;
+    return PARE_OK;
+}
+
+pare_status pare_engine_load(const char *path, pare_engine **out, pare_error *error) {
+    *out = NULL;
+    mapped_file file;
+    TRY(mapped_file_open(path, &file, error));
+    if (file.size >= strlen(ENCRYPTED_MAGIC) &&
+        memcmp(file.data, ENCRYPTED_MAGIC, strlen(ENCRYPTED_MAGIC)) == 0) {
+        mapped_file_release(&file);
+        return error_set(error, PARE_UNSUPPORTED,
+                         "cannot load '%s': it is encrypted; `pare compile MODEL -k KEY -o FILE` "
+                         "writes a plain engine",
+                         path);
+    }
+    return load_mapped(path, &file, out, error);
+}
+
+pare_status engine_load_bytes(const char *path, const uint8_t *data, size_t size, pare_engine **out,
+                              pare_error *error) {
+    *out = NULL;
+    mapped_file file;
     FILE *copy = fdopen(memfd_create("engine", MFD_CLOEXEC), "wb");
     const pare_status status =
         copy == NULL || fwrite(data, 1, size, copy) != size || fflush(copy) != 0
             ? error_set(error, PARE_IO_ERROR, "cannot copy '%s' to memory: %s", path,
                         strerror(errno))
-            : mapped_file_from_descriptor(fileno(copy), path, out, error);
+            : mapped_file_from_descriptor(fileno(copy), path, &file, error);
     if (copy != NULL) {
         fclose(copy);
     }
+    return status == PARE_OK ? load_mapped(path, &file, out, error) : status;
+}
+
+/* A file that is being written meanwhile fails its checksum. */
+pare_status engine_load_copy(const char *path, pare_engine **out, pare_error *error) {
+    *out = NULL;
+    uint8_t *data;
+    size_t size;
+    TRY(file_read(path, &data, &size, error));
+    const pare_status status = engine_load_bytes(path, data, size, out, error);
     free(data);
     return status;
-}
-
-static pare_status load(const char *path, bool copies, pare_engine **out, pare_error *error) {
-    *out = NULL;
-    pare_engine *engine = calloc(1, sizeof *engine);
-    if (engine == NULL) {
-        return error_out_of_memory(error);
-    }
-    pare_status status = (copies ? map_copy : mapped_file_open)(path, &engine->file, error);
-    if (status == PARE_OK) {
-        status = engine_parse(engine, engine->file.data, engine->file.size, checksum_of, error);
-        if (status == PARE_OK) {
-            *out = engine;
-            return PARE_OK;
-        }
-        error_format_prefix(error, "cannot load '%s'", path);
-    }
-    pare_engine_free(engine);
-    return status;
-}
-
-pare_status pare_engine_load(const char *path, pare_engine **out, pare_error *error) {
-    return load(path, false, out, error);
-}
-
-pare_status engine_load_copy(const char *path, pare_engine **out, pare_error *error) {
-    return load(path, true, out, error);
 }
 
 pare_status engine_save(const pare_engine *engine, const char *path, pare_error *error) {

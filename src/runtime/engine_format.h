@@ -4,6 +4,9 @@
 
 #include <stdint.h>
 
+/* How an encrypted model or engine starts. */
+#define ENCRYPTED_MAGIC "pare.key"
+
 #define ENGINE_MAGIC "\x89PARE\r\n\x1A"
 #define ENGINE_MAGIC_BYTES 8
 #define ENGINE_VERSION 1

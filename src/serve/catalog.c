@@ -3,7 +3,7 @@
 
 #include "base/cancel.h"
 #include "base/log.h"
-#include "data/listing.h"
+#include "models/model_parts.h"
 
 #include <inttypes.h>
 #include <malloc.h>
@@ -16,7 +16,9 @@
 typedef struct entry {
     char name[NAME_MAX + 1];
     int64_t version;
-    uint64_t stamp; /* Of the files at the last attempt. */
+    uint64_t stamp;  /* Of the files at the last attempt. */
+    text_list parts; /* Those that belonged to the model then, in `memory`. */
+    arena memory;
     served_model *served;
     pare_status status; /* Of the last attempt. */
     pare_error reason;
@@ -68,6 +70,7 @@ static void retire_unwanted(catalog *self) {
             log_note("%s: retired version %" PRId64, next->name, next->version);
         }
         served_model_drop(next->served);
+        arena_release(&next->memory);
         free(next);
     }
 }
@@ -104,6 +107,7 @@ static pare_status record(catalog *self, const char *name, entry outcome, pare_e
     entry *target = known != NULL ? known : malloc(sizeof *target);
     if (target == NULL) {
         served_model_drop(outcome.served);
+        arena_release(&outcome.memory);
         return error_out_of_memory(error);
     }
     entry **link = find_place(self, name, outcome.version);
@@ -112,6 +116,9 @@ static pare_status record(catalog *self, const char *name, entry outcome, pare_e
     outcome.is_wanted = true;
     outcome.next = known != NULL ? known->next : *link;
     outcome.served = outcome.served != NULL ? outcome.served : earlier;
+    if (known != NULL) {
+        arena_release(&known->memory);
+    }
     pthread_mutex_lock(&self->lock);
     *target = outcome;
     *link = target;
@@ -153,16 +160,33 @@ static bool is_up_to_date(const refresh_job *job, int64_t version, uint64_t stam
     return true;
 }
 
+/* Every poll asks this, so it reads no file. */
+static uint64_t stamp_of_model(const char *path, const text_list *parts, uint64_t seed) {
+    uint64_t stamp = stamp_of(path, seed);
+    for (size_t i = 0; i < parts->count; i++) {
+        stamp = stamp_of(parts->items[i], stamp);
+    }
+    return stamp;
+}
+
 static pare_status refresh_version(const refresh_job *job, const model_source *source,
                                    pare_error *error) {
-    entry outcome = {.version = source->version,
-                     .stamp = stamp_of(source->path, job->config_stamp)};
-    if (is_up_to_date(job, outcome.version, outcome.stamp)) {
+    const entry *known = find_entry(job->owner, job->name, source->version);
+    if (known != NULL &&
+        is_up_to_date(job, source->version,
+                      stamp_of_model(source->path, &known->parts, job->config_stamp))) {
         return PARE_OK;
     }
+    entry outcome = {.version = source->version};
     outcome.status =
-        served_model_load(source, job->owner->settings, &outcome.served, &outcome.reason);
+        model_list_parts(source->path, &outcome.memory, &outcome.parts, &outcome.reason);
+    outcome.stamp = stamp_of_model(source->path, &outcome.parts, job->config_stamp);
+    if (outcome.status == PARE_OK) {
+        outcome.status =
+            served_model_load(source, job->owner->settings, &outcome.served, &outcome.reason);
+    }
     if (outcome.status == PARE_CANCELLED) {
+        arena_release(&outcome.memory);
         return cancel_check(error);
     }
     TRY(record(job->owner, job->name, outcome, error));

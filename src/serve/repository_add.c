@@ -2,6 +2,7 @@
 #include "base/log.h"
 #include "formats/text.h"
 #include "models/model_file.h"
+#include "models/stored_engine.h"
 #include "runtime/engine.h"
 #include "serve/labels.h"
 #include "serve/repository.h"
@@ -135,7 +136,8 @@ static void amend_config(addition *self, const json_t *fresh, bool tensors_fit) 
 
 /* Triton loads a model's latest version, with the one back end that its configuration names. */
 static pare_status check_backend(const addition *self, pare_error *error) {
-    const bool is_for_triton = self->latest_path[0] != '\0' && !file_is_engine(self->latest_path);
+    const bool is_for_triton =
+        self->latest_path[0] != '\0' && !file_holds_engine(self->latest_path);
     if (is_for_triton && self->job->is_engine) {
         return error_set(error, PARE_FAILED,
                          "Triton cannot run an engine, so it would stop serving the model");
@@ -151,10 +153,11 @@ static pare_status check_backend(const addition *self, pare_error *error) {
 static bool stores_class_names(const char *path) {
     model subject = {0};
     pare_engine *engine = NULL;
-    const bool stores = file_is_engine(path) ? pare_engine_load(path, &engine, NULL) == PARE_OK &&
-                                                   engine_model(engine)->class_count > 0
-                                             : model_load(path, &subject, NULL) == PARE_OK &&
-                                                   subject.class_count > 0;
+    const bool stores =
+        file_holds_engine(path)
+            ? stored_engine_load(path, &engine, NULL) == PARE_OK &&
+                  engine_model(engine)->class_count > 0
+            : model_load(path, &subject, NULL) == PARE_OK && subject.class_count > 0;
     pare_engine_free(engine);
     model_release(&subject);
     return stores;

@@ -93,13 +93,13 @@ static pare_status place_model(benchmark *job, pare_error *error) {
     TRY(is_on_cpu ? step_compile_options(call, job->subject.graph, &settings, error)
                   : step_batch_size(call, job->subject.graph, &settings.tuning.batch_size, error));
     job->batch_size = settings.tuning.batch_size;
-    if (!file_is_engine(path)) {
+    if (!file_holds_engine(path)) {
         TRY(step_build_engine(&job->subject, path, &settings, &job->engine, error));
     } else if (step_given(call, "precision") && is_on_cpu) {
         return error_set(error, PARE_INVALID_ARGUMENT,
                          "an engine has the --precision that it was compiled with");
     } else {
-        TRY(pare_engine_load(path, &job->engine, error));
+        TRY(stored_engine_load(path, &job->engine, error));
         TRY(step_apply_shapes(call, job->engine->model.graph, error));
     }
     const placement where = {step_device(call), job->batch_size, step_threads(call),

@@ -100,10 +100,10 @@ static pare_status build_engine(step_call *call, model *subject, const kernel_se
 static pare_status open_engine(step_call *call, const kernel_set *kernels, pare_engine **out,
                                pare_error *error) {
     const char *path = step_text(call, "model");
-    if (step_choice(call, "emit") != EMIT_ENGINE && file_is_engine(path)) {
+    if (step_choice(call, "emit") != EMIT_ENGINE && file_holds_engine(path)) {
         TRY(step_refuse_unused(call, NAMES("tune", "shape", "precision"), "an ONNX file", error));
         TRY(step_refuse_unused(call, DESCRIPTION_NAMES, "an ONNX file", error));
-        return pare_engine_load(path, out, error);
+        return stored_engine_load(path, out, error);
     }
     model subject;
     TRY(step_open_model(call, &subject, error));
@@ -116,7 +116,7 @@ static pare_status write_output(step_call *call, const pare_engine *engine,
                                 const library_target *target, json_t **result, pare_error *error) {
     const char *output = step_text(call, "output");
     if (step_choice(call, "emit") == EMIT_ENGINE) {
-        TRY(engine_save(engine, output, error));
+        TRY(stored_engine_save(engine, output, error));
         *result = json_pack("{s:I}", "file_bytes", (json_int_t)step_file_bytes(output));
     } else {
         TRY(compile_library(call, engine, target, result, error));

@@ -1,10 +1,13 @@
-/* All is made in a draft folder, and moves into the output's only once it is complete. */
+/* pare compile --emit: a model as C source, or as a built library. */
 #include "steps/compile_library.h"
 
 #include "base/file.h"
 #include "base/log.h"
 #include "compiler/library/build.h"
+#include "formats/encryption.h"
 #include "steps/model_input.h"
+#include "workflow/folder_files.h"
+#include "workflow/output_folder.h"
 
 #include <ctype.h>
 #include <string.h>
@@ -24,38 +27,56 @@ static const char *default_name(step_call *call) {
 }
 
 /* Kernels of an earlier model or target would be compiled along with the new ones. */
-static pare_status remove_old_kernels(const char *folder, const char *name, pare_error *error) {
+static const char *const *name_kernel_files(const char *name, arena *memory) {
     static const char *const sets[] = {"portable",    "neon",   "avx2",
                                        "avx2_sparse", "avx512", "avx512_sparse"};
-    for (size_t i = 0; i < ARRAY_COUNT(sets); i++) {
-        char path[PATH_MAX];
-        TRY(path_format(path, error, "%s/%s_%s.c", folder, name, sets[i]));
-        TRY(path_remove(path, error));
+    const char **files = arena_allocate(memory, ARRAY_COUNT(sets) + 1, sizeof *files);
+    for (size_t i = 0; files != NULL && i < ARRAY_COUNT(sets); i++) {
+        files[i] = arena_format(memory, "%s_%s.c", name, sets[i]);
     }
-    return PARE_OK;
+    return files;
 }
 
-static pare_status make_files(step_call *call, const library_request *request, const char *draft,
-                              json_t **result, pare_error *error) {
+/* The log is wanted most when the build fails, so it is written in place, and not in the draft. */
+static pare_status build(step_call *call, const library_request *request, output_folder *folder,
+                         const char *scratch, library_files *files, pare_error *error) {
+    char name[PATH_MAX];
+    char path[PATH_MAX];
+    TRY(path_format(name, error, "%s.log", request->name));
+    TRY(path_format(path, error, "%s/%s", folder->draft, name));
+    TRY(file_write(path, "", 0, error));
+    TRY(output_folder_check(folder, name, error));
+    TRY(path_remove(path, error));
+    TRY(path_format(path, error, "%s/%s", folder->path, name));
+    const build_options options = {step_text(call, "cc"), path, step_number(call, "timeout"),
+                                   step_threads(call)};
+    const pare_status status =
+        library_build(request, &options, scratch, step_memory(call), files, error);
+    if (written_list_add(&folder->written, folder->path, name, NULL) == PARE_OK) {
+        written_list_save(&folder->written, NULL);
+    }
+    return status;
+}
+
+static pare_status make_files(step_call *call, const library_request *request,
+                              output_folder *folder, json_t **result, pare_error *error) {
     const char *output = step_text(call, "output");
-    char from[PATH_MAX];
-    char to[PATH_MAX];
+    char scratch[PATH_MAX];
     library_files files;
-    TRY(path_remove(draft, error));
-    TRY(library_write_source(request, draft, step_memory(call), &files, error));
+    TRY(output_folder_open(folder, call, output, error));
+    TRY(path_format(scratch, error, "%s/.scratch", folder->draft));
+    TRY(library_write_source(request, scratch, step_memory(call), &files, error));
     if (step_choice(call, "emit") == EMIT_LIBRARY) {
-        TRY(path_format(to, error, "%s/%s.log", output, request->name));
-        const build_options options = {step_text(call, "cc"), to, step_number(call, "timeout"),
-                                       step_threads(call)};
-        TRY(library_build(request, &options, draft, step_memory(call), &files, error));
+        TRY(build(call, request, folder, scratch, &files, error));
     } else {
-        TRY(remove_old_kernels(output, request->name, error));
+        folder->stale_files = name_kernel_files(request->name, step_memory(call));
+        TRY(step_memory(call)->failed ? error_out_of_memory(error) : PARE_OK);
     }
     for (size_t i = 0; i < files.count; i++) {
-        TRY(path_format(from, error, "%s/%s", draft, files.names[i]));
-        TRY(path_format(to, error, "%s/%s", output, files.names[i]));
-        TRY(path_rename(from, to, error));
+        TRY(folder_move_file(scratch, files.names[i], folder->draft, error));
     }
+    TRY(path_remove(scratch, error));
+    TRY(output_folder_commit(folder, error));
     json_t *list = json_array();
     for (size_t i = 0; i < files.count; i++) {
         const char *path = arena_format(step_memory(call), "%s/%s", output, files.names[i]);
@@ -80,16 +101,19 @@ pare_status compile_library(step_call *call, const pare_engine *engine,
     if (request.name == NULL) {
         return error_out_of_memory(error);
     }
+    if (path_is_for_encryption(step_text(call, "output"))) {
+        return error_set(error, PARE_INVALID_ARGUMENT,
+                         "a library cannot be encrypted, so it would give the weights away; to "
+                         "write it all the same, name a folder as the output");
+    }
     TRY(step_batch_size(call, engine->model.graph, &request.batch_size, error));
     if (engine->model.preprocess.channels == 0) {
         log_note("the model stores no preprocessing, so %s_set_image will refuse images; "
                  "--preprocess describes it",
                  request.name);
     }
-    char draft[PATH_MAX];
-    TRY(path_format(draft, error, "%s/.%s.draft", step_text(call, "output"), request.name));
-    TRY(folder_create(step_text(call, "output"), error));
-    const pare_status status = make_files(call, &request, draft, result, error);
-    path_remove(draft, NULL);
+    output_folder folder;
+    const pare_status status = make_files(call, &request, &folder, result, error);
+    output_folder_release(&folder);
     return status;
 }

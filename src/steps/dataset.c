@@ -2,6 +2,8 @@
 #include "base/file.h"
 #include "runtime/model.h"
 #include "steps/dataset/actions.h"
+#include "workflow/folder_files.h"
+#include "workflow/input_guard.h"
 #include "workflow/text_table.h"
 
 #include <fcntl.h>
@@ -123,11 +125,16 @@ static pare_status make_folder(step_call *call, dataset_action *fill, json_t **r
     while (strlen(output) > 1 && path_has_extension(output, "/")) {
         output[strlen(output) - 1] = '\0';
     }
-    if (path_exists(output) && rmdir(output) != 0) {
+    text_list files = {0};
+    TRY(folder_find_files(output, NULL, step_memory(call), &files, error));
+    if (path_exists(output) && (!path_is_folder(output) || files.count > 0)) {
         return error_set(error, PARE_FAILED,
                          "'%s' exists already; remove it, or give another --output", output);
     }
-    TRY(path_format(scratch, error, "%s.%s-partial", output, step_text(call, "action")));
+    /* The name is always the same, so that what a killed run left there goes with the next. */
+    const char *name = basename(output);
+    TRY(path_format(scratch, error, "%.*s.pare-%s.partial", (int)(name - output), output, name));
+    TRY(step_refuse_inputs_within(call, scratch, error));
     TRY(path_remove(scratch, error));
     json_t *made = NULL;
     pare_status status = fill(call, scratch, &made, error);

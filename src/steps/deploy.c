@@ -39,7 +39,7 @@ static pare_status copy_onnx(const void *source, const char *path, pare_error *e
 static pare_status deploy_engine(step_call *call, pare_engine *engine, json_t **result,
                                  pare_error *error) {
     const char *source = step_text(call, "model");
-    deployment job = {.is_engine = file_is_engine(source),
+    deployment job = {.is_engine = file_holds_engine(source),
                       .max_batch_size = step_given(call, "max-batch-size")
                                             ? step_integer(call, "max-batch-size")
                                             : -1,

@@ -33,6 +33,7 @@ static const step_option options[] = {
     {.name = "output",
      .type = OPTION_OUTPUT,
      .is_list = true,
+     .is_verbatim = true,
      .help = "a file or folder that it must write; with any, a pipeline skips it while nothing has "
              "changed"},
     {.name = "stdout",

@@ -247,10 +247,11 @@ static pare_status write_checked(export_job *job, pare_error *error) {
     if (step_choice(call, "precision") != FP32) {
         TRY(choose_halves(job, error));
     }
-    TRY(path_format(job->draft_path, error, "%s.unchecked", step_text(call, "output")));
+    TRY(path_draft_beside(step_text(call, "output"), job->draft_path, error));
     const model_form form = {(int)step_integer(call, "opset"), job->halves.is_half,
                              .is_encrypted = path_is_for_encryption(step_text(call, "output"))};
     TRY(model_save_as(&job->exported, form, job->draft_path, error));
+    path_take_mode(job->draft_path, step_text(call, "output"));
     TRY(check_draft(job, error));
     return path_rename(job->draft_path, step_text(call, "output"), error);
 }
@@ -293,8 +294,7 @@ static pare_status export_model(export_job *job, json_t **result, pare_error *er
         return error_prepend(error, status, "cannot export '%s'", step_text(call, "model"));
     }
     if (step_given(call, "sample")) {
-        TRY(export_write_sample(&job->reloaded, job->checked, step_threads(call),
-                                step_text(call, "sample"), error));
+        TRY(export_write_sample(call, &job->reloaded, job->checked, error));
     }
     *result = json_pack("{s:o, s:I, s:I, s:I, s:s, s:f, s:s}", "output", json_text(output),
                         "file_bytes", (json_int_t)step_file_bytes(output), "nodes_before",

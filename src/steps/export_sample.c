@@ -4,6 +4,7 @@
 #include "base/file.h"
 #include "formats/json.h"
 #include "formats/npy.h"
+#include "workflow/output_folder.h"
 
 #define SAMPLE_VERSION 1
 
@@ -49,8 +50,23 @@ static pare_status write_files(const observer *watch, const graph *network, cons
     return json_save(*index, path, error);
 }
 
-pare_status export_write_sample(model *subject, const sample_source *source, int thread_count,
-                                const char *folder, pare_error *error) {
+static pare_status write_folder(const step_call *call, const observer *watch, const graph *network,
+                                json_t **index, pare_error *error) {
+    output_folder folder;
+    pare_status status = output_folder_open(&folder, call, step_text(call, "sample"), error);
+    folder.stale_files = NAMES("activation_*.npy");
+    if (status == PARE_OK) {
+        status = write_files(watch, network, folder.draft, index, error);
+    }
+    if (status == PARE_OK) {
+        status = output_folder_commit(&folder, error);
+    }
+    output_folder_release(&folder);
+    return status;
+}
+
+pare_status export_write_sample(const step_call *call, model *subject, const sample_source *source,
+                                pare_error *error) {
     graph *network = subject->graph;
     const char **taps = arena_allocate(&network->memory, network->value_count, sizeof *taps);
     TRY(model_infer_typical(subject, error));
@@ -74,12 +90,12 @@ pare_status export_write_sample(model *subject, const sample_source *source, int
     observer watch;
     json_t *index = json_pack("{s:s, s:i}", "format", "pare sample", "version", SAMPLE_VERSION);
     pare_status status =
-        observer_init(&watch, subject, taps, tap_count, source, thread_count, error);
+        observer_init(&watch, subject, taps, tap_count, source, step_threads(call), error);
     if (status == PARE_OK) {
         status = observer_run_batch(&watch, 0, error);
     }
     if (status == PARE_OK) {
-        status = write_files(&watch, network, folder, &index, error);
+        status = write_folder(call, &watch, network, &index, error);
     }
     json_decref(index);
     observer_release(&watch);

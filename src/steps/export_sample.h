@@ -3,10 +3,11 @@
 #define PARE_STEPS_EXPORT_SAMPLE_H
 
 #include "compiler/observer.h"
+#include "workflow/step.h"
 
 /* Runs the source's first batch, and writes the inputs, the outputs and each node's results as .npy
  * files, with an index. */
-pare_status export_write_sample(model *subject, const sample_source *source, int thread_count,
-                                const char *folder, pare_error *error);
+pare_status export_write_sample(const step_call *call, model *subject, const sample_source *source,
+                                pare_error *error);
 
 #endif

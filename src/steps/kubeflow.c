@@ -5,6 +5,7 @@
 #include "formats/yaml_write.h"
 #include "steps/table.h"
 #include "workflow/cluster/cluster.h"
+#include "workflow/output_folder.h"
 #include "workflow/paths.h"
 
 #include <string.h>
@@ -213,6 +214,11 @@ static pare_status save_packed(const json_t *documents, const char *output, pare
     return status;
 }
 
+static pare_status save_workflow(const void *documents, const char *path, pare_error *error) {
+    return is_archive(path) ? save_packed(documents, path, error)
+                            : yaml_save_documents(documents, path, error);
+}
+
 static pare_status write_workflow(const step_call *call, const pipeline *plan,
                                   const cluster_plan *cluster, const char *output,
                                   pare_error *error) {
@@ -221,8 +227,10 @@ static pare_status write_workflow(const step_call *call, const pipeline *plan,
                         : format == V1 ? cluster_argo_workflow(cluster)
                                        : NULL;
     TRY(format == MPI_JOB ? make_mpi_job(call, plan, cluster, &documents, error) : PARE_OK);
-    const pare_status status = is_archive(output) ? save_packed(documents, output, error)
-                                                  : yaml_save_documents(documents, output, error);
+    const pare_status status =
+        step_given(call, "output")
+            ? save_workflow(documents, output, error)
+            : output_file_write(call, output, save_workflow, documents, error);
     json_decref(documents);
     return status;
 }

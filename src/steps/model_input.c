@@ -13,7 +13,7 @@
 #include <sys/stat.h>
 
 bool path_is_meant_as_engine(const char *path) {
-    return file_is_engine(path) || path_has_extension(path, ".engine");
+    return file_holds_engine(path) || path_has_extension(path, ".engine");
 }
 
 pare_status step_compile_options(const step_call *call, const graph *network, compile_options *out,
@@ -45,7 +45,7 @@ pare_status step_open_engine(const char *path, input_sizer *sizer, void *user, p
                              pare_error *error) {
     *out = NULL;
     if (path_is_meant_as_engine(path)) {
-        TRY(pare_engine_load(path, out, error));
+        TRY(stored_engine_load(path, out, error));
         TRY(sizer == NULL ? PARE_OK : sizer(user, (*out)->model.graph, error));
         return task_recognize(&(*out)->model, error);
     }
@@ -64,7 +64,7 @@ pare_status step_open_engine(const char *path, input_sizer *sizer, void *user, p
 
 pare_status step_load_model(const char *path, model *out, pare_error *error) {
     *out = (model){0};
-    if (file_is_engine(path)) {
+    if (file_holds_engine(path)) {
         return error_set(error, PARE_FAILED,
                          "'%s' is an engine, which can only be run; give the ONNX file that it was "
                          "compiled from",
@@ -113,7 +113,7 @@ static pare_status open_any_model(const step_call *call, const char *path, model
         return model_load(path, out, error);
     }
     pare_engine *engine;
-    TRY(pare_engine_load(path, &engine, error));
+    TRY(stored_engine_load(path, &engine, error));
     pare_status status = model_clone(engine_model(engine), CLONE_COPY_CONSTANTS, out, error);
     pare_engine_free(engine);
     return status;

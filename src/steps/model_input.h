@@ -3,6 +3,7 @@
 #define PARE_STEPS_MODEL_INPUT_H
 
 #include "compiler/compile.h"
+#include "models/stored_engine.h"
 #include "steps/input_shapes.h"
 #include "steps/low_bit_options.h"
 #include "steps/model_description.h"

@@ -3,14 +3,16 @@
 #include "base/cpu.h"
 #include "base/file.h"
 #include "base/log.h"
+#include "models/fingerprint.h"
 #include "models/image_input.h"
 #include "models/model_file.h"
 #include "ops/op.h"
 #include "steps/model_input.h"
 #include "steps/optimize/search.h"
 #include "tasks/classify.h"
-#include "train/fingerprint.h"
 #include "train/trainable.h"
+#include "workflow/folder_files.h"
+#include "workflow/input_guard.h"
 #include "workflow/paths.h"
 #include "workflow/quantity.h"
 #include "workflow/run_folder.h"
@@ -21,7 +23,6 @@
 #include <string.h>
 #include <unistd.h>
 
-#define STATE_FILE "search.json"
 #define STATE_FORMAT "pare optimize"
 #define STATE_VERSION 1
 
@@ -88,7 +89,7 @@ const char *search_path(const search *job, const char *format, ...) {
 
 pare_status search_save(search *job, pare_error *error) {
     json_object_set_new(job->state, "seconds", json_real(clock_seconds() - job->start_seconds));
-    return json_save(job->state, search_path(job, STATE_FILE), error);
+    return json_save(job->state, search_path(job, RUN_SEARCH_NAME), error);
 }
 
 static pare_status read_budget(const step_call *call, search *job, pare_error *error) {
@@ -136,40 +137,76 @@ static pare_status open_original(search *job, pare_error *error) {
 /* What the candidates' figures depend on. The budget is no part of it, so it may change. */
 static pare_status identify(const search *job, json_t **out, pare_error *error) {
     fingerprint data;
+    fingerprint unseen;
     char cpu[CPU_NAME_BYTES];
     cpu_name(cpu);
     TRY(dataset_fingerprint(job->chosen_on.data, &data, error));
-    *out = json_pack("{s:s, s:s, s:o, s:I, s:b, s:b, s:I}", "model",
-                     model_fingerprint(&job->original).text, "data", data.text, "CPU",
-                     json_text(cpu), "--latency-threads",
-                     (json_int_t)step_integer(job->call, "latency-threads"), "--keep-size",
-                     step_flag(job->call, "keep-size"), "--flip", step_flag(job->call, "flip"),
-                     "--seed", (json_int_t)step_integer(job->call, "seed"));
-    json_merge(out, json_pack("{s:s}", "--device", step_device(job->call)));
+    TRY(dataset_fingerprint(job->unseen.data, &unseen, error));
+    *out = json_pack(
+        "{s:s, s:s, s:s, s:o, s:I, s:b, s:b, s:I}", "preprocessing, task or class list",
+        description_fingerprint(&job->original).text, "model",
+        model_fingerprint(&job->original).text, "data", data.text, "CPU", json_text(cpu),
+        "--latency-threads", (json_int_t)step_integer(job->call, "latency-threads"), "--keep-size",
+        step_flag(job->call, "keep-size"), "--flip", step_flag(job->call, "flip"), "--seed",
+        (json_int_t)step_integer(job->call, "seed"));
+    json_merge(out,
+               json_pack("{s:s, s:s, s:s}", "--device", step_device(job->call), "training split",
+                         job->training_data.text, "test split", unseen.text));
     return *out == NULL ? error_out_of_memory(error) : PARE_OK;
 }
 
+/* What the identity does not show: whether the search's files are protected as the model is, and in
+ * a search that was migrated, the preprocessing and the classes. */
+static pare_status check_original(const search *job, bool was_migrated, pare_error *error) {
+    const char *path = search_path(job, ORIGINAL_FILE);
+    const char *change = NULL;
+    if (path_is_for_encryption(path) && !file_is_encrypted(path)) {
+        change = "is not encrypted, as the model is";
+    } else if (was_migrated) {
+        model stored;
+        TRY(model_load(path, &stored, error));
+        if (strcmp(description_fingerprint(&stored).text,
+                   description_fingerprint(&job->original).text) != 0) {
+            change = "had other preprocessing or classes";
+        }
+        model_release(&stored);
+    }
+    if (change != NULL) {
+        return error_set(error, PARE_FAILED,
+                         "the search in '%s' %s; give another folder, or --recreate to drop it",
+                         job->folder, change);
+    }
+    return PARE_OK;
+}
+
 static pare_status start_or_resume(search *job, pare_error *error) {
-    const saved_search kind = {search_path(job, STATE_FILE), STATE_FORMAT, STATE_VERSION,
-                               "candidates"};
+    const char *inputs[] = {step_text(job->call, "model"), job->data_path};
+    saved_search kind = {search_path(job, RUN_SEARCH_NAME), STATE_FORMAT, STATE_VERSION,
+                         "candidates", .inputs = {inputs, ARRAY_COUNT(inputs)}};
     json_t *identity;
     TRY(identify(job, &identity, error));
-    TRY(saved_search_open(&kind, identity, step_flag(job->call, "recreate"), &job->state, error));
+    TRY(saved_search_open(&kind, identity, step_flag(job->call, "recreate"),
+                          step_may_replace_work(job->call), &job->state, error));
     job->candidates = json_at(job->state, "candidates");
     job->start_seconds -= json_number_at(job->state, "seconds");
     if (json_array_size(job->candidates) > 0) {
+        TRY(check_original(job, kind.was_migrated, error));
         log_note("going on with the search in '%s'", job->folder);
-        return PARE_OK;
+        return search_save(job, error);
     }
+    /* An earlier search's best and its front stay until this one has its own. */
     TRY(search_save(job, error));
-    TRY(path_remove(search_path(job, ROUNDS_FOLDER), error));
+    TRY(folder_remove_matching(search_path(job, ROUNDS_FOLDER),
+                               NAMES("*/step.json", "*/model.onnx", "*/model.engine",
+                                     "*/model.onnx.checkpoint", "*/model.onnx.logs",
+                                     "*/model.onnx.earlier"),
+                               error));
     return model_save(&job->original, search_path(job, ORIGINAL_FILE), error);
 }
 
 static pare_status optimize(search *job, int *lock, json_t **result, pare_error *error) {
     TRY(read_budget(job->call, job, error));
     TRY(step_require_device(job->call, error));
-    TRY(path_resolve(step_text(job->call, "output"), job->memory, &job->folder, error));
     TRY(path_resolve(step_text(job->call, "data"), job->memory, &job->data_path, error));
     const char *source;
     TRY(path_resolve(step_text(job->call, "model"), job->memory, &source, error));
@@ -177,6 +214,9 @@ static pare_status optimize(search *job, int *lock, json_t **result, pare_error 
         return error_set(
             error, PARE_INVALID_ARGUMENT,
             "--output may neither hold the model nor lie in the data; give another folder");
+    }
+    for (const char *const *name = NAMES(ROUNDS_FOLDER, FRONT_FOLDER); *name != NULL; name++) {
+        TRY(step_refuse_inputs_within(job->call, search_path(job, "%s", *name), error));
     }
     TRY(open_original(job, error));
     TRY(search_open_data(job, error));
@@ -195,7 +235,10 @@ static pare_status optimize(search *job, int *lock, json_t **result, pare_error 
 static pare_status optimize_run(step_call *call, json_t **result, pare_error *error) {
     search job = {.call = call, .memory = step_memory(call), .start_seconds = clock_seconds()};
     int lock = -1;
+    TRY(path_resolve(step_text(call, "output"), job.memory, &job.folder, error));
+    const char *outer_cover = encryption_cover(step_reads_encrypted(call) ? job.folder : NULL);
     const pare_status status = optimize(&job, &lock, result, error);
+    encryption_cover(outer_cover);
     if (lock >= 0) {
         close(lock);
     }

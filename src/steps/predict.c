@@ -181,7 +181,7 @@ static pare_status predict_images(prediction *state, const step_call *call, json
         .drawing = {pass->subject->class_count == 0 ? NULL : pass->subject->class_names,
                     (float)shown_score, true}};
     TRY(open_images(call, pass, error));
-    TRY(folder == NULL ? PARE_OK : prediction_files_open(&state->files, error));
+    TRY(folder == NULL ? PARE_OK : prediction_files_open(&state->files, call, error));
     TRY(image_pass_run(pass, call, "predict", answer_batch, state, error));
     json_t *counts = json_pack("{s:I, s:I, s:O*, s:o*}", "images", (json_int_t)pass->image_count,
                                "skipped", (json_int_t)dataset_broken_count(pass->data),

@@ -8,16 +8,32 @@
 #include <math.h>
 #include <string.h>
 
-pare_status prediction_files_open(prediction_files *self, pare_error *error) {
+#define CSV_NAME "predictions.csv"
+#define JSON_NAME "predictions.json"
+#define RESULTS_NAME "coco_results.json"
+
+pare_status prediction_files_open(prediction_files *self, const step_call *call,
+                                  pare_error *error) {
+    TRY(output_folder_open(&self->output, call, self->folder, error));
+    const char *draft = self->output.draft;
     char path[PATH_MAX];
-    TRY(path_format(path, error, "%s/predictions.csv", self->folder));
+    TRY(path_format(path, error, "%s/" CSV_NAME, draft));
     TRY(atomic_file_open(&self->csv, path, error));
-    TRY(path_format(path, error, "%s/predictions.json", self->folder));
+    TRY(path_format(path, error, "%s/" JSON_NAME, draft));
     TRY(atomic_file_open(&self->json, path, error));
     fputs("{\"version\": 1, \"predictions\": [", self->json.stream);
-    TRY(path_format(path, error, "%s/coco_results.json", self->folder));
+    TRY(path_format(path, error, "%s/" RESULTS_NAME, draft));
     return self->pass->task->truth == TRUTH_BOXES ? results_writer_open(&self->results, path, error)
                                                   : PARE_OK;
+}
+
+/* Gives the object the path that a file of the draft is going to have. */
+static pare_status set_path(const prediction_files *self, json_t *object, const char *key,
+                            const char *name, pare_error *error) {
+    char path[PATH_MAX];
+    TRY(path_format(path, error, "%s/%s", self->folder, name));
+    return json_object_set_new(object, key, json_text(path)) == 0 ? PARE_OK
+                                                                  : error_out_of_memory(error);
 }
 
 static void write_heading(csv_writer *csv, const json_t *answer, const char *const *keys,
@@ -79,20 +95,16 @@ static const char *claim_stem(prediction_files *self, size_t index) {
     return stem != NULL && name_map_put(&self->stems, &self->memory, stem, self) ? stem : NULL;
 }
 
-static pare_status save_picture(prediction_files *self, size_t index, const char *kind,
-                                const char *stem, const image *picture, const uint8_t *palette,
-                                json_t *answer, pare_error *error) {
+static pare_status save_picture(prediction_files *self, const char *kind, const char *stem,
+                                const image *picture, const uint8_t *palette, json_t *answer,
+                                pare_error *error) {
+    char name[PATH_MAX];
     char path[PATH_MAX];
-    char source[PATH_MAX];
-    TRY(path_format(path, error, "%s/%ss/%s.png", self->folder, kind, stem));
-    dataset_sample_name(self->pass->data, index, source, sizeof source);
-    if (path_is_same_file(path, source)) {
-        return error_set(error, PARE_INVALID_ARGUMENT,
-                         "'%s' would be overwritten; give another --output", source);
-    }
+    TRY(path_format(name, error, "%ss/%s.png", kind, stem));
+    TRY(path_format(path, error, "%s/%s", self->output.draft, name));
     TRY(png_save(picture, palette, path, error));
-    return json_object_set_new(answer, kind, json_text(path)) == 0 ? PARE_OK
-                                                                   : error_out_of_memory(error);
+    TRY(output_folder_check(&self->output, name, error));
+    return set_path(self, answer, kind, name, error);
 }
 
 static pare_status save_pictures(prediction_files *self, size_t index, json_t *answer,
@@ -103,8 +115,7 @@ static pare_status save_pictures(prediction_files *self, size_t index, json_t *a
     }
     if (found->mask.width > 0) {
         const class_palette palette = class_palette_make();
-        TRY(save_picture(self, index, "mask", stem, &found->mask, palette.colors[0], answer,
-                         error));
+        TRY(save_picture(self, "mask", stem, &found->mask, palette.colors[0], answer, error));
     }
     bool is_skipped = true;
     image *picture = &self->source.picture;
@@ -116,7 +127,7 @@ static pare_status save_pictures(prediction_files *self, size_t index, json_t *a
         return PARE_OK;
     }
     TRY(draw_marks(picture, found, &self->drawing, error));
-    return save_picture(self, index, "picture", stem, picture, NULL, answer, error);
+    return save_picture(self, "picture", stem, picture, NULL, answer, error);
 }
 
 static pare_status save_outputs(prediction_files *self, const prediction_source *from,
@@ -164,19 +175,20 @@ pare_status prediction_files_commit(prediction_files *self, json_t **result, par
     fputs("\n]}\n", self->json.stream);
     TRY(atomic_file_commit(&self->json, error));
     TRY(atomic_file_commit(&self->csv, error));
-    json_merge(result, json_pack("{s:o, s:o}", "json", json_text(self->json.path), "csv",
-                                 json_text(self->csv.path)));
+    TRY(set_path(self, *result, "json", JSON_NAME, error));
+    TRY(set_path(self, *result, "csv", CSV_NAME, error));
     if (self->results.file.stream != NULL) {
         TRY(results_writer_commit(&self->results, error));
-        json_merge(result, json_pack("{s:o}", "coco_results", json_text(self->results.file.path)));
+        TRY(set_path(self, *result, "coco_results", RESULTS_NAME, error));
     }
-    return PARE_OK;
+    return output_folder_commit(&self->output, error);
 }
 
 void prediction_files_release(prediction_files *self) {
     atomic_file_abandon(&self->json);
     atomic_file_abandon(&self->csv);
     atomic_file_abandon(&self->results.file);
+    output_folder_release(&self->output);
     arena_release(&self->memory);
     sample_release(&self->source);
 }

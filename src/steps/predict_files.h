@@ -5,6 +5,7 @@
 #include "data/coco_results.h"
 #include "data/drawing.h"
 #include "steps/image_pass.h"
+#include "workflow/output_folder.h"
 
 /* Set the first four members, and leave the others zero. */
 typedef struct prediction_files {
@@ -13,6 +14,7 @@ typedef struct prediction_files {
     bool has_pictures;
     drawing_options drawing;
 
+    output_folder output;
     atomic_file json;
     atomic_file csv;
     results_writer results;
@@ -22,7 +24,7 @@ typedef struct prediction_files {
     sample source;
 } prediction_files;
 
-pare_status prediction_files_open(prediction_files *self, pare_error *error);
+pare_status prediction_files_open(prediction_files *self, const step_call *call, pare_error *error);
 
 /* Beside the .npy file of a raw output, its answer lists the values only if they are this few. */
 #define LISTED_RAW_VALUES 4096

@@ -7,6 +7,7 @@
 #include "formats/npy.h"
 #include "ops/op.h"
 #include "steps/model_input.h"
+#include "workflow/output_folder.h"
 
 #include <string.h>
 
@@ -25,7 +26,7 @@ typedef struct tensor_job {
     const graph *network;
     pare_context *context;
     tensor *outputs;
-    const char **output_paths;
+    output_folder folder;
 } tensor_job;
 
 static bool shape_fits(const shape *given, const shape *declared) {
@@ -173,31 +174,30 @@ static json_t *describe_output(const char *name, const tensor *output, const cha
                      type_name(output->type), "shape", dims, "file", json_text(path));
 }
 
-static pare_status name_outputs(tensor_job *job, const char *folder, pare_error *error) {
+#define OUTPUT_FILE "%s/output_%zu.npy"
+
+static pare_status open_folder(tensor_job *job, pare_error *error) {
+    TRY(output_folder_open(&job->folder, job->call, step_text(job->call, "output"), error));
     for (size_t i = 0; i < job->network->output_count; i++) {
-        job->output_paths[i] = arena_format(job->memory, "%s/output_%zu.npy", folder, i);
-        if (job->output_paths[i] == NULL) {
-            return error_out_of_memory(error);
-        }
-        for (size_t j = 0; j < job->input_count; j++) {
-            if (path_is_same_file(job->output_paths[i], job->paths[j])) {
-                return error_set(error, PARE_INVALID_ARGUMENT,
-                                 "an output would replace the input '%s'; give another --output",
-                                 job->paths[j]);
-            }
-        }
+        char path[PATH_MAX];
+        TRY(path_format(path, error, OUTPUT_FILE, job->folder.path, i));
+        TRY(input_guard_check(&job->folder.inputs, path, &(const char *){NULL}, error));
     }
     return PARE_OK;
 }
 
-static pare_status write_outputs(const tensor_job *job, json_t **result, pare_error *error) {
+static pare_status write_outputs(tensor_job *job, json_t **result, pare_error *error) {
     for (size_t i = 0; i < job->network->output_count; i++) {
-        TRY(npy_write(job->output_paths[i], &job->outputs[i], error));
+        char path[PATH_MAX];
+        TRY(path_format(path, error, OUTPUT_FILE, job->folder.draft, i));
+        TRY(npy_write(path, &job->outputs[i], error));
     }
+    TRY(output_folder_commit(&job->folder, error));
     json_t *outputs = json_array();
     for (size_t i = 0; i < job->network->output_count; i++) {
         const char *name = job->network->outputs[i]->name;
-        json_push(&outputs, describe_output(name, &job->outputs[i], job->output_paths[i]));
+        const char *path = arena_format(job->memory, OUTPUT_FILE, job->folder.path, i);
+        json_push(&outputs, path == NULL ? NULL : describe_output(name, &job->outputs[i], path));
     }
     *result = json_pack("{s:o}", "outputs", outputs);
     return PARE_OK;
@@ -229,11 +229,10 @@ static pare_status run_job(tensor_job *job, const step_call *call, json_t **resu
     TRY(step_open_engine(path, read_inputs, job, &job->engine, error));
     job->network = engine_model(job->engine)->graph;
     job->outputs = arena_allocate(job->memory, job->network->output_count, sizeof *job->outputs);
-    job->output_paths = arena_allocate(job->memory, job->network->output_count, sizeof(char *));
-    if (job->outputs == NULL || job->output_paths == NULL) {
+    if (job->outputs == NULL) {
         return error_out_of_memory(error);
     }
-    TRY(name_outputs(job, step_text(call, "output"), error));
+    TRY(open_folder(job, error));
 
     context_options wanted = {.thread_count = step_threads(call),
                               .input_shapes = job->input_shapes};
@@ -256,6 +255,7 @@ pare_status predict_tensors(step_call *call, json_t **result, pare_error *error)
     tensor_job job = {.call = call, .memory = step_memory(call)};
     job.input_count = step_list(call, "input", &job.paths);
     pare_status status = run_job(&job, call, result, error);
+    output_folder_release(&job.folder);
     pare_context_free(job.context);
     pare_engine_free(job.engine);
     for (size_t i = 0; job.inputs != NULL && i < job.input_count; i++) {

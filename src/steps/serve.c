@@ -113,7 +113,7 @@ static pare_status open_engine(void *user, const model_source *source, pare_engi
     const bool is_engine = path_is_meant_as_engine(path);
     sizing given = {self->call, source->config};
     encryption_set_key(self->key); /* This may be a connection's thread. */
-    TRY(is_engine ? engine_load_copy(path, out, error)
+    TRY(is_engine ? stored_engine_load_copy(path, out, error)
                   : step_open_engine(path, size_inputs, &given, out, error));
     model *subject = &(*out)->model;
     TRY(is_engine ? size_inputs(&given, subject->graph, error) : PARE_OK);

@@ -2,19 +2,13 @@
 #include "base/log.h"
 #include "data/augmentors.h"
 #include "ranks/ranks.h"
-#include "recipe/document.h"
 #include "steps/device_option.h"
 #include "steps/low_bit_options.h"
 #include "steps/model_description.h"
-#include "steps/train_job.h"
-#include "train/checkpoint.h"
+#include "steps/train_files.h"
 #include "workflow/text_table.h"
 
-#include <errno.h>
-#include <fcntl.h>
 #include <string.h>
-#include <sys/file.h>
-#include <unistd.h>
 
 /* The choices of optimizer, schedule, precision and importance are in the order of their
  * enumerations. */
@@ -238,7 +232,12 @@ static const step_option options[] = {
     {.name = "resume",
      .type = OPTION_FLAG,
      .is_outside_key = true,
-     .help = "go on from the checkpoint beside the output, if there is one"},
+     .help = "go on from the checkpoint beside the output even if it is finished, and refuse one "
+             "of another command"},
+    {.name = "recreate",
+     .type = OPTION_FLAG,
+     .is_outside_key = true,
+     .help = "start afresh, in place of the unfinished checkpoint beside the output"},
     {.name = "dry-run",
      .type = OPTION_FLAG,
      .help = "show the plan and the schedule, and write nothing"},
@@ -248,6 +247,9 @@ static const step_option options[] = {
 
 static pare_status train_check(const step_call *call, pare_error *error) {
     TRY(step_check_bits(call, error));
+    if (step_flag(call, "resume") && step_flag(call, "recreate")) {
+        return error_set(error, PARE_INVALID_ARGUMENT, "give either --resume or --recreate");
+    }
     const char *const *texts;
     for (size_t i = 0, count = step_list(call, "augment", &texts); i < count; i++) {
         TRY(augmentor_parse(texts[i], &(augmentor){0}, error));
@@ -290,20 +292,9 @@ static pare_status train_check(const step_call *call, pare_error *error) {
     return PARE_OK;
 }
 
-static pare_status clear_earlier_run(train_job *job, pare_error *error) {
-    TRY(checkpoint_remove(job->loop.checkpoint_folder, error));
-    TRY(snapshots_clear(job->snapshots.folder, error));
-    char path[PATH_MAX];
-    TRY(path_format(path, error, "%s/recipe.yaml", job->log.folder));
-    return job->plan.document == NULL ? PARE_OK : document_write(job->plan.document, path, error);
-}
-
 static pare_status train(train_job *job, json_t **result, pare_error *error) {
     const char *output = step_text(job->call, "output");
-    if (job->resumed == NULL) {
-        TRY(rank_is_lead() ? clear_earlier_run(job, error) : PARE_OK);
-        TRY(train_job_warm_up(job, error));
-    }
+    TRY(job->resumed == NULL ? train_job_warm_up(job, error) : PARE_OK);
     json_t *figures;
     TRY(train_loop_run(&job->loop, &figures, error));
     pare_status status = dataset_share_broken(job->data, error);
@@ -325,22 +316,6 @@ static pare_status train(train_job *job, json_t **result, pare_error *error) {
     return status;
 }
 
-/* Two runs would mix their files in one checkpoint. NFS cannot lock a folder, and goes without. */
-static pare_status train_alone(train_job *job, json_t **result, pare_error *error) {
-    TRY(rank_is_lead() ? folder_create(job->log.folder, error) : PARE_OK);
-    const int lock = rank_is_lead() ? open(job->log.folder, O_RDONLY | O_CLOEXEC) : -1;
-    const pare_status status =
-        lock >= 0 && flock(lock, LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK
-            ? error_set(error, PARE_FAILED,
-                        "another run is training '%s'; wait for it, or give another output",
-                        step_text(job->call, "output"))
-            : train(job, result, error);
-    if (lock >= 0) {
-        close(lock);
-    }
-    return status;
-}
-
 static pare_status train_run(step_call *call, json_t **result, pare_error *error) {
     device_description found;
     TRY(backend_describe(step_device(call), &found, error));
@@ -349,12 +324,20 @@ static pare_status train_run(step_call *call, json_t **result, pare_error *error
                     rank_neighbour_count(), found.count);
     }
     train_job job = {.call = call};
-    pare_status status = train_job_open(&job, error);
+    train_files files;
+    pare_status status = train_files_open(&files, call, error);
+    if (status == PARE_OK) {
+        status = train_job_open(&job, error);
+    }
     if (status == PARE_OK && step_flag(call, "dry-run")) {
         *result = train_job_describe(&job);
     } else if (status == PARE_OK) {
-        status = train_alone(&job, result, error);
+        status = train_files_begin(&files, &job, error);
+        if (status == PARE_OK) {
+            status = train_files_end(&files, train(&job, result, error), error);
+        }
     }
+    train_files_release(&files);
     train_job_release(&job);
     return status;
 }

@@ -2,11 +2,11 @@
 #include "base/log.h"
 #include "compiler/compile.h"
 #include "graph/binarize.h"
+#include "models/fingerprint.h"
 #include "models/model_file.h"
 #include "ranks/ranks.h"
 #include "recipe/timeline.h"
 #include "steps/train_job.h"
-#include "train/fingerprint.h"
 
 /* For --qat, as shares of the epochs. */
 #define SCRATCH_FLOAT_SHARE 0.7

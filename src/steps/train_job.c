@@ -6,6 +6,7 @@
 #include "formats/encryption.h"
 #include "graph/binarize.h"
 #include "models/architecture.h"
+#include "models/fingerprint.h"
 #include "models/image_input.h"
 #include "models/pretrained.h"
 #include "ranks/ranks.h"
@@ -13,7 +14,6 @@
 #include "train/backends.h"
 #include "train/batch_norms.h"
 #include "train/checkpoint.h"
-#include "train/fingerprint.h"
 #include "train/guard.h"
 #include "train/trainable.h"
 
@@ -265,17 +265,16 @@ static pare_status open_teacher(train_job *job, pare_error *error) {
     return PARE_OK;
 }
 
-/* Compares them as they are stored, where numbers have lost their last digits. */
 static pare_status name_folders(train_job *job, pare_error *error) {
     arena *memory = step_memory(job->call);
     const char *output = step_text(job->call, "output");
     const char *folder = arena_format(memory, "%s.checkpoint", output);
-    const char *stored_model = arena_format(memory, "%s.checkpoint/model.onnx", output);
+    const bool encrypts = path_is_for_encryption(output) || step_reads_encrypted(job->call);
     job->log.folder = arena_format(memory, "%s.logs", output);
-    job->snapshots = (snapshots){
-        arena_format(memory, "%s.snapshots", output), step_integer(job->call, "snapshot-steps"),
-        step_integer(job->call, "keep-snapshots"), path_is_for_encryption(output)};
-    job->loop.encrypts_checkpoint = path_is_for_encryption(output);
+    job->snapshots = (snapshots){arena_format(memory, "%s.snapshots", output),
+                                 step_integer(job->call, "snapshot-steps"),
+                                 step_integer(job->call, "keep-snapshots"), encrypts};
+    job->loop.encrypts_checkpoint = encrypts;
     job->loop.checkpoint_folder = folder;
     job->loop.settings = job->settings = json_object();
     if (memory->failed || job->settings == NULL) {
@@ -284,15 +283,6 @@ static pare_status name_folders(train_job *job, pare_error *error) {
     if (path_is_folder(output)) {
         return error_set(error, PARE_INVALID_ARGUMENT, "--output '%s' is a folder; name a file",
                          output);
-    }
-    for (const char *const *name = NAMES("model", "teacher"); *name != NULL; name++) {
-        const char *path = step_text(job->call, *name);
-        if (path != NULL && path_is_same_file(path, stored_model)) {
-            return error_set(error, PARE_INVALID_ARGUMENT,
-                             "'%s' lies in the checkpoint that this run would replace; give "
-                             "another --output",
-                             path);
-        }
     }
     return PARE_OK;
 }
@@ -346,9 +336,7 @@ pare_status train_job_open(train_job *job, pare_error *error) {
     if (job->lacks_memory) {
         return error_out_of_memory(error);
     }
-    if (step_flag(job->call, "resume")) {
-        TRY(train_job_resume(job, error));
-    }
+    TRY(train_job_resume(job, error));
     TRY(train_job_check_ranks(job, error));
 
     /* A checkpoint holds the state of the last step that was taken. */
@@ -359,7 +347,8 @@ pare_status train_job_open(train_job *job, pare_error *error) {
                    error));
     return job->resumed == NULL
                ? PARE_OK
-               : checkpoint_read_optimizer(job->loop.checkpoint_folder, &job->trainer, error);
+               : checkpoint_read_optimizer(job->loop.checkpoint_folder, &job->resumed_attachment,
+                                           &job->trainer, error);
 }
 
 static pare_status fit_new_parts(train_job *job, pare_error *error) {
@@ -399,5 +388,6 @@ void train_job_release(train_job *job) {
     dataset_free(job->validation_data);
     model_release(&job->subject);
     json_decref(job->resumed);
+    free(job->resumed_attachment.data);
     json_decref(job->settings);
 }

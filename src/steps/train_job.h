@@ -2,6 +2,7 @@
 #ifndef PARE_STEPS_TRAIN_JOB_H
 #define PARE_STEPS_TRAIN_JOB_H
 
+#include "base/bytes.h"
 #include "prune/gradual.h"
 #include "quant/easing.h"
 #include "recipe/recipe.h"
@@ -48,6 +49,7 @@ typedef struct train_job {
     trainer_options options;
     trainer trainer;
     json_t *resumed;
+    byte_writer resumed_attachment;
     train_loop loop;
 } train_job;
 
@@ -67,7 +69,8 @@ pare_status train_job_settle(train_job *job, pare_error *error);
  */
 pare_status train_job_plan(train_job *job, pare_error *error);
 
-/* Takes the checkpoint's state and model, if there is one. Its settings must be the job's. */
+/* Takes the checkpoint's state and model, if the job is to go on from one. Fails rather than let
+ * the job replace another run's unfinished checkpoint. */
 pare_status train_job_resume(train_job *job, pare_error *error);
 
 /* Fails unless this rank has the job of rank 0. */

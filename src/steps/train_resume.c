@@ -1,15 +1,21 @@
 /* Holds a job's settings against those of its checkpoint, and of the other ranks. */
 #include "base/log.h"
+#include "models/fingerprint.h"
 #include "ranks/ranks.h"
+#include "steps/model_description.h"
 #include "steps/train_job.h"
 #include "train/checkpoint.h"
-#include "train/fingerprint.h"
 
+#include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
 static pare_status check_setting(const char *name, const json_t *stored, const json_t *wanted,
                                  pare_error *error) {
+    if (json_is_string(stored) && json_is_string(wanted) &&
+        fingerprint_has_outline(json_string_value(wanted), json_string_value(stored))) {
+        return PARE_OK;
+    }
     const size_t style = JSON_ENCODE_ANY | JSON_REAL_PRECISION(15);
     char *before = json_write(stored == NULL ? json_null() : stored, style);
     char *now = json_write(wanted, style);
@@ -29,44 +35,119 @@ static pare_status check_setting(const char *name, const json_t *stored, const j
     return status;
 }
 
-/* What was given comes before the defaults that follow from it. */
-static pare_status check_settings(const train_job *job, pare_error *error) {
+static pare_status check_named(const train_job *job, const char *const *names, pare_error *error) {
     const json_t *stored = json_object_get(job->resumed, "settings");
-    for (const char *const *name = NAMES("data", "teacher", "recipe", "size", "seed");
-         *name != NULL; name++) {
-        TRY(check_setting(*name, json_object_get(stored, *name),
-                          json_object_get(job->settings, *name), error));
-    }
-    const char *name;
-    json_t *wanted;
-    json_object_foreach(job->settings, name, wanted) {
-        TRY(check_setting(name, json_object_get(stored, name), wanted, error));
+    for (; *names != NULL; names++) {
+        TRY(check_setting(*names, json_object_get(stored, *names),
+                          json_object_get(job->settings, *names), error));
     }
     return PARE_OK;
 }
 
-pare_status train_job_resume(train_job *job, pare_error *error) {
-    const char *folder = job->loop.checkpoint_folder;
-    /* Reading may mend a checkpoint, which is for rank 0 to do. */
-    TRY(ranks_agree(rank_is_lead() ? checkpoint_read_state(folder, &job->resumed, error) : PARE_OK,
-                    error));
-    TRY(rank_is_lead() ? PARE_OK : checkpoint_read_state(folder, &job->resumed, error));
-    if (job->resumed == NULL) {
-        log_note("there is no checkpoint at '%s', so training starts afresh", folder);
+/* What was given comes before the defaults that follow from it. */
+static pare_status check_settings(const train_job *job, pare_error *error) {
+    TRY(check_named(job, NAMES("data", "teacher", "recipe", "size", "seed"), error));
+    TRY(check_named(job, DESCRIPTION_NAMES, error));
+    const char *name;
+    json_t *wanted;
+    json_object_foreach(job->settings, name, wanted) {
+        TRY(check_named(job, NAMES(name), error));
+    }
+    return PARE_OK;
+}
+
+/* A checkpoint of version 1 does not say how many steps its run has. The first row of its log gives
+ * the steps of an epoch, and its settings the epochs. Without a log it counts as unfinished. */
+static pare_status check_if_finished(const train_job *job, bool *is_finished, pare_error *error) {
+    const long long step = json_integer_at(job->resumed, "step");
+    if (json_at(job->resumed, "total_steps") != NULL) {
+        *is_finished = step >= json_integer_at(job->resumed, "total_steps");
         return PARE_OK;
     }
+    char path[PATH_MAX];
+    char start[256] = "";
+    TRY(path_format(path, error, "%s/" RUN_LOG_TABLE_NAME, job->log.folder));
+    file_read_start(path, start, sizeof start - 1);
+    char *rest = strchrnul(start, '\n');
+    const double epoch = strtod(rest, &rest);
+    const double epoch_steps = *rest == ',' ? strtod(rest + 1, NULL) / epoch : NAN;
+    *is_finished =
+        (double)step >= round(json_number_at(job->resumed, "settings.epochs") * epoch_steps);
+    return PARE_OK;
+}
+
+static pare_status read_state(train_job *job, pare_error *error) {
+    pare_status status = checkpoint_read_state(job->loop.checkpoint_folder, &job->resumed, error);
+    if (step_flag(job->call, "recreate") && (status == PARE_OK || status == PARE_BAD_FILE)) {
+        json_decref(job->resumed);
+        job->resumed = NULL;
+        status = PARE_OK;
+    }
+    return status;
+}
+
+/* Unfinished work is either gone on from or left alone. Finished work is gone on from only if its
+ * output is still to be written, or on request; otherwise the user means to train again. */
+static pare_status decide(const train_job *job, bool *resumes, pare_error *error) {
+    const char *folder = job->loop.checkpoint_folder;
+    const bool is_asked = step_flag(job->call, "resume");
+    const long long step = json_integer_at(job->resumed, "step");
+    bool is_finished;
+    TRY(check_if_finished(job, &is_finished, error));
     pare_error cause;
     pare_status status = check_settings(job, &cause);
-    if (status != PARE_OK) {
-        return error_set(error, status,
-                         "cannot resume from '%s': %s; repeat the first command, or leave out "
-                         "--resume to start afresh",
-                         folder, cause.message);
+    if (status == PARE_OK && job->loop.step_limit > 0 && job->loop.step_limit < step) {
+        status = error_set(&cause, PARE_FAILED, "it is at step %lld, past --max-steps", step);
+    }
+    if (status == PARE_OK) {
+        *resumes = is_asked || !is_finished || !path_exists(step_text(job->call, "output"));
+        return PARE_OK;
+    }
+    *resumes = false;
+    if (status == PARE_FAILED && (step_may_replace_work(job->call) || (is_finished && !is_asked))) {
+        return PARE_OK;
+    }
+    return error_set(error, status,
+                     "cannot resume from '%s': %s; repeat the first command, give another "
+                     "--output, or --recreate to start afresh",
+                     folder, cause.message);
+}
+
+pare_status train_job_resume(train_job *job, pare_error *error) {
+    const char *folder = job->loop.checkpoint_folder;
+    const bool is_asked = step_flag(job->call, "resume");
+    if (folder == NULL || (step_flag(job->call, "dry-run") && !is_asked)) {
+        return PARE_OK;
+    }
+    /* Reading may mend a checkpoint, which is for rank 0 to do. */
+    TRY(ranks_agree(rank_is_lead() ? read_state(job, error) : PARE_OK, error));
+    TRY(rank_is_lead() ? PARE_OK : read_state(job, error));
+    bool resumes = false;
+    if (job->resumed != NULL) {
+        TRY(decide(job, &resumes, error));
+    } else if (is_asked) {
+        log_note("there is no checkpoint at '%s', so training starts afresh", folder);
+    }
+    if (!resumes) {
+        json_decref(job->resumed);
+        job->resumed = NULL;
+        return PARE_OK;
     }
     log_note("resuming after step %lld", json_integer_at(job->resumed, "step"));
     job->loop.resumed = job->resumed;
+    const fingerprint wanted = description_fingerprint(&job->subject);
     model_release(&job->subject);
-    return checkpoint_read_model(folder, &job->subject, error);
+    TRY(checkpoint_read_model(folder, &job->subject, &job->resumed_attachment, error));
+
+    /* The settings of version 1 leave out what the model's own file says. */
+    if (json_integer_at(job->resumed, "version") == 1 &&
+        strcmp(description_fingerprint(&job->subject).text, wanted.text) != 0) {
+        return error_set(error, PARE_FAILED,
+                         "cannot resume from '%s': the model's preprocessing or classes have "
+                         "changed; --recreate starts afresh",
+                         folder);
+    }
+    return PARE_OK;
 }
 
 /* Ranks that saw other files would wait for each other at different places. */

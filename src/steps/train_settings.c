@@ -192,8 +192,8 @@ static pare_status restore_batch_norms(train_job *job, pare_error *error) {
         !job->options.step.freezes_statistics &&
         recipe_find(&job->plan, MODIFIER_TRAINABLE) == NULL) {
         TRY(model_infer(&job->subject, 2, error));
-        TRY(batch_norms_restore(&job->subject, &job->options.step, &job->restored_norm_count,
-                                error));
+        TRY(batch_norms_restore(&job->subject, &job->options.step, step_memory(job->call),
+                                &job->restored_norm_count, error));
     }
     train_job_record(job, "restore-batch-norm",
                      job->restored_norm_count > 0 ? json_true() : json_null());

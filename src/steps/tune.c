@@ -7,7 +7,8 @@
 #include "formats/csv.h"
 #include "steps/report.h"
 #include "tasks/task.h"
-#include "train/fingerprint.h"
+#include "workflow/input_files.h"
+#include "workflow/output_folder.h"
 #include "workflow/paths.h"
 #include "workflow/run_folder.h"
 #include "workflow/runner.h"
@@ -109,6 +110,40 @@ static json_t *hash_of(const char *const *items, size_t count) {
     return hash;
 }
 
+/* An input goes by its name, so that a project can be moved. One that is missing is still to be
+ * made by a step that runs another program. */
+static pare_status identify_inputs(const tuning *job, json_t *identity, pare_error *error) {
+    arena *memory = step_memory(job->plan.call);
+    text_list ignored = {0};
+    const char *pipeline_path;
+    TRY(path_resolve(job->plan.pipeline_path, memory, &pipeline_path, error));
+    TRY(text_list_add(&ignored, pipeline_path, memory, error));
+    for (size_t i = 0; i < job->plan.inputs.count; i++) {
+        const char *path;
+        TRY(path_resolve(job->plan.inputs.items[i], memory, &path, error));
+        if (path_is_within(path, folder_path(job, BEST_TRIAL_FOLDER))) {
+            return error_set(error, PARE_INVALID_ARGUMENT,
+                             "the search would replace its input '%s'; copy that elsewhere", path);
+        }
+        if (!path_exists(path)) {
+            continue;
+        }
+        json_t *name = json_text(arena_format(memory, "'%s'", basename(job->plan.inputs.items[i])));
+        const char *key = json_is_string(name) ? arena_text(memory, json_string_value(name)) : NULL;
+        json_decref(name);
+        TRY(key == NULL ? error_out_of_memory(error) : PARE_OK);
+        const json_t *namesake = json_object_get(identity, key);
+        hasher hash;
+        hasher_init(&hash);
+        hasher_add_text(&hash, namesake == NULL ? "" : json_string_value(namesake));
+        TRY(hasher_add_input(&hash, job->plan.inputs.items[i], &ignored, error));
+        if (json_object_set_new(identity, key, json_string(hasher_finish(&hash).text)) != 0) {
+            return error_out_of_memory(error);
+        }
+    }
+    return PARE_OK;
+}
+
 static pare_status open_state(tuning *job, pare_error *error) {
     uint8_t *text;
     size_t size;
@@ -123,14 +158,19 @@ static pare_status open_state(tuning *job, pare_error *error) {
         const size_t count = step_list(job->plan.call, *name + strlen("--"), &items);
         json_merge(&identity, json_pack("{s:o}", *name, hash_of(items, count)));
     }
-    job->state_path = folder_path(job, "search.json");
-    const saved_search kind = {job->state_path, STATE_FORMAT, STATE_VERSION, "trials"};
-    TRY(identity == NULL ? error_out_of_memory(error)
-                         : saved_search_open(&kind, identity, step_flag(job->plan.call, "recreate"),
-                                             &job->state, error));
+    const pare_status status =
+        identity == NULL ? error_out_of_memory(error) : identify_inputs(job, identity, error);
+    if (status != PARE_OK) {
+        json_decref(identity);
+        return status;
+    }
+    job->state_path = folder_path(job, RUN_SEARCH_NAME);
+    saved_search kind = {job->state_path, STATE_FORMAT, STATE_VERSION, "trials",
+                         .inputs = job->plan.inputs};
+    TRY(saved_search_open(&kind, identity, step_flag(job->plan.call, "recreate"), false,
+                          &job->state, error));
     job->runs = json_at(job->state, "trials");
-    return step_flag(job->plan.call, "recreate") ? path_remove(folder_path(job, "work"), error)
-                                                 : PARE_OK;
+    return kind.was_migrated ? json_save(job->state, job->state_path, error) : PARE_OK;
 }
 
 static halving_result result_of(const tuning *job, const json_t *run) {
@@ -188,17 +228,27 @@ static pare_status read_metric(const tuning *job, const json_t *result, json_t *
 }
 
 static pare_status keep_as_best(const tuning *job, pare_error *error) {
-    const char *draft = folder_path(job, ".best");
-    TRY(path_remove(draft, error));
-    TRY(folder_copy(folder_path(job, "work"), draft, error));
-    TRY(path_remove(folder_path(job, BEST_TRIAL_FOLDER), error));
-    return path_rename(draft, folder_path(job, BEST_TRIAL_FOLDER), error);
+    output_folder best;
+    pare_status status =
+        output_folder_open(&best, job->plan.call, folder_path(job, BEST_TRIAL_FOLDER), error);
+    best.replaces_any = true;
+    best.stale_files = NAMES("*");
+    if (status == PARE_OK) {
+        status = folder_copy(folder_path(job, "work"), best.draft, error);
+    }
+    if (status == PARE_OK) {
+        status = output_folder_commit(&best, error);
+    }
+    output_folder_release(&best);
+    return status;
 }
 
 /* Options that do not work, as a rate at which training diverges, fail only their trial. */
 static pare_status score_run(const tuning *job, const pipeline_source *source, json_t **run,
                              pare_error *error) {
-    const runner_options how = {*source, step_text(job->plan.call, "threads"), .is_quiet = true};
+    const runner_options how = {*source, step_text(job->plan.call, "threads"), .is_quiet = true,
+                                .recreate = step_flag(job->plan.call, "recreate") &&
+                                            json_array_size(job->runs) == 0};
     json_t *result;
     json_t *score;
     pare_error cause;
@@ -333,6 +383,12 @@ static pare_status conclude(const tuning *job, json_t **result, pare_error *erro
 static pare_status tune(step_call *call, tuning *job, json_t **result, pare_error *error) {
     const char *folder;
     TRY(path_resolve(step_text(call, "output"), step_memory(call), &folder, error));
+    for (const char *const *name = NAMES("best.yaml", BEST_TRIAL_FOLDER, "work"); *name != NULL;
+         name++) {
+        char path[PATH_MAX];
+        TRY(path_format(path, error, "%s/%s", folder, *name));
+        TRY(step_refuse_inputs_within(call, path, error));
+    }
     TRY(run_folder_open(folder, &job->lock, error));
     TRY(trial_plan_make(call, folder, &job->plan, error));
     TRY(open_state(job, error));

@@ -2,6 +2,7 @@
 #ifndef PARE_STEPS_TUNE_H
 #define PARE_STEPS_TUNE_H
 
+#include "base/name_map.h"
 #include "workflow/halving.h"
 #include "workflow/pipeline.h"
 #include "workflow/search_space.h"
@@ -12,6 +13,9 @@ typedef struct trial_plan {
     const char *folder;
     const char *pipeline_path;
     const char *prefix; /* Before each option's name: "train." for that command, or "". */
+
+    text_list inputs; /* The paths that any trial reads, each once. */
+    name_map input_set;
 
     search_axis *axes;
     size_t axis_count;

@@ -111,12 +111,32 @@ static bool takes_integers(const trial_plan *plan, const char *name) {
     return is_integer;
 }
 
-static pare_status check_trial(const trial_plan *plan, halving_result run, pare_error *error) {
+static pare_status note_inputs(trial_plan *plan, const pipeline *trial, pare_error *error) {
+    arena *memory = step_memory(plan->call);
+    for (size_t i = 0; i < trial->inputs.count; i++) {
+        if (name_map_get(&plan->input_set, trial->inputs.items[i]) != NULL) {
+            continue;
+        }
+        char *path = arena_text(memory, trial->inputs.items[i]);
+        TRY(text_list_add(&plan->inputs, path, memory, error));
+        if (!name_map_put(&plan->input_set, memory, path, path)) {
+            return error_out_of_memory(error);
+        }
+    }
+    return PARE_OK;
+}
+
+static pare_status check_trial(trial_plan *plan, halving_result run, pare_error *error) {
     pipeline_source source;
     json_t *values;
     pipeline loaded = {0};
     pare_status status = trial_plan_source(plan, run, &source, &values, error);
-    status = status == PARE_OK ? pipeline_load(&source, &loaded, error) : status;
+    if (status == PARE_OK) {
+        status = pipeline_load(&source, &loaded, error);
+    }
+    if (status == PARE_OK) {
+        status = note_inputs(plan, &loaded, error);
+    }
     pipeline_release(&loaded);
     json_decref(values);
     return status;

@@ -23,7 +23,7 @@ static bool was_folded(const graph_node *node, const step_options *options) {
  * A batch norm that was there when its inputs were pruned still knows the mean and deviation that
  * its readers expect. This one learns the damaged ones, which are off by about a whole deviation:
  * further than AdamW goes in a short run, at a rate that suits the far smaller weights. */
-static void append_batch_norm(graph *network, graph_node *layer, name_map *hurried) {
+static void append_batch_norm(graph *network, graph_node *layer, name_map *hurried, arena *memory) {
     static const char *const roles[] = {"scale", "shift", "mean", "variance"};
     const filter_layout filters = layer_filter_layout(layer);
     graph_value *output = layer->outputs[0];
@@ -41,7 +41,10 @@ static void append_batch_norm(graph *network, graph_node *layer, name_map *hurri
         return;
     }
     for (size_t i = 1; i <= 2; i++) {
-        name_map_put(hurried, &network->memory, inputs[i]->name, norm);
+        char *name = arena_text(memory, inputs[i]->name);
+        if (name != NULL) {
+            name_map_put(hurried, memory, name, name);
+        }
     }
     node_replace_output(layer, inputs[0]);
     node_add_output(network, norm, output);
@@ -61,7 +64,7 @@ static void append_batch_norm(graph *network, graph_node *layer, name_map *hurri
     }
 }
 
-pare_status batch_norms_restore(model *subject, step_options *options, size_t *count,
+pare_status batch_norms_restore(model *subject, step_options *options, arena *memory, size_t *count,
                                 pare_error *error) {
     graph *network = subject->graph;
     *count = 0;
@@ -76,11 +79,11 @@ pare_status batch_norms_restore(model *subject, step_options *options, size_t *c
     }
     for (size_t i = 0; i < last_layer; i++) {
         if (was_folded(network->nodes[i], options)) {
-            append_batch_norm(network, network->nodes[i], &options->hurried);
+            append_batch_norm(network, network->nodes[i], &options->hurried, memory);
             ++*count;
         }
     }
-    TRY(graph_tidy(network, error));
+    TRY(memory->failed ? error_out_of_memory(error) : graph_tidy(network, error));
     return model_infer(subject, 2, error);
 }
 

@@ -1,19 +1,29 @@
-/* A folder cannot be renamed over another, so the old checkpoint first steps aside as FOLDER.old,
- * where a reader finds it if the process dies just then. */
+/* A folder cannot be renamed over another, so the old checkpoint first steps aside under a hidden
+ * name, where a reader finds it if the process dies just then. */
 #include "train/checkpoint.h"
 
 #include "base/file.h"
 #include "formats/safetensors.h"
 #include "models/model_file.h"
 
+#include <dirent.h>
+#include <fcntl.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
-#define MODEL_FILE "%s/model.onnx"
-#define OPTIMIZER_FILE "%s/optimizer.safetensors"
-#define STATE_FILE "%s/state.json"
-#define NEW_FOLDER "%s.partial"
-#define OLD_FOLDER "%s.old"
+#define MODEL_FILE "%s/" CHECKPOINT_MODEL_NAME
+#define OPTIMIZER_FILE "%s/" CHECKPOINT_OPTIMIZER_NAME
+#define STATE_FILE "%s/" CHECKPOINT_STATE_NAME
+
+static const char *const file_names[] = {CHECKPOINT_MODEL_NAME, CHECKPOINT_OPTIMIZER_NAME,
+                                         CHECKPOINT_STATE_NAME};
+
+static pare_status name_hidden_twin(const char *folder, const char *ending, char path[PATH_MAX],
+                                    pare_error *error) {
+    const char *name = basename(folder);
+    return path_format(path, error, "%.*s.%s.%s", (int)(name - folder), folder, name, ending);
+}
 
 static pare_status write_optimizer(const char *path, const step_graph *step, pare_error *error) {
     named_tensor *tensors = calloc(step->state_count + 1, sizeof *tensors);
@@ -28,6 +38,17 @@ static pare_status write_optimizer(const char *path, const step_graph *step, par
     return status;
 }
 
+/* The optimizer's state gives away much of the weights, so it is encrypted along with them. */
+static pare_status write_encrypted(const char *path, const trainer *source, pare_error *error) {
+    byte_writer optimizer = {0};
+    optimizer_pack(source, &optimizer);
+    const model_form form = {.is_encrypted = true, .attachment = {optimizer.data, optimizer.size}};
+    const pare_status status = optimizer.failed ? error_out_of_memory(error)
+                                                : model_save_as(source->subject, form, path, error);
+    free(optimizer.data);
+    return status;
+}
+
 static pare_status write_files(const char *folder, const trainer *source, json_t *state,
                                bool is_encrypted, pare_error *error) {
     char path[PATH_MAX];
@@ -35,37 +56,67 @@ static pare_status write_files(const char *folder, const trainer *source, json_t
         return error_out_of_memory(error);
     }
     TRY(path_format(path, error, MODEL_FILE, folder));
-    TRY(model_save_as(source->subject, (model_form){.is_encrypted = is_encrypted}, path, error));
-    TRY(path_format(path, error, OPTIMIZER_FILE, folder));
-    TRY(write_optimizer(path, &source->step, error));
+    if (is_encrypted) {
+        TRY(write_encrypted(path, source, error));
+    } else {
+        TRY(model_save(source->subject, path, error));
+        TRY(path_format(path, error, OPTIMIZER_FILE, folder));
+        TRY(write_optimizer(path, &source->step, error));
+    }
     TRY(path_format(path, error, STATE_FILE, folder));
     return json_save(state, path, error);
+}
+
+/* Removes the checkpoint that has stepped aside. Its files hand their modes to the new ones, and
+ * whatever else the user kept in its folder moves to the new one. */
+static pare_status retire(const char *old, const char *folder, pare_error *error) {
+    char from[PATH_MAX];
+    char to[PATH_MAX];
+    for (size_t i = 0; i < ARRAY_COUNT(file_names); i++) {
+        TRY(path_format(from, error, "%s/%s", old, file_names[i]));
+        TRY(path_format(to, error, "%s/%s", folder, file_names[i]));
+        path_take_mode(to, from);
+        TRY(path_remove(from, error));
+    }
+    DIR *others = opendir(old);
+    for (struct dirent *entry; others != NULL && (entry = readdir(others)) != NULL;) {
+        if (path_format(to, NULL, "%s/%s", folder, entry->d_name) == PARE_OK && !path_exists(to)) {
+            renameat(dirfd(others), entry->d_name, AT_FDCWD, to);
+        }
+    }
+    if (others != NULL) {
+        closedir(others);
+    }
+    rmdir(old);
+    return PARE_OK;
 }
 
 pare_status checkpoint_save(const char *folder, const trainer *source, json_t *state,
                             bool is_encrypted, pare_error *error) {
     char fresh[PATH_MAX];
     char old[PATH_MAX];
-    TRY(path_format(fresh, error, NEW_FOLDER, folder));
-    TRY(path_format(old, error, OLD_FOLDER, folder));
+    TRY(name_hidden_twin(folder, "partial", fresh, error));
+    TRY(name_hidden_twin(folder, "old", old, error));
     TRY(path_remove(fresh, error));
+    TRY(folder_create(fresh, error));
+    path_take_mode(fresh, folder);
     pare_status status = write_files(fresh, source, state, is_encrypted, error);
     if (status != PARE_OK) {
         path_remove(fresh, NULL);
         return status;
     }
     if (path_exists(folder)) {
-        TRY(path_remove(old, error));
+        TRY(retire(old, folder, error));
         TRY(path_rename(folder, old, error));
     }
     TRY(path_rename(fresh, folder, error));
-    return path_remove(old, error);
+    return retire(old, folder, error);
 }
 
 pare_status checkpoint_read_state(const char *folder, json_t **state, pare_error *error) {
     *state = NULL;
     char path[PATH_MAX];
-    TRY(path_format(path, error, OLD_FOLDER, folder));
+    TRY(name_hidden_twin(folder, "old", path, error));
     if (!path_exists(folder) && path_exists(path)) {
         TRY(path_rename(path, folder, error));
     }
@@ -73,10 +124,14 @@ pare_status checkpoint_read_state(const char *folder, json_t **state, pare_error
         return PARE_OK;
     }
     TRY(path_format(path, error, STATE_FILE, folder));
+    if (!path_exists(path)) {
+        return error_set(error, PARE_IO_ERROR,
+                         "'%s' is where the checkpoint goes, but is none; move it away", folder);
+    }
     json_t *root;
     TRY(json_read_record(path, &root, error));
     const long long version = json_integer_at(root, "version");
-    if (version == CHECKPOINT_VERSION) {
+    if (version >= 1 && version <= CHECKPOINT_VERSION) {
         *state = root;
         return PARE_OK;
     }
@@ -85,25 +140,22 @@ pare_status checkpoint_read_state(const char *folder, json_t **state, pare_error
         return error_set(
             error, PARE_NEWER_VERSION,
             "the checkpoint '%s' is of version %lld, from a newer pare; this one reads "
-            "version %d",
+            "up to version %d",
             folder, version, CHECKPOINT_VERSION);
     }
     return error_set(error, PARE_BAD_FILE,
-                     "the checkpoint's '%s' is damaged or missing; remove the folder to start "
-                     "afresh",
-                     path);
+                     "the checkpoint's '%s' is damaged; --recreate starts afresh", path);
 }
 
-pare_status checkpoint_read_model(const char *folder, model *out, pare_error *error) {
+pare_status checkpoint_read_model(const char *folder, model *out, byte_writer *attachment,
+                                  pare_error *error) {
     char path[PATH_MAX];
     TRY(path_format(path, error, MODEL_FILE, folder));
-    return model_load(path, out, error);
+    return model_load_attached(path, out, attachment, error);
 }
 
-pare_status checkpoint_read_optimizer(const char *folder, trainer *target, pare_error *error) {
-    char path[PATH_MAX];
+static pare_status read_plain_optimizer(const char *path, trainer *target, pare_error *error) {
     tensor_file file;
-    TRY(path_format(path, error, OPTIMIZER_FILE, folder));
     TRY(safetensors_read(path, &file, error));
     pare_status status = PARE_OK;
     for (size_t i = 0; i < target->step.state_count && status == PARE_OK; i++) {
@@ -121,23 +173,15 @@ pare_status checkpoint_read_optimizer(const char *folder, trainer *target, pare_
     return status == PARE_OK ? store_upload(&target->store, error) : status;
 }
 
-pare_status checkpoint_remove(const char *folder, pare_error *error) {
+pare_status checkpoint_read_optimizer(const char *folder, const byte_writer *attachment,
+                                      trainer *target, pare_error *error) {
+    if (attachment->size > 0) {
+        return optimizer_unpack(&(byte_reader){attachment->data, attachment->size, false}, target,
+                                error);
+    }
     char path[PATH_MAX];
-    TRY(path_format(path, error, STATE_FILE, folder));
-    if (path_exists(folder) && !path_exists(path)) {
-        return error_set(error, PARE_IO_ERROR,
-                         "'%s' is where the checkpoint goes, but is none; move it away", folder);
-    }
-    TRY(path_format(path, error, OLD_FOLDER, folder));
-    TRY(path_remove(path, error));
-
-    /* Under this name, a half-removed folder is never taken for a checkpoint. */
-    TRY(path_format(path, error, NEW_FOLDER, folder));
-    TRY(path_remove(path, error));
-    if (path_exists(folder)) {
-        TRY(path_rename(folder, path, error));
-    }
-    return path_remove(path, error);
+    TRY(path_format(path, error, OPTIMIZER_FILE, folder));
+    return read_plain_optimizer(path, target, error);
 }
 
 void optimizer_pack(const trainer *source, byte_writer *out) {

@@ -6,7 +6,11 @@
 #include "base/bytes.h"
 #include "train/trainer.h"
 
-#define CHECKPOINT_VERSION 1
+#define CHECKPOINT_VERSION 2
+
+#define CHECKPOINT_MODEL_NAME "model.onnx"
+#define CHECKPOINT_OPTIMIZER_NAME "optimizer.safetensors"
+#define CHECKPOINT_STATE_NAME "state.json"
 
 /* Adds "version" to the state. Call trainer_download first. */
 pare_status checkpoint_save(const char *folder, const trainer *source, json_t *state,
@@ -15,12 +19,12 @@ pare_status checkpoint_save(const char *folder, const trainer *source, json_t *s
 /* Sets *state to a new object, or to NULL when there is no checkpoint. */
 pare_status checkpoint_read_state(const char *folder, json_t **state, pare_error *error);
 
-/* For a checkpoint whose state was read. */
-pare_status checkpoint_read_model(const char *folder, model *out, pare_error *error);
-pare_status checkpoint_read_optimizer(const char *folder, trainer *target, pare_error *error);
-
-/* Refuses to remove a folder that is no checkpoint. */
-pare_status checkpoint_remove(const char *folder, pare_error *error);
+/* For a checkpoint whose state was read. An encrypted model has the optimizer's state as its
+ * attachment, which goes from the first function to the second. The first accepts NULL for it. */
+pare_status checkpoint_read_model(const char *folder, model *out, byte_writer *attachment,
+                                  pare_error *error);
+pare_status checkpoint_read_optimizer(const char *folder, const byte_writer *attachment,
+                                      trainer *target, pare_error *error);
 
 /* The optimizer's state, for a file that holds it beside the model. */
 void optimizer_pack(const trainer *source, byte_writer *out);

@@ -59,10 +59,10 @@ static pare_status save(loop_state *state, pare_error *error) {
         return PARE_OK;
     }
     json_t *stored = json_pack(
-        "{s:I, s:I, s:o, s:o, s:O?, s:O, s:O}", "step", (json_int_t)state->step, "closed_step",
-        (json_int_t)state->closed_step, "mean_loss", json_finite(state->mean_loss), "lr",
-        json_finite(state->learning_rate), "validation", state->validation, "hooks",
-        state->event.state, "settings", loop->settings);
+        "{s:I, s:I, s:I, s:o, s:o, s:O?, s:O, s:O}", "step", (json_int_t)state->step, "total_steps",
+        (json_int_t)state->total_steps, "closed_step", (json_int_t)state->closed_step, "mean_loss",
+        json_finite(state->mean_loss), "lr", json_finite(state->learning_rate), "validation",
+        state->validation, "hooks", state->event.state, "settings", loop->settings);
     pare_status status = checkpoint_save(loop->checkpoint_folder, loop->trainer, stored,
                                          loop->encrypts_checkpoint, error);
     json_decref(stored);
@@ -251,7 +251,7 @@ static pare_status point_to_checkpoint(const loop_state *state, pare_status stat
     const pare_error cause = *error;
     return error_set(error, status, "%s; the checkpoint of step %" PRId64 " is kept in '%s'%s",
                      cause.message, state->saved_step, state->loop->checkpoint_folder,
-                     status == PARE_CANCELLED ? ", and --resume goes on from it" : "");
+                     status == PARE_CANCELLED ? ", and the same command goes on from it" : "");
 }
 
 static json_t *report(const loop_state *state, double seconds) {
@@ -277,6 +277,16 @@ static pare_status train(loop_state *state, json_t **result, pare_error *error) 
     const int64_t limit = state->loop->step_limit;
     const int64_t last_step = limit > 0 ? MIN(limit, state->total_steps) : state->total_steps;
     TRY(load(state, error));
+
+    /* With no step left to take, the stored figures would be reported, and the validation data may
+     * have changed since. */
+    if (state->step >= last_step && state->closed_step == state->step) {
+        json_decref(state->validation);
+        state->validation = NULL;
+        if (state->loop->validation_data != NULL) {
+            TRY(train_loop_validate(state->loop, NULL, &state->validation, error));
+        }
+    }
     const double start = clock_seconds();
     progress_start(&state->bar, "training", state->step, MAX(last_step, state->step));
     pare_status status = advance(state, last_step, error);

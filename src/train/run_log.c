@@ -30,9 +30,9 @@ static pare_status open_at(const run_log *log, log_file *file, const char *name,
 static pare_status open_logs(void *user, train_event *event, pare_error *error) {
     run_log *log = user;
     TRY(folder_create(log->folder, error));
-    TRY(open_at(log, &log->table, "log.csv", json_integer_at(event->state, "logs.table_bytes"),
-                error));
-    TRY(open_at(log, &log->events, "events.out.tfevents.pare",
+    TRY(open_at(log, &log->table, RUN_LOG_TABLE_NAME,
+                json_integer_at(event->state, "logs.table_bytes"), error));
+    TRY(open_at(log, &log->events, RUN_LOG_EVENTS_NAME,
                 json_integer_at(event->state, "logs.events_bytes"), error));
     if (ftello(log->events.stream) == 0) {
         tensorboard_write_header(log->events.stream);

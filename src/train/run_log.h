@@ -6,6 +6,9 @@
 #include "base/file.h"
 #include "train/hooks.h"
 
+#define RUN_LOG_TABLE_NAME "log.csv"
+#define RUN_LOG_EVENTS_NAME "events.out.tfevents.pare"
+
 typedef struct log_file {
     FILE *stream;
     char path[PATH_MAX];

@@ -14,6 +14,10 @@ struct step_call {
     const step_def *step;
     option_value *values; /* Numbered as step_option_at numbers the options. */
     arena memory;
+
+    /* A pipeline sets these. */
+    const char *chosen_output; /* The path of an output that the user did not name; or NULL. */
+    bool may_replace_work;
 };
 
 /* Looks in a table that ends with NULL. `noun` is what the message calls a step. */

@@ -2,8 +2,7 @@
 #ifndef PARE_WORKFLOW_PATHS_H
 #define PARE_WORKFLOW_PATHS_H
 
-#include "base/arena.h"
-#include "base/error.h"
+#include "data/listing.h"
 
 /* The absolute path without links, "." or "..". Its end need not exist yet. */
 pare_status path_resolve(const char *path, arena *memory, const char **out, pare_error *error);

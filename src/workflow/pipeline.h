@@ -2,6 +2,7 @@
 #ifndef PARE_WORKFLOW_PIPELINE_H
 #define PARE_WORKFLOW_PIPELINE_H
 
+#include "data/listing.h"
 #include "workflow/call.h"
 
 #define PIPELINE_VERSION 1
@@ -69,6 +70,7 @@ typedef struct pipeline {
     pipeline_step *steps; /* In the order of the file. */
     size_t step_count;
     pipeline_step **order; /* Each after those that it needs. */
+    text_list inputs;      /* The paths that steps read and none writes. */
 } pipeline;
 
 typedef struct pipeline_source {

@@ -4,6 +4,7 @@
 #include "base/file.h"
 #include "base/log.h"
 #include "workflow/condition.h"
+#include "workflow/input_files.h"
 #include "workflow/paths.h"
 #include "workflow/pipeline_value.h"
 
@@ -49,9 +50,11 @@ static pare_status parse_option(checker *state, pipeline_step *step, const step_
                          step->name, option->name, option->help);
     }
     const char *resume = step->def->resume_option;
-    if (count > 0 && resume != NULL && strcmp(option->name, resume) == 0) {
+    if (count > 0 && resume != NULL &&
+        (strcmp(option->name, resume) == 0 || strcmp(option->name, "recreate") == 0)) {
         return error_set(error, PARE_INVALID_ARGUMENT,
-                         "leave out '%s': a run resumes its steps by itself", resume);
+                         "leave out '%s': a run resumes or restarts its steps by itself",
+                         option->name);
     }
     return PARE_OK;
 }
@@ -127,23 +130,47 @@ static bool may_appear(const pipeline *plan, const pipeline_step *step) {
 }
 
 /* A path that a step further up the file writes is as good as a reference to that step. */
-static pare_status check_plain_input(checker *state, pipeline_step *step, const step_option *option,
-                                     const char *text, pare_error *error) {
-    pipeline_step *writer = NULL;
-    if (text[0] == '/') {
-        const char *path;
-        TRY(path_resolve(text, &state->plan->memory, &path, error));
-        writer = find_writer(state, path);
-    }
-    if (writer == NULL) {
-        return may_appear(state->plan, step) ? PARE_OK : option_check_input(option, text, error);
-    }
+static pare_status need_writer(checker *state, pipeline_step *step, pipeline_step *writer,
+                               const char *path, pare_error *error) {
     if (writer >= step) {
         return error_set(error, PARE_INVALID_ARGUMENT,
                          "step '%s' would replace the input '%s'; copy that file elsewhere",
-                         writer->name, text);
+                         writer->name, path);
     }
     return add_need(state, step, writer, error);
+}
+
+static pare_status add_input(checker *state, pipeline_step *step, const char *path,
+                             pare_error *error) {
+    arena *memory = &state->plan->memory;
+    text_list parts = {0};
+    TRY(text_list_add(&state->plan->inputs, path, memory, error));
+    if (state->written_count > state->plan->step_count) {
+        TRY(input_list_parts(path, memory, &parts, error));
+    }
+    for (size_t i = 0; i < parts.count; i++) {
+        const char *part;
+        TRY(path_resolve(parts.items[i], memory, &part, error));
+        pipeline_step *writer = find_writer(state, part);
+        if (writer != NULL && path_exists(part)) {
+            TRY(need_writer(state, step, writer, part, error));
+        }
+    }
+    return PARE_OK;
+}
+
+static pare_status check_plain_input(checker *state, pipeline_step *step, const step_option *option,
+                                     const char *text, pare_error *error) {
+    if (text[0] == '/') {
+        const char *path;
+        TRY(path_resolve(text, &state->plan->memory, &path, error));
+        pipeline_step *writer = find_writer(state, path);
+        if (writer != NULL) {
+            return need_writer(state, step, writer, text, error);
+        }
+        TRY(option->is_outside_key ? PARE_OK : add_input(state, step, text, error));
+    }
+    return may_appear(state->plan, step) ? PARE_OK : option_check_input(option, text, error);
 }
 
 static pare_status add_references(checker *state, pipeline_step *step, const value_piece *piece,
@@ -222,7 +249,7 @@ static pare_status check_call(const pipeline_step *step, pare_error *error) {
     return status;
 }
 
-static void warn_of_key_in_arguments(const pipeline_step *step) {
+static pare_status refuse_key_in_arguments(const pipeline_step *step, pare_error *error) {
     const pipeline_setting *arguments = &step->settings[0];
     bool takes_key = false;
     for (const char *const *name =
@@ -232,12 +259,16 @@ static void warn_of_key_in_arguments(const pipeline_step *step) {
     }
     for (size_t i = 1; i < arguments->value_count && takes_key; i++) {
         const char *word = arguments->values[i]->text;
-        if (strstr(word, "-k") == word || strstr(word, "--key") == word) {
-            log_warning("%s: a key among the arguments is stored in resolved.yaml and in "
-                        "workflows; leave it out, and give it to the run by -k or PARE_KEY",
-                        arguments->origin);
+        if (strstr(word, "-k") == word || strcmp(word, "--key") == 0 ||
+            strstr(word, "--key=") == word) {
+            return error_set(
+                error, PARE_INVALID_ARGUMENT,
+                "%s: a key among the arguments would be stored in resolved.yaml and in "
+                "workflows; leave it out, and give it to the run by -k or PARE_KEY",
+                arguments->origin);
         }
     }
+    return PARE_OK;
 }
 
 pare_status pipeline_check(pipeline *plan, pare_error *error) {
@@ -261,7 +292,7 @@ pare_status pipeline_check(pipeline *plan, pare_error *error) {
         TRY(order_step(&state, &plan->steps[i], marks, error));
         TRY(check_call(&plan->steps[i], error));
         if (plan->steps[i].def->touches_any_file) {
-            warn_of_key_in_arguments(&plan->steps[i]);
+            TRY(refuse_key_in_arguments(&plan->steps[i], error));
         }
     }
     for (size_t i = 0; i < plan->parameter_count; i++) {

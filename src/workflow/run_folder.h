@@ -6,10 +6,12 @@
 
 #define RUN_FOLDER_VERSION 1
 #define RUN_RESULT_NAME "result.json"
+#define RUN_RESOLVED_NAME "resolved.yaml"
+#define RUN_SEARCH_NAME "search.json" /* Only in the folders of optimize and tune. */
 #define RUN_REPORT_NAME "report.html"
 
-/* Makes or reopens the folder, and locks it until *lock is closed or the process ends. As steps'
- * folders get emptied, a folder that holds anything but a run is refused. */
+/* Makes or reopens the folder, and locks it until *lock is closed or the process ends. As pare
+ * chooses the names in it, a folder that holds anything but a run is refused. */
 pare_status run_folder_open(const char *path, int *lock, pare_error *error);
 
 /* The same for a run of one step, beside which others may run. Sets both locks, or neither. */

@@ -1,7 +1,7 @@
 /* Runs the steps of a pipeline in order.
  *
  * A step's record gets its key before the step starts, and its result and the fingerprint of its
- * outputs once it is done. So a record with a key alone marks an attempt that can be resumed. */
+ * outputs once it is done. So a record without a result marks an attempt that can be resumed. */
 #include "workflow/runner.h"
 
 #include "base/cancel.h"
@@ -9,22 +9,24 @@
 #include "base/file.h"
 #include "base/log.h"
 #include "formats/encryption.h"
+#include "workflow/cache_key.h"
 #include "workflow/condition.h"
-#include "workflow/fingerprint.h"
 #include "workflow/paths.h"
 #include "workflow/pipeline_value.h"
 #include "workflow/pipeline_write.h"
 #include "workflow/run_folder.h"
 #include "workflow/stages.h"
+#include "workflow/step_folder.h"
 
 #include <string.h>
 #include <unistd.h>
 
 #define RECORD_NAME "step.json"
-#define RESOLVED_NAME "resolved.yaml"
+#define RECORD_VERSION 2
 
 typedef enum step_start {
     START_CLEAN,
+    START_CHANGED, /* Under another key, but the step may find that its own checkpoint fits. */
     START_RESUMED,
     START_SKIPPED,
 } step_start;
@@ -43,7 +45,7 @@ typedef struct attempt {
     step_call call;
     fingerprint key;
     char record_path[PATH_MAX];
-    json_t *record;
+    json_t *record; /* NULL if it is missing or damaged. */
 } attempt;
 
 static pare_status set_option(step_call *call, const char *name, const char *text,
@@ -53,14 +55,50 @@ static pare_status set_option(step_call *call, const char *name, const char *tex
     return step_call_set(call, option, text, error);
 }
 
-static pare_status prepare(const runner *run, attempt *current, pare_error *error) {
-    bool is_complete;
-    TRY(pipeline_make_call(current->step, &current->call, &is_complete, error));
-    if (run->options->threads != NULL && !step_given(&current->call, "threads")) {
-        TRY(set_option(&current->call, "threads", run->options->threads, error));
+/* The pipeline file, and what this step and later ones write, may lie in a folder that the step
+ * reads. They are no reason to run it again. */
+static pare_status list_ignored(const runner *run, attempt *current, text_list *ignored,
+                                pare_error *error) {
+    arena *memory = &current->call.memory;
+    TRY(text_list_add(ignored, run->resolved_source, memory, error));
+    bool is_later = false;
+    for (size_t i = 0; i < run->plan.step_count; i++) {
+        const pipeline_step *step = run->plan.order[i];
+        is_later |= step == current->step;
+        for (size_t k = 0; is_later && k < step_option_count(step->def); k++) {
+            const pipeline_setting *setting = &step->settings[k];
+            const bool is_output =
+                step_option_at(step->def, k)->type == OPTION_OUTPUT && !step->def->touches_any_file;
+            if (is_output && setting->origin != NULL && setting->value_count > 0 &&
+                !path_is_folder(setting->values[0]->text)) {
+                const char *path;
+                TRY(path_resolve(setting->values[0]->text, memory, &path, error));
+                TRY(text_list_add(ignored, path, memory, error));
+            }
+        }
     }
-    TRY(step_call_check(&current->call, error));
-    return fingerprint_inputs(&current->call, run->resolved_source, &current->key, error);
+    return PARE_OK;
+}
+
+/* `threads` may be NULL. */
+static pare_status prepare(const runner *run, attempt *current, const char *threads,
+                           pare_error *error) {
+    step_call *call = &current->call;
+    bool is_complete;
+    TRY(pipeline_make_call(current->step, call, &is_complete, error));
+    if (threads != NULL && !step_given(call, "threads")) {
+        TRY(set_option(call, "threads", threads, error));
+    }
+    for (size_t i = 0; i < step_option_count(call->step); i++) {
+        if (step_option_at(call->step, i)->file_name != NULL &&
+            current->step->settings[i].origin == NULL) {
+            call->chosen_output = call->values[i].items[0];
+        }
+    }
+    TRY(step_call_check(call, error));
+    text_list ignored = {0};
+    TRY(list_ignored(run, current, &ignored, error));
+    return cache_key_of_inputs(call, &ignored, &current->key, error);
 }
 
 /* Nothing of the key is stored, so it is not in the cache key; the files themselves tell. */
@@ -86,57 +124,130 @@ static bool has_lost_its_share(const attempt *current) {
     return shares && !path_exists(json_text_at(current->record, "result.path"));
 }
 
+static bool is_left_unencrypted(const step_call *call) {
+    const char *path = call->chosen_output;
+    return path != NULL &&
+           (path_has_extension(path, ".onnx") || path_has_extension(path, ".engine")) &&
+           !file_is_encrypted(path) && step_reads_encrypted(call);
+}
+
+static bool has_finished(const attempt *current) {
+    return json_is_object(json_at(current->record, "result"));
+}
+
+static bool has_same_key(const attempt *current) {
+    return strcmp(json_text_at(current->record, "key"), current->key.text) == 0;
+}
+
+/* Keys of version 1 were made in another way, so one that differs does not show a change. */
+static bool has_version_1(const attempt *current) {
+    return current->record != NULL && json_at(current->record, "version") == NULL;
+}
+
+static pare_status check_outputs(const attempt *current, bool *are_intact, pare_error *error) {
+    fingerprint outputs;
+    TRY(cache_key_of_outputs(&current->call, &outputs, error));
+    *are_intact = strcmp(json_text_at(current->record, "outputs"), outputs.text) == 0 &&
+                  !has_lost_its_share(current);
+    return PARE_OK;
+}
+
 static pare_status choose_start(const runner *run, const attempt *current, step_start *start,
                                 pare_error *error) {
+    const runner_options *options = run->options;
     const step_def *def = current->step->def;
+    const bool can_resume = def->resume_option != NULL || def->resumes_by_itself;
+    const bool is_settled = options->is_settled != NULL && has_finished(current) &&
+                            options->is_settled(options->user, current->step->name);
     *start = START_CLEAN;
-    if (run->options->recreate ||
-        strcmp(json_text_at(current->record, "key"), current->key.text) != 0) {
-        return run->options->change_refusal == NULL
-                   ? PARE_OK
-                   : error_set(error, PARE_FAILED, "%s", run->options->change_refusal);
+    if (options->recreate || (has_finished(current) && is_left_unencrypted(&current->call))) {
+        return PARE_OK;
     }
-    if (!json_is_object(json_at(current->record, "result"))) {
-        *start =
-            def->resume_option == NULL && !def->resumes_by_itself ? START_CLEAN : START_RESUMED;
+    if (!has_same_key(current) && !is_settled) {
+        if (options->change_refusal != NULL && !has_version_1(current)) {
+            return error_set(error, PARE_FAILED, "%s", options->change_refusal);
+        }
+        if (can_resume && (!has_finished(current) || has_version_1(current))) {
+            *start = START_CHANGED;
+        }
+    } else if (!has_finished(current)) {
+        *start = can_resume ? START_RESUMED : START_CLEAN;
     } else if (def->is_cacheable &&
                (!def->touches_any_file || step_given(&current->call, "output"))) {
-        fingerprint outputs;
-        TRY(fingerprint_outputs(&current->call, &outputs, error));
-        bool is_intact = strcmp(json_text_at(current->record, "outputs"), outputs.text) == 0 &&
-                         !has_lost_its_share(current);
-        *start = is_intact && !outputs_have_other_key(&current->call) ? START_SKIPPED : START_CLEAN;
+        bool are_intact;
+        TRY(check_outputs(current, &are_intact, error));
+        if (are_intact && !outputs_have_other_key(&current->call)) {
+            *start = START_SKIPPED;
+        }
     }
     return PARE_OK;
 }
 
-/* Takes over the record. */
-static pare_status save_record(attempt *current, json_t *record, pare_error *error) {
-    json_decref(current->record);
-    current->record = record;
-    return json_save(record, current->record_path, error);
+/* Tells the step what to do with work that it finds. Work that was there before the pipeline's
+ * first attempt is the user's, and the step refuses to drop it. */
+static pare_status instruct(const runner *run, attempt *current, step_start start,
+                            pare_error *error) {
+    step_call *call = &current->call;
+    call->may_replace_work =
+        run->options->change_refusal == NULL && current->record != NULL &&
+        (start != START_RESUMED || json_is_true(json_at(current->record, "replaces")));
+    if (start == START_CLEAN && step_declares(call, "recreate")) {
+        return set_option(call, "recreate", "true", error);
+    }
+    if (start != START_CLEAN && call->step->resume_option != NULL && current->record != NULL) {
+        return set_option(call, call->step->resume_option, "true", error);
+    }
+    return PARE_OK;
 }
 
-static pare_status start_clean(attempt *current, pare_error *error) {
-    /* The record goes first, or a kill could leave it to vouch for half a folder. */
-    TRY(path_remove(current->record_path, error));
-    TRY(path_remove(current->step->folder, error));
-    return save_record(current, json_pack("{s:s}", "key", current->key.text), error);
+static pare_status mark_started(const attempt *current, pare_error *error) {
+    json_t *record = json_pack("{s:i, s:s, s:b, s:O*}", "version", RECORD_VERSION, "key",
+                               current->key.text, "replaces", current->call.may_replace_work,
+                               "files", json_at(current->record, "files"));
+    const pare_status status = json_save(record, current->record_path, error);
+    json_decref(record);
+    return status;
+}
+
+static pare_status mark_finished(attempt *current, json_t *result, double seconds,
+                                 pare_error *error) {
+    json_t *files = NULL;
+    fingerprint outputs;
+    pare_status status = step_folder_conclude(current->step->folder, &current->call,
+                                              json_at(current->record, "files"), &files, error);
+    if (status == PARE_OK) {
+        status = cache_key_of_outputs(&current->call, &outputs, error);
+    }
+    if (status == PARE_OK) {
+        json_decref(current->record);
+        current->record = json_pack("{s:i, s:s, s:s, s:i, s:f, s:O, s:O}", "version",
+                                    RECORD_VERSION, "key", current->key.text, "outputs",
+                                    outputs.text, "threads", step_threads(&current->call),
+                                    "seconds", seconds, "result", result, "files", files);
+        status = json_save(current->record, current->record_path, error);
+    }
+    json_decref(files);
+    return status;
 }
 
 static pare_status execute(attempt *current, pare_error *error) {
-    double start_seconds = clock_seconds();
+    const char *folder = current->step->folder;
+    TRY(mark_started(current, error));
+    TRY(step_folder_set_aside(folder, &current->call, error));
+    const double start_seconds = clock_seconds();
     json_t *result;
-    fingerprint outputs;
     pare_status status = step_call_run(&current->call, &result, error);
+
+    /* A step that refuses its options has changed nothing, so its earlier record still holds. */
+    const bool is_refused = status == PARE_INVALID_ARGUMENT;
     if (status == PARE_OK) {
-        status = fingerprint_outputs(&current->call, &outputs, error);
+        status = mark_finished(current, result, clock_seconds() - start_seconds, error);
     }
-    if (status == PARE_OK) {
-        json_t *record =
-            json_pack("{s:s, s:s, s:f, s:O}", "key", current->key.text, "outputs", outputs.text,
-                      "seconds", clock_seconds() - start_seconds, "result", result);
-        status = save_record(current, record, error);
+    if (status != PARE_OK) {
+        step_folder_restore(folder, NULL);
+    }
+    if (is_refused && current->record != NULL) {
+        json_save(current->record, current->record_path, NULL);
     }
     json_decref(result);
     return status;
@@ -152,24 +263,45 @@ static void report(runner *run, const attempt *current, const char *status) {
 }
 
 static pare_status run_attempt(runner *run, size_t number, attempt *current, pare_error *error) {
-    static const char *const notes[] = {"", ": going on where it stopped", ": unchanged, skipped"};
-    static const char *const statuses[] = {"ran", "resumed", "skipped"};
-    pipeline_step *step = current->step;
+    static const struct {
+        const char *note;
+        const char *status;
+    } words[] = {[START_CLEAN] = {"", "ran"},
+                 [START_CHANGED] = {"", "ran"},
+                 [START_RESUMED] = {": going on where it stopped", "resumed"},
+                 [START_SKIPPED] = {": unchanged, skipped", "skipped"}};
     step_start start;
-    TRY(prepare(run, current, error));
+    TRY(prepare(run, current, run->options->threads, error));
     TRY(choose_start(run, current, &start, error));
     if (!run->options->is_quiet) {
-        log_note("[%zu/%zu] %s%s", number, run->plan.step_count, step->name, notes[start]);
-    }
-    if (start == START_CLEAN) {
-        TRY(start_clean(current, error));
-    } else if (start == START_RESUMED && step->def->resume_option != NULL) {
-        TRY(set_option(&current->call, step->def->resume_option, "true", error));
+        log_note("[%zu/%zu] %s%s", number, run->plan.step_count, current->step->name,
+                 words[start].note);
     }
     if (start != START_SKIPPED) {
+        TRY(instruct(run, current, start, error));
         TRY(execute(current, error));
     }
-    report(run, current, statuses[start]);
+    report(run, current, words[start].status);
+    return PARE_OK;
+}
+
+/* For a step that another run has done, perhaps on a machine with more cores. */
+static pare_status take_earlier_result(runner *run, attempt *current, pare_error *error) {
+    if (!has_finished(current)) {
+        return error_set(error, PARE_FAILED, "it has not finished in '%s'; run it first",
+                         run->plan.run_folder);
+    }
+    char threads[24];
+    bool are_intact;
+    snprintf(threads, sizeof threads, "%lld", json_integer_at(current->record, "threads"));
+    TRY(prepare(run, current, threads, error));
+    TRY(check_outputs(current, &are_intact, error));
+    if (!has_same_key(current) || !are_intact) {
+        return error_set(error, PARE_FAILED,
+                         "its result is out of date, as its %s have changed; run it first",
+                         has_same_key(current) ? "outputs" : "options or inputs");
+    }
+    report(run, current, "skipped");
     return PARE_OK;
 }
 
@@ -187,6 +319,9 @@ static pare_status visit_step(runner *run, size_t number, attempt *current, pare
     pipeline_step *step = current->step;
     const bool is_to_run = !run->options->only_collects && (run->only == NULL || run->only == step);
     TRY(decide_if_left_out(run, step, error));
+    if (is_to_run || run->options->only_collects) {
+        TRY(step_folder_set_left_out(step->folder, step->is_left_out, error));
+    }
     if (step->is_left_out) {
         if (is_to_run && !run->options->is_quiet) {
             log_note("[%zu/%zu] %s: left out, as a condition does not hold", number,
@@ -196,24 +331,9 @@ static pare_status visit_step(runner *run, size_t number, attempt *current, pare
         return PARE_OK;
     }
     TRY(path_format(current->record_path, error, "%s/" RECORD_NAME, step->folder));
-    /* A record that is missing or damaged matches no key. */
     TRY(json_read_record(current->record_path, &current->record, error));
-    if (is_to_run) {
-        return run_attempt(run, number, current, error);
-    }
-    if (!json_is_object(json_at(current->record, "result"))) {
-        return error_set(error, PARE_FAILED, "it has not finished in '%s'; run it first",
-                         run->plan.run_folder);
-    }
-    TRY(prepare(run, current, error));
-    if (!step->def->depends_on_threads &&
-        strcmp(json_text_at(current->record, "key"), current->key.text) != 0) {
-        log_warning("step '%s' ran with other options or inputs than it has now; its result is "
-                    "used as it is",
-                    step->name);
-    }
-    report(run, current, "skipped");
-    return PARE_OK;
+    return is_to_run ? run_attempt(run, number, current, error)
+                     : take_earlier_result(run, current, error);
 }
 
 /* By the steps' places in the file: those that a run of one step must look at. */
@@ -257,7 +377,7 @@ static pare_status run_steps(runner *run, pare_error *error) {
 
 static pare_status save_configuration(const runner *run, pare_error *error) {
     char path[PATH_MAX];
-    TRY(path_format(path, error, "%s/" RESOLVED_NAME, run->plan.run_folder));
+    TRY(path_format(path, error, "%s/" RUN_RESOLVED_NAME, run->plan.run_folder));
     if (!path_is_same_file(path, run->plan.path)) {
         return pipeline_save_resolved(&run->plan, path, error);
     }
@@ -270,6 +390,13 @@ static pare_status save_configuration(const runner *run, pare_error *error) {
 
 static pare_status run_locked(runner *run, json_t **result, pare_error *error) {
     char result_path[PATH_MAX];
+    TRY(path_format(result_path, error, "%s/" RUN_SEARCH_NAME, run->plan.run_folder));
+    if (path_exists(result_path)) {
+        return error_set(
+            error, PARE_INVALID_ARGUMENT,
+            "'%s' holds a search, whose result a run would replace; give another folder",
+            run->plan.run_folder);
+    }
     TRY(path_format(result_path, error, "%s/" RUN_RESULT_NAME, run->plan.run_folder));
     TRY(path_resolve(run->plan.path, &run->plan.memory, &run->resolved_source, error));
     TRY(save_configuration(run, error));

@@ -17,6 +17,11 @@ typedef struct runner_options {
 
     /* Or NULL. A step whose inputs have changed then fails with this message, and loses nothing. */
     const char *change_refusal;
+
+    /* Or NULL. Whether the caller vouches that a step's inputs are still those that it ran on. If
+     * it has finished, its outputs then stand, even where this release would make other ones. */
+    bool (*is_settled)(const void *user, const char *step);
+    const void *user;
 } runner_options;
 
 /* The result has "workdir", "steps" (each one's name, command, status, seconds and result) and

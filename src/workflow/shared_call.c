@@ -18,6 +18,7 @@ pare_status shared_call_lead(step_call *call, json_t **result, pare_error *error
             bytes_write_text(&order, call->values[i].items[k]);
         }
     }
+    bytes_write_u32(&order, call->may_replace_work);
     if (!order.failed) {
         ranks_begin_work(&order);
     }
@@ -48,6 +49,7 @@ static pare_status read_call(byte_reader *order, const step_def *const *const *t
                              : step_call_set(call, step_option_at(step, i), text, error));
         }
     }
+    call->may_replace_work = bytes_read_u32(order) != 0;
     return PARE_OK;
 }
 

@@ -66,6 +66,7 @@ typedef struct step_option {
     bool is_secret;         /* Never shown or stored, and outside the cache key. */
     bool is_outside_key;    /* Does not change what the step makes. */
     bool is_working_folder; /* In a pipeline, by default the pipeline file's. */
+    bool is_verbatim;       /* An output whose bytes are a copy, or another program's. */
     bool is_shared; /* An output that others add to. The step's part is its result's "path". */
 } step_option;
 
@@ -107,8 +108,8 @@ typedef struct step_def {
      */
     const char *measured_option;
 
-    /* Optional: a flag that a pipeline sets when an attempt with the same cache key was cut short.
-     * Without the flag the step must start clean, and drop what an earlier attempt left. */
+    /* Optional: a flag that a pipeline sets when an earlier attempt was cut short. A step that goes
+     * on from earlier work also has the flag "recreate", which a pipeline sets when it must not. */
     const char *resume_option;
 
     rank_use ranks;
@@ -152,6 +153,14 @@ pare_status step_refuse_unused(const step_call *call, const char *const *names, 
 
 /* --threads, or else this rank's share of the cores: at least 1. */
 int step_threads(const step_call *call);
+
+/* For a step that finds earlier work which does not fit this call: whether it is to start afresh
+ * instead of refusing. That is so in a pipeline, for work that the pipeline itself left. */
+bool step_may_replace_work(const step_call *call);
+
+/* Whether one of its inputs is an encrypted model or engine, and there is a key. Files that derive
+ * from it must then be encrypted, unless the user names them. */
+bool step_reads_encrypted(const step_call *call);
 
 /* Memory that is released after the step has run. */
 arena *step_memory(step_call *call);

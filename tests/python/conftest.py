@@ -7,6 +7,7 @@ import threading
 from pathlib import Path
 from urllib.parse import urlsplit
 
+import colour_model
 import pytest
 import shapes
 from harness import SAMPLE_DATA, run, skip_outside_ci
@@ -67,6 +68,15 @@ def segmenter(tmp_path_factory):
     options = ["--size", 32, "--epochs", 15, "--balance-classes", "-o", "model.onnx"]
     train("resnet8", "--data", "data", *options, "--optimizer", "adamw", cwd=folder)
     return folder
+
+
+@pytest.fixture
+def project(tmp_path, monkeypatch):
+    """The current folder, with a tiny classifier, `m.onnx`, and its `data`."""
+    monkeypatch.chdir(tmp_path)
+    colour_model.write_model(tmp_path / "m.onnx")
+    colour_model.write_data(tmp_path / "data")
+    return tmp_path
 
 
 class Handler(http.server.BaseHTTPRequestHandler):

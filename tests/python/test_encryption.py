@@ -1,9 +1,14 @@
 """Models that open only with a key."""
 
+from pathlib import Path
+
 import numpy as np
 import pytest
+from colour_model import contents_of, write_pipeline
 from harness import BUILD, ROOT, pare, pare_error, run
+from serving import served
 from small_classifier import write_classifier
+from tao_support import write_spec
 from train_support import weights_of, write_idx
 
 KEY = "sésame, ouvre-toi"
@@ -83,11 +88,96 @@ def test_another_key_runs_a_step_again_and_reaches_its_programs(tmp_path):
         "version: 1\nsteps:\n  export: {model: plain.onnx, output: m.etlt}\n"
         f"  execute: {{arguments: [{BUILD / 'pare'}, analyze, m.etlt]}}\n"
     )
-    for key, status in [("", "ran"), (KEY, "ran"), (KEY, "skipped")]:
+    for key, status in [("first", "ran"), (KEY, "ran"), (KEY, "skipped")]:
         assert pare("run", tmp_path / "p.yaml", "-k", key)["steps"][0]["status"] == status
     assert "it is encrypted" in pare_error("analyze", tmp_path / "m.etlt")
     arguments = [f"--set=execute.arguments={word}" for word in ("converter", "-k", KEY)]
-    assert (
-        "a key among the arguments"
-        in run("pare", "kubeflow", tmp_path / "p.yaml", *arguments).stderr
+    assert "a key among the arguments" in pare_error(
+        "run", tmp_path / "p.yaml", *arguments, status=2
     )
+
+
+@pytest.fixture
+def secret(project):
+    """The project, with its model as `m.etlt` only."""
+    pare("export", "m.onnx", "-o", "m.etlt", "-k", KEY)
+    Path("m.onnx").unlink()
+    return project
+
+
+def files_in_the_clear(folder):
+    files = contents_of(folder)
+    assert sum(content.startswith(b"pare.key") for content in files.values()) > 1
+    return [
+        name
+        for name, content in files.items()
+        if Path(name).suffix in (".onnx", ".engine", ".safetensors")
+        and not content.startswith(b"pare.key")
+    ]
+
+
+def test_what_a_pipeline_derives_is_encrypted_unless_the_user_names_it(secret):
+    write_pipeline(
+        secret / "p.yaml",
+        train={"model": "m.etlt", "data": "data", "epochs": 1, "snapshot-steps": 1},
+        quantize={"model": "${train.output}", "data": "data"},
+        compile={"model": "${quantize.output}", "tune": False},
+        evaluate={"model": "${compile.output}", "data": "data"},
+        export={"model": "${train.output}", "output": "plain.onnx"},
+    )
+    assert pare("run", "p.yaml", "-k", KEY)["steps"][3]["result"]["top1"] == 1
+    assert files_in_the_clear(secret) == ["plain.onnx"]
+    assert {step["status"] for step in pare("run", "p.yaml", "-k", KEY)["steps"]} == {"skipped"}
+    assert "give the key" in pare_error("bench", "p.run/compile/model.engine")
+    library = ["--set", "compile.emit=source", "--only", "compile", "-k", KEY]
+    assert "cannot be encrypted" in pare_error("run", "p.yaml", *library, status=2)
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "optimize m.etlt --data data --max-drop 50 --rounds 0 --time-budget 5s -o o",
+        "tune export --set model=m.etlt --vary opset=17,18 --metric nodes -o o",
+        "tao converter m.etlt",
+    ],
+)
+def test_what_a_search_or_the_converter_derives_is_encrypted(secret, line):
+    pare(*line.split(), "-k", KEY)
+    assert files_in_the_clear(secret) == []
+
+
+def test_an_encrypted_checkpoint_resumes_to_the_same_bytes(secret):
+    command = ["train", "m.etlt", "--data", "data", "--batch-size", 4, "--epochs", 1, "-k", KEY]
+    pare(*command, "-o", "whole.onnx")
+    pare(*command, "-o", "parts.onnx", "--max-steps", 1, "--snapshot-steps", 1)
+    assert "resuming" in run("pare", *command, "-o", "parts.onnx").stderr
+    assert Path("parts.onnx").read_bytes() == Path("whole.onnx").read_bytes()
+    assert sorted(files_in_the_clear(secret)) == ["parts.onnx", "whole.onnx"]
+
+
+def test_an_encrypted_engine_is_served_with_its_key(secret):
+    pare("compile", "m.etlt", "--no-tune", "-o", "engine.etlt", "-k", KEY)
+    assert files_in_the_clear(secret) == [] and b"Conv" not in Path("engine.etlt").read_bytes()
+    with served("engine.etlt", env={"PARE_KEY": KEY}) as server:
+        assert server.infer("engine", np.ones((1, 3, 8, 8)))[1].shape == (1, 2)
+
+
+@pytest.mark.parametrize(
+    "line, text",
+    [
+        ("export m.onnx -o x.etlt", "there is no key"),
+        ("train m.onnx --data data -o x.tlt", "there is no key"),
+        ("tao classification export -m m.onnx -o x.etlt", "there is no key"),
+        ("tao classification train -e spec.cfg -r x", "there is no key"),
+        ("copy m.onnx -o x.etlt -k key", "would look encrypted"),
+    ],
+)
+def test_no_file_only_looks_encrypted(project, line, text):
+    write_spec(project)
+    assert text in pare_error(*line.split(), status=2)
+    assert not list(project.rglob("*tlt*"))
+
+
+def test_taos_export_without_a_key_names_a_plain_file(project):
+    Path("m.onnx").rename("m.hdf5")
+    assert pare("tao", "classification", "export", "-m", "m.hdf5")["output"] == "m.onnx"

@@ -167,6 +167,6 @@ def test_predict_takes_several_inputs_and_refuses_wrong_ones(tmp_path):
     assert "2 in all, not 1" in predict("a", status=2).stderr
     assert "the input 'a' takes float32 [?, 2]" in predict("b", "b", status=1).stderr
     assert "the input 'b' takes int64" in predict("a", "c", status=1).stderr
-    assert "would replace the input" in predict("out/output_0", "out/output_1", status=2).stderr
+    assert "would replace an input" in predict("out/output_0", "out/output_1", status=2).stderr
     message = pare_error("predict", "m.onnx", ".", cwd=tmp_path)
     assert "does not take one batch of float32 images" in message

@@ -229,17 +229,18 @@ def test_only_recreate_deletes_an_experiment(home, tmp_path):
     (tmp_path / "short.yaml").write_text("trainer: {epochs: 1, learning_rate_schedule: cosine}")
     command = ["experiment", "train", "-e", "first"]
     assert "another trainer.epochs" in pare_error(*command, "-c", "short.yaml", cwd=tmp_path)
-    (tmp_path / "saved" / "first" / "old").touch()
+    old = shapes.put(tmp_path / "saved/first/export/save.ckpt-5/16x16/meta.yaml", "")
+    notes = shapes.put(tmp_path / "saved/first/notes.txt", "keep")
     assert "multiples of 8" in pare_error(
         *command, "--recreate", "--size", 12, cwd=tmp_path, status=2
     )
-    inside = shutil.copy(home / "my.yml", tmp_path / "saved" / "first")
+    inside = shutil.copy(home / "my.yml", old.parent)
     assert "would delete" in pare_error(
         *command, "--recreate", "-c", inside, "--data-dir", home / "dataset", cwd=tmp_path, status=2
     )
-    assert (tmp_path / "saved" / "first" / "old").exists()
+    assert old.exists()
     pare(*command, "--recreate", "--size", 8, cwd=tmp_path)
-    assert not (tmp_path / "saved" / "first" / "old").exists()
+    assert not old.exists() and notes.exists()
 
     mine = shapes.put(tmp_path / "saved" / "mine" / "notes.txt", "keep")
     options = ["-c", home / "my.yml", "-e", "mine", "--data-dir", home / "dataset", "--recreate"]

@@ -12,7 +12,7 @@ FIXTURES = ROOT / "tests" / "fixtures"
 
 def test_the_manual_lists_every_kept_file():
     page = (ROOT / "docs" / "formats.md").read_text()
-    table = page[page.index("| Format |") : page.index("## Models")]
+    table = page[page.index("| Format |") : page.index("### Going on")]
     assert set(re.findall("`(.*?)`", table)) == {path.name for path in FIXTURES.iterdir()}
 
 

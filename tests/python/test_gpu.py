@@ -170,7 +170,7 @@ def test_two_ranks_give_one_ranks_weights(gpu, has_mpi, data, tmp_path):
 def test_tao_takes_a_gpu_for_each_rank(simulated, has_mpi, tmp_path):
     write_data(tmp_path, 4)
     write_spec(tmp_path, "use_batch_norm: true", "n_epochs: 1")
-    two = simulated | {"SIMULATED_GPUS": 2}
+    two = simulated | {"SIMULATED_GPUS": 2, "PARE_KEY": "key"}
     two["CUDA_VISIBLE_DEVICES"] = "4,5,6"
     done = tao(
         "classification train -e spec.cfg -r out --gpus 2 --gpu_index 1 2", tmp_path, env=two

@@ -6,7 +6,7 @@ import shutil
 import numpy as np
 import onnx
 import pytest
-from harness import ROOT, pare, pare_error, relative_error, run
+from harness import pare, pare_error, relative_error, run
 from onnx import numpy_helper
 from peers import check_file, run_onnxruntime, run_pare
 from search_support import CLASSES, kill_when
@@ -145,23 +145,10 @@ def test_a_killed_search_goes_on_with_its_round(trained, tmp_path):
     assert len(pare(*command, "--seed", 1, "--recreate", "--rounds", 0)["stages"]) == 2
 
 
-def test_a_search_of_version_1_is_concluded(trained, tmp_path):
+def test_a_search_of_a_newer_version_is_refused(trained, tmp_path):
     command = command_for(trained, tmp_path, "--max-drop", 100, "--rounds", 0)
-    pare(*command)
-    path = tmp_path / "search.json"
-    stored = json.loads((ROOT / "tests" / "fixtures" / "optimize-1.json").read_text())
-    path.write_text(json.dumps(stored | {"identity": json.loads(path.read_text())["identity"]}))
-    assert pare(*command)["best"] == "round1"
-    changes = pare("analyze", tmp_path / "best.onnx", "--compare", trained / "model.onnx")[
-        "changes"
-    ]
-    filters = {row["name"]: row["after"] and row["after"]["filters"] for row in changes}
-    assert (filters["layer3.0.conv1"], filters["layer2.1.conv2"], filters["conv1"]) == (
-        32,
-        None,
-        16,
-    )
-    path.write_text(json.dumps(stored | {"version": 2}))
+    (tmp_path / "pare-run.json").write_text('{"version": 1}')
+    (tmp_path / "search.json").write_text('{"format": "pare optimize", "version": 2}')
     assert "newer pare" in pare_error(*command)
 
 

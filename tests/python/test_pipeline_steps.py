@@ -155,7 +155,7 @@ def test_one_step_at_a_time(tmp_path):
     assert "Done" in run("pare", "run", path, "--only", "after").stdout
     assert set(statuses(path, "--collect").values()) == set(statuses(path).values()) == {"skipped"}
     (tmp_path / "log").write_text("mean 3")
-    assert "step 'figures' ran with other options" in run("pare", "run", path, "--collect").stderr
+    assert "step 'figures': its result is out of date" in pare_error("run", path, "--collect")
 
 
 def test_copying_a_folder_keeps_what_was_there(tmp_path):
@@ -168,5 +168,6 @@ def test_copying_a_folder_keeps_what_was_there(tmp_path):
     pare("copy", "from/", "-o", "to", cwd=tmp_path)
     assert (tmp_path / "to" / "é b").stat().st_mode & 0o777 == 0o700
     found = {path.name: path.is_dir() or path.read_text() for path in (tmp_path / "to").iterdir()}
+    assert found.pop(".pare-written")
     assert found == {"mine": "mine", "é b": "one", "link": "one", "empty": True}
     assert "within" in pare_error("copy", "from", "-o", "from/in", status=2, cwd=tmp_path)

@@ -23,7 +23,12 @@ IMAGENET_MEAN = np.float32([0.485, 0.456, 0.406])[:, None, None]
 IMAGENET_STD = np.float32([0.229, 0.224, 0.225])[:, None, None]
 
 
-def opened(path, key=""):
+@pytest.fixture(autouse=True)
+def usual_key(monkeypatch):
+    monkeypatch.setenv("PARE_KEY", "usual")
+
+
+def opened(path, key="usual"):
     """With batch norm unfolded."""
     plain = path.with_suffix(".onnx")
     pare("prune", path, "--keep-macs", 1, "-o", plain, "-k", key)
@@ -160,7 +165,10 @@ def test_from_pruning_to_an_engine(workspace, tmp_path):
     export = f"classification export -m {model} -o int8.etlt {int8} --gen_ds_config"
     assert "S3CRET" not in tao(export, tmp_path, **key).stderr
     assert "exists already" in tao(export, tmp_path, status=1, **key).stderr
-    assert re.match(r"TRT-\d+-\w+\ninput_1: \w+\n", (tmp_path / "cache.bin").read_text())
+    assert re.match(
+        r"TRT-\d+-\w+\npare\.made_for\.\S+ \w+\ninput_1: \w+\n",
+        (tmp_path / "cache.bin").read_text(),
+    )
     assert (tmp_path / "labels.txt").read_text().splitlines() == CLASSES
     assert "offsets=103.939;116.779;123.68\n" in (tmp_path / "nvinfer_config.txt").read_text()
     converter = (
@@ -364,7 +372,8 @@ def test_other_networks_train_from_scratch(tmp_path, model, name):
     assert "Execution status: PASS" in (tmp_path / "logs" / "a.txt").read_text()
     assert list(json.loads((tmp_path / "out" / "classmap.json").read_text())) == CLASSES[::-1]
     tao(f"classification export -m out/weights/{name}_001.tlt", tmp_path)
-    graph = onnx.load(check_file(tmp_path / "out" / "weights" / f"{name}_001.onnx")).graph
+    exported = tmp_path / "out" / "weights" / f"{name}_001.etlt"
+    graph = onnx.load(check_file(opened(exported))).graph
     assert (graph.input[0].name, graph.output[0].name) == ("input_1", "predictions/Softmax")
 
 
@@ -398,7 +407,7 @@ def test_a_vgg_gets_the_common_head_unless_it_retains_its_own(tmp_path):
     common = shapes_after_training(larger)
     assert common["predictions.weight"] == (4, 6) and "hidden" not in common
     assert shapes_after_training(larger, "out/weights/vgg_001.tlt", "again") == common
-    retained = shapes_after_training("retain_head: true")
+    retained = shapes_after_training("retain_head: true", results="whole")
     assert retained["hidden"] == sizes["hidden"] and retained["last"] == (9, 4)
 
 
@@ -413,7 +422,7 @@ def test_two_ranks_are_two_gpus(tmp_path):
     )
     tables = []
     for option in ("--gpus", "--workers"):
-        tao(f"classification train -e spec.cfg -r out {option} 2", tmp_path, env=FP32)
+        tao(f"classification train -e spec.cfg -r out --recreate {option} 2", tmp_path, env=FP32)
         tables.append(np.loadtxt(tmp_path / "out" / "training.csv", delimiter=",", skiprows=1))
     assert np.allclose(*tables, rtol=1e-5)
 

@@ -57,7 +57,7 @@ def test_stopping_anywhere_and_resuming_gives_the_same_bytes(tmp_path, data, opt
         result = pare(*command(data, output, *options, "--resume", "--max-steps", steps))
         assert (result["steps"], result["finished"]) == (steps, False)
     # A process may die between the two renames that replace a checkpoint.
-    Path(f"{output}.checkpoint").rename(f"{output}.checkpoint.old")
+    Path(f"{output}.checkpoint").rename(tmp_path / ".parts.onnx.checkpoint.old")
     for _ in range(2):
         result = pare(*command(data, output, *options, "--resume"))
         assert (result["loss"], result["top1"]) == (whole["loss"], whole["top1"])
@@ -77,7 +77,7 @@ def test_a_signal_loses_nothing(tmp_path, stop):
         process.send_signal(stop)
         last_line = process.stderr.read().splitlines()[-1]
     assert process.returncode != 0 and not output.exists()
-    assert stop == signal.SIGKILL or "--resume goes on" in last_line
+    assert stop == signal.SIGKILL or "the same command goes on" in last_line
 
     assert "resuming after step" in run("pare", *command(data, output, *options, "--resume")).stderr
     pare(*command(data, tmp_path / "whole.onnx", *options))
@@ -100,7 +100,7 @@ def test_resuming_with_anything_else_is_refused(tmp_path, data):
     assert everything_of(output) == kept
     moved = shutil.copytree(data, tmp_path / "moved")
     assert pare(*command(moved, output, "--resume", "--max-steps", 3))["steps"] == 3
-    assert pare(*command(data, output, "--lr", 0.5, "--max-steps", 1))["steps"] == 1
+    assert pare(*command(data, output, "--lr", 0.5, "--max-steps", 1, "--recreate"))["steps"] == 1
 
 
 def test_a_checkpoint_of_version_1_resumes(tmp_path, data):
@@ -115,7 +115,7 @@ def test_a_checkpoint_of_version_1_resumes(tmp_path, data):
     state = Path(folder, "state.json")
     stored = json.loads(state.read_text())
     for text, message in [
-        (json.dumps(stored | {"version": 2}), "from a newer pare"),
+        (json.dumps(stored | {"version": 3}), "from a newer pare"),
         (json.dumps(stored | {"step": 99}), "damaged"),
         (json.dumps(stored)[:50], "damaged"),
     ]:

@@ -6,7 +6,7 @@ import json
 
 import pytest
 import yaml
-from harness import ROOT, pare, pare_error, run
+from harness import pare, pare_error, run
 from search_support import kill_when
 
 
@@ -130,16 +130,6 @@ def test_steps_before_the_varied_one_run_once(trained, tmp_path):
         int(each["values"]["prune.granularity"]) for each in json.loads(done.stdout)["trials"]
     )
     assert [(step - 1) // 2 for step in steps] == [0, 1, 2, 3]
-
-
-def test_a_search_of_version_1_goes_on(trained, tmp_path):
-    command = pruning(trained, tmp_path, "--vary", "keep-macs=0.3,0.6,0.9")
-    fresh = pare(*command)["trials"]
-    path = tmp_path / "search.json"
-    stored = json.loads((ROOT / "tests" / "fixtures" / "tune-1.json").read_text())
-    path.write_text(json.dumps(stored | {"identity": json.loads(path.read_text())["identity"]}))
-    first, *rest = pare(*command)["trials"]
-    assert first == stored["trials"][0] and outcomes(rest) == outcomes(fresh[1:])
 
 
 @pytest.mark.parametrize(

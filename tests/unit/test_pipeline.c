@@ -44,7 +44,6 @@ static pare_status join_run(step_call *call, json_t **result, pare_error *error)
     const char *output = step_text(call, "output");
     const char *checkpoint = arena_format(&texts, "%s.checkpoint", output);
     bool has_resumed = step_flag(call, "resume") && path_exists(checkpoint);
-    bool saw_leftovers = path_exists(checkpoint);
     write_text(checkpoint, "");
     if (kills_itself && step_given(call, "inputs")) {
         raise(SIGKILL);
@@ -65,7 +64,7 @@ static pare_status join_run(step_call *call, json_t **result, pare_error *error)
     }
     write_text(output, joined);
     *result = json_pack("{s:{s:i}, s:b, s:b}", "size", "bytes", (int)strlen(joined), "resumed",
-                        has_resumed, "leftovers", saw_leftovers);
+                        has_resumed, "may_replace", step_may_replace_work(call));
     return PARE_OK;
 }
 
@@ -235,20 +234,86 @@ static void only_what_changed_runs_again(void **state) {
     assert_string_equal(statuses(NULL), "ran ran");
 }
 
-static void a_folder_counts_by_its_listing(void **state) {
+static void set_time(const char *path, time_t seconds) {
+    const struct timespec times[] = {{.tv_sec = seconds}, {.tv_sec = seconds}};
+    assert_int_equal(utimensat(AT_FDCWD, path, times, 0), 0);
+}
+
+static void a_folder_counts_by_its_files(void **state) {
     (void)state;
-    write_text("project/p.yaml", "{version: 1, steps: {join: {inputs: .}}}");
+    write_text("project/p.yaml", "{version: 1, steps: {join: {inputs: ., output: out.txt}}}");
     write_text("project/class/a", "1");
     assert_string_equal(statuses(NULL), "ran");
     write_text("project/class/.DS_Store", "");
-    write_text("project/p.yaml", "{version: 1, steps: {join: {inputs: .}}} # edited");
+    write_text("project/p.yaml", "{version: 1, steps: {join: {inputs: ., output: out.txt}}} # a");
     assert_string_equal(statuses(NULL), "skipped");
-    assert_ok(path_rename("project/class/a", "project/class/b", &test_error));
+    assert_ok(path_rename("project/class/a", "project/class/b.jpg", &test_error));
     assert_string_equal(statuses(NULL), "ran");
-    assert_int_equal(utimensat(AT_FDCWD, "project/class/b", (struct timespec[2]){0}, 0), 0);
+    set_time("project/class/b.jpg", 0);
+    assert_string_equal(statuses(NULL), "skipped");
+    write_text("project/class/b.jpg", "2");
+    set_time("project/class/b.jpg", 0);
     assert_string_equal(statuses(NULL), "ran");
     assert_int_equal(symlink("..", "project/class/loop"), 0);
+    assert_string_equal(statuses(NULL), "skipped");
+}
+
+static void of_a_large_folder_only_the_labels_are_read(void **state) {
+    (void)state;
+    static const struct {
+        const char *name;
+        bool is_read;
+    } cases[] = {{"images/a.jpg", false}, {"images/a.png", false},     {"masks/a.png", true},
+                 {"labels/a.txt", true},  {"images/a_mask.bmp", true}, {"train.json", true}};
+    write_text("project/p.yaml", "{version: 1, steps: {join: {inputs: data}}}");
+    write_text("project/data/all.zip", "");
+    assert_int_equal(truncate("project/data/all.zip", (off_t)1 << 40), 0);
+    for (size_t i = 0; i < ARRAY_COUNT(cases); i++) {
+        const char *path = arena_format(&texts, "project/data/%s", cases[i].name);
+        write_text(path, "1");
+        set_time(path, 0);
+        assert_string_equal(statuses(NULL), "ran");
+        write_text(path, "2");
+        set_time(path, 0);
+        require(strcmp(statuses(NULL), cases[i].is_read ? "ran" : "skipped") == 0,
+                "%s, with other content", cases[i].name);
+        set_time(path, 1);
+        require(strcmp(statuses(NULL), cases[i].is_read ? "skipped" : "ran") == 0,
+                "%s, with another time", cases[i].name);
+    }
+}
+
+static void one_step_refuses_results_that_are_out_of_date(void **state) {
+    (void)state;
+    write_chain();
+    assert_ok(run_with(NULL));
+    options.only = "second";
+    assert_string_equal(statuses(NULL), "skipped skipped");
+    assert_fails(run_with(NAMES("word=c")), PARE_FAILED, "options or inputs have changed");
+    write_text(FIRST_OUTPUT, "edited");
+    assert_fails(run_with(NULL), PARE_FAILED, "outputs have changed");
+    assert_string_equal(read_text(SECOND_OUTPUT), "bba<2>");
+
+    options.only = "first";
     assert_string_equal(statuses(NULL), "ran");
+    write_text("project/a.txt", "changed");
+    options.only = NULL;
+    options.only_collects = true;
+    assert_fails(run_with(NULL), PARE_FAILED, "step 'second': its result is out of date");
+}
+
+static void what_a_left_out_step_wrote_is_set_aside(void **state) {
+    (void)state;
+    write_text("project/p.yaml", "version: 1\n"
+                                 "parameters: {wanted: true}\n"
+                                 "steps:\n"
+                                 "  first: {command: join, text: a, if: '${wanted}'}\n");
+    assert_string_equal(statuses(NULL), "ran");
+    assert_string_equal(statuses(NAMES("wanted=false")), "left out");
+    assert_false(path_exists(FIRST_OUTPUT));
+    assert_string_equal(read_text("project/p.run/first.left-out/joined.txt"), "a");
+    assert_string_equal(statuses(NULL), "skipped");
+    assert_string_equal(read_text(FIRST_OUTPUT), "a");
 }
 
 static void run_until_killed(void) {
@@ -269,11 +334,12 @@ static void a_killed_step_resumes_only_with_the_same_key(void **state) {
     run_until_killed();
     assert_string_equal(statuses(NULL), "skipped resumed");
     assert_true(json_is_true(json_at(result, "steps.1.result.resumed")));
+    assert_true(json_is_false(json_at(result, "steps.1.result.may_replace")));
     assert_string_equal(statuses(NULL), "skipped skipped");
 
     run_until_killed();
     assert_string_equal(statuses(NAMES("second.text=other")), "skipped ran");
-    assert_true(json_is_false(json_at(result, "steps.1.result.leftovers")));
+    assert_true(json_is_true(json_at(result, "steps.1.result.may_replace")));
 }
 
 static void a_cancelled_run_stops_and_goes_on(void **state) {
@@ -407,18 +473,6 @@ static void newer_versions_are_refused(void **state) {
     assert_fails(run_with(NULL), PARE_BAD_FILE, "needs 'version: 1'");
 }
 
-static void a_run_of_version_1_is_still_skipped(void **state) {
-    (void)state;
-    const char *const *names = NAMES("p.yaml", "a.txt", "p.run/pare-run.json",
-                                     "p.run/join/step.json", "p.run/join/joined.txt");
-    for (; *names != NULL; names++) {
-        write_text(arena_format(&texts, "project/%s", *names),
-                   read_text(arena_format(&texts, FIXTURE_FOLDER "/pipeline-v1/%s", *names)));
-    }
-    assert_string_equal(statuses(NULL), "skipped");
-    assert_int_equal(json_integer_at(result, "steps.0.result.size.bytes"), 4);
-}
-
 static void the_table_has_a_row_for_each_measured_file(void **state) {
     (void)state;
     write_text("project/p.yaml", "version: 1\n"
@@ -451,7 +505,10 @@ int main(void) {
         IN_FOLDER(references_order_and_feed_the_steps),
         IN_FOLDER(overrides_replace_values_and_start_from_the_current_folder),
         IN_FOLDER(only_what_changed_runs_again),
-        IN_FOLDER(a_folder_counts_by_its_listing),
+        IN_FOLDER(a_folder_counts_by_its_files),
+        IN_FOLDER(of_a_large_folder_only_the_labels_are_read),
+        IN_FOLDER(one_step_refuses_results_that_are_out_of_date),
+        IN_FOLDER(what_a_left_out_step_wrote_is_set_aside),
         IN_FOLDER(a_killed_step_resumes_only_with_the_same_key),
         IN_FOLDER(a_cancelled_run_stops_and_goes_on),
         IN_FOLDER(the_resolved_pipeline_runs_the_same_and_keeps_no_secret),
@@ -459,7 +516,6 @@ int main(void) {
         IN_FOLDER(mistakes_are_found_before_any_step_runs),
         IN_FOLDER(a_run_folder_is_guarded),
         IN_FOLDER(newer_versions_are_refused),
-        IN_FOLDER(a_run_of_version_1_is_still_skipped),
         IN_FOLDER(the_table_has_a_row_for_each_measured_file),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -3,6 +3,8 @@
 
 #include "base/file.h"
 #include "base/log.h"
+#include "formats/encryption.h"
+#include "models/stored_engine.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -58,7 +60,8 @@ static const step_option options[] = {
 pare_status tao_build_engine(tao_job *job, const char *model_path, const char *type,
                              const char *cache, const char *output, pare_error *error) {
     char quantized[PATH_MAX];
-    TRY(path_format(quantized, error, "%s/int8.etlt", job->scratch));
+    TRY(path_format(quantized, error, "%s/int8.%s", job->scratch,
+                    *encryption_key() == '\0' ? "onnx" : "etlt"));
     if (strcmp(type, "int8") == 0) {
         TRY(tao_run_step(job->call, "quantize",
                          json_pack("{s:o, s:o, s:o}", "model", json_text(model_path), "calibration",
@@ -120,12 +123,17 @@ static pare_status check_outputs(const tao_job *job, pare_error *error) {
 
 static pare_status converter_work(tao_job *job, json_t **result, pare_error *error) {
     const step_call *call = job->call;
+    const char *output = step_text(call, "engine");
+    if (!step_given(call, "engine") && !file_holds_engine(output)) {
+        TRY(tao_refuse_to_overwrite(output, error));
+    }
     TRY(tao_open_model(job, step_text(call, "model"), error));
     TRY(job->subject.graph->input_count == 0 ? PARE_OK : check_input(job, error));
     TRY(check_outputs(job, error));
     TRY(tao_build_engine(job, step_text(call, "model"), step_text(call, "type"),
-                         step_text(call, "cache"), step_text(call, "engine"), error));
-    *result = json_pack("{s:o}", "output", json_text(step_text(call, "engine")));
+                         step_text(call, "cache"), output, error));
+    *result = json_pack("{s:o, s:b}", "output", json_text(output), "is_encrypted",
+                        file_is_encrypted(output));
     return PARE_OK;
 }
 
@@ -137,7 +145,10 @@ static pare_status converter_run(step_call *call, json_t **result, pare_error *e
 }
 
 static void converter_render(const json_t *result, FILE *out) {
-    fprintf(out, "Wrote %s, an engine for pare's runtime\n", json_text_at(result, "output"));
+    fprintf(out, "Wrote %s, %s\n", json_text_at(result, "output"),
+            json_is_true(json_at(result, "is_encrypted"))
+                ? "an engine that is encrypted as the model is; -e names a plain one"
+                : "an engine for pare's runtime");
 }
 
 const step_def tao_converter = {

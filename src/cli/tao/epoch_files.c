@@ -8,6 +8,7 @@
 #include "models/model_file.h"
 #include "ranks/ranks.h"
 #include "train/checkpoint.h"
+#include "workflow/folder_files.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -20,10 +21,52 @@ pare_status epoch_files_path(const epoch_files *self, int epoch, char path[PATH_
     return path_format(path, error, "%s/weights/%s_%03d.tlt", self->folder, basename(name), epoch);
 }
 
+static pare_status check_epoch_file(const epoch_files *self, const step_call *call,
+                                    const char *name, pare_error *error) {
+    const long epoch = strtol(strrchr(name, '_') + 1, NULL, 10);
+    char found[PATH_MAX];
+    char written[PATH_MAX];
+    TRY(path_format(found, error, "%s/%s", self->folder, name));
+    TRY(epoch_files_path(self, (int)MIN(epoch, self->epoch_count), written, error));
+    if (epoch < self->first_epoch || strcmp(found, written) != 0) {
+        return PARE_OK;
+    }
+    if (path_is_same_file(found, json_text_at(self->spec, "train_config.pretrained_model_path"))) {
+        return error_set(error, PARE_INVALID_ARGUMENT,
+                         "training would replace its pretrained_model_path, '%s'; give another -r",
+                         found);
+    }
+    if (self->first_epoch == 1 && !step_flag(call, "recreate")) {
+        return error_set(error, PARE_FAILED,
+                         "training would replace '%s' of an earlier run; give another -r, "
+                         "--init_epoch to go on after that run's last epoch, or --recreate",
+                         found);
+    }
+    return PARE_OK;
+}
+
+pare_status epoch_files_check(const epoch_files *self, const step_call *call, pare_error *error) {
+    char path[PATH_MAX];
+    TRY(epoch_files_path(self, self->first_epoch, path, error));
+    TRY(encryption_require_key(path, error));
+    arena memory = {0};
+    text_list names = {0};
+    pare_status status =
+        folder_find_files(self->folder, NAMES("weights/*_[0-9]*.tlt"), &memory, &names, error);
+    for (size_t i = 0; i < names.count && status == PARE_OK; i++) {
+        status = check_epoch_file(self, call, names.items[i], error);
+    }
+    arena_release(&memory);
+    return status;
+}
+
 static pare_status write_classmap(const epoch_files *self, const model *subject,
                                   pare_error *error) {
     char path[PATH_MAX];
     TRY(path_format(path, error, "%s/classmap.json", self->folder));
+    if (self->given_classmap != NULL && path_is_same_file(path, self->given_classmap)) {
+        return PARE_OK;
+    }
     json_t *map = json_object();
     for (size_t i = 0; i < subject->class_count; i++) {
         json_merge(&map, json_pack("{s:I}", subject->class_names[i], (json_int_t)i));

@@ -5,8 +5,9 @@
 #include "base/log.h"
 #include "formats/encryption.h"
 #include "ops/op.h"
+#include "quant/cache.h"
+#include "workflow/output_folder.h"
 
-#include <libgen.h>
 #include <string.h>
 
 #define UNUSED_NUMBER(title)                                                                       \
@@ -35,7 +36,7 @@ static const step_option options[] = {
     {.name = "cal_cache_file",
      .type = OPTION_TEXT,
      .fallback = "./cal.bin",
-     .help = "the calibration cache; one that exists is kept"},
+     .help = "the calibration cache; one that pare wrote is made anew, or without data is checked"},
     {.name = "batches",
      .type = OPTION_INTEGER,
      .min = 1,
@@ -82,19 +83,28 @@ static bool is_int8(const step_call *call) {
     return strcmp(step_text(call, "data_type"), "int8") == 0;
 }
 
+static pare_status check_cache_fits(tao_job *job, const char *exported, const char *cache,
+                                    pare_error *error) {
+    quant_profile profile;
+    TRY(tao_open_model(job, exported, error));
+    TRY(quant_prepare(&job->subject, &profile, error));
+    return calibration_cache_read(cache, job->subject.graph, &profile, error);
+}
+
+/* A cache from elsewhere may be another model's, and is not pare's to replace. */
 static pare_status calibrate(tao_job *job, const char *exported, pare_error *error) {
     const step_call *call = job->call;
     const char *cache = step_text(call, "cal_cache_file");
-    if (path_exists(cache)) {
-        log_warning("'%s' exists, and is kept as it is; remove it to calibrate again", cache);
-        return PARE_OK;
-    }
+    TRY(file_check_replaceable(cache, TENSORRT_CACHE_MARK, "--cal_cache_file", error));
     const char *tensors = step_text(call, "cal_data_file");
     const bool has_tensors = tensors != NULL && path_exists(tensors);
     const char *data = has_tensors ? tensors
                        : step_given(call, "cal_image_dir")
                            ? step_text(call, "cal_image_dir")
                            : json_text_at(job->spec, "train_config.train_dataset_path");
+    if (*data == '\0' && path_exists(cache)) {
+        return check_cache_fits(job, exported, cache, error);
+    }
     if (*data == '\0') {
         return error_set(error, PARE_INVALID_ARGUMENT,
                          "int8 needs a --cal_data_file that exists, or --cal_image_dir, or -e");
@@ -123,7 +133,8 @@ static pare_status calibrate(tao_job *job, const char *exported, pare_error *err
 }
 
 /* The key is left out, and DeepStream could not open pare's .etlt with it. */
-static pare_status write_deepstream_files(tao_job *job, const char *exported, pare_error *error) {
+static pare_status write_deepstream_files(tao_job *job, const char *exported, const char *beside,
+                                          pare_error *error) {
     TRY(tao_open_model(job, exported, error));
     const model *subject = &job->subject;
     const preprocess_spec *input = &subject->preprocess;
@@ -134,10 +145,7 @@ static pare_status write_deepstream_files(tao_job *job, const char *exported, pa
     if (path_is_for_encryption(exported)) {
         log_warning("DeepStream reads a model that is exported as .onnx, but not this one");
     }
-    char folder[PATH_MAX];
     char path[PATH_MAX];
-    TRY(path_format(folder, error, "%s", exported));
-    const char *beside = dirname(folder);
     TRY(path_format(path, error, "%s/labels.txt", beside));
     TRY(subject->class_count == 0
             ? PARE_OK
@@ -159,10 +167,25 @@ static pare_status write_deepstream_files(tao_job *job, const char *exported, pa
     return atomic_file_commit(&file, error);
 }
 
+static pare_status add_deepstream_files(tao_job *job, const char *exported, pare_error *error) {
+    char path[PATH_MAX];
+    TRY(path_folder_of(exported, path, error));
+    output_folder beside;
+    pare_status status = output_folder_open(&beside, job->call, path, error);
+    if (status == PARE_OK) {
+        status = write_deepstream_files(job, exported, beside.draft, error);
+    }
+    if (status == PARE_OK) {
+        status = output_folder_commit(&beside, error);
+    }
+    output_folder_release(&beside);
+    return status;
+}
+
 static pare_status write_companions(tao_job *job, const char *exported, pare_error *error) {
     const step_call *call = job->call;
     TRY(is_int8(call) ? calibrate(job, exported, error) : PARE_OK);
-    TRY(step_flag(call, "gen_ds_config") ? write_deepstream_files(job, exported, error) : PARE_OK);
+    TRY(step_flag(call, "gen_ds_config") ? add_deepstream_files(job, exported, error) : PARE_OK);
     return step_given(call, "engine_file")
                ? tao_build_engine(job, exported, step_text(call, "data_type"),
                                   step_text(call, "cal_cache_file"), step_text(call, "engine_file"),

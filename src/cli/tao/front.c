@@ -5,7 +5,6 @@
 #include "base/log.h"
 #include "cli/console.h"
 #include "cli/tao/tao.h"
-#include "formats/encryption.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -117,9 +116,6 @@ static void note_what_differs(const step_call *call) {
         }
     }
     tao_note_device(call);
-    if (call->step == &tao_train && *step_call_key(call) == '\0') {
-        log_warning("without -k or " KEY_VARIABLE ", anybody can open the .tlt files");
-    }
 }
 
 static const char *given_text(const step_call *call, const char *name) {

@@ -3,6 +3,7 @@
 
 #include "base/file.h"
 #include "formats/csv.h"
+#include "workflow/output_folder.h"
 
 #include <stdlib.h>
 
@@ -45,15 +46,10 @@ static pare_status inference_check(const step_call *call, pare_error *error) {
                            "give either -d, a folder, or -i, one image");
 }
 
-static pare_status write_table(const step_call *call, json_t **result, pare_error *error) {
-    char path[PATH_MAX];
+static pare_status write_rows(const void *answers, const char *path, pare_error *error) {
     atomic_file file;
-    TRY(path_format(
-        path, error, "%s/result.csv",
-        step_text(call, step_given(call, "results_dir") ? "results_dir" : "image_dir")));
     TRY(atomic_file_open(&file, path, error));
     csv_writer table = {.stream = file.stream};
-    const json_t *answers = json_at(*result, "predictions");
     for (size_t i = 0; i < json_array_size(answers); i++) {
         const json_t *answer = json_array_get(answers, i);
         csv_write_text(&table, json_text_at(answer, "image"));
@@ -61,8 +57,17 @@ static pare_status write_table(const step_call *call, json_t **result, pare_erro
         csv_write_number(&table, json_number_at(answer, "score"));
         csv_end_row(&table);
     }
-    json_merge(result, json_pack("{s:o}", "csv", json_text(path)));
     return atomic_file_commit(&file, error);
+}
+
+static pare_status write_table(const step_call *call, json_t **result, pare_error *error) {
+    char path[PATH_MAX];
+    TRY(path_format(
+        path, error, "%s/result.csv",
+        step_text(call, step_given(call, "results_dir") ? "results_dir" : "image_dir")));
+    TRY(output_file_write(call, path, write_rows, json_at(*result, "predictions"), error));
+    json_merge(result, json_pack("{s:o}", "csv", json_text(path)));
+    return PARE_OK;
 }
 
 static pare_status inference_work(tao_job *job, json_t **result, pare_error *error) {

@@ -37,6 +37,9 @@ static const step_option options[] = {
      .letter = 'c',
      .type = OPTION_INPUT,
      .help = "a JSON file that fixes the order of the classes"},
+    {.name = "recreate",
+     .type = OPTION_FLAG,
+     .help = "replace the epochs' files of an earlier run in that folder"},
     TASK_OPTIONS,
     {0},
 };
@@ -200,6 +203,8 @@ static pare_status train(tao_training *self, json_t **result, pare_error *error)
     spec_warn_unused(self->job->spec,
                      NAMES("model_config.byom_model", "train_config.model_parallelism",
                            "train_config.visualizer"));
+    TRY(ranks_agree(
+        rank_is_lead() ? epoch_files_check(&self->files, self->job->call, error) : PARE_OK, error));
     TRY(open_network(self, error));
     char last_file[PATH_MAX];
     TRY(epoch_files_path(&self->files, self->files.epoch_count, last_file, error));
@@ -225,6 +230,7 @@ static pare_status train_work(tao_job *job, json_t **result, pare_error *error) 
     tao_training self = {
         job, (int)MAX(asked, rank_count()),
         .files = {job->spec, step_text(call, "results_dir"), (int)step_integer(call, "init_epoch"),
+                  .given_classmap = step_text(call, "classmap"),
                   .epoch_count =
                       (int)MIN(json_integer_at(job->spec, "train_config.n_epochs"), INT32_MAX)}};
     if (self.worker_count > 1) {

@@ -53,7 +53,7 @@ static pare_status load_checkpoint(experiment *self, model *out, pare_error *err
                     : arena_format(self->memory, "%s " CHECKPOINT_NAME, known, steps[i]);
     }
     return *end == '\0' && self->step == last && last > 0
-               ? checkpoint_read_model(folder, out, error)
+               ? checkpoint_read_model(folder, out, NULL, error)
                : error_set(error, PARE_FAILED, "there is no checkpoint '%s'; '%s' has %s", name,
                            self->folder, known);
 }

@@ -7,11 +7,13 @@
 #include "steps/report.h"
 #include "steps/table.h"
 #include "workflow/call.h"
+#include "workflow/folder_files.h"
+#include "workflow/output_folder.h"
+#include "workflow/paths.h"
 #include "workflow/pipeline_write.h"
 #include "workflow/run_folder.h"
 #include "workflow/runner.h"
 
-#include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
@@ -69,16 +71,22 @@ static pare_status write_pipeline(const experiment *self, const char *path, pare
     return status;
 }
 
+/* Accepts NULL. */
 static pare_status refuse_inside(const experiment *self, const char *input, pare_error *error) {
-    char folder[PATH_MAX];
-    char path[PATH_MAX];
-    const bool is_inside =
-        input != NULL && realpath(self->folder, folder) != NULL && realpath(input, path) != NULL &&
-        strncmp(path, folder, strlen(folder)) == 0 && strchr("/", path[strlen(folder)]) != NULL;
-    return is_inside ? error_set(error, PARE_INVALID_ARGUMENT,
-                                 "--recreate would delete '%s'; move it out of '%s' first", input,
-                                 self->folder)
-                     : PARE_OK;
+    for (const char *const *name = NAMES("evaluate", "export", "predict", TRAINING_STEP);
+         *name != NULL && input != NULL; name++) {
+        char path[PATH_MAX];
+        const char *folder;
+        TRY(path_format(path, error, "%s/%s", self->folder, *name));
+        TRY(path_resolve(path, self->memory, &folder, error));
+        TRY(path_resolve(input, self->memory, &input, error));
+        if (path_is_within(input, folder)) {
+            return error_set(error, PARE_INVALID_ARGUMENT,
+                             "--recreate would delete '%s'; move it out of '%s' first", input,
+                             path);
+        }
+    }
+    return PARE_OK;
 }
 
 /* Nothing is deleted for a run that could not start. */
@@ -99,16 +107,23 @@ static pare_status prepare_folder(const experiment *self, const char *pipeline_p
     char path[PATH_MAX];
     int lock;
     TRY(path_format(path, error, "%s/" CONFIGURATION_NAME, self->folder));
-    if (step_flag(self->call, "recreate")) {
-        TRY(check_recreation(self, error));
-        TRY(run_folder_open(self->folder, &lock, error));
-        const pare_status status = path_remove(self->folder, error);
-        close(lock);
-        TRY(status);
-    }
+    const bool recreates = step_flag(self->call, "recreate");
+    TRY(recreates ? check_recreation(self, error) : PARE_OK);
     TRY(run_folder_open(self->folder, &lock, error));
-    pare_status status = configuration_save(self->settings, path, error);
-    status = status == PARE_OK ? write_pipeline(self, pipeline_path, error) : status;
+
+    /* These are named after the checkpoints that they came from, and would pass for the new ones'.
+     * The trained model stays until training replaces it. */
+    const char *const *derived =
+        NAMES("evaluate/json/*.json", "export/save.ckpt-*", "predict/predictions.*",
+              "predict/coco_results.json", "predict/masks/*.png", "predict/pictures/*.png",
+              "predict/" WRITTEN_LIST_NAME, "*_profile.json", "*_profile.md");
+    pare_status status = recreates ? folder_remove_matching(self->folder, derived, error) : PARE_OK;
+    if (status == PARE_OK) {
+        status = configuration_save(self->settings, path, error);
+    }
+    if (status == PARE_OK) {
+        status = write_pipeline(self, pipeline_path, error);
+    }
     close(lock);
     return status;
 }
@@ -129,6 +144,7 @@ pare_status experiment_train(experiment *self, json_t **result, pare_error *erro
     const runner_options how = {
         {path, self->folder, .table = step_table},
         .threads = step_text(self->call, "threads"),
+        .recreate = step_flag(self->call, "recreate"),
         .change_refusal = keeps_work ? "the data has changed since this was trained; give another "
                                        "--experiment-id, or --recreate to delete it"
                                      : NULL};
@@ -171,6 +187,10 @@ static json_t *metrics_of(json_t *figures) {
     return metrics;
 }
 
+static pare_status save_record(const void *record, const char *path, pare_error *error) {
+    return json_save(record, path, error);
+}
+
 pare_status experiment_evaluate(experiment *self, json_t **result, pare_error *error) {
     const char *train = experiment_data_path(self, "dataset.train_path");
     const char *test = experiment_data_path(self, "dataset.test_path");
@@ -194,7 +214,9 @@ pare_status experiment_evaluate(experiment *self, json_t **result, pare_error *e
                                setting_text(self->settings, "network_name"), "dataset_name",
                                setting_text(self->settings, "dataset.format"), "dataset_path", data,
                                "last_step", (json_int_t)self->step, "metrics", metrics_of(figures));
-    const pare_status status = json_save(record, path, error);
+    const pare_status status = is_placed
+                                   ? output_file_write(self->call, path, save_record, record, error)
+                                   : json_save(record, path, error);
     json_decref(record);
     *result = json_pack("{s:o, s:o}", "result", figures, "output", json_text(path));
     return status;

@@ -150,13 +150,22 @@ pare_status chain_write(const search *job, const json_t *candidate, chain_end en
     return atomic_file_commit(&file, error);
 }
 
+/* A candidate's figures were measured on the files that its steps left, so those must stand. */
+static bool is_of_measured_candidate(const void *user, const char *step) {
+    const search *job = user;
+    const char *name = arena_format(job->memory, "%.*s", (int)(strrchr(step, '-') - step), step);
+    return name != NULL && candidate_find(job->candidates, name) != NULL;
+}
+
 pare_status chain_run(const search *job, const json_t *candidate, chain_end end, json_t **steps,
                       pare_error *error) {
     const runner_options run = {.source = {.path = search_path(job, ".round.yaml"),
                                            .run_folder = search_path(job, ROUNDS_FOLDER),
                                            .table = step_table},
                                 .threads = step_text(job->call, "threads"),
-                                .is_quiet = true};
+                                .is_quiet = true,
+                                .is_settled = is_of_measured_candidate,
+                                .user = job};
     TRY(chain_write(job, candidate, end, run.source.path, error));
     json_t *result;
     const pare_status status = pipeline_run(&run, &result, error);

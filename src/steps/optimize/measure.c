@@ -40,7 +40,9 @@ pare_status search_open_data(search *job, pare_error *error) {
     job->has_every_class = job->has_labels &&
                            task_count_classes(&job->original, &count, NULL) == PARE_OK &&
                            dataset_class_count(training) == count;
+    const pare_status status = dataset_fingerprint(training, &job->training_data, error);
     dataset_free(training);
+    TRY(status);
     if (!job->has_labels) {
         log_note(
             "the data has none of the model's classes, so the original's answers count as right");
@@ -100,7 +102,7 @@ static pare_status time_engines(search *job, pare_engine **engines, pare_context
                                                                : reference};
     const size_t count = both[1] == NULL ? 1 : 2;
     for (size_t i = 0; i < count; i++) {
-        TRY(pare_engine_load(candidate_engine_path(job, both[i]), &engines[i], error));
+        TRY(stored_engine_load(candidate_engine_path(job, both[i]), &engines[i], error));
         TRY(pare_context_create(engines[i], 1, (int)step_integer(job->call, "latency-threads"),
                                 &contexts[i], error));
         context_fill_inputs(contexts[i]);

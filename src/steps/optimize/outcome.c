@@ -6,6 +6,7 @@
 #include "steps/report.h"
 #include "steps/table.h"
 #include "workflow/call.h"
+#include "workflow/folder_files.h"
 #include "workflow/run_folder.h"
 #include "workflow/text_table.h"
 
@@ -49,18 +50,36 @@ static pare_status publish(const search *job, const json_t *candidate, const cha
                      error);
 }
 
+/* Removes the candidates that are on the front no longer, or were an earlier search's. */
+static pare_status tidy_front(const search *job, pare_error *error) {
+    const char *folder = search_path(job, FRONT_FOLDER);
+    text_list files = {0};
+    TRY(folder_find_files(
+        folder, NAMES("int8.onnx", "int8.engine", "round*[0-9].onnx", "round*[0-9].engine"),
+        job->memory, &files, error));
+    for (size_t i = 0; i < files.count; i++) {
+        char name[PATH_MAX];
+        TRY(path_format(name, error, "%.*s", path_stem_length(files.items[i]), files.items[i]));
+        const json_t *candidate = candidate_find(job->candidates, name);
+        if (candidate == NULL || !candidate_is_on_front(job->candidates, candidate)) {
+            TRY(folder_remove_file(folder, files.items[i], error));
+        }
+    }
+    return PARE_OK;
+}
+
 static pare_status write_files(const search *job, const json_t *best, pare_error *error) {
     TRY(publish(job, best, "best", error));
     TRY(chain_write(job, best, CHAIN_TO_ENGINE, search_path(job, "pipeline.yaml"), error));
-    TRY(path_remove(search_path(job, "front"), error));
     for (size_t i = 1; i < json_array_size(job->candidates); i++) {
         const json_t *candidate = json_array_get(job->candidates, i);
-        const char *stem = arena_format(job->memory, "front/%s", json_text_at(candidate, "name"));
+        const char *stem =
+            arena_format(job->memory, FRONT_FOLDER "/%s", json_text_at(candidate, "name"));
         if (stem != NULL && candidate_is_on_front(job->candidates, candidate)) {
             TRY(publish(job, candidate, stem, error));
         }
     }
-    return job->memory->failed ? error_out_of_memory(error) : PARE_OK;
+    return job->memory->failed ? error_out_of_memory(error) : tidy_front(job, error);
 }
 
 static json_t *figures_of(const json_t *candidate, const char *const *keys) {

@@ -2,11 +2,13 @@
 #ifndef PARE_STEPS_OPTIMIZE_SEARCH_H
 #define PARE_STEPS_OPTIMIZE_SEARCH_H
 
+#include "models/fingerprint.h"
 #include "optimize/course.h"
 #include "steps/image_pass.h"
 
 #define ORIGINAL_FILE "original.onnx"
 #define ROUNDS_FOLDER "rounds"
+#define FRONT_FOLDER "front"
 
 /* Images, and how the original does on them. */
 typedef struct test_set {
@@ -27,6 +29,7 @@ typedef struct search {
     const task_def *task;
     bool has_labels;
     bool has_every_class; /* Only then can training use them. */
+    fingerprint training_data;
     test_set chosen_on;
     test_set unseen;
 
