@@ -48,6 +48,12 @@ PARE_API pare_status pare_engine_describe(const pare_engine *engine, char **desc
 PARE_API pare_status pare_image_decode(const void *file, size_t file_bytes, uint8_t **pixels,
                                        int *width, int *height, int *channels, pare_error *error);
 
+/* The same for an image that this engine is to run on: a 16-bit PNG is scaled as the model's
+ * training images were, and not by its own greatest value. engine may be NULL. */
+PARE_API pare_status pare_engine_decode_image(const pare_engine *engine, const void *file,
+                                              size_t file_bytes, uint8_t **pixels, int *width,
+                                              int *height, int *channels, pare_error *error);
+
 /* *answer becomes the JSON object that `pare predict` gives for one place in the last run's batch,
  * whose image had this size; for pare_text_free. A top_count of 0 is that command's default. */
 PARE_API pare_status pare_context_answer(const pare_context *context, int batch_index, int width,

@@ -61,20 +61,24 @@ def _view(address: int, dtype: np.dtype[Any], shape: tuple[int, ...]) -> NDArray
     return np.frombuffer(memory, dtype).reshape(shape)
 
 
-def _decode(file: bytes) -> NDArray[np.uint8]:
+def _decode(engine: _Owned, file: bytes) -> NDArray[np.uint8]:
     pixels = _Owned(ctypes.CDLL(None).free)
     width, height, channels = sizes = ctypes.c_int(), ctypes.c_int(), ctypes.c_int()
-    call("image_decode", file, len(file), pixels.receiver, *map(ctypes.byref, sizes))
+    outputs = pixels.receiver, *map(ctypes.byref, sizes)
+    call("engine_decode_image", engine.pointer, file, len(file), *outputs)
     shape = height.value, width.value, channels.value
     return _view(pixels.pointer.value or 0, np.dtype(np.uint8), shape).copy()
 
 
-def _pixels_of(image: object) -> NDArray[np.uint8]:
+def _pixels_of(engine: _Owned, image: object) -> NDArray[np.uint8]:
     """Rows, columns and channels."""
     if isinstance(image, str | os.PathLike):
-        return _decode(Path(image).read_bytes())
+        return _decode(engine, Path(image).read_bytes())
     if isinstance(image, bytes | bytearray):
-        return _decode(bytes(image))
+        return _decode(engine, bytes(image))
+    if isinstance(image, _Picture) and getattr(image, "mode", "").startswith("I"):
+        # Pillow's convert() would clip such a picture to 255.
+        raise ValueError("a 16-bit image must be given as its PNG file's path or bytes")
     pixels = np.asarray(image.convert("RGB") if isinstance(image, _Picture) else image)
     if pixels.dtype != np.uint8 or pixels.ndim < 2 or pixels.shape[2:] not in ((), (1,), (3,)):
         raise ValueError(
@@ -201,7 +205,7 @@ class Engine:
         """
         if top is not None and top < 1:
             raise ValueError(f"top must be 1 or more, not {top}")
-        pixels = _pixels_of(image)
+        pixels = _pixels_of(self._engine, image)
         height, width, channels = (min(size, _INT_LIMIT) for size in pixels.shape)
         with self._context(None) as context:
             rows = pixels.ctypes.data, width, height, channels, width * channels

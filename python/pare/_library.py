@@ -52,7 +52,7 @@ _FALLIBLE: dict[str, list[Any]] = {
     "step_run": [c_char_p, c_char_p, _any],
     "engine_open_as": [c_char_p, c_char_p, _any],
     "engine_describe": [_any, _any],
-    "image_decode": [c_char_p, c_size_t, _any, _any, _any, _any],
+    "engine_decode_image": [_any, c_char_p, c_size_t, _any, _any, _any, _any],
     "context_create": [_any, c_int, c_int, _any],
     "context_create_shaped": [_any, _any, c_size_t, c_int, _any],
     "context_set_image": [_any, c_int, _any, c_int, c_int, c_int, c_size_t],

@@ -21,6 +21,7 @@ pare_status batch_maker_init(batch_maker *maker, dataset *data, const loader_opt
     const preprocess_spec *spec = &options->preprocess;
     TRY(preprocess_check(spec, error));
     TRY(augment_check(&options->augment, error));
+    dataset_use_range(data, spec->range);
     size_t count = dataset_count(data);
     *maker = (batch_maker){
         .data = data,

@@ -2,9 +2,11 @@
 #include "data/coco_results.h"
 
 #include "base/name_map.h"
+#include "data/layouts/annotations.h"
 #include "formats/json.h"
 
 #include <inttypes.h>
+#include <string.h>
 
 pare_status results_writer_open(results_writer *self, const char *path, pare_error *error) {
     TRY(atomic_file_open(&self->file, path, error));
@@ -33,6 +35,7 @@ pare_status results_writer_commit(results_writer *self, pare_error *error) {
 typedef struct results_reader {
     arena *memory;
     name_map images;     /* By id: its sample. */
+    name_map stems;      /* Likewise by name, for Ultralytics' ids of images that have no number. */
     name_map categories; /* By id: its label. */
 } results_reader;
 
@@ -50,20 +53,30 @@ static void *find_by_id(const name_map *map, double id) {
 }
 
 static pare_status read_result(const results_reader *self, json_t *item, pare_error *error) {
-    double ids[2];
+    json_t *image_id;
+    double category_id;
     double edges[4];
     double score;
     json_error_t problem;
-    if (json_unpack_ex(item, &problem, 0, "{s:F, s:F, s:[F, F, F, F], s:F}", "image_id", &ids[0],
-                       "category_id", &ids[1], "bbox", &edges[0], &edges[1], &edges[2], &edges[3],
-                       "score", &score) != 0) {
+    if (json_unpack_ex(item, &problem, 0, "{s:o, s:F, s:[F, F, F, F], s:F}", "image_id", &image_id,
+                       "category_id", &category_id, "bbox", &edges[0], &edges[1], &edges[2],
+                       &edges[3], "score", &score) != 0) {
         return error_set(error, PARE_BAD_FILE, "%s", problem.text);
     }
-    sample *found = find_by_id(&self->images, ids[0]);
-    const int32_t *label = find_by_id(&self->categories, ids[1]);
+    const char *stem = json_string_value(image_id);
+    if (stem == NULL && !json_is_number(image_id)) {
+        return error_set(error, PARE_BAD_FILE, "its image_id is neither a number nor a name");
+    }
+    sample *found = stem == NULL ? find_by_id(&self->images, json_number_value(image_id))
+                                 : name_map_get(&self->stems, stem);
+    if (found == NULL && stem != NULL) {
+        return error_set(error, PARE_BAD_FILE, "the data has no one image called '%s'", stem);
+    }
+    const int32_t *label = find_by_id(&self->categories, category_id);
     if (found == NULL || label == NULL) {
         return error_set(error, PARE_BAD_FILE, "the data has no %s with the id %.17g",
-                         found == NULL ? "image" : "category", ids[found != NULL]);
+                         found == NULL ? "image" : "category",
+                         found == NULL ? json_number_value(image_id) : category_id);
     }
     found->boxes = arena_grow(self->memory, found->boxes, found->box_count, sizeof *found->boxes);
     if (found->boxes == NULL) {
@@ -79,30 +92,76 @@ static pare_status read_result(const results_reader *self, json_t *item, pare_er
     return PARE_OK;
 }
 
-pare_status results_read(const char *path, const dataset *data, arena *memory, sample **out,
-                         pare_error *error) {
-    results_reader reader = {.memory = memory};
-    sample *found = *out = arena_allocate(memory, dataset_count(data), sizeof *found);
-    for (size_t i = 0; found != NULL && i < dataset_count(data); i++) {
-        index_by_id(&reader, &reader.images, dataset_image_id(data, i), &found[i]);
+static void index_images(results_reader *self, const dataset *data, sample *found) {
+    name_map seen = {0};
+    for (size_t i = 0; i < dataset_count(data); i++) {
+        index_by_id(self, &self->images, dataset_image_id(data, i), &found[i]);
+        const char *name = basename(data->entries[i].path);
+        const char *stem = arena_format(self->memory, "%.*s", path_stem_length(name), name);
+        if (stem != NULL) {
+            name_map_put(&self->stems, self->memory, stem,
+                         name_map_get(&seen, stem) == NULL ? &found[i] : NULL);
+            name_map_put(&seen, self->memory, stem, &found[i]);
+        }
     }
-    for (int32_t label = 0; (size_t)label < dataset_class_count(data); label++) {
-        index_by_id(&reader, &reader.categories, dataset_category_id(data, label),
-                    arena_copy(memory, &label, 1, sizeof label));
+}
+
+static bool knows_categories(const results_reader *self, const json_t *results) {
+    for (size_t i = 0; i < json_array_size(results); i++) {
+        const double id = json_number_at(json_array_get(results, i), "category_id");
+        if (find_by_id(&self->categories, id) == NULL) {
+            return false;
+        }
+    }
+    return true;
+}
+
+/* Where the data has no ids of its own, results for COCO's classes may also count them from 1 to
+ * 80. That shows in an id that COCO leaves out. */
+static void index_categories(results_reader *self, const dataset *data, const json_t *results) {
+    int32_t *labels = arena_allocate(self->memory, dataset_class_count(data), sizeof *labels);
+    for (int32_t i = 0; labels != NULL && (size_t)i < dataset_class_count(data); i++) {
+        labels[i] = i;
+        index_by_id(self, &self->categories, dataset_category_id(data, i), &labels[i]);
+    }
+    if (labels == NULL || data->book == NULL || data->book->own_ids != NULL ||
+        knows_categories(self, results)) {
+        return;
+    }
+    self->categories = (name_map){0};
+    for (size_t i = 0; i < dataset_class_count(data); i++) {
+        index_by_id(self, &self->categories, (int64_t)i + 1, &labels[i]);
+    }
+}
+
+static pare_status read_results(const char *path, const json_t *results, const dataset *data,
+                                arena *memory, sample **out, pare_error *error) {
+    if (!json_is_array(results)) {
+        return error_set(error, PARE_BAD_FILE, "'%s' is no list of results", path);
+    }
+    results_reader reader = {.memory = memory};
+    *out = arena_allocate(memory, dataset_count(data), sizeof **out);
+    if (*out != NULL) {
+        index_images(&reader, data, *out);
+        index_categories(&reader, data, results);
     }
     if (memory->failed) {
         return error_out_of_memory(error);
     }
+    for (size_t i = 0; i < json_array_size(results); i++) {
+        const pare_status status = read_result(&reader, json_array_get(results, i), error);
+        if (status != PARE_OK) {
+            return error_prepend(error, status, "'%s', result %zu", path, i + 1);
+        }
+    }
+    return PARE_OK;
+}
+
+pare_status results_read(const char *path, const dataset *data, arena *memory, sample **out,
+                         pare_error *error) {
     json_t *root;
     TRY(json_read(path, "a list of results", &root, error));
-    pare_status status = json_is_array(root)
-                             ? PARE_OK
-                             : error_set(error, PARE_BAD_FILE, "'%s' is no list of results", path);
-    for (size_t i = 0; i < json_array_size(root) && status == PARE_OK; i++) {
-        status = read_result(&reader, json_array_get(root, i), error);
-        status = status == PARE_OK ? PARE_OK
-                                   : error_prepend(error, status, "'%s', result %zu", path, i + 1);
-    }
+    const pare_status status = read_results(path, root, data, memory, out, error);
     json_decref(root);
     return status;
 }

@@ -1,12 +1,12 @@
 /* An open split of a data set, and reading its samples. */
 #include "data/dataset.h"
 
-#include "base/log.h"
 #include "data/layouts/annotations.h"
 #include "ranks/ranks.h"
 
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 #include <strings.h>
 
 /* A split's first name is the one that messages use. */
@@ -39,12 +39,6 @@ const char *dataset_split_name(dataset_split split) {
     return "any";
 }
 
-int split_of_name(const char *name) {
-    dataset_split split;
-    bool is_known = dataset_split_parse(name, &split, NULL) == PARE_OK;
-    return is_known && split < SPLIT_COUNT ? (int)split : SPLIT_COUNT;
-}
-
 pare_status dataset_add_entry(dataset *data, dataset_entry entry, pare_error *error) {
     dataset_entry *entries = arena_grow(&data->memory, data->entries, data->count, sizeof entry);
     if (entries == NULL) {
@@ -63,6 +57,7 @@ void dataset_free(dataset *data) {
         data->layout->release(data->state);
     }
     annotations_release(data);
+    losses_release(&data->losses);
     arena_release(&data->memory);
     free(data);
 }
@@ -96,11 +91,31 @@ int64_t dataset_image_id(const dataset *data, size_t index) {
     return notes == NULL ? (int64_t)index + 1 : notes->id;
 }
 
+/* COCO's 80 classes in their usual order. Tools spell some of the others differently. */
+static bool has_coco_classes(const dataset *data) {
+    const char *const *names = data->class_names.items;
+    return data->class_names.count == 80 && strcmp(names[0], "person") == 0 &&
+           strcmp(names[22], "zebra") == 0 && strcmp(names[79], "toothbrush") == 0;
+}
+
+/* COCO numbers them from 1 to 90, and leaves ten numbers out. */
+static int64_t coco_category_id(int32_t label) {
+    static const int unused_ids[] = {12, 26, 29, 30, 45, 66, 68, 69, 71, 83};
+    int64_t id = label + 1;
+    for (size_t i = 0; i < ARRAY_COUNT(unused_ids); i++) {
+        id += id >= unused_ids[i];
+    }
+    return id;
+}
+
 int64_t dataset_category_id(const dataset *data, int32_t label) {
-    return data->book == NULL || data->book->category_ids == NULL ||
-                   (size_t)label >= data->class_names.count
-               ? label + 1
-               : data->book->category_ids[label];
+    if ((size_t)label >= data->class_names.count) {
+        return label + 1;
+    }
+    if (data->book != NULL && data->book->category_ids != NULL) {
+        return data->book->category_ids[label];
+    }
+    return has_coco_classes(data) ? coco_category_id(label) : label + 1;
 }
 
 size_t dataset_problems(const dataset *data, const char *const **lines) {
@@ -131,22 +146,18 @@ pare_status dataset_read(dataset *data, size_t index, sample *out, bool *is_brok
                          pare_error *error) {
     *is_broken = atomic_load(&data->is_broken[index]);
     if (*is_broken) {
-        return PARE_OK;
+        return dataset_check_losses(data, error);
     }
     pare_error cause;
     pare_status status = dataset_read_or_fail(data, index, out, &cause);
     if (status == PARE_OK) {
-        return PARE_OK;
+        return dataset_check_losses(data, error);
     }
-    if (data->is_strict || status == PARE_OUT_OF_MEMORY) {
+    if (data->options.is_strict || status == PARE_OUT_OF_MEMORY) {
         return error_set(error, status, "%s", cause.message);
     }
     *is_broken = true;
-    if (!atomic_exchange(&data->is_broken[index], true)) {
-        atomic_fetch_add(&data->broken_count, 1);
-        log_warning("skipped an image: %s", cause.message);
-    }
-    return PARE_OK;
+    return dataset_count_as_broken(data, index, cause.message, error);
 }
 
 pare_status dataset_share_broken(dataset *data, pare_error *error) {

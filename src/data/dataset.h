@@ -1,4 +1,4 @@
-/* One split of a data set, whose layout is recognised from its folder. */
+/* One split of a data set, whose layout is recognised from its folder or its data.yaml. */
 #ifndef PARE_DATA_DATASET_H
 #define PARE_DATA_DATASET_H
 
@@ -57,14 +57,35 @@ typedef struct dataset_options {
     /* Data that has only one split gives all of it, for training and validation alike. */
     bool holds_nothing_out;
 
+    /* With SPLIT_ANY, images without labels give up the fifth that validates, as others do. */
+    bool holds_out_unlabelled;
+
+    /* Optional: other data that validates, whose images are left out of this training split. */
+    const char *validation_path;
+
+    /* The data itself is the subject, and no model. Whatever labels it has must be sound, and an
+     * image that is in two splits stays in both. */
+    bool is_verbatim;
+
+    /* Losses are no error until dataset_check_losses is called, so that all can be listed first. */
+    bool defers_losses;
+
+    /* Only the paths are wanted, so a layout need not read boxes or masks, and no sample is read.
+     */
+    bool lists_only_images;
+
     dataset_half half;
     bool is_strict; /* A broken image or annotation is an error, instead of being skipped. */
     bool is_quiet;  /* No notes or warnings about the listing, for data that was opened before. */
 } dataset_options;
 
-/* Lists the images and decodes none. Never gives an empty set, and only for SPLIT_ANY or
- * needs_no_labels one without labels. */
-pare_status dataset_open(const char *folder, const dataset_options *options, dataset **out,
+/* Whether the path is a folder or a YAML file, which is what dataset_open takes. */
+bool path_may_be_dataset(const char *path);
+
+/* Lists the images. Never gives an empty set, and only for SPLIT_ANY or needs_no_labels one without
+ * labels. Training images that also validate or test are left out, and so are test images that
+ * validate. It is an error if a class, or a tenth of the images or of the boxes, cannot be used. */
+pare_status dataset_open(const char *path, const dataset_options *options, dataset **out,
                          pare_error *error);
 
 /* For prediction: these files, and every image beneath these folders, without labels. */
@@ -92,12 +113,24 @@ size_t dataset_count(const dataset *data);
 size_t dataset_class_count(const dataset *data);
 const char *const *dataset_class_names(const dataset *data);
 
+/* Whether a model with these names knows that class of the data. */
+bool dataset_class_is_among(const dataset *data, size_t label, const char *const *names,
+                            size_t count);
+
 truth_kind dataset_truth(const dataset *data);
+
+/* All 16-bit images of a split are scaled from one range, so that a dark one stays darker than a
+ * bright one. This makes it a model's range, if the model has one. Not while threads read. */
+void dataset_use_range(dataset *data, pixel_range range);
+
+/* For training: makes a model's range the data's, unless it holds that already. */
+void dataset_fit_range(const dataset *data, pixel_range *range);
 
 /* Such as "class folders". */
 const char *dataset_layout_name(const dataset *data);
 
-/* COCO's numbers for an image and a class. In other layouts they count from 1. */
+/* COCO's numbers for an image and a class. In other layouts they count from 1; but images that
+ * are all named by numbers have those, and COCO's 80 classes have the ids that COCO gives them. */
 int64_t dataset_image_id(const dataset *data, size_t index);
 int64_t dataset_category_id(const dataset *data, int32_t label);
 
@@ -112,12 +145,20 @@ int32_t dataset_label(const dataset *data, size_t index);
 void dataset_sample_name(const dataset *data, size_t index, char *name, size_t name_bytes);
 
 /* Decodes one sample; threads may share the data set. Unless it is strict, a broken image is no
- * error: it sets *is_broken, is counted, and is named in a warning the first time. */
+ * error: it sets *is_broken, is counted, and is named in a warning the first time. But if a class
+ * or a tenth of the data is lost like that, this call and all later ones fail. */
 pare_status dataset_read(dataset *data, size_t index, sample *out, bool *is_broken,
                          pare_error *error);
 
 /* The same, but a broken image is an error, and is neither counted nor named. */
 pare_status dataset_read_or_fail(const dataset *data, size_t index, sample *out, pare_error *error);
+
+/* Counts an image that dataset_read_or_fail could not read, and fails as dataset_read would. */
+pare_status dataset_count_as_broken(dataset *data, size_t index, const char *cause,
+                                    pare_error *error);
+
+/* Fails if a class, or a tenth of the images or of the boxes, was found to be lost so far. */
+pare_status dataset_check_losses(dataset *data, pare_error *error);
 
 /* How many different images were found broken so far. */
 size_t dataset_broken_count(const dataset *data);

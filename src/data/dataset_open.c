@@ -3,6 +3,7 @@
 #include "base/log.h"
 #include "data/classes.h"
 #include "data/layouts/annotations.h"
+#include "data/overlap.h"
 #include "data/subset.h"
 
 #include <stdlib.h>
@@ -10,9 +11,9 @@
 
 /* The first that finds a split is taken. */
 static const dataset_layout *const layouts[] = {
-    &layout_idx,           &layout_coco,        &layout_open_images, &layout_voc,
-    &layout_kitti,         &layout_yolo,        &layout_mask_lists,  &layout_mask_folders,
-    &layout_class_folders, &layout_plain_images};
+    &layout_yolo_yaml,    &layout_idx,           &layout_coco,        &layout_open_images,
+    &layout_voc,          &layout_kitti,         &layout_yolo,        &layout_mask_lists,
+    &layout_mask_folders, &layout_class_folders, &layout_plain_images};
 
 static const struct {
     const char *held;
@@ -29,21 +30,37 @@ typedef struct survey {
     dataset_split first;
 } survey;
 
-static pare_status survey_folder(dataset *data, const char *folder, truth_kind wanted,
-                                 survey *found, pare_error *error) {
+bool path_may_be_dataset(const char *path) {
+    return path_is_folder(path) || path_is_yaml(path);
+}
+
+static pare_status survey_folder(dataset *data, const char *given, survey *found,
+                                 pare_error *error) {
     *found = (survey){0};
-    char *path = arena_text(&data->memory, folder);
-    if (path == NULL) {
+    char *copy = arena_text(&data->memory, given);
+    if (copy == NULL) {
         return error_out_of_memory(error);
     }
-    for (size_t length = strlen(path); length > 1 && path[length - 1] == '/'; length--) {
-        path[length - 1] = '\0';
+    for (size_t length = strlen(copy); length > 1 && copy[length - 1] == '/'; length--) {
+        copy[length - 1] = '\0';
+    }
+    const char *path = copy;
+    if (!path_is_folder(given) && path_is_yaml(given)) {
+        data->yaml_path = copy;
+        path = path_folder(copy, &data->memory);
+        if (path == NULL) {
+            return error_out_of_memory(error);
+        }
+    } else if (!path_is_folder(given) && path_exists(given)) {
+        return error_set(error, PARE_BAD_FILE,
+                         "'%s' is a file; give the data set's folder, or its data.yaml", given);
     }
     TRY(folder_list(path, &data->memory, &found->top, error));
     data->top = &found->top;
     data->sources = found->sources;
 
     /* Boxes or masks that are asked for come first. Almost any folder passes for one of classes. */
+    const truth_kind wanted = data->yaml_path == NULL ? data->options.truth : TRUTH_NONE;
     for (size_t i = wanted > TRUTH_LABEL ? 0 : ARRAY_COUNT(layouts); i < 2 * ARRAY_COUNT(layouts);
          i++) {
         data->layout = layouts[i % ARRAY_COUNT(layouts)];
@@ -72,7 +89,13 @@ static pare_status choose_source(const dataset *data, const survey *found,
                                  pare_error *error) {
     const dataset_split split = options->split;
     const truth_kind truth = data->layout->truth;
-    if (split != SPLIT_ANY && !options->needs_no_labels && truth == TRUTH_NONE) {
+    const bool lacks_labels =
+        split != SPLIT_ANY && !options->needs_no_labels && truth == TRUTH_NONE;
+    if (data->doubt != NULL && (lacks_labels || (truth == TRUTH_NONE && options->is_verbatim))) {
+        return error_set(error, PARE_BAD_FILE, "'%s' is in no layout that pare knows: %s",
+                         found->top.path, data->doubt);
+    }
+    if (lacks_labels) {
         return error_set(
             error, PARE_BAD_FILE, "the images in '%s' have no labels; %s", found->top.path,
             options->truth > TRUTH_LABEL
@@ -108,7 +131,7 @@ static pare_status choose_source(const dataset *data, const survey *found,
                              ? "its name says that it is another, so give the folder above it"
                              : "add it, or choose another split");
     }
-    if (split == SPLIT_VAL && chosen != SPLIT_VAL && !data->is_quiet &&
+    if (split == SPLIT_VAL && chosen != SPLIT_VAL && !data->options.is_quiet &&
         (chosen == SPLIT_TEST || !options->holds_nothing_out)) {
         log_note("'%s' has no val split, so %s as one", found->top.path,
                  chosen == SPLIT_TEST ? "its test split serves"
@@ -126,23 +149,82 @@ static pare_status refuse_empty(const dataset *data, const split_source *source,
                      has_cause ? ": " : "", has_cause ? problems[0] : "");
 }
 
-static pare_status list_split(dataset *data, const char *folder, const dataset_options *options,
-                              pare_error *error) {
-    survey found;
-    const split_source *source;
-    TRY(survey_folder(data, folder, options->truth, &found, error));
-    TRY(choose_source(data, &found, options, &source, error));
-    for (int split = 0; split < SPLIT_COUNT; split++) {
-        data->has_split[split] = found.sources[split].images != NULL;
+/* A split that cannot be listed has nothing in common; it is refused when it is asked for. */
+static pare_status drop_those_of(dataset *data, pare_status listing_status, dataset *other,
+                                 const char *other_name, pare_error *error) {
+    pare_status status = PARE_OK;
+    if (listing_status == PARE_OK && !other->layout->has_records) {
+        status = dataset_drop_shared(data, other->entries, other->count, other_name, error);
+    } else if (listing_status == PARE_OUT_OF_MEMORY) {
+        status = error_out_of_memory(error);
     }
+    dataset_free(other);
+    return status;
+}
+
+/* The val split stays whole, so that its scores can be compared with those of other programs. */
+/* NOLINTNEXTLINE(misc-no-recursion): the data that validates has no validation_path. */
+static pare_status drop_other_splits(dataset *data, dataset_split own, pare_error *error) {
+    static const char *const names[] = {
+        [SPLIT_VAL] = "the val split", [SPLIT_TEST] = "the test split"};
+    if (own == SPLIT_VAL || data->layout->has_records || data->options.is_verbatim) {
+        return PARE_OK;
+    }
+    dataset *other;
+    for (dataset_split split = SPLIT_VAL; split < SPLIT_COUNT; split++) {
+        if (split != own && data->has_split[split]) {
+            const pare_status status =
+                dataset_list_other(data, &data->sources[split], true, &other, NULL);
+            TRY(drop_those_of(data, status, other, names[split], error));
+        }
+    }
+    if (data->options.validation_path == NULL) {
+        return PARE_OK;
+    }
+    const dataset_options apart = {.split = SPLIT_VAL,
+                                   .truth = data->layout->truth,
+                                   .needs_no_labels = true,
+                                   .lists_only_images = true,
+                                   .holds_nothing_out = true,
+                                   .is_quiet = true};
+    const pare_status status = dataset_open(data->options.validation_path, &apart, &other, NULL);
+    return drop_those_of(data, status, other, "the validation data", error);
+}
+
+static pare_status list_source(dataset *data, const split_source *source,
+                               const split_source *reference, pare_error *error) {
+    const dataset_options *options = &data->options;
     TRY(data->layout->list_samples(data, source, error));
     if (data->book != NULL && data->count == 0) {
         return refuse_empty(data, source, error);
     }
+    if (options->lists_only_images) {
+        return PARE_OK;
+    }
+    losses_judge_listing(data, source->images, !options->needs_no_labels);
+    TRY(dataset_find_range(data, error));
+    if (data->layout->truth == TRUTH_BOXES) {
+        TRY(annotations_number_images(data, error));
+    }
     if (data->layout->truth != TRUTH_NONE) {
-        TRY(dataset_match_classes(data, &found.top, source, &found.sources[found.first], options,
-                                  error));
-    } else if (options->split == SPLIT_ANY) {
+        TRY(dataset_match_classes(data, data->top, source, reference, options, error));
+    }
+    return options->defers_losses ? PARE_OK : dataset_check_losses(data, error);
+}
+
+/* NOLINTNEXTLINE(misc-no-recursion): see drop_other_splits. */
+static pare_status list_split(dataset *data, const char *path, pare_error *error) {
+    const dataset_options *options = &data->options;
+    survey found;
+    const split_source *source;
+    TRY(survey_folder(data, path, &found, error));
+    TRY(choose_source(data, &found, options, &source, error));
+    for (int split = 0; split < SPLIT_COUNT; split++) {
+        data->has_split[split] = found.sources[split].images != NULL;
+    }
+    TRY(list_source(data, source, &found.sources[found.first], error));
+    if (data->layout->truth == TRUTH_NONE && options->split == SPLIT_ANY &&
+        !options->holds_out_unlabelled) {
         return PARE_OK;
     }
     if (options->split == SPLIT_TRAIN && !options->needs_no_labels &&
@@ -151,10 +233,16 @@ static pare_status list_split(dataset *data, const char *folder, const dataset_o
                          "'%s' holds one class, '%s'; give the folder that holds two or more",
                          source->images, data->class_names.items[0]);
     }
-    if (found.source_count == 1 && found.first == SPLIT_TRAIN && options->split != SPLIT_ALL &&
-        !options->holds_nothing_out) {
+    const bool holds_out = found.source_count == 1 && found.first == SPLIT_TRAIN &&
+                           options->split != SPLIT_ALL && !options->holds_nothing_out;
+    if (holds_out || options->half != HALF_BOTH) {
+        data->losses.whole =
+            arena_copy(&data->memory, data->entries, data->count, sizeof *data->entries);
+    }
+    if (holds_out) {
         TRY(dataset_hold_out(data, source->images, options->split == SPLIT_VAL, error));
     }
+    TRY(drop_other_splits(data, (dataset_split)(source - found.sources), error));
     if (options->half != HALF_BOTH) {
         TRY(dataset_keep_half(data, options->half, error));
     }
@@ -166,6 +254,27 @@ static pare_status list_split(dataset *data, const char *folder, const dataset_o
     return PARE_OK;
 }
 
+static pare_status start_opening(const dataset_options *options, dataset **out, pare_error *error) {
+    *out = calloc(1, sizeof **out);
+    if (*out == NULL) {
+        return error_out_of_memory(error);
+    }
+    (*out)->options = *options;
+    losses_init(&(*out)->losses);
+    return PARE_OK;
+}
+
+pare_status dataset_list_other(const dataset *data, const split_source *source, bool only_images,
+                               dataset **other, pare_error *error) {
+    TRY(start_opening(&(dataset_options){.is_quiet = true, .needs_no_labels = true}, other, error));
+    (*other)->layout = data->layout;
+    (*other)->top = data->top;
+    (*other)->sources = data->sources;
+    (*other)->yaml = data->yaml;
+    (*other)->options.lists_only_images = only_images;
+    return data->layout->list_samples(*other, source, error);
+}
+
 /* Hands over a data set whose listing ended with this status, or frees it. */
 static pare_status finish_opening(dataset *data, pare_status status, dataset **out,
                                   pare_error *error) {
@@ -173,7 +282,9 @@ static pare_status finish_opening(dataset *data, pare_status status, dataset **o
     data->sources = NULL;
     if (status == PARE_OK) {
         data->is_broken = arena_allocate(&data->memory, data->count, sizeof *data->is_broken);
-        status = data->is_broken == NULL ? error_out_of_memory(error) : PARE_OK;
+        data->losses.has_readable_image =
+            arena_allocate(&data->memory, data->class_names.count, sizeof(bool));
+        status = data->memory.failed ? error_out_of_memory(error) : PARE_OK;
     }
     if (status != PARE_OK) {
         dataset_free(data);
@@ -183,38 +294,26 @@ static pare_status finish_opening(dataset *data, pare_status status, dataset **o
     return PARE_OK;
 }
 
-pare_status dataset_open(const char *folder, const dataset_options *options, dataset **out,
+/* NOLINTNEXTLINE(misc-no-recursion): see drop_other_splits. */
+pare_status dataset_open(const char *path, const dataset_options *options, dataset **out,
                          pare_error *error) {
     *out = NULL;
-    dataset *data = calloc(1, sizeof *data);
-    if (data == NULL) {
-        return error_out_of_memory(error);
-    }
-    data->is_strict = options->is_strict;
-    data->is_quiet = options->is_quiet;
-    return finish_opening(data, list_split(data, folder, options, error), out, error);
+    dataset *data;
+    TRY(start_opening(options, &data, error));
+    return finish_opening(data, list_split(data, path, error), out, error);
 }
 
 pare_status dataset_open_kitti(const char *images, const char *labels, dataset **out,
                                pare_error *error) {
     *out = NULL;
-    dataset *data = calloc(1, sizeof *data);
-    if (data == NULL) {
-        return error_out_of_memory(error);
-    }
+    dataset *data;
+    TRY(start_opening(&(dataset_options){0}, &data, error));
     const split_source sources[SPLIT_COUNT] = {{images, labels, NULL}};
     const folder_listing top = {.path = images};
     data->layout = &layout_kitti;
     data->sources = sources;
     data->top = &top;
-    pare_status status = data->layout->list_samples(data, sources, error);
-    if (status == PARE_OK && data->count == 0) {
-        status = refuse_empty(data, sources, error);
-    }
-    if (status == PARE_OK) {
-        status = dataset_match_classes(data, &top, sources, sources, &(dataset_options){0}, error);
-    }
-    return finish_opening(data, status, out, error);
+    return finish_opening(data, list_source(data, sources, sources, error), out, error);
 }
 
 static pare_status list_paths(dataset *data, const char *const *paths, size_t path_count,
@@ -242,11 +341,9 @@ static pare_status list_paths(dataset *data, const char *const *paths, size_t pa
 pare_status dataset_open_images(const char *const *paths, size_t path_count, bool is_strict,
                                 dataset **out, pare_error *error) {
     *out = NULL;
-    dataset *data = calloc(1, sizeof *data);
-    if (data == NULL) {
-        return error_out_of_memory(error);
-    }
+    dataset *data;
+    TRY(start_opening(&(dataset_options){.is_strict = is_strict}, &data, error));
     data->layout = &layout_plain_images;
-    data->is_strict = is_strict;
+    data->losses.is_unlimited = true;
     return finish_opening(data, list_paths(data, paths, path_count, error), out, error);
 }

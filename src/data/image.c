@@ -75,8 +75,8 @@ pare_status image_reserve(image *picture, int64_t width, int64_t height, int cha
 }
 
 /* Without a decoder, the content picks one. */
-static pare_status decode_as(image_decoder *decode, const uint8_t *data, size_t size, image *out,
-                             pare_error *error) {
+static pare_status decode_as(image_decoder *decode, const uint8_t *data, size_t size,
+                             pixel_range range, image *out, pare_error *error) {
     decode = decode == NULL ? find_decoder(data, size) : decode;
     if (decode == NULL) {
         return error_set(error, PARE_BAD_FILE,
@@ -90,14 +90,31 @@ static pare_status decode_as(image_decoder *decode, const uint8_t *data, size_t 
         /* The libraries call the image damaged, for which it would be left out of the training. */
         return errno == ENOMEM ? error_out_of_memory(error) : status;
     }
-    return image_make_upright(out, orientation, error);
+    TRY(narrow_to_bytes(out, range, error));
+    const pixel_range stored_range = out->stored_range;
+    TRY(image_make_upright(out, orientation, error));
+    out->stored_range = stored_range;
+    return PARE_OK;
 }
 
 pare_status image_decode(const uint8_t *data, size_t size, image *out, pare_error *error) {
-    return decode_as(NULL, data, size, out, error);
+    return decode_as(NULL, data, size, (pixel_range){0}, out, error);
 }
 
-static pare_status load_as(image_decoder *decode, const char *path, image *out, pare_error *error) {
+pare_status image_decode_in(const uint8_t *data, size_t size, pixel_range range, image *out,
+                            pare_error *error) {
+    return decode_as(NULL, data, size, range, out, error);
+}
+
+/* A PNG's first chunk has the depth, after the width and the height. */
+bool image_file_is_16_bit(const char *path) {
+    uint8_t start[25];
+    return file_read_start(path, start, sizeof start) == sizeof start &&
+           find_decoder(start, sizeof start) == decode_png && start[24] == 16;
+}
+
+static pare_status load_as(image_decoder *decode, const char *path, pixel_range range, image *out,
+                           pare_error *error) {
     struct stat info;
     if (stat(path, &info) == 0 && info.st_size > IMAGE_FILE_BYTE_LIMIT) {
         return error_set(error, PARE_UNSUPPORTED,
@@ -107,15 +124,19 @@ static pare_status load_as(image_decoder *decode, const char *path, image *out, 
     uint8_t *data;
     size_t size;
     TRY(file_read(path, &data, &size, error));
-    pare_status status = decode_as(decode, data, size, out, error);
+    pare_status status = decode_as(decode, data, size, range, out, error);
     free(data);
     return status == PARE_OK ? PARE_OK : error_prepend(error, status, "cannot read '%s'", path);
 }
 
 pare_status image_load(const char *path, image *out, pare_error *error) {
-    return load_as(NULL, path, out, error);
+    return load_as(NULL, path, (pixel_range){0}, out, error);
+}
+
+pare_status image_load_in(const char *path, pixel_range range, image *out, pare_error *error) {
+    return load_as(NULL, path, range, out, error);
 }
 
 pare_status image_load_indices(const char *path, image *out, pare_error *error) {
-    return load_as(decode_png_indices, path, out, error);
+    return load_as(decode_png_indices, path, (pixel_range){0}, out, error);
 }

@@ -1,6 +1,7 @@
 /* Reads labels files. */
 #include "data/labels.h"
 
+#include "data/names.h"
 #include "formats/text.h"
 
 #include <stdlib.h>
@@ -19,18 +20,20 @@ static bool starts_with_synset(const char *line) {
 }
 
 pare_status labels_read(const char *path, arena *memory, text_list *names, pare_error *error) {
-    char *bytes;
-    TRY(text_read(path, &bytes, error));
-    char *text = text_to_utf8(bytes);
-    pare_status status = text == NULL ? error_out_of_memory(error) : PARE_OK;
+    char *text;
+    TRY(text_read(path, &text, error));
+    pare_status status = text_require_utf8(text, path, error);
     line_reader lines = {.rest = text};
     for (char *line; status == PARE_OK && (line = line_reader_next(&lines)) != NULL;) {
         if (starts_with_synset(line)) {
             line[SYNSET_LENGTH] = '\0';
         }
-        status = text_list_add(names, arena_text(memory, line), memory, error);
+        /* LabelMe's list starts with this name for the value -1, which is no class. */
+        const char *name = class_name_tidy(line, memory);
+        if (name == NULL || (*name != '\0' && strcmp(name, "__ignore__") != 0)) {
+            status = text_list_add(names, name, memory, error);
+        }
     }
     free(text);
-    free(bytes);
     return status;
 }

@@ -7,8 +7,8 @@
 /* The labels file of a data set's folder, or NULL. */
 const char *labels_find(const folder_listing *top);
 
-/* Appends the names, as UTF-8. A line that starts with a WordNet id, as "n01440764 tench" does,
- * gives that id, which is what ImageNet's folders are called. */
+/* Appends the names; the file must be UTF-8. A line that starts with a WordNet id, as "n01440764
+ * tench" does, gives that id, which is what ImageNet's folders are called. */
 pare_status labels_read(const char *path, arena *memory, text_list *names, pare_error *error);
 
 #endif

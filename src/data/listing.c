@@ -17,9 +17,9 @@ static const char *const clutter[] = {
     "__MACOSX", "__pycache__", "@eaDir", "$RECYCLE.BIN", "System Volume Information", "lost+found"};
 
 /* With some that pare cannot decode, so that those are reported and do not just go missing. */
-static const char *const image_extensions[] = {".jpg", ".jpeg", ".png",  ".webp", ".bmp",
-                                               ".gif", ".tif",  ".tiff", ".heic", ".avif",
-                                               ".ppm", ".pgm",  ".jp2",  ".jxl"};
+static const char *const image_extensions[] = {
+    ".jpg", ".jpeg", ".png", ".webp", ".bmp",  ".gif", ".tif", ".tiff", ".heic", ".avif",
+    ".ppm", ".pgm",  ".jp2", ".jxl",  ".heif", ".pbm", ".pnm", ".tga",  ".exr",  ".dcm"};
 
 pare_status text_list_add(text_list *list, const char *text, arena *memory, pare_error *error) {
     const char **items = arena_grow(memory, list->items, list->count, sizeof *items);

@@ -2,7 +2,7 @@
 #include "data/subset.h"
 
 #include "base/random.h"
-#include "data/layouts/layout.h"
+#include "data/overlap.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -29,14 +29,20 @@ static int compare_lots(const void *first, const void *second) {
     return (a->index > b->index) - (a->index < b->index);
 }
 
+/* A list may name images that lie elsewhere. */
+static const char *name_beneath(const char *path, const char *root) {
+    return strncmp(path, root, strlen(root)) == 0 ? path + strlen(root) : basename(path);
+}
+
 /* Sorted by class and then by chance; for free(). Without a root, lots follow from positions. */
 static lot *draw_lots(const dataset *data, const char *root) {
     lot *lots = calloc(MAX(data->count, 1), sizeof *lots);
     for (size_t i = 0; lots != NULL && i < data->count; i++) {
         const dataset_entry *entry = &data->entries[i];
         random_stream random =
-            root == NULL ? random_open(SUBSET_SEED, "spread", i, 0)
-                         : random_open(SUBSET_SEED, entry->path + strlen(root), entry->record, 0);
+            root == NULL
+                ? random_open(SUBSET_SEED, "spread", i, 0)
+                : random_open(SUBSET_SEED, name_beneath(entry->path, root), entry->record, 0);
         lots[i] = (lot){(size_t)entry->label, random_next(&random), i};
     }
     if (lots != NULL) {
@@ -53,7 +59,7 @@ static size_t group_size(const lot *lots, size_t count) {
     return size;
 }
 
-static void drop_pathless(dataset *data) {
+void dataset_drop_pathless(dataset *data) {
     size_t kept = 0;
     for (size_t i = 0; i < data->count; i++) {
         if (data->entries[i].path != NULL) {
@@ -66,22 +72,34 @@ static void drop_pathless(dataset *data) {
 pare_status dataset_hold_out(dataset *data, const char *root, bool keeps_held_out,
                              pare_error *error) {
     lot *lots = draw_lots(data, root);
-    if (lots == NULL) {
-        return error_out_of_memory(error);
+    dataset_entry *others = calloc(MAX(data->count, 1), sizeof *others);
+    size_t other_count = 0;
+    pare_status status = PARE_OK;
+    if (lots == NULL || others == NULL) {
+        status = error_out_of_memory(error);
+        goto done;
     }
     for (size_t first = 0, size; first < data->count; first += size) {
         size = group_size(lots + first, data->count - first);
         size_t held_out = size < 2 ? 0 : MAX((size + HELD_OUT_DIVISOR / 2) / HELD_OUT_DIVISOR, 1);
         for (size_t rank = 0; rank < size; rank++) {
             if ((rank < held_out) != keeps_held_out) {
-                data->entries[lots[first + rank].index].path = NULL;
+                dataset_entry *entry = &data->entries[lots[first + rank].index];
+                others[other_count++] = *entry;
+                entry->path = NULL;
             }
         }
     }
-    free(lots);
+    dataset_drop_pathless(data);
+    if (!keeps_held_out) {
+        status = dataset_drop_shared(data, others, other_count,
+                                     "the fifth that is set aside for validation", error);
+    }
 
-    drop_pathless(data);
-    return PARE_OK;
+done:
+    free(lots);
+    free(others);
+    return status;
 }
 
 pare_status dataset_keep_half(dataset *data, dataset_half half, pare_error *error) {
@@ -93,7 +111,7 @@ pare_status dataset_keep_half(dataset *data, dataset_half half, pare_error *erro
         data->entries[lots[i].index].path = NULL;
     }
     free(lots);
-    drop_pathless(data);
+    dataset_drop_pathless(data);
     return PARE_OK;
 }
 

@@ -4,10 +4,14 @@
 
 #include "data/dataset.h"
 
-/* Keeps either the fifth of each class that is held out for validation, or the rest. An image's
+/* Keeps either the fifth of each class that is held out for validation, or the rest without
+ * copies of those. An image's
  * side follows from its path beneath `root`, so adding others moves few images across. */
 pare_status dataset_hold_out(dataset *data, const char *root, bool keeps_held_out,
                              pare_error *error);
+
+/* Removes the entries whose path was set to NULL. */
+void dataset_drop_pathless(dataset *data);
 
 pare_status dataset_keep_half(dataset *data, dataset_half half, pare_error *error);
 

@@ -73,6 +73,11 @@ static pare_status decode_preprocess(model *subject, json_t *root, pare_error *e
     spec->is_bgr = color == COLOR_BGR;
     spec->is_channels_last = layout == 1;
     spec->is_standardized = json_is_true(json_object_get(root, "standardize"));
+    json_t *range = json_object_get(root, "range");
+    if (range != NULL &&
+        json_unpack(range, "[i, i!]", &spec->range.black, &spec->range.white) != 0) {
+        return error_set(error, PARE_BAD_FILE, "its range must be two whole numbers");
+    }
     spec->rule = (resize_rule)rule;
     spec->filter = (resize_filter)filter;
     TRY(read_channels(mean, spec->channels, spec->mean, error));
@@ -179,13 +184,17 @@ static json_t *encode_channels(const float *values, int count) {
 
 static json_t *encode_preprocess(const preprocess_spec *spec) {
     int color = spec->channels == 1 ? COLOR_GRAY : spec->is_bgr ? COLOR_BGR : COLOR_RGB;
-    return json_pack("{s:i, s:i, s:s, s:s, s:s, s:s, s:f, s:o, s:o, s:o*}", "width", spec->width,
-                     "height", spec->height, "color", color_names[color], "layout",
-                     layout_names[spec->is_channels_last], "resize", rule_names[spec->rule],
-                     "filter", filter_names[spec->filter], "crop_fraction", spec->crop_fraction,
-                     "mean", encode_channels(spec->mean, spec->channels), "scale",
-                     encode_channels(spec->scale, spec->channels), "standardize",
-                     spec->is_standardized ? json_true() : NULL);
+    json_t *root = json_pack(
+        "{s:i, s:i, s:s, s:s, s:s, s:s, s:f, s:o, s:o, s:o*}", "width", spec->width, "height",
+        spec->height, "color", color_names[color], "layout", layout_names[spec->is_channels_last],
+        "resize", rule_names[spec->rule], "filter", filter_names[spec->filter], "crop_fraction",
+        spec->crop_fraction, "mean", encode_channels(spec->mean, spec->channels), "scale",
+        encode_channels(spec->scale, spec->channels), "standardize",
+        spec->is_standardized ? json_true() : NULL);
+    if (spec->range.white != 0) {
+        json_merge(&root, json_pack("{s:[i, i]}", "range", spec->range.black, spec->range.white));
+    }
+    return root;
 }
 
 static json_t *encode_detector(const detector_spec *spec) {

@@ -212,6 +212,8 @@ static pare_status read_metadata(byte_reader *in, model *subject, pare_error *er
     read_into(in, spec->mean, sizeof spec->mean);
     read_into(in, spec->scale, sizeof spec->scale);
     spec->is_standardized = read_optional(in) != 0;
+    spec->range.black = (int)read_optional(in);
+    spec->range.white = (int)read_optional(in);
     TRY(graph_check(subject->graph, error));
     if (in->failed) {
         return damaged(error);

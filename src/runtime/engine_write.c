@@ -108,6 +108,10 @@ static void write_metadata(byte_writer *out, const pare_engine *engine) {
     bytes_write(out, spec->mean, sizeof spec->mean);
     bytes_write(out, spec->scale, sizeof spec->scale);
     bytes_write_u32(out, spec->is_standardized);
+    if (spec->range.white != 0) {
+        bytes_write_u32(out, (uint32_t)spec->range.black);
+        bytes_write_u32(out, (uint32_t)spec->range.white);
+    }
 }
 
 static void write_detector(byte_writer *out, const pare_engine *engine) {

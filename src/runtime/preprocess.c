@@ -35,6 +35,12 @@ pare_status preprocess_check(const preprocess_spec *spec, pare_error *error) {
                          "the input size must be 1 to %d pixels a side, not %dx%d",
                          PREPROCESS_SIDE_LIMIT, spec->width, spec->height);
     }
+    const pixel_range range = spec->range;
+    if ((range.black != 0 || range.white != 0) &&
+        (range.black < 0 || range.black >= range.white || range.white > UINT16_MAX)) {
+        return error_set(error, PARE_INVALID_ARGUMENT,
+                         "the range of 16-bit images must rise within 0 to 65535");
+    }
     if (spec->channels != 1 && spec->channels != 3) {
         return error_set(error, PARE_INVALID_ARGUMENT,
                          "the input must have 1 or 3 channels, not %d", spec->channels);

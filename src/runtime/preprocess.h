@@ -25,6 +25,12 @@ typedef enum resize_filter {
 /* The most pixels along one side of a model's input. */
 #define PREPROCESS_SIDE_LIMIT 16384
 
+/* The values of a 16-bit image that become 0 and 255. Both are 0 when they are not known. */
+typedef struct pixel_range {
+    int black;
+    int white;
+} pixel_range;
+
 typedef struct preprocess_spec {
     int width;
     int height;
@@ -41,6 +47,9 @@ typedef struct preprocess_spec {
 
     /* In their place, each image has its own mean and deviation, over all channels. */
     bool is_standardized;
+
+    /* Of the 16-bit images that the model was trained on. Decoding applies it. */
+    pixel_range range;
 } preprocess_spec;
 
 /* Rows of 8-bit grey or RGB pixels. Borrowed. */

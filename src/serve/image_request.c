@@ -50,9 +50,9 @@ pare_status image_request_read(inference *self, pare_error *error) {
     input->data = inference_allocate(self, input);
     image picture = {0};
     preprocess_scratch scratch = {0};
-    pare_status status = input->data == NULL
-                             ? error_out_of_memory(error)
-                             : image_decode(call->body, call->body_bytes, &picture, error);
+    pare_status status = input->data == NULL ? error_out_of_memory(error)
+                                             : image_decode_in(call->body, call->body_bytes,
+                                                               spec.range, &picture, error);
     if (status == PARE_OK) {
         const image_view view = image_as_view(&picture);
         self->width = picture.width;

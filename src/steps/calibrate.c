@@ -16,6 +16,7 @@ static const step_option options[] = {
      .fallback = "json",
      .help = "pare's own cache, or TensorRT's, which holds less"},
     CALIBRATION_OPTIONS,
+    HOLD_OUT_OPTION,
     DEVICE_OPTION("where to run the model"),
     DESCRIPTION_OPTIONS,
     {0},

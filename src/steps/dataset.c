@@ -28,7 +28,8 @@ static const step_option options[] = {
      .type = OPTION_INPUT_OR_NAME,
      .is_positional = true,
      .is_required = true,
-     .help = "a data set's folder; to pull, imagenette, imagenette-320, imagenette-160, or the URL "
+     .help = "a data set's folder or data.yaml; to pull, imagenette, imagenette-320, "
+             "imagenette-160, or the URL "
              "of a tar or zip archive"},
     {.name = "output",
      .letter = 'o',
@@ -179,7 +180,7 @@ static void dataset_render(const json_t *result, FILE *out) {
 
 const step_def step_dataset = {
     .name = "dataset",
-    .version = 1,
+    .version = 2,
     .summary = "Download, check, split or convert a data set",
     .options = options,
     .check = dataset_check,

@@ -87,12 +87,7 @@ bool dataset_labels_fit(const dataset *images, const model *subject) {
                own_count == dataset_class_count(images) &&
                (task != &task_classify || (subject->graph->output_count == 1 && own_count > 1));
     }
-    for (size_t i = 0; i < subject->class_count; i++) {
-        if (strcmp(subject->class_names[i], dataset_class_names(images)[0]) == 0) {
-            return true;
-        }
-    }
-    return false;
+    return dataset_class_is_among(images, 0, subject->class_names, subject->class_count);
 }
 
 void image_pass_release(image_pass *pass) {

@@ -70,7 +70,10 @@ static const starter box_starter = ANNOTATED_STARTER(250);
 static const starter mask_starter = ANNOTATED_STARTER(600);
 
 static const step_option options[] = {
-    {.name = "data", .type = OPTION_INPUT, .is_required = true, .help = "a data set's folder"},
+    {.name = "data",
+     .type = OPTION_INPUT,
+     .is_required = true,
+     .help = "a data set's folder or data.yaml"},
     {.name = "output",
      .letter = 'o',
      .type = OPTION_OUTPUT,

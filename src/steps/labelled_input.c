@@ -1,7 +1,6 @@
 /* Opens the training split, with labels that index a model's scores. */
 #include "steps/labelled_input.h"
 
-#include "base/file.h"
 #include "models/image_input.h"
 #include "tasks/task.h"
 
@@ -12,7 +11,7 @@ pare_status labelled_input_init(labelled_input *data, const step_call *call, con
                                 pare_error *error) {
     const char *folder = step_text(call, "data");
     *data = (labelled_input){0};
-    if (!path_is_folder(folder)) {
+    if (!path_may_be_dataset(folder)) {
         return error_set(error, PARE_INVALID_ARGUMENT,
                          "the loss needs labels, which '%s' lacks; give a data set's folder",
                          folder);

@@ -84,8 +84,16 @@ pare_status pare_engine_describe(const pare_engine *engine, char **description, 
 
 pare_status pare_image_decode(const void *file, size_t file_bytes, uint8_t **pixels, int *width,
                               int *height, int *channels, pare_error *error) {
+    return pare_engine_decode_image(NULL, file, file_bytes, pixels, width, height, channels, error);
+}
+
+pare_status pare_engine_decode_image(const pare_engine *engine, const void *file, size_t file_bytes,
+                                     uint8_t **pixels, int *width, int *height, int *channels,
+                                     pare_error *error) {
+    const pixel_range range =
+        engine == NULL ? (pixel_range){0} : engine_model(engine)->preprocess.range;
     image picture = {0};
-    const pare_status status = image_decode(file, file_bytes, &picture, error);
+    const pare_status status = image_decode_in(file, file_bytes, range, &picture, error);
     if (status != PARE_OK) {
         image_release(&picture);
     }

@@ -21,7 +21,7 @@ static const step_option options[] = {
      .is_positional = true,
      .is_list = true,
      .help = "image files, or folders of them"},
-    {.name = "data", .type = OPTION_INPUT, .help = "a data set's folder, in place of images"},
+    {.name = "data", .type = OPTION_INPUT, .help = "a data set, in place of images"},
     IMAGE_PASS_SPLIT_OPTION,
     {.name = "input",
      .type = OPTION_INPUT,

@@ -1,7 +1,6 @@
 /* Feeds a model from images or from ready tensors. */
 #include "steps/sample_input.h"
 
-#include "base/file.h"
 #include "models/image_input.h"
 #include "ops/infer.h"
 #include "tasks/task.h"
@@ -24,7 +23,8 @@ static pare_status open_images(const sample_request *request, const model *subje
     const task_def *task;
     const dataset_options listing = {.truth = task_of(subject, &task, NULL) == PARE_OK ? task->truth
                                                                                        : TRUTH_NONE,
-                                     .split = request->holds_out ? SPLIT_TRAIN : SPLIT_ANY,
+                                     .split = SPLIT_ANY,
+                                     .holds_out_unlabelled = request->holds_out,
                                      .needs_no_labels = true,
                                      .is_strict = request->is_strict,
                                      .is_quiet = request->is_quiet};
@@ -78,8 +78,9 @@ pare_status sample_input_open(sample_input *data, const sample_request *request,
     /* Every observed tensor is held at once, so a batch of one keeps the memory least. */
     size_t batch_size = (size_t)MAX(graph_fixed_batch_size(subject->graph), 1);
     *data = (sample_input){0};
-    return path_is_folder(request->path) ? open_images(request, subject, batch_size, data, error)
-                                         : open_tensors(request, batch_size, data, error);
+    return path_may_be_dataset(request->path)
+               ? open_images(request, subject, batch_size, data, error)
+               : open_tensors(request, batch_size, data, error);
 }
 
 pare_status sample_input_init(sample_input *data, const step_call *call, const model *subject,

@@ -20,7 +20,7 @@
 
 #define HOLD_OUT_OPTION                                                                            \
     {                                                                                              \
-        .name = "hold-out", .type = OPTION_FLAG,                                                   \
+        .name = "hold-out", .type = OPTION_FLAG, .fallback = "true",                               \
         .help = "of images without labels, leave out the fifth that training sets aside"           \
     }
 

@@ -25,12 +25,16 @@ static pare_status open_split(const train_job *job, dataset_split split, truth_k
                               dataset **out, pare_error *error) {
     const bool has_head = job->task != NULL;
     const bool is_apart = step_given(job->call, "validation-data");
+    const char *validation_path = split == SPLIT_TRAIN && step_flag(job->call, "validate")
+                                      ? step_text(job->call, "validation-data")
+                                      : NULL;
     const dataset_options options = {.split = split,
                                      .truth = truth,
                                      .needs_no_labels = step_flag(job->call, "unlabelled"),
                                      .class_names = has_head ? job->subject.class_names : NULL,
                                      .class_count = has_head ? job->subject.class_count : 0,
                                      .holds_nothing_out = is_apart,
+                                     .validation_path = validation_path,
                                      .is_strict = step_flag(job->call, "strict"),
                                      .is_quiet = has_head && split == SPLIT_TRAIN};
     return dataset_open(
@@ -169,6 +173,7 @@ static pare_status prepare_model(train_job *job, pare_error *error) {
             : PARE_OK);
     TRY(model_make_trainable(&job->subject, job->has_new_task || job->is_whole ? 0 : size, error));
     TRY(has_labels ? attach_head(job, size, error) : PARE_OK);
+    dataset_fit_range(job->data, &job->subject.preprocess.range);
     TRY(graph_restore_binarize(job->subject.graph, error));
     return job->has_new_task ? step_describe_model(job->call, &job->subject, error) : PARE_OK;
 }

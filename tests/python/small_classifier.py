@@ -43,12 +43,16 @@ def write_classifier(path, batch="N", side=16, classes=CLASSES, channels_last=Fa
 
 
 def write_images(folder, count, classes=CLASSES, side=18):
-    """A folder for each class, of noisy images around a colour of its own."""
+    """A folder for each class, of noisy images around a colour of its own. The images of val
+    and test differ a little from the others, as pare does not train on those that validate."""
     random = np.random.default_rng(1)
+    shift = {"val": 1, "test": 2}.get(folder.name, 0)
     for name in classes:
         (folder / name).mkdir(parents=True)
         colour = random.uniform(30, 225, 3)
         for i in range(count):
-            pixels = colour + random.normal(0, 20, 3) + random.normal(0, 20, (side, side, 3))
+            pixels = (
+                colour + shift + random.normal(0, 20, 3) + random.normal(0, 20, (side, side, 3))
+            )
             Image.fromarray(pixels.clip(0, 255).astype(np.uint8)).save(folder / name / f"{i}.png")
     return folder

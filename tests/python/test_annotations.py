@@ -42,7 +42,7 @@ def boxes_read(root, split="val"):
     file = json.loads((output / "annotations" / f"instances_{split}.json").read_text())
     labels = {category["id"]: label for label, category in enumerate(file["categories"])}
     found = {image["id"]: (image["file_name"].rsplit(".")[0], []) for image in file["images"]}
-    for box in file["annotations"]:
+    for box in (box for box in file["annotations"] if not box["iscrowd"]):
         left, top, width, height = box["bbox"]
         edges = (left, top, left + width, top + height)
         found[box["image_id"]][1].append((labels[box["category_id"]], *edges))
@@ -124,6 +124,10 @@ def test_bad_boxes_are_dropped_or_clamped_and_named(tmp_path):
     put(root / "images" / "some.png", picture)
     put(root / "images" / "none.png", picture)
     put(root / "images" / "empty.jpg", "")
+    assert "a tenth is too many" in pare_error("dataset", "check", root)
+    for number in range(30):
+        put(root / "images" / f"sound{number}.png", picture.rotate(number + 1))
+        put(root / "labels" / f"sound{number}.txt", lines[1])
     found = pare("dataset", "check", root)
     words = [
         ("some.txt', line 1", "is empty"),
@@ -135,10 +139,8 @@ def test_bad_boxes_are_dropped_or_clamped_and_named(tmp_path):
     for problem, (place, cause) in zip(found["problems"], words, strict=True):
         assert place in problem and cause in problem
     assert "empty.jpg" in found["broken"][0]
-    assert boxes_read(root, "train") == {
-        "none": [],
-        "some": [(0, 40, 16, 80, 48), (1, 40, 16, 80, 48)],
-    }
+    read = boxes_read(root, "train")
+    assert (read["none"], read["some"]) == ([], [(0, 40, 16, 80, 48), (1, 40, 16, 80, 48)])
     assert "6 faults" in pare_error("dataset", "check", root, "--strict")
     command = ["train", "resnet8", "--data", root, "--strict", "-o", tmp_path / "m.onnx"]
     assert "some.txt', line 1" in pare_error(*command)
@@ -148,7 +150,7 @@ def test_faults_of_whole_files(tmp_path):
     shapes.write_voc(tmp_path / "voc", SPLITS)
     cut = next((tmp_path / "voc" / "Annotations").glob("val*"))
     cut.write_text(cut.read_text()[:90])
-    found = pare("dataset", "check", tmp_path / "voc")
+    found = pare("dataset", "check", tmp_path / "voc", status=1)
     assert found["splits"]["val"]["images"] == 3 and cut.name in found["problems"][0]
 
     shapes.write_coco(tmp_path / "coco", SPLITS)
@@ -157,7 +159,7 @@ def test_faults_of_whole_files(tmp_path):
     file["annotations"][0]["category_id"] = 4
     file["annotations"][1]["bbox"] = None
     put(path, file)
-    problems = pare("dataset", "check", tmp_path / "coco")["problems"]
+    problems = pare("dataset", "check", tmp_path / "coco", status=1)["problems"]
     assert "annotation 1: its category_id" in problems[0] and "2: its bbox" in problems[1]
     put(path, path.read_text()[:-3])
     assert "cut off" in pare_error("dataset", "check", tmp_path / "coco")
@@ -172,7 +174,7 @@ def test_masks_of_another_size_or_in_colour_are_named(tmp_path):
     assert pare("dataset", "check", tmp_path)["splits"]["val"]["counts"] == before
     Image.open(small).resize((40, 32)).save(small)
     Image.new("RGB", (80, 64), "red").save(colour)
-    broken = pare("dataset", "check", tmp_path)["broken"]
+    broken = pare("dataset", "check", tmp_path, status=1)["broken"]
     assert "is 40x32, but its image is 80x64" in broken[0] and "in colour" in broken[1]
 
 
@@ -195,10 +197,9 @@ def test_mask_values_that_are_no_classes_are_named(tmp_path):
     write_pairs(tmp_path, "SegmentationClass", lambda value: value)
     assert pare("dataset", "check", tmp_path, "--strict")["classes"] == ["0", "1", "2"]
     put(tmp_path / "classes.txt", "disc\nbox\n")
-    (problem,) = pare("dataset", "check", tmp_path)["problems"]
-    assert "the value 2, but only 0 to 1 have names" in problem
+    assert "the value 2, which has no name" in pare_error("dataset", "check", tmp_path)
     shaded = write_pairs(tmp_path / "shaded", "masks", lambda value: 100 * value)
-    assert "values up to 200" in pare("dataset", "check", shaded)["problems"][0]
+    assert "values up to 200" in pare_error("dataset", "check", shaded)
 
 
 def test_unmatched_masks_are_no_class_of_images(tmp_path):

@@ -79,8 +79,8 @@ def test_ssd300_equals_pytorch(backbone, channels, class_count, tmp_path):
     scenes["nothing"] = (next(iter(scenes.values()))[0], None, [])
     file = shapes.coco_of(scenes, (1, 2))
     file["categories"] = [{"id": 1 + number, "name": str(number)} for number in range(class_count)]
-    for split in ("train", "val"):
-        put(tmp_path / "data" / "annotations" / f"{split}.json", file)
+    put(tmp_path / "data" / "annotations" / "train.json", file)
+    put(tmp_path / "data" / "annotations" / "val.json", file | {"images": [], "annotations": []})
     pixels = [scene[0].resize((300, 300), Image.BILINEAR) for scene in scenes.values()]
     for stem, scene in scenes.items():
         put(tmp_path / "data" / "images" / f"{stem}.png", scene[0])

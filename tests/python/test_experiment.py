@@ -48,7 +48,7 @@ def home(tmp_path_factory):
     """A folder in which the experiment "first" was trained."""
     folder = tmp_path_factory.mktemp("blueoil")
     write_images(folder / "dataset" / "my images", 10, CLASSES)
-    shutil.copytree(folder / "dataset" / "my images", folder / "dataset" / "test")
+    write_images(folder / "dataset" / "test", 10, CLASSES)
     (folder / "my.yml").write_bytes(CONFIGURATION.encode())
     pare("experiment", "train", "-c", "my.yml", "-e", "first", cwd=folder)
     return folder

@@ -10,7 +10,7 @@ from harness import pare, pare_error, relative_error, run
 from onnx import numpy_helper
 from peers import check_file, run_onnxruntime, run_pare
 from search_support import CLASSES, kill_when
-from small_classifier import write_classifier
+from small_classifier import write_classifier, write_images
 
 X = np.random.default_rng(0).normal(size=(4, 3, 16, 16)).astype(np.float32)
 
@@ -62,7 +62,7 @@ def test_the_pipeline_reproduces_the_best(searched, tmp_path):
 
 def test_a_test_split_is_read_only_for_the_verdict(trained, tmp_path):
     for split in ("train", "val", "test"):
-        shutil.copytree(trained / "images", tmp_path / "data" / split)
+        write_images(tmp_path / "data" / split, 60, CLASSES, side=16)
     (tmp_path / "data" / "test" / CLASSES[0] / "broken.png").write_bytes(b"no image")
     options = ["--max-drop", 0.1, "--rounds", 1, "--keep-size"]
     done = run("pare", *command_for(trained, tmp_path / "out", *options, data=tmp_path / "data"))

@@ -96,7 +96,7 @@ def test_evaluation_is_that_of_one_rank(tmp_path, task):
     folder, model = tmp_path / "data", tmp_path / "m.onnx"
     if task == "classify":
         write_images(folder, 21, ["a", "b", "c"])
-        for index in range(15):
+        for index in range(6):
             (folder / "b" / f"{index}.png").write_bytes(b"")
     else:
         write = shapes.write_coco if task == "detect" else shapes.write_mask_folders
@@ -108,7 +108,7 @@ def test_evaluation_is_that_of_one_rank(tmp_path, task):
     assert all_close(alone, shared)
     key = {"classify": "top1", "detect": "map50", "segment": "miou"}[task]
     assert alone[key] > 0 and trained[key] == pytest.approx(alone[key], abs=0.01)
-    assert task != "classify" or (trained["skipped"] == 15 and alone["skipped"] > 0)
+    assert task != "classify" or (trained["skipped"] == 6 and alone["skipped"] > 0)
 
 
 def test_tune_goes_on_past_a_trial_that_fails_on_all_ranks(data, tmp_path):

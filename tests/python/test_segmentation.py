@@ -80,7 +80,8 @@ def test_a_foreign_network_trains_as_in_pytorch(tmp_path):
         str(index): (Image.fromarray(pixels[index]), Image.fromarray(masks[index]), [])
         for index in range(4)
     }
-    shapes.write_mask_folders(tmp_path / "data", {"train": scenes, "val": scenes})
+    mirrored = {"0": (Image.fromarray(pixels[0, ::-1]), Image.fromarray(masks[0, ::-1]), [])}
+    shapes.write_mask_folders(tmp_path / "data", {"train": scenes, "val": mirrored})
     x = torch.tensor(((pixels - np.array(MEAN)) * SCALE).transpose(0, 3, 1, 2), dtype=torch.float32)
     loss = nn.functional.cross_entropy(
         network(x), torch.tensor(masks).long(), torch.tensor(weights), ignore_index=255

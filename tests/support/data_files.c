@@ -39,7 +39,8 @@ void write_tree(const char *root, const char *names) {
         if (names[length - 1] == '/') {
             assert_ok(folder_create(scratch_path(name), &test_error));
         } else {
-            write_image(name, 4, 4, 0);
+            random_stream random = random_open(0, name, 0, 0);
+            write_image(name, 4, 4, random_next(&random));
         }
         names += length + (names[length] == '|');
     }

@@ -85,6 +85,7 @@ static void bad_folders_are_explained(void **state) {
         {"no train", "val/a/1.png", SPLIT_TRAIN, "has no train split"},
         {"tiny", "a/1.png|b/1.png", SPLIT_VAL, "too few images"},
         {"wrapped", "photos/a/1.png|photos/b/1.png", SPLIT_TRAIN, "holds one class, 'photos'"},
+        {"empty", "train/a/1.png|train/b/1.png|val/a/1.png|val/b/", SPLIT_VAL, "'b' is empty"},
         {"twice", "val/a/1.png|valid/a/1.png", SPLIT_VAL, "are both the val split"},
         {"typo", "train/cat/1.png|train/dog/1.png|val/dgo/1.png", SPLIT_VAL, "nearest is 'dog'"},
         {"alike", "\xE8/1.png|\xE9/1.png", SPLIT_ALL, "two classes called"},
@@ -109,14 +110,12 @@ static void other_files_and_looping_links_are_ignored(void **state) {
 
 static void labels_follow_the_models_names(void **state) {
     (void)state;
-    write_tree("numbers", "val/0/1.png|val/1/|val/2/1.png|val/10/1.png|val/new/");
+    write_tree("numbers", "val/0/1.png|val/2/1.png|val/10/1.png");
     dataset_options options = {
         .split = SPLIT_VAL, .class_names = (const char *[]){"0", "1", "2", "10"}, .class_count = 4};
     dataset *data;
-    warnings_record();
     assert_ok(dataset_open(scratch_path("numbers"), &options, &data, &test_error));
     assert_string_equal(describe(data).text, "0 1 2 10: 0 3 2");
-    assert_int_equal(warnings_count("the class '1' is empty"), 1);
 
     options.class_count = 3;
     assert_fails(dataset_open(scratch_path("numbers"), &options, &data, &test_error), PARE_BAD_FILE,

@@ -160,7 +160,7 @@ static void broken_images_can_be_errors(void **state) {
     loader_options options = plain;
     options.fill_batches = true;
     source = create(data, &options);
-    assert_fails(loader_get(source, 0, 0, &made, &test_error), PARE_BAD_FILE, "none of the 1");
+    assert_fails(loader_get(source, 0, 0, &made, &test_error), PARE_BAD_FILE, "100% of the images");
     loader_free(source);
     dataset_free(data);
 }

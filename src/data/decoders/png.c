@@ -40,38 +40,58 @@ typedef pare_status pixel_reader(png_structp png, png_infop info, image *out, pa
 static pare_status read_pixels(png_structp png, png_infop info, image *out, pare_error *error) {
     png_read_info(png, info);
     bool has_color = (png_get_color_type(png, info) & PNG_COLOR_MASK_COLOR) != 0;
+    const int value_bytes = png_get_bit_depth(png, info) == 16 ? 2 : 1;
     TRY(image_reserve(out, png_get_image_width(png, info), png_get_image_height(png, info),
-                      has_color ? 3 : 1, error));
+                      (has_color ? 3 : 1) * value_bytes, error));
     png_set_expand(png);
-    png_set_strip_16(png);
     png_set_strip_alpha(png);
     read_rows(png, info, out->pixels, image_as_view(out).row_bytes);
     return PARE_OK;
 }
 
+/* Painting programs often leave the colour the same everywhere, and the mask in the alpha. */
+static bool has_only_alpha(const uint8_t *pixels, size_t count, int channels, int sample_bytes) {
+    const size_t step = (size_t)channels * sample_bytes;
+    const size_t colour_bytes = step - sample_bytes;
+    bool alpha_varies = false;
+    for (size_t i = 1; i < count; i++) {
+        if (memcmp(pixels + i * step, pixels, colour_bytes) != 0) {
+            return false;
+        }
+        alpha_varies |= pixels[i * step + colour_bytes] != pixels[colour_bytes];
+    }
+    return alpha_varies || pixels[colour_bytes] == 0;
+}
+
 /* Some tools save grey masks as RGB, and some with 16 bits. */
 static pare_status read_indices(png_structp png, png_infop info, image *out, pare_error *error) {
     png_read_info(png, info);
-    const bool is_rgb =
-        (png_get_color_type(png, info) & ~PNG_COLOR_MASK_ALPHA) == PNG_COLOR_TYPE_RGB;
-    const int bytes = is_rgb ? 3 : png_get_bit_depth(png, info) == 16 ? 2 : 1;
-    TRY(image_reserve(out, png_get_image_width(png, info), png_get_image_height(png, info), bytes,
+    const int type = png_get_color_type(png, info);
+    const bool is_rgb = (type & ~PNG_COLOR_MASK_ALPHA) == PNG_COLOR_TYPE_RGB;
+    const int channels = png_get_channels(png, info);
+    const int sample_bytes = !is_rgb && png_get_bit_depth(png, info) == 16 ? 2 : 1;
+    const int step = channels * sample_bytes;
+    TRY(image_reserve(out, png_get_image_width(png, info), png_get_image_height(png, info), step,
                       error));
     png_set_packing(png);
-    png_set_strip_alpha(png);
     if (is_rgb) {
         png_set_strip_16(png);
     }
     read_rows(png, info, out->pixels, image_as_view(out).row_bytes);
     out->channels = 1;
-    for (size_t i = 0; i < image_bytes(out) && bytes > 1; i++) {
-        const uint8_t *pixel = out->pixels + i * bytes;
-        if (is_rgb && (pixel[0] != pixel[1] || pixel[0] != pixel[2])) {
+    const bool is_in_alpha = (type & PNG_COLOR_MASK_ALPHA) != 0 &&
+                             has_only_alpha(out->pixels, image_bytes(out), channels, sample_bytes);
+    for (size_t i = 0; i < image_bytes(out) && step > 1; i++) {
+        const uint8_t *pixel = out->pixels + i * step;
+        if (is_in_alpha) {
+            pixel += step - sample_bytes;
+        } else if (is_rgb && (pixel[0] != pixel[1] || pixel[0] != pixel[2])) {
             return error_set(error, PARE_BAD_FILE,
-                             "it is in colour; a mask's pixels are class numbers, as grey values "
-                             "or a palette's indices");
+                             "it is in colour; a mask's pixels are class numbers, unless a "
+                             "labelmap.txt gives each class's colour");
         }
-        out->pixels[i] = is_rgb || pixel[0] == 0 ? pixel[1] : UINT8_MAX;
+        const bool is_past_a_byte = sample_bytes == 2 && pixel[0] != 0;
+        out->pixels[i] = is_past_a_byte ? UINT8_MAX : pixel[sample_bytes - 1];
     }
     return PARE_OK;
 }

@@ -13,7 +13,7 @@
 #define KITTI_EXTRA_COUNT 10
 
 typedef struct stored_box {
-    labelled_box box; /* An area of 0 stands for the box's own. */
+    labelled_box box; /* An area of 0 stands for the box's own, LABEL_NONE for all classes. */
     int64_t line;     /* In its file; or in JSON, the annotation's id. */
 } stored_box;
 
@@ -28,6 +28,7 @@ struct annotation {
 
     stored_box *boxes;
     size_t box_count;
+    bool is_vetted; /* Its boxes were compared with its size when they were added. */
     atomic_bool was_read;
 };
 
@@ -39,13 +40,18 @@ typedef struct annotation_book {
     text_list names;
     name_map numbers;
     int64_t *own_ids;
-    bool has_all_classes; /* They were declared, and not just met. */
-    bool has_keypoints;   /* They follow the box on a YOLO line, which is then no polygon. */
+    int64_t highest_own_id;
+    bool has_declared_classes; /* They were listed in a file, and not just met. */
+    bool has_shared_classes;   /* That file is the same for all splits. */
+    const char *names_path;    /* YOLO's file of names, if it is no data.yaml. */
+    name_map dropped_classes;  /* Those that lost a box. */
 
     int64_t *category_ids;               /* By the final label. */
     uint8_t mask_classes[UINT8_MAX + 1]; /* By a mask's stored value. */
     size_t named_value_count;
-    atomic_bool has_met_unnamed_value;
+    bool is_named[UINT8_MAX + 1];
+    bool has_ignored_white;       /* Its masks show that 255 marks pixels to ignore. */
+    const uint32_t *mask_colours; /* 0xRRGGBB for each named value; or NULL. */
 
     pthread_mutex_t lock;
     arena problem_memory;
@@ -67,9 +73,23 @@ pare_status annotations_add_image(dataset *data, const char *path, const char *f
 pare_status annotations_add_box(dataset *data, annotation *image_notes, stored_box item,
                                 pare_error *error);
 
+/* The least upright box around one that is turned about its centre. */
+labelled_box box_turn(labelled_box box, double degrees);
+
 /* Fails for strict data; else warns, and keeps the line. For many threads at once. */
 pare_status annotations_report(const dataset *data, pare_error *error, const char *format, ...)
     PRINTF_LIKE(3, 4);
+
+/* The same for an object that gives no box, and for an image that is left out. Both count as lost.
+ */
+pare_status annotations_drop_box(dataset *data, pare_error *error, const char *format, ...)
+    PRINTF_LIKE(3, 4);
+pare_status annotations_drop_image(dataset *data, pare_error *error, const char *format, ...)
+    PRINTF_LIKE(3, 4);
+
+/* If the annotations gave no ids and each image is named by a number, as COCO's are, that becomes
+ * its id. */
+pare_status annotations_number_images(dataset *data, pare_error *error);
 
 /* Puts the classes that were met into the order of their names. */
 pare_status annotations_sort_classes(dataset *data, pare_error *error);
@@ -77,13 +97,11 @@ pare_status annotations_sort_classes(dataset *data, pare_error *error);
 /* Which of the own classes have a box; for masks, all. */
 void annotations_mark_used(const dataset *data, bool *is_used);
 
+/* It is a loss if a class that is not used had boxes which were dropped. */
+void annotations_judge_classes(const dataset *data, const bool *is_used);
+
 /* Gives each own class its final label, which is LABEL_NONE for one that is not used. */
 pare_status annotations_relabel(dataset *data, const int32_t *labels, pare_error *error);
-
-/* Lists another split of the data, quietly. It is released whatever the status. */
-pare_status annotations_list_other(const dataset *data, const split_source *source, dataset *other,
-                                   pare_error *error);
-void annotations_release_other(dataset *other);
 
 /* For a dataset_layout. */
 pare_status annotations_list_classes(dataset *data, const split_source *source, text_list *names,

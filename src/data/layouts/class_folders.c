@@ -1,97 +1,165 @@
 /* A folder for each class: either beneath train, val and test, or all side by side. */
-#include "data/layouts/layout.h"
+#include "data/layouts/doubts.h"
 
 #include "base/log.h"
 
 #include <string.h>
 #include <strings.h>
 
-/* Annotations that match no image must not make the classes "images" and "masks". */
-static bool looks_annotated(const folder_listing *listing) {
-    bool has_images = false;
-    bool has_truth = false;
-    for (size_t i = 0; i < listing->folders.count; i++) {
-        const char *name = basename(listing->folders.items[i]);
-        has_images |= strcasestr(name, "images") != NULL || strcasecmp(name, "imgs") == 0;
-        has_truth |= strcasestr(name, "masks") != NULL || strcasestr(name, "labels") != NULL ||
-                     strcasestr(name, "annotations") != NULL;
-    }
-    return has_images && has_truth && listing->folders.count <= 3;
-}
-
 /* One sub-folder beside loose images is more likely to hold thumbnails than a class. */
-static pare_status holds_classes(const char *folder, bool *holds, pare_error *error) {
-    arena memory = {0};
-    folder_listing listing;
-    pare_status status = folder_list(folder, &memory, &listing, error);
-    size_t needed = listing.images.count > 0 ? 2 : 1;
+static pare_status has_folders_of_images(const folder_listing *listing, arena *memory, bool *out,
+                                         pare_error *error) {
+    const size_t needed = listing->images.count > 0 ? 2 : 1;
     text_list found = {0};
-    for (size_t i = 0; status == PARE_OK && i < listing.folders.count && found.count < needed;
-         i++) {
-        status =
-            folder_find_images(listing.folders.items[i], found.count + 1, &memory, &found, error);
+    for (size_t i = 0; i < listing->folders.count && found.count < needed; i++) {
+        TRY(folder_find_images(listing->folders.items[i], found.count + 1, memory, &found, error));
     }
-    *holds = found.count >= needed && !looks_annotated(&listing);
-    arena_release(&memory);
-    return status;
+    *out = found.count >= needed;
+    return PARE_OK;
 }
 
-/* A folder called "train" that holds only images is no split: it may be a class of vehicles. */
-static pare_status find_split_folders(const folder_listing *top, split_source sources[SPLIT_COUNT],
-                                      size_t *named_count, pare_error *error) {
-    for (size_t i = 0; i < top->folders.count; i++) {
-        const char *folder = top->folders.items[i];
-        int split = split_of_name(basename(folder));
-        bool is_split = false;
-        if (split != SPLIT_COUNT) {
-            ++*named_count;
-            TRY(holds_classes(folder, &is_split, error));
+/* Sets *out to the folder that holds a split's classes, or to NULL. Archives often wrap them in
+ * one more, as in seg_train/seg_train or train/images. */
+static pare_status find_classes_of_split(dataset *data, const char *folder, const char **out,
+                                         pare_error *error) {
+    folder_listing listing;
+    TRY(folder_list(folder, &data->memory, &listing, error));
+    if (listing.images.count == 0 && listing.folders.count == 1) {
+        const char *inner = listing.folders.items[0];
+        if (name_is_of_container(inner) ||
+            split_of_name(basename(inner)) == split_in_name(folder) ||
+            strcasecmp(basename(inner), basename(folder)) == 0) {
+            TRY(folder_list(inner, &data->memory, &listing, error));
         }
-        if (is_split && sources[split].images != NULL) {
+    }
+    TRY(doubts_refuse_masks(data, &listing, error));
+    bool holds_classes;
+    TRY(has_folders_of_images(&listing, &data->memory, &holds_classes, error));
+    *out = holds_classes ? listing.path : NULL;
+    return PARE_OK;
+}
+
+/* A folder called "train" that holds only images is no split: it may be a class of vehicles. A
+ * name such as "training_set" counts only beside others of its kind, for "bullet_train" is a class.
+ * Sets the folders at the top that are used, and the sources within them. */
+static pare_status find_split_folders(dataset *data, const folder_listing *top,
+                                      const char *used[SPLIT_COUNT],
+                                      split_source sources[SPLIT_COUNT], pare_error *error) {
+    const bool takes_any_name = folders_are_splits(&top->folders);
+    for (size_t i = 0; i < 2 * top->folders.count; i++) {
+        const char *folder = top->folders.items[i % top->folders.count];
+        const int split = split_in_name(folder);
+        const bool is_exact = split_of_name(basename(folder)) != SPLIT_COUNT;
+        const bool is_first_round = i < top->folders.count; /* For the exact names. */
+        if (split == SPLIT_COUNT || is_exact != is_first_round) {
+            continue;
+        }
+        const bool has_exact_rival =
+            used[split] != NULL && split_of_name(basename(used[split])) != SPLIT_COUNT;
+        if (!is_exact && (!takes_any_name || has_exact_rival)) {
+            continue;
+        }
+        const char *classes;
+        TRY(find_classes_of_split(data, folder, &classes, error));
+        if (classes != NULL && used[split] != NULL) {
             return error_set(error, PARE_BAD_FILE,
-                             "'%s' and '%s' are both the %s split; rename one of them",
-                             sources[split].images, folder, dataset_split_name(split));
+                             "'%s' and '%s' are both the %s split; rename one of them", used[split],
+                             folder, dataset_split_name(split));
         }
-        if (is_split) {
-            sources[split].images = folder;
+        if (classes != NULL) {
+            used[split] = folder;
+            sources[split].images = classes;
         }
     }
     return PARE_OK;
 }
 
-static void note_unused_folders(const folder_listing *top,
-                                const split_source sources[SPLIT_COUNT]) {
+static void note_unused_folders(const folder_listing *top, const char *const used[SPLIT_COUNT]) {
     for (size_t i = 0; i < top->folders.count; i++) {
         const char *folder = top->folders.items[i];
-        int split = split_of_name(basename(folder));
-        if (split == SPLIT_COUNT || sources[split].images != folder) {
+        const int split = split_in_name(folder);
+        if (split == SPLIT_COUNT || used[split] != folder) {
             log_note("'%s' is not used: it is no train, val or test folder of classes", folder);
         }
     }
 }
 
-static pare_status find_splits(dataset *data, const folder_listing *top,
-                               split_source sources[SPLIT_COUNT], pare_error *error) {
-    size_t named_count = 0;
-    TRY(find_split_folders(top, sources, &named_count, error));
-    if (sources[SPLIT_TRAIN].images != NULL || sources[SPLIT_VAL].images != NULL ||
-        sources[SPLIT_TEST].images != NULL) {
-        if (!data->is_quiet) {
-            note_unused_folders(top, sources);
+/* In bus, car and train, the last is a class even if it has folders of its own. Nothing tells that
+ * from a split beside folders of other uses. */
+static pare_status refuse_split_among_classes(dataset *data, const folder_listing *top,
+                                              const char *const used[SPLIT_COUNT],
+                                              pare_error *error) {
+    const char *only_split = NULL;
+    for (int split = 0; split < SPLIT_COUNT; split++) {
+        if (used[split] != NULL && only_split != NULL) {
+            return PARE_OK;
         }
-        return PARE_OK;
+        only_split = used[split] == NULL ? only_split : used[split];
     }
-    /* Splits of loose images must not be taken for classes called "train" and "val". */
-    bool is_one_folder = false;
-    if (named_count < MIN(top->folders.count, 2)) {
-        TRY(holds_classes(top->path, &is_one_folder, error));
+    text_list found = {0};
+    for (size_t i = 0; i < top->folders.count && found.count < 2; i++) {
+        const char *folder = top->folders.items[i];
+        if (split_in_name(folder) == SPLIT_COUNT) {
+            TRY(folder_find_images(folder, found.count + 1, &data->memory, &found, error));
+        }
     }
-    if (is_one_folder) {
-        /* Whoever names "photos/val" wants all of it, and not a fifth. */
-        int split = split_of_name(basename(top->path));
-        sources[split == SPLIT_COUNT ? SPLIT_TRAIN : split].images = top->path;
+    if (found.count >= 2 && dataset_needs_labels(data)) {
+        return error_set(error, PARE_BAD_FILE,
+                         "'%s' may be a split, or a class like the folders beside it; give that "
+                         "folder itself if it is a split, or else rename it",
+                         only_split);
     }
     return PARE_OK;
+}
+
+/* Takes the sources back unless the folders in the first of them can be classes. */
+static pare_status check_classes(dataset *data, const char *folder,
+                                 split_source sources[SPLIT_COUNT], bool *is_kept,
+                                 pare_error *error) {
+    folder_listing listing;
+    const char *doubt;
+    TRY(folder_list(folder, &data->memory, &listing, error));
+    TRY(doubts_about_classes(data, &listing, &doubt, error));
+    *is_kept = doubt == NULL;
+    if (!*is_kept) {
+        memset(sources, 0, SPLIT_COUNT * sizeof *sources);
+        data->doubt = data->doubt == NULL ? doubt : data->doubt;
+    }
+    return PARE_OK;
+}
+
+static pare_status find_splits(dataset *data, const folder_listing *top,
+                               split_source sources[SPLIT_COUNT], pare_error *error) {
+    const char *used[SPLIT_COUNT] = {0};
+    bool is_kept;
+    TRY(doubts_refuse_masks(data, top, error));
+    TRY(find_split_folders(data, top, used, sources, error));
+    for (int split = 0; split < SPLIT_COUNT; split++) {
+        if (used[split] != NULL) {
+            TRY(refuse_split_among_classes(data, top, used, error));
+            TRY(check_classes(data, sources[split].images, sources, &is_kept, error));
+            if (is_kept && !data->options.is_quiet) {
+                note_unused_folders(top, used);
+            }
+            return PARE_OK;
+        }
+    }
+    /* Splits of loose images must not be taken for classes called "train" and "val", nor a
+     * lone folder of them for a class called "images". */
+    const text_list *folders = &top->folders;
+    if (folders_are_splits(folders) ||
+        (folders->count == 1 && (split_of_name(basename(folders->items[0])) != SPLIT_COUNT ||
+                                 name_is_of_container(folders->items[0])))) {
+        return PARE_OK;
+    }
+    bool holds_classes;
+    TRY(has_folders_of_images(top, &data->memory, &holds_classes, error));
+    if (!holds_classes) {
+        return PARE_OK;
+    }
+    /* Whoever names "photos/val" wants all of it, and not a fifth. */
+    sources[split_of_name(basename(top->path)) % SPLIT_COUNT].images = top->path;
+    return check_classes(data, top->path, sources, &is_kept, error);
 }
 
 static pare_status list_classes(dataset *data, const split_source *source, text_list *names,
@@ -107,9 +175,14 @@ static pare_status list_classes(dataset *data, const split_source *source, text_
 static pare_status list_samples(dataset *data, const split_source *source, pare_error *error) {
     folder_listing listing;
     TRY(folder_list(source->images, &data->memory, &listing, error));
-    if (listing.images.count > 0 && !data->is_quiet) {
-        log_warning("images in no class's folder are not used: '%s'%s", listing.images.items[0],
-                    listing.images.count > 1 ? " and others" : "");
+    if (listing.images.count > 0) {
+        pare_error cause;
+        error_format(&cause, "images in no class's folder are not used: '%s'%s",
+                     listing.images.items[0], listing.images.count > 1 ? " and others" : "");
+        losses_add_images(data, listing.images.count, cause.message);
+        if (!data->options.is_quiet) {
+            log_warning("%s", cause.message);
+        }
     }
     for (size_t i = 0; i < listing.folders.count; i++) {
         TRY(dataset_add_folder(data, listing.folders.items[i], (int32_t)i, error));

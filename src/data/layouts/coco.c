@@ -1,17 +1,14 @@
 /* COCO: one JSON file for each split, with its images, categories and boxes. */
 #include "base/cancel.h"
 #include "base/file.h"
+#include "data/layouts/coco_images.h"
 #include "data/layouts/tables.h"
 #include "formats/json.h"
 #include "formats/text.h"
 
 #include <inttypes.h>
-#include <libgen.h>
 #include <stdlib.h>
 #include <string.h>
-
-/* The images that are looked for, to find the folder of all. */
-#define PROBE_COUNT 20
 
 typedef struct coco_reader {
     dataset *data;
@@ -113,96 +110,66 @@ static pare_status read_categories(coco_reader *self, const json_t *list, pare_e
     }
     qsort(items, count, sizeof(json_t *), compare_ids);
 
-    /* Roboflow lists a first category for the whole set, often under the name of a real one. */
+    /* Sets that were joined may list a class twice, and then it is one. But Roboflow lists a first
+     * category for the whole set, often under the name of a real one. That has another
+     * supercategory, and keeps its place under a name of its own. */
     name_map owners = {0};
     for (size_t i = 0; i < count; i++) {
-        name_map_put(&owners, &self->memory, json_text_at(items[i], "name"), &items[i]);
+        const char *name = class_name_tidy(json_text_at(items[i], "name"), &self->memory);
+        if (name == NULL || !name_map_put(&owners, &self->memory, name, &items[i])) {
+            return error_out_of_memory(error);
+        }
     }
     for (size_t i = 0; i < count; i++) {
-        book->own_ids[i] = id_number(items[i], (int64_t)i + 1);
-        const char *name = json_text_at(items[i], "name");
-        if (*name == '\0' || name_map_get(&owners, name) != &items[i]) {
-            name = arena_format(&self->memory, "%s#%" PRId64, name, book->own_ids[i]);
+        const int64_t id = id_number(items[i], (int64_t)i + 1);
+        const char *name = class_name_tidy(json_text_at(items[i], "name"), &self->memory);
+        const json_t **owner = name == NULL ? NULL : name_map_get(&owners, name);
+        if (owner != NULL &&
+            (*name == '\0' || strcmp(json_text_at(*owner, "supercategory"),
+                                     json_text_at(items[i], "supercategory")) != 0)) {
+            name = arena_format(&self->memory, "%s#%" PRId64, name, id);
         }
         if (name == NULL) {
             return error_out_of_memory(error);
         }
         int32_t number;
         TRY(annotations_class(self->data, name, &number, error));
+        book->own_ids[number] = id;
+        book->highest_own_id = MAX(book->highest_own_id, id);
         TRY(remember(self, &self->categories, items[i], "category", &book->own_ids[number], error));
     }
-    book->has_all_classes = true;
+    book->has_declared_classes = true;
     return count > 0 ? PARE_OK
                      : error_set(error, PARE_BAD_FILE, "'%s' has no categories", self->path);
 }
 
-/* Of a whole path from its maker's machine, only the name is of use. */
-static const char *image_path(const char *folder, const json_t *item, arena *memory) {
-    const char *name = json_text_at(item, "file_name");
-    const bool is_whole = name[0] == '/' || (name[0] != '\0' && name[1] == ':');
-    while (is_whole && strpbrk(name, "/\\") != NULL) {
-        name = strpbrk(name, "/\\") + 1;
-    }
-    char *path = arena_format(memory, "%s/%s", folder, name);
-    for (char *letter = path; letter != NULL && (letter = strchr(letter + 1, '\\')) != NULL;) {
-        *letter = letter - path > (ptrdiff_t)strlen(folder) ? '/' : *letter;
-    }
-    return path;
+/* Some tools write numbers as text. */
+static bool read_number(const json_t *value, double *out) {
+    *out = json_number_value(value);
+    return json_is_number(value) ||
+           (json_is_string(value) && text_to_number(json_string_value(value), out));
 }
 
-/* The likely folders come first, since splits may use the same names. */
-static pare_status list_candidates(coco_reader *self, text_list *folders, pare_error *error) {
-    const folder_listing *top = self->data->top;
-    char *own = arena_text(&self->memory, self->path);
-    TRY(text_list_add(folders, own == NULL ? NULL : dirname(own), &self->memory, error));
-    TRY(text_list_add(folders, arena_format(&self->memory, "%s/images", folders->items[0]),
-                      &self->memory, error));
-    folder_listing inner = {0};
-    const char *images = PATH_NAMED(&top->folders, "images");
-    TRY(images == NULL ? PARE_OK : folder_list(images, &self->memory, &inner, error));
-    const text_list *lists[] = {&top->folders, &inner.folders};
-    for (size_t k = 0; k < 2 * ARRAY_COUNT(lists); k++) {
-        for (size_t i = 0; i < lists[k % 2]->count; i++) {
-            const char *folder = lists[k % 2]->items[i];
-            if ((split_in_name(folder) == split_in_name(self->path)) == (k < 2)) {
-                TRY(text_list_add(folders, folder, &self->memory, error));
-                TRY(text_list_add(folders, arena_format(&self->memory, "%s/images", folder),
-                                  &self->memory, error));
-            }
-        }
-    }
-    return text_list_add(folders, top->path, &self->memory, error);
-}
-
-static pare_status find_folder(coco_reader *self, const json_t *list, const char **out,
-                               pare_error *error) {
-    text_list folders = {0};
-    TRY(list_candidates(self, &folders, error));
-    *out = self->data->top->path;
-    for (size_t k = 0, most = 0; k < folders.count; k++) {
-        size_t found = 0;
-        for (size_t i = 0; i < json_array_size(list);
-             i += json_array_size(list) / PROBE_COUNT + 1) {
-            const char *path = image_path(folders.items[k], json_array_get(list, i), &self->memory);
-            found += path != NULL && path_exists(path);
-        }
-        *out = found > most ? folders.items[k] : *out;
-        most = MAX(most, found);
-    }
-    return PARE_OK;
+/* 0 for what is absent. */
+static double number_at(const json_t *item, const char *path) {
+    double number;
+    return read_number(json_at(item, path), &number) ? number : 0;
 }
 
 static pare_status read_images(coco_reader *self, const json_t *list, pare_error *error) {
-    const char *folder;
-    TRY(find_folder(self, list, &folder, error));
+    text_list paths = {0};
     for (size_t i = 0; i < json_array_size(list); i++) {
+        TRY(text_list_add(&paths, json_text_at(json_array_get(list, i), "file_name"), &self->memory,
+                          error));
+    }
+    TRY(coco_images_locate(self->data, self->path, &paths, error));
+    for (size_t i = 0; i < paths.count; i++) {
         const json_t *item = json_array_get(list, i);
         annotation *notes;
-        TRY(annotations_add_image(self->data, image_path(folder, item, &self->data->memory),
-                                  self->path, &notes, error));
+        TRY(annotations_add_image(self->data, paths.items[i], self->path, &notes, error));
         notes->id = id_number(item, notes->id);
-        notes->width = (float)json_number_at(item, "width");
-        notes->height = (float)json_number_at(item, "height");
+        notes->width = (float)number_at(item, "width");
+        notes->height = (float)number_at(item, "height");
         TRY(remember(self, &self->images, item, "image", notes, error));
     }
     return PARE_OK;
@@ -217,14 +184,17 @@ static pare_status read_box(coco_reader *self, const json_t *item, size_t index,
         name_map_get(&self->categories, id_text(json_object_get(item, "category_id"), buffer));
     const int64_t id = id_number(item, (int64_t)index + 1);
     double edges[4];
-    const bool has_box = json_unpack(json_object_get(item, "bbox"), "[F, F, F, F]", &edges[0],
-                                     &edges[1], &edges[2], &edges[3]) == 0;
+    const json_t *numbers = json_object_get(item, "bbox");
+    bool has_box = json_array_size(numbers) == ARRAY_COUNT(edges);
+    for (size_t i = 0; i < ARRAY_COUNT(edges); i++) {
+        has_box &= read_number(json_array_get(numbers, i), &edges[i]);
+    }
     if (notes == NULL || category == NULL || !has_box) {
-        return annotations_report(self->data, error, "'%s', annotation %" PRId64 ": %s", self->path,
-                                  id,
-                                  notes == NULL      ? "its image_id is no image's"
-                                  : category == NULL ? "its category_id is no category's"
-                                                     : "its bbox is not four numbers");
+        return annotations_drop_box(self->data, error, "'%s', annotation %" PRId64 ": %s",
+                                    self->path, id,
+                                    notes == NULL      ? "its image_id is no image's"
+                                    : category == NULL ? "its category_id is no category's"
+                                                       : "its bbox is not four numbers");
     }
     const json_t *crowd = json_object_get(item, "iscrowd");
     const labelled_box box = {(float)edges[0],
@@ -232,16 +202,18 @@ static pare_status read_box(coco_reader *self, const json_t *item, size_t index,
                               (float)(edges[0] + edges[2]),
                               (float)(edges[1] + edges[3]),
                               (int32_t)(category - self->data->book->own_ids),
-                              .area = (float)json_number_at(item, "area"),
-                              .is_crowd = json_is_true(crowd) || json_number_value(crowd) != 0};
-    return annotations_add_box(self->data, notes, (stored_box){box, .line = id}, error);
+                              .area = (float)number_at(item, "area"),
+                              .is_crowd = json_is_true(crowd) || number_at(item, "iscrowd") != 0};
+    /* CVAT stores a turned box as it was before the turn. */
+    const labelled_box turned = box_turn(box, number_at(item, "attributes.rotation"));
+    return annotations_add_box(self->data, notes, (stored_box){turned, .line = id}, error);
 }
 
 static pare_status read_tree(coco_reader *self, const json_t *root, pare_error *error) {
     const json_t *boxes = json_object_get(root, "annotations");
     TRY(read_categories(self, json_object_get(root, "categories"), error));
     TRY(read_images(self, json_object_get(root, "images"), error));
-    for (size_t i = 0; i < json_array_size(boxes); i++) {
+    for (size_t i = 0; i < json_array_size(boxes) && !self->data->options.lists_only_images; i++) {
         TRY(cancel_check(error));
         TRY(read_box(self, json_array_get(boxes, i), i, error));
     }

@@ -4,7 +4,7 @@
 #include "data/layouts/data_yaml.h"
 
 #include "base/file.h"
-#include "data/layouts/layout.h"
+#include "data/names.h"
 #include "formats/text.h"
 
 #include <stdlib.h>
@@ -150,6 +150,16 @@ pare_status data_yaml_read(const char *path, arena *memory, data_yaml *out, pare
     if (!fits) {
         out->root = roots[0]; /* An error then names the path that the file gives. */
         TRY(find_parts(out, memory, &fits, error));
+    }
+    return PARE_OK;
+}
+
+pare_status data_yaml_require_part(const data_yaml *yaml, dataset_split split, const char *part,
+                                   pare_error *error) {
+    if (!path_exists(part)) {
+        return error_set(error, PARE_BAD_FILE,
+                         "'%s' puts the %s split at '%s', which does not exist; correct its paths",
+                         yaml->path, dataset_split_name(split), part);
     }
     return PARE_OK;
 }

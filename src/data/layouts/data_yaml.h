@@ -23,6 +23,10 @@ pare_status data_yaml_find(const folder_listing *top, arena *memory, const char 
 
 pare_status data_yaml_read(const char *path, arena *memory, data_yaml *out, pare_error *error);
 
+/* Fails, naming the file and the split, unless the part exists. */
+pare_status data_yaml_require_part(const data_yaml *yaml, dataset_split split, const char *part,
+                                   pare_error *error);
+
 /* Appends the classes that `names` or `nc` gives, if either is there. */
 pare_status data_yaml_names(const data_yaml *yaml, arena *memory, text_list *names,
                             pare_error *error);

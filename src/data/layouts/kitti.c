@@ -1,4 +1,5 @@
-/* KITTI: a line of fifteen fields for each object, with its box in pixels. */
+/* KITTI: a line of fifteen fields for each object, with its box in pixels. CVAT and detectors add a
+ * score, which is passed over. */
 #include "data/layouts/pairs.h"
 #include "formats/text.h"
 
@@ -8,23 +9,39 @@
 #define FIELD_COUNT 15
 #define BOX_FIELD 4
 
+/* Cuts the numbers off a line, which leaves its class, spaces and all. values[0] stays unset.
+ * Returns false if the line has another form. */
+static bool cut_numbers(char *line, double values[FIELD_COUNT]) {
+    double from_end[FIELD_COUNT];
+    size_t count = 0;
+    for (char *word = line + strlen(line); count < FIELD_COUNT; count++) {
+        while (word > line && !isblank((unsigned char)word[-1])) {
+            word--;
+        }
+        if (word == line || !text_to_number(word, &from_end[count])) {
+            break;
+        }
+        *word = '\0';
+        word = line + strlen(text_trim(line));
+    }
+    for (size_t i = 1; i < FIELD_COUNT && i <= count; i++) {
+        values[i] = from_end[count - i];
+    }
+    const char *last_word = strrchr(line, ' ');
+    double number;
+    return count >= FIELD_COUNT - 1 && (last_word == NULL || !text_to_number(last_word, &number));
+}
+
 static pare_status parse_line(dataset *data, annotation *notes, char *line, int number,
                               pare_error *error) {
-    char *words[FIELD_COUNT];
     double values[FIELD_COUNT] = {0};
-    bool is_whole = split_words(line, words, FIELD_COUNT) == FIELD_COUNT;
-    for (size_t i = 1; i < FIELD_COUNT && is_whole; i++) {
-        is_whole = text_to_number(words[i], &values[i]);
+    if (!cut_numbers(line, values)) {
+        return annotations_drop_box(data, error,
+                                    "'%s', line %d: an object is a class and %d numbers",
+                                    notes->file, number, FIELD_COUNT - 1);
     }
-    if (!is_whole) {
-        return annotations_report(data, error, "'%s', line %d: an object is a class and %d numbers",
-                                  notes->file, number, FIELD_COUNT - 1);
-    }
-    for (char *letter = words[0]; *letter != '\0'; letter++) {
+    for (char *letter = line; *letter != '\0'; letter++) {
         *letter = (char)tolower((unsigned char)*letter);
-    }
-    if (strcmp(words[0], "dontcare") == 0) {
-        return PARE_OK;
     }
     float *extras = arena_allocate(&data->memory, KITTI_EXTRA_COUNT, sizeof *extras);
     for (size_t i = 0; extras != NULL && i < KITTI_EXTRA_COUNT; i++) {
@@ -37,7 +54,12 @@ static pare_status parse_line(dataset *data, annotation *notes, char *line, int 
                         .bottom = (float)edges[3],
                         .extras = extras},
                        number};
-    TRY(annotations_class(data, words[0], &item.box.label, error));
+    if (strcmp(line, "dontcare") == 0) {
+        item.box.label = LABEL_NONE;
+        item.box.is_crowd = true;
+    } else {
+        TRY(annotations_class(data, line, &item.box.label, error));
+    }
     return annotations_add_box(data, notes, item, error);
 }
 
@@ -50,11 +72,9 @@ static pare_status parse(dataset *data, annotation *notes, char *text, pare_erro
 }
 
 static bool recognizes(char *text) {
-    char *words[FIELD_COUNT];
-    double number;
-    return split_words(line_reader_next(&(line_reader){.rest = text}), words, FIELD_COUNT) >=
-               FIELD_COUNT &&
-           !text_to_number(words[0], &number) && text_to_number(words[BOX_FIELD], &number);
+    char *line = line_reader_next(&(line_reader){.rest = text});
+    double values[FIELD_COUNT];
+    return cut_numbers(line, values) && !text_to_number(line, &values[0]);
 }
 
 static const pair_format format = {

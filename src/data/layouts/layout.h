@@ -5,6 +5,8 @@
 
 #include "data/dataset.h"
 #include "data/listing.h"
+#include "data/losses.h"
+#include "data/names.h"
 
 #include <stdatomic.h>
 
@@ -53,8 +55,9 @@ typedef struct dataset_layout {
     void (*release)(void *state);
 } dataset_layout;
 
-extern const dataset_layout layout_idx, layout_coco, layout_open_images, layout_voc, layout_yolo,
-    layout_kitti, layout_mask_lists, layout_mask_folders, layout_class_folders, layout_plain_images;
+extern const dataset_layout layout_idx, layout_coco, layout_open_images, layout_voc,
+    layout_yolo_yaml, layout_yolo, layout_kitti, layout_mask_lists, layout_mask_folders,
+    layout_class_folders, layout_plain_images;
 
 struct dataset {
     arena memory;
@@ -63,15 +66,35 @@ struct dataset {
     dataset_entry *entries;
     size_t count;
     text_list class_names;
-    const folder_listing *top;    /* Only while it is listed. */
-    const split_source *sources;  /* Of all splits; likewise. */
     struct annotation_book *book; /* What the layouts with boxes or masks share; or NULL. */
     bool has_split[SPLIT_COUNT];  /* Those that its folder keeps apart. */
-    bool is_strict;
-    bool is_quiet; /* Gives no notes or warnings while it is listed. */
+    dataset_options options;      /* Its pointers hold only while the data is listed. */
+    pixel_range range;            /* From which its 16-bit images are scaled. */
+    const struct data_yaml *yaml; /* Or NULL. */
+    dataset_losses losses;
     atomic_bool *is_broken;
     atomic_size_t broken_count;
+
+    /* These hold only while it is listed. */
+    const folder_listing *top;
+    const split_source *sources; /* Of all splits. */
+    const char *yaml_path;       /* The data.yaml that was given in place of a folder; or NULL. */
+
+    /* Why labels that seem to be there are not read; or NULL. */
+    const char *doubt;
 };
+
+/* Whether faults of the labels can change a result. They cannot in calibration, for one. */
+static inline bool dataset_needs_labels(const dataset *data) {
+    return !data->options.needs_no_labels || data->options.is_verbatim;
+}
+
+/* Sets the range from a sample of the listed images, if they have 16 bits. */
+pare_status dataset_find_range(dataset *data, pare_error *error);
+
+/* Lists another split of data that is being listed, quietly. Free *other whatever the status. */
+pare_status dataset_list_other(const dataset *data, const split_source *source, bool only_images,
+                               dataset **other, pare_error *error);
 
 pare_status dataset_add_entry(dataset *data, dataset_entry entry, pare_error *error);
 
@@ -79,8 +102,5 @@ pare_status dataset_add_entry(dataset *data, dataset_entry entry, pare_error *er
 pare_status dataset_add_folder(dataset *data, const char *folder, int32_t label, pare_error *error);
 pare_status dataset_read_file(const dataset *data, const dataset_entry *entry, sample *out,
                               pare_error *error);
-
-/* The split that a folder's name stands for, or SPLIT_COUNT. */
-int split_of_name(const char *name);
 
 #endif

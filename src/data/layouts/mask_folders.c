@@ -4,8 +4,8 @@
 
 static const pair_format format = {
     .extension = ".png",
-    .folder_names =
-        (const char *const[]){"masks", "SegmentationClass", "mask", "labels", "annotations", NULL},
+    .folder_names = (const char *const[]){"masks", "SegmentationClassPNG", "SegmentationClass",
+                                          "mask", "labels", "annotations", NULL},
     .lists_folder = "Segmentation",
 };
 

@@ -1,5 +1,6 @@
 /* CamVid's lists, with an image and its mask on each line. */
 #include "base/file.h"
+#include "data/image_finder.h"
 #include "data/layouts/masks.h"
 #include "formats/text.h"
 
@@ -22,18 +23,9 @@ static char *cut_pair(char *line) {
 
 /* Lists from elsewhere start with their makers' folders, which are dropped until the file is found.
  */
-static const char *locate(dataset *data, char *listed) {
-    for (char *letter = listed; (letter = strchr(letter, '\\')) != NULL;) {
-        *letter = '/';
-    }
-    for (const char *rest = listed; rest != NULL; rest = strchr(rest + 1, '/')) {
-        char path[PATH_MAX];
-        if (path_format(path, NULL, "%s/%s", data->top->path, rest + (*rest == '/')) == PARE_OK &&
-            path_exists(path)) {
-            return arena_text(&data->memory, path);
-        }
-    }
-    return arena_format(&data->memory, "%s/%s", data->top->path, listed);
+static const char *locate(dataset *data, const char *listed) {
+    const char *path = path_find_tail(data->top->path, listed, &data->memory);
+    return path != NULL ? path : path_join(data->top->path, listed, &data->memory);
 }
 
 static pare_status find_lists(dataset *data, const folder_listing *top,
@@ -61,9 +53,9 @@ static pare_status add_listed(dataset *data, const char *list, char *text, pare_
     for (char *line; (line = line_reader_next(&lines)) != NULL;) {
         char *mask = cut_pair(line);
         annotation *notes;
-        TRY(mask == NULL ? annotations_report(data, error,
-                                              "'%s', line %d: a line is an image and a PNG mask",
-                                              list, lines.number)
+        TRY(mask == NULL ? annotations_drop_image(
+                               data, error, "'%s', line %d: a line is an image and a PNG mask",
+                               list, lines.number)
                          : annotations_add_image(data, locate(data, line), locate(data, mask),
                                                  &notes, error));
     }

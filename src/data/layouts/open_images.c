@@ -6,7 +6,6 @@
 #include "formats/csv.h"
 #include "formats/text.h"
 
-#include <ctype.h>
 #include <stdlib.h>
 #include <string.h>
 #include <strings.h>
@@ -145,14 +144,19 @@ static pare_status read_row(table_reader *self, char *line, int number, pare_err
             i < X_MIN ? *fields[i] != '\0' : text_to_number(fields[i], &values[i]) || i == IS_GROUP;
     }
     if (!is_whole) {
-        return annotations_report(self->data, error,
-                                  "'%s', line %d: the row lacks its image, its label or an edge",
-                                  self->path, number);
+        return annotations_drop_box(self->data, error,
+                                    "'%s', line %d: the row lacks its image, its label or an edge",
+                                    self->path, number);
     }
-    for (char *letter = fields[IMAGE_ID]; *letter != '\0'; letter++) {
-        *letter = (char)tolower((unsigned char)*letter);
+    /* The table has millions of rows, and its own ids are their keys, so most need no other. */
+    const char *id = fields[IMAGE_ID];
+    if (id[strspn(id, "0123456789abcdef")] != '\0') {
+        id = name_key(id, &self->memory);
     }
-    listed_image *found = name_map_get(&self->images, fields[IMAGE_ID]);
+    if (id == NULL) {
+        return error_out_of_memory(error);
+    }
+    listed_image *found = name_map_get(&self->images, id);
     if (found == NULL) {
         return PARE_OK;
     }

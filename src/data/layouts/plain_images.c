@@ -1,5 +1,5 @@
 /* Images without labels, anywhere beneath a folder. */
-#include "data/layouts/layout.h"
+#include "data/layouts/doubts.h"
 
 pare_status dataset_add_folder(dataset *data, const char *folder, int32_t label,
                                pare_error *error) {
@@ -14,8 +14,7 @@ pare_status dataset_add_folder(dataset *data, const char *folder, int32_t label,
 
 pare_status dataset_read_file(const dataset *data, const dataset_entry *entry, sample *out,
                               pare_error *error) {
-    (void)data;
-    return image_load(entry->path, &out->picture, error);
+    return image_load_in(entry->path, data->range, &out->picture, error);
 }
 
 static pare_status find_splits(dataset *data, const folder_listing *top,
@@ -23,7 +22,7 @@ static pare_status find_splits(dataset *data, const folder_listing *top,
     text_list found = {0};
     TRY(folder_find_images(top->path, 1, &data->memory, &found, error));
     sources[SPLIT_TRAIN].images = found.count > 0 ? top->path : NULL;
-    return PARE_OK;
+    return dataset_needs_labels(data) ? doubts_about_plain_images(data, error) : PARE_OK;
 }
 
 static pare_status list_samples(dataset *data, const split_source *source, pare_error *error) {

@@ -10,7 +10,6 @@
 static bool is_table(const char *path, const table_format *format) {
     mapped_file file = {0};
     bool has_marks = path_has_extension(path, format->extension) &&
-                     strcasestr(basename(path), "keypoints") == NULL &&
                      mapped_file_open(path, &file, NULL) == PARE_OK && file.size > 0;
     /* People retype a table's headings, in any case. */
     char start[1024] = "";
@@ -27,6 +26,11 @@ static bool is_table(const char *path, const table_format *format) {
     return has_marks;
 }
 
+/* COCO's files of keypoints have the boxes of people only, so any other file is preferred. */
+static bool is_second_choice(const char *path) {
+    return strcasestr(basename(path), "keypoints") != NULL;
+}
+
 static pare_status search(dataset *data, const folder_listing *folder, int usual_split,
                           const table_format *format, split_source sources[SPLIT_COUNT],
                           pare_error *error) {
@@ -39,10 +43,12 @@ static pare_status search(dataset *data, const folder_listing *folder, int usual
             const char *path = lists[k]->items[i];
             const int split =
                 split_in_name(path) == SPLIT_COUNT ? usual_split : split_in_name(path);
-            if (!is_table(path, format)) {
+            const char *rival = sources[split].labels;
+            if ((rival != NULL && is_second_choice(path) && !is_second_choice(rival)) ||
+                !is_table(path, format)) {
                 continue;
             }
-            if (sources[split].images != NULL) {
+            if (rival != NULL && is_second_choice(rival) == is_second_choice(path)) {
                 return error_set(error, PARE_BAD_FILE,
                                  "'%s' and '%s' both annotate the %s split; move one of them away",
                                  sources[split].labels, path, dataset_split_name(split));
@@ -58,9 +64,13 @@ pare_status tables_find_splits(dataset *data, const folder_listing *top,
     const table_format *format = data->layout->tables;
     TRY(search(data, top, split_of_name(basename(top->path)) % SPLIT_COUNT, format, sources,
                error));
+    bool is_at_top[SPLIT_COUNT];
+    for (int split = 0; split < SPLIT_COUNT; split++) {
+        is_at_top[split] = sources[split].images != NULL;
+    }
     for (size_t i = 0; i < top->folders.count; i++) {
         const int split = split_in_name(top->folders.items[i]);
-        if (split != SPLIT_COUNT && sources[split].images == NULL) {
+        if (split != SPLIT_COUNT && !is_at_top[split]) {
             folder_listing own;
             TRY(folder_list(top->folders.items[i], &data->memory, &own, error));
             TRY(search(data, &own, split, format, sources, error));

@@ -1,201 +1,220 @@
-/* YOLO: a line for each object, with its class's number and a box or polygon in shares of the
- * sides. */
+/* YOLO's two layouts: the splits that a data.yaml names, and else the usual folders. */
 #include "base/file.h"
+#include "base/log.h"
 #include "data/labels.h"
-#include "data/layouts/pairs.h"
-#include "formats/text.h"
-#include "formats/yaml.h"
+#include "data/layouts/data_yaml.h"
+#include "data/layouts/yolo_lines.h"
+#include "data/layouts/yolo_parts.h"
 
-#include <math.h>
-#include <string.h>
+/* Sets data->yaml, if there is one. */
+static pare_status read_yaml(dataset *data, pare_error *error) {
+    const char *path = data->yaml_path;
+    if (path == NULL) {
+        TRY(data_yaml_find(data->top, &data->memory, &path, error));
+    }
+    if (path == NULL) {
+        return PARE_OK;
+    }
+    data_yaml *yaml = arena_allocate(&data->memory, 1, sizeof *yaml);
+    if (yaml == NULL) {
+        return error_out_of_memory(error);
+    }
+    TRY(data_yaml_read(path, &data->memory, yaml, error));
+    data->yaml = yaml;
+    return PARE_OK;
+}
 
-#define CLASS_LIMIT 100000
+static bool are_same_parts(const text_list *a, const text_list *b) {
+    bool are_same = a->count > 0 && a->count == b->count;
+    for (size_t i = 0; i < a->count && are_same; i++) {
+        are_same = path_is_same_file(a->items[i], b->items[i]);
+    }
+    return are_same;
+}
 
-/* Without a file of names, classes are called by their numbers. */
-static pare_status name_by_number(dataset *data, size_t count, pare_error *error) {
-    while (data->book->names.count < count) {
-        char name[24];
-        int32_t number;
-        snprintf(name, sizeof name, "%zu", data->book->names.count);
-        TRY(annotations_class(data, name, &number, error));
+/* Many files, Ultralytics' own coco128.yaml among them, give one folder for two splits. The later
+ * is then taken to be absent, so that val becomes a fifth that is not trained on. */
+static void drop_repeated_splits(const dataset *data, split_source sources[SPLIT_COUNT]) {
+    const data_yaml *yaml = data->yaml;
+    for (dataset_split later = SPLIT_VAL; later < SPLIT_COUNT; later++) {
+        for (dataset_split earlier = SPLIT_TRAIN; earlier < later; earlier++) {
+            if (sources[later].images == NULL ||
+                !are_same_parts(&yaml->parts[earlier], &yaml->parts[later])) {
+                continue;
+            }
+            sources[later] = (split_source){0};
+            if (!data->options.is_quiet) {
+                log_note("'%s' gives the same images for %s and %s, so it has no %s split",
+                         yaml->path, dataset_split_name(earlier), dataset_split_name(later),
+                         dataset_split_name(later));
+            }
+        }
+    }
+}
+
+/* The source's folder is the one beneath which images are named, when a fifth is held out. */
+static split_source source_of_parts(dataset *data, const text_list *parts) {
+    const char *folder = parts->items[0];
+    if (parts->count > 1 || !path_is_folder(folder)) {
+        const char *usual = path_join(data->yaml->root, "images", &data->memory);
+        folder = usual != NULL && path_is_folder(usual) ? usual : data->yaml->root;
+    }
+    return (split_source){folder, data->yaml->path, NULL};
+}
+
+/* Why the folder's data.yaml is of no use. Its data may still be in another layout. */
+static pare_status check_yaml(dataset *data, bool *names_splits, pare_error *error) {
+    TRY(read_yaml(data, error));
+    const data_yaml *yaml = data->yaml;
+    *names_splits = yaml != NULL && yaml->parts[SPLIT_TRAIN].count + yaml->parts[SPLIT_VAL].count +
+                                            yaml->parts[SPLIT_TEST].count >
+                                        0;
+    if (!*names_splits || data->yaml_path != NULL) {
+        return PARE_OK;
+    }
+    bool has_labels;
+    TRY(yolo_parts_have_labels(data, &has_labels, error));
+    for (dataset_split split = 0; split < SPLIT_COUNT && !has_labels; split++) {
+        for (size_t i = 0; i < yaml->parts[split].count; i++) {
+            TRY(data_yaml_require_part(yaml, split, yaml->parts[split].items[i], error));
+        }
+    }
+    if (!has_labels) {
+        return error_set(error, PARE_BAD_FILE,
+                         "the images that '%s' names have no label files, which belong at the same "
+                         "path with \"labels\" for \"images\"",
+                         yaml->path);
     }
     return PARE_OK;
 }
 
-static pare_status parse_line(dataset *data, annotation *notes, char *line, int number,
-                              pare_error *error) {
-    double first[5] = {0};
-    float low[2] = {INFINITY, INFINITY};
-    float high[2] = {-INFINITY, -INFINITY};
-    size_t count = 0;
-    bool is_whole = true;
-    for (char *word; (word = strtok_r(line, " \t", &line)) != NULL; count++) {
-        double value;
-        is_whole &= text_to_number(word, &value);
-        if (count < ARRAY_COUNT(first)) {
-            first[count] = value;
+static pare_status find_yaml_splits(dataset *data, const folder_listing *top,
+                                    split_source sources[SPLIT_COUNT], pare_error *error) {
+    pare_error cause;
+    bool names_splits = false;
+    const pare_status status = check_yaml(data, &names_splits, &cause);
+    if (status == PARE_BAD_FILE && data->yaml_path == NULL) {
+        data->doubt = arena_text(&data->memory, cause.message);
+        return data->doubt == NULL ? error_out_of_memory(error) : PARE_OK;
+    }
+    if (status != PARE_OK) {
+        return error_set(error, status, "%s", cause.message);
+    }
+    if (!names_splits && data->yaml_path == NULL) {
+        return PARE_OK;
+    }
+    const text_list *parts = data->yaml->parts;
+    if (parts[SPLIT_TRAIN].count == 0 || parts[SPLIT_VAL].count == 0) {
+        TRY(pairs_find_splits(data, top, sources, error));
+    }
+    bool has_split = false;
+    for (int split = 0; split < SPLIT_COUNT; split++) {
+        if (parts[split].count > 0) {
+            sources[split] = source_of_parts(data, &parts[split]);
         }
-        if (count > 0) {
-            low[1 - count % 2] = fminf(low[1 - count % 2], (float)value);
-            high[1 - count % 2] = fmaxf(high[1 - count % 2], (float)value);
-        }
+        has_split |= sources[split].images != NULL;
     }
-    const bool is_polygon = count > 6 && !data->book->has_keypoints;
-    if (!is_whole || count < 5 || first[0] != floor(first[0]) || (is_polygon && count % 2 == 0)) {
-        return annotations_report(
-            data, error,
-            "'%s', line %d: an object is a class's number, a centre and a size, or a polygon",
-            notes->file, number);
+    if (!has_split) {
+        return error_set(error, PARE_BAD_FILE, "'%s' names no images; it needs train and val",
+                         data->yaml->path);
     }
-    const size_t class_count = data->book->has_all_classes ? data->book->names.count : CLASS_LIMIT;
-    if (first[0] < 0 || first[0] >= (double)class_count) {
-        return annotations_report(data, error, "'%s', line %d: the classes are 0 to %zu, not %g",
-                                  notes->file, number, class_count - 1, first[0]);
+    if (!data->options.is_verbatim) {
+        drop_repeated_splits(data, sources);
     }
-    for (size_t axis = 0; axis < 2 && !is_polygon; axis++) {
-        low[axis] = (float)(first[1 + axis] - first[3 + axis] / 2);
-        high[axis] = (float)(first[1 + axis] + first[3 + axis] / 2);
-    }
-    TRY(name_by_number(data, (size_t)first[0] + 1, error));
-    return annotations_add_box(
-        data, notes,
-        (stored_box){{low[0], low[1], high[0], high[1], .label = (int32_t)first[0]},
-                     .line = number},
-        error);
+    return data->memory.failed ? error_out_of_memory(error) : PARE_OK;
 }
 
-static pare_status parse(dataset *data, annotation *notes, char *text, pare_error *error) {
-    notes->width = notes->height = 1;
-    line_reader lines = {.rest = text};
-    for (char *line; (line = line_reader_next(&lines)) != NULL;) {
-        TRY(parse_line(data, notes, line, lines.number, error));
-    }
-    return PARE_OK;
-}
-
-static bool recognizes(char *text) {
-    char *words[5];
-    double number;
-    return split_words(line_reader_next(&(line_reader){.rest = text}), words, 5) >= 5 &&
-           text_to_number(words[0], &number) && text_to_number(words[4], &number);
-}
-
-static const pair_format format = {
-    .extension = ".txt",
-    .folder_names = (const char *const[]){"labels", "annotations", NULL},
-    .lists_folder = "Main",
-    .recognizes = recognizes,
-    .may_lack_file = true,
-    .parse = parse,
-};
-
-/* data.yaml, or else the first YAML file that names classes. *out is NULL without one. */
-static pare_status read_settings(dataset *data, const char **path, const yaml_value **out,
-                                 pare_error *error) {
-    const text_list *files = &data->top->other_files;
-    *out = NULL;
-    if ((*path = PATH_NAMED(files, "data.yaml", "dataset.yaml", "data.yml")) != NULL) {
-        return yaml_read(*path, &data->memory, out, error);
-    }
-    for (size_t i = 0; i < files->count && *out == NULL; i++) {
-        const yaml_value *root;
-        *path = files->items[i];
-        if (path_has_extension(*path, ".yaml") &&
-            yaml_read(*path, &data->memory, &root, NULL) == PARE_OK &&
-            yaml_find(root, "names") != NULL) {
-            *out = root;
-        }
-    }
-    return PARE_OK;
-}
-
-/* A split that the settings put into a folder of any name, whose labels lie where "images" in its
- * path is "labels"; or that they give as a list of some of the whole. */
-static void follow_setting(dataset *data, const yaml_entry *entry, split_source whole,
-                           split_source *source) {
-    if (entry == NULL || entry->value->kind != YAML_TEXT) {
-        return;
-    }
-    char *images = arena_format(&data->memory, "%s/%s", data->top->path, entry->value->text);
-    if (images != NULL && path_has_extension(images, ".txt") && path_exists(images) &&
-        whole.images == PATH_NAMED(&data->top->folders, "images")) {
-        *source = (split_source){whole.images, whole.labels, images};
-        return;
-    }
-    char *labels = arena_text(&data->memory, images);
-    char *word = labels == NULL ? NULL : strstr(labels + strlen(data->top->path), "images");
-    if (word != NULL && !path_has_extension(images, "/")) {
-        for (const char *letter = "labels"; *letter != '\0'; letter++) {
-            *word++ = *letter;
-        }
-        *source = path_is_folder(images) && path_is_folder(labels)
-                      ? (split_source){images, labels, NULL}
-                      : *source;
-    }
-}
-
-static pare_status find_splits(dataset *data, const folder_listing *top,
-                               split_source sources[SPLIT_COUNT], pare_error *error) {
+/* The usual folders are no stand-in for those that a faulty data.yaml names. */
+static pare_status find_usual_splits(dataset *data, const folder_listing *top,
+                                     split_source sources[SPLIT_COUNT], pare_error *error) {
     TRY(pairs_find_splits(data, top, sources, error));
-    const char *path;
-    const yaml_value *settings = NULL;
-    if (sources[SPLIT_TRAIN].images != NULL) {
-        TRY(read_settings(data, &path, &settings, error));
-    }
-    const split_source whole = sources[SPLIT_TRAIN];
-    for (int split = 0; split < SPLIT_COUNT && settings != NULL; split++) {
-        follow_setting(data, yaml_find(settings, dataset_split_name(split)), whole,
-                       &sources[split]);
-    }
-    return PARE_OK;
-}
-
-static pare_status read_listed_names(dataset *data, const char *path, const yaml_value *list,
-                                     text_list *names, pare_error *error) {
-    for (size_t i = 0; i < list->count; i++) {
-        char key[24];
-        snprintf(key, sizeof key, "%zu", i);
-        const yaml_entry *entry = list->kind == YAML_MAP ? yaml_find(list, key) : &list->entries[i];
-        if (entry == NULL || entry->value->kind != YAML_TEXT) {
-            return error_set(error, PARE_BAD_FILE, "'%s' has no name for class %zu", path, i);
+    for (int split = 0; split < SPLIT_COUNT; split++) {
+        if (sources[split].images != NULL && data->doubt != NULL) {
+            return error_set(error, PARE_BAD_FILE, "%s", data->doubt);
         }
-        TRY(text_list_add(names, entry->value->text, &data->memory, error));
     }
     return PARE_OK;
 }
 
-static pare_status read_names(dataset *data, const split_source *source, text_list *names,
-                              pare_error *error) {
-    const char *path;
-    const yaml_value *settings;
-    TRY(read_settings(data, &path, &settings, error));
-    const yaml_entry *listed = settings == NULL ? NULL : yaml_find(settings, "names");
-    data->book->has_keypoints = settings != NULL && yaml_find(settings, "kpt_shape") != NULL;
-    if (listed != NULL) {
-        return read_listed_names(data, path, listed->value, names, error);
+/* LabelImg keeps the names among a split's labels, and Roboflow among its images. */
+static const char *find_names_of_split(dataset *data, const split_source *source) {
+    const char *labels = source->labels;
+    if (data->yaml != NULL && labels == data->yaml->path) {
+        labels = data_yaml_label_folder(source->images, &data->memory);
+    }
+    const char *paths[] = {
+        path_join(labels, "classes.txt", &data->memory),
+        path_join(labels, "_darknet.labels", &data->memory),
+        path_join(path_folder(labels, &data->memory), "classes.txt", &data->memory)};
+    const size_t count = labels == data->top->path ? 2 : ARRAY_COUNT(paths);
+    for (size_t i = 0; i < count; i++) {
+        if (paths[i] != NULL && path_exists(paths[i])) {
+            return paths[i];
+        }
+    }
+    return NULL;
+}
+
+static pare_status read_names(dataset *data, const split_source *source, pare_error *error) {
+    annotation_book *book = data->book;
+    if (data->yaml != NULL) {
+        TRY(data_yaml_names(data->yaml, &data->memory, &book->names, error));
     }
     const text_list *files = &data->top->other_files;
-    path = PATH_NAMED(files, "classes.txt", "labels.txt");
+    const char *path = PATH_NAMED(files, "classes.txt", "labels.txt");
     for (size_t i = 0; i < files->count && path == NULL; i++) {
         path = path_has_extension(files->items[i], ".names") ? files->items[i] : NULL;
     }
-    path = path != NULL ? path : arena_format(&data->memory, "%s/classes.txt", source->labels);
-    return path != NULL && path_exists(path) ? labels_read(path, &data->memory, names, error)
-                                             : PARE_OK;
+    book->has_shared_classes = book->names.count > 0 || path != NULL;
+    if (book->names.count > 0) {
+        return PARE_OK;
+    }
+    if (path == NULL) {
+        path = find_names_of_split(data, source);
+    }
+    for (int split = 0; split < SPLIT_COUNT && path == NULL; split++) {
+        if (data->sources[split].images != NULL) {
+            path = find_names_of_split(data, &data->sources[split]);
+        }
+    }
+    if (data->memory.failed) {
+        return error_out_of_memory(error);
+    }
+    book->names_path = path;
+    return path == NULL ? PARE_OK : labels_read(path, &data->memory, &book->names, error);
 }
 
 static pare_status list_samples(dataset *data, const split_source *source, pare_error *error) {
+    const data_yaml *yaml = data->yaml;
     TRY(annotations_start(data, source, error));
-    TRY(read_names(data, source, &data->book->names, error));
-    data->book->has_all_classes = data->book->names.count > 0;
-    return pairs_list_samples(data, source, error);
+    TRY(read_names(data, source, error));
+    data->book->has_declared_classes = data->book->names.count > 0;
+    data->book->has_shared_classes &= data->book->has_declared_classes;
+    TRY(yolo_lines_start(data, yaml != NULL && yaml_find(yaml->settings, "kpt_shape") != NULL,
+                         error));
+    if (yaml != NULL && source->labels == yaml->path) {
+        TRY(yolo_parts_list(data, (dataset_split)(source - data->sources), error));
+    } else {
+        TRY(pairs_list_samples(data, source, error));
+    }
+    return yolo_lines_finish(data, error);
 }
+
+const dataset_layout layout_yolo_yaml = {
+    .name = "YOLO",
+    .truth = TRUTH_BOXES,
+    .pairs = &yolo_format,
+    .find_splits = find_yaml_splits,
+    .list_classes = annotations_list_classes,
+    .list_samples = list_samples,
+    .read = annotations_read_boxes,
+};
 
 const dataset_layout layout_yolo = {
     .name = "YOLO",
     .truth = TRUTH_BOXES,
-    .pairs = &format,
-    .find_splits = find_splits,
+    .pairs = &yolo_format,
+    .find_splits = find_usual_splits,
     .list_classes = annotations_list_classes,
     .list_samples = list_samples,
     .read = annotations_read_boxes,

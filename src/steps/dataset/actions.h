@@ -14,8 +14,11 @@ typedef struct all_splits {
     size_t broken_count;
 } all_splits;
 
-pare_status all_splits_open(all_splits *self, const step_call *call, bool is_quiet,
+/* With only_reports, nothing is logged, and lost data is no error before all_splits_check_losses.
+ */
+pare_status all_splits_open(all_splits *self, const step_call *call, bool only_reports,
                             pare_error *error);
+pare_status all_splits_check_losses(all_splits *self, pare_error *error);
 void all_splits_release(all_splits *self);
 
 /* Reads each image in turn into `item`. For a broken one, `cause` says why; else it is NULL. */

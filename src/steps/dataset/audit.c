@@ -18,6 +18,7 @@ typedef struct split_tally {
 } split_tally;
 
 typedef struct audit {
+    arena *memory;
     all_splits data;
     split_tally tallies[SPLIT_COUNT];
     json_t *broken;
@@ -60,13 +61,12 @@ static pare_status find_duplicates(audit *self, dataset_split earlier, dataset_s
     dataset *const *parts = self->data.parts;
     const image_sketch *others = self->tallies[earlier].sketches;
     const size_t count = dataset_count(parts[earlier]);
+    sketch_index index;
+    TRY(sketch_index_init(&index, others, count, self->memory, error));
     for (size_t i = 0; i < dataset_count(parts[later]); i++) {
         const image_sketch *own = &self->tallies[later].sketches[i];
-        size_t twin = own->hash == 0 ? count : 0;
+        const size_t twin = own->hash == 0 ? count : sketch_index_find(&index, own);
         TRY(cancel_check(error));
-        while (twin < count && !sketches_are_alike(own, &others[twin])) {
-            twin++;
-        }
         if (twin < count) {
             json_push(&self->duplicates,
                       json_pack("{s:[o, o], s:[s, s], s:b}", "images",
@@ -127,7 +127,7 @@ static json_t *describe(const audit *self) {
 }
 
 static pare_status run_audit(audit *self, step_call *call, json_t **result, pare_error *error) {
-    arena *memory = step_memory(call);
+    arena *memory = self->memory;
     dataset *const *parts = self->data.parts;
     TRY(all_splits_open(&self->data, call, true, error));
     for (dataset_split split = 0; split < SPLIT_COUNT; split++) {
@@ -146,6 +146,7 @@ static pare_status run_audit(audit *self, step_call *call, json_t **result, pare
         }
     }
     *result = describe(self);
+    TRY(all_splits_check_losses(&self->data, error));
     const size_t count = json_array_size(self->broken) + json_array_size(self->duplicates) +
                          json_array_size(json_at(*result, "problems"));
     return count > 0 && step_flag(call, "strict")
@@ -157,7 +158,7 @@ static pare_status run_audit(audit *self, step_call *call, json_t **result, pare
 pare_status dataset_audit(step_call *call, const char *scratch, json_t **result,
                           pare_error *error) {
     (void)scratch;
-    audit self = {.broken = json_array(), .duplicates = json_array()};
+    audit self = {.memory = step_memory(call), .broken = json_array(), .duplicates = json_array()};
     const pare_status status = run_audit(&self, call, result, error);
     all_splits_release(&self.data);
     json_decref(self.broken);

@@ -27,13 +27,16 @@ static char *small_letters(const char *text, arena *memory) {
     return copy;
 }
 
-/* The path beneath the data's folder, without its extension. */
+/* The path beneath the data's folder, if it lies there, without its extension. */
 static const char *frame_id(const char *root, const char *path, arena *memory) {
-    size_t length = strlen(root);
+    root = path_is_folder(root) ? root : path_folder(root, memory);
+    size_t length = root == NULL ? 0 : strlen(root);
     while (length > 0 && root[length - 1] == '/') {
         length--;
     }
-    path += length + strspn(path + length, "/");
+    if (root != NULL && strncmp(path, root, length) == 0 && path[length] == '/') {
+        path += length + strspn(path + length, "/");
+    }
     return arena_format(memory, "%.*s", path_stem_length(path), path);
 }
 

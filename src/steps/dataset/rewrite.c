@@ -1,6 +1,5 @@
 /* pare dataset split and convert: writes the data anew, as class folders, COCO or mask folders. */
 #include "base/file.h"
-#include "base/log.h"
 #include "base/name_map.h"
 #include "base/random.h"
 #include "data/likeness.h"
@@ -143,7 +142,6 @@ static pare_status write_sample(void *user, dataset_split split, size_t index, c
     const dataset *data = self->data.parts[split];
     const sample *item = &self->data.item;
     if (cause != NULL) {
-        log_warning("skipped an image: %s", cause);
         return PARE_OK;
     }
     split = self->deals ? self->destinations[split][index] : split;
@@ -210,6 +208,7 @@ static pare_status rewrite(rewriter *self, json_t **result, pare_error *error) {
     }
     TRY(self->deals ? deal(self, error) : PARE_OK);
     TRY(all_splits_visit(&self->data, write_sample, self, error));
+    TRY(all_splits_check_losses(&self->data, error));
     TRY(truth == TRUTH_BOXES ? PARE_OK : write_names(self, error));
     for (dataset_split split = 0; split < SPLIT_COUNT && truth == TRUTH_BOXES; split++) {
         TRY(self->image_counts[split] == 0 ? PARE_OK : write_coco(self, split, error));

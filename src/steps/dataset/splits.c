@@ -4,7 +4,7 @@
 #include "steps/dataset/actions.h"
 #include "tasks/task.h"
 
-pare_status all_splits_open(all_splits *self, const step_call *call, bool is_quiet,
+pare_status all_splits_open(all_splits *self, const step_call *call, bool only_reports,
                             pare_error *error) {
     const char *folder = step_text(call, "source");
     const task_def *task;
@@ -13,7 +13,9 @@ pare_status all_splits_open(all_splits *self, const step_call *call, bool is_qui
     dataset_options options = {.split = SPLIT_ALL,
                                .needs_no_labels = !step_given(call, "task"),
                                .truth = step_given(call, "task") ? task->truth : TRUTH_NONE,
-                               .is_quiet = is_quiet};
+                               .is_verbatim = true,
+                               .defers_losses = only_reports,
+                               .is_quiet = only_reports};
 
     /* Data that is not split is taken whole, without a part that is set aside. */
     const pare_status status = dataset_open(folder, &options, &self->first, error);
@@ -48,9 +50,21 @@ static pare_status visit_split(all_splits *self, dataset_split split, progress *
         if (status == PARE_OUT_OF_MEMORY) {
             return error_out_of_memory(error);
         }
-        self->broken_count += status != PARE_OK;
+        if (status != PARE_OK) {
+            self->broken_count++;
+            TRY(dataset_count_as_broken(self->parts[split], i, cause.message, error));
+        }
         TRY(visit(user, split, i, status == PARE_OK ? NULL : cause.message, error));
         progress_update(bar, (int64_t)i + 1, NULL);
+    }
+    return PARE_OK;
+}
+
+pare_status all_splits_check_losses(all_splits *self, pare_error *error) {
+    for (dataset_split split = 0; split < SPLIT_COUNT; split++) {
+        if (self->parts[split] != NULL) {
+            TRY(dataset_check_losses(self->parts[split], error));
+        }
     }
     return PARE_OK;
 }
