@@ -19,7 +19,7 @@ print(*(c[$LANE::2] or c), sep=',')")
     exit
 fi
 
-longest="real_low_bit real_flowers real_tao real_segmentation real_fashion real_detection zoo"
+longest="real_low_bit real_flowers real_tao real_segmentation real_fashion real_detection zoo release"
 all=$(grep -l 'mark\.slow' tests/python/test_*.py | sed 's|.*/test_||; s|\.py$||')
 printf '%s\n' ${*:-$longest $all} | awk '!seen[$0]++' |
     xargs -P 2 -n 1 --process-slot-var=LANE scripts/accept.sh

@@ -92,10 +92,14 @@ pare_status model_load(const char *path, model *out, pare_error *error) {
 
 /* Marks as dynamic each output axis that differs at other input sizes. A graph that fits only its
  * first sizes has none. */
-static void mark_changed_axes(graph *network, int64_t batch_size, int64_t height, int64_t width) {
-    if (graph_bind_inputs(network, batch_size, height, width, NULL) != PARE_OK ||
-        graph_infer(network, NULL) != PARE_OK) {
-        return;
+static pare_status mark_changed_axes(graph *network, int64_t batch_size, int64_t height,
+                                     int64_t width, pare_error *error) {
+    pare_status status = graph_bind_inputs(network, batch_size, height, width, NULL);
+    if (status == PARE_OK) {
+        status = graph_infer(network, NULL);
+    }
+    if (status != PARE_OK) {
+        return status == PARE_OUT_OF_MEMORY ? error_out_of_memory(error) : PARE_OK;
     }
     for (size_t i = 0; i < network->output_count; i++) {
         graph_value *output = network->outputs[i];
@@ -109,6 +113,7 @@ static void mark_changed_axes(graph *network, int64_t batch_size, int64_t height
             }
         }
     }
+    return PARE_OK;
 }
 
 static void scale_usual_shapes(graph *network, int64_t factor, int64_t divisor) {
@@ -134,10 +139,11 @@ pare_status model_declare_outputs(model *subject, pare_error *error) {
             network->outputs[i]->declared.dims[0] = DIM_DYNAMIC;
         }
     }
-    mark_changed_axes(network, 2, height, width);
+    TRY(mark_changed_axes(network, 2, height, width, error));
     scale_usual_shapes(network, 2, 1);
-    mark_changed_axes(network, 1, 2 * height, 2 * width);
+    const pare_status status = mark_changed_axes(network, 1, 2 * height, 2 * width, error);
     scale_usual_shapes(network, 1, 2);
+    TRY(status);
 
     /* A failed trial leaves the outputs without types. */
     return model_infer_typical(subject, error);

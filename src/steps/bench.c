@@ -361,4 +361,5 @@ const step_def step_bench = {
     .measured_option = "model",
     .is_cacheable = true,
     .depends_on_threads = true,
+    .depends_on_cpu = true,
 };

@@ -163,4 +163,5 @@ const step_def step_compile = {
     .render = compile_render,
     .result_keys = NAMES("output", "file_bytes", "tuned_layers", "kernels"),
     .is_cacheable = true,
+    .depends_on_cpu = true,
 };

@@ -2,6 +2,7 @@
  * so steps that they do not change run once. */
 #include "steps/tune.h"
 
+#include "base/cpu.h"
 #include "base/file.h"
 #include "base/log.h"
 #include "formats/csv.h"
@@ -157,6 +158,12 @@ static pare_status open_state(tuning *job, pare_error *error) {
         const char *const *items;
         const size_t count = step_list(job->plan.call, *name + strlen("--"), &items);
         json_merge(&identity, json_pack("{s:o}", *name, hash_of(items, count)));
+    }
+    if (job->plan.is_timed) {
+        char cpu[CPU_NAME_BYTES];
+        cpu_name(cpu);
+        json_merge(&identity, json_pack("{s:o, s:i}", "CPU", json_text(cpu), "--threads",
+                                        step_threads(job->plan.call)));
     }
     const pare_status status =
         identity == NULL ? error_out_of_memory(error) : identify_inputs(job, identity, error);

@@ -16,6 +16,7 @@ typedef struct trial_plan {
 
     text_list inputs; /* The paths that any trial reads, each once. */
     name_map input_set;
+    bool is_timed; /* One of its steps measures speed. */
 
     search_axis *axes;
     size_t axis_count;

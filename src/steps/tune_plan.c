@@ -113,6 +113,9 @@ static bool takes_integers(const trial_plan *plan, const char *name) {
 
 static pare_status note_inputs(trial_plan *plan, const pipeline *trial, pare_error *error) {
     arena *memory = step_memory(plan->call);
+    for (size_t i = 0; i < trial->step_count; i++) {
+        plan->is_timed |= trial->steps[i].def->depends_on_threads;
+    }
     for (size_t i = 0; i < trial->inputs.count; i++) {
         if (name_map_get(&plan->input_set, trial->inputs.items[i]) != NULL) {
             continue;

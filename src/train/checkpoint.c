@@ -113,13 +113,23 @@ pare_status checkpoint_save(const char *folder, const trainer *source, json_t *s
     return retire(old, folder, error);
 }
 
+/* Takes back a checkpoint that had stepped aside when the process died. Version 1 did that under
+ * visible names, where only the two together tell it from a copy that the user made. */
+static pare_status recover(const char *folder, pare_error *error) {
+    char old[PATH_MAX];
+    char fresh[PATH_MAX];
+    TRY(name_hidden_twin(folder, "old", old, error));
+    TRY(path_format(fresh, error, "%s.partial/" CHECKPOINT_STATE_NAME, folder));
+    if (!path_exists(old) && path_exists(fresh)) {
+        TRY(path_format(old, error, "%s.old", folder));
+    }
+    return path_exists(old) ? path_rename(old, folder, error) : PARE_OK;
+}
+
 pare_status checkpoint_read_state(const char *folder, json_t **state, pare_error *error) {
     *state = NULL;
     char path[PATH_MAX];
-    TRY(name_hidden_twin(folder, "old", path, error));
-    if (!path_exists(folder) && path_exists(path)) {
-        TRY(path_rename(path, folder, error));
-    }
+    TRY(path_exists(folder) ? PARE_OK : recover(folder, error));
     if (!path_exists(folder)) {
         return PARE_OK;
     }

@@ -251,7 +251,9 @@ static pare_status point_to_checkpoint(const loop_state *state, pare_status stat
     const pare_error cause = *error;
     return error_set(error, status, "%s; the checkpoint of step %" PRId64 " is kept in '%s'%s",
                      cause.message, state->saved_step, state->loop->checkpoint_folder,
-                     status == PARE_CANCELLED ? ", and the same command goes on from it" : "");
+                     status == PARE_CANCELLED
+                         ? ", and the same command goes on from it, unless it has --recreate"
+                         : "");
 }
 
 static json_t *report(const loop_state *state, double seconds) {

@@ -49,7 +49,8 @@ pare_status output_folder_check(output_folder *self, const char *name, pare_erro
     char path[PATH_MAX];
     TRY(path_format(path, error, "%s/%s", self->path, name));
     TRY(written_list_add(&self->written, self->draft, name, error));
-    if (!path_exists(path)) {
+    /* A link that leads nowhere may stand for a file that is still to be fetched. */
+    if (lstat(path, &(struct stat){0}) != 0) {
         return PARE_OK;
     }
     TRY(check_not_input(self, path, error));

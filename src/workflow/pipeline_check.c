@@ -271,6 +271,24 @@ static pare_status refuse_key_in_arguments(const pipeline_step *step, pare_error
     return PARE_OK;
 }
 
+/* A cluster's workflow sets every parameter, whether or not it is used. */
+static pare_status check_parameters(const pipeline *plan, pare_error *error) {
+    for (size_t i = 0; i < plan->parameter_count; i++) {
+        const pipeline_parameter *parameter = &plan->parameters[i];
+        if (parameter->is_used) {
+            continue;
+        }
+        if (parameter->setting.is_overridden && !plan->is_detached) {
+            return error_set(error, PARE_INVALID_ARGUMENT,
+                             "%s would change nothing, as no step uses that parameter",
+                             parameter->setting.origin);
+        }
+        log_warning("%s: no step uses the parameter '%s'", parameter->setting.origin,
+                    parameter->name);
+    }
+    return PARE_OK;
+}
+
 pare_status pipeline_check(pipeline *plan, pare_error *error) {
     checker state = {.plan = plan};
     for (size_t i = 0; i < plan->step_count; i++) {
@@ -295,11 +313,5 @@ pare_status pipeline_check(pipeline *plan, pare_error *error) {
             TRY(refuse_key_in_arguments(&plan->steps[i], error));
         }
     }
-    for (size_t i = 0; i < plan->parameter_count; i++) {
-        if (!plan->parameters[i].is_used) {
-            log_warning("%s: no step uses the parameter '%s'", plan->parameters[i].setting.origin,
-                        plan->parameters[i].name);
-        }
-    }
-    return PARE_OK;
+    return check_parameters(plan, error);
 }

@@ -6,6 +6,7 @@
 
 #include "base/cancel.h"
 #include "base/clock.h"
+#include "base/cpu.h"
 #include "base/file.h"
 #include "base/log.h"
 #include "formats/encryption.h"
@@ -144,6 +145,14 @@ static bool has_version_1(const attempt *current) {
     return current->record != NULL && json_at(current->record, "version") == NULL;
 }
 
+/* This stays out of the key, as on a cluster one node collects what another has measured. */
+static bool is_of_other_cpu(const attempt *current) {
+    char cpu[CPU_NAME_BYTES];
+    cpu_name(cpu);
+    return current->step->def->depends_on_cpu &&
+           strcmp(json_text_at(current->record, "cpu"), cpu) != 0;
+}
+
 static pare_status check_outputs(const attempt *current, bool *are_intact, pare_error *error) {
     fingerprint outputs;
     TRY(cache_key_of_outputs(&current->call, &outputs, error));
@@ -176,7 +185,8 @@ static pare_status choose_start(const runner *run, const attempt *current, step_
                (!def->touches_any_file || step_given(&current->call, "output"))) {
         bool are_intact;
         TRY(check_outputs(current, &are_intact, error));
-        if (are_intact && !outputs_have_other_key(&current->call)) {
+        if (are_intact && (is_settled || !is_of_other_cpu(current)) &&
+            !outputs_have_other_key(&current->call)) {
             *start = START_SKIPPED;
         }
     }
@@ -200,39 +210,63 @@ static pare_status instruct(const runner *run, attempt *current, step_start star
     return PARE_OK;
 }
 
-static pare_status mark_started(const attempt *current, pare_error *error) {
-    json_t *record = json_pack("{s:i, s:s, s:b, s:O*}", "version", RECORD_VERSION, "key",
-                               current->key.text, "replaces", current->call.may_replace_work,
-                               "files", json_at(current->record, "files"));
+/* `files` may be NULL. */
+static pare_status mark_started(const attempt *current, json_t *files, pare_error *error) {
+    json_t *record =
+        json_pack("{s:i, s:s, s:b, s:O*}", "version", RECORD_VERSION, "key", current->key.text,
+                  "replaces", current->call.may_replace_work, "files", files);
     const pare_status status = json_save(record, current->record_path, error);
     json_decref(record);
     return status;
 }
 
+/* After a kill, either the earlier files or the new ones are in place, so the record lists both. */
+static pare_status drop_earlier_outputs(attempt *current, json_t *files, pare_error *error) {
+    json_t *earlier = json_at(current->record, "files");
+    if (earlier != NULL && json_object_size(files) > 0) {
+        json_t *both = json_copy(earlier);
+        json_merge(&both, json_incref(files));
+        const pare_status status =
+            both == NULL ? error_out_of_memory(error) : mark_started(current, both, error);
+        json_decref(both);
+        TRY(status);
+    }
+    return step_folder_drop_earlier(current->step->folder, earlier, &current->call.memory, error);
+}
+
 static pare_status mark_finished(attempt *current, json_t *result, double seconds,
                                  pare_error *error) {
     json_t *files = NULL;
+    pare_status status =
+        step_folder_list_files(current->step->folder, &current->call, &files, error);
+    if (status != PARE_OK) {
+        goto done;
+    }
+    status = drop_earlier_outputs(current, files, error);
+    if (status != PARE_OK) {
+        goto done;
+    }
     fingerprint outputs;
-    pare_status status = step_folder_conclude(current->step->folder, &current->call,
-                                              json_at(current->record, "files"), &files, error);
-    if (status == PARE_OK) {
-        status = cache_key_of_outputs(&current->call, &outputs, error);
+    status = cache_key_of_outputs(&current->call, &outputs, error);
+    if (status != PARE_OK) {
+        goto done;
     }
-    if (status == PARE_OK) {
-        json_decref(current->record);
-        current->record = json_pack("{s:i, s:s, s:s, s:i, s:f, s:O, s:O}", "version",
-                                    RECORD_VERSION, "key", current->key.text, "outputs",
-                                    outputs.text, "threads", step_threads(&current->call),
-                                    "seconds", seconds, "result", result, "files", files);
-        status = json_save(current->record, current->record_path, error);
-    }
+    char cpu[CPU_NAME_BYTES];
+    cpu_name(cpu);
+    json_decref(current->record);
+    current->record = json_pack("{s:i, s:s, s:s, s:o, s:i, s:f, s:O, s:O}", "version",
+                                RECORD_VERSION, "key", current->key.text, "outputs", outputs.text,
+                                "cpu", json_text(cpu), "threads", step_threads(&current->call),
+                                "seconds", seconds, "result", result, "files", files);
+    status = json_save(current->record, current->record_path, error);
+done:
     json_decref(files);
     return status;
 }
 
 static pare_status execute(attempt *current, pare_error *error) {
     const char *folder = current->step->folder;
-    TRY(mark_started(current, error));
+    TRY(mark_started(current, json_at(current->record, "files"), error));
     TRY(step_folder_set_aside(folder, &current->call, error));
     const double start_seconds = clock_seconds();
     json_t *result;

@@ -122,6 +122,7 @@ typedef struct step_def {
     bool touches_any_file;   /* It may read and write more than its options say, and so is skipped
                                 only if it is given outputs. */
     bool depends_on_threads; /* The thread count belongs in the cache key, as for a timing. */
+    bool depends_on_cpu;     /* It times, tunes or builds for this kind of CPU. */
     bool is_command_only;    /* Cannot be part of a pipeline. */
 } step_def;
 

@@ -77,8 +77,11 @@ static const char *key_for(const char *name, arena *memory) {
     return key;
 }
 
-static pare_status list_files(const char *folder, step_call *call, json_t *files,
-                              pare_error *error) {
+pare_status step_folder_list_files(const char *folder, step_call *call, json_t **files,
+                                   pare_error *error) {
+    if ((*files = json_object()) == NULL) {
+        return error_out_of_memory(error);
+    }
     text_list outputs = {0};
     TRY(list_output_folders(folder, call, &outputs, error));
     for (size_t i = 0; i < outputs.count; i++) {
@@ -89,7 +92,7 @@ static pare_status list_files(const char *folder, step_call *call, json_t *files
         for (size_t k = 0; k < names.count; k++) {
             TRY(path_format(path, error, "%s/%s", outputs.items[i], names.items[k]));
             const char *key = key_for(path, &call->memory);
-            if (key == NULL || json_object_set_new(files, key, json_true()) != 0) {
+            if (key == NULL || json_object_set_new(*files, key, json_true()) != 0) {
                 return error_out_of_memory(error);
             }
         }
@@ -111,8 +114,8 @@ static pare_status hand_down_modes(const char *folder, const char *aside, const 
     return PARE_OK;
 }
 
-static pare_status drop_earlier(const char *folder, const json_t *earlier_files, arena *memory,
-                                pare_error *error) {
+pare_status step_folder_drop_earlier(const char *folder, const json_t *earlier_files, arena *memory,
+                                     pare_error *error) {
     char aside[PATH_MAX];
     text_list names = {0};
     TRY(path_format(aside, error, ASIDE_FOLDER, folder));
@@ -153,13 +156,6 @@ static pare_status drop_earlier(const char *folder, const json_t *earlier_files,
     TRY(path_draft_beside(aside, dropped, error));
     TRY(path_rename(aside, dropped, error));
     return path_remove(dropped, error);
-}
-
-pare_status step_folder_conclude(const char *folder, step_call *call, const json_t *earlier_files,
-                                 json_t **files, pare_error *error) {
-    *files = json_object();
-    TRY(*files == NULL ? error_out_of_memory(error) : list_files(folder, call, *files, error));
-    return drop_earlier(folder, earlier_files, &call->memory, error);
 }
 
 pare_status step_folder_set_left_out(const char *folder, bool is_left_out, pare_error *error) {

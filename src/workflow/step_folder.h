@@ -13,11 +13,16 @@ pare_status step_folder_set_aside(const char *folder, step_call *call, pare_erro
 /* After a failure: drops what the step began, and puts the earlier outputs back. */
 pare_status step_folder_restore(const char *folder, pare_error *error);
 
-/* After success. *files is a new object, whose keys are the files in the step's output folders.
- * `earlier_files` is that of the run before: those files are removed, and any others, which are the
- * user's, go back to their places. With NULL, all are taken to be the step's. */
-pare_status step_folder_conclude(const char *folder, step_call *call, const json_t *earlier_files,
-                                 json_t **files, pare_error *error);
+/* After success: sets *files to a new object, whose keys are the files in the step's output
+ * folders.
+ */
+pare_status step_folder_list_files(const char *folder, step_call *call, json_t **files,
+                                   pare_error *error);
+
+/* And then: removes the earlier outputs. `earlier_files` is their list; any other files are the
+ * user's, and go back to their places. With NULL, all are taken to be the step's. */
+pare_status step_folder_drop_earlier(const char *folder, const json_t *earlier_files, arena *memory,
+                                     pare_error *error);
 
 /* The folder of a step that is left out is renamed, lest its files be taken for current ones. It
  * gets its name back when the step is wanted again. */

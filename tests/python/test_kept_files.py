@@ -304,6 +304,10 @@ def test_taos_training_keeps_an_earlier_run_and_its_own_input(tmp_path):
     write_data(tmp_path, 2)
     write_spec(tmp_path, train="n_epochs: 1")
     line = "classification train -e spec.cfg -r out -k key"
+    for name in ["classmap.json", "training.csv"]:
+        mine = put(tmp_path / "out" / name)
+        assert name in tao(line, tmp_path, status=1).stderr and mine.read_text() == "mine"
+        mine.unlink()
     tao(line, tmp_path)
     before = contents_of(tmp_path / "out/weights")
     assert "--recreate" in tao(line, tmp_path, status=1).stderr

@@ -70,6 +70,20 @@ def test_a_pipeline_sees_what_a_data_yaml_points_to(project):
     assert statuses() == ["ran", "ran"]
 
 
+def test_timings_are_only_for_their_cpu_and_threads(project):
+    timing = {"model": "m.onnx", "iterations": 2}
+    write_pipeline(project / "p.yaml", analyze={"model": "m.onnx"}, bench=timing)
+    pare("run", "p.yaml")
+    for path in project.glob("p.run/*/step.json"):
+        path.write_text(json.dumps(json.loads(path.read_text()) | {"cpu": "another"}))
+    pare("run", "p.yaml", "--collect", "--threads", 7)
+    assert statuses() == ["skipped", "ran"]
+
+    command = ["tune", "p.yaml", "--vary", "bench.batch-size=1,2", "--metric", "latency_ms.median"]
+    pare(*command, "-o", "tuned", "--threads", 1)
+    assert "another --threads" in pare_error(*command, "-o", "tuned", "--threads", 2)
+
+
 def test_a_search_is_refused_after_any_change(project):
     pare(*OPTIMIZE)
     for options in [["--color", "bgr"], ["--mean", 0.5], ["--interpolation", "bicubic"]]:

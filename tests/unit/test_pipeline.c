@@ -431,6 +431,7 @@ static void mistakes_are_found_before_any_step_runs(void **state) {
         {"", "good.rate=fast", "--set good.rate: --rate takes a number"},
         {"", "good.rate", "write parameter=value or step.option=value"},
         {"", "rate=1", "there is no parameter 'rate'"},
+        {"parameters: {rate: 0}", "rate=1", "--set rate would change nothing"},
     };
     write_text("project/a.txt", "a");
     for (size_t i = 0; i < ARRAY_COUNT(cases); i++) {

@@ -9,11 +9,13 @@
 #include "ranks/ranks.h"
 #include "train/checkpoint.h"
 #include "workflow/folder_files.h"
+#include "workflow/written_list.h"
 
 #include <stdlib.h>
 #include <string.h>
 
 #define TABLE_PATH "%s/training.csv"
+#define TABLE_HEADING "epoch,acc,loss,lr,val_acc,val_loss"
 
 pare_status epoch_files_path(const epoch_files *self, int epoch, char path[PATH_MAX],
                              pare_error *error) {
@@ -21,8 +23,7 @@ pare_status epoch_files_path(const epoch_files *self, int epoch, char path[PATH_
     return path_format(path, error, "%s/weights/%s_%03d.tlt", self->folder, basename(name), epoch);
 }
 
-static pare_status check_epoch_file(const epoch_files *self, const step_call *call,
-                                    const char *name, pare_error *error) {
+static pare_status check_epoch_file(const epoch_files *self, const char *name, pare_error *error) {
     const long epoch = strtol(strrchr(name, '_') + 1, NULL, 10);
     char found[PATH_MAX];
     char written[PATH_MAX];
@@ -36,7 +37,7 @@ static pare_status check_epoch_file(const epoch_files *self, const step_call *ca
                          "training would replace its pretrained_model_path, '%s'; give another -r",
                          found);
     }
-    if (self->first_epoch == 1 && !step_flag(call, "recreate")) {
+    if (!self->may_replace) {
         return error_set(error, PARE_FAILED,
                          "training would replace '%s' of an earlier run; give another -r, "
                          "--init_epoch to go on after that run's last epoch, or --recreate",
@@ -45,16 +46,18 @@ static pare_status check_epoch_file(const epoch_files *self, const step_call *ca
     return PARE_OK;
 }
 
-pare_status epoch_files_check(const epoch_files *self, const step_call *call, pare_error *error) {
+pare_status epoch_files_check(const epoch_files *self, pare_error *error) {
     char path[PATH_MAX];
     TRY(epoch_files_path(self, self->first_epoch, path, error));
     TRY(encryption_require_key(path, error));
+    TRY(path_format(path, error, TABLE_PATH, self->folder));
+    TRY(file_check_replaceable(path, TABLE_HEADING, "-r", error));
     arena memory = {0};
     text_list names = {0};
     pare_status status =
         folder_find_files(self->folder, NAMES("weights/*_[0-9]*.tlt"), &memory, &names, error);
     for (size_t i = 0; i < names.count && status == PARE_OK; i++) {
-        status = check_epoch_file(self, call, names.items[i], error);
+        status = check_epoch_file(self, names.items[i], error);
     }
     arena_release(&memory);
     return status;
@@ -72,9 +75,19 @@ static pare_status write_classmap(const epoch_files *self, const model *subject,
         json_merge(&map, json_pack("{s:I}", subject->class_names[i], (json_int_t)i));
     }
     char *text = map == NULL ? NULL : json_write(map, JSON_ENSURE_ASCII);
+    json_t *found = NULL;
+    pare_status status =
+        text == NULL ? error_out_of_memory(error) : json_read_record(path, &found, error);
+    if (status == PARE_OK && path_exists(path) && !json_equal(found, map) && !self->may_replace) {
+        status =
+            error_set(error, PARE_FAILED,
+                      "'%s' exists, and has other classes; give another -r, or --recreate", path);
+    }
+    if (status == PARE_OK) {
+        status = file_write(path, text, strlen(text), error);
+    }
+    json_decref(found);
     json_decref(map);
-    const pare_status status =
-        text == NULL ? error_out_of_memory(error) : file_write(path, text, strlen(text), error);
     free(text);
     return status;
 }
@@ -90,7 +103,7 @@ static pare_status start_files(void *user, train_event *event, pare_error *error
     self->start_seconds = clock_seconds();
     self->scores = malloc(tensor_bytes(&event->trainer->targets[0]));
     TRY(self->scores == NULL ? error_out_of_memory(error) : PARE_OK);
-    add_row(self, "epoch,acc,loss,lr,val_acc,val_loss");
+    add_row(self, TABLE_HEADING);
     char path[PATH_MAX];
     char *text = NULL;
     TRY(path_format(path, error, TABLE_PATH, self->folder));

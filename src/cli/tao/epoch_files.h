@@ -6,13 +6,14 @@
 #include "cli/tao/tao.h"
 #include "train/hooks.h"
 
-/* Starts with the first five members. */
+/* Starts with the first six members. */
 typedef struct epoch_files {
     const json_t *spec;
     const char *folder;
     int first_epoch;
     int epoch_count;
     const char *given_classmap; /* Or NULL. */
+    bool may_replace;           /* An earlier run's files. */
 
     byte_writer table;
     float *scores;
@@ -25,7 +26,7 @@ pare_status epoch_files_path(const epoch_files *self, int epoch, char path[PATH_
                              pare_error *error);
 
 /* Fails if there is no key, or if the run would replace its own inputs or another run's files. */
-pare_status epoch_files_check(const epoch_files *self, const step_call *call, pare_error *error);
+pare_status epoch_files_check(const epoch_files *self, pare_error *error);
 
 /* For every rank, though only rank 0 writes. The trainer keeps its scores. */
 train_hooks epoch_files_hooks(epoch_files *self);

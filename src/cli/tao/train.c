@@ -203,8 +203,7 @@ static pare_status train(tao_training *self, json_t **result, pare_error *error)
     spec_warn_unused(self->job->spec,
                      NAMES("model_config.byom_model", "train_config.model_parallelism",
                            "train_config.visualizer"));
-    TRY(ranks_agree(
-        rank_is_lead() ? epoch_files_check(&self->files, self->job->call, error) : PARE_OK, error));
+    TRY(ranks_agree(rank_is_lead() ? epoch_files_check(&self->files, error) : PARE_OK, error));
     TRY(open_network(self, error));
     char last_file[PATH_MAX];
     TRY(epoch_files_path(&self->files, self->files.epoch_count, last_file, error));
@@ -231,6 +230,8 @@ static pare_status train_work(tao_job *job, json_t **result, pare_error *error) 
         job, (int)MAX(asked, rank_count()),
         .files = {job->spec, step_text(call, "results_dir"), (int)step_integer(call, "init_epoch"),
                   .given_classmap = step_text(call, "classmap"),
+                  .may_replace =
+                      step_flag(call, "recreate") || step_integer(call, "init_epoch") > 1,
                   .epoch_count =
                       (int)MIN(json_integer_at(job->spec, "train_config.n_epochs"), INT32_MAX)}};
     if (self.worker_count > 1) {
