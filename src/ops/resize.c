@@ -87,7 +87,11 @@ static pare_status read_mapping(const graph_node *node, resize_mapping *mapping,
     }
     const tensor *sizes = op_input(node, 3);
     bool has_sizes = sizes != NULL && shape_count(&sizes->shape) > 0;
-    return read_targets(node, has_sizes ? sizes : op_input(node, 2), has_sizes, mapping, error);
+    TRY(read_targets(node, has_sizes ? sizes : op_input(node, 2), has_sizes, mapping, error));
+
+    /* Where a scale is too near 1 to add a pixel, both ONNX Runtime and PyTorch copy the input. */
+    mapping->is_copy = shape_equal(&mapping->input, &mapping->output);
+    return PARE_OK;
 }
 
 resize_mapping resize_mapping_of(const graph_node *node) {
@@ -96,33 +100,36 @@ resize_mapping resize_mapping_of(const graph_node *node) {
     return mapping;
 }
 
-static double source_coordinate(const resize_mapping *mapping, int axis, double position) {
-    double scale = mapping->scales[axis];
-    double from = (double)mapping->input.dims[axis];
-    double to = (double)mapping->output.dims[axis];
-    double centered = (position + 0.5) / scale - 0.5;
+/* Each step is rounded to float, as in ONNX Runtime. Which pixel is nearest hinges on that where a
+ * coordinate is meant to be whole, or a half. */
+static float source_coordinate(const resize_mapping *mapping, int axis, float position) {
+    const double scale = mapping->scales[axis];
+    const float from = (float)mapping->input.dims[axis];
+    const float to = (float)mapping->output.dims[axis];
+    const float scaled = (float)((position + 0.5) / scale);
     switch (mapping->coordinates) {
     case HALF_PIXEL_SYMMETRIC:
-        return centered + from / 2 * (1 - to / (from * scale));
+        return (float)(from / 2 * (1 - to / (float)(from * scale)) + (position + 0.5) / scale -
+                       0.5);
     case PYTORCH_HALF_PIXEL:
-        return to > 1 ? centered : 0;
+        return to > 1 ? scaled - 0.5F : 0;
     case ALIGN_CORNERS:
-        return from * scale > 1 ? position * (from - 1) / (from * scale - 1) : 0;
+        /* ONNX's reference code takes from * scale for `to`, and so misses the last corner where
+         * that is not whole. PyTorch and ONNX Runtime both reach it. */
+        return to > 1 ? position * (from - 1) / (to - 1) : 0;
     case ASYMMETRIC:
-        return position / scale;
+        return (float)(position / scale);
     default:
-        return centered;
+        return scaled - 0.5F;
     }
 }
 
 resize_taps resize_taps_of(const resize_mapping *mapping, int axis, int64_t position) {
     int64_t last = mapping->input.dims[axis] - 1;
-    if (mapping->scales[axis] == 1) {
+    if (mapping->scales[axis] == 1 || mapping->is_copy) {
         return (resize_taps){position, position, 0};
     }
-    /* Rounding to float lets a coordinate that is meant to be whole, or a half, be just that. */
-    float place =
-        (float)fmin(fmax(source_coordinate(mapping, axis, (double)position), 0), (double)last);
+    float place = fminf(fmaxf(source_coordinate(mapping, axis, (float)position), 0), (float)last);
     int64_t below = MIN((int64_t)place, last);
     int64_t above = MIN(below + 1, last);
     float fraction = place - (float)below;

@@ -18,6 +18,7 @@ typedef struct resize_mapping {
     int coordinates; /* Indices into the lists of modes. */
     int rounding;
     bool is_linear;
+    bool is_copy;
 } resize_mapping;
 
 /* For a node that was inferred. */

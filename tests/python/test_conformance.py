@@ -28,8 +28,10 @@ def run_case(folder, scratch, holds_constants):
 
 
 def expected_outputs(folder):
-    """The stored int8 product of QLinearMatMul wraps around, but the standard saturates."""
-    if not folder.match("test_qlinearmatmul_*_int8_*"):
+    """The stored int8 product of QLinearMatMul wraps around, but the standard saturates. The stored
+    Resize does not align its last corner, as ONNX Runtime and PyTorch do."""
+    contradicted = ("test_qlinearmatmul_*_int8_*", "test_resize_downsample_scales_*_align_corners")
+    if not any(map(folder.match, contradicted)):
         return read_tensors(folder, "output")
     folder = folder.with_name(folder.name.replace("float16", "float32"))
     runner = session(folder / "model.onnx")

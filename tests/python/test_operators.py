@@ -137,3 +137,27 @@ def test_missing_cut_off_and_foreign_files(command, tmp_path):
         assert name in message and "not an ONNX model, or it is cut off" in message
     assert "absent.onnx" in pare_error(command[0], "absent.onnx", *command[1:], cwd=tmp_path)
     assert not (tmp_path / "out").exists()
+
+
+COORDINATES = [
+    "half_pixel",
+    "half_pixel_symmetric",
+    "pytorch_half_pixel",
+    "align_corners",
+    "asymmetric",
+]
+ROUNDINGS = ["round_prefer_floor", "round_prefer_ceil", "floor", "ceil"]
+
+
+@pytest.mark.parametrize("scales", [(0.5, 0.25), (1.5, 1.7), (0.6, 2 / 3), (1.02, 1.01), (0.04, 1)])
+def test_resizing_by_scales_that_give_no_whole_size(scales, tmp_path):
+    kinds = [dict(mode="linear"), *(dict(nearest_mode=name) for name in ROUNDINGS)]
+    nodes = [
+        node("Resize", ["x", "", "s"], [f"{rule}{i}"], coordinate_transformation_mode=rule, **kind)
+        for rule in COORDINATES
+        for i, kind in enumerate(kinds)
+    ]
+    nodes.append(node("Concat", [each.output[0] for each in nodes], ["y"], axis=1))
+    x = np.random.default_rng(0).normal(size=(1, 2, 33, 15)).astype(np.float32)
+    path = save(tmp_path / "m.onnx", 19, nodes, 4, [("s", np.float32([1, 1, *scales]))], x.shape)
+    assert relative_error(run_pare(path, x, folder=tmp_path)[0], run_onnxruntime(path, x)) < 1e-5

@@ -62,6 +62,21 @@ def small_network(seed=0):
     return randomized(Small())
 
 
+def scaled_network():
+    """Its resizing gives no whole size, and its dense layer has an alpha and a beta."""
+    torch = import_peer("torch")
+    nn = torch.nn
+
+    class Scaled(nn.Linear):
+        def forward(self, x):
+            return torch.addmm(self.bias, x, self.weight.T, alpha=0.3, beta=2.5)
+
+    torch.manual_seed(0)
+    stem = nn.Conv2d(3, 4, 3, bias=False), nn.BatchNorm2d(4)
+    resizing = [nn.UpsamplingBilinear2d(scale_factor=factor) for factor in (1.5, 0.35)]
+    return randomized(nn.Sequential(*stem, *resizing, nn.Flatten(), Scaled(36, CLASS_COUNT)))
+
+
 def deep_network():
     """It has more buffers than the planner fits into gaps."""
     torch = import_peer("torch")
@@ -114,6 +129,7 @@ def train_in_pytorch(network, images, labels, optimizer, rate, steps, l1=0.0, te
     [
         (small_network, 16, "sgd", 0.05, 1, 0),
         (small_network, 16, "sgd", 0.05, 3, 1e-3),
+        (scaled_network, 9, "sgd", 0.05, 1, 0),
         (small_network, 16, "adamw", 1e-3, 1, 0),
         (small_network, 16, "adamw", 1e-3, 3, 1e-3),
         pytest.param(deep_network, 2, "sgd", 0.5, 1, 0, marks=pytest.mark.slow),
