@@ -187,3 +187,20 @@ pare_status pass_free_batch(graph *network, pare_error *error) {
     TRY(graph_tidy(network, error));
     return graph_infer(network, error);
 }
+
+void pass_guard_shapes(graph *network) {
+    const size_t node_count = network->node_count;
+    for (size_t i = 0; i < node_count; i++) {
+        graph_node *node = network->nodes[i];
+        if (node->op != &op_shape || node->is_removed) {
+            continue;
+        }
+        const char *name = arena_format(&network->memory, "%s.guard", node->name);
+        graph_value *guarded = node->outputs[0];
+        graph_value *sizes = graph_add_value(network, name);
+        graph_value *zero = graph_add_constant(network, name, PARE_INT64, (shape){0}, NULL);
+        node_replace_output(node, sizes);
+        node_add_output(network, graph_add_node(network, &op_max, name, INPUTS(sizes, zero)),
+                        guarded);
+    }
+}

@@ -12,4 +12,12 @@ pare_status pass_fold_shapes(graph *network, pare_error *error);
  * graph may hold it in other places, so the result must be checked. */
 pare_status pass_free_batch(graph *network, pare_error *error);
 
+/* Puts Max(sizes, 0), which changes nothing, after each Shape of a quantized model.
+ *
+ * OpenVINO 2026.4 otherwise traces a dynamic size back to the first convolution that has it, and
+ * reads it there. That convolution's quantizer then cannot be fused, and by itself it gives wrong
+ * numbers. A vision transformer with a dynamic batch is hit, as it expands its class token to the
+ * batch size. OpenVINO does not trace sizes through Max. The graph must be tidied afterwards. */
+void pass_guard_shapes(graph *network);
+
 #endif

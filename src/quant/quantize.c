@@ -3,6 +3,7 @@
 
 #include "graph/edit.h"
 #include "graph/rules.h"
+#include "passes/shapes.h"
 #include "quant/dynamic.h"
 #include "quant/layer.h"
 
@@ -161,6 +162,9 @@ static pare_status quant_assemble(model *subject, const quant_plan *plan, pare_e
         if (placement_rounds(&plan->places, network->values[i])) {
             add_pair(network, plan, network->values[i]);
         }
+    }
+    if (plan->scheme->target != TARGET_TENSORRT && !plan->scheme->is_dynamic) {
+        pass_guard_shapes(network);
     }
     TRY(graph_tidy(network, error));
     return model_infer_typical(subject, error);

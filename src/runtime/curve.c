@@ -8,6 +8,10 @@
 
 #define INPUT_LIMIT 3
 
+/* As shares of a value, or of 1 if that is more. Constants in float16 are up to 0.0005 off. */
+#define SAME_TOLERANCE 2e-6F
+#define LIKE_TOLERANCE 1e-3F
+
 static bool can_join(const graph_node *node) {
     bool fits = op_is_elementwise(node->op) && node->input_count <= INPUT_LIMIT &&
                 (op_output(node)->type == PARE_FLOAT32 || type_bytes(op_output(node)->type) == 1);
@@ -137,7 +141,7 @@ void curve_tabulate(const curve *bytes, uint8_t table[CURVE_POINTS]) {
 }
 
 /* The points crowd where activations bend, and reach past any clipping that a model could mean. */
-static bool recognize(const curve *part, activation *rule) {
+static bool recognize(const curve *part, float tolerance, activation *rule) {
     const graph_node *last = part->nodes[0];
     const activation candidates[] = {
         {ACTIVATION_LEAKY_RELU, node_float(last, "alpha", 0.01F), 0},
@@ -165,7 +169,7 @@ static bool recognize(const curve *part, activation *rule) {
                                                     actual);
         size_t same = 0;
         while (same < CURVE_POINTS &&
-               fabsf(actual[same] - expected[same]) <= 2e-6F * fmaxf(fabsf(actual[same]), 1)) {
+               fabsf(actual[same] - expected[same]) <= tolerance * fmaxf(fabsf(actual[same]), 1)) {
             same++;
         }
         if (same == CURVE_POINTS) {
@@ -175,13 +179,13 @@ static bool recognize(const curve *part, activation *rule) {
     return false;
 }
 
-bool curve_of_activation(const graph_node *last, curve *out, activation *rule) {
+static bool find_activation(const graph_node *last, float tolerance, curve *out, activation *rule) {
     bool is_found = false;
     curve part = {.is_private = true};
     activation candidate;
     while (op_output(last)->type == PARE_FLOAT32 && extend(&part, last) &&
            part.source->tensor.type == PARE_FLOAT32) {
-        if (recognize(&part, &candidate)) {
+        if (recognize(&part, tolerance, &candidate)) {
             *out = part;
             out->is_private &= is_read_only_by(&part, part.source);
             *rule = candidate;
@@ -189,4 +193,12 @@ bool curve_of_activation(const graph_node *last, curve *out, activation *rule) {
         }
     }
     return is_found;
+}
+
+bool curve_of_activation(const graph_node *last, curve *out, activation *rule) {
+    return find_activation(last, SAME_TOLERANCE, out, rule);
+}
+
+bool curve_like_activation(const graph_node *last, curve *out, activation *rule) {
+    return find_activation(last, LIKE_TOLERANCE, out, rule);
 }

@@ -23,4 +23,8 @@ void curve_tabulate(const curve *bytes, uint8_t table[CURVE_POINTS]);
 /* The longest curve ending in the node that is an activation of the kernels. */
 bool curve_of_activation(const graph_node *last, curve *out, activation *rule);
 
+/* The same for one whose constants may be rounded, as 0.7979 for the square root of 2 / pi. The
+ * rule then describes the curve, but cannot take its place. */
+bool curve_like_activation(const graph_node *last, curve *out, activation *rule);
+
 #endif

@@ -1,12 +1,14 @@
-"""Runs ONNX files in ONNX Runtime and in pare, for comparing the two."""
+"""Runs ONNX files in ONNX Runtime, in OpenVINO and in pare, for comparing them."""
 
 import collections
+import importlib.util
 import subprocess
+import sys
 
 import numpy as np
 import onnx
 import onnxruntime
-from harness import pare
+from harness import pare, skip_outside_ci
 from onnxruntime import quantization
 
 
@@ -28,6 +30,26 @@ def run_onnxruntime(path, array, **options):
     name = runner.get_inputs()[0].name
     parts = np.array_split(array, -(-len(array) // 64))
     return np.concatenate([runner.run(None, {name: part})[0] for part in parts])
+
+
+OPENVINO_PROGRAM = """
+import sys
+sys.modules["openvino_telemetry"] = None
+import numpy as np, openvino
+array, *paths = np.load(sys.argv[1]), *sys.argv[2:]
+for path in paths:
+    runner = openvino.Core().compile_model(path, "CPU", {"INFERENCE_PRECISION_HINT": "f32"})
+    np.save(path + ".npy", runner(array)[0])
+"""
+
+
+def run_openvino(paths, array):
+    """Returns each file's first output. OpenVINO can crash in a process that has imported onnx."""
+    if importlib.util.find_spec("openvino") is None:
+        skip_outside_ci("openvino is not installed; `make peers` installs it")
+    np.save(array_path := paths[0].with_name("openvino-input.npy"), array)
+    subprocess.run([sys.executable, "-c", OPENVINO_PROGRAM, array_path, *paths], check=True)
+    return [np.load(f"{path}.npy") for path in paths]
 
 
 def run_pare(path, *arrays, folder, env=None):
