@@ -64,8 +64,13 @@ static pare_status read_channels(const char *text, tensor_profile *record, arena
     }
     size_t found;
     bool is_valid = sodium_base642bin((uint8_t *)record->channels, size, text, strlen(text), NULL,
-                                      &found, NULL, BASE64) == 0 &&
-                    found == size;
+                                      &found, NULL, BASE64) == 0;
+    if (is_valid && found != size && found == sizeof(channel_statistics)) {
+        /* These are the figures of the tensor as a whole, which say nothing of its channels. */
+        record->channels = NULL;
+        return PARE_OK;
+    }
+    is_valid = is_valid && found == size;
     for (size_t i = 0; i < record->channel_count && is_valid; i++) {
         is_valid = channel_is_valid(&record->channels[i]);
     }

@@ -2,6 +2,7 @@
 #include "quant/profile.h"
 
 #include "graph/rules.h"
+#include "passes/dense.h"
 #include "passes/shrink.h"
 #include "quant/layer.h"
 #include "runtime/curve.h"
@@ -113,7 +114,7 @@ static void find_curve(quant_profile *profile, const graph_node *node) {
     tensor_profile *result = profile_of(profile, node->outputs[0]);
     curve part;
     if (result->is_inside_curve || !value_is_activation(node->outputs[0]) ||
-        !curve_of_activation(node, &part, &result->curve)) {
+        !curve_like_activation(node, &part, &result->curve)) {
         return;
     }
     result->curve_source = part.source->index;
@@ -145,16 +146,22 @@ static pare_status check_layers(const graph *network, pare_error *error) {
         has_layer |= layer_is_quantizable(node);
     }
     return has_layer ? PARE_OK
-                     : error_set(error, PARE_UNSUPPORTED, "it has no convolution or dense layer");
+                     : error_set(error, PARE_UNSUPPORTED,
+                                 "it has no convolution or dense layer with constant weights");
 }
 
 pare_status quant_prepare(model *subject, quant_profile *out, pare_error *error) {
     TRY(pass_shrink(subject, error));
+
+    /* Caches hold these fingerprints, so they are taken before any rewrite that only the quantizer
+     * needs. */
+    *out = (quant_profile){.network = network_fingerprint(subject),
+                           .preprocessing = preprocess_fingerprint(&subject->preprocess)};
+    TRY(pass_make_dense_layers_plain(subject, error));
     graph *network = subject->graph;
     TRY(check_layers(network, error));
-    *out = (quant_profile){
-        .tensors = arena_allocate(&network->memory, network->value_count, sizeof *out->tensors),
-        .tensor_count = network->value_count};
+    out->tensor_count = network->value_count;
+    out->tensors = arena_allocate(&network->memory, out->tensor_count, sizeof *out->tensors);
     if (out->tensors == NULL) {
         return error_out_of_memory(error);
     }
@@ -170,7 +177,5 @@ pare_status quant_prepare(model *subject, quant_profile *out, pare_error *error)
     for (size_t i = 0; i < network->node_count; i++) {
         describe_tensors(out, network->nodes[i]->outputs, network->nodes[i]->output_count);
     }
-    out->network = network_fingerprint(subject);
-    out->preprocessing = preprocess_fingerprint(&subject->preprocess);
     return PARE_OK;
 }

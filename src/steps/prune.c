@@ -2,6 +2,7 @@
 #include "prune/prune.h"
 
 #include "models/model_file.h"
+#include "passes/dense.h"
 #include "passes/parameters.h"
 #include "prune/blocks.h"
 #include "steps/labelled_input.h"
@@ -239,6 +240,7 @@ static pare_status prune_model(step_call *call, model *subject, sample_input *da
         TRY(sample_input_init(data, call, subject, error));
     }
     TRY(pass_expose_parameters(subject, error));
+    TRY(pass_make_dense_layers_plain(subject, error));
     const graph_size before = graph_measure(subject->graph);
     const char *const *blocks;
     const size_t block_count = step_list(call, "drop-block", &blocks);
@@ -311,7 +313,7 @@ static void prune_render(const json_t *result, FILE *out) {
 
 const step_def step_prune = {
     .name = "prune",
-    .version = 1,
+    .version = 2,
     .summary = "Remove the channels that matter least, or set such weights to zero",
     .options = options,
     .check = prune_check,

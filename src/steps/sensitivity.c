@@ -7,6 +7,7 @@
 #include "graph/gradient_ops.h"
 #include "graph/rules.h"
 #include "ops/infer.h"
+#include "passes/dense.h"
 #include "passes/parameters.h"
 #include "prune/sparsify.h"
 #include "quant/quantize.h"
@@ -222,6 +223,7 @@ static pare_status plan_study(study *job, pare_error *error) {
                          "N:M has no levels to compare; give --pattern unstructured or block4");
     }
     TRY(pass_expose_parameters(job->subject, error));
+    TRY(pass_make_dense_layers_plain(job->subject, error));
     const graph *network = job->subject->graph;
     job->level_count = 1 + (given_count > 0 ? given_count : ARRAY_COUNT(usual_levels));
     job->levels = arena_allocate(memory, job->level_count, sizeof *job->levels);
