@@ -55,7 +55,7 @@ static void calibrate_render(const json_t *result, FILE *out) {
 
 const step_def step_calibrate = {
     .name = "calibrate",
-    .version = 2,
+    .version = 3,
     .summary = "Measure the range of each tensor on real data, for quantization",
     .options = options,
     .check = step_check_calibration,

@@ -96,10 +96,12 @@ static pare_status set_preprocessing(const step_call *call, preprocess_spec *spe
         spec->is_standardized = step_flag(call, "standardize");
     }
     if (step_given(call, "crop-fraction")) {
-        if (step_given(call, "resize") && step_choice(call, "resize") != RESIZE_CENTER_CROP) {
-            return error_set(error, PARE_INVALID_ARGUMENT, "--crop-fraction needs --resize crop");
+        const int rule = step_choice(call, "resize");
+        if (step_given(call, "resize") && rule != RESIZE_CENTER_CROP && rule != RESIZE_SQUASH) {
+            return error_set(error, PARE_INVALID_ARGUMENT,
+                             "--crop-fraction needs --resize crop or squash");
         }
-        spec->rule = RESIZE_CENTER_CROP;
+        spec->rule = spec->rule == RESIZE_SQUASH ? RESIZE_SQUASH : RESIZE_CENTER_CROP;
         spec->crop_fraction = step_number(call, "crop-fraction");
     }
     if (step_given(call, "resize")) {
@@ -227,9 +229,12 @@ static void announce(const char *path, const char *remedy, const preprocess_spec
     if (!spec->is_standardized) {
         snprintf(normalizing, sizeof normalizing, "--mean %s --std %s", means, deviations);
     }
-    char resizing[32];
+    char resizing[48];
     if (spec->rule == RESIZE_CENTER_CROP) {
         snprintf(resizing, sizeof resizing, "--crop-fraction %.4g", spec->crop_fraction);
+    } else if (spec->rule == RESIZE_SQUASH) {
+        snprintf(resizing, sizeof resizing, "--resize squash --crop-fraction %.4g",
+                 spec->crop_fraction);
     } else {
         snprintf(resizing, sizeof resizing, "--resize %s",
                  spec->rule == RESIZE_STRETCH ? "stretch" : "letterbox");

@@ -39,7 +39,7 @@
          .help = "the order of the model's channels"},                                             \
         {.name = "resize",                                                                         \
          .type = OPTION_CHOICE,                                                                    \
-         .choices = NAMES("stretch", "crop", "letterbox"),                                         \
+         .choices = NAMES("stretch", "crop", "letterbox", "squash"),                               \
          .help = "how an image is brought to the model's size"},                                   \
         {.name = "crop-fraction",                                                                  \
          .type = OPTION_NUMBER,                                                                    \

@@ -85,6 +85,10 @@ static pare_status replace_head(model *subject, size_t class_count, uint64_t see
         return error_set(error, PARE_UNSUPPORTED, "no convolution or dense layer leads to it");
     }
     free_class_axis(network, &last);
+
+    /* The new weights are chosen for a layer that takes them as they are. */
+    node_remove_attribute(last.layer, "alpha");
+    node_remove_attribute(last.layer, "beta");
     if (last.bias_node != NULL) {
         const shape *dims = &last.bias_node->inputs[last.bias_input]->tensor.shape;
         int axis = MAX(dims->rank - 1, 0);

@@ -1,10 +1,15 @@
-"""Dense layers in all of Gemm's forms are quantized and pruned as their plain twins are."""
+"""Dense layers in all of Gemm's forms are treated as their plain twins are."""
+
+import base64
+import json
 
 import numpy as np
+import onnx
 import pytest
 from harness import pare
 from peers import rms_error, run_onnxruntime, run_pare
 from random_graphs import Sketch
+from small_classifier import write_classifier, write_images
 
 INPUTS = np.random.default_rng(0).normal(size=(64, 24)).astype(np.float32)
 WIDTHS = [24, 32, 32, 8]
@@ -55,3 +60,25 @@ def test_alpha_and_beta_change_nothing_in_pruning(options, data, tmp_path):
         pare("prune", source, *options, *data, "-o", tmp_path / "p.onnx")
         outputs.append(run_onnxruntime(tmp_path / "p.onnx", INPUTS))
     assert rms_error(*outputs) < 1e-5
+
+
+def test_a_cache_may_describe_a_layers_input_as_a_whole(data, tmp_path):
+    source, cache = write_network(tmp_path / "m.onnx", 2.5), tmp_path / "cache.json"
+    pare("calibrate", source, *data, "-o", cache)
+    stored = json.loads(cache.read_text())
+    for entry in stored["ranges"]:
+        entry["channels"] = base64.b64encode(base64.b64decode(entry["channels"])[:32]).decode()
+    cache.write_text(json.dumps(stored))
+    pare("quantize", source, "--calibration", cache, "-o", path := tmp_path / "q.onnx")
+    assert rms_error(run_onnxruntime(path, INPUTS), run_onnxruntime(source, INPUTS)) < 0.05
+
+
+def test_a_new_head_starts_alike_whatever_the_old_ones_alpha(tmp_path):
+    options = ["--data", write_images(tmp_path / "images", 10, ["p", "q", "r"]), "--max-steps", 1]
+    options += ["--mean", 0, "--std", 1, "-o"]
+    model, losses = onnx.load(path := write_classifier(tmp_path / "m.onnx")), []
+    for attributes in ([], [onnx.helper.make_attribute("alpha", -3.0)]):
+        model.graph.node[-1].attribute.extend(attributes)
+        onnx.save(model, path)
+        losses.append(pare("train", path, *options, tmp_path / f"{len(losses)}.onnx")["loss"])
+    assert losses[0] == losses[1]

@@ -209,6 +209,8 @@ def test_a_config_gives_preprocessing_and_names(tmp_path, source, mode):
     expected = import_peer("timm").data.create_transform(**settings)(picture).numpy()
     assert np.abs(arrays(tmp_path, [job])[0] - expected.ravel()).max() < 1e-5
     assert stored(tmp_path / "m.onnx", "pare.classes") == names
+    pare("export", tmp_path / "m.onnx", "--crop-fraction", 0.5, "-o", tmp_path / "e.onnx")
+    assert mode in stored(tmp_path / "e.onnx", "pare.preprocess")["resize"]
 
 
 @pytest.mark.parametrize(
