@@ -41,7 +41,9 @@ pare_status batch_maker_init(batch_maker *maker, dataset *data, const loader_opt
     maker->members = arena_allocate(memory, maker->member_count, sizeof(size_t));
     maker->order =
         arena_allocate(memory, options->shuffle ? maker->member_count : 0, sizeof(size_t));
-    if (maker->members == NULL || maker->order == NULL) {
+    maker->drawn = arena_allocate(memory, options->image_weights != NULL ? maker->member_count : 0,
+                                  sizeof(size_t));
+    if (maker->members == NULL || maker->order == NULL || maker->drawn == NULL) {
         return error_out_of_memory(error);
     }
     if (maker->member_count < count) {
@@ -85,11 +87,39 @@ size_t batch_place_in_whole(const batch_maker *maker, size_t place) {
     return place < half ? shard * half + place : maker->whole_size - 1 - (shard * half + from_end);
 }
 
+/* Lays the members end to end, each as long as its weight, and takes those at even steps from a
+ * random start. So each comes up as nearly its share of times as a whole number can. */
+static void draw_by_weight(batch_maker *maker, random_stream *random) {
+    const float *weights = maker->options.image_weights;
+    const size_t count = maker->member_count;
+    double total = 0;
+    for (size_t i = 0; i < count; i++) {
+        total += weights[maker->members[i]];
+    }
+    const double start = random_uniform(random, 0, 1);
+    double end = 0;
+    size_t drawn_count = 0;
+    for (size_t i = 0; i < count; i++) {
+        const size_t member = maker->order[i];
+        end += weights[maker->members[member]] * (double)count / total;
+        while (drawn_count < count && (start + (double)drawn_count < end || i + 1 == count)) {
+            maker->drawn[drawn_count++] = member;
+        }
+    }
+    random_permutation(random, maker->order, count);
+    for (size_t i = 0; i < count; i++) {
+        maker->order[i] = maker->drawn[maker->order[i]];
+    }
+}
+
 void batch_plan(batch_maker *maker, uint64_t epoch, size_t number, batch_draft *draft) {
     const loader_options *options = &maker->options;
     if (options->shuffle && (!maker->has_order || maker->order_epoch != epoch)) {
         random_stream random = random_open(options->seed, "shuffle", epoch, 0);
         random_permutation(&random, maker->order, maker->member_count);
+        if (options->image_weights != NULL) {
+            draw_by_weight(maker, &random);
+        }
         maker->order_epoch = epoch;
         maker->has_order = true;
     }
@@ -133,11 +163,13 @@ pare_status batch_fill_place(const batch_maker *maker, const batch_draft *draft,
         *index = VACANT;
         return PARE_OK;
     }
-    random_stream random = random_open(options->seed, "augment", draft->epoch, *index);
+
+    /* An image that comes up several times in an epoch is augmented anew each time. */
+    const size_t position = draft->number * maker->whole_size + batch_place_in_whole(maker, place);
+    random_stream random = random_open(options->seed, "augment", draft->epoch,
+                                       options->image_weights != NULL ? position : *index);
     if (is_missing) {
-        random =
-            random_open(options->seed, "stand-in", draft->epoch,
-                        draft->number * maker->whole_size + batch_place_in_whole(maker, place));
+        random = random_open(options->seed, "stand-in", draft->epoch, position);
         TRY(read_stand_in(maker, &random, index, &tools->decoded, error));
     }
     const augmentor_work work = {&tools->decoded, &tools->augmented, &random, &tools->scratch};

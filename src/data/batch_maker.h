@@ -12,6 +12,7 @@ typedef struct batch_maker {
     size_t *members; /* The images in use, as indices into the data set. */
     size_t member_count;
     size_t *order; /* With shuffling: of the members, in order_epoch. */
+    size_t *drawn; /* With weights: working memory for that. */
     uint64_t order_epoch;
     bool has_order;
 } batch_maker;

@@ -17,6 +17,12 @@ typedef struct loader_options {
     uint64_t seed;
     bool shuffle; /* A new order for each epoch; and prefetching runs on into the next epoch. */
 
+    /* With shuffle, or NULL: a weight for each image of the data set. An epoch keeps its length,
+     * and each image comes up in proportion to its weight, so some several times and some not at
+     * all.
+     */
+    const float *image_weights;
+
     /* For training: every batch is full. Other images, drawn by the seed, take the places of
      * broken ones and of those that the last batch lacks. */
     bool fill_batches;

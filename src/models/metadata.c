@@ -49,7 +49,7 @@ static pare_status read_channels(const json_t *list, int count, float *values, p
     return PARE_OK;
 }
 
-static pare_status decode_preprocess(model *subject, json_t *root, pare_error *error) {
+pare_status metadata_decode_preprocess(model *subject, json_t *root, pare_error *error) {
     preprocess_spec *spec = &subject->preprocess;
     const char *texts[4];
     json_t *mean;
@@ -167,7 +167,7 @@ pare_status metadata_decode(model *subject, pare_error *error) {
         } else if (strcmp(property->key, "pare.classes") == 0) {
             TRY(decode_json(subject, property, decode_classes, error));
         } else if (strcmp(property->key, "pare.preprocess") == 0) {
-            TRY(decode_json(subject, property, decode_preprocess, error));
+            TRY(decode_json(subject, property, metadata_decode_preprocess, error));
         } else if (strcmp(property->key, "pare.detector") == 0) {
             TRY(decode_json(subject, property, decode_detector, error));
         } else if (strcmp(property->key, "pare.version") != 0) {
@@ -182,7 +182,7 @@ static json_t *encode_channels(const float *values, int count) {
     return json_pack(count == 1 ? "[f]" : "[f, f, f]", values[0], values[1], values[2]);
 }
 
-static json_t *encode_preprocess(const preprocess_spec *spec) {
+json_t *metadata_encode_preprocess(const preprocess_spec *spec) {
     int color = spec->channels == 1 ? COLOR_GRAY : spec->is_bgr ? COLOR_BGR : COLOR_RGB;
     json_t *root = json_pack(
         "{s:i, s:i, s:s, s:s, s:s, s:s, s:f, s:o, s:o, s:o*}", "width", spec->width, "height",
@@ -254,7 +254,8 @@ pare_status metadata_encode(model *subject, pare_error *error) {
     }
     if (subject->preprocess.channels > 0) {
         all[count++] = (model_property){
-            "pare.preprocess", json_as_text(memory, encode_preprocess(&subject->preprocess))};
+            "pare.preprocess",
+            json_as_text(memory, metadata_encode_preprocess(&subject->preprocess))};
     }
     if (subject->detector.map_count > 0) {
         all[count++] = (model_property){"pare.detector",

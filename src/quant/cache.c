@@ -5,6 +5,7 @@
 #include "base/log.h"
 #include "formats/json.h"
 #include "formats/text.h"
+#include "models/metadata.h"
 #include "quant/layer.h"
 
 #include <sodium.h>
@@ -32,7 +33,8 @@ static json_t *describe_tensor(const tensor_profile *record) {
 }
 
 pare_status calibration_cache_write(const char *path, const quant_profile *profile,
-                                    const char *method, pare_error *error) {
+                                    const preprocess_spec *preprocess, const char *method,
+                                    pare_error *error) {
     json_t *list = json_array();
     for (size_t i = 0; i < profile->tensor_count; i++) {
         if (profile->tensors[i].has_range) {
@@ -43,6 +45,9 @@ pare_status calibration_cache_write(const char *path, const quant_profile *profi
                              "version", CACHE_VERSION, "model", profile->network.text,
                              "preprocessing", profile->preprocessing.text, "method", method,
                              "images", (json_int_t)profile->image_count, "ranges", list);
+    if (preprocess->channels != 0) {
+        json_merge(&root, json_pack("{s:o}", "preprocess", metadata_encode_preprocess(preprocess)));
+    }
     pare_status status = json_save(root, path, error);
     json_decref(root);
     return status;
@@ -149,7 +154,8 @@ static pare_status check_coverage(const graph *network, const quant_profile *pro
                          first_missing);
     }
     if (missing_count > 0) {
-        log_warning("the cache has no range for the inputs of %zu of the %zu layers, such as '%s'",
+        log_warning("the cache has no range for the inputs of %zu of the %zu layers, such as '%s', "
+                    "so those stay in float",
                     missing_count, layer_count, first_missing);
     }
     return PARE_OK;
@@ -177,5 +183,16 @@ pare_status calibration_cache_read(const char *path, graph *network, quant_profi
     if (status == PARE_OK) {
         status = check_coverage(network, profile, error);
     }
+    return status == PARE_OK ? PARE_OK : error_prepend(error, status, "cannot use '%s'", path);
+}
+
+pare_status calibration_cache_lend_preprocessing(const char *path, model *subject,
+                                                 pare_error *error) {
+    json_t *root;
+    TRY(json_read_record(path, &root, error));
+    json_t *settings = json_object_get(root, "preprocess");
+    const pare_status status =
+        settings == NULL ? PARE_OK : metadata_decode_preprocess(subject, settings, error);
+    json_decref(root);
     return status == PARE_OK ? PARE_OK : error_prepend(error, status, "cannot use '%s'", path);
 }

@@ -9,7 +9,8 @@
 #define TENSORRT_CACHE_MARK "pare.made_for."
 
 pare_status calibration_cache_write(const char *path, const quant_profile *profile,
-                                    const char *method, pare_error *error);
+                                    const preprocess_spec *preprocess, const char *method,
+                                    pare_error *error);
 
 pare_status tensorrt_cache_write(const char *path, const quant_profile *profile, pare_error *error);
 
@@ -17,6 +18,11 @@ pare_status tensorrt_cache_write(const char *path, const quant_profile *profile,
  * does not name has no range afterwards. */
 pare_status calibration_cache_read(const char *path, graph *network, quant_profile *profile,
                                    pare_error *error);
+
+/* Gives a model that has no preprocessing the one that the cache was made with, if it records any.
+ */
+pare_status calibration_cache_lend_preprocessing(const char *path, model *subject,
+                                                 pare_error *error);
 
 /* Fails unless a cache's fingerprints are the profile's. That of the preprocessing may be empty. */
 pare_status calibration_cache_check_source(const quant_profile *profile, const char *network,

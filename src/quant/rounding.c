@@ -285,13 +285,6 @@ static pare_status report(const quant_plan *plan, const rounder *jobs, size_t co
                         job->empty_count, job->empty_count == 1 ? "" : "s");
         }
     }
-    for (size_t i = 0; i < plan->profile->tensor_count; i++) {
-        const tensor_profile *record = &plan->profile->tensors[i];
-        if (plan->places.tensors[i].range == i &&
-            range_is_empty(record->range.low, record->range.high)) {
-            log_warning("'%s' was zero for every calibration image", record->name);
-        }
-    }
     return PARE_OK;
 }
 

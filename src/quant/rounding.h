@@ -25,7 +25,7 @@ typedef struct quant_plan {
 } quant_plan;
 
 /* Fills in plan->layers, in the graph's arena. Only adaptive rounding needs the source. A weight of
- * zero stays zero. Warns of filters and tensors that are all zeros. */
+ * zero stays zero. Warns of filters that are all zeros. */
 pare_status quant_round_layers(const model *subject, quant_plan *plan, const sample_source *source,
                                int thread_count, pare_error *error);
 

@@ -27,7 +27,7 @@ static pare_status measure_alone(searcher *job, size_t layer, pare_error *error)
     pare_status status =
         quant_assemble_copy(job->subject, job->plan, job->is_excluded, &candidate, error);
     if (status == PARE_OK) {
-        status = recording_compare(job->search->exact, &candidate, &worst, error);
+        status = recording_compare(&job->search->exact, &candidate, &worst, error);
     }
     model_release(&candidate);
     job->search->sensitivities[layer] = difference_relative(&worst);

@@ -16,7 +16,7 @@ typedef struct float_search {
     pare_status (*measure)(void *user, const model *candidate, double *drop, pare_error *error);
     void *user;
     double drop_limit;
-    const recording *exact; /* Of the float model on a few inputs, for the sensitivities. */
+    recording exact; /* Borrowed. Of the float model on a few inputs, for the sensitivities. */
 
     /* The results, in the float model's arena. */
     float_trial *trials;

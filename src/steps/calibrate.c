@@ -29,8 +29,9 @@ static pare_status calibrate_into_cache(step_call *call, prepared_model *prepare
     const quant_profile *profile = &prepared->profile;
     TRY(step_prepare_model(call, prepared, error));
     TRY(step_calibrate_ranges(call, prepared, error));
-    TRY(step_choice(call, "format") == 0 ? calibration_cache_write(output, profile, method, error)
-                                         : tensorrt_cache_write(output, profile, error));
+    TRY(step_choice(call, "format") == 0
+            ? calibration_cache_write(output, profile, &prepared->model.preprocess, method, error)
+            : tensorrt_cache_write(output, profile, error));
     json_int_t tensor_count = 0;
     for (size_t i = 0; i < profile->tensor_count; i++) {
         tensor_count += profile->tensors[i].has_range;

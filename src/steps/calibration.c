@@ -1,6 +1,7 @@
 /* Prepares a model, and calibrates it on a step's data. */
 #include "steps/calibration.h"
 
+#include "quant/cache.h"
 #include "quant/calibrate.h"
 #include "steps/model_input.h"
 
@@ -17,6 +18,11 @@ pare_status step_check_calibration(const step_call *call, pare_error *error) {
 pare_status step_prepare_model(const step_call *call, prepared_model *out, pare_error *error) {
     TRY(step_require_device(call, error));
     TRY(step_open_model(call, &out->model, error));
+    if (out->model.preprocess.channels == 0 && step_declares(call, "calibration") &&
+        step_given(call, "calibration")) {
+        TRY(calibration_cache_lend_preprocessing(step_text(call, "calibration"), &out->model,
+                                                 error));
+    }
     TRY(step_refuse_low_bit(call, &out->model, error));
     const pare_status status = quant_prepare(&out->model, &out->profile, error);
     if (status != PARE_OK) {
@@ -31,6 +37,21 @@ void prepared_model_release(prepared_model *prepared) {
     model_release(&prepared->model);
 }
 
+/* Ranges from blank inputs fit no others, and a check on those inputs would not show it.
+ */
+static pare_status check_inputs(const step_call *call, const prepared_model *prepared,
+                                pare_error *error) {
+    const tensor_profile *input = profile_of(&prepared->profile, prepared->model.graph->inputs[0]);
+    bool varies = !input->is_observed;
+    for (size_t i = 0; input->channels != NULL && i < input->channel_count; i++) {
+        varies |= input->channels[i].low < input->channels[i].high;
+    }
+    return varies ? PARE_OK
+                  : error_set(error, PARE_FAILED,
+                              "the inputs in '%s' are all one flat value, so they give no ranges",
+                              step_text(call, "data"));
+}
+
 pare_status step_calibrate_ranges(const step_call *call, prepared_model *prepared,
                                   pare_error *error) {
     const calibration_settings settings = {
@@ -39,6 +60,7 @@ pare_status step_calibrate_ranges(const step_call *call, prepared_model *prepare
         .percentile = step_number(call, "percentile"),
         .thread_count = step_threads(call),
         .device = step_device(call)};
-    return quant_calibrate(&prepared->model, &prepared->profile, &prepared->data.source, &settings,
-                           error);
+    TRY(quant_calibrate(&prepared->model, &prepared->profile, &prepared->data.source, &settings,
+                        error));
+    return check_inputs(call, prepared, error);
 }

@@ -58,8 +58,8 @@ static const step_option options[] = {
     {.name = "keep-size", .type = OPTION_FLAG, .help = "never lower the input's resolution"},
     {.name = "flip",
      .type = OPTION_FLAG,
-     .fallback = "true",
-     .help = "mirror images in training; turn it off for digits and text"},
+     .help =
+         "mirror images in training; if not given, unless a mirror turns one class into another"},
     {.name = "latency-threads",
      .type = OPTION_INTEGER,
      .min = 1,
@@ -142,13 +142,14 @@ static pare_status identify(const search *job, json_t **out, pare_error *error) 
     cpu_name(cpu);
     TRY(dataset_fingerprint(job->chosen_on.data, &data, error));
     TRY(dataset_fingerprint(job->unseen.data, &unseen, error));
-    *out = json_pack(
-        "{s:s, s:s, s:s, s:o, s:I, s:b, s:b, s:I}", "preprocessing, task or class list",
-        description_fingerprint(&job->original).text, "model",
-        model_fingerprint(&job->original).text, "data", data.text, "CPU", json_text(cpu),
-        "--latency-threads", (json_int_t)step_integer(job->call, "latency-threads"), "--keep-size",
-        step_flag(job->call, "keep-size"), "--flip", step_flag(job->call, "flip"), "--seed",
-        (json_int_t)step_integer(job->call, "seed"));
+    *out =
+        json_pack("{s:s, s:s, s:s, s:o, s:I, s:b, s:b, s:I}", "preprocessing, task or class list",
+                  description_fingerprint(&job->original).text, "model",
+                  model_fingerprint(&job->original).text, "data", data.text, "CPU", json_text(cpu),
+                  "--latency-threads", (json_int_t)step_integer(job->call, "latency-threads"),
+                  "--keep-size", step_flag(job->call, "keep-size"), "--flip",
+                  !step_given(job->call, "flip") || step_flag(job->call, "flip"), "--seed",
+                  (json_int_t)step_integer(job->call, "seed"));
     json_merge(out,
                json_pack("{s:s, s:s, s:s}", "--device", step_device(job->call), "training split",
                          job->training_data.text, "test split", unseen.text));
@@ -259,8 +260,9 @@ const step_def step_optimize = {
     .check = optimize_check,
     .run = optimize_run,
     .render = search_render,
-    .result_keys = NAMES("onnx", "engine", "speedup", "latency_ms", "params", "macs", "file_bytes",
-                         "top1", "map", "miou", "agreement", "drop", "drop_interval", "baseline"),
+    .result_keys =
+        NAMES("onnx", "engine", "speedup", "latency_ms", "params", "macs", "file_bytes", "top1",
+              "map", "miou", "agreement", "drop", "drop_interval", "baseline", "input_size"),
     .resumes_by_itself = true,
     .is_cacheable = true,
     .ranks = RANKS_WITHIN,

@@ -139,15 +139,16 @@ static pare_status save_outputs(prediction_files *self, const prediction_source 
     for (size_t i = 0; i < from->outputs->count; i++) {
         const tensor part = task_output_row(from->outputs, i, from->row);
         json_t *entry = json_array_get(json_at(answer, "outputs"), i);
+        char name[PATH_MAX];
         char path[PATH_MAX];
-        TRY(path_format(path, error, "%s/output_%zu/%s.npy", self->folder, i, stem));
+        TRY(path_format(name, error, "output_%zu/%s.npy", i, stem));
+        TRY(path_format(path, error, "%s/%s", self->output.draft, name));
         TRY(npy_write(path, &part, error));
+        TRY(output_folder_check(&self->output, name, error));
         if (shape_count(&part.shape) > LISTED_RAW_VALUES) {
             json_object_del(entry, "values");
         }
-        if (json_object_set_new(entry, "file", json_text(path)) != 0) {
-            return error_out_of_memory(error);
-        }
+        TRY(set_path(self, entry, "file", name, error));
     }
     return PARE_OK;
 }

@@ -72,10 +72,32 @@ static pare_status find_ranges(quantization *job, pare_error *error) {
     return PARE_OK;
 }
 
+/* Such a tensor says nothing of the values that other images will give it, and a made-up range
+ * would clip those. */
+static void drop_empty_ranges(const graph *network, const quant_profile *profile) {
+    for (size_t i = 0; i < network->node_count; i++) {
+        const graph_node *node = network->nodes[i];
+        const tensor_profile *record =
+            layer_is_quantizable(node) ? profile_of(profile, node->inputs[0]) : NULL;
+        if (record != NULL && record->has_range &&
+            range_is_empty(record->range.low, record->range.high)) {
+            log_warning("'%s' was zero for every calibration image, so '%s' stays in float",
+                        record->name, node->name);
+        }
+    }
+    for (size_t i = 0; i < profile->tensor_count; i++) {
+        tensor_profile *record = &profile->tensors[i];
+        record->has_range &= !range_is_empty(record->range.low, record->range.high);
+    }
+}
+
 static pare_status make_plan(quantization *job, pare_error *error) {
     graph *network = job->source.model.graph;
     quant_profile *profile = &job->source.profile;
     quant_plan plan = {.profile = profile, .scheme = &job->scheme};
+    if (!job->scheme.is_dynamic) {
+        drop_empty_ranges(network, profile);
+    }
     TRY(quant_place(network, profile, &job->scheme, job->is_excluded, &plan.places, error));
     bool has_layer = false;
     for (size_t i = 0; i < network->node_count; i++) {
@@ -123,7 +145,6 @@ static pare_status measure_error(void *exact, const model *candidate, double *pe
 
 /* The search leaves the fewest layers in float that keep what `measure` gives within the limit. */
 static pare_status search_float_layers(quantization *job, pare_error *error) {
-    job->search.exact = &job->exact;
     TRY(float_search_run(&job->search, &job->source.model, &job->plan, job->is_excluded, error));
     job->is_excluded = job->search.trials[job->search.best].is_excluded;
     TRY(assemble(job, error));
@@ -138,8 +159,13 @@ static pare_status keep_within_tolerance(quantization *job, pare_error *error) {
     }
     log_note("with every layer in integers the outputs would be %s off, so the worst stay in float",
              percent_text(difference_relative(&job->difference)).text);
-    job->search = (float_search){
-        .measure = measure_error, .user = &job->exact, .drop_limit = 100 * tolerance};
+    job->search = (float_search){.measure = measure_error,
+                                 .user = &job->exact,
+                                 .drop_limit = 100 * tolerance,
+                                 .exact = job->exact};
+
+    /* Each layer costs a run over these, and one that ruins the outputs shows on few images. */
+    job->search.exact.batch_count = (size_t)divide_up((int64_t)job->exact.batch_count, 4);
     TRY(search_float_layers(job, error));
     if (job->search.is_met) {
         return PARE_OK;
@@ -166,7 +192,8 @@ static pare_status check_and_mend(quantization *job, pare_error *error) {
     }
     job->search = (float_search){.measure = drop_meter_measure,
                                  .user = &job->meter,
-                                 .drop_limit = step_number(call, "max-drop")};
+                                 .drop_limit = step_number(call, "max-drop"),
+                                 .exact = job->exact};
     TRY(drop_meter_init(&job->meter, call, source, &job->source.data, &job->judged, error));
     return search_float_layers(job, error);
 }

@@ -143,7 +143,8 @@ static const step_option options[] = {
      .help = "for a segmenter: how much each class's pixels count in the loss"},
     {.name = "balance-classes",
      .type = OPTION_FLAG,
-     .help = "for a segmenter: choose such weights, in favour of rare classes"},
+     .help = "draw rare classes more often, or for a segmenter choose such weights; if not given, "
+             "where the classes are very uneven"},
     {.name = "balance-batches",
      .type = OPTION_FLAG,
      .help = "for a segmenter: each class counts for 1 minus its share of the batch's pixels"},
@@ -164,8 +165,7 @@ static const step_option options[] = {
      .help = "move images by up to this many pixels"},
     {.name = "flip",
      .type = OPTION_FLAG,
-     .fallback = "true",
-     .help = "mirror half the images; turn it off for digits and text"},
+     .help = "mirror half the images; if not given, unless a mirror turns one class into another"},
     {.name = "color-jitter",
      .type = OPTION_NUMBER,
      .max = 1,
@@ -377,7 +377,7 @@ static void train_render(const json_t *result, FILE *out) {
 
 const step_def step_train = {
     .name = "train",
-    .version = 2,
+    .version = 3,
     .summary = "Train a network from scratch, or fine-tune a model",
     .options = options,
     .check = train_check,

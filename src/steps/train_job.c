@@ -323,6 +323,7 @@ pare_status train_job_open(train_job *job, pare_error *error) {
     record_given(job, DESCRIPTION_NAMES);
     record_given(job, LOW_BIT_DETAILS);
     record_given(job, NAMES("bits", "augment", "clip-gradients", "balance-batches"));
+    TRY(train_job_find_checkpoint(job, error));
     TRY(train_job_settle(job, error));
     step_options *step = &job->options.step;
     step->hooks = job->hooks;

@@ -30,6 +30,11 @@ typedef struct train_job {
     bool is_whole; /* Built from scratch for this task, at its size. */
     bool has_new_head;
     bool has_new_task; /* A classifier became the backbone. */
+
+    /* It goes on from a checkpoint of version 1, whose run flipped images and left classes
+     * unbalanced whatever the data, unless its options said otherwise. */
+    bool has_fixed_defaults;
+
     size_t restored_norm_count;
     name_map guessed_norms; /* Other batch norms whose statistics are still to be measured. */
 
@@ -61,9 +66,15 @@ void train_job_release(train_job *job);
  */
 pare_status train_job_warm_up(train_job *job, pare_error *error);
 
+/* Reads the state of the checkpoint beside the output, if there is one, into job->resumed. */
+pare_status train_job_find_checkpoint(train_job *job, pare_error *error);
+
 /* Fills in the batching, the trainer's options, the loop's numbers and the settings, for a job
  * whose model and data are open. */
 pare_status train_job_settle(train_job *job, pare_error *error);
+
+/* The part of that which looks at the data: whether to flip images, and to balance classes. */
+pare_status train_job_suit_data(train_job *job, pare_error *error);
 
 /* Sets up the recipe, quantization and gradual pruning, for a settled job whose loaders are open.
  */

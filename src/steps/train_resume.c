@@ -26,6 +26,9 @@ static pare_status check_setting(const char *name, const json_t *stored, const j
         status = error_out_of_memory(error);
     } else if (strcmp(before, now) != 0 && is_input) {
         status = error_set(error, PARE_FAILED, "the %s has changed", name);
+    } else if (strcmp(before, now) != 0 && (json_is_true(stored) || json_is_true(wanted))) {
+        status = error_set(error, PARE_FAILED, "it was made with --%s%s",
+                           json_is_true(stored) ? "" : "no-", name);
     } else if (strcmp(before, now) != 0) {
         status =
             error_set(error, PARE_FAILED, "it was made with --%s %s, not %s", name, before, now);
@@ -113,15 +116,33 @@ static pare_status decide(const train_job *job, bool *resumes, pare_error *error
                      folder, cause.message);
 }
 
-pare_status train_job_resume(train_job *job, pare_error *error) {
-    const char *folder = job->loop.checkpoint_folder;
-    const bool is_asked = step_flag(job->call, "resume");
-    if (folder == NULL || (step_flag(job->call, "dry-run") && !is_asked)) {
+static bool heeds_checkpoint(const train_job *job) {
+    return job->loop.checkpoint_folder != NULL &&
+           (!step_flag(job->call, "dry-run") || step_flag(job->call, "resume"));
+}
+
+pare_status train_job_find_checkpoint(train_job *job, pare_error *error) {
+    if (!heeds_checkpoint(job)) {
         return PARE_OK;
     }
     /* Reading may mend a checkpoint, which is for rank 0 to do. */
     TRY(ranks_agree(rank_is_lead() ? read_state(job, error) : PARE_OK, error));
     TRY(rank_is_lead() ? PARE_OK : read_state(job, error));
+    if (json_integer_at(job->resumed, "version") == 1 &&
+        check_named(job, NAMES("model", "data"), NULL) == PARE_OK) {
+        bool is_finished;
+        TRY(check_if_finished(job, &is_finished, error));
+        job->has_fixed_defaults = !is_finished || step_flag(job->call, "resume");
+    }
+    return PARE_OK;
+}
+
+pare_status train_job_resume(train_job *job, pare_error *error) {
+    const char *folder = job->loop.checkpoint_folder;
+    const bool is_asked = step_flag(job->call, "resume");
+    if (!heeds_checkpoint(job)) {
+        return PARE_OK;
+    }
     bool resumes = false;
     if (job->resumed != NULL) {
         TRY(decide(job, &resumes, error));

@@ -5,7 +5,6 @@
 #include "data/augmentors.h"
 #include "graph/rules.h"
 #include "ranks/ranks.h"
-#include "tasks/segment.h"
 #include "train/batch_norms.h"
 
 #include <math.h>
@@ -75,7 +74,6 @@ static void settle_batching(train_job *job) {
         number_or(job, "min-crop", is_tiny ? 0 : habits->min_crop_area);
     batching->augment.is_for_boxes = job->task->truth == TRUTH_BOXES;
     batching->augment.shift_pixels = (int)integer(job, "shift");
-    batching->augment.flip = flag(job, "flip");
     batching->augment.color_jitter = number_or(job, "color-jitter", habits->color_jitter);
     batching->augment.mixup_alpha = number(job, "mixup");
 }
@@ -139,41 +137,6 @@ static void settle_step(train_job *job) {
         json_push(&patterns, json_text(step->frozen[i]));
     }
     train_job_record(job, "freeze", patterns);
-}
-
-static pare_status settle_class_weights(train_job *job, pare_error *error) {
-    const step_call *call = job->call;
-    const size_t count = dataset_class_count(job->data);
-    const char *const *items;
-    const size_t given_count = step_list(call, "class-weights", &items);
-    if (!job->task->habits.can_weigh_classes ||
-        (given_count == 0 && !step_flag(call, "balance-classes"))) {
-        train_job_record(job, "class-weights", json_null());
-        return job->task->habits.can_weigh_classes
-                   ? PARE_OK
-                   : step_refuse_unused(
-                         call, NAMES("class-weights", "balance-classes", "balance-batches"),
-                         "a segmenter", error);
-    }
-    if (given_count > 0 && given_count != count) {
-        return error_set(error, PARE_INVALID_ARGUMENT,
-                         "--class-weights has %zu numbers, but there are %zu classes", given_count,
-                         count);
-    }
-    float *weights = arena_allocate(step_memory(job->call), count, sizeof *weights);
-    if (weights == NULL) {
-        return error_out_of_memory(error);
-    }
-    TRY(given_count > 0 ? PARE_OK : segment_balance_classes(job->data, weights, error));
-    json_t *list = json_array();
-    for (size_t i = 0; i < count; i++) {
-        weights[i] =
-            given_count > 0 ? (float)step_list_number(call, "class-weights", i) : weights[i];
-        json_push(&list, json_real(weights[i]));
-    }
-    train_job_record(job, "class-weights", list);
-    job->options.step.loss.class_weights = weights;
-    return PARE_OK;
 }
 
 static double default_epochs(const train_job *job) {
@@ -273,7 +236,7 @@ pare_status train_job_settle(train_job *job, pare_error *error) {
         return error_set(error, PARE_INVALID_ARGUMENT, "--mixup needs a classifier");
     }
     TRY(settle_augmentors(job, error));
-    TRY(settle_class_weights(job, error));
+    TRY(train_job_suit_data(job, error));
     TRY(restore_batch_norms(job, error));
 
     train_loop *loop = &job->loop;

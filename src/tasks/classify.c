@@ -168,8 +168,14 @@ static pare_status classify_append_loss(model *subject, const loss_options *opti
     for (int is_taught = 0; is_taught <= (options->teacher_weight > 0); is_taught++) {
         graph_value *targets =
             graph_add_input(network, is_taught ? "teacher_targets" : "targets", PARE_FLOAT32, dims);
+        graph_value *scores = logits;
+        if (!is_taught && options->margins != NULL) {
+            graph_value *margins = graph_add_constant(network, "margins", PARE_FLOAT32,
+                                                      SHAPE(1, (int64_t)count), options->margins);
+            scores = graph_apply(network, &op_sub, "adjusted_logits", INPUTS(logits, margins));
+        }
         task_add_loss(network, options, is_taught,
-                      graph_apply(network, &op_cross_entropy, "loss", INPUTS(logits, targets)),
+                      graph_apply(network, &op_cross_entropy, "loss", INPUTS(scores, targets)),
                       loss);
     }
     return graph_check(network, error);

@@ -21,7 +21,9 @@ pare_status segment_append_loss(model *subject, const loss_options *options, gra
 pare_status segment_fill_targets(const target_sources *from, const tensor *targets,
                                  pare_error *error);
 
-/* Weights for the loss that favour rare classes, one for each of the data's. */
-pare_status segment_balance_classes(dataset *data, float *weights, pare_error *error);
+/* Weights for the loss that favour rare classes, one for each of the data's. *ratio is how many
+ * times as many pixels the commonest class has as the rarest that has any. */
+pare_status segment_balance_classes(dataset *data, float *weights, double *ratio,
+                                    pare_error *error);
 
 #endif

@@ -139,7 +139,8 @@ pare_status segment_fill_targets(const target_sources *from, const tensor *targe
 }
 
 /* As for ENet (Paszke and others, 2016): from 1.4 for a class that is everywhere, to 50. */
-pare_status segment_balance_classes(dataset *data, float *weights, pare_error *error) {
+pare_status segment_balance_classes(dataset *data, float *weights, double *ratio,
+                                    pare_error *error) {
     size_t indices[BALANCE_IMAGE_LIMIT];
     const size_t count = MIN(dataset_count(data), BALANCE_IMAGE_LIMIT);
     TRY(dataset_spread(data, count, indices, error));
@@ -157,8 +158,13 @@ pare_status segment_balance_classes(dataset *data, float *weights, pare_error *e
         status = status == PARE_OK ? cancel_check(error) : status;
     }
     sample_release(&item);
+    double most = 1;
+    double least = total;
     for (size_t i = 0; i < dataset_class_count(data); i++) {
         weights[i] = (float)(1 / log(1.02 + pixels[i] / total));
+        most = fmax(most, pixels[i]);
+        least = pixels[i] > 0 ? fmin(least, pixels[i]) : least;
     }
+    *ratio = most / least;
     return status;
 }

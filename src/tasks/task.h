@@ -28,7 +28,8 @@ typedef struct loss_options {
     double teacher_weight; /* The teacher's share of the loss; 0 without a teacher. */
     double temperature;
     const float *class_weights; /* For a task that weighs classes; or NULL. */
-    bool balances_batches;      /* In their place, 1 minus each class's share of the batch. */
+    const float *margins;  /* A classifier takes them off its logits against labels; or NULL. */
+    bool balances_batches; /* In their place, 1 minus each class's share of the batch. */
 } loss_options;
 
 /* What the targets of one step are made from. Without a teacher, both of its members are NULL. */

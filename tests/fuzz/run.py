@@ -51,6 +51,7 @@ SEEDS = {
         "config.yaml": "config.yaml",
         "experiment-*.yaml": "config.yaml",
         "bench*.json": "bench.json",
+        "preprocessor_config.json": "preprocessor_config.json",
     },
     "request": {},
 }

@@ -1,7 +1,9 @@
 /* Targets for files that people write. */
 #include "cli/tao/rates.h"
 #include "cli/tao/spec.h"
+#include "formats/python_literal.h"
 #include "fuzz/targets.h"
+#include "models/side_config.h"
 #include "models/timm_config.h"
 #include "recipe/timeline.h"
 #include "serve/triton_config.h"
@@ -91,6 +93,26 @@ static void read_timm_config(const char *path) {
     timm_config_release(&config);
 }
 
+static void read_side_config(void) {
+    model copy;
+    if (model_clone(fuzz_model(), CLONE_SHARE_CONSTANTS, &copy, NULL) == PARE_OK) {
+        copy = (model){.graph = copy.graph};
+        side_config_describe(fuzz_path("model.onnx"), &copy, &(pare_error){""});
+        model_release(&copy);
+    }
+}
+
+static void read_python_names(const uint8_t *data, size_t size) {
+    arena memory = {0};
+    const char *text = arena_format(&memory, "%.*s", (int)size, (const char *)data);
+    const char **names;
+    size_t count;
+    if (text != NULL && python_names_parse(text, &memory, &names, &count, NULL) == PARE_OK) {
+        python_names_format(names, count, &memory);
+    }
+    arena_release(&memory);
+}
+
 static void read_blueoil_config(const char *path) {
     json_t *settings = json_object();
     network_choice network;
@@ -117,8 +139,9 @@ static void show_bench_record(const char *path) {
 
 /* The input's first line says which file the rest is. */
 void fuzz_settings(const uint8_t *data, size_t size) {
-    const char *name = fuzz_choose(
-        NAMES(CONFIG_FILE, "config.json", CONFIGURATION_NAME, "bench.json"), &data, &size);
+    const char *name = fuzz_choose(NAMES(CONFIG_FILE, "config.json", CONFIGURATION_NAME,
+                                         "bench.json", "preprocessor_config.json", "names"),
+                                   &data, &size);
     if (name == NULL) {
         return;
     }
@@ -127,6 +150,11 @@ void fuzz_settings(const uint8_t *data, size_t size) {
         read_triton_config();
     } else if (strcmp(name, "config.json") == 0) {
         read_timm_config(path);
+        read_side_config();
+    } else if (strcmp(name, "preprocessor_config.json") == 0) {
+        read_side_config();
+    } else if (strcmp(name, "names") == 0) {
+        read_python_names(data, size);
     } else if (strcmp(name, CONFIGURATION_NAME) == 0) {
         read_blueoil_config(path);
     } else {

@@ -17,6 +17,7 @@ from concurrent.futures import ThreadPoolExecutor
 import harness
 import numpy as np
 import pytest
+from foreign import write_identity
 from onnx import TensorProto, helper
 from peers import run_onnxruntime
 from PIL import Image
@@ -175,3 +176,16 @@ def test_commands_are_functions_that_ctrl_c_stops(pare, trained, tmp_path):
     with pytest.raises(KeyboardInterrupt):
         pare.train("resnet8", epochs=10000, **options)
     assert pare.train("resnet8", epochs=1, **options)["images_per_second"] > 0
+
+
+def test_a_foreign_model_is_described_by_keywords(pare, tmp_path):
+    model = write_identity(tmp_path / "m.onnx")
+    pixels = np.random.default_rng(0).integers(0, 256, (16, 16, 3), np.uint8)
+    with pytest.raises(pare.Error, match="preprocess: imagenet, unit"):
+        pare.Engine(model).predict(pixels)
+    with pytest.raises(pare.Error, match="preproces"):
+        pare.Engine(model, preproces="unit")
+    engine = pare.Engine(model, preprocess="bytes-bgr")
+    (output,) = engine.predict(pixels)["outputs"]
+    assert engine.task == "raw"
+    np.testing.assert_array_equal(output["values"], pixels.transpose(2, 0, 1)[None, ::-1])

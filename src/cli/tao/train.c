@@ -62,6 +62,13 @@ static json_t *colour_augmentors(const json_t *config, int channels) {
                : json_null();
 }
 
+/* Where the spec is silent, the data decides. */
+static json_t *flip_option(const json_t *config) {
+    return json_at(config, "disable_horizontal_flip") == NULL
+               ? json_null()
+               : json_boolean(!spec_flag(config, "disable_horizontal_flip"));
+}
+
 static json_t *training_options(const tao_training *self, const char *output) {
     const json_t *spec = self->job->spec;
     const json_t *config = json_at(spec, "train_config");
@@ -74,10 +81,10 @@ static json_t *training_options(const tao_training *self, const char *output) {
                   json_integer_at(config, "random_seed") % INT32_MAX, "optimizer",
                   json_at(config, "optimizer.sgd") != NULL ? "sgd" : "adamw");
     json_merge(&all,
-               json_pack("{s:f, s:f, s:b, s:i, s:o}", "label-smoothing",
+               json_pack("{s:f, s:f, s:o, s:i, s:o}", "label-smoothing",
                          json_number_at(config, "label_smoothing"), "mixup",
-                         json_number_at(config, "mixup_alpha"), "flip",
-                         !spec_flag(config, "disable_horizontal_flip"), "min-crop", 0, "augment",
+                         json_number_at(config, "mixup_alpha"), "flip", flip_option(config),
+                         "min-crop", 0, "augment",
                          colour_augmentors(config, self->network.subject.preprocess.channels)));
     json_merge(&all,
                json_pack("{s:s, s:b, s:b, s:b, s:s*}", "device", tao_device(NULL),

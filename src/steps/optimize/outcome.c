@@ -2,6 +2,7 @@
 #include "base/clock.h"
 #include "base/file.h"
 #include "base/log.h"
+#include "steps/model_input.h"
 #include "steps/optimize/search.h"
 #include "steps/report.h"
 #include "steps/table.h"
@@ -158,6 +159,25 @@ static json_t *describe(const search *job, const json_t *best, const paired_drop
     return result;
 }
 
+static json_t *describe_size(const preprocess_spec *spec) {
+    return json_pack("{s:{s:i, s:i}}", "input_size", "width", spec->width, "height", spec->height);
+}
+
+static pare_status add_input_sizes(const search *job, const json_t *best, json_t *result,
+                                   pare_error *error) {
+    pare_engine *engine;
+    pare_status status =
+        step_open_engine(candidate_engine_path(job, best), NULL, NULL, &engine, error);
+    if (status == PARE_OK &&
+        (json_object_update_new(result, describe_size(&engine->model.preprocess)) != 0 ||
+         json_object_update_new(json_at(result, "baseline"),
+                                describe_size(&job->original.preprocess)) != 0)) {
+        status = error_out_of_memory(error);
+    }
+    pare_engine_free(engine);
+    return status;
+}
+
 /* The stored result also has the steps that made the best, and its evaluation, for reports. */
 static pare_status store_result(const search *job, const json_t *best, json_t *result,
                                 pare_error *error) {
@@ -191,6 +211,7 @@ pare_status search_conclude(search *job, json_t **result, pare_error *error) {
     TRY(write_files(job, best, error));
     TRY(search_compare(job, &job->unseen, best, &unseen, error));
     *result = describe(job, best, &unseen);
+    TRY(add_input_sizes(job, best, *result, error));
     TRY(store_result(job, best, *result, error));
     TRY(report_write_beside(job->folder, result, error));
     if (json_is_true(json_at(*result, "is_met"))) {
@@ -229,6 +250,10 @@ static void render_stages(const json_t *result, FILE *out) {
 }
 
 void search_render(const json_t *result, FILE *out) {
+    if (report_size_text(result).text[0] != '\0') {
+        text_write_wrapped(report_size_text(result).text, 0, out);
+        fputc('\n', out);
+    }
     render_stages(result, out);
     fprintf(out, "\n%.1f times as fast: %s instead of %s, and %s instead of %s\n",
             json_number_at(result, "speedup"),

@@ -217,8 +217,8 @@ static json_t *training_options(const search *job, const round_choice *choice, c
     if (step_given(job->call, "epochs")) {
         json_merge(&options, json_pack("{s:f}", "epochs", step_number(job->call, "epochs")));
     }
-    if (!step_flag(job->call, "flip")) {
-        json_merge(&options, json_pack("{s:b}", "flip", false));
+    if (step_given(job->call, "flip")) {
+        json_merge(&options, json_pack("{s:b}", "flip", step_flag(job->call, "flip")));
     }
     return options;
 }

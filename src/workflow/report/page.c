@@ -79,6 +79,20 @@ report_sentence report_drop_text(const json_t *result) {
     return out;
 }
 
+report_sentence report_size_text(const json_t *result) {
+    report_sentence out = {""};
+    const json_t *size = json_at(result, "input_size");
+    const json_t *original = json_at(result, "baseline.input_size");
+    if (size != NULL && !json_equal(size, original)) {
+        snprintf(out.text, sizeof out.text,
+                 "The input is now %lldx%lld pixels, where the original's is %lldx%lld. A program "
+                 "that resizes images itself must change; --keep-size forbids this.",
+                 json_integer_at(size, "width"), json_integer_at(size, "height"),
+                 json_integer_at(original, "width"), json_integer_at(original, "height"));
+    }
+    return out;
+}
+
 static figure_label change_text(const stage_figure *figure, const json_t *run) {
     const json_t *before = json_at(json_at(run, "before"), figure->key);
     const json_t *after = json_at(json_at(run, "after"), figure->key);
@@ -95,6 +109,9 @@ static figure_label change_text(const stage_figure *figure, const json_t *run) {
 }
 
 static void write_cards(const json_t *run, FILE *out) {
+    if (report_size_text(run).text[0] != '\0') {
+        html_write(out, "<p><b>$</b></p>\n", report_size_text(run).text);
+    }
     fputs("<div class=cards>", out);
     if (json_at(run, "tuning.best") != NULL) {
         html_write(out, "<div class=card><span>Best $</span>", json_text_at(run, "tuning.metric"));

@@ -24,4 +24,7 @@ typedef struct report_sentence {
 /* What the unseen images say, from a result of `optimize`. */
 report_sentence report_drop_text(const json_t *result);
 
+/* That the best model takes images of another size than the original, if it does; else "". */
+report_sentence report_size_text(const json_t *result);
+
 #endif

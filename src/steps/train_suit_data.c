@@ -1,0 +1,95 @@
+/* The defaults of `pare train` that are decided on the data: flips, and the balance of classes. */
+#include "base/log.h"
+#include "data/balance.h"
+#include "data/mirror_check.h"
+#include "steps/train_job.h"
+#include "tasks/segment.h"
+
+/* Classes are balanced from this ratio of the commonest to the rarest on. A mask's classes are
+ * always uneven, and even a rare one has thousands of pixels to learn from. */
+#define UNEVEN_IMAGE_RATIO 8
+#define UNEVEN_PIXEL_RATIO 50
+
+/* Without labels a flip does no harm, as the teacher sees the flipped image too. */
+static pare_status settle_flips(train_job *job, bool decides, pare_error *error) {
+    bool flips = !step_given(job->call, "flip") || step_flag(job->call, "flip");
+    if (decides && !step_given(job->call, "flip")) {
+        int32_t labels[2];
+        TRY(dataset_find_mirrored_classes(job->data, step_threads(job->call), labels, error));
+        flips = labels[0] == LABEL_NONE;
+        if (!flips) {
+            log_note("a mirror reverses what tells '%s' from '%s', so images are not flipped",
+                     dataset_class_names(job->data)[labels[0]],
+                     dataset_class_names(job->data)[labels[1]]);
+        }
+    }
+    job->batching.augment.flip = flips;
+    train_job_record(job, "flip", json_boolean(flips));
+    return PARE_OK;
+}
+
+static pare_status settle_image_weights(train_job *job, bool decides, pare_error *error) {
+    const step_call *call = job->call;
+    TRY(step_refuse_unused(call, NAMES("class-weights", "balance-batches"), "a segmenter", error));
+    bool balances = step_flag(call, "balance-classes");
+    if (balances || decides) {
+        class_balance balance;
+        TRY(dataset_balance(job->data, step_memory(job->call), &balance, error));
+        if (decides && balance.ratio >= UNEVEN_IMAGE_RATIO) {
+            log_note("one class has %.0f times the images of another, so rare ones are drawn more "
+                     "often; --no-balance-classes leaves them as they are",
+                     balance.ratio);
+            balances = true;
+        }
+        job->batching.image_weights = balances ? balance.image_weights : NULL;
+        job->options.step.loss.margins = balances ? balance.margins : NULL;
+    }
+    train_job_record(job, "class-weights", json_null());
+    train_job_record(job, "balance-classes", balances ? json_true() : json_null());
+    return PARE_OK;
+}
+
+static pare_status settle_pixel_weights(train_job *job, bool decides, pare_error *error) {
+    const step_call *call = job->call;
+    const size_t count = dataset_class_count(job->data);
+    const char *const *items;
+    const size_t given_count = step_list(call, "class-weights", &items);
+    if (given_count > 0 && given_count != count) {
+        return error_set(error, PARE_INVALID_ARGUMENT,
+                         "--class-weights has %zu numbers, but there are %zu classes", given_count,
+                         count);
+    }
+    float *weights = arena_allocate(step_memory(job->call), count, sizeof *weights);
+    if (weights == NULL) {
+        return error_out_of_memory(error);
+    }
+    for (size_t i = 0; i < given_count; i++) {
+        weights[i] = (float)step_list_number(call, "class-weights", i);
+    }
+    bool weighs = given_count > 0 || step_flag(call, "balance-classes");
+    if (given_count == 0 && (weighs || (decides && !step_flag(call, "balance-batches")))) {
+        double ratio;
+        TRY(segment_balance_classes(job->data, weights, &ratio, error));
+        if (!weighs && ratio >= UNEVEN_PIXEL_RATIO) {
+            log_note("one class has %.0f times the pixels of another, so rare ones count for more; "
+                     "--no-balance-classes leaves them as they are",
+                     ratio);
+            weighs = true;
+        }
+    }
+    json_t *list = weighs ? json_array() : json_null();
+    for (size_t i = 0; i < count && weighs; i++) {
+        json_push(&list, json_real(weights[i]));
+    }
+    train_job_record(job, "class-weights", list);
+    job->options.step.loss.class_weights = weighs ? weights : NULL;
+    return PARE_OK;
+}
+
+pare_status train_job_suit_data(train_job *job, pare_error *error) {
+    const bool decides = !step_flag(job->call, "unlabelled") && !job->has_fixed_defaults;
+    const bool decides_balance = decides && !step_given(job->call, "balance-classes");
+    TRY(settle_flips(job, decides, error));
+    return job->task->habits.can_weigh_classes ? settle_pixel_weights(job, decides_balance, error)
+                                               : settle_image_weights(job, decides_balance, error);
+}
