@@ -6,8 +6,8 @@
 #include <math.h>
 
 /* A margin falls with the fourth root of its class's images (Cao and others, 2019). This factor
- * gives 6 images a margin of 2.3 over 240, about the best for a ResNet-18 that is fine-tuned on
- * flowers. */
+ * gives 6 images a margin of 1.9 over 240. On flowers, 1.5 is best for a new network and 2.5 for
+ * fine-tuning. */
 #define MARGIN_FACTOR 5
 
 /* An entry's labels: its own, or those of its boxes. Some may be LABEL_NONE. */

@@ -1,7 +1,6 @@
 /* Applies the options that describe a model. */
 #include "steps/model_description.h"
 
-#include "base/file.h"
 #include "base/log.h"
 #include "data/labels.h"
 #include "models/ssd.h"
@@ -175,7 +174,7 @@ static pare_status set_labels(const char *path, model *subject, pare_error *erro
 /* The path of the call's data set; NULL where it has none, or has ready tensors. */
 static const char *dataset_path(const step_call *call) {
     const char *path = step_declares(call, "data") ? step_text(call, "data") : NULL;
-    return path != NULL && path_is_folder(path) ? path : NULL;
+    return path != NULL && path_may_be_dataset(path) ? path : NULL;
 }
 
 static bool has_images(const step_call *call) {
