@@ -43,8 +43,8 @@ typedef struct architecture {
     int default_size;
     int default_class_count;
     int side_step;            /* Unless this is 0, the sides are multiples of it. */
-    double crop_fraction;     /* Of the centre crop; 0 stretches the image instead. */
     bool has_symmetric_input; /* Its published weights take pixels from -1 to 1. */
+    double crop_fraction;     /* Of the centre crop; 0 stretches the image instead. */
 
     weight_names weights[NAMING_COUNT];
 

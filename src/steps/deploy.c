@@ -80,9 +80,9 @@ static pare_status size_inputs(void *call, graph *network, pare_error *error) {
 
 static pare_status check_secrecy(const step_call *call, pare_error *error) {
     const char *path = step_text(call, "model");
-    uint8_t start[64];
-    const size_t size = file_read_start(path, start, sizeof start);
-    if (bytes_are_encrypted((byte_span){start, size}) && !step_flag(call, "force")) {
+
+    /* An engine is copied as it is, and so stays encrypted. */
+    if (file_is_encrypted(path) && !file_holds_engine(path) && !step_flag(call, "force")) {
         return error_set(error, PARE_FAILED,
                          "'%s' is encrypted, and its copy for Triton would not be; give --force if "
                          "that is meant, or run the file itself with `pare serve`",

@@ -65,6 +65,11 @@ def test_versions_follow_the_repository(tmp_path):
             version, answer = server.infer("m", ROW)
             assert version == versions[-1] and answer[0, 0] == version
 
+        def configure(text):
+            """At once, lest the server see the file while it is empty."""
+            (tmp_path / "next").write_text(text)
+            (tmp_path / "next").replace(folder / "config.pbtxt")
+
         expect(deploy(tmp_path, 1))
         expect(deploy(tmp_path, 2, as_engine=True))
 
@@ -82,14 +87,14 @@ def test_versions_follow_the_repository(tmp_path):
         expect(3)
 
         shutil.rmtree(folder / "2")
-        (folder / "config.pbtxt").write_text("version_policy { all {} } instance_group {}")
+        configure("version_policy { all {} } instance_group {}")
         expect(1, 3)
         assert "does not follow 'instance_group'" in server.notes()
-        (folder / "config.pbtxt").write_text("version_policy: { specific { versions: [1] } }")
+        configure("version_policy: { specific { versions: [1] } }")
         expect(1)
-        (folder / "config.pbtxt").write_text("version_policy { specific { versions: 7 } }")
+        configure("version_policy { specific { versions: 7 } }")
         wait_for(lambda: "names no version" in server.notes())
-        (folder / "config.pbtxt").write_text("max_batch: 3")
+        configure("max_batch: 3")
         wait_for(lambda: "did you mean 'max_batch_size'" in server.notes())
         expect(1)
         (folder / "config.pbtxt").unlink()
