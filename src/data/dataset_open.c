@@ -167,7 +167,8 @@ static pare_status drop_those_of(dataset *data, pare_status listing_status, data
 static pare_status drop_other_splits(dataset *data, dataset_split own, pare_error *error) {
     static const char *const names[] = {
         [SPLIT_VAL] = "the val split", [SPLIT_TEST] = "the test split"};
-    if (own == SPLIT_VAL || data->layout->has_records || data->options.is_verbatim) {
+    if (own == SPLIT_VAL || data->layout->has_records ||
+        (data->options.is_verbatim && data->options.is_quiet)) {
         return PARE_OK;
     }
     dataset *other;

@@ -137,3 +137,24 @@ int split_in_name(const char *path) {
     }
     return SPLIT_COUNT;
 }
+
+static bool next_other_word(const char **rest, char word[WORD_BYTES]) {
+    bool has_word = next_word(rest, word);
+    while (has_word && split_of_name(word) != SPLIT_COUNT) {
+        has_word = next_word(rest, word);
+    }
+    return has_word;
+}
+
+bool names_differ_in_split(const char *a, const char *b) {
+    char first[WORD_BYTES];
+    char second[WORD_BYTES];
+    a = basename(a);
+    b = basename(b);
+    while (next_other_word(&a, first)) {
+        if (!next_other_word(&b, second) || strcasecmp(first, second) != 0) {
+            return false;
+        }
+    }
+    return !next_other_word(&b, second);
+}

@@ -32,4 +32,7 @@ int split_of_name(const char *name);
  * "TrainingSet"; or SPLIT_COUNT. */
 int split_in_name(const char *path);
 
+/* Whether the last parts of two paths are the same but for words that name splits. */
+bool names_differ_in_split(const char *a, const char *b);
+
 #endif

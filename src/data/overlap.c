@@ -112,6 +112,12 @@ static pare_status drop_shared(dataset *data, suspects sides[2], const char *oth
     }
     const char *example = data->entries[own->items[0].index].path;
     const char *twin = sides[1].entries[sides[1].items[0].index].path;
+    if (data->options.is_verbatim) {
+        log_warning("%zu image%s also in %s, such as '%s' (the same as '%s'); pare will use each "
+                    "in only one",
+                    own->count, own->count == 1 ? " is" : "s are", other_name, example, twin);
+        return PARE_OK;
+    }
     const bool only_calibrates =
         data->layout->truth == TRUTH_NONE && data->options.split == SPLIT_ANY;
     if (own->count == data->count && only_calibrates) {
@@ -146,7 +152,7 @@ static pare_status drop_shared(dataset *data, suspects sides[2], const char *oth
 
 pare_status dataset_drop_shared(dataset *data, const dataset_entry *others, size_t other_count,
                                 const char *other_name, pare_error *error) {
-    if (data->layout->has_records || data->options.is_verbatim || other_count == 0) {
+    if (data->layout->has_records || other_count == 0) {
         return PARE_OK;
     }
     suspects sides[2] = {{.entries = data->entries, .count = data->count},

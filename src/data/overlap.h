@@ -6,7 +6,7 @@
 
 /* Drops each entry whose file has the same bytes as one of the others, be it the same path, a link
  * or a copy. `other_name` says what those are, such as "the val split". It is an error if nothing
- * is left, or nothing of a class. */
+ * is left, or nothing of a class. Data that is read verbatim only gets a warning. */
 pare_status dataset_drop_shared(dataset *data, const dataset_entry *others, size_t other_count,
                                 const char *other_name, pare_error *error);
 

@@ -48,6 +48,10 @@ void csv_end_row(csv_writer *writer) {
     writer->is_inside_row = false;
 }
 
+bool csv_row_is_empty(const char *line) {
+    return line[strspn(line, ",;\t ")] == '\0';
+}
+
 size_t csv_split_row(char *line, char separator, char **cells, size_t limit) {
     size_t count = 0;
     for (bool has_more = true; has_more && count < limit; line++) {

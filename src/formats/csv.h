@@ -21,6 +21,9 @@ void csv_write_number(csv_writer *writer, double value);
 
 void csv_end_row(csv_writer *writer);
 
+/* Whether a line is only separators, as a spreadsheet saves an empty row. */
+bool csv_row_is_empty(const char *line);
+
 /* Cuts a line into its cells, unquoted and trimmed, and returns how many of them fit the limit. */
 size_t csv_split_row(char *line, char separator, char **cells, size_t limit);
 

@@ -26,6 +26,19 @@ static const struct {
     {"yolo/images/train/a.png", NULL},
     {"yolo/labels/train/a.txt", "0 0.5 0.5 0.5 0.5\n"},
     {"yolo/data.yaml", "names: [x]\n"},
+    {"parts/images/a.png", NULL},
+    {"parts/labels/a.txt", "0 0.5 0.5 0.5 0.5\n"},
+    {"parts/data.yaml", "train: list.txt\nnc: 1\n"},
+    {"parts/list.txt", "./images/a.png\n"},
+    {"colours/images/a.png", NULL},
+    {"colours/masks/a.png", NULL},
+    {"colours/labelmap.txt", "x:0,0,0::\ny:9,9,9::\n"},
+    {"values/a.png", NULL},
+    {"values/a_mask.png", NULL},
+    {"values/_classes.csv", "Pixel Value, Class\n0, x\n1, y\n"},
+    {"folders/x/a.png", NULL},
+    {"folders/y/b.png", NULL},
+    {"folders/index.csv", "file,label\na,x\n"},
     {"kitti/image_2/a.png", NULL},
     {"kitti/label_2/a.txt", "Car 0 0 0 1 1 5 5 0 0 0 0 0 0 0\n"},
     {"open/train/a.png", NULL},
@@ -40,7 +53,7 @@ static const struct {
 };
 
 static void write_usual_file(size_t index) {
-    static uint8_t pixels[8 * 8];
+    static uint8_t pixels[8 * 8] = {1}; /* A mask must show some object. */
     if (files[index].text != NULL) {
         fuzz_file(files[index].name, files[index].text, strlen(files[index].text));
     } else {

@@ -85,6 +85,11 @@ TABLE = "image_id,label\na0,cat\na1,dog\nb0,cat\nb1,dog"
         ("dev/cat/0.png dev/dog/0.png new/cat/0.png new/dog/0.png", {}, "the same names"),
         ("ill/a.png ill/a_mask.png well/a.png well/a_mask.png", {}, "masks among its images"),
         ("bus/0.png car/0.png train/old/0.png train/new/0.png", {}, "may be a split"),
+        ("a/0.png b/0.png all/a/0.png all/b/0.png", {}, "the other classes once more"),
+        ("x/a/0.png x/b/0.png y/a/0.png y/b/0.png y/c/0.png", {}, "the same names"),
+        ("cat/0.png dog/0.png no_label/0.png", {}, "without a class"),
+        ("images/a0.png", {"train.txt": "images/a0.png 1"}, "train.txt"),
+        ("a.png", {"train.json": coco(["a.png"]), "val.json": ""}, "val.json' lacks one of"),
         ("cat/0.png dog/0.png 1.png 2.png", {}, "in no class's folder"),
         ("images/0.png masks/0.jpg", {}, "not PNG files"),
         ("train/0.png test/1.png train_masks/0_mask.gif", {}, "not PNG files"),
@@ -182,7 +187,7 @@ def test_names_that_look_the_same_are_one_class(tmp_path):
         put_photos(tmp_path, [f"voc/{i}.png", f"open/{i}.png"])
         put(tmp_path / "voc" / f"{i}.xml", voc(name))
         rows.append(f"{i},{name},0,1,0,1")
-    put(tmp_path / "open" / "boxes.csv", "\n".join(rows))
+    put(tmp_path / "open" / "boxes.csv", "\n".join([*rows, ",,,,,"]))
     assert class_counts(tmp_path / "voc") == class_counts(tmp_path / "open") == {"café noir": 4}
 
 

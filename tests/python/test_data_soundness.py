@@ -130,6 +130,8 @@ def test_lists_that_overlap(root):
     put(root / "val.txt", "4\n5")
     records = pare("dataset", "convert", root, "--format", "tfrecord", "-o", root.parent / "out")
     assert records["images"] == {"train": 4, "val": 2}
+    copying = run("pare", "dataset", "convert", root, "-o", root.parent / "coco")
+    assert "2 images are also in the val split" in copying.stderr
 
 
 def test_copies_of_the_fifth_are_not_trained_on(root, model):

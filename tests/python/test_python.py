@@ -23,6 +23,7 @@ from peers import run_onnxruntime
 from PIL import Image
 from small_classifier import CLASSES, save_graph, write_classifier
 from test_serve import IMAGES, TYPES, assert_rows_equal, write_echo
+from train_support import set_preprocessing
 
 
 @pytest.fixture(scope="module")
@@ -114,6 +115,18 @@ def test_other_threads_go_on_during_a_run(pare, tmp_path):
     looker.join()
     sys.setswitchinterval(interval)
     assert inside == ["context_run_on"]
+
+
+def test_a_16_bit_image_is_scaled_as_in_training(pare, tmp_path):
+    model = write_classifier(tmp_path / "m.onnx")
+    set_preprocessing(model, 16, range=[0, 4095])
+    values = np.random.default_rng(0).integers(0, 1000, (16, 16), np.uint16)
+    Image.fromarray(values).save(tmp_path / "dark.png")
+    engine = pare.Engine(model)
+    expected = engine.predict((values >> 4).astype(np.uint8))
+    assert engine.predict(tmp_path / "dark.png")["top"] == expected["top"]
+    with pytest.raises(ValueError, match="16-bit"):
+        engine.predict(Image.fromarray(values))
 
 
 def test_predict_gives_the_commands_answer_for_any_form_of_image(

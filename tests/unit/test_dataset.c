@@ -239,6 +239,27 @@ static void files_and_folders_for_prediction(void **state) {
                  "none' holds no images");
 }
 
+static void paths_outside_the_folder_are_listed(void **state) {
+    (void)state;
+    write_tree("far", "images/train/1.png|images/val/1.png|images/val/unlisted.png");
+    write_text("far/labels/train/1.txt", "0 0.5 0.5 0.5 0.5");
+    write_text("far/labels/val/1.txt", "0 0.5 0.5 0.5 0.5");
+    write_text("near/data.yaml", "train: ../far/images/train\nval: val.txt\nnc: 1");
+    write_text("near/val.txt", "./../far/images/val/1.png");
+    static const char *const expected[] = {"far/images/train", "far/labels/train",
+                                           "far/images/val/1.png", "far/labels/val/1.txt"};
+    arena memory = {0};
+    text_list found = {0};
+    assert_ok(dataset_outside_paths(scratch_path("near"), &memory, &found, &test_error));
+    assert_ok(dataset_outside_paths(scratch_path("far"), &memory, &found, &test_error));
+    assert_int_equal(found.count, ARRAY_COUNT(expected));
+    for (size_t i = 0; i < ARRAY_COUNT(expected); i++) {
+        require(path_is_same_file(found.items[i], scratch_path(expected[i])), "%s: got %s",
+                expected[i], found.items[i]);
+    }
+    arena_release(&memory);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(folders_are_recognised),
@@ -250,6 +271,7 @@ int main(void) {
         cmocka_unit_test(idx_files_packed_or_not),
         cmocka_unit_test(summary_describes_the_images),
         cmocka_unit_test(files_and_folders_for_prediction),
+        cmocka_unit_test(paths_outside_the_folder_are_listed),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -10,7 +10,7 @@
 #include <string.h>
 #include <strings.h>
 
-#define PROBED_FOLDER_COUNT 8
+#define PROBED_FOLDER_COUNT 32
 #define PROBED_FILE_COUNT 100
 
 #define SORT_THEM "sort the images into a folder for each class"
@@ -122,6 +122,12 @@ static const char *doubt_outer_names(class_probe *self) {
         return "it has folders of images and of labels, but no label file has both an image's name "
                "and a form that pare reads";
     }
+    /* CVAT, FiftyOne and Roboflow export the images that have no class like this. */
+    const char *rest = PATH_NAMED(folders, "no_label", "_unlabeled", "unlabeled", "unlabelled");
+    if (rest != NULL && !self->is_sure) {
+        return arena_format(&self->memory,
+                            "'%s' holds images without a class; move it away" OR_SAY_SO, rest);
+    }
     return NULL;
 }
 
@@ -144,28 +150,55 @@ static const char *doubt_inner_names(class_probe *self) {
     return NULL;
 }
 
+/* Whether two or more of the first folders, and most of them, have their names among the others. */
+static bool repeats_names(const text_list *first, const text_list *others) {
+    const size_t count = MIN(first->count, PROBED_FILE_COUNT);
+    size_t shared_count = 0;
+    for (size_t i = 0; i < count; i++) {
+        shared_count += PATH_NAMED(others, basename(first->items[i])) != NULL;
+    }
+    return shared_count >= 2 && 2 * shared_count > count;
+}
+
+/* Archives often hold a second copy of all classes, as in flowers/flowers/daisy. */
+static const char *doubt_nested_copy(class_probe *self) {
+    for (size_t i = 0; i < self->inner_count; i++) {
+        if (repeats_names(&self->inner[i].folders, &self->outer->folders)) {
+            return arena_format(
+                &self->memory,
+                "'%s' holds the other classes once more; move it away, or give that "
+                "folder itself",
+                self->inner[i].path);
+        }
+    }
+    return NULL;
+}
+
 /* In day/cat, day/dog, night/cat and night/dog, nothing tells which level has the classes. */
 static const char *doubt_level(class_probe *self) {
-    const text_list *first = &self->inner[0].folders;
-    bool is_repeated = self->inner_count >= 2 && first->count >= 2;
+    const folder_listing *first = NULL;
+    const folder_listing *second = NULL;
+    size_t alike_count = 0;
     bool names_a_split = false;
-    for (size_t i = 0; i < self->inner_count && is_repeated; i++) {
-        const folder_listing *inner = &self->inner[i];
-        is_repeated = inner->images.count == 0 && inner->folders.count == first->count;
-        for (size_t k = 0; k < first->count && is_repeated; k++) {
-            is_repeated =
-                strcasecmp(basename(first->items[k]), basename(inner->folders.items[k])) == 0;
+    for (const folder_listing *inner = self->inner; inner < self->inner + self->inner_count;
+         inner++) {
+        if (inner->images.count > 0 || inner->folders.count < 2 ||
+            (first != NULL && !repeats_names(&inner->folders, &first->folders))) {
+            continue;
         }
+        second = first == NULL ? NULL : inner;
+        first = first == NULL ? inner : first;
+        alike_count++;
         names_a_split |= split_in_name(inner->path) != SPLIT_COUNT;
     }
-    if (!is_repeated || (self->is_sure && !names_a_split)) {
+    if (second == NULL || 2 * alike_count < self->inner_count ||
+        (self->is_sure && !names_a_split)) {
         return NULL;
     }
     return arena_format(&self->memory,
-                        "'%s' and '%s' hold folders of the same names, such as '%s'. If those are "
-                        "the classes, call the outer ones train, val and test, or give one of "
-                        "them%s",
-                        self->inner[0].path, self->inner[1].path, basename(first->items[0]),
+                        "'%s' and '%s' hold folders of the same names. If those are the classes, "
+                        "call the outer ones train, val and test, or give one of them%s",
+                        first->path, second->path,
                         names_a_split ? "" : "; if the outer ones are, give --task classify");
 }
 
@@ -237,7 +270,7 @@ static pare_status probe_classes(class_probe *self, const char **doubt, pare_err
         TRY(folder_list(folders->items[i], &self->memory, &self->inner[i], error));
     }
     const char *(*const signs[])(class_probe *) = {doubt_outer_names, doubt_inner_names,
-                                                   doubt_level, doubt_files};
+                                                   doubt_nested_copy, doubt_level, doubt_files};
     for (size_t i = 0; i < ARRAY_COUNT(signs) && *doubt == NULL; i++) {
         *doubt = signs[i](self);
     }
@@ -276,7 +309,7 @@ pare_status doubts_about_classes(dataset *data, const folder_listing *folder, co
 
 static bool names_image(const char *table, const char *image_path) {
     static const char *const extensions[] = {".csv", ".tsv", ".json", ".jsonl", ".xml"};
-    bool is_table = false;
+    bool is_table = path_has_extension(table, ".txt") && split_in_name(table) != SPLIT_COUNT;
     for (size_t i = 0; i < ARRAY_COUNT(extensions); i++) {
         is_table |= path_has_extension(table, extensions[i]);
     }

@@ -91,10 +91,16 @@ static pare_status parse_table(const char *path, char *text, arena *memory, mask
     bool is_first = true;
     for (char *line; (line = line_reader_next(&lines)) != NULL; is_first = false) {
         named_value row = {.value = (uint32_t)out->names.count};
-        if (!parse_line(path, line, is_first, &row)) {
+        if (csv_row_is_empty(line)) {
+            continue;
+        }
+        const bool is_row = parse_line(path, line, is_first, &row);
+        const bool is_unlike_others =
+            row.name != NULL && out->names.count > 0 && row.has_colour != (out->colours != NULL);
+        if (!is_row || is_unlike_others) {
             return error_set(error, PARE_BAD_FILE,
-                             "'%s', line %d: a row is a value from 0 to 255 and a name, or a name "
-                             "with its red, green and blue",
+                             "'%s', line %d: each row must be a value from 0 to 255 and a name, or "
+                             "else each a name with its red, green and blue",
                              path, lines.number);
         }
         if (row.name == NULL) {

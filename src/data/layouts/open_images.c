@@ -184,7 +184,9 @@ static pare_status read_table(table_reader *self, char *text, pare_error *error)
     TRY(read_heading(self, line_reader_next(&lines), error));
     for (char *line; (line = line_reader_next(&lines)) != NULL;) {
         TRY(cancel_check(error));
-        TRY(read_row(self, line, lines.number, error));
+        if (!csv_row_is_empty(line)) {
+            TRY(read_row(self, line, lines.number, error));
+        }
     }
     return annotations_sort_classes(self->data, error);
 }
