@@ -93,24 +93,19 @@ pare_status annotations_report(const dataset *data, pare_error *error, const cha
     return status;
 }
 
-pare_status annotations_drop_box(dataset *data, pare_error *error, const char *format, ...) {
+pare_status annotations_drop(dataset *data, dropped_kind kind, pare_error *error,
+                             const char *format, ...) {
     char text[sizeof error->message];
     va_list arguments;
     va_start(arguments, format);
     vsnprintf(text, sizeof text, format, arguments);
     va_end(arguments);
-    data->losses.box_count++;
-    losses_add_box(data, true, text);
-    return annotations_report(data, error, "%s", text);
-}
-
-pare_status annotations_drop_image(dataset *data, pare_error *error, const char *format, ...) {
-    char text[sizeof error->message];
-    va_list arguments;
-    va_start(arguments, format);
-    vsnprintf(text, sizeof text, format, arguments);
-    va_end(arguments);
-    losses_add_images(data, 1, text);
+    if (kind == DROPPED_BOX) {
+        data->losses.box_count++;
+        losses_add_box(data, true, text);
+    } else {
+        losses_add_images(data, 1, text);
+    }
     return annotations_report(data, error, "%s", text);
 }
 

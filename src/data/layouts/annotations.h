@@ -80,12 +80,14 @@ labelled_box box_turn(labelled_box box, double degrees);
 pare_status annotations_report(const dataset *data, pare_error *error, const char *format, ...)
     PRINTF_LIKE(3, 4);
 
-/* The same for an object that gives no box, and for an image that is left out. Both count as lost.
- */
-pare_status annotations_drop_box(dataset *data, pare_error *error, const char *format, ...)
-    PRINTF_LIKE(3, 4);
-pare_status annotations_drop_image(dataset *data, pare_error *error, const char *format, ...)
-    PRINTF_LIKE(3, 4);
+typedef enum dropped_kind {
+    DROPPED_BOX,
+    DROPPED_IMAGE,
+} dropped_kind;
+
+/* The same for an object that gives no box, or an image that is left out, which counts as lost. */
+pare_status annotations_drop(dataset *data, dropped_kind kind, pare_error *error,
+                             const char *format, ...) PRINTF_LIKE(4, 5);
 
 /* If the annotations gave no ids and each image is named by a number, as COCO's are, that becomes
  * its id. */

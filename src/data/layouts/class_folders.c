@@ -39,36 +39,48 @@ static pare_status find_classes_of_split(dataset *data, const char *folder, cons
     return PARE_OK;
 }
 
+static pare_status offer_split(dataset *data, const char *folder, const char *used[SPLIT_COUNT],
+                               split_source sources[SPLIT_COUNT], pare_error *error) {
+    const int split = split_in_name(folder);
+    const char *classes;
+    TRY(find_classes_of_split(data, folder, &classes, error));
+    if (classes == NULL) {
+        return PARE_OK;
+    }
+    if (used[split] != NULL) {
+        return error_set(error, PARE_BAD_FILE,
+                         "'%s' and '%s' are both the %s split; rename one of them", used[split],
+                         folder, dataset_split_name(split));
+    }
+    used[split] = folder;
+    sources[split].images = classes;
+    return PARE_OK;
+}
+
+static bool has_exact_name(const char *folder) {
+    return folder != NULL && split_of_name(basename(folder)) != SPLIT_COUNT;
+}
+
 /* A folder called "train" that holds only images is no split: it may be a class of vehicles. A
  * name such as "training_set" counts only beside others of its kind, for "bullet_train" is a class.
  * Sets the folders at the top that are used, and the sources within them. */
 static pare_status find_split_folders(dataset *data, const folder_listing *top,
                                       const char *used[SPLIT_COUNT],
                                       split_source sources[SPLIT_COUNT], pare_error *error) {
-    const bool takes_any_name = folders_are_splits(&top->folders);
-    for (size_t i = 0; i < 2 * top->folders.count; i++) {
-        const char *folder = top->folders.items[i % top->folders.count];
-        const int split = split_in_name(folder);
-        const bool is_exact = split_of_name(basename(folder)) != SPLIT_COUNT;
-        const bool is_first_round = i < top->folders.count; /* For the exact names. */
-        if (split == SPLIT_COUNT || is_exact != is_first_round) {
-            continue;
+    const text_list *folders = &top->folders;
+    for (size_t i = 0; i < folders->count; i++) {
+        if (has_exact_name(folders->items[i])) {
+            TRY(offer_split(data, folders->items[i], used, sources, error));
         }
-        const bool has_exact_rival =
-            used[split] != NULL && split_of_name(basename(used[split])) != SPLIT_COUNT;
-        if (!is_exact && (!takes_any_name || has_exact_rival)) {
-            continue;
-        }
-        const char *classes;
-        TRY(find_classes_of_split(data, folder, &classes, error));
-        if (classes != NULL && used[split] != NULL) {
-            return error_set(error, PARE_BAD_FILE,
-                             "'%s' and '%s' are both the %s split; rename one of them", used[split],
-                             folder, dataset_split_name(split));
-        }
-        if (classes != NULL) {
-            used[split] = folder;
-            sources[split].images = classes;
+    }
+    if (!folders_are_splits(folders)) {
+        return PARE_OK;
+    }
+    for (size_t i = 0; i < folders->count; i++) {
+        const int split = split_in_name(folders->items[i]);
+        if (split != SPLIT_COUNT && !has_exact_name(folders->items[i]) &&
+            !has_exact_name(used[split])) {
+            TRY(offer_split(data, folders->items[i], used, sources, error));
         }
     }
     return PARE_OK;
@@ -148,8 +160,8 @@ static pare_status find_splits(dataset *data, const folder_listing *top,
      * lone folder of them for a class called "images". */
     const text_list *folders = &top->folders;
     if (folders_are_splits(folders) ||
-        (folders->count == 1 && (split_of_name(basename(folders->items[0])) != SPLIT_COUNT ||
-                                 name_is_of_container(folders->items[0])))) {
+        (folders->count == 1 &&
+         (has_exact_name(folders->items[0]) || name_is_of_container(folders->items[0])))) {
         return PARE_OK;
     }
     bool holds_classes;

@@ -190,11 +190,11 @@ static pare_status read_box(coco_reader *self, const json_t *item, size_t index,
         has_box &= read_number(json_array_get(numbers, i), &edges[i]);
     }
     if (notes == NULL || category == NULL || !has_box) {
-        return annotations_drop_box(self->data, error, "'%s', annotation %" PRId64 ": %s",
-                                    self->path, id,
-                                    notes == NULL      ? "its image_id is no image's"
-                                    : category == NULL ? "its category_id is no category's"
-                                                       : "its bbox is not four numbers");
+        return annotations_drop(self->data, DROPPED_BOX, error, "'%s', annotation %" PRId64 ": %s",
+                                self->path, id,
+                                notes == NULL      ? "its image_id is no image's"
+                                : category == NULL ? "its category_id is no category's"
+                                                   : "its bbox is not four numbers");
     }
     const json_t *crowd = json_object_get(item, "iscrowd");
     const labelled_box box = {(float)edges[0],

@@ -36,9 +36,9 @@ static pare_status parse_line(dataset *data, annotation *notes, char *line, int 
                               pare_error *error) {
     double values[FIELD_COUNT] = {0};
     if (!cut_numbers(line, values)) {
-        return annotations_drop_box(data, error,
-                                    "'%s', line %d: an object is a class and %d numbers",
-                                    notes->file, number, FIELD_COUNT - 1);
+        return annotations_drop(data, DROPPED_BOX, error,
+                                "'%s', line %d: an object is a class and %d numbers", notes->file,
+                                number, FIELD_COUNT - 1);
     }
     for (char *letter = line; *letter != '\0'; letter++) {
         *letter = (char)tolower((unsigned char)*letter);

@@ -53,9 +53,9 @@ static pare_status add_listed(dataset *data, const char *list, char *text, pare_
     for (char *line; (line = line_reader_next(&lines)) != NULL;) {
         char *mask = cut_pair(line);
         annotation *notes;
-        TRY(mask == NULL ? annotations_drop_image(
-                               data, error, "'%s', line %d: a line is an image and a PNG mask",
-                               list, lines.number)
+        TRY(mask == NULL ? annotations_drop(data, DROPPED_IMAGE, error,
+                                            "'%s', line %d: a line is an image and a PNG mask",
+                                            list, lines.number)
                          : annotations_add_image(data, locate(data, line), locate(data, mask),
                                                  &notes, error));
     }

@@ -144,9 +144,9 @@ static pare_status read_row(table_reader *self, char *line, int number, pare_err
             i < X_MIN ? *fields[i] != '\0' : text_to_number(fields[i], &values[i]) || i == IS_GROUP;
     }
     if (!is_whole) {
-        return annotations_drop_box(self->data, error,
-                                    "'%s', line %d: the row lacks its image, its label or an edge",
-                                    self->path, number);
+        return annotations_drop(self->data, DROPPED_BOX, error,
+                                "'%s', line %d: the row lacks its image, its label or an edge",
+                                self->path, number);
     }
     /* The table has millions of rows, and its own ids are their keys, so most need no other. */
     const char *id = fields[IMAGE_ID];

@@ -306,8 +306,9 @@ static pare_status keep_listed(dataset *data, const split_source *source, file_i
             status = text_list_add(&index->images, arena_text(&index->memory, path), &index->memory,
                                    error);
         } else if (status == PARE_OK) {
-            status = annotations_drop_image(data, error, "'%s', line %d: '%s' has no image '%s'",
-                                            source->list, lines.number, source->images, line);
+            status = annotations_drop(data, DROPPED_IMAGE, error,
+                                      "'%s', line %d: '%s' has no image '%s'", source->list,
+                                      lines.number, source->images, line);
         }
     }
     image_finder_release(&finder);
@@ -339,7 +340,7 @@ pare_status pairs_add(dataset *data, const char *path, const char *file, pare_er
         return status == PARE_OK ? PARE_OK : error_out_of_memory(error);
     }
     data->count--;
-    return annotations_drop_image(data, error, "%s", cause.message);
+    return annotations_drop(data, DROPPED_IMAGE, error, "%s", cause.message);
 }
 
 pare_status pairs_report_orphan(dataset *data, const char *file, const char *images,
@@ -377,8 +378,8 @@ static pare_status add_pairs(dataset *data, const split_source *source, const pa
             bare_count++;
             TRY(pairs_add(data, path, NULL, error));
         } else {
-            TRY(annotations_drop_image(data, error, "'%s' has no %s file in '%s'", path,
-                                       format->extension, source->labels));
+            TRY(annotations_drop(data, DROPPED_IMAGE, error, "'%s' has no %s file in '%s'", path,
+                                 format->extension, source->labels));
         }
     }
     const bool is_own_folder = source->list == NULL && source->images != source->labels;

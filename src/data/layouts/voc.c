@@ -32,7 +32,7 @@ static const char *const field_paths[FIELD_COUNT] = {
     "/annotation/object/name",        "/annotation/object/difficult",
     "/annotation/object/bndbox/xmin", "/annotation/object/bndbox/ymin",
     "/annotation/object/bndbox/xmax", "/annotation/object/bndbox/ymax",
-    ATTRIBUTE_PATH "/name",           ATTRIBUTE_PATH "/value",
+    (ATTRIBUTE_PATH "/name"),         (ATTRIBUTE_PATH "/value"),
     "/annotation/size/width",         "/annotation/size/height"};
 
 typedef struct voc_reader {
@@ -92,9 +92,9 @@ static pare_status add_object(voc_reader *self) {
         is_whole &= text_to_number(self->fields[X_MIN + i], &edges[i]);
     }
     if (!is_whole) {
-        return annotations_drop_box(self->data, self->error,
-                                    "'%s', line %d: the object lacks its name or an edge",
-                                    self->notes->file, (int)self->object_line);
+        return annotations_drop(self->data, DROPPED_BOX, self->error,
+                                "'%s', line %d: the object lacks its name or an edge",
+                                self->notes->file, (int)self->object_line);
     }
     const bool is_difficult = number_in(self, DIFFICULT) != 0 ||
                               strcasecmp(text_trim(self->fields[DIFFICULT]), "true") == 0;

@@ -100,7 +100,7 @@ static pare_status find_yaml_splits(dataset *data, const folder_listing *top,
     if (status != PARE_OK) {
         return error_set(error, status, "%s", cause.message);
     }
-    if (!names_splits && data->yaml_path == NULL) {
+    if (data->yaml == NULL || (!names_splits && data->yaml_path == NULL)) {
         return PARE_OK;
     }
     const text_list *parts = data->yaml->parts;

@@ -81,10 +81,10 @@ static pare_status add_line(dataset *data, const yolo_line *line, size_t word_co
     /* A keypoint that is visible is marked 2, which no corner of a polygon can be. */
     const labelled_box *bounds = &line->as_polygon.box;
     if (word_count % 2 == 0 || MAX(bounds->right, bounds->bottom) >= 2) {
-        return annotations_drop_box(data, error,
-                                    "'%s', line %d: these %zu numbers are no polygon in shares of "
-                                    "the sides; keypoints need kpt_shape in data.yaml",
-                                    line->notes->file, (int)line->as_box.line, word_count);
+        return annotations_drop(data, DROPPED_BOX, error,
+                                "'%s', line %d: these %zu numbers are no polygon in shares of "
+                                "the sides; keypoints need kpt_shape in data.yaml",
+                                line->notes->file, (int)line->as_box.line, word_count);
     }
     return annotations_add_box(data, line->notes, line->as_polygon, error);
 }
@@ -108,16 +108,17 @@ static pare_status parse_line(dataset *data, annotation *notes, char *text, int 
         }
     }
     if (!is_whole || count < 5 || first[0] != floor(first[0])) {
-        return annotations_drop_box(
-            data, error,
+        return annotations_drop(
+            data, DROPPED_BOX, error,
             "'%s', line %d: an object is a class's number, a centre and a size, or a polygon",
             notes->file, number);
     }
     const size_t class_count =
         data->book->has_declared_classes ? data->book->names.count : YOLO_CLASS_LIMIT;
     if (first[0] < 0 || first[0] >= (double)class_count) {
-        return annotations_drop_box(data, error, "'%s', line %d: the classes are 0 to %zu, not %g",
-                                    notes->file, number, class_count - 1, first[0]);
+        return annotations_drop(data, DROPPED_BOX, error,
+                                "'%s', line %d: the classes are 0 to %zu, not %g", notes->file,
+                                number, class_count - 1, first[0]);
     }
     const int32_t label = (int32_t)first[0];
     TRY(name_by_number(data, (size_t)label + 1, error));

@@ -172,7 +172,7 @@ static pare_status list_parts(dataset *data, part_reader *self, dataset_split sp
         has_lists |= !path_is_folder(parts->items[i]);
     }
     for (size_t i = 0; i < self->missing.count; i++) {
-        TRY(annotations_drop_image(data, error, "%s", self->missing.items[i]));
+        TRY(annotations_drop(data, DROPPED_IMAGE, error, "%s", self->missing.items[i]));
     }
     size_t bare_count = 0;
     for (size_t i = 0; i < self->images.count; i++) {
