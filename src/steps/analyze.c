@@ -211,7 +211,7 @@ static void analyze_render(const json_t *result, FILE *out) {
 
 const step_def step_analyze = {
     .name = "analyze",
-    .version = 1,
+    .version = 2,
     .summary = "List a model's layers with their shapes, parameters and MACs",
     .options = options,
     .check = analyze_check,

@@ -124,7 +124,7 @@ def test_a_16_bit_image_is_scaled_as_in_training(pare, tmp_path):
     Image.fromarray(values).save(tmp_path / "dark.png")
     engine = pare.Engine(model)
     expected = engine.predict((values >> 4).astype(np.uint8))
-    assert engine.predict(tmp_path / "dark.png") == expected
+    np.testing.assert_equal(engine.predict(tmp_path / "dark.png"), expected)
     with pytest.raises(ValueError, match="16-bit"):
         engine.predict(Image.fromarray(values))
 
