@@ -89,7 +89,7 @@ def pipeline_cases(pare: Pare, folder: Path, images: Path, run: Path | None) -> 
 
     pulled = step("pull", "timm/resnet18.a1_in1k", "pulled.onnx")
     if run is None:
-        options = ["--data", images, "--size", 160, "--max-steps", 1, "--no-validate"]
+        options = ["--data", images, "--size", 160, "--max-steps", 1, "--no-validate", "--recreate"]
         dense = step("train", pulled, "dense.onnx", *options)
         small = quantize(step("prune", dense, "pruned.onnx", "--keep-macs", 0.5))
     else:
@@ -128,6 +128,7 @@ def low_bit_cases(pare: Pare, folder: Path, images: Path) -> list[Case]:
         "--max-steps",
         1,
         "--no-validate",
+        "--recreate",
     ]
     pare("train", "lmnet_v1", *options, "--bits", "w1a2", "-o", binary)
     pare("train", "lmnet_v1", *options, "-o", dense)
@@ -209,7 +210,9 @@ def time_training(pare: Pare, images: Path, side: int, precision: str, rounds: i
     options += ["--precision", precision, "--no-validate", "--max-steps", 6 if side > 100 else 20]
 
     def ours() -> Timing:
-        result = pare("train", "resnet18", "-o", images.parent / "trained.onnx", *options)
+        result = pare(
+            "train", "resnet18", "-o", images.parent / "trained.onnx", "--recreate", *options
+        )
         seconds = TRAINING_BATCH / result["step_images_per_second"]
         return Timing(seconds, seconds)
 

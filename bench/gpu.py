@@ -164,7 +164,15 @@ def benchmark(pare: Pare, folder: Path) -> bool:
     options = ["--device", "cuda", "--precision", "bf16", "--size", 224]
     ratios = []
     for size in BATCH_SIZES:
-        job = ["--data", folder / "many", "--batch-size", size, "--max-steps", TIMED_STEPS]
+        job = [
+            "--data",
+            folder / "many",
+            "--batch-size",
+            size,
+            "--max-steps",
+            TIMED_STEPS,
+            "--recreate",
+        ]
         result = pare("train", "resnet50", *options, *job, "--no-validate", "-o", folder / "m.onnx")
         own, other = result["step_images_per_second"], peer["training"][str(size)]
         ratios.append(own / other)

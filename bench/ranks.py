@@ -25,7 +25,7 @@ def main() -> None:
     arguments = parser.parse_args()
     pare = Pare(arguments.pare)
     command = ["train", arguments.model, "--data", arguments.data, "--size", arguments.size]
-    command += ["--max-steps", arguments.steps, "--threads", 1, "--no-validate"]
+    command += ["--max-steps", arguments.steps, "--threads", 1, "--no-validate", "--recreate"]
     best = dict.fromkeys(CONTENDERS, 0.0)
     with tempfile.TemporaryDirectory() as folder:
         for name, (workers, settings) in list(CONTENDERS.items()) * ROUNDS:

@@ -18,7 +18,7 @@ from PIL import Image
 
 SIDE = 8
 WIDTH = 8
-TRAINING = "--data data --max-steps 2 --batch-size 4 --no-validate -o trained.onnx"
+TRAINING = "--data data --max-steps 2 --batch-size 4 --no-validate --recreate -o trained.onnx"
 
 COMMANDS = {
     "images": [

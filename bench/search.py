@@ -92,7 +92,18 @@ def uniform(pare: Pare, folder: Path, data: Path) -> None:
         if key not in ("size", "epochs")
     ]
     teacher = folder / "rounds" / "int8-quantize" / "model.onnx"
-    command = ["train", cut, "--data", data, "--teacher", teacher, *options, "-o", trained]
+    command = [
+        "train",
+        cut,
+        "--data",
+        data,
+        "--teacher",
+        teacher,
+        *options,
+        "--recreate",
+        "-o",
+        trained,
+    ]
     probe = pare(*command, "--epochs", 100, "--max-steps", 200)
     training = pare(*command, "--epochs", seconds * probe["epochs"] / probe["seconds"])
     pare("quantize", trained, "--data", data, "-o", quantized)

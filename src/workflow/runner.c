@@ -57,7 +57,7 @@ static pare_status set_option(step_call *call, const char *name, const char *tex
 }
 
 /* The pipeline file, and what this step and later ones write, may lie in a folder that the step
- * reads. They are no reason to run it again. */
+ * reads. They are no reason to run it again, unless they are copies, which may be labels. */
 static pare_status list_ignored(const runner *run, attempt *current, text_list *ignored,
                                 pare_error *error) {
     arena *memory = &current->call.memory;
@@ -68,8 +68,8 @@ static pare_status list_ignored(const runner *run, attempt *current, text_list *
         is_later |= step == current->step;
         for (size_t k = 0; is_later && k < step_option_count(step->def); k++) {
             const pipeline_setting *setting = &step->settings[k];
-            const bool is_output =
-                step_option_at(step->def, k)->type == OPTION_OUTPUT && !step->def->touches_any_file;
+            const step_option *option = step_option_at(step->def, k);
+            const bool is_output = option->type == OPTION_OUTPUT && !option->is_verbatim;
             if (is_output && setting->origin != NULL && setting->value_count > 0 &&
                 !path_is_folder(setting->values[0]->text)) {
                 const char *path;

@@ -92,7 +92,7 @@ def test_compression_stays_on_the_gpu(gpu, data, tmp_path, options):
     pare(*training(images, start, "--epochs", 2, "--lr", 0.05))
     command = training(images, tmp_path / "m.onnx", *options, "--max-steps", 2, model=start)
     on_gpu = pare(*command, *CUDA, env=gpu)
-    assert on_gpu["loss"] == pytest.approx(pare(*command)["loss"], 0.03)
+    assert on_gpu["loss"] == pytest.approx(pare(*command, "--recreate")["loss"], 0.03)
     assert pare(*command, *CUDA, "--dry-run", env=gpu)["plan"]["host_nodes"] == 0
 
 

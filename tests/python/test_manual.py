@@ -35,7 +35,7 @@ trap 'kill $server 2>/dev/null || true' EXIT
 pare() {
     case "$*" in
     train*--max-steps*) command pare "$@" ;;
-    train*) command pare "$@" --max-steps 2 ;;
+    train*) command pare "$@" --max-steps 2 --recreate ;;
     optimize*) command pare "${@/10m/15s}" $([[ $* = *budget* ]] || echo --time-budget 15s) ;;
     serve*)
         [[ -z $server ]] || { kill $server; wait $server; }

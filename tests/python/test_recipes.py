@@ -471,7 +471,7 @@ def test_channels_go_gradually_and_the_run_resumes(tmp_path, data, dense, import
 def test_a_folded_model_gets_its_batch_norm_back(tmp_path, data, dense):
     folded, pruned, output = (tmp_path / f"{name}.onnx" for name in ("folded", "pruned", "m"))
     pare("export", dense, "-o", folded)
-    options = ["--data", data, "--batch-size", 16, "-o", output]
+    options = ["--data", data, "--batch-size", 16, "--recreate", "-o", output]
     pare("train", folded, *options, "--lr", 0, "--max-steps", 1, "--precision", "fp32")
     kinds = [node.op_type for node in onnx.load(check_file(output)).graph.node]
     assert kinds.count("BatchNormalization") == 9
@@ -489,7 +489,7 @@ def test_adamw_hurries_restored_batch_norms(tmp_path, data, dense):
     """Adam's first step is as long as its rate."""
     pare("export", dense, "-o", tmp_path / "folded.onnx")
     options = ["--data", data, "--optimizer", "adamw", "--weight-decay", 0, "--max-steps", 1]
-    options += ["--schedule", "constant", "--warmup-epochs", 0]
+    options += ["--schedule", "constant", "--warmup-epochs", 0, "--recreate"]
     for source, scale_step in [(tmp_path / "folded.onnx", 1e-2), (dense, 1e-3)]:
         ends = []
         for rate in (0, 1e-3):
