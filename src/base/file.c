@@ -99,7 +99,7 @@ pare_status path_draft_beside(const char *path, char draft[PATH_MAX], pare_error
 
 void path_take_mode(const char *path, const char *source) {
     struct stat info;
-    if (stat(source, &info) != 0) {
+    if (stat(source, &info) != 0 || S_ISDIR(info.st_mode) != path_is_folder(path)) {
         return;
     }
     /* The group's rights were not meant for another group. Some file systems keep no modes, which

@@ -53,7 +53,7 @@ int path_stem_length(const char *path);
  * can be renamed to the path once it is whole. */
 pare_status path_draft_beside(const char *path, char draft[PATH_MAX], pare_error *error);
 
-/* Gives a file or folder the permissions and the group of `source`, if that exists. */
+/* Gives a file or folder the permissions and the group of `source`, if that is one too. */
 void path_take_mode(const char *path, const char *source);
 
 /* Renames a file or folder, which takes the mode of what it replaces, and syncs the folder that now

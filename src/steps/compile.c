@@ -126,6 +126,10 @@ static pare_status write_output(step_call *call, const pare_engine *engine,
     return PARE_OK;
 }
 
+static bool writes_folder(const step_call *call) {
+    return step_choice(call, "emit") != EMIT_ENGINE;
+}
+
 static pare_status compile_run(step_call *call, json_t **result, pare_error *error) {
     library_target target;
     pare_engine *engine;
@@ -162,6 +166,7 @@ const step_def step_compile = {
     .run = compile_run,
     .render = compile_render,
     .result_keys = NAMES("output", "file_bytes", "tuned_layers", "kernels"),
+    .writes_folder = writes_folder,
     .is_cacheable = true,
     .depends_on_cpu = true,
 };

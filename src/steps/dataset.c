@@ -165,6 +165,10 @@ static pare_status dataset_run(step_call *call, json_t **result, pare_error *err
                                       : PARE_OK;
 }
 
+static bool writes_folder(const step_call *call) {
+    return step_choice(call, "action") != CHECK;
+}
+
 static void dataset_render(const json_t *result, FILE *out) {
     if (json_at(result, "splits") != NULL) {
         dataset_audit_render(result, out);
@@ -187,5 +191,6 @@ const step_def step_dataset = {
     .run = dataset_run,
     .render = dataset_render,
     .result_keys = NAMES("output", "files", "bytes", "sha256", "images", "splits"),
+    .writes_folder = writes_folder,
     .is_cacheable = true,
 };

@@ -223,7 +223,7 @@ static pare_status mark_started(const attempt *current, json_t *files, pare_erro
 /* After a kill, either the earlier files or the new ones are in place, so the record lists both. */
 static pare_status drop_earlier_outputs(attempt *current, json_t *files, pare_error *error) {
     json_t *earlier = json_at(current->record, "files");
-    if (earlier != NULL && json_object_size(files) > 0) {
+    if (earlier != NULL && !json_equal(earlier, files)) {
         json_t *both = json_copy(earlier);
         json_merge(&both, json_incref(files));
         const pare_status status =

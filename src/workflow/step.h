@@ -112,6 +112,10 @@ typedef struct step_def {
      * on from earlier work also has the flag "recreate", which a pipeline sets when it must not. */
     const char *resume_option;
 
+    /* Optional, for a step whose output is a file in some calls: whether it is a folder in this
+     * one. */
+    bool (*writes_folder)(const step_call *call);
+
     rank_use ranks;
 
     /* Optional, with RANKS_SHARE: whether rank 0 runs this call alone after all. */

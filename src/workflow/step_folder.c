@@ -12,10 +12,10 @@
 
 #define ASIDE_FOLDER "%s/.earlier"
 
-/* The names of the outputs that are folders directly in the step's. A step that goes on from what
+/* The names of the outputs that lie directly in the step's folder. A step that goes on from what
  * it finds in its output looks after that by itself. */
-static pare_status list_output_folders(const char *folder, step_call *call, text_list *names,
-                                       pare_error *error) {
+static pare_status list_outputs(const char *folder, step_call *call, text_list *names,
+                                pare_error *error) {
     const step_option *option;
     for (size_t i = 0; (option = step_option_at(call->step, i)) != NULL; i++) {
         const bool is_replaced =
@@ -25,7 +25,7 @@ static pare_status list_output_folders(const char *folder, step_call *call, text
             char above[PATH_MAX];
             TRY(path_resolve(call->values[i].items[k], &call->memory, &path, error));
             TRY(path_folder_of(path, above, error));
-            if (path_is_folder(path) && path_is_same_file(above, folder)) {
+            if (path_exists(path) && path_is_same_file(above, folder)) {
                 TRY(text_list_add(names, basename(path), &call->memory, error));
             }
         }
@@ -38,9 +38,14 @@ pare_status step_folder_set_aside(const char *folder, step_call *call, pare_erro
     text_list names = {0};
     TRY(path_format(aside, error, ASIDE_FOLDER, folder));
     TRY(step_folder_restore(folder, error)); /* What a killed attempt set aside. */
-    TRY(list_output_folders(folder, call, &names, error));
+    TRY(list_outputs(folder, call, &names, error));
+    const bool writes_folder = call->step->writes_folder != NULL && call->step->writes_folder(call);
     for (size_t i = 0; i < names.count; i++) {
-        TRY(folder_move_file(folder, names.items[i], aside, error));
+        char path[PATH_MAX];
+        TRY(path_format(path, error, "%s/%s", folder, names.items[i]));
+        if (writes_folder || path_is_folder(path)) {
+            TRY(folder_move_file(folder, names.items[i], aside, error));
+        }
     }
     return PARE_OK;
 }
@@ -49,11 +54,15 @@ static pare_status restore(const char *folder, const char *aside, arena *memory,
                            pare_error *error) {
     folder_listing outputs;
     TRY(folder_list(aside, memory, &outputs, error));
-    for (size_t i = 0; i < outputs.folders.count; i++) {
-        char begun[PATH_MAX];
-        TRY(path_format(begun, error, "%s/%s", folder, basename(outputs.folders.items[i])));
-        TRY(path_remove(begun, error));
-        TRY(path_rename(outputs.folders.items[i], begun, error));
+    const text_list *kinds[] = {&outputs.folders, &outputs.other_files};
+    for (size_t kind = 0; kind < ARRAY_COUNT(kinds); kind++) {
+        for (size_t i = 0; i < kinds[kind]->count; i++) {
+            const char *earlier = kinds[kind]->items[i];
+            char begun[PATH_MAX];
+            TRY(path_format(begun, error, "%s/%s", folder, basename(earlier)));
+            TRY(path_remove(begun, error));
+            TRY(path_rename(earlier, begun, error));
+        }
     }
     rmdir(aside);
     return PARE_OK;
@@ -77,24 +86,31 @@ static const char *key_for(const char *name, arena *memory) {
     return key;
 }
 
+static pare_status add_file(json_t *files, const char *name, arena *memory, pare_error *error) {
+    const char *key = key_for(name, memory);
+    return key != NULL && json_object_set_new(files, key, json_true()) == 0
+               ? PARE_OK
+               : error_out_of_memory(error);
+}
+
 pare_status step_folder_list_files(const char *folder, step_call *call, json_t **files,
                                    pare_error *error) {
     if ((*files = json_object()) == NULL) {
         return error_out_of_memory(error);
     }
     text_list outputs = {0};
-    TRY(list_output_folders(folder, call, &outputs, error));
+    TRY(list_outputs(folder, call, &outputs, error));
     for (size_t i = 0; i < outputs.count; i++) {
         char path[PATH_MAX];
         text_list names = {0};
         TRY(path_format(path, error, "%s/%s", folder, outputs.items[i]));
+        if (!path_is_folder(path)) {
+            TRY(add_file(*files, outputs.items[i], &call->memory, error));
+        }
         TRY(folder_find_files(path, NULL, &call->memory, &names, error));
         for (size_t k = 0; k < names.count; k++) {
             TRY(path_format(path, error, "%s/%s", outputs.items[i], names.items[k]));
-            const char *key = key_for(path, &call->memory);
-            if (key == NULL || json_object_set_new(*files, key, json_true()) != 0) {
-                return error_out_of_memory(error);
-            }
+            TRY(add_file(*files, path, &call->memory, error));
         }
     }
     return PARE_OK;

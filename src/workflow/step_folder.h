@@ -13,8 +13,7 @@ pare_status step_folder_set_aside(const char *folder, step_call *call, pare_erro
 /* After a failure: drops what the step began, and puts the earlier outputs back. */
 pare_status step_folder_restore(const char *folder, pare_error *error);
 
-/* After success: sets *files to a new object, whose keys are the files in the step's output
- * folders.
+/* After success: sets *files to a new object, whose keys are the files of the step's outputs.
  */
 pare_status step_folder_list_files(const char *folder, step_call *call, json_t **files,
                                    pare_error *error);

@@ -263,6 +263,14 @@ def test_a_step_that_runs_again_keeps_the_users_files_and_none_of_its_own(projec
     assert masks == ["0.png", "1.png", "2.png", "7.png", "notes.txt"]
 
 
+def test_a_steps_output_may_turn_from_a_file_into_a_folder_and_back(project):
+    write_pipeline(project / "p.yaml", compile={"model": "m.onnx", "tune": False})
+    for emit in ["engine", "source", "engine"]:
+        pare("run", "p.yaml", "--set", f"compile.emit={emit}")
+        assert sorted(os.listdir("p.run/compile")) == ["model.engine", "step.json"]
+        assert os.path.isdir("p.run/compile/model.engine") == (emit == "source")
+
+
 def test_a_pipeline_drops_no_checkpoint_that_it_did_not_make(project):
     pare(*TRAIN, "--max-steps", 1)
     before = contents_of(project / "t.onnx.checkpoint")

@@ -116,7 +116,7 @@ static pare_status prepare_folder(const experiment *self, const char *pipeline_p
     const char *const *derived =
         NAMES("evaluate/json/*.json", "export/save.ckpt-*", "predict/predictions.*",
               "predict/coco_results.json", "predict/masks/*.png", "predict/pictures/*.png",
-              "predict/" WRITTEN_LIST_NAME, "*_profile.json", "*_profile.md");
+              ("predict/" WRITTEN_LIST_NAME), "*_profile.json", "*_profile.md");
     pare_status status = recreates ? folder_remove_matching(self->folder, derived, error) : PARE_OK;
     if (status == PARE_OK) {
         status = configuration_save(self->settings, path, error);
