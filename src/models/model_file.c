@@ -185,23 +185,32 @@ pare_status model_save(const model *subject, const char *path, pare_error *error
     return model_save_as(subject, (model_form){0}, path, error);
 }
 
-pare_status model_copy_plain(const char *from, const char *to, pare_error *error) {
+/* Whether the file needs others: for its weights, or to say how it is used. */
+static pare_status has_other_parts(const char *path, bool *has_any, pare_error *error) {
     arena memory = {0};
-    text_list external = {0};
-    pare_status status = model_list_external_data(from, &memory, &external, error);
+    text_list parts = {0};
+    const pare_status status = model_list_parts(path, &memory, &parts, error);
+    *has_any = false;
+    for (size_t i = 0; status == PARE_OK && i < parts.count; i++) {
+        *has_any |= path_exists(parts.items[i]);
+    }
     arena_release(&memory);
-    TRY(status);
-    const bool is_encrypted = file_is_encrypted(from);
-    if (!is_encrypted && external.count == 0) {
+    return status;
+}
+
+pare_status model_copy_plain(const char *from, const char *to, pare_error *error) {
+    bool is_scattered;
+    TRY(has_other_parts(from, &is_scattered, error));
+    if (!is_scattered && !file_is_encrypted(from)) {
         mapped_file file;
         TRY(mapped_file_open(from, &file, error));
-        status = file_write(to, file.data, file.size, error);
+        const pare_status status = file_write(to, file.data, file.size, error);
         mapped_file_release(&file);
         return status;
     }
     model subject;
     TRY(model_load(from, &subject, error));
-    status = model_save(&subject, to, error);
+    const pare_status status = model_save(&subject, to, error);
     model_release(&subject);
     return status;
 }

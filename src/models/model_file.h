@@ -19,7 +19,7 @@ pare_status model_load_attached(const char *path, model *out, byte_writer *attac
 pare_status model_save(const model *subject, const char *path, pare_error *error);
 
 /* Makes one file that any reader of ONNX takes: a copy, unless the model is encrypted or has its
- * weights in other files. */
+ * weights or its configuration in other files. */
 pare_status model_copy_plain(const char *from, const char *to, pare_error *error);
 
 /* Gives the outputs their declared shapes, in which an axis that follows the inputs is dynamic, and

@@ -2,7 +2,6 @@
 #include "models/pretrained.h"
 
 #include "base/file.h"
-#include "base/log.h"
 #include "formats/json.h"
 #include "models/hub.h"
 #include "models/timm_config.h"
@@ -111,16 +110,14 @@ static pare_status find_beside_file(pretrained_source *source, pare_error *error
 }
 
 /* Where no file says how images were normalized, that is taken from the published weights. */
-static void assume_normalization(const pretrained_source *source, pretrained_model *out) {
+static void assume_normalization(pretrained_model *out) {
     preprocess_spec *spec = &out->network.preprocess;
     const bool is_symmetric = out->design->has_symmetric_input;
     for (int c = 0; c < spec->channels && is_symmetric; c++) {
         spec->mean[c] = 127.5F;
         spec->scale[c] = 1 / 127.5F;
     }
-    log_note("'%s' gives no mean or deviation, so the model gets those of %s's published weights: "
-             "%s",
-             source->name, out->design->name, is_symmetric ? "0.5 and 0.5" : "ImageNet's");
+    out->has_assumed_pixels = true;
 }
 
 static pare_status build(pretrained_source *source, pretrained_model *out, pare_error *error) {
@@ -140,7 +137,7 @@ static pare_status build(pretrained_source *source, pretrained_model *out, pare_
         return source->asked_design != NULL ? status : forget_if_bad(source, path, status);
     }
     if (!timm_config_has_normalization(config)) {
-        assume_normalization(source, out);
+        assume_normalization(out);
     }
     status = timm_config_apply(config, out->class_count, &out->network, error);
     return status == PARE_OK

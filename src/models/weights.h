@@ -10,6 +10,7 @@ typedef struct pretrained_model {
     model network;
     const architecture *design;
     size_t class_count;
+    bool has_assumed_pixels; /* No file gave the mean and scale, which will do only for training. */
 } pretrained_model;
 
 /* Opens a safetensors file or a PyTorch checkpoint. The caller releases *out. */

@@ -116,6 +116,44 @@ static pare_status score_on_data(sparsifier *job, const model *subject, pare_err
     return PARE_OK;
 }
 
+static bool is_emptied(const sparsifier *job, size_t index) {
+    return mask_empties_layer(&job->targets[index], op_input(job->layers[index].layer, 1)->data);
+}
+
+static void swap_layers(sparsifier *job, size_t a, size_t b) {
+    const window_statistics layer = job->layers[a];
+    const mask_target target = job->targets[a];
+    job->layers[a] = job->layers[b];
+    job->targets[a] = job->targets[b];
+    job->layers[b] = layer;
+    job->targets[b] = target;
+}
+
+/* The first `together` layers are ranked as one. A layer of small weights would lose them all that
+ * way, and cut the network in two; so it moves behind those, to be ranked by itself. */
+static pare_status choose_masks(sparsifier *job, pare_error *error) {
+    const mask_pattern pattern = job->options->pattern;
+    size_t together = job->options->is_global ? job->count : 0;
+    for (size_t ranked = SIZE_MAX; together > 0 && together < ranked;) {
+        ranked = together;
+        TRY(masks_choose(job->targets, together, pattern, job->sparsity, false, error));
+        for (size_t i = together; i-- > 0;) {
+            if (is_emptied(job, i)) {
+                swap_layers(job, i, --together);
+            }
+        }
+    }
+    for (size_t i = together; i < job->count; i++) {
+        TRY(masks_choose(&job->targets[i], 1, pattern, job->sparsity, false, error));
+        if (is_emptied(job, i)) {
+            return error_set(error, PARE_FAILED,
+                             "'%s' would lose all its weights; exclude it, or lower --sparsity",
+                             job->layers[i].layer->name);
+        }
+    }
+    return PARE_OK;
+}
+
 static pare_status prune_layers(sparsifier *job, model *subject, pare_error *error) {
     const sparsify_options *options = job->options;
     TRY(pass_expose_parameters(subject, error));
@@ -124,19 +162,7 @@ static pare_status prune_layers(sparsifier *job, model *subject, pare_error *err
     if (options->data != NULL) {
         TRY(score_on_data(job, subject, error));
     }
-    const size_t together = options->is_global ? job->count : 1;
-    for (size_t i = 0; i < job->count; i += together) {
-        TRY(masks_choose(&job->targets[i], together, options->pattern, job->sparsity, false,
-                         error));
-    }
-    for (size_t i = 0; i < job->count; i++) {
-        const graph_node *layer = job->layers[i].layer;
-        if (mask_empties_layer(&job->targets[i], op_input(layer, 1)->data)) {
-            return error_set(error, PARE_FAILED,
-                             "'%s' would lose all its weights; %sexclude it, or lower --sparsity",
-                             layer->name, options->is_global ? "give --ranking layer, " : "");
-        }
-    }
+    TRY(choose_masks(job, error));
     thread_pool *pool;
     TRY(thread_pool_create(options->thread_count, &pool, error));
     parallel_for(pool, job->count, prune_task, job);

@@ -33,10 +33,12 @@ pare_status image_request_read(inference *self, pare_error *error) {
     const task_def *task;
     TRY(task_of(subject, &task, error));
     TRY(read_query(self, task, error));
-    TRY(model_preprocess(subject, self->served->name, &spec, error));
+    const bool takes_images = subject->preprocess.channels != 0 ||
+                              model_image_input(subject, 1, 1, &spec, NULL) == PARE_OK;
+    TRY(takes_images ? model_preprocess(subject, self->served->name, &spec, error) : PARE_OK);
     tensor *input = self->inputs;
     *input = subject->graph->input_count == 1 ? subject->graph->inputs[0]->tensor : (tensor){0};
-    if (input->type != PARE_FLOAT32 || input->shape.rank != 4 ||
+    if (!takes_images || input->type != PARE_FLOAT32 || input->shape.rank != 4 ||
         shape_product(&input->shape, 1, 4) != (int64_t)spec.width * spec.height * spec.channels) {
         return error_set(error, PARE_UNSUPPORTED,
                          "the model does not take one batch of float32 images; send it tensors");

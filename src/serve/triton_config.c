@@ -4,6 +4,7 @@
 #include "base/file.h"
 #include "base/log.h"
 #include "formats/prototext.h"
+#include "models/image_input.h"
 #include "ops/infer.h"
 
 #include <string.h>
@@ -151,9 +152,12 @@ json_t *triton_config_of(const char *name, const signature *ports, bool is_engin
     const model *subject = &ports->declared;
     const graph *network = subject->graph;
     const bool has_batches = ports->has_batch_axis && max_batch_size > 0;
-    const char *format = subject->preprocess.channels == 0 || !has_batches ? NULL
-                         : subject->preprocess.is_channels_last            ? "FORMAT_NHWC"
-                                                                           : "FORMAT_NCHW";
+    preprocess_spec input = subject->preprocess;
+    const bool takes_images =
+        input.channels != 0 || model_image_input(subject, 1, 1, &input, NULL) == PARE_OK;
+    const char *format = !takes_images || !has_batches ? NULL
+                         : input.is_channels_last      ? "FORMAT_NHWC"
+                                                       : "FORMAT_NCHW";
     json_t *inputs = json_array();
     json_t *outputs = json_array();
     for (size_t i = 0; i < network->input_count; i++) {

@@ -38,6 +38,7 @@ static const step_option options[] = {
      .type = OPTION_TEXT,
      .fallback = "unstructured",
      .help = "of the zeros: unstructured, which is timed in fp32, or block4, in INT8"},
+    DESCRIPTION_OPTIONS,
     {0},
 };
 
@@ -53,9 +54,11 @@ static pare_status analyze_check(const step_call *call, pare_error *error) {
     if (!step_flag(call, "sensitivity")) {
         TRY(step_refuse_unused(call, NAMES("data", "levels", "pattern"), "--sensitivity", error));
     }
-    return step_given(call, "data")
-               ? PARE_OK
-               : step_refuse_unused(call, NAMES("subset", "strict"), "--data", error);
+    if (step_given(call, "data")) {
+        return PARE_OK;
+    }
+    TRY(step_refuse_unused(call, DESCRIPTION_NAMES, "--data", error));
+    return step_refuse_unused(call, NAMES("subset", "strict"), "--data", error);
 }
 
 static json_t *describe_layers(const graph *network, int64_t batch_size) {

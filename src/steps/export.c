@@ -21,6 +21,10 @@
 #define CHECKED_IMAGES 8
 #define OTHER_BATCH_SIZE 3
 
+/* The choice of fp16 nodes stops just inside its aim, and the check of the file, on further inputs,
+ * may come out just past it. So the aim is halved, so many times at most. */
+#define HALF_RETRY_LIMIT 4
+
 /* Relative errors of the outputs. In a quantized model, a last bit can move a whole step. */
 #define FLOAT_TOLERANCE 0.001
 #define HALF_TOLERANCE 0.01
@@ -197,13 +201,10 @@ static pare_status open_samples(export_job *job, pare_error *error) {
                                 error);
 }
 
-static pare_status choose_halves(export_job *job, pare_error *error) {
+static pare_status choose_halves_by_range(export_job *job, pare_error *error) {
     job->halves = (half_choice){.subject = &job->exported, .exact = &job->exact};
-    TRY(half_choose_by_range(&job->halves,
-                             job->checked == &job->noise ? &job->noise : &job->data.source, error));
-    TRY(half_choose_by_error(&job->halves, job->tolerance, error));
-    job->error = job->halves.error;
-    return PARE_OK;
+    return half_choose_by_range(
+        &job->halves, job->checked == &job->noise ? &job->noise : &job->data.source, error);
 }
 
 /* Some files declare a dynamic batch, and yet run only one image. */
@@ -216,7 +217,9 @@ static bool takes_other_batch(const export_job *job) {
     return runs && graph_infer(job->source.graph, NULL) == PARE_OK;
 }
 
-static pare_status check_draft(export_job *job, pare_error *error) {
+static pare_status measure_draft(export_job *job, pare_error *error) {
+    job->error = job->halves.error;
+    model_release(&job->reloaded);
     TRY(model_load(job->draft_path, &job->reloaded, error));
     if (job->exact.batch_count > 0) {
         output_difference worst;
@@ -232,27 +235,37 @@ static pare_status check_draft(export_job *job, pare_error *error) {
     if (job->checked != &job->noise && step_choice(job->call, "precision") != FP32) {
         job->error = error_so_far;
     }
-    if (job->error <= job->tolerance) {
-        return PARE_OK;
-    }
-    return error_set(error, PARE_FAILED,
-                     "its outputs would change by %.3g of their size, and --tolerance is %g",
-                     job->error, job->tolerance);
+    return PARE_OK;
+}
+
+static pare_status write_draft(const export_job *job, pare_error *error) {
+    const char *output = step_text(job->call, "output");
+    const model_form form = {(int)step_integer(job->call, "opset"), job->halves.is_half,
+                             .is_encrypted = path_is_for_encryption(output)};
+    TRY(model_save_as(&job->exported, form, job->draft_path, error));
+    path_take_mode(job->draft_path, output);
+    return PARE_OK;
 }
 
 static pare_status write_checked(export_job *job, pare_error *error) {
     const step_call *call = job->call;
     TRY(rewrite(job, error));
     TRY(open_samples(job, error));
-    if (step_choice(call, "precision") != FP32) {
-        TRY(choose_halves(job, error));
-    }
+    const bool is_half = step_choice(call, "precision") != FP32;
+    TRY(is_half ? choose_halves_by_range(job, error) : PARE_OK);
     TRY(path_draft_beside(step_text(call, "output"), job->draft_path, error));
-    const model_form form = {(int)step_integer(call, "opset"), job->halves.is_half,
-                             .is_encrypted = path_is_for_encryption(step_text(call, "output"))};
-    TRY(model_save_as(&job->exported, form, job->draft_path, error));
-    path_take_mode(job->draft_path, step_text(call, "output"));
-    TRY(check_draft(job, error));
+    job->error = INFINITY;
+    for (int i = 0; i <= (is_half ? HALF_RETRY_LIMIT : 0) && job->error > job->tolerance; i++) {
+        TRY(is_half ? half_choose_by_error(&job->halves, ldexp(job->tolerance, -i), error)
+                    : PARE_OK);
+        TRY(write_draft(job, error));
+        TRY(measure_draft(job, error));
+    }
+    if (job->error > job->tolerance) {
+        return error_set(error, PARE_FAILED,
+                         "its outputs would change by %.3g of their size, and --tolerance is %g",
+                         job->error, job->tolerance);
+    }
     return path_rename(job->draft_path, step_text(call, "output"), error);
 }
 

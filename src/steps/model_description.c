@@ -35,6 +35,11 @@ static bool gives_mean_or_range(const step_call *call) {
     return first_given(call, NAMES("mean", "std", "pixel-range")) != NULL;
 }
 
+bool step_gives_normalization(const step_call *call) {
+    return step_given(call, "preprocess") || gives_mean_or_range(call) ||
+           step_flag(call, "standardize");
+}
+
 static pare_status read_channels(const step_call *call, const char *name, int channels,
                                  double *values, pare_error *error) {
     const char *const *items;
@@ -255,8 +260,7 @@ static pare_status find_preprocessing(const description *job, pare_error *error)
     spec->crop_fraction = CLASSIFIER_CROP_FRACTION;
     preprocess_set_convention(spec, CONVENTION_IMAGENET);
     TRY(set_preprocessing(call, spec, error));
-    const bool is_given =
-        step_given(call, "preprocess") || gives_mean_or_range(call) || spec->is_standardized;
+    const bool is_given = step_gives_normalization(call);
     if (is_given || job->is_student) {
         announce(job->path, is_given ? "this" : "ImageNet's", spec);
         return PARE_OK;

@@ -77,6 +77,9 @@
 /* The first of those options that was given, or NULL. */
 const char *step_description_given(const step_call *call);
 
+/* Whether they say how the model takes its pixels, and not only how images are resized. */
+bool step_gives_normalization(const step_call *call);
+
 /* Stores in the model what they say, over what it has. What is still unknown then is not guessed:
  *   - The task comes from task_recognize, or from labelled "data" with as many classes as the model
  *     has scores. Otherwise it stays NULL.

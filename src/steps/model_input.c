@@ -123,6 +123,9 @@ pare_status step_open_any_model(const step_call *call, const char *name, bool is
                                 model *out, pare_error *error) {
     TRY(open_any_model(call, name, out, error));
     pare_status status = step_apply_shapes(call, out->graph, error);
+    if (status == PARE_OK) {
+        status = task_recognize(out, error);
+    }
     if (status == PARE_OK && !is_baseline) {
         status = step_apply_bits(call, out, error);
     }

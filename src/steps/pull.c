@@ -2,7 +2,7 @@
 #include "base/log.h"
 #include "models/model_file.h"
 #include "models/pretrained.h"
-#include "workflow/step.h"
+#include "steps/model_description.h"
 
 static const step_option options[] = {
     {.name = "model",
@@ -25,6 +25,7 @@ static const step_option options[] = {
      .min = 1,
      .max = PREPROCESS_SIDE_LIMIT,
      .help = "the input's side in pixels, instead of the model's own"},
+    DESCRIPTION_OPTIONS,
     {0},
 };
 
@@ -39,6 +40,21 @@ static pare_status read_design(const step_call *call, const architecture **desig
 static pare_status pull_check(const step_call *call, pare_error *error) {
     const architecture *design;
     return read_design(call, &design, error);
+}
+
+/* A classifier's weights may have been trained on any pixels, so none are stored for them. A
+ * detector's checkpoint comes from one program, whose pixels are known; and a backbone is still to
+ * be trained. */
+static pare_status describe(const step_call *call, pretrained_model *pulled, pare_error *error) {
+    model *subject = &pulled->network;
+    if (pulled->has_assumed_pixels && model_has_task(subject, TASK_CLASSIFY) &&
+        !step_gives_normalization(call)) {
+        subject->preprocess = (preprocess_spec){0};
+        log_note("'%s' does not say how its images are prepared, so no preprocessing is stored; "
+                 "--preprocess gives it",
+                 step_text(call, "model"));
+    }
+    return step_describe_model(call, subject, error);
 }
 
 static pare_status pull_run(step_call *call, json_t **result, pare_error *error) {
@@ -57,13 +73,14 @@ static pare_status pull_run(step_call *call, json_t **result, pare_error *error)
         status = architecture_add_head(
             design, &(architecture_options){.width = side, .height = side}, &pulled.network, error);
     }
+    const preprocess_spec input = pulled.network.preprocess;
+    status = status == PARE_OK ? describe(call, &pulled, error) : status;
     status = status == PARE_OK ? model_save(&pulled.network, output, error) : status;
     if (status == PARE_OK) {
-        const preprocess_spec *spec = &pulled.network.preprocess;
         *result =
             json_pack("{s:o, s:s, s:I, s:i, s:i, s:i}", "output", json_text(output), "architecture",
                       pulled.design->name, "classes", (json_int_t)pulled.class_count, "channels",
-                      spec->channels, "width", spec->width, "height", spec->height);
+                      input.channels, "width", input.width, "height", input.height);
     }
     model_release(&pulled.network);
     return status;
@@ -77,7 +94,7 @@ static void pull_render(const json_t *result, FILE *out) {
 
 const step_def step_pull = {
     .name = "pull",
-    .version = 2,
+    .version = 3,
     .summary = "Turn pretrained weights, from Hugging Face or a file, into an ONNX model",
     .options = options,
     .check = pull_check,

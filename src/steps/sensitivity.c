@@ -12,6 +12,7 @@
 #include "prune/sparsify.h"
 #include "quant/quantize.h"
 #include "steps/analysis.h"
+#include "steps/model_description.h"
 #include "steps/prune_zeros.h"
 #include "steps/sample_input.h"
 #include "tasks/classify.h"
@@ -145,6 +146,7 @@ static pare_status record_probabilities(study *job, pare_error *error) {
 }
 
 static pare_status measure_losses(study *job, progress *bar, pare_error *error) {
+    TRY(step_describe_model(job->call, job->subject, error));
     TRY(sample_input_init(&job->data, job->call, job->subject, error));
     TRY(model_has_task(job->subject, TASK_CLASSIFY) &&
                 classify_sigmoid_input(job->subject->graph) == NULL

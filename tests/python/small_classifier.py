@@ -8,6 +8,14 @@ from onnx import TensorProto, helper, numpy_helper
 from PIL import Image
 
 CLASSES = ["=1+1", 'a, "b"', "café", "d", "e", "f", "g"]
+IMAGENET = {
+    "color": "rgb",
+    "resize": "center_crop",
+    "filter": "bilinear",
+    "crop_fraction": 0.875,
+    "mean": [255 * mean for mean in (0.485, 0.456, 0.406)],
+    "scale": [1 / (255 * deviation) for deviation in (0.229, 0.224, 0.225)],
+}
 
 
 def save_graph(path, nodes, inputs, outputs, weights=None, properties=None):
@@ -19,8 +27,10 @@ def save_graph(path, nodes, inputs, outputs, weights=None, properties=None):
     return path
 
 
-def write_classifier(path, batch="N", side=16, classes=CLASSES, channels_last=False):
-    """It stores class names, and no preprocessing."""
+def write_classifier(
+    path, batch="N", side=16, classes=CLASSES, channels_last=False, is_described=True
+):
+    """It stores class names and, if it is described, ImageNet's preprocessing."""
     random = np.random.default_rng(0)
     weights = {
         "filters": random.normal(0, 0.2, (8, 3, 3, 3)).astype(np.float32),
@@ -39,7 +49,12 @@ def write_classifier(path, batch="N", side=16, classes=CLASSES, channels_last=Fa
     dims = [batch, side, side, 3] if channels_last else [batch, 3, side, side]
     inputs = [helper.make_tensor_value_info("x", TensorProto.FLOAT, dims)]
     outputs = [helper.make_tensor_value_info("y", TensorProto.FLOAT, [batch, len(classes)])]
-    return save_graph(path, nodes, inputs, outputs, weights, {"pare.classes": json.dumps(classes)})
+    properties = {"pare.classes": json.dumps(classes)}
+    if is_described:
+        size = 224 if isinstance(side, str) else side
+        layout = {"width": size, "height": size, "layout": "nhwc" if channels_last else "nchw"}
+        properties["pare.preprocess"] = json.dumps(IMAGENET | layout)
+    return save_graph(path, nodes, inputs, outputs, weights, properties)
 
 
 def write_images(folder, count, classes=CLASSES, side=18):

@@ -100,12 +100,13 @@ def test_a_result_that_cannot_be_written_is_a_failure():
 @pytest.fixture
 def long_job(tmp_path):
     """Starts a prediction that would take far longer than a test waits."""
-    model = write_classifier(tmp_path / "m.onnx", side=1024)
+    model = write_classifier(tmp_path / "m.onnx", side=1024, is_described=False)
     images = write_images(tmp_path / "data", count=20)
     jobs = []
 
     def start(stderr):
         arguments = ["predict", model, *[images] * 200, "-o", tmp_path / "out", "--threads=1"]
+        arguments += ["--preprocess", "imagenet"]
         environment = os.environ | {"TERM": "xterm"}
         jobs.append(subprocess.Popen([BUILD / "pare", *arguments], stderr=stderr, env=environment))
         return jobs[0]

@@ -197,7 +197,9 @@ def test_a_failed_build_shows_its_log_and_keeps_the_old_library(flowers, tmp_pat
     compiler.write_text('#!/bin/sh\n(sleep 1; touch "$0.survived") &\nsleep 600\n')
     assert "timeout" in pare_error(*command, "--cc", compiler, "--timeout", 0.2)
     time.sleep(1.2)
-    assert not list(tmp_path.glob("*.survived")) and not list(flowers.glob(".*"))
+    assert not list(tmp_path.glob("*.survived")) and [path.name for path in flowers.glob(".*")] == [
+        ".pare-written"
+    ]
     assert (flowers / "libflowers.so").read_bytes() == before
 
 

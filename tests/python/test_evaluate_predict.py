@@ -60,7 +60,7 @@ def test_evaluate_counts_as_the_reference_does(model, data, tmp_path, variant, b
 
 
 def test_options_give_what_a_file_does_not_store(data, tmp_path):
-    source = write_classifier(tmp_path / "m.onnx")
+    source = write_classifier(tmp_path / "m.onnx", is_described=False)
     names = [f"näme {index}" for index in range(7)]
     (tmp_path / "names.txt").write_text("\r\n".join(names) + "\r\n\r\n", "utf-8-sig")
     options = ["--color", "bgr", "--pixel-range", 255, "--mean", "104,117,123", "--std", 60]
@@ -70,7 +70,8 @@ def test_options_give_what_a_file_does_not_store(data, tmp_path):
     batch = ((pixels - [104, 117, 123]) / 60).transpose(2, 0, 1)[None].astype(np.float32)
     scores = np.exp(onnxruntime.InferenceSession(source).run(None, {"x": batch})[0][0])
 
-    assert "--color bgr" in run("pare", "compile", source, *options, "-o", tmp_path / "e").stderr
+    note = run("pare", "compile", source, *options, "-o", tmp_path / "e").stderr
+    assert "stores no preprocessing" in note and "16x16, --color bgr" in note
     pare("export", source, *options, "-o", tmp_path / "described.onnx")
     for arguments in ([source, *options], [tmp_path / "described.onnx"], [tmp_path / "e"]):
         best = pare("predict", arguments[0], photo, *arguments[1:])["predictions"][0]["top"][0]
@@ -85,7 +86,6 @@ def test_options_give_what_a_file_does_not_store(data, tmp_path):
 
 def test_evaluate_shows_few_classes_whole_and_of_many_the_worst(model, data, tmp_path):
     done = run("pare", "evaluate", model, "--data", data, "--split", "train")
-    assert "stores no preprocessing" in done.stderr and "16x16" in done.stderr
     assert "café" in done.stdout and "on 7 train images" in done.stdout
 
     names = [f"kind{i}" for i in range(30)]

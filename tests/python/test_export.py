@@ -128,7 +128,7 @@ def test_mixed_precision_keeps_the_nodes_that_lose_digits(tmp_path):
     x = random.normal(size=(8, 3, 8, 8)).astype(np.float32)
     np.save(tmp_path / "x.npy", x)
     command = ["export", source, "-o", tmp_path / "half.onnx", "--data", tmp_path / "x.npy"]
-    assert "--precision mixed" in run("pare", *command, "--precision", "fp16").stderr
+    assert "first" in pare(*command, "--precision", "fp16")["fp32_nodes"]
     result = pare(*command, "--precision", "mixed")
     assert "first" in result["fp32_nodes"] and "last" not in result["fp32_nodes"]
     assert rms_error(run_onnxruntime(tmp_path / "half.onnx", x), run_onnxruntime(source, x)) < 0.01

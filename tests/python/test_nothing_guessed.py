@@ -288,6 +288,8 @@ def test_a_configuration_counts_only_where_it_fits(tmp_path, photo):
     (tmp_path / "preprocessor_config.json").write_text(json.dumps(processor | {"size": 16}))
     exact = run_onnxruntime(model, planes(Image.open(photo)) / 127.5 - 1)
     assert answer(model, photo)["class"] == f"n{exact.argmax()}"
+    deployed = pare("deploy", model, "--repository", tmp_path / "repository")["path"]
+    assert answer(deployed, photo) == answer(model, photo)
 
     (tmp_path / "config.json").write_text(json.dumps(config | {"problem_type": "regression"}))
     np.testing.assert_allclose(raw_output(model, photo), exact, atol=1e-5)

@@ -218,7 +218,7 @@ def test_wide_ranges_of_depthwise_filters(tmp_path):
     source = uneven_network(tmp_path / "float.onnx", np.geomspace(1e-6, 10, 16), clips=False)
     errors = {}
     for options in ("", "--no-per-channel", "--no-equalize", "--no-per-channel --no-equalize"):
-        path, result = quantize(source, *options.split())
+        path, result = quantize(source, *options.split(), "--tolerance", 1)
         errors[options] = error_of(path, source)
         ranking = [layer["error"] for layer in result["layers"]]
         assert ranking == sorted(ranking, reverse=True) and len(ranking) == 3
@@ -239,7 +239,10 @@ def test_equalization_through_relu6_leaves_the_float_answers(tmp_path):
     assert "Clip" in {node.op_type for node in model.graph.node}
     onnx.save(model, path)
     assert rms_error(run_onnxruntime(path, UNSEEN), run_onnxruntime(source, UNSEEN)) < 1e-3
-    equalized, plain = (error_of(quantize(source, *o)[0], source) for o in ([], ["--no-equalize"]))
+    equalized, plain = (
+        error_of(quantize(source, flag, "--tolerance", 1)[0], source)
+        for flag in ("--equalize", "--no-equalize")
+    )
     assert equalized < plain / 2
 
 
@@ -285,18 +288,7 @@ def test_max_drop_leaves_only_the_fragile_layer_in_float(tmp_path):
     second[:, :2] += np.array([300, -300])[:, None, None]
     top = sketch.node("Conv", sketch.node("Conv", "x", first), second, size=(8, 12, 13))
     source = sketch.save(tmp_path / "float.onnx", [sketch.conv(sketch.conv(top, 8), 4)])
-    assert (
-        "--max-drop finds"
-        in run(
-            "pare",
-            "quantize",
-            source,
-            "--data",
-            quantize(source)[0].with_name("seen.npy"),
-            "-o",
-            tmp_path / "q",
-        ).stderr
-    )
+    assert quantize(source, "--tolerance", 1)[1]["output_error"] > 0.25
     path, result = quantize(source, "--max-drop", 4, "--no-equalize", "--method", "minmax")
     assert result["is_met"] and result["float_layers"] == ["Conv1_0"]
     assert max(result["layers"], key=lambda layer: layer["sensitivity"])["name"] == "Conv1_0"
