@@ -294,12 +294,13 @@ static pare_status describe(const description *job, pare_error *error) {
         return describe_outputs(job, error);
     }
     preprocess_spec plain;
+    pare_error cause;
     const int side = (int)model_typical_side(0);
-    const pare_status status = model_image_input(subject, side, side, &plain, error);
+    const pare_status status = model_image_input(subject, side, side, &plain, &cause);
     if (status != PARE_OK && step_description_given(call) != NULL) {
-        return error_prepend(error, status,
-                             "--%s is for a model that takes one batch of float32 images",
-                             step_description_given(call));
+        return error_set(error, status,
+                         "--%s is for a model that takes one batch of float32 images: %s",
+                         step_description_given(call), cause.message);
     }
     if (status != PARE_OK) {
         return task_recognize(subject, error);

@@ -11,6 +11,7 @@ import onnxruntime
 import pytest
 import safetensors.numpy
 from data_jobs import arrays, noise, resnet8_weights
+from foreign import metadata_of
 from harness import import_peer, pare, pare_error, relative_error
 from train_support import weights_of, write_idx
 
@@ -89,9 +90,7 @@ def test_a_checkpoint_gives_its_librarys_logits(tmp_path, library, theirs, name)
     torch.save(network.state_dict(), tmp_path / "w.pth")
     result = pare("pull", tmp_path / "w.pth", "--size", side, "-o", tmp_path / "m.onnx")
     assert (result["architecture"], result["classes"]) == (name, 7)
-    if library == "timm":
-        mean = stored(tmp_path / "m.onnx", "pare.preprocess")["mean"]
-        assert np.divide(mean, 255) == pytest.approx(network.pretrained_cfg["mean"])
+    assert "pare.preprocess" not in metadata_of(tmp_path / "m.onnx")
     expected = network(images).detach().numpy()
     assert relative_error(logits_of(tmp_path / "m.onnx", images.numpy()), expected) < 1e-3
 
@@ -181,7 +180,7 @@ def test_arch_names_the_architecture(tmp_path):
 
 
 def stored(path, key):
-    return json.loads({entry.key: entry.value for entry in onnx.load(path).metadata_props}[key])
+    return json.loads(metadata_of(path)[key])
 
 
 @pytest.mark.parametrize(

@@ -364,9 +364,9 @@ def test_no_layer_may_lose_all_its_weights(command, tmp_path, dense):
     message = pare_error(*command(text, model=tmp_path / "faint.onnx"))
     assert f"'{faint.name}' would lose all its weights" in message
     pruning = ["prune", tmp_path / "faint.onnx", "--sparsity", 0.5, "-o", tmp_path / "m.onnx"]
-    assert "would lose all its weights" in pare_error(*pruning, "--ranking", "global")
-    assert not (tmp_path / "m.onnx").exists()
-    pare(*pruning, "--ranking", "layer")
+    assert pare(*pruning)["sparsity"] == pytest.approx(0.5, abs=0.01)
+    weights = {item.name: item for item in onnx.load(tmp_path / "m.onnx").graph.initializer}
+    assert np.mean(numpy_helper.to_array(weights[faint.name]) == 0) == pytest.approx(0.5, abs=0.05)
 
 
 QUANTIZED = (
