@@ -19,6 +19,8 @@ from zoo import NETWORKS
 CLASS_COUNT = 5
 TRAINING_BATCH = 32
 TURN_SECONDS = 0.3
+# Every layer is to be timed in integers, though untrained or uncorrected weights round badly.
+FOR_TIMING = ("--subset", 8, "--tolerance", 1)
 SPARSITIES = [0, 30, 50, 70, 80, 90, 95]
 AVX2_CAPS = {"PARE_ISA": "avx2", "ONEDNN_MAX_CPU_ISA": "AVX2"}
 AVX2_TITLE = "Capped to AVX2, but for ONNX Runtime, which has no cap"
@@ -85,7 +87,7 @@ def pipeline_cases(pare: Pare, folder: Path, images: Path, run: Path | None) -> 
         return folder / name
 
     def quantize(source: Path) -> Path:
-        return step("quantize", source, f"{source.stem}-int8.onnx", "--data", images, "--subset", 8)
+        return step("quantize", source, f"{source.stem}-int8.onnx", "--data", images, *FOR_TIMING)
 
     pulled = step("pull", "timm/resnet18.a1_in1k", "pulled.onnx")
     if run is None:
@@ -108,7 +110,7 @@ def detector_cases(pare: Pare, folder: Path, images: Path) -> list[Case]:
     pulled, exported, quantized = (folder / f"ssd{end}.onnx" for end in ("", "-fp32", "-int8"))
     pare("pull", "timm/resnet50.a1_in1k", "--arch", "ssd_resnet50", "-o", pulled)
     pare("export", pulled, "-o", exported)
-    pare("quantize", pulled, "--data", images, "--subset", 8, "-o", quantized)
+    pare("quantize", pulled, "--data", images, *FOR_TIMING, "-o", quantized)
     return [
         Case(f"SSD300 ResNet-50 {precision}", path, path, (3, 300, 300))
         for precision, path in (("fp32", exported), ("INT8", quantized))
@@ -132,7 +134,7 @@ def low_bit_cases(pare: Pare, folder: Path, images: Path) -> list[Case]:
     ]
     pare("train", "lmnet_v1", *options, "--bits", "w1a2", "-o", binary)
     pare("train", "lmnet_v1", *options, "-o", dense)
-    pare("quantize", dense, "--data", images, "--subset", 8, "-o", quantized)
+    pare("quantize", dense, "--data", images, *FOR_TIMING, "-o", quantized)
     return [
         Case("LmnetV1 w1a2; peers: INT8", binary, quantized, (3, 128, 128)),
         Case("LmnetV1 INT8", quantized, quantized, (3, 128, 128)),
@@ -153,7 +155,7 @@ def sparse_cases(pare: Pare, folder: Path, images: Path) -> list[Case]:
                     "prune", pulled, "--sparsity", percent / 100, "--pattern", pattern, "-o", source
                 )
             if precision == "INT8":
-                pare("quantize", source, "--data", images, "--subset", 8, "-o", path)
+                pare("quantize", source, "--data", images, *FOR_TIMING, "-o", path)
             else:
                 pare("export", source, "-o", path)
             zeros = f"{percent}% {pattern}" if percent > 0 else "dense"
@@ -167,7 +169,17 @@ def narrowed_cases(pare: Pare, folder: Path, images: Path) -> list[Case]:
     for percent in (100, 90, 70, 50):
         path, quantized = (folder / f"narrowed-{percent}{end}.onnx" for end in ("", "-int8"))
         pare("prune", whole.ours, "--keep-macs", percent / 100, "-o", path)
-        pare("quantize", path, "--data", images, "--subset", 8, "-o", quantized)
+        pare(
+            "quantize",
+            path,
+            "--data",
+            images,
+            *FOR_TIMING,
+            "--preprocess",
+            "imagenet",
+            "-o",
+            quantized,
+        )
         cases.append(Case(f"MobileNetV2 fp32, {percent}% of the MACs", path, path))
         cases.append(Case(f"MobileNetV2 INT8, {percent}% of the MACs", quantized, quantized))
     return cases[::2] + cases[1::2]

@@ -101,7 +101,21 @@ def write_model(path: Path, node_count: int, class_count: int) -> None:
     graph = helper.make_graph(nodes, "scale", inputs, outputs, weights)
     model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)], ir_version=8)
     names = [f"c{label:05}" for label in range(class_count)]
-    helper.set_model_props(model, {"pare.classes": json.dumps(names)})
+    preprocess = {
+        "width": SIDE,
+        "height": SIDE,
+        "color": "rgb",
+        "layout": "nchw",
+        "resize": "stretch",
+    }
+    preprocess |= {
+        "filter": "bilinear",
+        "crop_fraction": 1,
+        "mean": [128] * 3,
+        "scale": [1 / 64] * 3,
+    }
+    properties = {"pare.classes": json.dumps(names), "pare.preprocess": json.dumps(preprocess)}
+    helper.set_model_props(model, properties)
     onnx.save(model, path)
 
 

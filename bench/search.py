@@ -77,7 +77,7 @@ def uniform(pare: Pare, folder: Path, data: Path) -> None:
         tried.append(widths)
         pare("prune", original, *widths, "-o", cut)
         if pare("analyze", cut)["macs"] < 2 * best_macs:
-            pare("quantize", cut, "--data", data, "--subset", 8, "-o", quantized)
+            pare("quantize", cut, "--data", data, "--subset", 8, "--tolerance", 1, "-o", quantized)
             if (ratio := speed_beside(pare, quantized, folder / "best.onnx")) > LEAST_SPEED:
                 break
     pare("prune", original, *tried[-1], "--data", data, "-o", cut)

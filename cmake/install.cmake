@@ -34,7 +34,7 @@ add_custom_command(
 add_custom_target(pare_generated ALL DEPENDS ${generated}/pare.1 ${generated}/_steps.py)
 install(FILES ${generated}/pare.1 DESTINATION ${CMAKE_INSTALL_MANDIR}/man1)
 install(DIRECTORY docs examples TYPE DOC)
-install(FILES README.md CONTRIBUTING.md LICENSE TYPE DOC)
+install(FILES README.md CHANGELOG.md CONTRIBUTING.md LICENSE TYPE DOC)
 
 add_custom_target(installed)
 add_dependencies(installed pare pare_generated pare_rt pare_rt_static pare_shared pare_shared_static)

@@ -7,6 +7,10 @@
 
 #include <string.h>
 
+/* Measuring a layer's sensitivity, or trying to do without it, costs a run of the whole model. Past
+ * so many layers that would take hours. */
+#define LAYER_BY_LAYER_LIMIT 400
+
 typedef struct searcher {
     float_search *search;
     const model *subject;
@@ -19,6 +23,10 @@ typedef struct searcher {
 } searcher;
 
 static pare_status measure_alone(searcher *job, size_t layer, pare_error *error) {
+    if (job->layer_count > LAYER_BY_LAYER_LIMIT) {
+        job->search->sensitivities[layer] = job->search->layer_errors[layer];
+        return PARE_OK;
+    }
     for (size_t i = 0; i < job->layer_count; i++) {
         job->is_excluded[job->layers[i]] = job->layers[i] != layer;
     }
@@ -117,7 +125,7 @@ static pare_status search_counts(searcher *job, pare_error *error) {
     }
     /* The last of them is known to be needed. */
     memcpy(job->is_excluded, job->search->trials[job->search->best].is_excluded, job->node_count);
-    for (size_t i = MAX(enough, 1) - 1; i-- > 0;) {
+    for (size_t i = enough > LAYER_BY_LAYER_LIMIT ? 0 : MAX(enough, 1) - 1; i-- > 0;) {
         job->is_excluded[job->layers[i]] = false;
         TRY(run_trial(job, &is_met, error));
         job->is_excluded[job->layers[i]] = !is_met;

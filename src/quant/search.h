@@ -18,6 +18,10 @@ typedef struct float_search {
     double drop_limit;
     recording exact; /* Borrowed. Of the float model on a few inputs, for the sensitivities. */
 
+    /* By node index: each layer's own error. It stands in for the sensitivities of a very deep
+     * model. */
+    const double *layer_errors;
+
     /* The results, in the float model's arena. */
     float_trial *trials;
     size_t trial_count;

@@ -145,6 +145,7 @@ static pare_status measure_error(void *exact, const model *candidate, double *pe
 
 /* The search leaves the fewest layers in float that keep what `measure` gives within the limit. */
 static pare_status search_float_layers(quantization *job, pare_error *error) {
+    job->search.layer_errors = job->errors;
     TRY(float_search_run(&job->search, &job->source.model, &job->plan, job->is_excluded, error));
     job->is_excluded = job->search.trials[job->search.best].is_excluded;
     TRY(assemble(job, error));

@@ -1,5 +1,6 @@
 /* The task of a model whose outputs pare cannot interpret: they are passed on as they are. */
-#include "tasks/task.h"
+#include "models/image_input.h"
+#include "tasks/classify.h"
 
 static pare_status raw_count_classes(const model *subject, const task_outputs *outputs,
                                      size_t *count, pare_error *error) {
@@ -32,6 +33,16 @@ static json_t *describe_values(const tensor *part, size_t limit) {
     return values;
 }
 
+/* A row from a Sigmoid holds scores, whatever they are scores of. */
+static json_t *describe_best_score(const tensor *row) {
+    const float *scores = row->data;
+    size_t best = 0;
+    for (size_t i = 1; i < score_row_length(row); i++) {
+        best = scores[i] > scores[best] ? i : best;
+    }
+    return json_pack("{s:I, s:o}", "index", (json_int_t)best, "score", json_finite(scores[best]));
+}
+
 /* top_count limits the values that are listed. */
 static json_t *raw_describe(const model *subject, const task_outputs *outputs, size_t row,
                             const sample *found, size_t top_count) {
@@ -44,7 +55,12 @@ static json_t *raw_describe(const model *subject, const task_outputs *outputs, s
                             "shape", json_integers(part.shape.dims, (size_t)part.shape.rank),
                             "values", describe_values(&part, top_count)));
     }
-    return json_pack("{s:o}", "outputs", list);
+    json_t *answer = json_pack("{s:o}", "outputs", list);
+    const tensor first = task_output_row(outputs, 0, row);
+    if (classify_sigmoid_input(subject->graph) != NULL && score_row_length(&first) > 0) {
+        json_merge(&answer, describe_best_score(&first));
+    }
+    return answer;
 }
 
 const task_def task_raw = {

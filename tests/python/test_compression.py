@@ -32,7 +32,7 @@ def files(tmp_path_factory):
     safetensors.numpy.save_file(weights, folder / "weights.safetensors")
     np.save(folder / "inputs.npy", INPUTS)
     for line in (
-        "pull weights.safetensors -o dense.onnx",
+        "pull weights.safetensors --preprocess imagenet -o dense.onnx",
         "prune dense.onnx --keep-macs 0.6 -o pruned.onnx",
         "export pruned.onnx -o exported.onnx",
         "calibrate exported.onnx --data inputs.npy -o ranges.cache",

@@ -323,7 +323,7 @@ def test_a_task_is_not_mixed_up_with_another(detector, trained, tmp_path):
     training = ["train", model, "--data", detector / "data", "-o", tmp_path / "m.onnx"]
     cases += [
         ([*training, "--mixup", 0.2], 2, "needs a classifier"),
-        ([*training, "--balance-classes"], 2, "needs a segmenter"),
+        ([*training, "--balance-batches"], 2, "needs a segmenter"),
         ([*training, "--teacher", classifier], 1, "its task is not to detect"),
     ]
     for command, status, words in cases:

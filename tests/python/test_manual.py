@@ -101,7 +101,7 @@ def write_models(folder):
         os.link(folder / f"model.{name.split('.')[1]}", folder / name)
     os.link(folder / "tiny.onnx", folder / "flowers.onnx")
     os.link(folder / "model.engine", folder / "flowers.engine")
-    write_classifier(folder / "caffe.onnx", classes=["a", "b"])
+    write_classifier(folder / "caffe.onnx", classes=["a", "b"], is_described=False)
     (folder / "names.txt").write_text("a\nb\n")
     write_sum(folder / "yunet.onnx", ["x"], [1, 3, "height", "width"])
     write_sum(folder / "two-inputs.onnx", ["left", "right"], [1, 3, "height", "width"])

@@ -147,6 +147,8 @@ def test_a_final_sigmoid_gets_no_softmax(tmp_path, photo):
     found = answer(model, photo, *UNIT, "--task", "classify", "--resize", "stretch")
     exact = run_onnxruntime(model, planes(Image.open(photo)) / 255)[0]
     np.testing.assert_allclose([x["score"] for x in found["top"]], np.sort(exact)[::-1], atol=1e-5)
+    raw = answer(model, photo, *UNIT)
+    assert (raw["index"], raw["score"]) == (found["index"], found["score"])
 
     net = Net()
     single = net.save(tmp_path / "one.onnx", net.op("Sigmoid", net.dense(1)))

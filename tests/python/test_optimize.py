@@ -6,6 +6,7 @@ import shutil
 import numpy as np
 import onnx
 import pytest
+from foreign import Net
 from harness import pare, pare_error, relative_error, run
 from onnx import numpy_helper
 from peers import check_file, run_onnxruntime, run_pare
@@ -38,6 +39,21 @@ def test_the_best_is_the_fastest_that_meets_the_bound(searched, tmp_path):
     assert relative_error(run_pare(out / "best.engine", x, folder=tmp_path)[0], expected) < 0.03
     front = {name for name, row in stages.items() if row["is_on_front"]} - {"original"}
     assert {path.stem for path in (out / "front").glob("*.engine")} == front != set()
+
+
+def test_the_summary_and_the_report_first_tell_of_a_smaller_input(trained, tmp_path):
+    """Pooling alone comes after the one layer, so only a smaller image can make this faster."""
+    net = Net()
+    pooled = net.means(net.op("Conv", "x", net.noise(4, 3, 7, 7) / 10, net.noise(4)))
+    model = net.save(tmp_path / "m.onnx", net.op("Softmax", pooled), shape=("n", 3, 128, 128))
+    options = ["--data", trained / "images", "--preprocess", "unit", "--max-drop", 100]
+    options += ["--rounds", 1, "--epochs", 0.2, "--time-budget", "60s", "-o", tmp_path / "out"]
+    summary = run("pare", "optimize", model, *options).stdout
+    side = onnx.load(tmp_path / "out" / "best.onnx").graph.input[0].type.tensor_type.shape.dim[3]
+    sentence = f"The input is now {side.dim_value}x{side.dim_value} pixels"
+    assert side.dim_value < 128 and summary.startswith(sentence)
+    page = (tmp_path / "out" / "report.html").read_text()
+    assert page.index(sentence) < page.index("<div class=cards>")
 
 
 def test_the_verdict_is_that_of_the_other_half(searched, trained):

@@ -58,7 +58,18 @@ def test_int8_is_closer_to_float_than_onnxruntimes(name, tmp_path, sample_data):
         choice = quantization.CalibrationMethod[method]
         path = quantize_with_onnxruntime(source, seen, calibrate_method=choice)
         theirs.append(error_of(f"ONNX Runtime {method}", run_onnxruntime(path, unseen)))
-    pare("quantize", "pulled.onnx", "--data", "seen.npy", "-o", "ours.onnx", cwd=tmp_path)
+    # As in the peer's files, no layer may stay in float.
+    pare(
+        "quantize",
+        "pulled.onnx",
+        "--data",
+        "seen.npy",
+        "--tolerance",
+        1,
+        "-o",
+        "ours.onnx",
+        cwd=tmp_path,
+    )
     ours = check_file(tmp_path / "ours.onnx")
     logits = [run_pare(ours, part, folder=tmp_path)[0] for part in np.array_split(unseen, 2)]
     assert error_of("pare", np.concatenate(logits)) < min(theirs)

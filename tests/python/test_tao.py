@@ -214,7 +214,7 @@ def test_updates_follow_kerass_formulas(tmp_path, name, settings, kind, scope):
     """An ONNX file stands in for an arch that pare does not build. A batch is all the data."""
     torch = import_peer("torch")
     write_data(tmp_path, count=2)
-    source = write_classifier(tmp_path / "source.onnx", classes=CLASSES)
+    source = write_classifier(tmp_path / "source.onnx", classes=CLASSES, is_described=False)
     optimizer = f"optimizer {{ {name} {{ {' '.join(f'{k}: {v}' for k, v in settings.items())} }} }}"
     train = f"""pretrained_model_path: "source.onnx" n_epochs: 4 preprocess_mode: "tf"
         batch_size_per_gpu: 4 disable_horizontal_flip: true label_smoothing: 0.1
@@ -415,7 +415,7 @@ def test_two_ranks_are_two_gpus(tmp_path):
     if not (BUILD / "libpare_mpi.so").exists():
         skip_outside_ci("this build has no MPI")
     write_data(tmp_path, count=4)
-    write_classifier(tmp_path / "source.onnx", classes=CLASSES)
+    write_classifier(tmp_path / "source.onnx", classes=CLASSES, is_described=False)
     write_spec(
         tmp_path,
         train='pretrained_model_path: "source.onnx" preprocess_mode: "tf" batch_size_per_gpu: 4',
@@ -496,7 +496,7 @@ def test_dataset_convert_makes_the_folds(tmp_path, partition, counts):
     sequences = {"a": stems[:1], "b": stems[1:5], "c": stems[5:7], "d": stems[7:]}
     (tmp_path / "train" / "s.json").write_text(json.dumps(sequences))
     with (tmp_path / "train" / "label_2" / f"{stems[0]}.txt").open("a") as file:
-        file.write("\ncar 0 0 0 9 9 9 20 0 0 0 0 0 0 0")
+        file.write("\ndisc 0 0 0 9 9 9 20 0 0 0 0 0 0 0")
     (tmp_path / "spec").write_text(f"""kitti_config {{ root_directory_path: "train/" num_shards: 2
         image_dir_name: "photos" label_dir_name: "label_2" image_extension: ".png"
         partition_mode: {partition} }} image_directory_path: "train" """)
