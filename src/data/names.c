@@ -91,7 +91,8 @@ pare_status text_require_utf8(const char *text, const char *path, pare_error *er
     return PARE_OK;
 }
 
-/* Copies the next run of letters, and returns false when there is none. */
+/* Copies the next run of letters, and returns false when there is none. A last capital after small
+ * letters is a word of its own, as in CycleGAN's "trainA". */
 static bool next_word(const char **rest, char word[WORD_BYTES]) {
     while (**rest != '\0' && !isalpha((unsigned char)**rest)) {
         ++*rest;
@@ -99,6 +100,10 @@ static bool next_word(const char **rest, char word[WORD_BYTES]) {
     const char *start = *rest;
     while (isalpha((unsigned char)**rest)) {
         ++*rest;
+    }
+    if (*rest - start > 1 && isupper((unsigned char)(*rest)[-1]) &&
+        islower((unsigned char)(*rest)[-2])) {
+        --*rest;
     }
     snprintf(word, WORD_BYTES, "%.*s", (int)(*rest - start), start);
     return *rest > start;

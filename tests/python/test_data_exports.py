@@ -57,6 +57,7 @@ def test_splits_under_other_names(root, train, test):
     [
         ["bullet_train", "bus", "car", "ship", "tram", "test_tube", "train"],
         ["with_mask", "without_mask"],
+        ["target", "non_target"],
         ["cat_images", "dog_images"],
         ["cat/indoor", "cat/outdoor", "dog/park", "dog/street"],
     ],
@@ -69,6 +70,7 @@ def test_classes_that_only_look_like_a_layout(root, names):
 
 
 TABLE = "image_id,label\na0,cat\na1,dog\nb0,cat\nb1,dog"
+JSON_LINES = '{"file_name": "p1/a0.png", "label": 0}\n{"file_name": "p1/a1.png", "label": 1}\n'
 
 
 @pytest.mark.parametrize(
@@ -78,6 +80,10 @@ TABLE = "image_id,label\na0,cat\na1,dog\nb0,cat\nb1,dog"
         ("images/a0.png images/a1.png", {"labels.csv": TABLE}, "labels.csv"),
         ("p1/a0.png p1/a1.png p2/b0.png p2/b1.png", {"meta.csv": TABLE}, "several classes"),
         ("data/a0.png", {"labels.json": {"labels": {"a0": 1}}}, "labels.json"),
+        ("p1/a0.png p1/a1.png p2/b0.png", {"metadata.jsonl": JSON_LINES}, "several classes"),
+        ("LR/0.png LR/1.png HR/0.png HR/1.png", {}, "pairs of images"),
+        ("train/A/0.png train/A/1.png train/label/0.png train/label/1.png", {}, "pairs of images"),
+        ("cat/c0.png cat/c1.png dog/d0.png", {"val.txt": "cat/c1.png 0"}, "sets images apart"),
         ("a.png", {"a.json": {"shapes": []}}, "a.json"),
         ("day/a.png night/b.png", {"day/a.xml": voc()}, "marks objects"),
         ("a/images/0.png b/images/0.png", {"a/labels/0.txt": YOLO_LINE}, "labels of its own"),
@@ -102,6 +108,11 @@ def test_an_unknown_layout_is_refused(root, images, files, message):
         put(root / name, content)
     assert message in pare_error("dataset", "check", root)
     assert message in pare_error("train", "resnet8", "--data", root, "-o", root.parent / "m.onnx")
+
+
+def test_splits_with_a_letter_are_no_classes(root):
+    put_classes(root, 2, ["trainA", "trainB", "testA", "testB"])
+    assert check(root)["classes"] == []
 
 
 def test_the_task_settles_which_level_has_the_classes(root):

@@ -12,6 +12,7 @@
 
 #define PROBED_FOLDER_COUNT 32
 #define PROBED_FILE_COUNT 100
+#define LISTED_PROBE_COUNT 16 /* The images of each folder that are looked for in a list. */
 
 #define SORT_THEM "sort the images into a folder for each class"
 #define OR_SAY_SO "; if the folders are the classes, give --task classify"
@@ -150,7 +151,7 @@ static const char *doubt_inner_names(class_probe *self) {
     return NULL;
 }
 
-/* Whether two or more of the first folders, and most of them, have their names among the others. */
+/* Whether two or more of the first paths, and most of them, have their names among the others. */
 static bool repeats_names(const text_list *first, const text_list *others) {
     const size_t count = MIN(first->count, PROBED_FILE_COUNT);
     size_t shared_count = 0;
@@ -158,6 +159,32 @@ static bool repeats_names(const text_list *first, const text_list *others) {
         shared_count += PATH_NAMED(others, basename(first->items[i])) != NULL;
     }
     return shared_count >= 2 && 2 * shared_count > count;
+}
+
+/* Data for restoring images, or for finding depth or changes, has each image under the same name in
+ * several folders. Classes often number their images alike too, so one of the folders must also be
+ * named for what a model is to give. */
+static const char *doubt_pairs(class_probe *self) {
+    static const char *const target_names[] = {
+        "masks",       "label",        "labels",       "annots",   "annotations", "gt",
+        "groundtruth", "ground_truth", "ground truth", "target",   "targets",     "output",
+        "outputs",     "depth",        "HR",           "high_res", NULL};
+    for (size_t i = 0; i < self->inner_count && self->inner_count > 1 && !self->is_sure; i++) {
+        const folder_listing *own = &self->inner[i];
+        const folder_listing *other = &self->inner[i == 0];
+        const char *path = own->path;
+        const bool names_a_target = path_list_find(&(text_list){&path, 1}, target_names) != NULL;
+
+        /* "target" and "non_target" are classes. */
+        const bool is_opposite = strcasestr(basename(other->path), basename(path)) != NULL;
+        if (names_a_target && !is_opposite && repeats_names(&own->images, &other->images)) {
+            return arena_format(&self->memory,
+                                "'%s' and '%s' seem to hold pairs of images; for a segmenter, call "
+                                "them images and masks" OR_SAY_SO,
+                                other->path, own->path);
+        }
+    }
+    return NULL;
 }
 
 /* Archives often hold a second copy of all classes, as in flowers/flowers/daisy. */
@@ -247,6 +274,41 @@ static const char *doubt_files(class_probe *self) {
     return NULL;
 }
 
+static bool mentions(const char *file_path, const char *name, size_t length) {
+    mapped_file file = {0};
+    const bool is_named = mapped_file_open(file_path, &file, NULL) == PARE_OK && file.size > 0 &&
+                          memmem(file.data, file.size, name, length) != NULL;
+    mapped_file_release(&file);
+    return is_named;
+}
+
+/* Where lists say which images validate, a fifth of pare's own choice would train on those. */
+static const char *doubt_lists(class_probe *self) {
+    const char *lists[SPLIT_COUNT + 1] = {0};
+    const text_list *files = &self->outer->other_files;
+    for (size_t i = 0; i < files->count; i++) {
+        const char *file = files->items[i];
+        if (path_has_extension(file, ".txt") || path_has_extension(file, ".csv")) {
+            lists[split_in_name(file)] = file;
+        }
+    }
+    const char *held_out = lists[SPLIT_VAL] != NULL ? lists[SPLIT_VAL] : lists[SPLIT_TEST];
+    for (size_t i = 0; i < self->inner_count && held_out != NULL && !self->is_sure; i++) {
+        const text_list *images = &self->inner[i].images;
+        for (size_t k = 0; k < images->count; k += images->count / LISTED_PROBE_COUNT + 1) {
+            const char *name = basename(images->items[k]);
+            if (mentions(held_out, name, strlen(name))) {
+                return arena_format(&self->memory,
+                                    "'%s' sets images apart, and pare reads no such lists for "
+                                    "classes; sort the images into folders such as train/cat and "
+                                    "val/cat, or give --task classify to pass the lists over",
+                                    held_out);
+            }
+        }
+    }
+    return NULL;
+}
+
 static pare_status doubt_loose_images(class_probe *self, const char **doubt, pare_error *error) {
     const folder_listing *outer = self->outer;
     const size_t enough = 9 * outer->images.count + 1; /* For those to be less than a tenth. */
@@ -269,8 +331,9 @@ static pare_status probe_classes(class_probe *self, const char **doubt, pare_err
     for (size_t i = 0; i < self->inner_count; i++) {
         TRY(folder_list(folders->items[i], &self->memory, &self->inner[i], error));
     }
-    const char *(*const signs[])(class_probe *) = {doubt_outer_names, doubt_inner_names,
-                                                   doubt_nested_copy, doubt_level, doubt_files};
+    const char *(*const signs[])(class_probe *) = {
+        doubt_outer_names, doubt_inner_names, doubt_nested_copy, doubt_level,
+        doubt_pairs,       doubt_files,       doubt_lists};
     for (size_t i = 0; i < ARRAY_COUNT(signs) && *doubt == NULL; i++) {
         *doubt = signs[i](self);
     }
@@ -313,13 +376,8 @@ static bool names_image(const char *table, const char *image_path) {
     for (size_t i = 0; i < ARRAY_COUNT(extensions); i++) {
         is_table |= path_has_extension(table, extensions[i]);
     }
-    mapped_file file = {0};
     const char *name = basename(image_path);
-    const bool is_named =
-        is_table && mapped_file_open(table, &file, NULL) == PARE_OK && file.size > 0 &&
-        memmem(file.data, file.size, name, (size_t)path_stem_length(name)) != NULL;
-    mapped_file_release(&file);
-    return is_named;
+    return is_table && mentions(table, name, (size_t)path_stem_length(name));
 }
 
 /* *out is NULL if no file at the top, in its annotations or beside the image labels it. */

@@ -5,6 +5,7 @@
 #include "base/name_map.h"
 #include "data/names.h"
 #include "formats/csv.h"
+#include "formats/json.h"
 #include "formats/text.h"
 
 #include <stdlib.h>
@@ -38,6 +39,33 @@ static size_t find_column(char *const *headings, size_t count, const char *const
     return COLUMN_LIMIT;
 }
 
+static void index_row(const char *image_path, const char *class_name, arena *memory,
+                      name_map *by_stem) {
+    const char *stem = stem_key(image_path, memory);
+    if (stem != NULL) {
+        name_map_put(by_stem, memory, stem,
+                     name_map_get(by_stem, stem) == NULL ? (void *)class_name : repeated);
+    }
+}
+
+/* Hugging Face's metadata.jsonl has an object on each line, whose keys serve as the headings. */
+static void index_json_lines(char *text, arena *memory, name_map *by_stem) {
+    line_reader lines = {.rest = text};
+    for (char *line; lines.number < ROW_LIMIT && (line = line_reader_next(&lines)) != NULL;) {
+        json_t *row = NULL;
+        memory->failed |= json_parse(line, strlen(line), 0, &row, NULL) == PARE_OUT_OF_MEMORY;
+        const json_t *name = NULL;
+        for (const char *const *word = class_words; *word != NULL && name == NULL; word++) {
+            name = json_object_get(row, *word);
+        }
+        if (json_is_string(name) || json_is_number(name)) {
+            index_row(json_text_at(row, "file_name"),
+                      arena_text(memory, json_scalar_text(name, memory)), memory, by_stem);
+        }
+        json_decref(row);
+    }
+}
+
 static void index_classes(char *text, arena *memory, name_map *by_stem) {
     char *cells[COLUMN_LIMIT];
     line_reader lines = {.rest = text};
@@ -52,11 +80,8 @@ static void index_classes(char *text, arena *memory, name_map *by_stem) {
     const size_t last_column = MAX(class_column, image_column);
     while (last_column < COLUMN_LIMIT && lines.number < ROW_LIMIT &&
            (line = line_reader_next(&lines)) != NULL) {
-        const bool is_whole = csv_split_row(line, separator, cells, COLUMN_LIMIT) > last_column;
-        const char *stem = is_whole ? stem_key(cells[image_column], memory) : NULL;
-        if (stem != NULL) {
-            name_map_put(by_stem, memory, stem,
-                         name_map_get(by_stem, stem) == NULL ? cells[class_column] : repeated);
+        if (csv_split_row(line, separator, cells, COLUMN_LIMIT) > last_column) {
+            index_row(cells[image_column], cells[class_column], memory, by_stem);
         }
     }
 }
@@ -82,13 +107,18 @@ pare_status label_table_find_mixed(const char *path, const folder_listing *folde
                                    size_t folder_count, const char **out, pare_error *error) {
     *out = NULL;
     char *text;
-    if ((!path_has_extension(path, ".csv") && !path_has_extension(path, ".tsv")) ||
+    const bool is_json = path_has_extension(path, ".jsonl");
+    if ((!is_json && !path_has_extension(path, ".csv") && !path_has_extension(path, ".tsv")) ||
         text_read(path, &text, NULL) != PARE_OK) {
         return PARE_OK;
     }
     arena memory = {0};
     name_map by_stem = {0};
-    index_classes(text, &memory, &by_stem);
+    if (is_json) {
+        index_json_lines(text, &memory, &by_stem);
+    } else {
+        index_classes(text, &memory, &by_stem);
+    }
     for (size_t i = 0; i < folder_count && by_stem.count > 0 && *out == NULL; i++) {
         *out = is_mixed(&folders[i].images, &by_stem, &memory) ? folders[i].path : NULL;
     }

@@ -1,4 +1,4 @@
-/* Compares folders with a CSV file that gives each image a class, as Kaggle's data sets have. */
+/* Compares folders with a table that gives each image a class, in CSV or in lines of JSON. */
 #ifndef PARE_DATA_LAYOUTS_LABEL_TABLES_H
 #define PARE_DATA_LAYOUTS_LABEL_TABLES_H
 
