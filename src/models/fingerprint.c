@@ -142,6 +142,9 @@ fingerprint preprocess_fingerprint(const preprocess_spec *spec) {
         add_bytes(&hash, &crop, sizeof crop);
         add_normalization(&hash, spec);
     }
+    if (spec->range.white > 0) {
+        add_bytes(&hash, &spec->range, sizeof spec->range);
+    }
     return hasher_finish(&hash);
 }
 

@@ -5,6 +5,7 @@ import os
 import shutil
 
 import numpy as np
+import onnx
 import pytest
 from colour_model import write_model, write_picture, write_pipeline
 from harness import pare, pare_error, run
@@ -148,6 +149,21 @@ def test_a_calibration_cache_is_only_for_its_model_and_preprocessing(project, fo
     assert "other preprocessing" in pare_error(*command, "--color", "bgr")
     write_model(project / "m.onnx", -1)
     assert "another model" in pare_error(*command)
+
+
+def test_a_calibration_cache_is_only_for_its_16_bit_range(project):
+    def write_with_range(white):
+        pare("export", "m.onnx", "-o", "deep.onnx")
+        model = onnx.load("deep.onnx")
+        entry = next(x for x in model.metadata_props if x.key == "pare.preprocess")
+        entry.value = json.dumps(json.loads(entry.value) | {"range": [0, white]})
+        onnx.save(model, "deep.onnx")
+
+    write_with_range(4095)
+    pare("calibrate", "deep.onnx", "--data", "data", "-o", "cache")
+    write_with_range(1023)
+    command = ["quantize", "deep.onnx", "--calibration", "cache", "-o", "q.onnx"]
+    assert "other preprocessing" in pare_error(*command)
 
 
 def test_taos_export_never_takes_another_models_cache(project):
