@@ -79,7 +79,10 @@ def _pixels_of(engine: _Owned, image: object) -> NDArray[np.uint8]:
     if isinstance(image, _Picture) and getattr(image, "mode", "").startswith("I"):
         # Pillow's convert() would clip such a picture to 255.
         raise ValueError("a 16-bit image must be given as its PNG file's path or bytes")
-    pixels = np.asarray(image.convert("RGB") if isinstance(image, _Picture) else image)
+    # Nothing says which float is white, so a picture of floats is refused below.
+    if isinstance(image, _Picture) and getattr(image, "mode", "") != "F":
+        image = image.convert("RGB")
+    pixels = np.asarray(image)
     if pixels.dtype != np.uint8 or pixels.ndim < 2 or pixels.shape[2:] not in ((), (1,), (3,)):
         raise ValueError(
             f"an image is uint8 rows of grey or RGB, not {pixels.dtype} {list(pixels.shape)}"

@@ -127,6 +127,8 @@ def test_a_16_bit_image_is_scaled_as_in_training(pare, tmp_path):
     np.testing.assert_equal(engine.predict(tmp_path / "dark.png"), expected)
     with pytest.raises(ValueError, match="16-bit"):
         engine.predict(Image.fromarray(values))
+    with pytest.raises(ValueError, match="float32"):
+        engine.predict(Image.fromarray(values.astype(np.float32)))
 
 
 def test_predict_gives_the_commands_answer_for_any_form_of_image(
