@@ -1,6 +1,8 @@
 /* Checks what a caller asks for, and hands it to the task's decoder. */
 #include "runtime/answers.h"
 
+#include <math.h>
+
 /* A plan holds sides as floats, which count no further. */
 #define ANSWER_SIDE_LIMIT (1 << 24)
 
@@ -25,14 +27,25 @@ pare_status answer_reader_init(answer_reader *self, const model *subject, const 
     return self->winners == NULL ? error_out_of_memory(error) : PARE_OK;
 }
 
+/* Minus infinity is a proper score: it is the logarithm of a probability of 0. */
+static bool has_nan_or_overflow(const tensor *output, int64_t first, int64_t end) {
+    const float *values = output->data;
+    int found = 0; /* With no early exit, the loop vectorizes. */
+    for (int64_t i = first; output->type == PARE_FLOAT32 && i < end; i++) {
+        found |= !(values[i] < INFINITY);
+    }
+    return found != 0;
+}
+
 pare_status answer_check_numbers(const tensor *output, int64_t batch_size, int64_t row,
                                  pare_error *error) {
     const int64_t count = shape_count(&output->shape);
     const bool has_rows = output->shape.rank > 0 && output->shape.dims[0] == batch_size;
-    if (has_rows ? tensor_has_nan(output, row * count / batch_size, (row + 1) * count / batch_size)
-                 : tensor_has_nan(output, 0, count)) {
+    if (has_rows
+            ? has_nan_or_overflow(output, row * count / batch_size, (row + 1) * count / batch_size)
+            : has_nan_or_overflow(output, 0, count)) {
         return error_set(error, PARE_FAILED,
-                         "the model's outputs are NaN; its weights are damaged, or its "
+                         "the model's outputs are NaN or infinite; its weights are damaged, or its "
                          "preprocessing is wrong");
     }
     return PARE_OK;

@@ -24,8 +24,8 @@ pare_status answer_reader_boxes(answer_reader *self, int row, int width, int hei
 pare_status answer_reader_mask(answer_reader *self, int row, uint8_t *classes, int width,
                                int height, size_t row_bytes, pare_error *error);
 
-/* Fails if one image's part of an output holds NaN, from which no answer can be read. An output
- * whose first axis is not the batch counts as a whole. */
+/* Fails if one image's part of an output holds NaN or plus infinity, from which no answer can be
+ * read. An output whose first axis is not the batch counts as a whole. */
 pare_status answer_check_numbers(const tensor *output, int64_t batch_size, int64_t row,
                                  pare_error *error);
 

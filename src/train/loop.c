@@ -13,6 +13,9 @@
 /* The first steps also fault in the workspace's pages. */
 #define WARM_UP_STEPS 2
 
+/* A loss starts far below this, even with a new head. */
+#define DIVERGED_LOSS 1e6F
+
 typedef struct loop_state {
     const train_loop *loop;
     int64_t epoch_steps;
@@ -300,6 +303,12 @@ static pare_status train(loop_state *state, json_t **result, pare_error *error) 
     }
     if (status != PARE_OK) {
         return point_to_checkpoint(state, status, error);
+    }
+
+    /* A short run can diverge and still end before its numbers overflow to NaN. */
+    if (state->mean_loss > DIVERGED_LOSS) {
+        return error_set(error, PARE_FAILED, "the loss has grown to %.3g; lower --lr",
+                         state->mean_loss);
     }
     *result = report(state, seconds);
     return *result == NULL ? error_out_of_memory(error) : PARE_OK;

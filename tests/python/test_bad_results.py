@@ -44,6 +44,22 @@ def test_nan_fails_every_command(tmp_path, cause):
         assert not out.exists()
 
 
+def test_infinite_scores_are_no_answer(tmp_path):
+    net = Net()
+    model = net.save(tmp_path / "m.onnx", net.op("Exp", net.op("Add", net.dense(3), 1000.0)))
+    data = write_classes(tmp_path / "data")
+    assert "infinite" in pare_error("evaluate", model, "--data", data, *UNIT)
+    assert "infinite" in pare_error("predict", model, data / "c0", *UNIT)
+
+
+def test_training_that_blows_up_short_of_nan_writes_no_model(tmp_path):
+    net, out = Net(), tmp_path / "out.onnx"
+    model, data = net.save(tmp_path / "m.onnx", net.dense(3)), write_classes(tmp_path / "data")
+    options = ["--data", data, "--epochs", 2, "--batch-size", 12, "--lr", 1000, "-o", out]
+    assert "has grown to" in pare_error("train", model, *options)
+    assert not out.exists()
+
+
 def test_a_segmenter_of_nan_gives_no_mask(tmp_path):
     net = Net()
     model = net.save(tmp_path / "m.onnx", net.op("Sqrt", net.op("Sub", "x", 2.0)))
