@@ -4,10 +4,17 @@
 /* Cells that are compared at a time, and columns whose places are worked out at a time. */
 #define MASK_STRETCH 256
 
+bool score_map_has_classes_last(const shape *scores, const preprocess_spec *spec) {
+    const int64_t *dims = scores->dims;
+    const bool fits_as_first = dims[2] == spec->height && dims[3] == spec->width;
+    const bool fits_as_last = dims[1] == spec->height && dims[2] == spec->width;
+    return fits_as_first == fits_as_last ? spec->is_channels_last : fits_as_last;
+}
+
 pare_status score_map_of(const tensor *scores, const preprocess_spec *spec, score_map *out,
                          pare_error *error) {
     const int64_t *dims = scores->shape.dims;
-    const bool is_last = spec->is_channels_last;
+    const bool is_last = score_map_has_classes_last(&scores->shape, spec);
     const int64_t count = dims[is_last ? 3 : 1];
     if (scores->type != PARE_FLOAT32 || scores->shape.rank != 4 || count < 2 ||
         count > MASK_IGNORED || shape_count(&scores->shape) == 0) {

@@ -17,7 +17,10 @@ typedef struct score_map {
     size_t pixel_stride;
 } score_map;
 
-/* A model that takes its channels last gives its classes last. */
+/* Converters may transpose only one end of a model. So if one order of the axes gives maps of the
+ * input's size, that counts; otherwise the classes lie where the input has its channels. */
+bool score_map_has_classes_last(const shape *scores, const preprocess_spec *spec);
+
 pare_status score_map_of(const tensor *scores, const preprocess_spec *spec, score_map *out,
                          pare_error *error);
 

@@ -34,7 +34,7 @@ static pare_status score(drop_meter *self, const model *subject, double *points,
 static bool is_classifier(const model *subject) {
     return model_has_task(subject, TASK_CLASSIFY) && subject->graph->output_count == 1 &&
            subject->graph->outputs[0]->tensor.shape.rank == 2 &&
-           classify_sigmoid_input(subject->graph) == NULL;
+           classify_score_kind(subject->graph) != SCORES_SEPARATE;
 }
 
 pare_status drop_meter_init(drop_meter *self, const step_call *call, const model *source,

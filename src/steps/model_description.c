@@ -12,6 +12,9 @@
 /* The share of the shorter side that ImageNet's classifiers are measured on. */
 #define CLASSIFIER_CROP_FRACTION 0.875
 
+/* A larger --std, such as 58.4 or 255, was meant for pixels of 0 to 255. */
+#define LARGEST_UNIT_DEVIATION 4
+
 typedef struct description {
     const step_call *call;
     const char *path;
@@ -66,6 +69,12 @@ static pare_status set_normalization(const step_call *call, preprocess_spec *spe
         if (means[i] * unit > 255) {
             return error_set(error, PARE_INVALID_ARGUMENT,
                              "--mean %g is brighter than white; add --pixel-range 255", means[i]);
+        }
+        if (deviations[i] > LARGEST_UNIT_DEVIATION && !step_given(call, "pixel-range")) {
+            return error_set(error, PARE_INVALID_ARGUMENT,
+                             "--std %g would leave next to nothing of pixels from 0 to 1; add "
+                             "--pixel-range 255, or --pixel-range 1 if that is meant",
+                             deviations[i]);
         }
         spec->mean[i] = (float)(means[i] * unit);
         spec->scale[i] = (float)(1 / (deviations[i] * unit));

@@ -117,10 +117,11 @@ static pare_status open_original(search *job, pare_error *error) {
     TRY(step_refuse_low_bit(job->call, subject, error));
     TRY(task_of(subject, &job->task, error));
     TRY(task_refuse_raw(job->task, "the search", error));
-    if (job->task == &task_classify && classify_sigmoid_input(subject->graph) != NULL) {
+    if (job->task == &task_classify && classify_score_kind(subject->graph) == SCORES_SEPARATE) {
         return error_set(error, PARE_UNSUPPORTED,
-                         "'%s' ends in a Sigmoid, and the search cannot yet judge or retrain such "
-                         "scores; `pare quantize --max-drop` judges them by their error",
+                         "'%s' gives scores that do not add up to 1, as a Sigmoid does, and the "
+                         "search cannot yet judge or retrain "
+                         "those; `pare quantize --max-drop` judges them by their error",
                          path);
     }
     TRY(model_preprocess(subject, path, &subject->preprocess, error));

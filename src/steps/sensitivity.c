@@ -148,8 +148,9 @@ static pare_status record_probabilities(study *job, pare_error *error) {
 static pare_status measure_losses(study *job, progress *bar, pare_error *error) {
     TRY(step_describe_model(job->call, job->subject, error));
     TRY(sample_input_init(&job->data, job->call, job->subject, error));
-    TRY(model_has_task(job->subject, TASK_CLASSIFY) &&
-                classify_sigmoid_input(job->subject->graph) == NULL
+    const bool shows_logits = classify_score_kind(job->subject->graph) == SCORES_LOGITS ||
+                              classify_softmax_input(job->subject->graph) != NULL;
+    TRY(model_has_task(job->subject, TASK_CLASSIFY) && shows_logits
             ? record_probabilities(job, error)
             : recording_init(&job->exact, job->subject, &job->data.source, step_threads(job->call),
                              error));

@@ -13,14 +13,68 @@
 /* ImageNet's classes; TensorFlow's models put a background before them. */
 #define IMAGENET_CLASS_COUNT 1000
 
-/* The node that computes the first output, behind those that only reshape or round it. */
-static const graph_node *final_node(const graph *network) {
-    const graph_node *node = network->outputs[0]->producer;
+/* The node that computes a value, behind those that only reshape or round it. */
+static const graph_node *source_node(const graph_value *value) {
+    const graph_node *node = value->producer;
     while (node != NULL && (node->op->is_view || node->op == &op_cast ||
                             node->op == &op_quantize_linear || node->op == &op_dequantize_linear)) {
         node = node->inputs[0]->producer;
     }
     return node;
+}
+
+static const graph_node *final_node(const graph *network) {
+    return source_node(network->outputs[0]);
+}
+
+static bool comes_from(const graph_value *value, const op_def *op) {
+    const graph_node *node = source_node(value);
+    return node != NULL && node->op == op;
+}
+
+static bool is_one_number(const graph_value *value) {
+    return value_is_constant(value) && shape_count(&value->tensor.shape) == 1;
+}
+
+/* If the node gives probabilities whenever it is given them, the input that has them; or NULL. */
+static const graph_value *passed_scores(const graph_node *node) {
+    const op_def *op = node->op;
+    if (op == &op_clip || op == &op_transpose || op == &op_slice || op == &op_gather ||
+        op == &op_reduce_mean || op == &op_global_average_pool) {
+        return node->inputs[0];
+    }
+    /* An ensemble adds the probabilities of its members, and divides by their number. */
+    if ((op == &op_add || op == &op_sum) && !value_is_constant(node->inputs[0]) &&
+        !value_is_constant(node->inputs[node->input_count - 1])) {
+        return node->inputs[0];
+    }
+    if ((op == &op_mul || op == &op_div) && is_one_number(node->inputs[1])) {
+        return node->inputs[0];
+    }
+    return op == &op_mul && is_one_number(node->inputs[0]) ? node->inputs[1] : NULL;
+}
+
+static bool ends_a_softmax(const graph_node *node) {
+    return node->op == &op_softmax ||
+           (node->op == &op_exp && comes_from(node->inputs[0], &op_log_softmax)) ||
+           (node->op == &op_div && comes_from(node->inputs[0], &op_exp) &&
+            comes_from(node->inputs[1], &op_reduce_sum));
+}
+
+score_kind classify_score_kind(const graph *network) {
+    bool is_part = false; /* Some of a softmax's shares no longer add up to a whole. */
+    for (const graph_node *node = final_node(network); node != NULL;) {
+        if (node->op == &op_sigmoid || node->op == &op_hard_sigmoid) {
+            return SCORES_SEPARATE;
+        }
+        if (ends_a_softmax(node)) {
+            return is_part ? SCORES_SEPARATE : SCORES_SHARES;
+        }
+        is_part |= node->op == &op_slice || node->op == &op_gather;
+        const graph_value *scores = passed_scores(node);
+        node = scores == NULL ? NULL : source_node(scores);
+    }
+    return SCORES_LOGITS;
 }
 
 graph_value *classify_softmax_input(const graph *network) {
@@ -111,13 +165,13 @@ static void rank_best(float *scores, size_t count, size_t top_count, size_t *ord
 /* The probabilities that one row of a model's scores stands for. */
 static void read_probabilities(const model *subject, const float *scores, size_t count,
                                double temperature, float *probabilities) {
-    if (classify_sigmoid_input(subject->graph) != NULL) {
+    const score_kind kind = classify_score_kind(subject->graph);
+    if (kind == SCORES_SEPARATE) {
         memcpy(probabilities, scores, count * sizeof *scores);
         return;
     }
-    bool ends_in_softmax = classify_softmax_input(subject->graph) != NULL;
     for (size_t i = 0; i < count; i++) {
-        probabilities[i] = ends_in_softmax ? logf(MAX(scores[i], FLT_MIN)) : scores[i];
+        probabilities[i] = kind == SCORES_SHARES ? logf(MAX(scores[i], FLT_MIN)) : scores[i];
     }
     softmax_with_temperature(probabilities, (int64_t)count, temperature, probabilities);
 }
@@ -157,6 +211,12 @@ static pare_status classify_append_loss(model *subject, const loss_options *opti
     graph *network = subject->graph;
     graph_value *logits = classify_softmax_input(network);
     logits = logits == NULL ? classify_sigmoid_input(network) : logits;
+    /* The loss starts with a softmax of its own, which probabilities must not get. */
+    if (logits == NULL && classify_score_kind(network) != SCORES_LOGITS) {
+        return error_set(error, PARE_UNSUPPORTED,
+                         "the loss needs the model's logits, and it gives probabilities; export "
+                         "it so that it ends in the logits, or in one Softmax or Sigmoid of them");
+    }
     logits = logits == NULL ? network->outputs[0] : logits;
     size_t count;
     TRY(classify_score_count(&logits->tensor, &count, error));
@@ -184,10 +244,11 @@ static pare_status classify_append_loss(model *subject, const loss_options *opti
 /* The loss compares one class with the others, which would lose what each sigmoid says alone. */
 static pare_status classify_check_teacher(const model *student, const model *teacher,
                                           pare_error *error) {
-    if (classify_sigmoid_input(student->graph) != NULL ||
-        classify_sigmoid_input(teacher->graph) != NULL) {
-        return error_set(error, PARE_UNSUPPORTED,
-                         "pare cannot yet distil scores that come from a Sigmoid");
+    if (classify_score_kind(student->graph) == SCORES_SEPARATE ||
+        classify_score_kind(teacher->graph) == SCORES_SEPARATE) {
+        return error_set(
+            error, PARE_UNSUPPORTED,
+            "pare cannot yet distil scores that do not add up to 1, as those of a Sigmoid");
     }
     return PARE_OK;
 }

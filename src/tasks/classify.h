@@ -10,6 +10,16 @@ graph_value *classify_softmax_input(const graph *network);
 /* The same for a final Sigmoid, whose scores stand each by itself and must get no softmax. */
 graph_value *classify_sigmoid_input(const graph *network);
 
+typedef enum score_kind {
+    SCORES_LOGITS,   /* A softmax makes probabilities of them. */
+    SCORES_SHARES,   /* They have been through a softmax already, so they add up to a whole. */
+    SCORES_SEPARATE, /* Each is a probability by itself, as after a Sigmoid. */
+} score_kind;
+
+/* What the first output holds. Unlike the two functions above, it also sees a softmax that is
+ * spelled out, and probabilities that were clipped, averaged or picked from afterwards. */
+score_kind classify_score_kind(const graph *network);
+
 /* Whether the graph itself shows that it is a classifier, as task_recognize describes. */
 pare_status classify_recognize(const model *subject, bool *is_classifier, pare_error *error);
 

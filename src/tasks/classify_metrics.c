@@ -47,9 +47,8 @@ static verdict judge(const model *subject, const float *scores, size_t count, in
         best = classify_outranks(scores, i, best) ? i : best;
     }
     const size_t own = wanted == LABEL_NONE ? best : (size_t)wanted;
-    const bool ends_in_sigmoid = classify_sigmoid_input(subject->graph) != NULL;
-    const bool are_probabilities =
-        ends_in_sigmoid || classify_softmax_input(subject->graph) != NULL;
+    const score_kind kind = classify_score_kind(subject->graph);
+    const bool are_probabilities = kind != SCORES_LOGITS;
     float rival = -FLT_MAX;
     double total = 0;
     for (size_t i = 0; i < count; i++) {
@@ -60,7 +59,7 @@ static verdict judge(const model *subject, const float *scores, size_t count, in
                              ? logf(fmaxf(scores[own], FLT_MIN)) - logf(fmaxf(rival, FLT_MIN))
                              : scores[own] - rival;
     return (verdict){true, (int32_t)own, (int32_t)best,
-                     ends_in_sigmoid ? scores[best] : (float)(1 / total),
+                     kind == SCORES_SEPARATE ? scores[best] : (float)(1 / total),
                      isfinite(margin) ? margin : 0};
 }
 

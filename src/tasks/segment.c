@@ -71,7 +71,7 @@ static bool puts_classes_last(const graph_node *node) {
 
 graph_value *segment_logits(const model *subject, bool *has_classes_last, bool *has_softmax) {
     graph_value *logits = subject->graph->outputs[0];
-    *has_classes_last = subject->preprocess.is_channels_last;
+    *has_classes_last = score_map_has_classes_last(&logits->tensor.shape, &subject->preprocess);
     *has_softmax = false;
     for (const graph_node *node; (node = logits->producer) != NULL; logits = node->inputs[0]) {
         if (*has_classes_last && puts_classes_last(node)) {

@@ -5,6 +5,7 @@ import json
 
 import numpy as np
 import pytest
+from data_support import put_classes
 from foreign import ULTRALYTICS, Net, metadata_of, write_identity, write_photo, write_photos
 from harness import import_peer, pare, pare_error, run
 from peers import run_onnxruntime
@@ -153,6 +154,61 @@ def test_a_final_sigmoid_gets_no_softmax(tmp_path, photo):
     net = Net()
     single = net.save(tmp_path / "one.onnx", net.op("Sigmoid", net.dense(1)))
     assert "one score" in pare_error("predict", single, photo, *UNIT, "--task", "classify")
+
+
+def spelled_softmax(net, logits):
+    powers = net.op("Exp", logits)
+    return net.op("Div", powers, net.op("ReduceSum", powers, [1]))
+
+
+def ensemble(net, logits):
+    both = net.op("Add", net.op("Softmax", logits), net.op("Softmax", net.dense(4)))
+    return net.op("Mul", both, 0.5)
+
+
+ENDINGS = {
+    "spelled out": spelled_softmax,
+    "ensemble": ensemble,
+    "exp": lambda net, logits: net.op("Exp", net.op("LogSoftmax", logits)),
+    "clipped": lambda net, logits: net.op("Clip", net.op("Sigmoid", logits), 1e-7, 0.9999),
+    "hard": lambda net, logits: net.op("HardSigmoid", logits),
+    "part": lambda net, logits: net.op("Slice", net.op("Softmax", logits), [1], [4], [1]),
+}
+
+
+@pytest.mark.parametrize("ending", ENDINGS)
+def test_probabilities_get_no_second_softmax(tmp_path, photo, ending):
+    net, engine = Net(), tmp_path / "m.engine"
+    model = net.save(tmp_path / "m.onnx", ENDINGS[ending](net, net.dense(4)))
+    options = [*UNIT, "--task", "classify", "--resize", "stretch"]
+    pare("compile", model, *options, "-o", engine)
+    exact = np.sort(run_onnxruntime(model, planes(Image.open(photo)) / 255)[0])[::-1]
+    for found in (answer(model, photo, *options), answer(engine, photo)):
+        np.testing.assert_allclose([x["score"] for x in found["top"]], exact, atol=1e-5)
+
+
+@pytest.mark.parametrize("ending", ["ensemble", "clipped"])
+def test_probabilities_are_not_trained_as_logits(tmp_path, ending):
+    net, data = Net(), put_classes(tmp_path / "data", 5, "abcd")
+    model = net.save(tmp_path / "m.onnx", ENDINGS[ending](net, net.dense(4)))
+    assert "logits" in pare_error("train", model, "--data", data, "-o", tmp_path / "t.onnx")
+
+
+@pytest.mark.parametrize(
+    "shape, order", [(("n", 3, 16, 16), [0, 2, 3, 1]), (("n", 16, 16, 3), [0, 3, 1, 2])]
+)
+def test_a_segmenters_classes_need_not_lie_where_its_channels_do(tmp_path, shape, order):
+    net = Net()
+    model = net.save(tmp_path / "m.onnx", net.op("Transpose", "x", perm=order), shape=shape)
+    green = write_photo(tmp_path / "green.png", colour=(0, 200, 0))
+    found = answer(model, green, *UNIT, "--task", "segment")["classes"]
+    assert [(x["index"], x["share"]) for x in found] == [(1, 1)]
+
+
+def test_a_deviation_of_bytes_needs_its_pixel_range(tmp_path, photo):
+    command = ["predict", write_identity(tmp_path / "m.onnx"), photo, "--std", 255]
+    assert "--pixel-range 255" in pare_error(*command, status=2)
+    pare(*command, "--pixel-range", 255)
 
 
 def test_training_on_labels_turns_a_final_sigmoid_into_a_softmax(tmp_path):
