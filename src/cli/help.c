@@ -2,6 +2,7 @@
 #include "cli/help.h"
 
 #include "cli/workers.h"
+#include "steps/table.h"
 #include "workflow/call.h"
 #include "workflow/text_table.h"
 
@@ -9,14 +10,19 @@
 
 #define HELP_COLUMN 28
 
-void help_write_overview(const step_def *const *table, FILE *out) {
+void help_write_overview(FILE *out) {
     fputs("pare makes a vision model small and fast.\n\n"
-          "usage: pare COMMAND [ARGUMENT...]\n\n",
+          "usage: pare COMMAND [ARGUMENT...]\n",
           out);
-    for (; *table != NULL; table++) {
-        fprintf(out, "  %-10s %s\n", (*table)->name, (*table)->summary);
+    const step_heading *heading = step_headings;
+    for (const step_def *const *step = step_table; *step != NULL; step++) {
+        if (*step == heading->first) {
+            fprintf(out, "\n%s:\n", heading++->job);
+        }
+        fprintf(out, "  %-10s %s\n", (*step)->name, (*step)->summary);
     }
-    fprintf(out, "  %-10s %s\n", "tao", "The commands of NVIDIA TAO's classification workflow");
+    fprintf(out, "\nComing from NVIDIA TAO:\n  %-10s %s\n", "tao",
+            "The commands of its classification workflow");
     fputs("\nTo begin: pare init --data FOLDER && pare run pipeline.yaml\n"
           "'pare COMMAND --help' lists a command's options; 'pare --version' gives the release.\n",
           out);
@@ -84,7 +90,11 @@ help_text step_usage(const step_def *step) {
 }
 
 void help_write_step(const step_def *step, FILE *out) {
-    fprintf(out, "%s.\n\nusage: %s [OPTION...]\n\n", step->summary, step_usage(step).text);
+    fprintf(out, "%s.\n\nusage: %s [OPTION...]\n", step->summary, step_usage(step).text);
+    if (step->example != NULL) {
+        fprintf(out, "example: pare %s %s\n", step->name, step->example);
+    }
+    fputc('\n', out);
     const step_option *option;
     for (size_t i = 0; (option = step_option_at(step, i)) != NULL; i++) {
         write_option(option, out);

@@ -19,7 +19,7 @@ help_text option_help(const step_option *option);
 /* The command with what it requires. */
 help_text step_usage(const step_def *step);
 
-void help_write_overview(const step_def *const *table, FILE *out);
+void help_write_overview(FILE *out);
 void help_write_step(const step_def *step, FILE *out);
 
 #endif

@@ -125,7 +125,7 @@ static pare_status show_help(const command *request, pare_error *error) {
     } else if (request->is_tao) {
         tao_write_overview(out);
     } else {
-        help_write_overview(step_table, out);
+        help_write_overview(out);
     }
     return out == stdout ? PARE_OK : error_set(error, PARE_INVALID_ARGUMENT, "give a command");
 }

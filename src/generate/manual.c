@@ -53,6 +53,11 @@ static void write_step(const step_def *step, FILE *out) {
     fputs(".\n.PP\n\\fB", out);
     write_text(step_usage(step).text, out);
     fputs("\\fR\n", out);
+    if (step->example != NULL) {
+        fprintf(out, ".PP\nFor example: pare %s ", step->name);
+        write_text(step->example, out);
+        fputc('\n', out);
+    }
     for (const step_option *option = step->options; option != NULL && option->name != NULL;
          option++) {
         write_option(option, out);

@@ -216,6 +216,7 @@ const step_def step_analyze = {
     .name = "analyze",
     .version = 2,
     .summary = "List a model's layers with their shapes, parameters and MACs",
+    .example = "pruned.onnx --compare model.onnx",
     .options = options,
     .check = analyze_check,
     .run = analyze_run,

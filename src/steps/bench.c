@@ -352,6 +352,7 @@ const step_def step_bench = {
     .name = "bench",
     .version = 1,
     .summary = "Measure a model's latency and throughput on this machine",
+    .example = "model.engine --threads 1 --profile",
     .options = options,
     .check = bench_check,
     .run = bench_run,

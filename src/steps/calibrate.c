@@ -58,6 +58,7 @@ const step_def step_calibrate = {
     .name = "calibrate",
     .version = 3,
     .summary = "Measure the range of each tensor on real data, for quantization",
+    .example = "model.onnx --data flowers -o ranges.cache",
     .options = options,
     .check = step_check_calibration,
     .run = calibrate_run,

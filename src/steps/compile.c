@@ -161,6 +161,7 @@ const step_def step_compile = {
     .name = "compile",
     .version = 1,
     .summary = "Compile a model into an engine that runs on any CPU, or into a C library",
+    .example = "int8.onnx -o model.engine",
     .options = options,
     .check = compile_check,
     .run = compile_run,

@@ -157,6 +157,7 @@ const step_def step_copy = {
     .name = "copy",
     .version = 2,
     .summary = "Copy a file or a folder, as a step of a pipeline",
+    .example = "model.engine -o release/",
     .options = options,
     .run = copy_run,
     .render = copy_render,

@@ -186,6 +186,7 @@ const step_def step_dataset = {
     .name = "dataset",
     .version = 2,
     .summary = "Download, check, split or convert a data set",
+    .example = "check flowers",
     .options = options,
     .check = dataset_check,
     .run = dataset_run,

@@ -113,6 +113,7 @@ const step_def step_deploy = {
     .name = "deploy",
     .version = 1,
     .summary = "Add a model to a Triton model repository, as its next version",
+    .example = "model.onnx --repository models",
     .options = options,
     .check = step_check_served_name,
     .run = deploy_run,

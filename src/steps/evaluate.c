@@ -213,6 +213,7 @@ const step_def step_evaluate = {
     .name = "evaluate",
     .version = 4,
     .summary = "Measure a model's accuracy on labelled images",
+    .example = "int8.onnx --data flowers --compare model.onnx",
     .options = options,
     .run = evaluate_run,
     .render = evaluate_render,

@@ -153,6 +153,7 @@ const step_def step_execute = {
     .name = "execute",
     .version = 1,
     .summary = "Run another program, as a step of a pipeline",
+    .example = "--stdout times.txt -- ./measure model.engine",
     .options = options,
     .run = execute_run,
     .render = execute_render,

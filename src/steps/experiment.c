@@ -284,6 +284,7 @@ const step_def step_experiment = {
     .name = "experiment",
     .version = 1,
     .summary = "Train, export and measure a low-bit network from Blueoil's configuration",
+    .example = "train -c config.yaml",
     .options = options,
     .check = experiment_check,
     .run = experiment_run,

@@ -359,6 +359,7 @@ const step_def step_export = {
     .name = "export",
     .version = 3,
     .summary = "Write simplified, checked ONNX for deployment, also from a TensorFlow graph",
+    .example = "model.onnx --precision fp16 -o half.onnx",
     .options = options,
     .check = export_check,
     .run = export_run,

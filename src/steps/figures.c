@@ -121,6 +121,7 @@ const step_def step_figures = {
     .name = "figures",
     .version = 2,
     .summary = "Read the mean, median, least, greatest and 90th percentile from a text",
+    .example = "times.txt",
     .options = options,
     .run = figures_run,
     .render = figures_render,

@@ -148,6 +148,7 @@ const step_def step_info = {
     .name = "info",
     .version = 1,
     .summary = "Show the version, and what this build can do on this machine",
+    .example = "--check cpu",
     .options = options,
     .run = info_run,
     .render = info_render,

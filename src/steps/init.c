@@ -281,6 +281,7 @@ const step_def step_init = {
     .name = "init",
     .version = 1,
     .summary = "Look at a data set, and write a pipeline for it",
+    .example = "--data flowers",
     .options = options,
     .run = init_run,
     .render = init_render,

@@ -299,6 +299,7 @@ const step_def step_kubeflow = {
     .name = "kubeflow",
     .version = 1,
     .summary = "Write a pipeline as a Kubeflow workflow, or one of its steps as an MPIJob",
+    .example = "pipeline.yaml --image pare:1 --claim data",
     .options = options,
     .check = kubeflow_check,
     .run = kubeflow_run,

@@ -257,6 +257,7 @@ const step_def step_optimize = {
     .name = "optimize",
     .version = 1,
     .summary = "Find the fastest model within a budget of accuracy, latency or size",
+    .example = "model.onnx --data flowers --max-drop 1 -o out",
     .options = options,
     .check = optimize_check,
     .run = optimize_run,

@@ -306,6 +306,7 @@ const step_def step_predict = {
     .name = "predict",
     .version = 2,
     .summary = "Run a model on images, or on raw tensors",
+    .example = "model.onnx photo.jpg",
     .options = options,
     .check = predict_check,
     .run = predict_run,

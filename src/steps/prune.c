@@ -315,6 +315,7 @@ const step_def step_prune = {
     .name = "prune",
     .version = 2,
     .summary = "Remove the channels that matter least, or set such weights to zero",
+    .example = "model.onnx --keep-macs 0.5 --data flowers -o pruned.onnx",
     .options = options,
     .check = prune_check,
     .run = prune_run,

@@ -96,6 +96,7 @@ const step_def step_pull = {
     .name = "pull",
     .version = 3,
     .summary = "Turn pretrained weights, from Hugging Face or a file, into an ONNX model",
+    .example = "timm/resnet18.a1_in1k -o resnet18.onnx",
     .options = options,
     .check = pull_check,
     .run = pull_run,

@@ -396,6 +396,7 @@ const step_def step_quantize = {
     .name = "quantize",
     .version = 3,
     .summary = "Convert a model to INT8, as standard ONNX",
+    .example = "model.onnx --data flowers -o int8.onnx",
     .options = quantize_options,
     .check = quantize_check,
     .run = quantize_run,

@@ -73,6 +73,7 @@ const step_def step_report = {
     .name = "report",
     .version = 2,
     .summary = "Write one HTML page about finished runs",
+    .example = "out",
     .options = options,
     .run = report_run,
     .render = report_render,

@@ -83,6 +83,7 @@ const step_def step_run = {
     .name = "run",
     .version = 1,
     .summary = "Run a pipeline, skipping the steps that are unchanged",
+    .example = "pipeline.yaml --set dense.epochs=10",
     .options = options,
     .check = run_check,
     .run = run_run,

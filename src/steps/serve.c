@@ -200,6 +200,7 @@ const step_def step_serve = {
     .name = "serve",
     .version = 1,
     .summary = "Answer inference requests over HTTP, in KServe's protocol",
+    .example = "model.engine --port 8000",
     .options = options,
     .check = step_check_served_name,
     .run = serve_run,

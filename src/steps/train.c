@@ -379,6 +379,7 @@ const step_def step_train = {
     .name = "train",
     .version = 3,
     .summary = "Train a network from scratch, or fine-tune a model",
+    .example = "resnet18.onnx --data flowers --size 160 -o model.onnx",
     .options = options,
     .check = train_check,
     .run = train_run,

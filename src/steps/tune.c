@@ -439,6 +439,7 @@ const step_def step_tune = {
     .name = "tune",
     .version = 1,
     .summary = "Search for the best options of a command or a pipeline",
+    .example = "train --set model=resnet14 --set data=flowers --vary lr=log:0.003:1 -o tuned",
     .options = options,
     .run = tune_run,
     .render = tune_render,

@@ -84,6 +84,7 @@ typedef struct step_def {
     const char *name;
     int version;         /* Raise it when the same options come to give other outputs. */
     const char *summary; /* One line, without a full stop. */
+    const char *example; /* The arguments of a typical use, none with a space. */
 
     /* Ends with {0}. Every step also has "threads" and "key". */
     const step_option *options;

@@ -124,6 +124,17 @@ def test_the_containers_commands_give_the_local_result(tmp_path, options, read):
     assert not (volume / "bad").exists() and (volume / "p.run" / "report.html").exists()
 
 
+def test_gpus_go_to_the_named_steps_in_place_of_those_that_train(tmp_path):
+    path = tmp_path / export(tmp_path, "--gpu-step", "main", "--gpu-step", "collect")["output"]
+    pipeline, _ = yaml.safe_load_all(path.read_text())
+    containers = [item["container"] for item in pipeline["deploymentSpec"]["executors"].values()]
+    commands = [
+        item["command"] + item["args"] for item in containers if "accelerator" in item["resources"]
+    ]
+    assert len(commands) == 2
+    assert "main" in " ".join(commands[0]) and "collect" in " ".join(commands[1])
+
+
 def test_the_v2_file_loads_with_the_sdk(tmp_path):
     components, parser = import_peer("kfp.components"), import_peer("google.protobuf.json_format")
     schema = import_peer("kfp.pipeline_spec.pipeline_spec_pb2")

@@ -49,6 +49,13 @@ def test_each_convention_gives_its_pixels(tmp_path, photo, name):
     np.testing.assert_allclose(found, wanted, atol=1e-4)
 
 
+def test_standardizing_takes_each_images_own_statistics(tmp_path, photo):
+    model, pixels = write_identity(tmp_path / "m.onnx"), planes(Image.open(photo))
+    pare("compile", model, "--standardize", "-o", tmp_path / "m.engine")
+    wanted = (pixels - pixels.mean()) / pixels.std()
+    np.testing.assert_allclose(raw_output(tmp_path / "m.engine", photo), wanted, atol=1e-5)
+
+
 def test_commands_with_images_stop_and_list_the_choices(tmp_path):
     net = Net()
     model = net.save(tmp_path / "m.onnx", net.dense(1000))

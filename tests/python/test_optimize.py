@@ -86,6 +86,13 @@ def test_a_test_split_is_read_only_for_the_verdict(trained, tmp_path):
     assert "On 240 images that the search never saw" in done.stdout
 
 
+def test_latency_threads_reach_the_engines_and_belong_to_the_search(trained, tmp_path):
+    command = command_for(trained, tmp_path, "--max-drop", 100, "--rounds", 0)
+    pare(*command, "--latency-threads", 3)
+    assert "threads: 3" in (tmp_path / "pipeline.yaml").read_text()
+    assert "--latency-threads" in pare_error(*command)
+
+
 def test_too_few_images_vouch_for_no_change(trained, tmp_path):
     result = pare(*command_for(trained, tmp_path, "--max-drop", 0.1, "--rounds", 0))
     assert result["stages"][1]["drop"] <= 0.1 < result["stages"][1]["cautious_drop"]

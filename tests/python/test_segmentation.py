@@ -182,3 +182,29 @@ def test_recipes_tuning_and_searches(segmenter, tmp_path):
     images = segmenter / "data" / "train" / "images"
     result = pare("optimize", model, "--data", images, *options, "-o", tmp_path / "out")
     assert result["is_met"] and 0.5 < result["agreement"] <= 1
+
+
+def test_a_batch_weighs_each_class_by_one_minus_its_share(tmp_path):
+    splits = shapes.make_scenes(4, 1)
+    shapes.write_mask_folders(tmp_path / "data", splits)
+    pixels = np.concatenate([np.ravel(mask) for _, mask, _ in splits["train"].values()])
+    weights = ",".join(str(1 - share) for share in np.bincount(pixels) / pixels.size)
+
+    def first_loss(*options):
+        plain = [
+            "--no-flip",
+            "--min-crop",
+            0,
+            "--color-jitter",
+            0,
+            "--batch-size",
+            4,
+            "--size",
+            160,
+        ]
+        command = ["train", "resnet8", "--data", "data", "--max-steps", 1, "--no-validate", *plain]
+        return pare(*command, *options, "--recreate", "-o", "m.onnx", cwd=tmp_path)["loss"]
+
+    balanced = first_loss("--balance-batches")
+    assert balanced == pytest.approx(first_loss("--class-weights", weights), rel=2e-3)
+    assert balanced != pytest.approx(first_loss("--no-balance-classes"), rel=1e-2)

@@ -208,6 +208,25 @@ def test_limits(tmp_path):
         assert server.metric("pare_http_responses_total", code="413") == 5
 
 
+def test_a_connection_past_the_limit_is_not_served_until_another_closes(tmp_path):
+    def is_served(server):
+        with server.socket() as probe:
+            probe.settimeout(0.3)
+            try:
+                probe.sendall(b"GET /v2/health/live HTTP/1.1\r\nHost: localhost\r\n\r\n")
+                return probe.recv(12) == b"HTTP/1.1 200"
+            except (ConnectionError, TimeoutError):
+                return False
+
+    with served(write_scaler(tmp_path / "m.onnx", 1), "--max-connections", 2) as server:
+        held = [server.connect() for _ in range(2)]
+        assert [server.ask("/v2/health/live", connection=each)[0] for each in held] == [200, 200]
+        assert not is_served(server)
+        for connection in held:
+            connection.close()
+        wait_for(lambda: is_served(server))
+
+
 def is_refused(port):
     with socket.socket() as probe:
         return probe.connect_ex(("127.0.0.1", port)) == errno.ECONNREFUSED

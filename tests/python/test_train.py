@@ -210,3 +210,37 @@ def test_running_a_model_loads_no_training_library(tmp_path):
     assert "libdnnl" in run("pare", "info", env=traced).stderr
     loaded = run("pare", "bench", source, "--iterations", 1, env=traced).stderr
     assert "libdnnl" not in loaded and "libgomp" not in loaded
+
+
+def test_validation_data_is_apart_and_nothing_is_held_out(tmp_path):
+    images, others = (write_images(tmp_path / name, n, "ab") for name, n in (("a", 10), ("b", 3)))
+    (others / "a").rename(others / "c")
+    (others / "b").rename(others / "a")
+    (others / "c").rename(others / "b")
+    options = ["--validation-data", others, "--epochs", 8, "--batch-size", 5]
+    result = pare("train", "resnet8", "--data", images, *options, "-o", tmp_path / "m.onnx")
+    assert result["steps"] == 8 * 20 / 5
+    assert (
+        result["top1"]
+        == pare("evaluate", result["output"], "--data", others, "--split", "all")["top1"]
+    )
+    assert result["top1"] < 0.5 < pare("evaluate", result["output"], "--data", images)["top1"]
+
+
+def test_prune_epochs_say_when_the_last_channels_go(tmp_path, data):
+    def macs_after_two_epochs(name, prune_epochs):
+        options = [
+            "--epochs",
+            8,
+            "--max-steps",
+            7,
+            "--keep-macs",
+            0.3,
+            "--prune-epochs",
+            prune_epochs,
+        ]
+        return pare(*command(data, tmp_path / name, *options))["macs"]
+
+    whole = pare(*command(data, tmp_path / "whole.onnx", "--max-steps", 1))["macs"]
+    assert macs_after_two_epochs("soon.onnx", 2) <= 0.3 * whole
+    assert 0.5 * whole < macs_after_two_epochs("late.onnx", 7) < whole

@@ -9,6 +9,16 @@
 
 #define PROBE_COUNT 3
 
+/* A float loss of about 1 is known to some 1e-7, so a change of this size is known to a hundredth.
+ */
+#define LEAST_LOSS_CHANGE 1e-5
+
+/* Below this sum of magnitudes a gradient is rounding alone, as that of a bias before batch norm.
+ */
+#define VANISHING_SUM 1e-5
+
+#define WHOLE_TOLERANCE 0.03
+
 /* Runs the forward pass alone, on the inputs of the last evaluation. */
 static double loss_of(case_step *prepared) {
     for (size_t i = 0; i <= prepared->step.loss->producer->index; i++) {
@@ -36,11 +46,53 @@ static bool slope_agrees(case_step *prepared, float *weight, double expected) {
            fabs(slope_between(prepared, weight, -0x1p-11F, 0) - expected) < tolerance + 4e-4;
 }
 
+/* Gives the loss with every weight moved by `step`, the way that its gradient points. */
+static double loss_along_signs(case_step *prepared, const tensor *weights, const float *original,
+                               const tensor *gradient, double step) {
+    for (int64_t i = 0; i < shape_count(&weights->shape); i++) {
+        tensor_set(weights, i, original[i] + step * copysign(1, tensor_get(gradient, i)));
+    }
+    const double loss = loss_of(prepared);
+    memcpy(weights->data, original, tensor_bytes(weights));
+    return loss;
+}
+
+/* One weight's gradient may be lost in the rounding of the loss, where any small number would pass.
+ * Moving all weights at once gives a slope of the sum of their gradients' magnitudes, and the step
+ * is chosen for the loss to change well beyond its rounding. So this test has no absolute
+ * tolerance.
+ */
+static bool whole_slope_agrees(case_step *prepared, const tensor *weights, const tensor *gradient) {
+    double expected = 0;
+    for (int64_t i = 0; i < shape_count(&gradient->shape); i++) {
+        expected += fabs(tensor_get(gradient, i));
+    }
+    const float *original =
+        arena_copy(&prepared->step.clone.graph->memory, weights->data, tensor_bytes(weights), 1);
+    assert_non_null(original);
+    if (expected < VANISHING_SUM) {
+        const double change =
+            loss_along_signs(prepared, weights, original, gradient, 0.1) - loss_of(prepared);
+        return fabs(change) < LEAST_LOSS_CHANGE;
+    }
+    /* A long step crosses the corners of ReLU, and a short one drowns in rounding: try several. */
+    bool agrees = false;
+    for (int growth = 1; growth <= 256 && !agrees; growth *= 4) {
+        const double step = growth * LEAST_LOSS_CHANGE / expected;
+        const double above = loss_along_signs(prepared, weights, original, gradient, step);
+        const double below = loss_along_signs(prepared, weights, original, gradient, -step);
+        agrees = fabs((above - below) / (2 * step) / expected - 1) < WHOLE_TOLERANCE;
+    }
+    return agrees;
+}
+
 static void check_parameter(const char *case_name, case_step *prepared, size_t index) {
     const graph_value *parameter = prepared->parameters[index];
     const tensor *gradient = &prepared->gradients[index]->tensor;
     require(shape_equal(&gradient->shape, &parameter->tensor.shape), "%s: '%s' has the shape %s",
             case_name, parameter->name, shape_text(&gradient->shape).text);
+    require(whole_slope_agrees(prepared, &parameter->tensor, gradient),
+            "%s: the loss does not follow the whole gradient of '%s'", case_name, parameter->name);
     random_stream random = random_open(3, parameter->name, 0, 0);
     for (int i = 0; i < PROBE_COUNT; i++) {
         int64_t place = (int64_t)random_below(&random, (uint64_t)shape_count(&gradient->shape));
@@ -63,6 +115,19 @@ static void gradients_match_finite_differences(void **state) {
         }
         case_step_release(&prepared);
     }
+}
+
+static void a_gradient_that_is_a_tenth_off_is_caught(void **state) {
+    (void)state;
+    case_step prepared;
+    assert_ok(case_step_init(&train_cases[0], OPTIMIZER_SGD, &prepared, &test_error));
+    assert_ok(graph_evaluate(prepared.step.clone.graph, prepared.inputs, &test_error));
+    const tensor *gradient = &prepared.gradients[0]->tensor;
+    for (int64_t i = 0; i < shape_count(&gradient->shape); i++) {
+        tensor_set(gradient, i, 1.1 * tensor_get(gradient, i));
+    }
+    assert_false(whole_slope_agrees(&prepared, &prepared.parameters[0]->tensor, gradient));
+    case_step_release(&prepared);
 }
 
 static size_t count_nodes(const train_case *source, const char *frozen, const op_def *op) {
@@ -122,6 +187,7 @@ static void schedules_take_fractional_epochs(void **state) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(gradients_match_finite_differences),
+        cmocka_unit_test(a_gradient_that_is_a_tenth_off_is_caught),
         cmocka_unit_test(nothing_flows_below_the_lowest_trained_layer),
         cmocka_unit_test(an_operator_without_a_rule_is_named),
         cmocka_unit_test(schedules_take_fractional_epochs),
