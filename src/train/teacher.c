@@ -11,6 +11,14 @@ pare_status teacher_init(teacher *self, const pare_engine *engine, const preproc
     if (own->is_standardized != student->is_standardized) {
         return error_set(error, PARE_UNSUPPORTED, "only one of it and the model has --standardize");
     }
+    if (own->range.white > 0 && student->range.white > 0 &&
+        (own->range.black != student->range.black || own->range.white != student->range.white)) {
+        return error_set(error, PARE_UNSUPPORTED,
+                         "it takes 16-bit values from %d to %d, and the model from %d to %d; train "
+                         "it on this data first",
+                         own->range.black, own->range.white, student->range.black,
+                         student->range.white);
+    }
     if (own->is_standardized) {
         for (int c = 0; c < 3; c++) {
             self->own.mean[c] = self->student.mean[c] = 0;

@@ -151,19 +151,27 @@ def test_a_calibration_cache_is_only_for_its_model_and_preprocessing(project, fo
     assert "another model" in pare_error(*command)
 
 
-def test_a_calibration_cache_is_only_for_its_16_bit_range(project):
-    def write_with_range(white):
-        pare("export", "m.onnx", "-o", "deep.onnx")
-        model = onnx.load("deep.onnx")
-        entry = next(x for x in model.metadata_props if x.key == "pare.preprocess")
-        entry.value = json.dumps(json.loads(entry.value) | {"range": [0, white]})
-        onnx.save(model, "deep.onnx")
+def write_with_range(path, white):
+    pare("export", "m.onnx", "-o", path)
+    model = onnx.load(path)
+    entry = next(x for x in model.metadata_props if x.key == "pare.preprocess")
+    entry.value = json.dumps(json.loads(entry.value) | {"range": [0, white]})
+    onnx.save(model, path)
 
-    write_with_range(4095)
+
+def test_a_calibration_cache_is_only_for_its_16_bit_range(project):
+    write_with_range("deep.onnx", 4095)
     pare("calibrate", "deep.onnx", "--data", "data", "-o", "cache")
-    write_with_range(1023)
+    write_with_range("deep.onnx", 1023)
     command = ["quantize", "deep.onnx", "--calibration", "cache", "-o", "q.onnx"]
     assert "other preprocessing" in pare_error(*command)
+
+
+def test_a_teacher_needs_the_students_16_bit_range(project):
+    write_with_range("student.onnx", 4095)
+    write_with_range("teacher.onnx", 1023)
+    command = "train student.onnx --data data --teacher teacher.onnx -o t.onnx".split()
+    assert "from 0 to 1023, and the model from 0 to 4095" in pare_error(*command)
 
 
 def test_taos_export_never_takes_another_models_cache(project):
