@@ -124,7 +124,7 @@ coverage: peers
 	find $(BUILD) -name '*.gcda' -delete
 	$(call variant,coverage,-DCMAKE_C_FLAGS=--coverage) test \
 	    PYTEST_FLAGS="-k 'not test_faults and not test_install and not library_exports'"
-	gcovr --gcov-ignore-parse-errors --filter src/ --exclude src/train/backends/cuda/ --print-summary --sort-uncovered \
+	gcovr --gcov-ignore-parse-errors --filter src/ --exclude src/device/cuda/ --print-summary --sort-uncovered \
 	    --output $(BUILD)/coverage/files.txt $(BUILD)/coverage
 
 arm:

@@ -3,7 +3,7 @@ find_package(OpenMP REQUIRED COMPONENTS C)
 find_path(DNNL_INCLUDE_FOLDER dnnl.h REQUIRED)
 find_library(DNNL_LIBRARY dnnl REQUIRED)
 
-pare_sources(onednn_sources train/backends/onednn)
+pare_sources(onednn_sources device/onednn)
 list(FILTER onednn_sources EXCLUDE REGEX "/loops\\.c$")
 
 # The plug-in's own copies. clang-tidy misreads va_list in a file that is listed twice.
@@ -19,7 +19,7 @@ target_link_options(pare_onednn PRIVATE ${no_undefined})
 function(pare_onednn_loops instruction_set)
     foreach(type f32 bf16)
         set(name loops_${type}_${instruction_set})
-        add_library(${name} OBJECT src/train/backends/onednn/loops.c)
+        add_library(${name} OBJECT src/device/onednn/loops.c)
         target_compile_definitions(${name} PRIVATE
             LOOP_TABLE=${name} LOOP_BF16=$<STREQUAL:${type},bf16>)
         target_compile_options(${name} PRIVATE -fopenmp-simd -fno-trapping-math ${ARGN})

@@ -1,5 +1,5 @@
 # The GPU's plug-in. All but its folder nvidia/ is plain C, which the tests run on a simulated GPU.
-pare_sources(cuda_sources train/backends/cuda)
+pare_sources(cuda_sources device/cuda)
 list(FILTER cuda_sources EXCLUDE REGEX "/nvidia/")
 add_library(cuda_calls OBJECT ${cuda_sources})
 
@@ -27,11 +27,11 @@ set(CMAKE_CUDA_VISIBILITY_PRESET hidden)
 enable_language(CUDA)
 find_package(CUDAToolkit 12 REQUIRED)
 
-add_library(cuda_kernels OBJECT src/train/backends/cuda/nvidia/kernels.cu)
+add_library(cuda_kernels OBJECT src/device/cuda/nvidia/kernels.cu)
 set_target_properties(cuda_kernels PROPERTIES EXPORT_COMPILE_COMMANDS OFF COMPILE_OPTIONS
     "--fmad=false;-Xcompiler=-Wall,-Wextra,-Wno-missing-field-initializers;$<$<BOOL:${PARE_WERROR}>:-Werror=all-warnings>")
 
-pare_sources(nvidia_sources train/backends/cuda/nvidia)
+pare_sources(nvidia_sources device/cuda/nvidia)
 add_library(pare_cuda MODULE ${nvidia_sources} $<TARGET_OBJECTS:plugin_support>)
 target_include_directories(pare_cuda SYSTEM PRIVATE ${CUDNN_INCLUDE_FOLDER})
 target_link_libraries(pare_cuda PRIVATE cuda_calls cuda_kernels ${CUDNN_LIBRARY} CUDA::cublas m)

@@ -26,9 +26,9 @@ pare_schema(${PROJECT_SOURCE_DIR}/src/formats/tensorflow frozen)
 pare_schema(${PROJECT_SOURCE_DIR}/src/formats/tensorflow example)
 
 pare_sources(toolkit_sources
-    ranks graph formats passes compiler data models tasks train prune quant recipe optimize serve
-    workflow steps)
-list(FILTER toolkit_sources EXCLUDE REGEX "/src/(train/backends|ranks/mpi)/")
+    ranks graph formats passes compiler device data models tasks train prune quant recipe serve
+    workflow report search steps api)
+list(FILTER toolkit_sources EXCLUDE REGEX "/src/(device/(onednn|cuda)|ranks/mpi)/")
 
 set(page ${PROJECT_SOURCE_DIR}/src/serve/page.html)
 set_source_files_properties(src/serve/routes.c PROPERTIES

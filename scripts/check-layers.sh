@@ -1,10 +1,11 @@
 #!/bin/bash
-# Fails when a folder of src/ includes from one that comes after it in this list.
+# Fails when a folder of src/ includes from one that comes after it in this list, or when two
+# modules include each other. A module is a header with the C file of the same name.
 set -euo pipefail
 cd "$(dirname "$0")/../src"
 
-layers=(base kernels ops runtime ranks graph formats passes compiler data models tasks train prune
-    quant recipe optimize serve workflow steps cli generate)
+layers=(base kernels ops runtime ranks graph formats passes compiler device data models tasks train
+    prune quant recipe serve workflow report search steps api cli generate)
 
 status=0
 for folder in */; do
@@ -20,4 +21,13 @@ for ((i = 0; i + 1 < ${#layers[@]}; i++)); do
         status=1
     fi
 done
+
+# Each line is a module and one that it includes, in alphabetical order: a circle gives a line twice.
+circles=$(grep -rE --include='*.[ch]' '^#include "' . |
+    sed -E 's|^\./(.*)\.[ch]:#include "(.*)\.h".*|\1 \2|' | sort -u |
+    awk '$1 != $2 { print ($1 < $2 ? $1 " and " $2 : $2 " and " $1) }' | sort | uniq -d)
+if [[ -n $circles ]]; then
+    echo "these modules include each other:"$'\n'"$circles" >&2
+    status=1
+fi
 exit $status

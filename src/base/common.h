@@ -39,4 +39,7 @@ static inline bool size_add(size_t a, size_t b, size_t *sum) {
     return !__builtin_add_overflow(a, b, sum);
 }
 
+/* A list of words that ends with NULL: NAMES("minmax", "entropy"). */
+#define NAMES(...) ((const char *const[]){__VA_ARGS__, NULL})
+
 #endif

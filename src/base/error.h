@@ -24,4 +24,13 @@ void error_format_prefix(pare_error *error, const char *format, ...) PRINTF_LIKE
         }                                                                                          \
     } while (0)
 
+/* The same for a function that has a `status`, and releases what it holds at the label `done`. */
+#define TRY_OR_DONE(call)                                                                          \
+    do {                                                                                           \
+        status = (call);                                                                           \
+        if (status != PARE_OK) {                                                                   \
+            goto done;                                                                             \
+        }                                                                                          \
+    } while (0)
+
 #endif

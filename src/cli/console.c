@@ -4,7 +4,7 @@
 #include "base/clock.h"
 #include "base/log.h"
 #include "formats/text.h"
-#include "workflow/text_table.h"
+#include "formats/text_table.h"
 
 #include <math.h>
 #include <stdlib.h>

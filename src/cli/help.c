@@ -2,9 +2,9 @@
 #include "cli/help.h"
 
 #include "cli/workers.h"
+#include "formats/text_table.h"
 #include "steps/table.h"
 #include "workflow/call.h"
-#include "workflow/text_table.h"
 
 #include <string.h>
 

@@ -136,12 +136,16 @@ static pare_status run_command(char **all_arguments, pare_error *error) {
     if (status == PARE_OK && (request.step == NULL || request.wants_help)) {
         return show_help(&request, error);
     }
-    status = status == PARE_OK ? start_ranks(&request, error) : status;
+    if (status == PARE_OK) {
+        status = start_ranks(&request, error);
+    }
     if (!rank_is_lead()) {
         return PARE_OK;
     }
     json_t *result = NULL;
-    status = status == PARE_OK ? run_step(&request, &result, error) : status;
+    if (status == PARE_OK) {
+        status = run_step(&request, &result, error);
+    }
     const bool is_written = request.wants_json
                                 ? write_json(result, status, error)
                                 : result == NULL || console_write_result(request.step, result);

@@ -52,12 +52,12 @@ double difference_relative(const output_difference *sums) {
 }
 
 /* Without the rows that only fill the batch. */
-static tensor real_output(const recording *self, const observer *watch, size_t index) {
+static tensor real_output(const recording *self, const observer *observe, size_t index) {
     tensor content =
-        tensor_of_public(self->judged != NULL ? observer_tap(watch, index)
-                                              : pare_context_output(watch->context, index));
-    if (content.shape.rank > 1 && content.shape.dims[0] == watch->source->batch_shape.dims[0]) {
-        content.shape.dims[0] = (int64_t)watch->batch_item_count;
+        tensor_of_public(self->judged != NULL ? observer_tap(observe, index)
+                                              : pare_context_output(observe->context, index));
+    if (content.shape.rank > 1 && content.shape.dims[0] == observe->source->batch_shape.dims[0]) {
+        content.shape.dims[0] = (int64_t)observe->batch_item_count;
     }
     return content;
 }
@@ -82,16 +82,16 @@ static pare_status check_numbers(const recording *self, const tensor *output, pa
                      "is sound on real inputs, give --data");
 }
 
-static pare_status record(recording *self, observer *watch, pare_error *error) {
+static pare_status record(recording *self, observer *observe, pare_error *error) {
     self->outputs = arena_allocate(&self->memory, self->source->batch_count * self->output_count,
                                    sizeof(tensor));
     size_t bytes = 0;
     while (self->batch_count < self->source->batch_count && bytes < RECORDING_BYTE_LIMIT &&
            !self->memory.failed) {
-        TRY(observer_run_batch(watch, self->batch_count, error));
-        for (size_t i = 0; i < self->output_count && watch->batch_item_count > 0; i++) {
+        TRY(observer_run_batch(observe, self->batch_count, error));
+        for (size_t i = 0; i < self->output_count && observe->batch_item_count > 0; i++) {
             tensor *kept = &self->outputs[self->batch_count * self->output_count + i];
-            *kept = real_output(self, watch, i);
+            *kept = real_output(self, observe, i);
             TRY(check_numbers(self, kept, error));
             kept->data = arena_copy(&self->memory, kept->data, tensor_bytes(kept), 1);
             bytes += tensor_bytes(kept);
@@ -117,12 +117,12 @@ static observation observation_of(const recording *self) {
 
 static pare_status start_recording(recording *self, const model *subject, const observation *how,
                                    pare_error *error) {
-    observer watch;
-    pare_status status = observer_init_as(&watch, subject, how, error);
+    observer observe;
+    pare_status status = observer_init_as(&observe, subject, how, error);
     if (status == PARE_OK) {
-        status = record(self, &watch, error);
+        status = record(self, &observe, error);
     }
-    observer_release(&watch);
+    observer_release(&observe);
     return status;
 }
 
@@ -148,7 +148,7 @@ pare_status recording_init_judged(recording *self, const model *subject,
     return start_recording(self, subject, &how, error);
 }
 
-static pare_status compare(const recording *self, observer *watch, arena *scratch,
+static pare_status compare(const recording *self, observer *observe, arena *scratch,
                            output_difference *worst, pare_error *error) {
     output_difference *sums = arena_allocate(scratch, self->output_count, sizeof *sums);
     if (sums == NULL) {
@@ -156,10 +156,10 @@ static pare_status compare(const recording *self, observer *watch, arena *scratc
     }
     size_t item_count = 0;
     for (size_t batch = 0; batch < self->batch_count; batch++) {
-        TRY(observer_run_batch(watch, batch, error));
-        item_count += watch->batch_item_count;
-        for (size_t i = 0; i < self->output_count && watch->batch_item_count > 0; i++) {
-            const tensor found = real_output(self, watch, i);
+        TRY(observer_run_batch(observe, batch, error));
+        item_count += observe->batch_item_count;
+        for (size_t i = 0; i < self->output_count && observe->batch_item_count > 0; i++) {
+            const tensor found = real_output(self, observe, i);
             difference_add(&sums[i], &self->outputs[batch * self->output_count + i], &found);
         }
     }
@@ -188,12 +188,12 @@ pare_status recording_compare_as(const recording *self, const model *changed,
                                  const observation *how, output_difference *worst,
                                  pare_error *error) {
     arena scratch = {0};
-    observer watch;
-    pare_status status = observer_init_as(&watch, changed, how, error);
+    observer observe;
+    pare_status status = observer_init_as(&observe, changed, how, error);
     if (status == PARE_OK) {
-        status = compare(self, &watch, &scratch, worst, error);
+        status = compare(self, &observe, &scratch, worst, error);
     }
-    observer_release(&watch);
+    observer_release(&observe);
     arena_release(&scratch);
     return status;
 }

@@ -85,7 +85,9 @@ pare_status latency_measure(const timed_work *work, latency *out, pare_error *er
         double start = clock_seconds();
         status = work->run(work->user, error);
         times[count++] = clock_seconds() - start;
-        status = status == PARE_OK ? cancel_check(error) : status;
+        if (status == PARE_OK) {
+            status = cancel_check(error);
+        }
     } while (status == PARE_OK && count < limit && (count < least || clock_seconds() < end));
     *out = latency_summarize(times, count);
     free(times);
@@ -184,7 +186,9 @@ pare_status latency_profile(pare_context *context, size_t run_count, double seco
         for (size_t i = 0; i < count; i++) {
             least_seconds[i] = least_seconds[i] > 0 ? MIN(least_seconds[i], latest[i]) : latest[i];
         }
-        status = status == PARE_OK ? cancel_check(error) : status;
+        if (status == PARE_OK) {
+            status = cancel_check(error);
+        }
     }
     free(latest);
     return status;

@@ -114,8 +114,8 @@ pare_status observer_init_as(observer *self, const model *subject, const observa
     context_options options = {.thread_count = how->thread_count,
                                .input_shapes = source->read == NULL ? source->noise_shapes
                                                                     : &source->batch_shape,
-                               .watcher = how->watcher};
-    options.watcher.first_output = self->first_tap;
+                               .tap_observer = how->tap_observer};
+    options.tap_observer.first_output = self->first_tap;
     TRY(compile_model(subject, &how->compiling, &self->engine, error));
     TRY(context_create(self->engine, &options, &self->context, error));
     return thread_pool_create(how->thread_count, &self->pool, error);

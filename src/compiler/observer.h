@@ -62,10 +62,10 @@ pare_status observer_init(observer *self, const model *subject, const char *cons
                           size_t tap_count, const sample_source *source, int thread_count,
                           pare_error *error);
 
-/* With a watcher, the taps go to it as they are made, and so cost no memory. */
+/* With a tap observer, the taps go to it as they are made, and so cost no memory. */
 typedef struct observation {
     compile_options compiling;
-    tensor_watcher watcher;
+    tensor_observer tap_observer;
     const sample_source *source;
     int thread_count;
 } observation;

@@ -2,7 +2,7 @@
 #ifndef PARE_DATA_BATCH_MAKER_H
 #define PARE_DATA_BATCH_MAKER_H
 
-#include "data/loader.h"
+#include "data/batch.h"
 
 typedef struct batch_maker {
     dataset *data;

@@ -23,20 +23,19 @@ static const struct {
                    [TRUTH_MASK] = {"masks", "a segmenter"}};
 
 /* What a folder was found to hold. */
-typedef struct survey {
+typedef struct scan {
     folder_listing top;
     split_source sources[SPLIT_COUNT];
     int source_count;
     dataset_split first;
-} survey;
+} scan;
 
 bool path_may_be_dataset(const char *path) {
     return path_is_folder(path) || path_is_yaml(path);
 }
 
-static pare_status survey_folder(dataset *data, const char *given, survey *found,
-                                 pare_error *error) {
-    *found = (survey){0};
+static pare_status scan_folder(dataset *data, const char *given, scan *found, pare_error *error) {
+    *found = (scan){0};
     char *copy = arena_text(&data->memory, given);
     if (copy == NULL) {
         return error_out_of_memory(error);
@@ -84,7 +83,7 @@ static pare_status survey_folder(dataset *data, const char *given, survey *found
                      path);
 }
 
-static pare_status choose_source(const dataset *data, const survey *found,
+static pare_status choose_source(const dataset *data, const scan *found,
                                  const dataset_options *options, const split_source **out,
                                  pare_error *error) {
     const dataset_split split = options->split;
@@ -216,9 +215,9 @@ static pare_status list_source(dataset *data, const split_source *source,
 /* NOLINTNEXTLINE(misc-no-recursion): see drop_other_splits. */
 static pare_status list_split(dataset *data, const char *path, pare_error *error) {
     const dataset_options *options = &data->options;
-    survey found;
+    scan found;
     const split_source *source;
-    TRY(survey_folder(data, path, &found, error));
+    TRY(scan_folder(data, path, &found, error));
     TRY(choose_source(data, &found, options, &source, error));
     for (int split = 0; split < SPLIT_COUNT; split++) {
         data->has_split[split] = found.sources[split].images != NULL;

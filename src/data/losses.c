@@ -18,12 +18,12 @@
 
 void losses_init(dataset_losses *losses) {
     pthread_mutex_init(&losses->count_lock, NULL);
-    pthread_mutex_init(&losses->survey_lock, NULL);
+    pthread_mutex_init(&losses->scan_lock, NULL);
 }
 
 void losses_release(dataset_losses *losses) {
     pthread_mutex_destroy(&losses->count_lock);
-    pthread_mutex_destroy(&losses->survey_lock);
+    pthread_mutex_destroy(&losses->scan_lock);
 }
 
 /* Reading a sample leaves the data as it is, but for this tally, which has its own locks. */
@@ -151,8 +151,8 @@ static pare_status count_broken(const dataset *data, size_t count, sample *scrat
 
 /* A command may read only a part of the data, or take hours to get through it. So the first broken
  * image has a sample read at once, and all images if that sample comes near the limit. */
-static pare_status survey_images(dataset *data, const char *cause, sample *scratch,
-                                 pare_error *error) {
+static pare_status scan_images(dataset *data, const char *cause, sample *scratch,
+                               pare_error *error) {
     const size_t probe_count = MIN(whole_count(data), PROBE_COUNT);
     size_t broken_count;
     TRY(count_broken(data, probe_count, scratch, &broken_count, error));
@@ -175,8 +175,8 @@ static bool shows_class(const dataset_entry *entry, int32_t label) {
     return entry->label == label;
 }
 
-static pare_status survey_class(dataset *data, int32_t label, const char *cause, sample *scratch,
-                                pare_error *error) {
+static pare_status scan_class(dataset *data, int32_t label, const char *cause, sample *scratch,
+                              pare_error *error) {
     if (label == LABEL_NONE) {
         return PARE_OK;
     }
@@ -193,17 +193,17 @@ static pare_status survey_class(dataset *data, int32_t label, const char *cause,
     return PARE_OK;
 }
 
-static pare_status survey(dataset *data, size_t index, const char *cause, sample *scratch,
-                          pare_error *error) {
+static pare_status scan(dataset *data, size_t index, const char *cause, sample *scratch,
+                        pare_error *error) {
     const dataset_entry *entry = &data->entries[index];
-    TRY(survey_class(data, entry->label, cause, scratch, error));
+    TRY(scan_class(data, entry->label, cause, scratch, error));
     for (size_t i = 0; entry->annotation != NULL && i < entry->annotation->box_count; i++) {
-        TRY(survey_class(data, entry->annotation->boxes[i].box.label, cause, scratch, error));
+        TRY(scan_class(data, entry->annotation->boxes[i].box.label, cause, scratch, error));
     }
     judge_images(data, atomic_load(&data->broken_count), cause);
-    if (!data->losses.was_surveyed && !atomic_load(&data->losses.has_failed)) {
-        data->losses.was_surveyed = true;
-        TRY(survey_images(data, cause, scratch, error));
+    if (!data->losses.was_scanned && !atomic_load(&data->losses.has_failed)) {
+        data->losses.was_scanned = true;
+        TRY(scan_images(data, cause, scratch, error));
     }
     return PARE_OK;
 }
@@ -215,13 +215,13 @@ pare_status dataset_count_as_broken(dataset *data, size_t index, const char *cau
     }
     atomic_fetch_add(&data->broken_count, 1);
     pare_status status = PARE_OK;
-    pthread_mutex_lock(&data->losses.survey_lock);
+    pthread_mutex_lock(&data->losses.scan_lock);
     if (!data->losses.is_unlimited && !atomic_load(&data->losses.has_failed)) {
         sample scratch = {0};
-        status = survey(data, index, cause, &scratch, error);
+        status = scan(data, index, cause, &scratch, error);
         sample_release(&scratch);
     }
-    pthread_mutex_unlock(&data->losses.survey_lock);
+    pthread_mutex_unlock(&data->losses.scan_lock);
     if (status != PARE_OK || data->options.defers_losses) {
         return status;
     }

@@ -28,8 +28,8 @@ typedef struct dataset_losses {
     pthread_mutex_t count_lock;
 
     /* Held while images are read to learn how many are broken; guards the two below. */
-    pthread_mutex_t survey_lock;
-    bool was_surveyed;
+    pthread_mutex_t scan_lock;
+    bool was_scanned;
     bool *has_readable_image; /* For each class, once one was found. */
 
     atomic_bool has_failed;

@@ -6,7 +6,6 @@
 #include "base/cancel.h"
 #include "base/log.h"
 #include "base/mapped_file.h"
-#include "data/subset.h"
 
 #include <stdlib.h>
 #include <sys/stat.h>
@@ -161,4 +160,14 @@ pare_status dataset_drop_shared(dataset *data, const dataset_entry *others, size
     const pare_status status = drop_shared(data, sides, other_name, &memory, error);
     arena_release(&memory);
     return status;
+}
+
+void dataset_drop_pathless(dataset *data) {
+    size_t kept = 0;
+    for (size_t i = 0; i < data->count; i++) {
+        if (data->entries[i].path != NULL) {
+            data->entries[kept++] = data->entries[i];
+        }
+    }
+    data->count = kept;
 }

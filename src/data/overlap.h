@@ -10,4 +10,7 @@
 pare_status dataset_drop_shared(dataset *data, const dataset_entry *others, size_t other_count,
                                 const char *other_name, pare_error *error);
 
+/* Removes the entries whose path was set to NULL. */
+void dataset_drop_pathless(dataset *data);
+
 #endif

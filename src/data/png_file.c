@@ -44,7 +44,9 @@ pare_status png_save(const image *picture, const uint8_t *palette, const char *p
     uint8_t *bytes;
     size_t size;
     pare_status status = png_encode(&view, palette, &memory, &bytes, &size, error);
-    status = status == PARE_OK ? file_write(path, bytes, size, error) : status;
+    if (status == PARE_OK) {
+        status = file_write(path, bytes, size, error);
+    }
     arena_release(&memory);
     return status;
 }

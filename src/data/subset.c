@@ -59,16 +59,6 @@ static size_t group_size(const lot *lots, size_t count) {
     return size;
 }
 
-void dataset_drop_pathless(dataset *data) {
-    size_t kept = 0;
-    for (size_t i = 0; i < data->count; i++) {
-        if (data->entries[i].path != NULL) {
-            data->entries[kept++] = data->entries[i];
-        }
-    }
-    data->count = kept;
-}
-
 pare_status dataset_hold_out(dataset *data, const char *root, bool keeps_held_out,
                              pare_error *error) {
     lot *lots = draw_lots(data, root);

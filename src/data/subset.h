@@ -10,9 +10,6 @@
 pare_status dataset_hold_out(dataset *data, const char *root, bool keeps_held_out,
                              pare_error *error);
 
-/* Removes the entries whose path was set to NULL. */
-void dataset_drop_pathless(dataset *data);
-
 pare_status dataset_keep_half(dataset *data, dataset_half half, pare_error *error);
 
 /* Picks `count` images, which is at most all, from each class in turn. indices gets them in order.

@@ -17,7 +17,9 @@ pare_status thumbnail_of(const image_view *picture, arena *memory, const char **
     preprocess_scratch scratch = {0};
     image_view small;
     pare_status status = preprocess_resize(&plan, picture, &scratch, &small, error);
-    status = status == PARE_OK ? png_encode_base64(&small, NULL, memory, out, error) : status;
+    if (status == PARE_OK) {
+        status = png_encode_base64(&small, NULL, memory, out, error);
+    }
     preprocess_scratch_release(&scratch);
     return status;
 }

@@ -249,7 +249,9 @@ pare_status archive_pack(const char *path, const char *folder, const char *const
         status = pack_file(writer, folder, names[i], error);
     }
     archive_write_free(writer); /* A failure of its last write shows in the stream. */
-    status = status == PARE_OK ? atomic_file_commit(&file, error) : status;
+    if (status == PARE_OK) {
+        status = atomic_file_commit(&file, error);
+    }
     atomic_file_abandon(&file);
     return status;
 }

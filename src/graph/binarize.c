@@ -2,7 +2,6 @@
 #include "graph/binarize.h"
 
 #include "graph/edit.h"
-#include "graph/measure.h"
 #include "graph/rules.h"
 #include "ops/infer.h"
 

@@ -83,7 +83,7 @@ extern const op_def op_smooth_l1_gradient; /* x, targets, weights, dloss -> dx *
  *     truths [N, B, 6]      objects: the index of the box that answers for it, or -1 for a crowd;
  *                           the class; centre and sides. The list ends at a width of 0.
  *     anchors [B, 4]        centres and sides
- *     warmth [1]            how much the other boxes are drawn to their anchors */
+ *     prior_weight [1]            how much the other boxes are drawn to their anchors */
 extern const op_def op_yolo_loss;
 extern const op_def op_yolo_loss_gradient; /* The same and dloss -> dx */
 
@@ -93,16 +93,16 @@ extern const op_def op_dropout_mask;
 
 /* For calibration. Each takes x as so many "images", and has a row for each. */
 
-/* x -> [images, SURVEY_FIGURE_COUNT, C], for each index of "axis", or with -1 for all of an image.
+/* x -> [images, STATISTIC_COUNT, C], for each index of "axis", or with -1 for all of an image.
  * A pair is two elements of a channel that follow each other. */
-extern const op_def op_survey;
+extern const op_def op_statistics;
 
 /* x -> [images, HISTOGRAM_BINS]: how many magnitudes above 0, times "factor", fall into each bin.
  */
 extern const op_def op_histogram;
 
-/* That x of an inferred op_survey, as [images, rows, channels, run]. */
-shape survey_view(const graph_node *node);
+/* That x of an inferred op_statistics, as [images, rows, channels, run]. */
+shape statistics_view(const graph_node *node);
 
 /* gradient -> ticket -> its mean over the ranks. The nodes between the two run while it travels.
  * On one rank both are copies. */

@@ -4,16 +4,6 @@
 #include "graph/binarize.h"
 #include "graph/rules.h"
 
-filter_layout filter_layout_along(const shape *dims, int axis) {
-    return (filter_layout){.count = dims->dims[axis],
-                           .size = shape_count(dims) / MAX(dims->dims[axis], 1),
-                           .run = shape_product(dims, axis + 1, dims->rank)};
-}
-
-filter_layout layer_filter_layout(const graph_node *node) {
-    return filter_layout_along(&node->inputs[1]->tensor.shape, rules_of(node)->filter_axis(node));
-}
-
 static int64_t count_zeros(const tensor *values) {
     int64_t count = shape_count(&values->shape);
     int64_t zeros = 0;

@@ -2,14 +2,7 @@
 #ifndef PARE_GRAPH_MEASURE_H
 #define PARE_GRAPH_MEASURE_H
 
-#include "graph/filter_layout.h"
 #include "ops/graph.h"
-
-/* For any axis of any shape. */
-filter_layout filter_layout_along(const shape *dims, int axis);
-
-/* For a node that has layer_weights. */
-filter_layout layer_filter_layout(const graph_node *node);
 
 typedef struct graph_size {
     int64_t parameters; /* As PyTorch counts them: batch norm's running statistics are left out. */

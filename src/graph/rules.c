@@ -91,3 +91,13 @@ pare_status graph_check_parameters(const graph *network, pare_error *error) {
     }
     return PARE_OK;
 }
+
+filter_layout filter_layout_along(const shape *dims, int axis) {
+    return (filter_layout){.count = dims->dims[axis],
+                           .size = shape_count(dims) / MAX(dims->dims[axis], 1),
+                           .run = shape_product(dims, axis + 1, dims->rank)};
+}
+
+filter_layout layer_filter_layout(const graph_node *node) {
+    return filter_layout_along(&node->inputs[1]->tensor.shape, rules_of(node)->filter_axis(node));
+}

@@ -4,6 +4,7 @@
 #define PARE_GRAPH_RULES_H
 
 #include "graph/channels.h"
+#include "graph/filter_layout.h"
 #include "ops/op.h"
 
 typedef struct gradient_builder gradient_builder;
@@ -65,5 +66,11 @@ graph_value *layer_weights(const graph_node *node);
 
 /* Fails if a weight, bias or statistic is NaN or infinite, as after a training that diverged. */
 pare_status graph_check_parameters(const graph *network, pare_error *error);
+
+/* For any axis of any shape. */
+filter_layout filter_layout_along(const shape *dims, int axis);
+
+/* For a node that has layer_weights. */
+filter_layout layer_filter_layout(const graph_node *node);
 
 #endif

@@ -76,7 +76,7 @@ SHARED_INLINE double class_term(const anchor_box *box, int64_t label) {
 
 /* Of two objects that a box answers for, the later counts. */
 SHARED_INLINE double box_terms(const anchor_box *box, int64_t index, const float *truths,
-                               int64_t truth_limit, float warmth) {
+                               int64_t truth_limit, float prior_weight) {
     const pare_box found =
         centred_box_corners(anchor_box_move(box->anchor, 1, 1, box->x, (size_t)box->stride));
     const float *own = NULL;
@@ -93,7 +93,7 @@ SHARED_INLINE double box_terms(const anchor_box *box, int64_t index, const float
         }
     }
     if (own == NULL) {
-        return place_terms(box, box->anchor, warmth) +
+        return place_terms(box, box->anchor, prior_weight) +
                confidence_term(box, 0, best_overlap > EXCUSING_OVERLAP ? 0 : 1);
     }
     return place_terms(box, box_at(own + 2), 1) + confidence_term(box, own_overlap, OBJECT_WEIGHT) +
@@ -105,7 +105,7 @@ typedef struct yolo_batch {
     const float *x;
     const float *truths;
     const float *anchors;
-    const float *warmth;
+    const float *prior_weight;
     const float *dloss;
     float *dx;
     int64_t row_count;
@@ -126,7 +126,7 @@ SHARED_INLINE double yolo_box_loss(const yolo_batch *images, int64_t number) {
                             images->dx == NULL ? 0 : images->weight * *images->dloss,
                             box_at(images->anchors + 4 * index)};
     return box_terms(&box, index, images->truths + image * images->truth_limit * YOLO_TRUTH_FLOATS,
-                     images->truth_limit, *images->warmth);
+                     images->truth_limit, *images->prior_weight);
 }
 
 #endif

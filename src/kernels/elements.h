@@ -97,19 +97,19 @@ typedef void softmax_fn(const float *input, block_size size, float *output);
 typedef void normalize_fn(const float *input, block_size size, float epsilon, const float *scales,
                           const float *biases, float *output);
 
-/* The rows of a survey's table. Steps are the squared differences within pairs of rows. */
+/* The rows of a table of statistics. Steps are the squared differences within pairs of rows. */
 enum {
-    SURVEY_LOWS,
-    SURVEY_HIGHS,
-    SURVEY_SUMS,
-    SURVEY_SQUARES,
-    SURVEY_ACTIVES, /* How many are not zero. */
-    SURVEY_STEPS,
-    SURVEY_FIGURE_COUNT
+    STATISTIC_LOWS,
+    STATISTIC_HIGHS,
+    STATISTIC_SUMS,
+    STATISTIC_SQUARES,
+    STATISTIC_ACTIVES, /* How many are not zero. */
+    STATISTIC_STEPS,
+    STATISTIC_COUNT
 };
 
 /* Adds each column to the figures that the table, size.columns wide, holds for it already. */
-typedef void survey_fn(const float *input, block_size size, float *table);
+typedef void statistics_fn(const float *input, block_size size, float *table);
 
 /* output[column * output_stride + row] = input[row * size.stride + column] */
 typedef void transpose_fn(const void *input, block_size size, void *output, size_t output_stride);

@@ -63,7 +63,7 @@ typedef struct kernel_set {
     look_up_fn *look_up;
     softmax_fn *softmax;
     normalize_fn *normalize;
-    survey_fn *survey;
+    statistics_fn *statistics;
 } kernel_set;
 
 /* Fastest first. The engine takes the first that the CPU can run; tests take every such one. */

@@ -17,7 +17,7 @@ typedef enum kernel_group {
     GROUP_SUM_PIXELS = 1 << 1,
     GROUP_SOFTMAX = 1 << 2,
     GROUP_NORMALIZE = 1 << 3,
-    GROUP_SURVEY = 1 << 4,
+    GROUP_STATISTICS = 1 << 4,
     GROUP_WINOGRAD = 1 << 5,
     GROUP_SQUARE = 1 << 6,
     GROUP_SPARSE = 1 << 7,

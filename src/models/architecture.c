@@ -2,7 +2,6 @@
 #include "models/architecture.h"
 
 #include "graph/edit.h"
-#include "models/layers.h"
 #include "models/lmnet.h"
 #include "models/mobile.h"
 #include "models/resnet.h"
@@ -192,7 +191,9 @@ pare_status architecture_build(const char *name, const architecture_options *opt
     pare_status status = out->graph == NULL ? error_out_of_memory(error)
                                             : build_graph(architecture_backbone(design), options,
                                                           class_count, out, error);
-    status = status == PARE_OK ? architecture_add_head(design, options, out, error) : status;
+    if (status == PARE_OK) {
+        status = architecture_add_head(design, options, out, error);
+    }
     if (status != PARE_OK) {
         model_release(out);
     }

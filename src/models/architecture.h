@@ -2,14 +2,7 @@
 #ifndef PARE_MODELS_ARCHITECTURE_H
 #define PARE_MODELS_ARCHITECTURE_H
 
-#include "runtime/model.h"
-
-/* Whose names the parameters take, where the two libraries differ. */
-typedef enum naming {
-    NAMING_TORCHVISION,
-    NAMING_TIMM,
-    NAMING_COUNT,
-} naming;
+#include "models/layers.h"
 
 /* A size or count of 0 takes the architecture's default. */
 typedef struct architecture_options {
@@ -23,7 +16,6 @@ typedef struct architecture_options {
     int last_channels; /* Of a detector's last map. */
 } architecture_options;
 
-typedef struct layer_builder layer_builder;
 typedef struct head_options head_options;
 
 typedef struct weight_names {

@@ -3,17 +3,24 @@
 #ifndef PARE_MODELS_LAYERS_H
 #define PARE_MODELS_LAYERS_H
 
-#include "models/architecture.h"
+#include "runtime/model.h"
+
+/* Whose names the parameters take, where the two libraries differ. */
+typedef enum naming {
+    NAMING_TORCHVISION,
+    NAMING_TIMM,
+    NAMING_COUNT,
+} naming;
 
 /* As in ops/graph.h, a lack of memory yields NULL, which every function here accepts. */
-struct layer_builder {
+typedef struct layer_builder {
     graph *network;
     naming naming;
     uint64_t seed;
     bool leaves_zeros; /* For a model whose weights will be loaded. */
     bool is_for_head;  /* Convolutions start as Glorot and Bengio have them, not as He does. */
     const char *scope; /* What every name starts with, such as "layer1.0." or "". */
-};
+} layer_builder;
 
 /* The channels of the graph's input, or of a layer's output. */
 int layer_channels(const graph_value *features);

@@ -143,7 +143,9 @@ static pare_status decode_json(model *subject, const model_property *property,
                                pare_error *error) {
     json_t *root;
     pare_status status = json_parse(property->value, strlen(property->value), 0, &root, error);
-    status = status == PARE_OK ? decode(subject, root, error) : status;
+    if (status == PARE_OK) {
+        status = decode(subject, root, error);
+    }
     json_decref(root);
     return status == PARE_OK ? PARE_OK
                              : error_prepend(error, status, "metadata '%s'", property->key);

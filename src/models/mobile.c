@@ -1,8 +1,6 @@
 /* Builds networks of depthwise blocks. */
 #include "models/mobile.h"
 
-#include "models/layers.h"
-
 #include <stdio.h>
 
 #define STEM_WIDTH 32

@@ -3,7 +3,7 @@
 #ifndef PARE_MODELS_MOBILE_H
 #define PARE_MODELS_MOBILE_H
 
-#include "models/architecture.h"
+#include "models/layers.h"
 
 #define MOBILE_STAGE_LIMIT 7
 

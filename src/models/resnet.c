@@ -1,8 +1,6 @@
 /* Builds residual networks. */
 #include "models/resnet.h"
 
-#include "models/layers.h"
-
 #include <stdio.h>
 
 #define BOTTLENECK_EXPANSION 4

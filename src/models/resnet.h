@@ -2,7 +2,7 @@
 #ifndef PARE_MODELS_RESNET_H
 #define PARE_MODELS_RESNET_H
 
-#include "models/architecture.h"
+#include "models/layers.h"
 
 #define RESNET_STAGE_LIMIT 4
 

@@ -1,8 +1,6 @@
 /* Builds VGG-16. */
 #include "models/vgg.h"
 
-#include "models/layers.h"
-
 #include <stdio.h>
 
 #define HIDDEN_WIDTH 4096

@@ -7,8 +7,6 @@
 #include "ops/level_math.h"
 #include "ops/op.h"
 
-extern const op_def op_levels;
-
 level_scale level_scale_of(const graph_node *node);
 
 #endif

@@ -1,8 +1,6 @@
 /* The operator table, and what shape rules share. */
 #include "ops/op.h"
 
-#include "ops/levels.h"
-
 #include <inttypes.h>
 #include <string.h>
 

@@ -44,9 +44,9 @@ extern const op_def op_abs, op_add, op_argmax, op_average_pool, op_batch_normali
     op_dynamic_quantize_linear, op_elu, op_equal, op_erf, op_exp, op_expand, op_flatten, op_floor,
     op_gather, op_gelu, op_gemm, op_global_average_pool, op_global_max_pool, op_greater,
     op_hard_sigmoid, op_hard_swish, op_identity, op_instance_normalization, op_layer_normalization,
-    op_leaky_relu, op_less, op_log, op_log_softmax, op_lrn, op_matmul, op_matmul_integer, op_max,
-    op_max_pool, op_min, op_mod, op_mul, op_neg, op_non_max_suppression, op_not, op_pad, op_pow,
-    op_prelu, op_quantize_linear, op_range, op_reciprocal, op_reduce_max, op_reduce_mean,
+    op_leaky_relu, op_less, op_levels, op_log, op_log_softmax, op_lrn, op_matmul, op_matmul_integer,
+    op_max, op_max_pool, op_min, op_mod, op_mul, op_neg, op_non_max_suppression, op_not, op_pad,
+    op_pow, op_prelu, op_quantize_linear, op_range, op_reciprocal, op_reduce_max, op_reduce_mean,
     op_reduce_sum, op_relu, op_reshape, op_resize, op_round, op_shape, op_sigmoid, op_sign,
     op_slice, op_softmax, op_softplus, op_space_to_depth, op_split, op_sqrt, op_squeeze, op_sub,
     op_sum, op_swish, op_tanh, op_tile, op_top_k, op_transpose, op_unsqueeze, op_where;

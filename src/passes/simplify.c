@@ -2,7 +2,6 @@
 #include "passes/simplify.h"
 
 #include "graph/edit.h"
-#include "graph/measure.h"
 #include "graph/rules.h"
 #include "ops/infer.h"
 #include "ops/strides.h"

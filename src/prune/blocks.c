@@ -108,7 +108,9 @@ pare_status blocks_drop(graph *network, const char *const *layers, size_t count,
     arena memory = {0};
     block_list list;
     pare_status status = blocks_find(network, &memory, &list, error);
-    status = status == PARE_OK ? drop_listed(network, &list, layers, count, error) : status;
+    if (status == PARE_OK) {
+        status = drop_listed(network, &list, layers, count, error);
+    }
     arena_release(&memory);
     return status;
 }

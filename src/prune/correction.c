@@ -4,6 +4,7 @@
 #include "prune/correction.h"
 
 #include "base/cancel.h"
+#include "graph/rules.h"
 #include "ops/op.h"
 #include "prune/readers.h"
 
@@ -38,7 +39,7 @@ typedef struct solver {
 } solver;
 
 static double output_factor(const graph_node *layer, size_t filter) {
-    const graph_node *norm = layer_normalization(layer);
+    const graph_node *norm = batch_norm_after(layer);
     return norm == NULL ? 1 : batch_normalization_affine(norm, (int64_t)filter).factor;
 }
 

@@ -2,7 +2,7 @@
 #include "prune/covariance.h"
 
 #include "base/random.h"
-#include "graph/measure.h"
+#include "graph/rules.h"
 #include "ops/op.h"
 #include "ops/window.h"
 #include "prune/readers.h"
@@ -19,7 +19,7 @@ typedef struct sampler {
 } sampler;
 
 typedef struct measurement {
-    observer watch;
+    observer observe;
     const kernel_set *kernels;
     sampler *samplers;
 } measurement;
@@ -53,7 +53,7 @@ static void sample_task(void *argument, size_t index, int worker) {
     const measurement *job = argument;
     const sampler *own = &job->samplers[index];
     const graph_node *layer = own->statistics->layer;
-    const pare_tensor *tap = observer_tap(&job->watch, index);
+    const pare_tensor *tap = observer_tap(&job->observe, index);
     const size_t size = own->block.rows;
     const bool is_conv = layer->op == &op_conv;
     const size_t images = is_conv ? (size_t)tap->dims[0] : 1;
@@ -65,9 +65,9 @@ static void sample_task(void *argument, size_t index, int worker) {
     const size_t places =
         is_conv ? (size_t)frame.y.output * frame.x.output : tap->element_count / size;
     const size_t wanted = MAX(SAMPLES_PER_ELEMENT * size, LEAST_SAMPLE_COUNT) /
-                              (images * job->watch.source->batch_count) +
+                              (images * job->observe.source->batch_count) +
                           1;
-    random_stream random = random_open(0, "windows", index, job->watch.item_count);
+    random_stream random = random_open(0, "windows", index, job->observe.item_count);
     for (size_t i = 0; i < images * MIN(wanted, places); i++) {
         const size_t place = wanted >= places ? i / images : random_below(&random, places);
         const float *image = (const float *)tap->data + i % images * (tap->element_count / images);
@@ -127,13 +127,13 @@ pare_status windows_measure(window_statistics *layers, size_t count, const model
     }
     TRY(kernel_set_select(&job.kernels, error));
     pare_status status =
-        observer_init(&job.watch, subject, taps, tap_count, source, thread_count, error);
+        observer_init(&job.observe, subject, taps, tap_count, source, thread_count, error);
     if (status == PARE_OK) {
-        status = observer_pass(&job.watch, "measuring layers", sample_task, &job, error);
+        status = observer_pass(&job.observe, "measuring layers", sample_task, &job, error);
     }
     if (status == PARE_OK) {
-        parallel_for(job.watch.pool, tap_count, finish_task, &job);
+        parallel_for(job.observe.pool, tap_count, finish_task, &job);
     }
-    observer_release(&job.watch);
+    observer_release(&job.observe);
     return status;
 }

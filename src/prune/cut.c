@@ -2,7 +2,6 @@
 #include "prune/cut.h"
 
 #include "graph/edit.h"
-#include "graph/measure.h"
 #include "graph/rules.h"
 #include "ops/infer.h"
 

@@ -2,7 +2,6 @@
 #include "prune/groups.h"
 
 #include "base/random.h"
-#include "graph/measure.h"
 #include "graph/rules.h"
 
 #include <string.h>

@@ -1,7 +1,6 @@
 /* Scores channels from the weights alone. */
 #include "prune/importance.h"
 
-#include "graph/measure.h"
 #include "graph/rules.h"
 #include "prune/readers.h"
 
@@ -20,7 +19,7 @@ static double filter_norm(const graph_node *layer, int64_t filter) {
 
 /* Batch norm knows the channel's deviation. Without it, the filter's norm stands in for that. */
 static double channel_spread(const graph_node *layer, int64_t filter) {
-    const graph_node *norm = layer_normalization(layer);
+    const graph_node *norm = batch_norm_after(layer);
     if (norm == NULL) {
         return filter_norm(layer, filter);
     }
@@ -31,7 +30,7 @@ static double channel_spread(const graph_node *layer, int64_t filter) {
 /* Adds to each channel its share of the squared weights of a layer that reads it. */
 static void add_readings(channel_map *map, const graph_node *layer, double *readings) {
     const graph_value *weights = layer->inputs[1];
-    const graph_node *norm = layer_normalization(layer);
+    const graph_node *norm = batch_norm_after(layer);
     filter_layout filters = layer_filter_layout(layer);
     const layer_inputs inputs = channel_map_inputs(map, layer);
     double *squares = arena_allocate(&map->memory, inputs.count, sizeof *squares);

@@ -2,6 +2,7 @@
 #ifndef PARE_PRUNE_MASKS_H
 #define PARE_PRUNE_MASKS_H
 
+#include "graph/filter_layout.h"
 #include "graph/measure.h"
 
 typedef enum mask_kind {

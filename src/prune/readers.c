@@ -2,7 +2,6 @@
 #include "prune/readers.h"
 
 #include "base/random.h"
-#include "graph/measure.h"
 #include "graph/rules.h"
 
 #include <math.h>
@@ -27,12 +26,12 @@ typedef struct gram {
 } gram;
 
 typedef struct measurement {
-    observer watch;
+    observer observe;
     reader **readers; /* For each tap. */
     gram *moments;
 } measurement;
 
-const graph_node *layer_normalization(const graph_node *layer) {
+const graph_node *batch_norm_after(const graph_node *layer) {
     const graph_node *next = value_sole_consumer(layer->outputs[0]);
     bool is_usable = next != NULL && next->op == &op_batch_normalization &&
                      next->inputs[1]->tensor.shape.dims[0] == layer_filter_layout(layer).count;
@@ -43,7 +42,7 @@ const graph_node *layer_normalization(const graph_node *layer) {
 }
 
 float *layer_offsets(const graph_node *layer, float *sign) {
-    const graph_node *norm = layer_normalization(layer);
+    const graph_node *norm = batch_norm_after(layer);
     const graph_value *target = norm != NULL ? norm->inputs[3] : node_input(layer, 2);
     const graph_node *next = value_sole_consumer(layer->outputs[0]);
     if (layer->op == &op_matmul && next != NULL && next->op == &op_add) {
@@ -90,13 +89,13 @@ static void sample_task(void *argument, size_t index, int worker) {
     (void)worker;
     measurement *job = argument;
     const reader *target = job->readers[index];
-    const pare_tensor *tap = observer_tap(&job->watch, index);
+    const pare_tensor *tap = observer_tap(&job->observe, index);
     size_t images = (size_t)tap->dims[0];
     size_t pixels = tap->element_count / (images * target->width);
     size_t step = target->layer->op == &op_conv ? pixels : 1; /* From channel to channel. */
     size_t count =
-        SAMPLES_PER_INPUT * target->width / (images * job->watch.source->batch_count) + 1;
-    random_stream random = random_open(0, "pixels", index, job->watch.item_count);
+        SAMPLES_PER_INPUT * target->width / (images * job->observe.source->batch_count) + 1;
+    random_stream random = random_open(0, "pixels", index, job->observe.item_count);
     for (size_t i = 0; i < images * MIN(count, pixels); i++) {
         size_t pixel = count >= pixels ? i / images : random_below(&random, pixels);
         const float *values = (float *)tap->data + i % images * target->width * pixels +
@@ -133,7 +132,7 @@ static void invert(double *matrix, size_t width) {
 
 /* Each tap of each filter counts as an output of its own. */
 static void add_filters(const graph_node *layer, gram *weights) {
-    const graph_node *norm = layer_normalization(layer);
+    const graph_node *norm = batch_norm_after(layer);
     filter_layout filters = layer_filter_layout(layer);
     int64_t taps = filters.size / (int64_t)weights->width;
     for (int64_t filter = 0; filter < filters.count; filter++) {
@@ -224,9 +223,9 @@ static pare_status measure(measurement *job, channel_map *map, const model *subj
     if (memory->failed) {
         return error_out_of_memory(error);
     }
-    TRY(observer_init(&job->watch, subject, taps, tap_count, source, thread_count, error));
-    TRY(observer_pass(&job->watch, "measuring channels", sample_task, job, error));
-    parallel_for(job->watch.pool, tap_count, solve_task, job);
+    TRY(observer_init(&job->observe, subject, taps, tap_count, source, thread_count, error));
+    TRY(observer_pass(&job->observe, "measuring channels", sample_task, job, error));
+    parallel_for(job->observe.pool, tap_count, solve_task, job);
     for (size_t i = 0; i < tap_count; i++) {
         if (!isfinite(job->readers[i]->precision[0] + job->readers[i]->sensitivity[0])) {
             return error_set(error, PARE_FAILED, "the tensor '%s' is not finite on this data",
@@ -240,6 +239,6 @@ pare_status readers_measure(channel_map *map, const model *subject, const sample
                             int thread_count, reader_list *out, pare_error *error) {
     measurement job = {0};
     pare_status status = measure(&job, map, subject, source, thread_count, out, error);
-    observer_release(&job.watch);
+    observer_release(&job.observe);
     return status;
 }

@@ -37,6 +37,6 @@ bool layer_is_plain(const graph_node *layer);
 float *layer_offsets(const graph_node *layer, float *sign);
 
 /* The batch norm with constant parameters that alone reads a layer's output, or NULL. */
-const graph_node *layer_normalization(const graph_node *layer);
+const graph_node *batch_norm_after(const graph_node *layer);
 
 #endif

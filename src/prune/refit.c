@@ -4,7 +4,6 @@
 #include "prune/refit.h"
 
 #include "base/cancel.h"
-#include "graph/measure.h"
 #include "graph/rules.h"
 
 #include <math.h>

@@ -4,7 +4,6 @@
 
 #include "base/cancel.h"
 #include "base/log.h"
-#include "graph/measure.h"
 #include "graph/rules.h"
 #include "ranks/ranks.h"
 #include "train/trainable.h"

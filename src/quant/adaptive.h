@@ -5,7 +5,7 @@
 
 #include "prune/covariance.h"
 #include "quant/layer.h"
-#include "quant/rounding.h"
+#include "quant/plan.h"
 
 typedef struct integer_bounds {
     float low;

@@ -2,14 +2,14 @@
  * that the first one found. */
 #include "quant/calibrate.h"
 
+#include "device/device_name.h"
 #include "graph/gradient_ops.h"
-#include "quant/device_watch.h"
+#include "quant/device_observer.h"
 #include "quant/histogram.h"
 #include "quant/importance.h"
 #include "quant/layer.h"
 #include "quant/statistics.h"
 #include "runtime/plan.h"
-#include "train/device_name.h"
 
 #include <string.h>
 
@@ -24,7 +24,7 @@ typedef struct calibration {
     tensor_profile **tensors;
     size_t tensor_count;
 
-    observer watch;
+    observer observe;
     histogram *histograms; /* For each of the tensors. */
     histogram *parts;      /* Of the tensor at hand. */
     const float *values;
@@ -46,11 +46,11 @@ static void count_task(void *argument, size_t part, int worker) {
     histogram_add(&job->parts[part], job->values + own.first, own.end - own.first);
 }
 
-static void count_tensor(void *user, const watched_tensor *made) {
+static void count_tensor(void *user, const observed_tensor *made) {
     calibration *job = user;
     histogram *whole = &job->histograms[made->index];
     job->values = made->content.data;
-    job->value_count = watched_real_count(&job->watch, made);
+    job->value_count = observed_real_count(&job->observe, made);
     job->part_count = CLAMP(job->value_count / HISTOGRAM_PART_ELEMENTS, 1, HISTOGRAM_PARTS);
     for (size_t part = 0; part < job->part_count; part++) {
         job->parts[part] = (histogram){.seen = whole->seen};
@@ -113,16 +113,16 @@ static pare_status clip_by_histograms(calibration *job, const sample_source *sou
                                  {.see = count_tensor, .user = job},
                                  source,
                                  job->settings->thread_count};
-        TRY(observer_init_as(&job->watch, job->subject, &how, error));
-        TRY(observer_pass(&job->watch, label, NULL, NULL, error));
+        TRY(observer_init_as(&job->observe, job->subject, &how, error));
+        TRY(observer_pass(&job->observe, label, NULL, NULL, error));
     } else {
-        const device_watch how = {
+        const device_observer how = {
             job->settings->device, source,       label, names, job->tensor_count, job,
             append_histogram,      see_histogram};
-        TRY(device_watch_run(job->subject, &how, &(size_t){0}, error));
-        TRY(thread_pool_create(job->settings->thread_count, &job->watch.pool, error));
+        TRY(device_observer_run(job->subject, &how, &(size_t){0}, error));
+        TRY(thread_pool_create(job->settings->thread_count, &job->observe.pool, error));
     }
-    parallel_for(job->watch.pool, job->tensor_count, choose_task, job);
+    parallel_for(job->observe.pool, job->tensor_count, choose_task, job);
     return PARE_OK;
 }
 
@@ -195,7 +195,7 @@ pare_status quant_calibrate(const model *subject, quant_profile *profile,
                             pare_error *error) {
     calibration job = {.subject = subject, .profile = profile, .settings = settings};
     const pare_status status = calibrate(&job, source, error);
-    observer_release(&job.watch);
+    observer_release(&job.observe);
     arena_release(&job.scratch);
     return status;
 }

@@ -4,7 +4,7 @@
 
 #include "graph/rules.h"
 #include "quant/layer.h"
-#include "quant/quantize.h"
+#include "quant/rounding.h"
 
 /* Layers that read one tensor share its quantizer. NULL when out of memory. */
 static graph_node *quantizer_of(graph *network, graph_value *floats) {

@@ -2,7 +2,7 @@
 #ifndef PARE_QUANT_DYNAMIC_H
 #define PARE_QUANT_DYNAMIC_H
 
-#include "quant/rounding.h"
+#include "quant/plan.h"
 
 /* Appends nodes that do the layer's work in integers, and returns their float result. */
 graph_value *dynamic_add_layer(graph *network, const quant_plan *plan, const graph_node *layer);

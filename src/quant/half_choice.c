@@ -1,4 +1,5 @@
-/* The engine computes in float32, so half precision is simulated: a watcher rounds each tensor. */
+/* The engine computes in float32, so half precision is simulated: a tap_observer rounds each
+ * tensor. */
 #include "quant/half_choice.h"
 
 #include "base/log.h"
@@ -26,13 +27,13 @@ static float peak_of(const tensor *content, float peak) {
     return peak;
 }
 
-typedef struct peak_watch {
+typedef struct peak_observer {
     float *peaks;
     size_t *indices; /* The value of each tap. */
-} peak_watch;
+} peak_observer;
 
-static void note_peak(void *user, const watched_tensor *made) {
-    const peak_watch *job = user;
+static void note_peak(void *user, const observed_tensor *made) {
+    const peak_observer *job = user;
     float *peak = &job->peaks[job->indices[made->index]];
     *peak = peak_of(&made->content, *peak);
 }
@@ -40,8 +41,8 @@ static void note_peak(void *user, const watched_tensor *made) {
 static pare_status find_peaks(half_choice *choice, const sample_source *source, pare_error *error) {
     graph *network = choice->subject->graph;
     const char **taps = arena_allocate(&network->memory, network->value_count, sizeof *taps);
-    peak_watch job = {choice->peaks,
-                      arena_allocate(&network->memory, network->value_count, sizeof(size_t))};
+    peak_observer job = {choice->peaks,
+                         arena_allocate(&network->memory, network->value_count, sizeof(size_t))};
     TRY(graph_check(network, error));
     observation how = {
         {.taps = taps}, {.see = note_peak, .user = &job}, source, choice->exact->thread_count};
@@ -54,12 +55,12 @@ static pare_status find_peaks(half_choice *choice, const sample_source *source, 
             taps[how.compiling.tap_count++] = value->name;
         }
     }
-    observer watch;
-    pare_status status = observer_init_as(&watch, choice->subject, &how, error);
+    observer observe;
+    pare_status status = observer_init_as(&observe, choice->subject, &how, error);
     if (status == PARE_OK) {
-        status = observer_pass(&watch, "finding ranges", NULL, NULL, error);
+        status = observer_pass(&observe, "finding ranges", NULL, NULL, error);
     }
-    observer_release(&watch);
+    observer_release(&observe);
     return status;
 }
 
@@ -77,7 +78,7 @@ static float rounded_to_half(float value) {
                                             : normal;
 }
 
-static void round_tensor(void *user, const watched_tensor *made) {
+static void round_tensor(void *user, const observed_tensor *made) {
     (void)user;
     float *values = made->content.data;
     const int64_t count = shape_count(&made->content.shape);

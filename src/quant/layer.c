@@ -1,7 +1,6 @@
 /* Reads layers' shapes and surroundings. */
 #include "quant/layer.h"
 
-#include "graph/measure.h"
 #include "graph/rules.h"
 
 static bool is_dense(const graph_node *node) {
@@ -39,22 +38,6 @@ layer_view layer_view_of(const graph_node *node) {
                         .group_filters = count / (size_t)node_int(node, "group", 1),
                         .filter_step = has_filters_first ? (size_t)filters.size : taps,
                         .channel_step = has_filters_first ? taps : count * taps};
-}
-
-bool layer_reads_channels(const quant_profile *profile, const graph_node *node) {
-    return profile_of(profile, node->inputs[0])->axis == layer_channel_axis(node);
-}
-
-channel_statistics *layer_input_statistics(const quant_profile *profile, const graph_node *node,
-                                           arena *memory) {
-    const layer_view layer = layer_view_of(node);
-    tensor_profile input = *profile_of(profile, node->inputs[0]);
-    input.channels = layer_reads_channels(profile, node) ? input.channels : NULL;
-    channel_statistics *all = arena_allocate(memory, layer_input_count(&layer), sizeof *all);
-    for (size_t i = 0; all != NULL && i < layer_input_count(&layer); i++) {
-        all[i] = profile_channel(&input, i);
-    }
-    return all;
 }
 
 graph_value *node_clamped_output(const graph_node *node) {

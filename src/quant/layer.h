@@ -2,7 +2,7 @@
 #ifndef PARE_QUANT_LAYER_H
 #define PARE_QUANT_LAYER_H
 
-#include "quant/profile.h"
+#include "ops/graph.h"
 
 /* Whether the node is a layer with constant parameters, in a form that has integer kernels. */
 bool layer_is_quantizable(const graph_node *node);
@@ -36,14 +36,12 @@ static inline size_t layer_input_count(const layer_view *layer) {
     return layer->filters / layer->group_filters * layer->channels;
 }
 
-/* Whether the profile of the layer's input is by the channels that the layer reads. */
-bool layer_reads_channels(const quant_profile *profile, const graph_node *node);
-
-/* Statistics for each channel of the layer's input. NULL when out of memory. */
-channel_statistics *layer_input_statistics(const quant_profile *profile, const graph_node *node,
-                                           arena *memory);
-
 /* The node's output, or that of the ReLU or Clip which alone reads it. */
 graph_value *node_clamped_output(const graph_node *node);
+
+/* A float tensor that depends on the model's input. Accepts NULL. */
+static inline bool value_is_activation(const graph_value *value) {
+    return value != NULL && value->tensor.type == PARE_FLOAT32 && value->tensor.data == NULL;
+}
 
 #endif

@@ -130,7 +130,7 @@ static pare_status measure(model *copy, const quant_plan *plan, const sample_sou
 
     /* For each node, its result and then the difference. */
     tensor_profile *records = arena_allocate(&network->memory, 2 * node_count, sizeof *records);
-    tensor_profile **watched =
+    tensor_profile **observed =
         arena_allocate(&network->memory, 2 * node_count, sizeof(tensor_profile *));
     size_t count = 0;
     for (size_t i = 0; i < node_count && !network->memory.failed; i++) {
@@ -140,14 +140,14 @@ static pare_status measure(model *copy, const quant_plan *plan, const sample_sou
             const graph_value *difference = add_twin(network, plan, network->nodes[i], result);
             records[2 * i] = records[2 * i + 1] = *profile_of(plan->profile, result);
             records[2 * i + 1].name = difference == NULL ? NULL : difference->name;
-            watched[count++] = &records[2 * i];
-            watched[count++] = &records[2 * i + 1];
+            observed[count++] = &records[2 * i];
+            observed[count++] = &records[2 * i + 1];
         }
     }
     TRY(graph_check(network, error));
     thinned_source few;
     thinned_source_init(&few, source, MEASURED_IMAGES);
-    const statistics_request request = {.tensors = watched,
+    const statistics_request request = {.tensors = observed,
                                         .tensor_count = count,
                                         .source = &few.source,
                                         .thread_count = thread_count};

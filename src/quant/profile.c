@@ -4,7 +4,6 @@
 #include "graph/rules.h"
 #include "passes/dense.h"
 #include "passes/shrink.h"
-#include "quant/layer.h"
 #include "runtime/curve.h"
 
 #include <inttypes.h>
@@ -178,4 +177,20 @@ pare_status quant_prepare(model *subject, quant_profile *out, pare_error *error)
         describe_tensors(out, network->nodes[i]->outputs, network->nodes[i]->output_count);
     }
     return PARE_OK;
+}
+
+bool layer_reads_channels(const quant_profile *profile, const graph_node *node) {
+    return profile_of(profile, node->inputs[0])->axis == layer_channel_axis(node);
+}
+
+channel_statistics *layer_input_statistics(const quant_profile *profile, const graph_node *node,
+                                           arena *memory) {
+    const layer_view layer = layer_view_of(node);
+    tensor_profile input = *profile_of(profile, node->inputs[0]);
+    input.channels = layer_reads_channels(profile, node) ? input.channels : NULL;
+    channel_statistics *all = arena_allocate(memory, layer_input_count(&layer), sizeof *all);
+    for (size_t i = 0; all != NULL && i < layer_input_count(&layer); i++) {
+        all[i] = profile_channel(&input, i);
+    }
+    return all;
 }

@@ -5,6 +5,7 @@
 
 #include "kernels/elements.h"
 #include "models/fingerprint.h"
+#include "quant/layer.h"
 #include "quant/scheme.h"
 #include "runtime/model.h"
 
@@ -61,11 +62,6 @@ static inline tensor_profile *profile_of(const quant_profile *profile, const gra
     return &profile->tensors[value->index];
 }
 
-/* A float tensor that depends on the model's input. Accepts NULL. */
-static inline bool value_is_activation(const graph_value *value) {
-    return value != NULL && value->tensor.type == PARE_FLOAT32 && value->tensor.data == NULL;
-}
-
 /* A guess from the range where the channel was not measured. */
 channel_statistics profile_channel(const tensor_profile *record, size_t channel);
 
@@ -80,5 +76,12 @@ typedef struct channel_route {
 } channel_route;
 
 channel_route profile_route(const quant_profile *profile, const graph_node *node, size_t input);
+
+/* Whether the profile of the layer's input is by the channels that the layer reads. */
+bool layer_reads_channels(const quant_profile *profile, const graph_node *node);
+
+/* Statistics for each channel of the layer's input. NULL when out of memory. */
+channel_statistics *layer_input_statistics(const quant_profile *profile, const graph_node *node,
+                                           arena *memory);
 
 #endif

@@ -26,7 +26,4 @@ graph_value *quant_round_tensor(graph *network, const quant_plan *plan, graph_va
 void quant_replace_parameters(graph *network, const quant_plan *plan, graph_node *layer,
                               const graph_node *rounded_like);
 
-/* A layer's rounded weights as a constant of the scheme's type, with the zero point added. */
-graph_value *quant_add_integers(graph *network, const quant_plan *plan, const graph_node *layer);
-
 #endif

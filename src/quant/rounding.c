@@ -326,3 +326,22 @@ pare_status quant_round_layers(const model *subject, quant_plan *plan, const sam
     arena_release(&scratch);
     return status;
 }
+
+graph_value *quant_add_integers(graph *network, const quant_plan *plan, const graph_node *layer) {
+    const rounded_layer *rounded = &plan->layers[layer->index];
+    const graph_value *weights = layer->inputs[1];
+    const bool is_wide = plan->scheme->has_wide_weights;
+    graph_value *integers =
+        graph_add_constant(network, arena_format(&network->memory, "%s_quantized", weights->name),
+                           is_wide ? PARE_INT16 : PARE_INT8, weights->tensor.shape, NULL);
+    const int64_t count = integers == NULL ? 0 : shape_count(&weights->tensor.shape);
+    for (int64_t i = 0; i < count; i++) {
+        const int stored = rounded->integers[i] + rounded->zero_point;
+        if (is_wide) {
+            ((int16_t *)integers->tensor.data)[i] = (int16_t)stored;
+        } else {
+            ((int8_t *)integers->tensor.data)[i] = (int8_t)stored;
+        }
+    }
+    return integers;
+}

@@ -2,10 +2,10 @@
  * of threads. */
 #include "quant/statistics.h"
 
+#include "device/device_name.h"
 #include "graph/gradient_ops.h"
-#include "quant/device_watch.h"
+#include "quant/device_observer.h"
 #include "runtime/plan.h"
-#include "train/device_name.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -14,7 +14,7 @@
 #define PART_ELEMENTS 65536
 
 typedef struct channel_totals {
-    double figures[SURVEY_FIGURE_COUNT]; /* The extremes are summed over the images. */
+    double figures[STATISTIC_COUNT]; /* The extremes are summed over the images. */
     value_range extremes;
 } channel_totals;
 
@@ -28,7 +28,7 @@ typedef struct tensor_totals {
 
 typedef struct gatherer {
     const statistics_request *request;
-    observer watch;
+    observer observe;
     tensor_totals *totals;
     float *tables;
 
@@ -42,8 +42,8 @@ typedef struct gatherer {
 
 /* A channel's adjacent elements, as those of an input image are. */
 static void add_run(const float *run, span own, size_t channels, float *column) {
-    float low = column[SURVEY_LOWS * channels];
-    float high = column[SURVEY_HIGHS * channels];
+    float low = column[STATISTIC_LOWS * channels];
+    float high = column[STATISTIC_HIGHS * channels];
     float sum = 0;
     float squares = 0;
     float steps = 0;
@@ -58,33 +58,33 @@ static void add_run(const float *run, span own, size_t channels, float *column) 
     for (size_t i = own.first; i + 1 < own.end; i += 2) {
         steps += (run[i] - run[i + 1]) * (run[i] - run[i + 1]);
     }
-    column[SURVEY_LOWS * channels] = low;
-    column[SURVEY_HIGHS * channels] = high;
-    column[SURVEY_SUMS * channels] += sum;
-    column[SURVEY_SQUARES * channels] += squares;
-    column[SURVEY_ACTIVES * channels] += (float)active_count;
-    column[SURVEY_STEPS * channels] += steps;
+    column[STATISTIC_LOWS * channels] = low;
+    column[STATISTIC_HIGHS * channels] = high;
+    column[STATISTIC_SUMS * channels] += sum;
+    column[STATISTIC_SQUARES * channels] += squares;
+    column[STATISTIC_ACTIVES * channels] += (float)active_count;
+    column[STATISTIC_STEPS * channels] += steps;
 }
 
 /* The kernel reads past a table's end, where another thread must not be writing. */
 static size_t table_size(size_t channels) {
-    return SURVEY_FIGURE_COUNT * channels + KERNEL_SLACK_BYTES / sizeof(float);
+    return STATISTIC_COUNT * channels + KERNEL_SLACK_BYTES / sizeof(float);
 }
 
 static void part_task(void *argument, size_t part, int worker) {
     (void)worker;
     const gatherer *job = argument;
     float *table = job->tables + part * table_size(job->channels);
-    memset(table, 0, SURVEY_FIGURE_COUNT * job->channels * sizeof *table);
+    memset(table, 0, STATISTIC_COUNT * job->channels * sizeof *table);
     for (size_t i = 0; i < job->channels; i++) {
-        table[SURVEY_LOWS * job->channels + i] = INFINITY;
-        table[SURVEY_HIGHS * job->channels + i] = -INFINITY;
+        table[STATISTIC_LOWS * job->channels + i] = INFINITY;
+        table[STATISTIC_HIGHS * job->channels + i] = -INFINITY;
     }
     if (job->run == 1) {
         const span own = span_of(job->rows, job->part_count, part);
         const block_size size = {own.end - own.first, job->channels, job->channels};
-        context_kernels(job->watch.context)
-            ->survey(job->values + own.first * job->channels, size, table);
+        context_kernels(job->observe.context)
+            ->statistics(job->values + own.first * job->channels, size, table);
         return;
     }
     for (size_t i = 0; i < job->rows * job->channels; i++) {
@@ -101,14 +101,14 @@ static void add_image(const gatherer *job, tensor_totals *totals) {
         value_range own = {INFINITY, -INFINITY};
         for (size_t part = 0; part < job->part_count; part++) {
             const float *column = job->tables + part * table_size(job->channels) + i;
-            own = (value_range){MIN(own.low, column[SURVEY_LOWS * job->channels]),
-                                MAX(own.high, column[SURVEY_HIGHS * job->channels])};
-            for (size_t k = SURVEY_SUMS; k < SURVEY_FIGURE_COUNT; k++) {
+            own = (value_range){MIN(own.low, column[STATISTIC_LOWS * job->channels]),
+                                MAX(own.high, column[STATISTIC_HIGHS * job->channels])};
+            for (size_t k = STATISTIC_SUMS; k < STATISTIC_COUNT; k++) {
                 channel->figures[k] += column[k * job->channels];
             }
         }
-        channel->figures[SURVEY_LOWS] += own.low;
-        channel->figures[SURVEY_HIGHS] += own.high;
+        channel->figures[STATISTIC_LOWS] += own.low;
+        channel->figures[STATISTIC_HIGHS] += own.high;
         channel->extremes = is_first ? own : range_union(channel->extremes, own);
         whole = range_union(whole, own);
     }
@@ -124,25 +124,25 @@ static void add_image(const gatherer *job, tensor_totals *totals) {
     totals->average.high += share * (whole.high - totals->average.high);
 }
 
-static bool has_batch_axis(const observer *watch, const shape *dims) {
-    return dims->rank > 1 && dims->dims[0] == watch->source->batch_shape.dims[0];
+static bool has_batch_axis(const observer *observe, const shape *dims) {
+    return dims->rank > 1 && dims->dims[0] == observe->source->batch_shape.dims[0];
 }
 
-size_t watched_real_count(const observer *watch, const watched_tensor *made) {
+size_t observed_real_count(const observer *observe, const observed_tensor *made) {
     const shape *dims = &made->content.shape;
-    return has_batch_axis(watch, dims)
-               ? watch->batch_item_count * (size_t)shape_product(dims, 1, dims->rank)
+    return has_batch_axis(observe, dims)
+               ? observe->batch_item_count * (size_t)shape_product(dims, 1, dims->rank)
                : (size_t)shape_count(dims);
 }
 
-static void see_tensor(void *user, const watched_tensor *made) {
+static void see_tensor(void *user, const observed_tensor *made) {
     gatherer *job = user;
     const tensor_profile *record = job->request->tensors[made->index];
     const shape *dims = &made->content.shape;
     const int axis = record->axis;
-    const size_t count = watched_real_count(&job->watch, made);
+    const size_t count = observed_real_count(&job->observe, made);
     const size_t images =
-        axis != 0 && has_batch_axis(&job->watch, dims) ? job->watch.batch_item_count : 1;
+        axis != 0 && has_batch_axis(&job->observe, dims) ? job->observe.batch_item_count : 1;
     if (count == 0 || (axis != NO_AXIS && (size_t)dims->dims[axis] != record->channel_count)) {
         return;
     }
@@ -163,44 +163,45 @@ static void see_tensor(void *user, const watched_tensor *made) {
     }
 }
 
-static graph_value *append_survey(void *user, size_t index, graph *network, graph_value *tap) {
+static graph_value *append_statistics(void *user, size_t index, graph *network, graph_value *tap) {
     const tensor_profile *record = ((gatherer *)user)->request->tensors[index];
     if (record->axis != NO_AXIS &&
         (size_t)tap->tensor.shape.dims[record->axis] != record->channel_count) {
         return NULL;
     }
-    graph_value *table = graph_apply(network, &op_survey, "survey", INPUTS(tap));
+    graph_value *table = graph_apply(network, &op_statistics, "statistics", INPUTS(tap));
     node_set_int(network, value_producer(table), "axis",
                  record->axis == NO_AXIS ? -1 : record->axis);
     return table;
 }
 
-static void see_survey(void *user, size_t index, const float *table, size_t element_count) {
+static void see_statistics(void *user, size_t index, const float *table, size_t element_count) {
     gatherer *job = user;
     job->channels = job->request->tensors[index]->channel_count;
     job->rows = element_count / job->channels;
     job->run = job->part_count = 1;
-    memcpy(job->tables, table, SURVEY_FIGURE_COUNT * job->channels * sizeof *table);
+    memcpy(job->tables, table, STATISTIC_COUNT * job->channels * sizeof *table);
     add_image(job, &job->totals[index]);
 }
 
 static channel_statistics summarize(const tensor_totals *totals, const channel_totals *channel) {
     const double *figures = channel->figures;
     const double images = (double)totals->image_count;
-    const double mean = figures[SURVEY_SUMS] / totals->element_count;
-    const double variance = fmax(figures[SURVEY_SQUARES] / totals->element_count - mean * mean, 0);
+    const double mean = figures[STATISTIC_SUMS] / totals->element_count;
+    const double variance =
+        fmax(figures[STATISTIC_SQUARES] / totals->element_count - mean * mean, 0);
     const bool has_neighbours = totals->pair_count > 0 && variance > 0;
     return (channel_statistics){
         .low = channel->extremes.low,
         .high = channel->extremes.high,
-        .usual_low = (float)(figures[SURVEY_LOWS] / images),
-        .usual_high = (float)(figures[SURVEY_HIGHS] / images),
+        .usual_low = (float)(figures[STATISTIC_LOWS] / images),
+        .usual_high = (float)(figures[STATISTIC_HIGHS] / images),
         .mean = (float)mean,
         .variance = (float)variance,
-        .active = (float)(figures[SURVEY_ACTIVES] / totals->element_count),
+        .active = (float)(figures[STATISTIC_ACTIVES] / totals->element_count),
         .correlation =
             has_neighbours
-                ? (float)fmax(1 - figures[SURVEY_STEPS] / totals->pair_count / 2 / variance, -1)
+                ? (float)fmax(1 - figures[STATISTIC_STEPS] / totals->pair_count / 2 / variance, -1)
                 : 0};
 }
 
@@ -213,7 +214,7 @@ static void store_results(const gatherer *job, size_t index, arena *memory) {
     for (size_t i = 0; i < record->channel_count && record->has_range; i++) {
         channels[i] = summarize(totals, &totals->channels[i]);
         whole = range_union(whole, totals->channels[i].extremes);
-        record->has_range = isfinite(totals->channels[i].figures[SURVEY_SQUARES]);
+        record->has_range = isfinite(totals->channels[i].figures[STATISTIC_SQUARES]);
     }
     if (record->has_range) {
         record->channels = channels;
@@ -239,10 +240,10 @@ static pare_status gather(gatherer *job, const model *subject, arena *scratch, p
         return error_out_of_memory(error);
     }
     if (!device_is_cpu(request->device)) {
-        const device_watch on_device = {
-            request->device, request->source, request->label, names, request->tensor_count, job,
-            append_survey,   see_survey};
-        return device_watch_run(subject, &on_device, &job->watch.item_count, error);
+        const device_observer on_device = {
+            request->device,   request->source, request->label, names, request->tensor_count, job,
+            append_statistics, see_statistics};
+        return device_observer_run(subject, &on_device, &job->observe.item_count, error);
     }
     const observation how = {{.allows_bfloat16 = request->allows_bfloat16,
                               .taps = names,
@@ -250,8 +251,8 @@ static pare_status gather(gatherer *job, const model *subject, arena *scratch, p
                              {.see = see_tensor, .user = job},
                              request->source,
                              request->thread_count};
-    TRY(observer_init_as(&job->watch, subject, &how, error));
-    return observer_pass(&job->watch, request->label, NULL, NULL, error);
+    TRY(observer_init_as(&job->observe, subject, &how, error));
+    return observer_pass(&job->observe, request->label, NULL, NULL, error);
 }
 
 pare_status statistics_gather(const model *subject, const statistics_request *request,
@@ -262,8 +263,8 @@ pare_status statistics_gather(const model *subject, const statistics_request *re
     for (size_t i = 0; status == PARE_OK && i < request->tensor_count; i++) {
         store_results(&job, i, memory);
     }
-    *image_count = job.watch.item_count;
-    observer_release(&job.watch);
+    *image_count = job.observe.item_count;
+    observer_release(&job.observe);
     arena_release(&scratch);
     return status == PARE_OK && memory->failed ? error_out_of_memory(error) : status;
 }

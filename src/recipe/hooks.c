@@ -6,7 +6,7 @@
 #define STATE_KEY "first_zeros"
 
 /* Of two that cover a parameter, the later to start decides. */
-static void configure_holding(recipe *plan, int64_t step, step_options *options) {
+static void configure_holding(recipe *plan, int64_t step, train_step_options *options) {
     name_map deciders = {0};
     options->held = (name_map){0};
     for (size_t place = 0; place < plan->count; place++) {
@@ -26,7 +26,7 @@ static void configure_holding(recipe *plan, int64_t step, step_options *options)
 
 /* A node stays float unless one of the quantizations that have started takes it. */
 static void configure_quantization(recipe *plan, const graph *network, int64_t step,
-                                   step_options *options) {
+                                   train_step_options *options) {
     aware_training *aware = &plan->aware;
     bool freezes_statistics = true;
     *aware = (aware_training){.freezes_ranges = true};
@@ -54,7 +54,7 @@ static void configure_quantization(recipe *plan, const graph *network, int64_t s
 }
 
 pare_status recipe_configure(recipe *self, const graph *network, int64_t step,
-                             step_options *options, pare_error *error) {
+                             train_step_options *options, pare_error *error) {
     if (self->count == 0) {
         return PARE_OK;
     }

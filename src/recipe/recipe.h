@@ -42,7 +42,7 @@ bool recipe_has_masks(const recipe *self);
 
 /* Sets the options, and the quantization, as they are during a step. */
 pare_status recipe_configure(recipe *self, const graph *network, int64_t step,
-                             step_options *options, pare_error *error);
+                             train_step_options *options, pare_error *error);
 
 /* Use them with the hooks of the recipe's `aware`. */
 train_hooks recipe_hooks(recipe *self);

@@ -7,6 +7,7 @@
 #include "ops/op.h"
 #include "runtime/answers.h"
 #include "runtime/plan_memory.h"
+#include "runtime/planner.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
@@ -93,7 +94,7 @@ static pare_status prepare(pare_context *context, const context_options *options
     work->file = &engine->file;
     work->allows_bfloat16 = engine->allows_bfloat16;
     work->strips = options->strips;
-    work->watcher = options->watcher;
+    work->tap_observer = options->tap_observer;
     work->forced_method = options->method;
     for (size_t i = 0; i < engine->hint_count; i++) {
         name_map_put(&work->hinted_methods, &work->memory, engine->hints[i].shape_key,
@@ -219,11 +220,11 @@ static pare_status run_operation(pare_context *context, const operation *next, p
         }
         return status;
     }
-    if (next->watched != NULL) {
-        watched_tensor *shown = next->state;
-        shown->content.data = next->watched->data;
+    if (next->observed != NULL) {
+        observed_tensor *shown = next->state;
+        shown->content.data = next->observed->data;
         shown->pool = context->pool;
-        context->plan.watcher.see(context->plan.watcher.user, shown);
+        context->plan.tap_observer.see(context->plan.tap_observer.user, shown);
         return PARE_OK;
     }
     parallel_for(context->pool, next->task_count, next->task, next->state);

@@ -14,20 +14,20 @@ typedef enum strip_policy {
 } strip_policy;
 
 /* A tensor that was just made, where it lies. It lasts only for the call. */
-typedef struct watched_tensor {
-    size_t index; /* Counted from the watcher's first output. */
+typedef struct observed_tensor {
+    size_t index; /* Counted from the observer's first output. */
     tensor content;
     bool is_channels_last; /* Axis 1 of its four lies last in memory. */
     thread_pool *pool;     /* The context's, which is idle meanwhile. */
-} watched_tensor;
+} observed_tensor;
 
 /* The engine's outputs from first_output on are not kept, but shown while they are in the cache.
  * What `see` writes to one is what later layers read. Constants are never shown. */
-typedef struct tensor_watcher {
-    void (*see)(void *user, const watched_tensor *made);
+typedef struct tensor_observer {
+    void (*see)(void *user, const observed_tensor *made);
     void *user;
     size_t first_output;
-} tensor_watcher;
+} tensor_observer;
 
 typedef struct context_options {
     int batch_size;
@@ -48,7 +48,7 @@ typedef struct context_options {
     int image_side_limit;
 
     strip_policy strips;
-    tensor_watcher watcher; /* Optional. */
+    tensor_observer tap_observer; /* Optional. */
 } context_options;
 
 pare_status context_create(const pare_engine *engine, const context_options *options,

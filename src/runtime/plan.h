@@ -84,8 +84,8 @@ typedef struct operation {
     /* In place of tasks: a node that runs on its reference code. */
     const graph_node *node;
 
-    /* In place of both: a tensor to show to the watcher, which is the state. */
-    const buffer *watched;
+    /* In place of both: a tensor to show to the observer, which is the state. */
+    const buffer *observed;
 
     row_rule rows; /* Optional. */
 } operation;
@@ -101,7 +101,7 @@ struct plan {
     name_map hinted_methods;
     bool allows_bfloat16;
     strip_policy strips;
-    tensor_watcher watcher;
+    tensor_observer tap_observer;
 
     operation *operations;
     size_t operation_count;
@@ -114,10 +114,6 @@ struct plan {
     size_t scratch_bytes; /* For each thread. */
     char *scratch;
 };
-
-/* The caller sets the members from `graph` to `watcher`, and releases `memory` whatever happens.
- * Afterwards the graph's inputs and outputs have their data, and no run reads the engine's. */
-pare_status plan_build(plan *work, pare_error *error);
 
 /* For layers. First take the inputs, then the output, then add the operation. Each yields NULL when
  * memory runs out, which plan_build reports. */

@@ -79,7 +79,9 @@ static pare_status update_file(const addition *self, const char *file,
     if (out != NULL && fclose(out) != 0 && status == PARE_OK) {
         status = error_out_of_memory(error);
     }
-    status = status == PARE_OK ? replace_file(self->job, file, text, error) : status;
+    if (status == PARE_OK) {
+        status = replace_file(self->job, file, text, error);
+    }
     free(text);
     return status;
 }

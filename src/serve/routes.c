@@ -172,7 +172,9 @@ static pare_status with_decoder(service *server, pare_status (*stage)(inference 
     pare_status status = job->outputs == NULL
                              ? exchange_inflate(job->call, server->body_byte_limit, error)
                              : PARE_OK;
-    status = status == PARE_OK ? stage(job, error) : status;
+    if (status == PARE_OK) {
+        status = stage(job, error);
+    }
     sem_post(&server->decoders);
     return status;
 }

@@ -40,7 +40,7 @@ struct scheduler {
     pthread_cond_t has_work;
     job *queue;
     int busy_count;
-    bool is_hurried;
+    bool is_draining;
     bool is_stopping;
     job_row *batches; /* Room for each worker's. */
     int seated_count;
@@ -77,7 +77,7 @@ static job **find_due(scheduler *self, double *due_seconds) {
     job **link = &self->queue;
     for (*due_seconds = INFINITY; *link != NULL; link = &(*link)->next) {
         const double due = (*link)->arrival_seconds + (*link)->served->delay_seconds;
-        if (due <= now || self->is_hurried || fills_batch(*link)) {
+        if (due <= now || self->is_draining || fills_batch(*link)) {
             break;
         }
         *due_seconds = fmin(*due_seconds, due);
@@ -189,7 +189,9 @@ static pare_status run_rows(scheduler *self, const job_row *rows, int count, int
         status = run_on(context, rows, count, sources, error);
         served->counts.runs++;
         served->counts.run_nanoseconds += (uint64_t)((clock_seconds() - start) * 1e9);
-        status = status == PARE_OK ? hand_out(self, context, rows, count, error) : status;
+        if (status == PARE_OK) {
+            status = hand_out(self, context, rows, count, error);
+        }
         served_model_return_context(served, context);
     }
     free(shapes);
@@ -302,9 +304,9 @@ void scheduler_free(scheduler *self) {
     free(self);
 }
 
-void scheduler_hurry(scheduler *self) {
+void scheduler_drain(scheduler *self) {
     pthread_mutex_lock(&self->lock);
-    self->is_hurried = true;
+    self->is_draining = true;
     pthread_cond_broadcast(&self->has_work);
     pthread_mutex_unlock(&self->lock);
 }

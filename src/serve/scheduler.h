@@ -13,7 +13,7 @@ pare_status scheduler_create(const run_settings *settings, scheduler **out, pare
 void scheduler_free(scheduler *self);
 
 /* From now on no row waits for a batch to fill. */
-void scheduler_hurry(scheduler *self);
+void scheduler_drain(scheduler *self);
 
 /* Waits for the model's outputs, which then lie in `memory`. From any thread. There is a checked
  * tensor for each input; with a batch axis, all have as many rows. */

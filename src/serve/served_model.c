@@ -3,7 +3,6 @@
 
 #include "base/log.h"
 #include "runtime/context.h"
-#include "serve/labels.h"
 
 #include <inttypes.h>
 #include <stdlib.h>

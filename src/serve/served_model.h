@@ -81,4 +81,8 @@ pare_status served_model_take_context(served_model *self, const shape *shapes, i
                                       pare_context **out, pare_error *error);
 void served_model_return_context(served_model *self, pare_context *context);
 
+/* Sets `labels`, and gives a classifier that stores no names those of its first output. A name is
+ * empty where the file has none. Refuses a file that is for another number of classes. */
+pare_status served_labels_read(served_model *self, const model_source *source, pare_error *error);
+
 #endif

@@ -45,7 +45,7 @@ static pare_status serve(service *self, const server_settings *settings, const h
     log_note("Serving at %s", http_url(self->http));
     watch(self, settings->poll_seconds);
     log_note("Finishing the requests that have begun");
-    scheduler_hurry(self->queue);
+    scheduler_drain(self->queue);
     http_drain(self->http, settings->drain_seconds);
     *result = summarize(self->http);
     return PARE_OK;

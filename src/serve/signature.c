@@ -111,9 +111,9 @@ static pare_status try_rows(const pare_engine *engine, signature *self, pare_err
     pare_context *alone = NULL;
     pare_context *together = NULL;
     pare_status status = signature_create_context(self, engine, 1, 1, &alone, error);
-    status = status == PARE_OK
-                 ? signature_create_context(self, engine, TRIAL_ROWS, 1, &together, error)
-                 : status;
+    if (status == PARE_OK) {
+        status = signature_create_context(self, engine, TRIAL_ROWS, 1, &together, error);
+    }
     self->has_batch_axis = status == PARE_OK && outputs_grow_by_rows(alone, together);
     if (self->has_batch_axis && !takes_ranges_from_batch(self->declared.graph)) {
         fill_inputs(alone);

@@ -120,7 +120,9 @@ static pare_status read_input(inference *self, const json_t *entry, byte_reader 
     }
     pare_status status = read_shape(json_object_get(entry, "shape"), &input->shape, error);
     TRY(status == PARE_OK ? input_check_shape(declared, &input->shape, error) : PARE_OK);
-    status = status == PARE_OK ? read_data(self, entry, binary, input, error) : status;
+    if (status == PARE_OK) {
+        status = read_data(self, entry, binary, input, error);
+    }
     return status == PARE_OK ? PARE_OK
                              : error_prepend(error, status, "the input '%s'", declared->name);
 }

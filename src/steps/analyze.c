@@ -1,11 +1,11 @@
 /* pare analyze: a table of a model's layers. */
 #include "base/file.h"
+#include "formats/text_table.h"
 #include "graph/measure.h"
 #include "ops/infer.h"
 #include "ops/op.h"
 #include "steps/analysis.h"
 #include "steps/model_input.h"
-#include "workflow/text_table.h"
 
 #include <string.h>
 

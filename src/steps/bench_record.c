@@ -4,7 +4,7 @@
 #include "base/cpu.h"
 #include "base/file.h"
 #include "base/thread_pool.h"
-#include "workflow/text_table.h"
+#include "formats/text_table.h"
 
 #include <stdlib.h>
 #include <string.h>

@@ -1,10 +1,10 @@
 /* pare compile: a model becomes an engine file, a library or C source. */
 #include "base/log.h"
 #include "compiler/library/source.h"
+#include "formats/text_table.h"
 #include "ops/infer.h"
 #include "steps/compile_library.h"
 #include "steps/model_input.h"
-#include "workflow/text_table.h"
 
 static const step_option options[] = {
     {.name = "model",

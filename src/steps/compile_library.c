@@ -4,9 +4,9 @@
 #include "base/file.h"
 #include "base/log.h"
 #include "compiler/library/build.h"
+#include "data/folder_files.h"
 #include "formats/encryption.h"
 #include "steps/model_input.h"
-#include "workflow/folder_files.h"
 #include "workflow/output_folder.h"
 
 #include <ctype.h>

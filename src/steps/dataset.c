@@ -1,10 +1,10 @@
 /* pare dataset: downloads, checks, splits and converts data sets. */
 #include "base/file.h"
+#include "data/folder_files.h"
+#include "formats/text_table.h"
 #include "runtime/model.h"
 #include "steps/dataset/actions.h"
-#include "workflow/folder_files.h"
 #include "workflow/input_guard.h"
-#include "workflow/text_table.h"
 
 #include <fcntl.h>
 #include <string.h>
@@ -139,7 +139,9 @@ static pare_status make_folder(step_call *call, dataset_action *fill, json_t **r
     TRY(path_remove(scratch, error));
     json_t *made = NULL;
     pare_status status = fill(call, scratch, &made, error);
-    status = status == PARE_OK ? move_into_place(scratch, output, error) : status;
+    if (status == PARE_OK) {
+        status = move_into_place(scratch, output, error);
+    }
     path_remove(scratch, NULL);
     if (status != PARE_OK) {
         json_decref(made);

@@ -58,7 +58,9 @@ static pare_status deploy_engine(step_call *call, pare_engine *engine, json_t **
         status = error_set(error, PARE_INVALID_ARGUMENT,
                            "--max-batch-size needs a model whose tensors all have a dynamic batch");
     }
-    status = status == PARE_OK ? repository_add(&job, error) : status;
+    if (status == PARE_OK) {
+        status = repository_add(&job, error);
+    }
     signature_release(&ports);
     TRY(status);
     if (job.is_engine) {
@@ -96,7 +98,9 @@ static pare_status deploy_run(step_call *call, json_t **result, pare_error *erro
     pare_engine *engine;
     pare_status status =
         step_open_engine(step_text(call, "model"), size_inputs, call, &engine, error);
-    status = status == PARE_OK ? deploy_engine(call, engine, result, error) : status;
+    if (status == PARE_OK) {
+        status = deploy_engine(call, engine, result, error);
+    }
     pare_engine_free(engine);
     return status;
 }

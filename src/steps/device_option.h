@@ -2,7 +2,7 @@
 #ifndef PARE_STEPS_DEVICE_OPTION_H
 #define PARE_STEPS_DEVICE_OPTION_H
 
-#include "train/backends.h"
+#include "device/backends.h"
 #include "workflow/step.h"
 
 #define DEVICE_NAMES NAMES("cpu", "cuda")

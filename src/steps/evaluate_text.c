@@ -1,8 +1,8 @@
 /* Each task's table of classes, and one line that sums it up. */
 #include "steps/evaluate_text.h"
 
+#include "formats/text_table.h"
 #include "tasks/task.h"
-#include "workflow/text_table.h"
 
 /* Beyond this, a classifier's text lists only the worst classes, and no confusion matrix. */
 #define SHOWN_CLASS_LIMIT 20

@@ -135,7 +135,9 @@ static pare_status execute_run(step_call *call, json_t **result, pare_error *err
     pare_error *later = ending == PARE_OK ? error : NULL;
     mapped_file printed = {0};
     pare_status status = mapped_file_from_descriptor(descriptor, "stdout", &printed, later);
-    status = status == PARE_OK ? keep_printed(call, &printed, result, later) : status;
+    if (status == PARE_OK) {
+        status = keep_printed(call, &printed, result, later);
+    }
     mapped_file_release(&printed);
     close(descriptor);
     TRY(ending);

@@ -247,7 +247,9 @@ static pare_status experiment_run(step_call *call, json_t **result, pare_error *
     experiment self = {.call = call, .memory = step_memory(call), .settings = json_object()};
     pare_status status = open_experiment(&self, error);
     status = status == PARE_OK && action != TRAIN ? experiment_make_model(&self, error) : status;
-    status = status == PARE_OK ? actions[action](&self, result, error) : status;
+    if (status == PARE_OK) {
+        status = actions[action](&self, result, error);
+    }
     if (status == PARE_OK) {
         json_merge(
             result,

@@ -1,5 +1,6 @@
 /* pare export: a model as it should be deployed. */
 #include "base/file.h"
+#include "formats/text_table.h"
 #include "graph/binarize.h"
 #include "models/model_file.h"
 #include "ops/infer.h"
@@ -14,7 +15,6 @@
 #include "steps/export_source.h"
 #include "steps/model_input.h"
 #include "steps/sample_input.h"
-#include "workflow/text_table.h"
 
 #include <math.h>
 
@@ -302,7 +302,9 @@ static pare_status export_model(export_job *job, json_t **result, pare_error *er
     pare_status status = postprocess == RAW
                              ? PARE_OK
                              : pass_add_decoding(&job->source, postprocess == SUPPRESSED, error);
-    status = status == PARE_OK ? write_checked(job, error) : status;
+    if (status == PARE_OK) {
+        status = write_checked(job, error);
+    }
     if (status != PARE_OK) {
         return error_prepend(error, status, "cannot export '%s'", step_text(call, "model"));
     }

@@ -36,27 +36,27 @@ static pare_status write_group(const pare_context *context, sample_group group, 
     return status;
 }
 
-static pare_status write_files(const observer *watch, const graph *network, const char *folder,
+static pare_status write_files(const observer *observe, const graph *network, const char *folder,
                                json_t **index, pare_error *error) {
     const sample_group groups[] = {
         {"inputs", "input", pare_context_input, 0, network->input_count},
         {"outputs", "output", pare_context_output, 0, network->output_count},
-        {"activations", "activation", pare_context_output, watch->first_tap, watch->tap_count}};
+        {"activations", "activation", pare_context_output, observe->first_tap, observe->tap_count}};
     for (size_t i = 0; i < ARRAY_COUNT(groups); i++) {
-        TRY(write_group(watch->context, groups[i], folder, index, error));
+        TRY(write_group(observe->context, groups[i], folder, index, error));
     }
     char path[PATH_MAX];
     TRY(path_format(path, error, "%s/index.json", folder));
     return json_save(*index, path, error);
 }
 
-static pare_status write_folder(const step_call *call, const observer *watch, const graph *network,
-                                json_t **index, pare_error *error) {
+static pare_status write_folder(const step_call *call, const observer *observe,
+                                const graph *network, json_t **index, pare_error *error) {
     output_folder folder;
     pare_status status = output_folder_open(&folder, call, step_text(call, "sample"), error);
     folder.stale_files = NAMES("activation_*.npy");
     if (status == PARE_OK) {
-        status = write_files(watch, network, folder.draft, index, error);
+        status = write_files(observe, network, folder.draft, index, error);
     }
     if (status == PARE_OK) {
         status = output_folder_commit(&folder, error);
@@ -87,17 +87,17 @@ pare_status export_write_sample(const step_call *call, model *subject, const sam
             taps[tap_count++] = node->outputs[k]->name;
         }
     }
-    observer watch;
+    observer observe;
     json_t *index = json_pack("{s:s, s:i}", "format", "pare sample", "version", SAMPLE_VERSION);
     pare_status status =
-        observer_init(&watch, subject, taps, tap_count, source, step_threads(call), error);
+        observer_init(&observe, subject, taps, tap_count, source, step_threads(call), error);
     if (status == PARE_OK) {
-        status = observer_run_batch(&watch, 0, error);
+        status = observer_run_batch(&observe, 0, error);
     }
     if (status == PARE_OK) {
-        status = write_folder(call, &watch, network, &index, error);
+        status = write_folder(call, &observe, network, &index, error);
     }
     json_decref(index);
-    observer_release(&watch);
+    observer_release(&observe);
     return status;
 }

@@ -206,10 +206,12 @@ static pare_status save_packed(const json_t *documents, const char *output, pare
     char folder[PATH_MAX];
     char path[PATH_MAX];
     TRY(folder_create_temporary(folder, error));
-    pare_status status = path_format(path, error, "%s/" PACKED_NAME, folder);
-    status = status == PARE_OK ? yaml_save_documents(documents, path, error) : status;
-    status =
-        status == PARE_OK ? archive_pack(output, folder, NAMES(PACKED_NAME), 1, error) : status;
+    pare_status status;
+    TRY_OR_DONE(path_format(path, error, "%s/" PACKED_NAME, folder));
+    TRY_OR_DONE(yaml_save_documents(documents, path, error));
+    TRY_OR_DONE(archive_pack(output, folder, NAMES(PACKED_NAME), 1, error));
+
+done:
     path_remove(folder, NULL);
     return status;
 }

@@ -130,7 +130,9 @@ static pare_status count_classes(const model *subject, size_t *count, pare_error
     model copy;
     TRY(model_clone(subject, CLONE_SHARE_CONSTANTS, &copy, error));
     pare_status status = model_infer_typical(&copy, error);
-    status = status == PARE_OK ? task_count_classes(&copy, count, error) : status;
+    if (status == PARE_OK) {
+        status = task_count_classes(&copy, count, error);
+    }
     model_release(&copy);
     return status;
 }

@@ -1,9 +1,9 @@
 /* pare predict: a model's answers for images, or its outputs for raw tensors. */
+#include "formats/text_table.h"
 #include "steps/input_shapes.h"
 #include "steps/predict_files.h"
 #include "steps/predict_tensors.h"
 #include "tasks/detect.h"
-#include "workflow/text_table.h"
 
 #include <math.h>
 #include <string.h>

@@ -5,8 +5,8 @@
 
 #include "base/log.h"
 #include "compiler/compile.h"
+#include "formats/text_table.h"
 #include "steps/image_pass.h"
-#include "workflow/text_table.h"
 
 #include <string.h>
 

@@ -1,6 +1,7 @@
 /* pare prune: removes whole channels, or sets weights to zero. */
 #include "prune/prune.h"
 
+#include "formats/text_table.h"
 #include "models/model_file.h"
 #include "passes/dense.h"
 #include "passes/parameters.h"
@@ -10,7 +11,6 @@
 #include "steps/prune_zeros.h"
 #include "steps/sample_input.h"
 #include "workflow/option.h"
-#include "workflow/text_table.h"
 
 #include <math.h>
 #include <string.h>

@@ -1,9 +1,9 @@
 /* The options and the report of one-shot sparsity. */
 #include "steps/prune_zeros.h"
 
+#include "formats/text_table.h"
 #include "graph/rules.h"
 #include "prune/sparsify.h"
-#include "workflow/text_table.h"
 
 pare_status step_pattern(const step_call *call, mask_pattern *out, pare_error *error) {
     const char *text = step_text(call, "pattern");

@@ -64,24 +64,25 @@ static pare_status pull_run(step_call *call, json_t **result, pare_error *error)
     TRY(pretrained_load(step_text(call, "model"), design, (int)step_integer(call, "size"), &pulled,
                         error));
     const char *output = step_text(call, "output");
-    pare_status status = PARE_OK;
+    pare_status status;
     if (design != NULL && pulled.design != design) {
         const int side = (int)step_integer(call, "size");
         log_note("the weights are a classifier's, so the rest of %s is untrained", design->name);
         pulled.design = design;
         pulled.class_count = (size_t)design->default_class_count;
-        status = architecture_add_head(
-            design, &(architecture_options){.width = side, .height = side}, &pulled.network, error);
+        TRY_OR_DONE(architecture_add_head(design,
+                                          &(architecture_options){.width = side, .height = side},
+                                          &pulled.network, error));
     }
     const preprocess_spec input = pulled.network.preprocess;
-    status = status == PARE_OK ? describe(call, &pulled, error) : status;
-    status = status == PARE_OK ? model_save(&pulled.network, output, error) : status;
-    if (status == PARE_OK) {
-        *result =
-            json_pack("{s:o, s:s, s:I, s:i, s:i, s:i}", "output", json_text(output), "architecture",
-                      pulled.design->name, "classes", (json_int_t)pulled.class_count, "channels",
-                      input.channels, "width", input.width, "height", input.height);
-    }
+    TRY_OR_DONE(describe(call, &pulled, error));
+    TRY_OR_DONE(model_save(&pulled.network, output, error));
+    *result =
+        json_pack("{s:o, s:s, s:I, s:i, s:i, s:i}", "output", json_text(output), "architecture",
+                  pulled.design->name, "classes", (json_int_t)pulled.class_count, "channels",
+                  input.channels, "width", input.width, "height", input.height);
+
+done:
     model_release(&pulled.network);
     return status;
 }

@@ -4,6 +4,7 @@
 #include "base/file.h"
 #include "base/log.h"
 #include "compiler/latency.h"
+#include "formats/text_table.h"
 #include "models/model_file.h"
 #include "ops/op.h"
 #include "quant/cache.h"
@@ -16,7 +17,6 @@
 #include "steps/drop_meter.h"
 #include "steps/model_input.h"
 #include "steps/quantize_options.h"
-#include "workflow/text_table.h"
 
 #include <float.h>
 #include <math.h>

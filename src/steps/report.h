@@ -2,7 +2,7 @@
 #ifndef PARE_STEPS_REPORT_H
 #define PARE_STEPS_REPORT_H
 
-#include "workflow/report/page.h"
+#include "report/page.h"
 
 /* Where `tune` keeps the run of its best trial. */
 #define BEST_TRIAL_FOLDER "best"

@@ -1,12 +1,12 @@
 /* pare run: a pipeline file. */
 #include "base/file.h"
+#include "formats/text_table.h"
 #include "steps/report.h"
 #include "steps/table.h"
 #include "workflow/paths.h"
 #include "workflow/run_folder.h"
 #include "workflow/runner.h"
 #include "workflow/stages.h"
-#include "workflow/text_table.h"
 
 static const step_option options[] = {
     {.name = "pipeline",

@@ -1,4 +1,4 @@
-/* The "data" option of a step that watches a model run: a data set, or an .npy of inputs. */
+/* The "data" option of a step that observes a model run: a data set, or an .npy of inputs. */
 #ifndef PARE_STEPS_SAMPLE_INPUT_H
 #define PARE_STEPS_SAMPLE_INPUT_H
 

@@ -4,6 +4,7 @@
 #include "compiler/comparison.h"
 #include "compiler/compile.h"
 #include "compiler/latency.h"
+#include "formats/text_table.h"
 #include "graph/gradient_ops.h"
 #include "graph/rules.h"
 #include "ops/infer.h"
@@ -16,7 +17,6 @@
 #include "steps/prune_zeros.h"
 #include "steps/sample_input.h"
 #include "tasks/classify.h"
-#include "workflow/text_table.h"
 
 #include <float.h>
 #include <math.h>
@@ -45,7 +45,7 @@ typedef struct study {
     trial *trials; /* [layer][level] */
 
     sample_input data;
-    observer watch;
+    observer observe;
     float *answers; /* The dense model's probabilities, for each item. */
     float *row;
     size_t class_count;
@@ -83,9 +83,10 @@ static pare_status prune_layer(const study *job, model *copy, size_t layer, size
 static void compare_answers(void *argument, size_t tap, int worker) {
     (void)worker;
     study *job = argument;
-    const float *logits = observer_tap(&job->watch, tap)->data;
-    for (size_t item = 0; item < job->watch.batch_item_count; item++, logits += job->class_count) {
-        float *dense = job->answers + (job->watch.item_count + item) * job->class_count;
+    const float *logits = observer_tap(&job->observe, tap)->data;
+    for (size_t item = 0; item < job->observe.batch_item_count;
+         item++, logits += job->class_count) {
+        float *dense = job->answers + (job->observe.item_count + item) * job->class_count;
         softmax_with_temperature(logits, (int64_t)job->class_count, 1,
                                  job->is_dense ? dense : job->row);
         for (size_t i = 0; i < job->class_count && !job->is_dense; i++) {
@@ -106,13 +107,13 @@ static pare_status measure_loss(study *job, const model *candidate, double *loss
     const graph_value *logits = classify_softmax_input(job->subject->graph);
     const char *tap = (logits == NULL ? job->subject->graph->outputs[0] : logits)->name;
     job->divergence = 0;
-    pare_status status = observer_init(&job->watch, candidate, &tap, 1, &job->data.source,
+    pare_status status = observer_init(&job->observe, candidate, &tap, 1, &job->data.source,
                                        step_threads(job->call), error);
     if (status == PARE_OK) {
-        status = observer_pass(&job->watch, NULL, compare_answers, job, error);
-        *loss = fmax(job->divergence, 0) / (double)job->watch.item_count;
+        status = observer_pass(&job->observe, NULL, compare_answers, job, error);
+        *loss = fmax(job->divergence, 0) / (double)job->observe.item_count;
     }
-    observer_release(&job->watch);
+    observer_release(&job->observe);
     return status;
 }
 
@@ -197,7 +198,9 @@ static pare_status time_level(study *job, model *copy, size_t level, pare_error 
     pare_context *context = NULL;
     TRY(compile_model(copy, &tuned, &engine, error));
     pare_status status = context_create(engine, &options, &context, error);
-    status = status == PARE_OK ? profile(job, context, level, error) : status;
+    if (status == PARE_OK) {
+        status = profile(job, context, level, error);
+    }
     pare_context_free(context);
     pare_engine_free(engine);
     return status;

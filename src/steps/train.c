@@ -1,12 +1,12 @@
 /* pare train: trains a built-in architecture from scratch, or fine-tunes a model. */
 #include "base/log.h"
 #include "data/augmentors.h"
+#include "formats/text_table.h"
 #include "ranks/ranks.h"
 #include "steps/device_option.h"
 #include "steps/low_bit_options.h"
 #include "steps/model_description.h"
 #include "steps/train_files.h"
-#include "workflow/text_table.h"
 
 #include <string.h>
 

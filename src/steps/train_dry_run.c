@@ -1,8 +1,8 @@
 /* pare train --dry-run: the plan, and what happens when. */
+#include "formats/text_table.h"
 #include "recipe/masking.h"
 #include "recipe/timeline.h"
 #include "steps/train_job.h"
-#include "workflow/text_table.h"
 
 /* The schedule is shown at no more than this many even points, and where modifiers start or end. */
 #define EVEN_POINT_LIMIT 20

@@ -2,10 +2,10 @@
 #include "steps/train_files.h"
 
 #include "base/log.h"
+#include "data/folder_files.h"
 #include "ranks/ranks.h"
 #include "recipe/document.h"
 #include "train/checkpoint.h"
-#include "workflow/folder_files.h"
 #include "workflow/input_guard.h"
 
 #include <errno.h>

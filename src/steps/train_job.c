@@ -3,6 +3,7 @@
 
 #include "base/log.h"
 #include "base/thread_pool.h"
+#include "device/backends.h"
 #include "formats/encryption.h"
 #include "graph/binarize.h"
 #include "models/architecture.h"
@@ -11,7 +12,6 @@
 #include "models/pretrained.h"
 #include "ranks/ranks.h"
 #include "steps/model_input.h"
-#include "train/backends.h"
 #include "train/batch_norms.h"
 #include "train/checkpoint.h"
 #include "train/guard.h"
@@ -325,7 +325,7 @@ pare_status train_job_open(train_job *job, pare_error *error) {
     record_given(job, NAMES("bits", "augment", "clip-gradients", "balance-batches"));
     TRY(train_job_find_checkpoint(job, error));
     TRY(train_job_settle(job, error));
-    step_options *step = &job->options.step;
+    train_step_options *step = &job->options.step;
     step->hooks = job->hooks;
     job->hooks[step->hook_count++] = guard_hooks;
     TRY(job->adjust == NULL ? PARE_OK : job->adjust(job->user, job, error));

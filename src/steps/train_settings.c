@@ -45,10 +45,10 @@ static int choice(train_job *job, const char *name) {
 
 static void settle_batching(train_job *job) {
     const preprocess_spec *spec = &job->subject.preprocess;
-    const task_habits *habits = &job->task->habits;
+    const task_defaults *defaults = &job->task->defaults;
     const bool is_tiny =
         job->task->truth == TRUTH_LABEL && MAX(spec->width, spec->height) <= TINY_SIDE_LIMIT;
-    int64_t batch_size = is_tiny && dataset_count(job->data) >= 5000 ? 128 : habits->batch_size;
+    int64_t batch_size = is_tiny && dataset_count(job->data) >= 5000 ? 128 : defaults->batch_size;
     if (step_given(job->call, "batch-size")) {
         batch_size = step_integer(job->call, "batch-size");
     }
@@ -71,10 +71,10 @@ static void settle_batching(train_job *job) {
                                  .thread_count = step_threads(job->call)};
     batching->seed = (uint64_t)integer(job, "seed");
     batching->augment.min_crop_area =
-        number_or(job, "min-crop", is_tiny ? 0 : habits->min_crop_area);
+        number_or(job, "min-crop", is_tiny ? 0 : defaults->min_crop_area);
     batching->augment.is_for_boxes = job->task->truth == TRUTH_BOXES;
     batching->augment.shift_pixels = (int)integer(job, "shift");
-    batching->augment.color_jitter = number_or(job, "color-jitter", habits->color_jitter);
+    batching->augment.color_jitter = number_or(job, "color-jitter", defaults->color_jitter);
     batching->augment.mixup_alpha = number(job, "mixup");
 }
 
@@ -115,7 +115,7 @@ static void settle_step(train_job *job) {
     job->options.thread_count = step_threads(job->call);
     job->options.precision = (train_precision)choice(job, "precision");
 
-    step_options *step = &job->options.step;
+    train_step_options *step = &job->options.step;
     step->batch_size = (int)job->batching.batch_size / rank_count();
     step->shares_gradients = rank_count() > 1;
     step->optimizer = choose_optimizer(job);
@@ -123,7 +123,7 @@ static void settle_step(train_job *job) {
     step->gradient_limit = step_number(job->call, "clip-gradients");
     step->loss.balances_batches = step_flag(job->call, "balance-batches");
     step->loss.label_smoothing =
-        number_or(job, "label-smoothing", job->task->habits.label_smoothing);
+        number_or(job, "label-smoothing", job->task->defaults.label_smoothing);
     if (step_given(job->call, "teacher")) {
         step->loss.teacher_weight = number_or(
             job, "teacher-weight",
@@ -141,9 +141,9 @@ static void settle_step(train_job *job) {
 
 static double default_epochs(const train_job *job) {
     const bool starts_over = job->is_from_scratch || step_given(job->call, "bits");
-    const double steps = job->task->habits.least_steps * (starts_over         ? 4
-                                                          : job->has_new_head ? 1
-                                                                              : 1 / 3.0);
+    const double steps = job->task->defaults.least_steps * (starts_over         ? 4
+                                                            : job->has_new_head ? 1
+                                                                                : 1 / 3.0);
     const double epochs =
         ceil(steps * (double)job->batching.batch_size / (double)dataset_count(job->data));
     return CLAMP(epochs, starts_over ? 10 : 5, USUAL_EPOCH_LIMIT);
@@ -232,7 +232,7 @@ static pare_status settle_steps_of_schedule(train_job *job, schedule *rates, par
 pare_status train_job_settle(train_job *job, pare_error *error) {
     settle_batching(job);
     settle_step(job);
-    if (!job->task->habits.can_mix && job->batching.augment.mixup_alpha > 0) {
+    if (!job->task->defaults.can_mix && job->batching.augment.mixup_alpha > 0) {
         return error_set(error, PARE_INVALID_ARGUMENT, "--mixup needs a classifier");
     }
     TRY(settle_augmentors(job, error));

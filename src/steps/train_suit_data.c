@@ -90,6 +90,7 @@ pare_status train_job_suit_data(train_job *job, pare_error *error) {
     const bool decides = !step_flag(job->call, "unlabelled") && !job->has_fixed_defaults;
     const bool decides_balance = decides && !step_given(job->call, "balance-classes");
     TRY(settle_flips(job, decides, error));
-    return job->task->habits.can_weigh_classes ? settle_pixel_weights(job, decides_balance, error)
-                                               : settle_image_weights(job, decides_balance, error);
+    return job->task->defaults.can_weigh_classes
+               ? settle_pixel_weights(job, decides_balance, error)
+               : settle_image_weights(job, decides_balance, error);
 }

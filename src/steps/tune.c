@@ -6,6 +6,7 @@
 #include "base/file.h"
 #include "base/log.h"
 #include "formats/csv.h"
+#include "formats/text_table.h"
 #include "steps/report.h"
 #include "tasks/task.h"
 #include "workflow/input_files.h"
@@ -14,7 +15,6 @@
 #include "workflow/run_folder.h"
 #include "workflow/runner.h"
 #include "workflow/saved_search.h"
-#include "workflow/text_table.h"
 
 #include <math.h>
 #include <stdlib.h>
@@ -260,7 +260,9 @@ static pare_status score_run(const tuning *job, const pipeline_source *source, j
     json_t *score;
     pare_error cause;
     pare_status status = pipeline_run(&how, &result, &cause);
-    status = status == PARE_OK ? read_metric(job, result, &score, &cause) : status;
+    if (status == PARE_OK) {
+        status = read_metric(job, result, &score, &cause);
+    }
     if (status == PARE_OK) {
         /* With the digits that are saved, so that a resumed search sees the same ties. */
         char digits[32];

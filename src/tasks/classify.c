@@ -290,7 +290,7 @@ const task_def task_classify = {
     .metrics_share = classify_metrics_share,
     .metrics_result = classify_metrics_result,
     .metrics_compare = classify_metrics_compare,
-    .habits = {.batch_size = 32, .label_smoothing = 0.1, .min_crop_area = 0.35, .can_mix = true},
+    .defaults = {.batch_size = 32, .label_smoothing = 0.1, .min_crop_area = 0.35, .can_mix = true},
     .attach_head = classify_attach_head,
     .resize = classify_resize,
     .head_features = classify_head_features,

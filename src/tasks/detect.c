@@ -96,7 +96,7 @@ const task_def task_detect = {
     .metrics_share = detect_metrics_share,
     .metrics_result = detect_metrics_result,
     .metrics_compare = detect_metrics_compare,
-    .habits = {.batch_size = 8, .min_crop_area = 0.09, .color_jitter = 0.5, .least_steps = 750},
+    .defaults = {.batch_size = 8, .min_crop_area = 0.09, .color_jitter = 0.5, .least_steps = 750},
     .attach_head = detect_attach_head,
     .resize = detect_resize,
     .append_loss = detect_append_loss,

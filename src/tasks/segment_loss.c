@@ -155,7 +155,9 @@ pare_status segment_balance_classes(dataset *data, float *weights, double *ratio
             pixels[item.mask.pixels[k]]++;
             total += item.mask.pixels[k] != MASK_IGNORED;
         }
-        status = status == PARE_OK ? cancel_check(error) : status;
+        if (status == PARE_OK) {
+            status = cancel_check(error);
+        }
     }
     sample_release(&item);
     double most = 1;

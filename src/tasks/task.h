@@ -53,7 +53,7 @@ typedef struct head_request {
 } head_request;
 
 /* What `pare train` does unless it is told otherwise. */
-typedef struct task_habits {
+typedef struct task_defaults {
     int batch_size;
     double label_smoothing;
     double min_crop_area;
@@ -61,7 +61,7 @@ typedef struct task_habits {
     int least_steps; /* For a new head; a third as many for a trained one. */
     bool can_mix;
     bool can_weigh_classes;
-} task_habits;
+} task_defaults;
 
 typedef struct task_metrics task_metrics;
 
@@ -103,7 +103,7 @@ typedef struct task_def {
 
     /* Training. These take inferred graphs, and leave them to be inferred again. */
 
-    task_habits habits;
+    task_defaults defaults;
 
     /* Gives the model this task and the data's classes. A classifier becomes the backbone for
      * another task. Where the classes differ, the head is replaced. Either sets *is_new. */

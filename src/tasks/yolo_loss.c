@@ -17,7 +17,7 @@
 
 enum {
     TARGET_TRUTHS,
-    TARGET_WARMTH,
+    TARGET_PRIOR_WEIGHT,
     TAUGHT_PLACES, /* Offsets and the background, as the teacher gives them. */
     TAUGHT_WEIGHTS,
     TAUGHT_CLASSES
@@ -47,11 +47,12 @@ pare_status yolo_append_loss(model *subject, const loss_options *options, graph_
     }
     graph_value *truths = graph_add_input(network, "truths", PARE_FLOAT32,
                                           SHAPE(dims[0], OBJECT_LIMIT, YOLO_TRUTH_FLOATS));
-    graph_value *warmth = graph_add_input(network, "warmth", PARE_FLOAT32, SHAPE(1));
+    graph_value *prior_weight = graph_add_input(network, "prior_weight", PARE_FLOAT32, SHAPE(1));
     *loss = NULL;
-    task_add_loss(network, options, false,
-                  graph_apply(network, &op_yolo_loss, "loss", INPUTS(x, truths, anchors, warmth)),
-                  loss);
+    task_add_loss(
+        network, options, false,
+        graph_apply(network, &op_yolo_loss, "loss", INPUTS(x, truths, anchors, prior_weight)),
+        loss);
     if (options->teacher_weight == 0) {
         return graph_check(network, error);
     }
@@ -129,7 +130,8 @@ void yolo_fill_targets(const target_sources *from, const tensor *targets) {
     const detector_spec *spec = &from->student->detector;
     const batch *images = from->images;
     memset(targets[TARGET_TRUTHS].data, 0, tensor_bytes(&targets[TARGET_TRUTHS]));
-    tensor_set(&targets[TARGET_WARMTH], 0, from->step * (int64_t)images->count < WARM_UP_IMAGES);
+    tensor_set(&targets[TARGET_PRIOR_WEIGHT], 0,
+               from->step * (int64_t)images->count < WARM_UP_IMAGES);
     for (size_t row = 0; row < images->count; row++) {
         list_truths(spec, &images->truths[row],
                     (float *)targets[TARGET_TRUTHS].data + row * OBJECT_LIMIT * YOLO_TRUTH_FLOATS);

@@ -3,13 +3,12 @@
 
 #include "compiler/observer.h"
 #include "graph/edit.h"
-#include "graph/measure.h"
 #include "graph/rules.h"
 
 #define EPSILON 1e-5F
 #define IMAGE_COUNT 256
 
-static bool was_folded(const graph_node *node, const step_options *options) {
+static bool was_folded(const graph_node *node, const train_step_options *options) {
     return node->op == &op_conv && layer_weights(node) != NULL &&
            value_is_constant(node_input(node, 2)) && value_sole_consumer(node->inputs[1]) != NULL &&
            value_sole_consumer(node->inputs[2]) != NULL &&
@@ -23,7 +22,8 @@ static bool was_folded(const graph_node *node, const step_options *options) {
  * A batch norm that was there when its inputs were pruned still knows the mean and deviation that
  * its readers expect. This one learns the damaged ones, which are off by about a whole deviation:
  * further than AdamW goes in a short run, at a rate that suits the far smaller weights. */
-static void append_batch_norm(graph *network, graph_node *layer, name_map *hurried, arena *memory) {
+static void append_batch_norm(graph *network, graph_node *layer, name_map *rate_multiplied,
+                              arena *memory) {
     static const char *const roles[] = {"scale", "shift", "mean", "variance"};
     const filter_layout filters = layer_filter_layout(layer);
     graph_value *output = layer->outputs[0];
@@ -43,7 +43,7 @@ static void append_batch_norm(graph *network, graph_node *layer, name_map *hurri
     for (size_t i = 1; i <= 2; i++) {
         char *name = arena_text(memory, inputs[i]->name);
         if (name != NULL) {
-            name_map_put(hurried, memory, name, name);
+            name_map_put(rate_multiplied, memory, name, name);
         }
     }
     node_replace_output(layer, inputs[0]);
@@ -64,8 +64,8 @@ static void append_batch_norm(graph *network, graph_node *layer, name_map *hurri
     }
 }
 
-pare_status batch_norms_restore(model *subject, step_options *options, arena *memory, size_t *count,
-                                pare_error *error) {
+pare_status batch_norms_restore(model *subject, train_step_options *options, arena *memory,
+                                size_t *count, pare_error *error) {
     graph *network = subject->graph;
     *count = 0;
     size_t last_layer = 0;
@@ -79,7 +79,7 @@ pare_status batch_norms_restore(model *subject, step_options *options, arena *me
     }
     for (size_t i = 0; i < last_layer; i++) {
         if (was_folded(network->nodes[i], options)) {
-            append_batch_norm(network, network->nodes[i], &options->hurried, memory);
+            append_batch_norm(network, network->nodes[i], &options->rate_multiplied, memory);
             ++*count;
         }
     }
@@ -88,7 +88,7 @@ pare_status batch_norms_restore(model *subject, step_options *options, arena *me
 }
 
 typedef struct measurement {
-    observer watch;
+    observer observe;
     loader *batches;
     const name_map *chosen;
     size_t batch_size;
@@ -97,7 +97,7 @@ typedef struct measurement {
     double **moments; /* For each norm and channel, the sums of images' means and mean squares. */
 } measurement;
 
-/* One image at a time, as every tensor that is watched is held at once. */
+/* One image at a time, as every tensor that is observed is held at once. */
 static pare_status read_image(void *user, size_t index, const float **values, size_t *count,
                               pare_error *error) {
     const measurement *job = user;
@@ -111,7 +111,7 @@ static pare_status read_image(void *user, size_t index, const float **values, si
 static void add_moments(void *argument, size_t index, int worker) {
     (void)worker;
     const measurement *job = argument;
-    const pare_tensor *tap = observer_tap(&job->watch, index);
+    const pare_tensor *tap = observer_tap(&job->observe, index);
     const size_t pixels = tap->element_count / (size_t)tap->dims[1];
     const float *values = tap->data;
     for (int64_t channel = 0; channel < tap->dims[1]; channel++, values += pixels) {
@@ -168,10 +168,10 @@ static pare_status measure(measurement *job, model *subject, int thread_count, a
                                   .read = read_image,
                                   .user = job};
     job->image_size = (size_t)shape_count(&source.batch_shape);
-    TRY(observer_init(&job->watch, subject, taps, count, &source, thread_count, error));
-    TRY(observer_pass(&job->watch, "measuring batch norm", add_moments, job, error));
+    TRY(observer_init(&job->observe, subject, taps, count, &source, thread_count, error));
+    TRY(observer_pass(&job->observe, "measuring batch norm", add_moments, job, error));
     for (size_t i = 0; i < count; i++) {
-        set_statistics(job->norms[i], job->moments[i], (double)job->watch.item_count);
+        set_statistics(job->norms[i], job->moments[i], (double)job->observe.item_count);
     }
     return PARE_OK;
 }
@@ -181,7 +181,7 @@ pare_status batch_norms_measure(model *subject, const name_map *chosen, loader *
     measurement job = {.batches = batches, .chosen = chosen, .batch_size = (size_t)batch_size};
     arena memory = {0};
     pare_status status = measure(&job, subject, thread_count, &memory, error);
-    observer_release(&job.watch);
+    observer_release(&job.observe);
     arena_release(&memory);
     return status;
 }

@@ -42,7 +42,7 @@ int64_t train_loop_step_count(const train_loop *loop) {
 }
 
 static pare_status call_hooks(loop_state *state, hook_moment moment, pare_error *error) {
-    const step_options *options = &state->loop->trainer->options.step;
+    const train_step_options *options = &state->loop->trainer->options.step;
     state->event.step = state->step;
     state->event.epoch = (double)state->step / (double)state->epoch_steps;
     for (size_t i = 0; i < options->hook_count; i++) {

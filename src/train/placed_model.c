@@ -1,13 +1,13 @@
 /* Runs an engine's graph wherever it is asked to. */
 #include "train/placed_model.h"
 
+#include "device/device_name.h"
 #include "graph/binarize.h"
 #include "ops/infer.h"
 #include "ops/op.h"
 #include "ranks/ranks.h"
 #include "runtime/context.h"
 #include "train/check/first_use.h"
-#include "train/device_name.h"
 #include "train/step_graph.h"
 
 bool model_is_float(const model *subject) {

@@ -3,9 +3,9 @@
 #ifndef PARE_TRAIN_PLACED_MODEL_H
 #define PARE_TRAIN_PLACED_MODEL_H
 
+#include "device/program.h"
 #include "runtime/engine.h"
 #include "tasks/task.h"
-#include "train/program.h"
 
 typedef struct placement {
     const char *device; /* NULL for the CPU. */

@@ -37,7 +37,9 @@ static pare_status keep_latest(const char *folder, size_t kept_count, pare_error
     for (size_t i = 0; i + kept_count < count && status == PARE_OK; i++) {
         char path[PATH_MAX];
         status = path_format(path, error, "%s/" SNAPSHOT_NAME, folder, steps[i]);
-        status = status == PARE_OK ? path_remove(path, error) : status;
+        if (status == PARE_OK) {
+            status = path_remove(path, error);
+        }
     }
     arena_release(&memory);
     return status;

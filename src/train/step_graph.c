@@ -19,7 +19,7 @@ typedef struct sent_gradient {
 typedef struct step_builder {
     step_graph *step;
     graph *network;
-    const step_options *options;
+    const train_step_options *options;
     graph_value *rates;
     sent_gradient *sent;
     size_t sent_count;
@@ -45,7 +45,7 @@ static bool parameter_matches(const char *pattern, const graph_value *parameter)
            name_matches(pattern, parameter->consumers[0]->name);
 }
 
-bool step_options_freeze(const step_options *options, const graph_value *parameter) {
+bool step_options_freeze(const train_step_options *options, const graph_value *parameter) {
     bool matches = false;
     for (size_t i = 0; i < options->frozen_count && !matches; i++) {
         matches = parameter_matches(options->frozen[i], parameter);
@@ -133,7 +133,7 @@ static void use_batch_statistics(graph *network, graph_node *node, bool tracks) 
 /* Leaves as outputs only `output`, `also` if it is one, and the updates; and puts batch norm in
  * training mode. */
 static pare_status end_at(graph *network, graph_value *output, graph_value *also,
-                          const step_options *options, bool tracks, pare_error *error) {
+                          const train_step_options *options, bool tracks, pare_error *error) {
     const size_t output_count = network->output_count;
     graph_value **outputs =
         arena_copy(&network->memory, network->outputs, output_count, sizeof(graph_value *));
@@ -165,7 +165,7 @@ static pare_status end_at(graph *network, graph_value *output, graph_value *also
 }
 
 pare_status step_graph_forward_only(graph *network, graph_value *output,
-                                    const step_options *options, pare_error *error) {
+                                    const train_step_options *options, pare_error *error) {
     return end_at(network, output, NULL, options, false, error);
 }
 
@@ -262,8 +262,8 @@ static pare_status append_update(void *user, graph_value *parameter, graph_value
     node_set_int(network, update, "is_regularized",
                  holds_filters(parameter) &&
                      name_map_get(&builder->options->unregularized, parameter->name) == NULL);
-    if (is_adamw && name_map_get(&builder->options->hurried, parameter->name) != NULL) {
-        node_set_float(network, update, "rate_factor", HURRY_FACTOR);
+    if (is_adamw && name_map_get(&builder->options->rate_multiplied, parameter->name) != NULL) {
+        node_set_float(network, update, "rate_factor", RATE_MULTIPLIER);
     }
     return graph_check(network, error);
 }
@@ -353,7 +353,7 @@ pare_status graph_suit_kernels(graph *network, pare_error *error) {
     return graph_infer(network, error);
 }
 
-pare_status step_graph_adapt(model *copy, const step_options *options, step_graph *step,
+pare_status step_graph_adapt(model *copy, const train_step_options *options, step_graph *step,
                              pare_error *error) {
     TRY(model_infer(copy, options->batch_size, error));
     for (size_t i = 0; i < options->hook_count; i++) {
@@ -368,7 +368,7 @@ pare_status step_graph_adapt(model *copy, const step_options *options, step_grap
 }
 
 pare_status step_graph_init(step_graph *step, const model *subject, const task_def *task,
-                            const step_options *options, pare_error *error) {
+                            const train_step_options *options, pare_error *error) {
     *step = (step_graph){0};
     TRY(model_clone(subject, CLONE_SHARE_CONSTANTS, &step->clone, error));
     TRY(step_graph_adapt(&step->clone, options, step, error));

@@ -10,9 +10,9 @@ typedef enum optimizer_kind {
     OPTIMIZER_ADAMW,
 } optimizer_kind;
 
-#define HURRY_FACTOR 10
+#define RATE_MULTIPLIER 10
 
-typedef struct step_options {
+typedef struct train_step_options {
     int batch_size;
     optimizer_kind optimizer;
     loss_options loss;
@@ -31,12 +31,12 @@ typedef struct step_options {
      * masked one has the state "NAME.pruned", and stays zero where that is not. */
     name_map held;
     name_map masked;
-    name_map hurried; /* AdamW moves these HURRY_FACTOR times as fast. */
+    name_map rate_multiplied; /* AdamW moves these RATE_MULTIPLIER times as fast. */
     name_map unregularized;
 
     const train_hooks *hooks;
     size_t hook_count;
-} step_options;
+} train_step_options;
 
 /* Starts as {0}. The inputs are the images, the task's targets, and last an update_rates. */
 struct step_graph {
@@ -52,7 +52,7 @@ struct step_graph {
 
 /* The model's first axis is dynamic. Release the graph whether or not this succeeds. */
 pare_status step_graph_init(step_graph *step, const model *subject, const task_def *task,
-                            const step_options *options, pare_error *error);
+                            const train_step_options *options, pare_error *error);
 void step_graph_release(step_graph *step);
 
 /* State called "NAME.ROLE"; the role is a literal. Each gives NULL when there is none. */
@@ -63,15 +63,15 @@ graph_value *step_graph_find_state(const step_graph *step, const char *name, con
 pare_status graph_suit_kernels(graph *network, pare_error *error);
 
 /* Infers a copy of the model, lets the hooks edit it, and suits it to the kernels. */
-pare_status step_graph_adapt(model *copy, const step_options *options, step_graph *step,
+pare_status step_graph_adapt(model *copy, const train_step_options *options, step_graph *step,
                              pare_error *error);
 
 /* Whether --freeze names the parameter. Needs a linked graph. */
-bool step_options_freeze(const step_options *options, const graph_value *parameter);
+bool step_options_freeze(const train_step_options *options, const graph_value *parameter);
 
 /* Cuts a linked graph off at `output`, with batch norm working as in a step; nothing is updated.
  * The graph must then be inferred again. */
 pare_status step_graph_forward_only(graph *network, graph_value *output,
-                                    const step_options *options, pare_error *error);
+                                    const train_step_options *options, pare_error *error);
 
 #endif

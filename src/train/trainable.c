@@ -56,9 +56,13 @@ pare_status model_make_trainable(model *subject, int size, pare_error *error) {
         TRY(task_refuse_raw(task, "another size", error));
         size_change change;
         status = size_change_begin(&change, subject, error);
-        status = status == PARE_OK ? task->resize(subject, size, error) : status;
+        if (status == PARE_OK) {
+            status = task->resize(subject, size, error);
+        }
         status = size_change_end(&change, subject, status, error);
-        status = status == PARE_OK ? model_infer(subject, 2, error) : status;
+        if (status == PARE_OK) {
+            status = model_infer(subject, 2, error);
+        }
     }
     return status == PARE_OK
                ? PARE_OK

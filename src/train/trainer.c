@@ -4,11 +4,11 @@
 #include "base/cancel.h"
 #include "base/cpu.h"
 #include "base/log.h"
+#include "device/exchange.h"
 #include "graph/edit.h"
 #include "ops/infer.h"
 #include "ranks/ranks.h"
 #include "train/check/first_use.h"
-#include "train/exchange.h"
 
 #include <string.h>
 
@@ -25,9 +25,9 @@ static void forward_release(forward_pass *pass) {
 /* Ends at the head's features, or else at the model's outputs. */
 static pare_status forward_init(trainer *self, forward_pass *pass, bool ends_at_features,
                                 pare_error *error) {
-    const step_options *options = &self->options.step;
+    const train_step_options *options = &self->options.step;
     TRY(model_clone(self->subject, CLONE_SHARE_CONSTANTS, &pass->clone, error));
-    step_options unedited = *options;
+    train_step_options unedited = *options;
     unedited.hook_count = 0;
     TRY(step_graph_adapt(&pass->clone, ends_at_features ? &unedited : options, NULL, error));
     graph *network = pass->clone.graph;

@@ -2,14 +2,14 @@
 #ifndef PARE_TRAIN_TRAINER_H
 #define PARE_TRAIN_TRAINER_H
 
-#include "train/program.h"
+#include "device/program.h"
 #include "train/step_graph.h"
 
 typedef struct trainer_options {
     const char *device;
     int thread_count;
     train_precision precision;
-    step_options step;
+    train_step_options step;
 } trainer_options;
 
 /* The model up to some outputs. Starts as {0}. */

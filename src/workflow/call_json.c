@@ -37,7 +37,9 @@ pare_status step_run_json(const step_def *const *table, const char *name, json_t
     step_call call = {0};
     *result = NULL;
     pare_status status = step_call_from_json(table, name, options, &call, error);
-    status = status == PARE_OK ? step_call_run(&call, result, error) : status;
+    if (status == PARE_OK) {
+        status = step_call_run(&call, result, error);
+    }
     step_call_release(&call);
     return status;
 }

@@ -2,7 +2,7 @@
 #include "workflow/output_folder.h"
 
 #include "base/file.h"
-#include "workflow/folder_files.h"
+#include "data/folder_files.h"
 
 #include <string.h>
 #include <sys/stat.h>

@@ -63,7 +63,9 @@ static bool follow_one(const step_def *const *const *tables) {
         pare_error error = {""};
         pare_status status = read_call(&(byte_reader){order.data, order.size, false}, tables,
                                        &memory, &call, &error);
-        status = status == PARE_OK ? step_call_run(&call, &result, &error) : status;
+        if (status == PARE_OK) {
+            status = step_call_run(&call, &result, &error);
+        }
         ranks_end_work(status, &error);
         encryption_set_key(NULL);
         json_decref(result);

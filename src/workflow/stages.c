@@ -2,9 +2,9 @@
 #include "workflow/stages.h"
 
 #include "base/file.h"
+#include "formats/text_table.h"
 #include "workflow/paths.h"
 #include "workflow/pipeline_value.h"
-#include "workflow/text_table.h"
 
 #include <string.h>
 #include <sys/stat.h>

@@ -21,9 +21,6 @@
 
 #include <stdio.h>
 
-/* A list of words that ends with NULL: NAMES("minmax", "entropy"). */
-#define NAMES(...) ((const char *const[]){__VA_ARGS__, NULL})
-
 typedef enum option_type {
     OPTION_FLAG, /* --name, --no-name, or --name=true. */
     OPTION_INTEGER,

@@ -3,7 +3,7 @@
 
 #include "base/file.h"
 #include "base/name_map.h"
-#include "workflow/folder_files.h"
+#include "data/folder_files.h"
 #include "workflow/paths.h"
 
 #include <errno.h>

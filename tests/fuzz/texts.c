@@ -41,7 +41,8 @@ static void follow_recipe(recipe *plan, const graph *network, int64_t step) {
             timeline_sparsity(plan, item, 0, item->parameter_count, step);
         }
     }
-    recipe_configure(plan, network, step, &(step_options){.batch_size = 2}, &(pare_error){""});
+    recipe_configure(plan, network, step, &(train_step_options){.batch_size = 2},
+                     &(pare_error){""});
 }
 
 void fuzz_recipe(const uint8_t *data, size_t size) {

@@ -18,7 +18,7 @@ ROWS = [
     ("ops/op.h", "op_swish,", "op_tan,"),
     ("graph/rules.c", "pool_rules[],", "tan_rules[],"),
     ("graph/rules.c", "pool_rules,", "tan_rules,"),
-    ("runtime/plan.c", "&table_layer,", "&tangent_layer,"),
+    ("runtime/planner.c", "&table_layer,", "&tangent_layer,"),
     ("runtime/layers/layers.h", "table_layer,", "tangent_layer,"),
     ("steps/table.c", "step_def step_copy;", "extern const step_def step_nodes;"),
     ("steps/table.c", "&step_copy,", "&step_nodes,"),

@@ -3,9 +3,9 @@
  *
  * SIMULATED_GPUS sets their count, SIMULATED_GPU_MB the memory of each, and SIMULATED_GPU_REPLAYS
  * the number of replays after which one fails. With SIMULATED_GPU_IS_WRONG=1 it skips products. */
-#include "train/backends/cuda/gpu.h"
+#include "device/cuda/gpu.h"
 
-#include "train/backends/operands.h"
+#include "device/operands.h"
 
 #include <malloc.h>
 #include <stdio.h>

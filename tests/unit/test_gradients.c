@@ -158,8 +158,8 @@ static void an_operator_without_a_rule_is_named(void **state) {
     assert_ok(case_model_init(&train_cases[0], &subject, &test_error));
     graph_find_value(subject.graph, "Relu")->producer->op = &op_elu;
     step_graph step;
-    assert_fails(step_graph_init(&step, &subject, &task_classify, &(step_options){.batch_size = 2},
-                                 &test_error),
+    assert_fails(step_graph_init(&step, &subject, &task_classify,
+                                 &(train_step_options){.batch_size = 2}, &test_error),
                  PARE_UNSUPPORTED, "cannot train through Elu node 'Relu'");
     step_graph_release(&step);
     model_release(&subject);

@@ -1,5 +1,5 @@
 /* The decisions of `optimize`, on made-up candidates: which is best, and what to try next. */
-#include "optimize/course.h"
+#include "search/strategy.h"
 #include "support/check.h"
 
 #include <math.h>
@@ -215,7 +215,7 @@ static void the_next_round_follows_from_the_last_ones(void **state) {
     for (size_t i = 0; i < ARRAY_COUNT(cases); i++) {
         json_t *list = list_candidates(cases[i].int8_drop, cases[i].later);
         const round_choice next =
-            course_next(&cases[i].limits, list, BUDGET_SECONDS, cases[i].seconds_left);
+            strategy_next_round(&cases[i].limits, list, BUDGET_SECONDS, cases[i].seconds_left);
         const char *parent = json_text_at(next.parent, "name");
         require(next.kind == cases[i].kind, "%s: the kind is %d", cases[i].name, next.kind);
         require(next.kind == ROUND_NONE ||
@@ -232,17 +232,20 @@ static void a_lever_that_missed_is_penalized(void **state) {
     (void)state;
     json_t *list =
         list_candidates(0, (const made_up[]){{"a", "int8", CUT, 1, 5, .drops_block = true}, {0}});
-    const round_choice next = course_next(&(search_limits)ONE_POINT, list, BUDGET_SECONDS, 500);
-    require(next.block_distrust > 1 && next.side_distrust == 1, "the penalties are %g and %g",
-            next.block_distrust, next.side_distrust);
+    const round_choice next =
+        strategy_next_round(&(search_limits)ONE_POINT, list, BUDGET_SECONDS, 500);
+    require(next.block_penalty > 1 && next.side_penalty == 1, "the penalties are %g and %g",
+            next.block_penalty, next.side_penalty);
     json_decref(list);
 }
 
 static void zeros_wait_for_the_last_rounds(void **state) {
     (void)state;
     json_t *list = list_candidates(0, &(made_up){0});
-    assert_false(course_next(&(search_limits)ONE_POINT, list, BUDGET_SECONDS, 300).may_add_zeros);
-    assert_true(course_next(&(search_limits)ONE_POINT, list, BUDGET_SECONDS, 200).may_add_zeros);
+    assert_false(
+        strategy_next_round(&(search_limits)ONE_POINT, list, BUDGET_SECONDS, 300).may_add_zeros);
+    assert_true(
+        strategy_next_round(&(search_limits)ONE_POINT, list, BUDGET_SECONDS, 200).may_add_zeros);
     json_decref(list);
 }
 

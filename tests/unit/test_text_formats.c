@@ -2,8 +2,9 @@
 #include "support/check.h"
 
 #include "formats/csv.h"
+#include "formats/json.h"
+#include "formats/text_table.h"
 #include "formats/yaml.h"
-#include "workflow/text_table.h"
 
 #include <math.h>
 #include <string.h>

@@ -1,9 +1,9 @@
 /* The back ends against the reference operators: the CPU's for every instruction set that this CPU
  * has, and the GPU's on a simulated one. The shapes are small enough for an emulator. */
 #include "base/cpu.h"
+#include "device/backends.h"
 #include "ops/op.h"
 #include "support/check.h"
-#include "train/backends.h"
 #include "train/check/cases.h"
 #include "train/check/check.h"
 #include "train/trainer.h"

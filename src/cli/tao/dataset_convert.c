@@ -183,7 +183,9 @@ static pare_status write_folds(const conversion *job, const char *prefix, json_t
         status = records_write_fold(&writer, job->data, &fold, error);
         json_push(&counts, json_integer((json_int_t)writer.image_count));
     }
-    status = status == PARE_OK ? write_warnings(job, prefix, error) : status;
+    if (status == PARE_OK) {
+        status = write_warnings(job, prefix, error);
+    }
     *result = status == PARE_OK ? json_pack("{s:O, s:I}", "images", counts, "skipped",
                                             (json_int_t)writer.skipped_count)
                                 : NULL;

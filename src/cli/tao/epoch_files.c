@@ -4,11 +4,11 @@
 #include "base/clock.h"
 #include "base/file.h"
 #include "cli/tao/rates.h"
+#include "data/folder_files.h"
 #include "formats/text.h"
 #include "models/model_file.h"
 #include "ranks/ranks.h"
 #include "train/checkpoint.h"
-#include "workflow/folder_files.h"
 #include "workflow/written_list.h"
 
 #include <stdlib.h>

@@ -4,8 +4,8 @@
 #include "cli/tao/network.h"
 #include "cli/tao/rates.h"
 #include "formats/text.h"
+#include "formats/text_table.h"
 #include "ops/op.h"
-#include "workflow/text_table.h"
 
 #include <string.h>
 

@@ -2,8 +2,8 @@
 #include "base/log.h"
 #include "cli/tao/front.h"
 #include "cli/tao/tao.h"
+#include "device/backends.h"
 #include "ranks/ranks.h"
-#include "train/backends.h"
 #include "train/placed_model.h"
 
 #include <stdlib.h>

@@ -32,7 +32,7 @@ void batch_norm_follow_input(const graph_node *norm, int64_t channel, double gai
  * with it the pace at which they learn. */
 static pare_status fold(graph *network, graph_node *layer, const preprocess_spec *old,
                         const preprocess_spec *wanted, pare_error *error) {
-    const graph_node *norm = layer_normalization(layer);
+    const graph_node *norm = batch_norm_after(layer);
     const double gain = norm == NULL ? 1 : (double)wanted->scale[0] / old->scale[0];
     const tensor before = *op_input(layer, 1);
     shape dims = before.shape;

@@ -35,7 +35,9 @@ pare_status tao_run_job(step_call *call, spec_use use, tao_work *work, json_t **
     const char *path =
         step_declares(call, "experiment_spec") ? step_text(call, "experiment_spec") : NULL;
     pare_status status = path == NULL ? PARE_OK : spec_read(path, use, &job.spec, error);
-    status = status == PARE_OK ? work(&job, result, error) : status;
+    if (status == PARE_OK) {
+        status = work(&job, result, error);
+    }
     if (status != PARE_OK) {
         json_decref(*result);
         *result = NULL;

@@ -75,14 +75,14 @@ static void scale_filter(const graph_node *layer, int64_t filter, double gain) {
             ((float *)numbers->data)[i] *= (float)gain;
         }
     }
-    batch_norm_follow_input(layer_normalization(layer), filter, gain, 0);
+    batch_norm_follow_input(batch_norm_after(layer), filter, gain, 0);
 }
 
 /* Each filter gives `own` times the middle of its channel's window, and `mean` times its mean. */
 static void start_by_channel(const graph_node *layer, double own, double mean,
                              double variance_share) {
     const tensor *weights = op_input(layer, 1);
-    const graph_node *norm = layer_normalization(layer);
+    const graph_node *norm = batch_norm_after(layer);
     const int64_t count = weights->shape.dims[0];
     const int64_t taps = shape_product(&weights->shape, 2, 4);
     memset(weights->data, 0, tensor_bytes(weights));
@@ -138,7 +138,7 @@ void layer_bring_to_usual_size(const graph_node *layer) {
                              : GLOROT_MULTIPLE * layer_glorot_bound(dims) *
                                    sqrt((double)shape_product(dims, 1, dims->rank) / 3);
     for (int64_t filter = 0;
-         layer_normalization(layer) != NULL && length > 0 && filter < dims->dims[0]; filter++) {
+         batch_norm_after(layer) != NULL && length > 0 && filter < dims->dims[0]; filter++) {
         scale_filter(layer, filter, usual / length);
     }
 }
@@ -149,7 +149,7 @@ static double importance_to(const graph_node *next, int64_t channel) {
     const int64_t taps = shape_product(&weights->shape, 2, 4);
     double squares = 0;
     for (int64_t filter = 0; filter < weights->shape.dims[0]; filter++) {
-        const double factor = batch_normalization_affine(layer_normalization(next), filter).factor;
+        const double factor = batch_normalization_affine(batch_norm_after(next), filter).factor;
         const int64_t first = (filter * weights->shape.dims[1] + channel) * taps;
         for (int64_t i = first; i < first + taps; i++) {
             squares += pow(factor * tensor_get(weights, i), 2);
@@ -167,7 +167,7 @@ static const graph_node *next_in_block(const graph_node *norm) {
 }
 
 void layer_size_by_importance(const graph_node *layer, arena *memory) {
-    const graph_node *norm = layer_normalization(layer);
+    const graph_node *norm = batch_norm_after(layer);
     const int64_t count = op_input(layer, 1)->shape.dims[0];
     double *importances =
         norm == NULL ? NULL : arena_allocate(memory, (size_t)count, sizeof(double));

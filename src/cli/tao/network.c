@@ -84,25 +84,30 @@ static pare_status give_vgg_common_head(const json_t *spec, model *subject, pare
 }
 
 /* A file that stores no preprocessing, as from TAO's own export, is taken to have the spec's. */
+static pare_status fit_to_spec(const json_t *spec, const dataset *data, model *subject,
+                               pare_error *error) {
+    const preprocess_spec wanted = spec_preprocessing(spec, "train_config");
+    subject->task = subject->task == NULL ? TASK_CLASSIFY : subject->task;
+    if (!model_has_task(subject, TASK_CLASSIFY)) {
+        return error_set(error, PARE_UNSUPPORTED, "it is no classifier");
+    }
+    if (subject->preprocess.channels == 0) {
+        preprocess_spec guess;
+        TRY(model_image_input(subject, wanted.width, wanted.height, &guess, error));
+        subject->preprocess = wanted;
+        subject->preprocess.is_channels_last = guess.is_channels_last;
+    }
+    TRY(model_make_trainable(subject, 0, error));
+    if (!knows_classes(subject, data)) {
+        TRY(give_vgg_common_head(spec, subject, error));
+    }
+    return network_change_input(subject, &wanted, error);
+}
+
 static pare_status open_pretrained(const char *path, const json_t *spec, const dataset *data,
                                    model *out, byte_writer *attachment, pare_error *error) {
-    const preprocess_spec wanted = spec_preprocessing(spec, "train_config");
     TRY(model_load_attached(path, out, attachment, error));
-    out->task = out->task == NULL ? TASK_CLASSIFY : out->task;
-    pare_status status = model_has_task(out, TASK_CLASSIFY)
-                             ? PARE_OK
-                             : error_set(error, PARE_UNSUPPORTED, "it is no classifier");
-    if (status == PARE_OK && out->preprocess.channels == 0) {
-        preprocess_spec guess;
-        status = model_image_input(out, wanted.width, wanted.height, &guess, error);
-        out->preprocess = wanted;
-        out->preprocess.is_channels_last = status == PARE_OK && guess.is_channels_last;
-    }
-    status = status == PARE_OK ? model_make_trainable(out, 0, error) : status;
-    if (status == PARE_OK && !knows_classes(out, data)) {
-        status = give_vgg_common_head(spec, out, error);
-    }
-    status = status == PARE_OK ? network_change_input(out, &wanted, error) : status;
+    const pare_status status = fit_to_spec(spec, data, out, error);
     return status == PARE_OK ? PARE_OK
                              : error_prepend(error, status, "cannot start from '%s'", path);
 }

@@ -57,8 +57,8 @@ static bool has_same_filters(const graph_node *a, const graph_node *b) {
 
 /* A bias or a batch norm that the target lacks goes into what it has. */
 static void copy_layer(const graph_node *to, const graph_node *from) {
-    const graph_node *own_norm = layer_normalization(to);
-    const graph_node *norm = layer_normalization(from);
+    const graph_node *own_norm = batch_norm_after(to);
+    const graph_node *norm = batch_norm_after(from);
     const int64_t count = op_input(to, 1)->shape.dims[0];
     const int64_t size = shape_count(&op_input(to, 1)->shape) / count;
     for (size_t i = 1; own_norm != NULL && norm != NULL && i < norm->input_count; i++) {
@@ -94,7 +94,7 @@ static bool may_pool_in_first_block(const graph *network) {
 }
 
 static void note_guess(spec_network *target, const graph_node *layer) {
-    const graph_node *norm = layer_normalization(layer);
+    const graph_node *norm = batch_norm_after(layer);
     if (norm != NULL) {
         name_map_put(&target->guessed_norms, &target->subject.graph->memory, norm->name,
                      (void *)norm);

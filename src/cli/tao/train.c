@@ -136,7 +136,7 @@ static pare_status freeze_block(long long block, graph *network, name_map *held,
 static pare_status adjust(void *user, train_job *inner, pare_error *error) {
     tao_training *self = user;
     const json_t *spec = self->job->spec;
-    step_options *step = &inner->options.step;
+    train_step_options *step = &inner->options.step;
     graph *network = inner->subject.graph;
     TRY(model_infer(&inner->subject, 2, error));
     const json_t *blocks = json_at(spec, "model_config.freeze_blocks");

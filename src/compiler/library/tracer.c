@@ -45,7 +45,7 @@ GROUP_TRACER(sum_pixels, GROUP_SUM_PIXELS, const void *input, block_size size, f
 GROUP_TRACER(softmax, GROUP_SOFTMAX, const float *input, block_size size, float *output)
 GROUP_TRACER(normalize, GROUP_NORMALIZE, const float *input, block_size size, float epsilon,
              const float *scales, const float *biases, float *output)
-GROUP_TRACER(survey, GROUP_SURVEY, const float *input, block_size size, float *table)
+GROUP_TRACER(statistics, GROUP_STATISTICS, const float *input, block_size size, float *table)
 GROUP_TRACER(winograd_input, GROUP_WINOGRAD, winograd_kind kind, const void *const *pixels,
              size_t channel_count, char *output, size_t point_bytes)
 GROUP_TRACER(winograd_output, GROUP_WINOGRAD, winograd_kind kind, const char *input,
@@ -110,7 +110,7 @@ void tracer_start(tracer *self, const instruction_set *set, bool is_least) {
             .look_up = look_up,
             .softmax = softmax,
             .normalize = normalize,
-            .survey = survey}};
+            .statistics = statistics}};
     if (set->has_bytes && !(is_least && set->may_lack_bytes)) {
         self->kernels.products[PRODUCT_BYTES] =
             (product_kernels){0, multiply_bytes, depthwise_bytes, spread, NULL};

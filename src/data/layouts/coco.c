@@ -230,7 +230,9 @@ static pare_status list_samples(dataset *data, const split_source *source, pare_
     pare_status status = json_parse_file(source->labels, "JSON", text, strlen(text), &root, error);
     free(text);
     coco_reader reader = {.data = data, .path = source->labels};
-    status = status == PARE_OK ? read_tree(&reader, root, error) : status;
+    if (status == PARE_OK) {
+        status = read_tree(&reader, root, error);
+    }
     arena_release(&reader.memory);
     json_decref(root);
     return status;

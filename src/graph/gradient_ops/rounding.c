@@ -1,7 +1,7 @@
 /* Operators that imitate quantization in floats. */
 #include "graph/gradient_ops.h"
-#include "graph/measure.h"
 #include "graph/rounding_math.h"
+#include "graph/rules.h"
 
 static bool fake_quantize_forward(const graph_node *node) {
     const byte_grid grid = byte_grid_of(op_floats(node, 1)[0], op_floats(node, 1)[1]);

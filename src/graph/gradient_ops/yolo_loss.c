@@ -9,7 +9,7 @@ static bool yolo_loss_forward(const graph_node *node) {
     const yolo_batch images = {.x = op_floats(node, 0),
                                .truths = op_floats(node, 1),
                                .anchors = op_floats(node, 2),
-                               .warmth = op_floats(node, 3),
+                               .prior_weight = op_floats(node, 3),
                                .dloss = is_gradient ? op_floats(node, 4) : NULL,
                                .dx = is_gradient ? op_output(node)->data : NULL,
                                .row_count = dims[1],

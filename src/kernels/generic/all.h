@@ -6,7 +6,7 @@
 #include "kernels/generic/depthwise.h"
 #include "kernels/generic/elements.h"
 #include "kernels/generic/multiply.h"
-#include "kernels/generic/survey.h"
+#include "kernels/generic/statistics.h"
 #include "kernels/generic/transpose.h"
 #include "kernels/generic/winograd.h"
 
@@ -40,7 +40,8 @@ static void spread_bytes(const spread_block *block) {
               IF_KEPT(GROUP_SUM_PIXELS, sum_pixels_bytes), transpose_bytes},                       \
     .blend = IF_KEPT(GROUP_POOL, blend), .quantize = quantize, .combine = combine,                 \
     .activate = activate, .look_up = look_up, .softmax = IF_KEPT(GROUP_SOFTMAX, softmax),          \
-    .normalize = IF_KEPT(GROUP_NORMALIZE, normalize), .survey = IF_KEPT(GROUP_SURVEY, survey),     \
+    .normalize = IF_KEPT(GROUP_NORMALIZE, normalize),                                              \
+    .statistics = IF_KEPT(GROUP_STATISTICS, statistics),                                           \
     .binary.threshold = IF_KEPT(GROUP_CODES, threshold_tallies),                                   \
     .binary.scale = IF_KEPT(GROUP_CODES, scale_tallies),                                           \
     .binary.round = IF_KEPT(GROUP_CODES, round_to_codes),                                          \

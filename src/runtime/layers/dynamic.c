@@ -4,7 +4,7 @@
 
 #include <math.h>
 
-/* The tensor is surveyed as rows of this length. */
+/* The tensor is statisticsed as rows of this length. */
 #define ROW_LENGTH 32
 
 typedef struct extremes {
@@ -25,17 +25,18 @@ static extremes widened(extremes range, float low, float high) {
     return (extremes){MIN(low, range.low), MAX(high, range.high)};
 }
 
-static void survey_task(void *state, size_t task, int worker) {
+static void statistics_task(void *state, size_t task, int worker) {
     (void)worker;
     const dynamic_job *job = state;
     const span part = span_of(job->count, job->task_count, task);
     const float *values = job->input->data;
     const size_t rows = (part.end - part.first) / ROW_LENGTH;
-    float table[SURVEY_FIGURE_COUNT + 1][ROW_LENGTH] = {{0}};
-    job->kernels->survey(values + part.first, (block_size){rows, ROW_LENGTH, ROW_LENGTH}, table[0]);
+    float table[STATISTIC_COUNT + 1][ROW_LENGTH] = {{0}};
+    job->kernels->statistics(values + part.first, (block_size){rows, ROW_LENGTH, ROW_LENGTH},
+                             table[0]);
     extremes range = {0, 0};
     for (size_t i = 0; i < ROW_LENGTH; i++) {
-        range = widened(range, table[SURVEY_LOWS][i], table[SURVEY_HIGHS][i]);
+        range = widened(range, table[STATISTIC_LOWS][i], table[STATISTIC_HIGHS][i]);
     }
     for (size_t i = part.first + rows * ROW_LENGTH; i < part.end; i++) {
         range = widened(range, values[i], values[i]);
@@ -78,7 +79,7 @@ static void dynamic_plan(plan *work, const layer_match *found) {
         job.outputs[i] = plan_write(work, node->outputs[i], i == 0 ? chosen : LAYOUT_PLAIN);
     }
     operation next = {.info = {.name = node->name, .method = "extremes"},
-                      .task = survey_task,
+                      .task = statistics_task,
                       .task_count = job.task_count};
     plan_add(work, next, &job, sizeof job);
     next.info.method = "quantize";

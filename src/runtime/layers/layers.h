@@ -1,4 +1,4 @@
-/* The kinds of layer that run on the kernels. Each is a file here and a row in plan.c. */
+/* The kinds of layer that run on the kernels. Each is a file here and a row in planner.c. */
 #ifndef PARE_RUNTIME_LAYERS_LAYERS_H
 #define PARE_RUNTIME_LAYERS_LAYERS_H
 

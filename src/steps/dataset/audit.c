@@ -1,9 +1,9 @@
 /* pare dataset check: reads everything, counts it, and lists what is wrong. */
 #include "base/cancel.h"
 #include "data/likeness.h"
+#include "formats/text_table.h"
 #include "steps/dataset/actions.h"
 #include "tasks/task.h"
-#include "workflow/text_table.h"
 
 #include <limits.h>
 

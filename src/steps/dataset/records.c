@@ -99,7 +99,9 @@ static pare_status write_shard(record_writer *self, dataset *data, const record_
         status = status == PARE_OK && !is_broken
                      ? write_frame(self, data, index, file.stream, &memory, error)
                      : status;
-        status = status == PARE_OK ? cancel_check(error) : status;
+        if (status == PARE_OK) {
+            status = cancel_check(error);
+        }
         ++*(is_broken ? &self->skipped_count : &self->image_count);
         arena_release(&memory);
     }

@@ -182,7 +182,9 @@ static pare_status write_coco(const rewriter *self, dataset_split split, pare_er
     char path[PATH_MAX];
     pare_status status = path_format(path, error, "%s/annotations/instances_%s.json", self->folder,
                                      dataset_split_name(split));
-    status = status == PARE_OK ? json_save(root, path, error) : status;
+    if (status == PARE_OK) {
+        status = json_save(root, path, error);
+    }
     json_decref(root);
     return status;
 }

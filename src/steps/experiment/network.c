@@ -81,7 +81,9 @@ static pare_status apply_bits(experiment *self, pare_error *error) {
     json_t *options = configuration_bit_options(self->settings, &self->network);
     step_call call = {0};
     pare_status status = step_call_from_json(step_table, "train", options, &call, error);
-    status = status == PARE_OK ? step_apply_bits(&call, &self->subject, error) : status;
+    if (status == PARE_OK) {
+        status = step_apply_bits(&call, &self->subject, error);
+    }
     step_call_release(&call);
     json_decref(options);
     return status;

@@ -3,11 +3,11 @@
 
 #include "base/file.h"
 #include "data/dataset.h"
+#include "data/folder_files.h"
 #include "models/model_file.h"
 #include "steps/report.h"
 #include "steps/table.h"
 #include "workflow/call.h"
-#include "workflow/folder_files.h"
 #include "workflow/output_folder.h"
 #include "workflow/paths.h"
 #include "workflow/pipeline_write.h"
@@ -150,7 +150,9 @@ pare_status experiment_train(experiment *self, json_t **result, pare_error *erro
                                      : NULL};
     json_t *run = NULL;
     pare_status status = pipeline_run(&how, &run, error);
-    status = status == PARE_OK ? report_write_beside(self->folder, &run, error) : status;
+    if (status == PARE_OK) {
+        status = report_write_beside(self->folder, &run, error);
+    }
     if (status == PARE_OK) {
         *result = json_pack("{s:O}", "result", json_at(run, "steps.0.result"));
         self->step = json_integer_at(*result, "result.steps");

@@ -59,9 +59,9 @@ static pare_status judge_engine(search *job, const test_set *images, const char 
     pare_status status = image_pass_open_other(&pass, path, BATCH_SIZE, error);
     pass.data = images->data;
     pass.limit = IMAGE_LIMIT;
-    status = status == PARE_OK
-                 ? image_pass_measure(&pass, job->call, "measuring", &options, out, error)
-                 : status;
+    if (status == PARE_OK) {
+        status = image_pass_measure(&pass, job->call, "measuring", &options, out, error);
+    }
     pare_engine_free(pass.engine);
     return status;
 }
@@ -79,8 +79,9 @@ pare_status search_compare(search *job, test_set *images, const json_t *candidat
     task_metrics *metrics = NULL;
     pare_status status =
         judge_engine(job, images, candidate_engine_path(job, candidate), &metrics, error);
-    status = status == PARE_OK ? job->task->metrics_compare(images->baseline, metrics, out, error)
-                               : status;
+    if (status == PARE_OK) {
+        status = job->task->metrics_compare(images->baseline, metrics, out, error);
+    }
     task_metrics_free(metrics);
     return status;
 }
@@ -129,7 +130,9 @@ static pare_status measure_speed(search *job, json_t *candidate, pare_error *err
     pare_context *contexts[2] = {NULL, NULL};
     double milliseconds = 0;
     pare_status status = time_engines(job, engines, contexts, candidate, &milliseconds, error);
-    status = status == PARE_OK ? model_infer_typical(&engines[0]->model, error) : status;
+    if (status == PARE_OK) {
+        status = model_infer_typical(&engines[0]->model, error);
+    }
     if (status == PARE_OK) {
         const graph_size size = graph_measure(engines[0]->model.graph);
         json_t *figures = json_pack("{s:{s:f}, s:I, s:I, s:f, s:i}", "latency_ms", "median",

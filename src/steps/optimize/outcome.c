@@ -2,14 +2,14 @@
 #include "base/clock.h"
 #include "base/file.h"
 #include "base/log.h"
+#include "data/folder_files.h"
+#include "formats/text_table.h"
 #include "steps/model_input.h"
 #include "steps/optimize/search.h"
 #include "steps/report.h"
 #include "steps/table.h"
 #include "workflow/call.h"
-#include "workflow/folder_files.h"
 #include "workflow/run_folder.h"
-#include "workflow/text_table.h"
 
 #include <math.h>
 #include <string.h>
@@ -199,8 +199,9 @@ static pare_status store_result(const search *job, const json_t *best, json_t *r
     }
     json_t *stored = json_copy(result);
     json_merge(&stored, json_pack("{s:o}", "steps", steps));
-    status =
-        status == PARE_OK ? json_save(stored, search_path(job, RUN_RESULT_NAME), error) : status;
+    if (status == PARE_OK) {
+        status = json_save(stored, search_path(job, RUN_RESULT_NAME), error);
+    }
     json_decref(stored);
     return status;
 }

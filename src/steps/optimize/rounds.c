@@ -3,12 +3,12 @@
 #include "base/clock.h"
 #include "base/file.h"
 #include "base/log.h"
+#include "formats/text_table.h"
 #include "models/model_file.h"
-#include "optimize/plan.h"
+#include "search/plan.h"
 #include "steps/optimize/search.h"
 #include "steps/sample_input.h"
 #include "train/trainable.h"
-#include "workflow/text_table.h"
 
 #include <math.h>
 #include <string.h>
@@ -76,17 +76,24 @@ static pare_status note_pace(search *job, const json_t *candidate, const json_t 
 }
 
 /* Makes and measures the candidate, and adds it to the list. */
-static pare_status finish_candidate(search *job, json_t *candidate, pare_error *error) {
+static pare_status build_and_measure(search *job, json_t *candidate, pare_error *error) {
     json_t *steps = NULL;
-    pare_status status = candidate == NULL
-                             ? error_out_of_memory(error)
-                             : chain_run(job, candidate, CHAIN_TO_ENGINE, &steps, error);
+    pare_status status;
+    TRY_OR_DONE(chain_run(job, candidate, CHAIN_TO_ENGINE, &steps, error));
     const double start = clock_seconds();
-    status = status == PARE_OK ? search_measure(job, candidate, error) : status;
-    status = status == PARE_OK ? note_pace(job, candidate, steps, clock_seconds() - start, error)
-                               : status;
+    TRY_OR_DONE(search_measure(job, candidate, error));
+    TRY_OR_DONE(note_pace(job, candidate, steps, clock_seconds() - start, error));
+
+done:
     json_decref(steps);
-    TRY(status);
+    return status;
+}
+
+static pare_status finish_candidate(search *job, json_t *candidate, pare_error *error) {
+    if (candidate == NULL) {
+        return error_out_of_memory(error);
+    }
+    TRY(build_and_measure(job, candidate, error));
     if (json_array_append(job->candidates, candidate) != 0) {
         return error_out_of_memory(error);
     }
@@ -148,7 +155,7 @@ static pare_status offer_sides(const search *job, planning *work, pare_error *er
         TRY(model_clone(&work->subject, CLONE_SHARE_CONSTANTS, &work->resized[i], error));
         if (2 * side > longer && model_make_trainable(&work->resized[i], side, NULL) == PARE_OK) {
             TRY(open_samples(job, &work->resized[i], &work->data[1 + i], error));
-            work->request.harms.sized_data[costs->side_count] = &work->data[1 + i].source;
+            work->request.sensitivities.sized_data[costs->side_count] = &work->data[1 + i].source;
             costs->sides[costs->side_count++] = side;
         }
     }
@@ -164,13 +171,13 @@ static pare_status plan_in(const search *job, const round_choice *choice, planni
                        .costs = {.counts_bytes = choice->counts_bytes,
                                  .times_zeros = choice->may_add_zeros,
                                  .thread_count = (int)step_integer(job->call, "latency-threads")},
-                       .harms = {.data = &work->data[0].source,
-                                 .seconds = PLANNING_SHARE * choice->seconds,
-                                 .thread_count = step_threads(job->call)},
+                       .sensitivities = {.data = &work->data[0].source,
+                                         .seconds = PLANNING_SHARE * choice->seconds,
+                                         .thread_count = step_threads(job->call)},
                        .original = job->original.graph,
                        .image_count = dataset_count(work->data[0].images),
-                       .block_distrust = choice->block_distrust,
-                       .side_distrust = choice->side_distrust};
+                       .block_penalty = choice->block_penalty,
+                       .side_penalty = choice->side_penalty};
     TRY(step_flag(job->call, "keep-size") || choice->counts_bytes ? PARE_OK
                                                                   : offer_sides(job, work, error));
     return cut_plan_make(&work->subject, &work->request, plan, error);
@@ -203,14 +210,14 @@ static json_t *training_options(const search *job, const round_choice *choice, c
                   "threads", step_threads(job->call));
     json_merge(&options, job->has_every_class
                              ? json_pack("{s:b, s:f}", "validate", false, "teacher-weight",
-                                         is_tiny || !job->task->habits.can_mix ? 0.5 : 0.9)
+                                         is_tiny || !job->task->defaults.can_mix ? 0.5 : 0.9)
                              : json_pack("{s:b}", "unlabelled", true));
     if (!device_is_cpu(step_device(job->call))) {
         json_merge(&options, json_pack("{s:s}", "device", step_device(job->call)));
     }
     if (choice->is_quantization_aware) {
         json_merge(&options, json_pack("{s:b}", "qat", true));
-    } else if (job->task->habits.can_mix) {
+    } else if (job->task->defaults.can_mix) {
         json_merge(&options, is_tiny ? json_pack("{s:s}", "optimizer", "sgd")
                                      : json_pack("{s:f}", "mixup", 0.2));
     }
@@ -255,7 +262,7 @@ static pare_status describe_round(search *job, const round_choice *choice, const
 static pare_status start_round(search *job, pare_error *error) {
     const double left = (1 - RESERVE) * job->budget_seconds - seconds_spent(job);
     const round_choice choice =
-        course_next(&job->limits, job->candidates, job->budget_seconds, left);
+        strategy_next_round(&job->limits, job->candidates, job->budget_seconds, left);
     const double end_seconds = seconds_spent(job) + choice.seconds;
     if (choice.kind == ROUND_NONE || round_count(job) >= step_integer(job->call, "rounds")) {
         return PARE_OK;

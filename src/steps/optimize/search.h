@@ -3,7 +3,7 @@
 #define PARE_STEPS_OPTIMIZE_SEARCH_H
 
 #include "models/fingerprint.h"
-#include "optimize/course.h"
+#include "search/strategy.h"
 #include "steps/image_pass.h"
 
 #define ORIGINAL_FILE "original.onnx"

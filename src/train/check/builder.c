@@ -106,7 +106,7 @@ graph_value *case_dense(case_builder *builder, graph_value *x, int64_t width) {
 }
 
 graph_value *case_flat_head(case_builder *builder, graph_value *x) {
-    return case_dense(builder, case_apply(builder, &op_flatten, INPUTS(x)), CLASS_COUNT);
+    return case_dense(builder, case_apply(builder, &op_flatten, INPUTS(x)), CASE_CLASS_COUNT);
 }
 
 graph_value *case_pooled_head(case_builder *builder, graph_value *x) {

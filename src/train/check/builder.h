@@ -3,17 +3,8 @@
 #ifndef PARE_TRAIN_CHECK_BUILDER_H
 #define PARE_TRAIN_CHECK_BUILDER_H
 
-#include "base/random.h"
 #include "ops/op.h"
 #include "train/check/cases.h"
-
-#define CLASS_COUNT 3
-
-struct case_builder {
-    model *subject;
-    graph *network;
-    random_stream random;
-};
 
 typedef struct conv_settings {
     const char *name;

@@ -1,7 +1,7 @@
 /* Makes a training step of a case. */
+#include "train/check/cases.h"
 #include "graph/edit.h"
 #include "ops/infer.h"
-#include "train/check/builder.h"
 
 #define GRADIENT_LIMIT 0.01
 
@@ -57,7 +57,8 @@ static pare_status fill_inputs(const train_case *source, case_step *out, pare_er
         const int64_t count = shape_count(&network->inputs[i]->tensor.shape);
         float *data = arena_allocate(&network->memory, (size_t)count, sizeof *data);
         for (int64_t k = 0; k < count && data != NULL; k++) {
-            const bool is_label = (k / CLASS_COUNT + (int64_t)i) % CLASS_COUNT == k % CLASS_COUNT;
+            const bool is_label =
+                (k / CASE_CLASS_COUNT + (int64_t)i) % CASE_CLASS_COUNT == k % CASE_CLASS_COUNT;
             data[k] = i == 0 ? (float)random_normal(&random) : (is_label ? 0.9F : 0.05F);
         }
         out->inputs[i] = data;
@@ -75,7 +76,7 @@ pare_status case_step_init(const train_case *source, optimizer_kind optimizer, c
     *out = (case_step){0};
     TRY(case_model_init(source, &out->subject, error));
     const train_hooks hooks = {.user = out, .gradient_ready = keep_gradient};
-    step_options options = {
+    train_step_options options = {
         .batch_size = CASE_BATCH_SIZE,
         .optimizer = optimizer,
         .loss = {.teacher_weight = source->has_teacher ? 0.6 : 0, .temperature = 2},

@@ -2,13 +2,19 @@
 #ifndef PARE_TRAIN_CHECK_CASES_H
 #define PARE_TRAIN_CHECK_CASES_H
 
+#include "base/random.h"
 #include "train/step_graph.h"
 
 /* Odd, and enough for the back end to lay narrow maps out along the batch. */
 #define CASE_BATCH_SIZE 17
 #define CASE_PARAMETER_LIMIT 32
+#define CASE_CLASS_COUNT 3
 
-typedef struct case_builder case_builder;
+typedef struct case_builder {
+    model *subject;
+    graph *network;
+    random_stream random;
+} case_builder;
 
 typedef struct train_case {
     const char *name;

@@ -3,11 +3,11 @@
 
 #include "base/cancel.h"
 #include "base/log.h"
+#include "device/program.h"
 #include "graph/gradient_ops.h"
 #include "ops/half.h"
 #include "ops/infer.h"
 #include "train/check/cases.h"
-#include "train/program.h"
 
 #define FP32_TOLERANCE 2e-4
 #define BF16_TOLERANCE 0.04
@@ -159,7 +159,9 @@ static pare_status check_case(checker *self, size_t number, pare_error *error) {
     const bool takes_adamw = number < listed_count && number % 4 == 3;
     pare_status status = case_step_init(&source, takes_adamw ? OPTIMIZER_ADAMW : OPTIMIZER_SGD,
                                         &self->prepared, error);
-    status = status == PARE_OK ? check_step(self, source.name, error) : status;
+    if (status == PARE_OK) {
+        status = check_step(self, source.name, error);
+    }
     case_step_release(&self->prepared);
     return status == PARE_OK ? cancel_check(error)
                              : error_prepend(error, status, "in the case '%s'", source.name);
@@ -199,7 +201,9 @@ pare_status backend_check(const backend *kernels, const device_options *options,
     checker self = {.rows = json_array(), .operators = json_object()};
     pare_status status = store_init(&self.store, kernels, options, PRECISION_FP32, error);
     self.store.has_warned = true;
-    status = status == PARE_OK ? check_all(&self, error) : status;
+    if (status == PARE_OK) {
+        status = check_all(&self, error);
+    }
     *report = status == PARE_OK ? describe(&self) : NULL;
     if (status == PARE_OK && *report == NULL) {
         status = error_out_of_memory(error);

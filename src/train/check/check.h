@@ -2,8 +2,8 @@
 #ifndef PARE_TRAIN_CHECK_CHECK_H
 #define PARE_TRAIN_CHECK_CHECK_H
 
+#include "device/backend.h"
 #include "formats/json.h"
-#include "train/backend.h"
 
 /* Runs each case in fp32 and in bf16, and twice, which must give the same bytes. *report is a new
  * object with "passed", "operators" and "cases", also when the status says that one has failed. */

@@ -77,7 +77,7 @@ static graph_value *image_mean(case_builder *builder, graph_value *x) {
     x = case_relu(
         builder,
         case_norm(builder, case_dense(builder, case_with_int(builder, x, "keepdims", 0), 7)));
-    return APPLY(op_softmax, case_dense(builder, x, CLASS_COUNT));
+    return APPLY(op_softmax, case_dense(builder, x, CASE_CLASS_COUNT));
 }
 
 /* x.view(x.size(0), -1), and a mean over one axis. */
@@ -88,7 +88,7 @@ static graph_value *computed_shape(case_builder *builder, graph_value *x) {
     graph_value *rows = APPLY(op_gather, sizes, LIST(0));
     graph_value *target = APPLY(op_concat, rows, LIST(-1));
     x = APPLY(op_reshape, x, case_with_int(builder, target, "axis", 0));
-    return case_dense(builder, x, CLASS_COUNT);
+    return case_dense(builder, x, CASE_CLASS_COUNT);
 }
 
 static graph_value *matrix_products(case_builder *builder, graph_value *x) {
@@ -99,8 +99,8 @@ static graph_value *matrix_products(case_builder *builder, graph_value *x) {
     x = APPLY(op_flatten, x);
     x = APPLY(op_matmul, x, case_weights(builder, "matrix", SHAPE(18, 6), 18));
     x = APPLY(op_add, x, case_random_constant(builder, "bias", SHAPE(6), -1, 1));
-    graph_value *last = case_weights(builder, "last", SHAPE(6, CLASS_COUNT), 6);
-    graph_value *bias = case_random_constant(builder, "row", SHAPE(1, CLASS_COUNT), -1, 1);
+    graph_value *last = case_weights(builder, "last", SHAPE(6, CASE_CLASS_COUNT), 6);
+    graph_value *bias = case_random_constant(builder, "row", SHAPE(1, CASE_CLASS_COUNT), -1, 1);
     x = APPLY(op_gemm, x, last, bias);
     return case_with_float(builder, case_with_float(builder, x, "alpha", 0.5F), "beta", 2);
 }
@@ -112,7 +112,7 @@ static graph_value *shared_filters(case_builder *builder, graph_value *x) {
     graph_value *y = CONV(x, .filters = 16, .kernel = 3);
     graph_value *z = APPLY(op_conv, y, y == NULL ? NULL : y->producer->inputs[1]);
     z = APPLY(op_global_average_pool, APPLY(op_add, z, z));
-    return CONV(z, .filters = CLASS_COUNT, .kernel = 1, .has_bias = true);
+    return CONV(z, .filters = CASE_CLASS_COUNT, .kernel = 1, .has_bias = true);
 }
 
 static graph_value *gated(case_builder *builder, graph_value *x) {

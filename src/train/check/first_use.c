@@ -4,7 +4,7 @@
 #include "base/crc32c.h"
 #include "base/file.h"
 #include "base/log.h"
-#include "train/backends.h"
+#include "device/backends.h"
 #include "train/check/check.h"
 
 #include <stdatomic.h>

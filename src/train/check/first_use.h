@@ -2,7 +2,7 @@
 #ifndef PARE_TRAIN_CHECK_FIRST_USE_H
 #define PARE_TRAIN_CHECK_FIRST_USE_H
 
-#include "train/backend.h"
+#include "device/backend.h"
 
 /* As backend_load. For a GPU it warns, and runs backend_check unless the user's cache says that
  * this release has passed it on such a device. */

@@ -15,14 +15,14 @@ static graph_value *box_labels(case_builder *builder, int64_t box_count) {
         case_random_constant(builder, "labels", SHAPE(CASE_BATCH_SIZE, box_count), 0, 0);
     for (int64_t i = box_count; labels != NULL && i < CASE_BATCH_SIZE * box_count; i++) {
         const double draw = (double)random_below(&builder->random, i < 2 * box_count ? 5 : 30);
-        tensor_set(&labels->tensor, i, draw <= CLASS_COUNT ? draw - 1 : 0);
+        tensor_set(&labels->tensor, i, draw <= CASE_CLASS_COUNT ? draw - 1 : 0);
     }
     return labels;
 }
 
 static graph_value *single_shot(case_builder *builder, graph_value *x) {
     graph_value *offsets = box_rows(builder, x, 4);
-    graph_value *logits = box_rows(builder, x, CLASS_COUNT);
+    graph_value *logits = box_rows(builder, x, CASE_CLASS_COUNT);
     const shape dims = case_shape_of(builder, offsets);
     graph_value *mined = APPLY(op_hard_negatives, logits, box_labels(builder, dims.dims[2]));
     graph_value *goals = case_random_constant(builder, "goals", dims, -1, 1);
@@ -35,17 +35,17 @@ static graph_value *single_shot(case_builder *builder, graph_value *x) {
 }
 
 static graph_value *yolo(case_builder *builder, graph_value *x) {
-    x = box_rows(builder, x, 5 + CLASS_COUNT);
+    x = box_rows(builder, x, 5 + CASE_CLASS_COUNT);
     const int64_t box_count = case_shape_of(builder, x).dims[2];
     graph_value *truths =
         case_random_constant(builder, "truths", SHAPE(CASE_BATCH_SIZE, 2, YOLO_TRUTH_FLOATS), 1, 3);
     for (int64_t i = 0; truths != NULL && i < 2 * CASE_BATCH_SIZE; i++) {
         tensor_set(&truths->tensor, i * YOLO_TRUTH_FLOATS, (double)(i % box_count - 1));
-        tensor_set(&truths->tensor, i * YOLO_TRUTH_FLOATS + 1, (double)(i % CLASS_COUNT));
+        tensor_set(&truths->tensor, i * YOLO_TRUTH_FLOATS + 1, (double)(i % CASE_CLASS_COUNT));
     }
     graph_value *anchors = case_random_constant(builder, "anchors", SHAPE(box_count, 4), 1, 3);
-    graph_value *warmth = case_random_constant(builder, "warmth", SHAPE(1), 0.1, 0.2);
-    return case_with_float(builder, APPLY(op_yolo_loss, x, truths, anchors, warmth), "weight",
+    graph_value *prior_weight = case_random_constant(builder, "prior_weight", SHAPE(1), 0.1, 0.2);
+    return case_with_float(builder, APPLY(op_yolo_loss, x, truths, anchors, prior_weight), "weight",
                            0.1F);
 }
 
@@ -85,8 +85,8 @@ static graph_value *two_layers(case_builder *builder, graph_value *x) {
 
 static void add_measures(case_builder *builder, graph_value *x) {
     for (int axis = -1; axis < 4; axis++) {
-        graph_value *figures =
-            case_with_int(builder, APPLY(op_survey, x), "images", axis == 0 ? 1 : CASE_BATCH_SIZE);
+        graph_value *figures = case_with_int(builder, APPLY(op_statistics, x), "images",
+                                             axis == 0 ? 1 : CASE_BATCH_SIZE);
         graph_add_output(builder->network, case_with_int(builder, figures, "axis", axis));
         graph_add_output(builder->network,
                          case_with_int(builder, APPLY(op_softmax, x), "axis", axis));

@@ -1,0 +1,223 @@
+/* Bodies that work element by element. */
+#ifndef PARE_CUDA_BODIES_ELEMENTS_H
+#define PARE_CUDA_BODIES_ELEMENTS_H
+
+#include "base/random.h"
+#include "device/cuda/bodies/team.h"
+#include "graph/activation_math.h"
+#include "graph/rounding_math.h"
+#include "graph/update_math.h"
+
+#define WALK_RANK_LIMIT 8
+
+/* As KERNEL_COMBINE. The axes are listed from the fastest. */
+typedef struct combine_job {
+    unsigned count;
+    int rank;
+    unsigned sizes[WALK_RANK_LIMIT];
+    int steps[WALK_RANK_LIMIT][3];
+    any_array arrays[3]; /* X, Y and ADDEND. */
+    combination kind;
+    float factor;
+} combine_job;
+
+BODY float combine_pair(combination kind, float a, float b) {
+    switch (kind) {
+    case COMBINE_ADD:
+        return a + b;
+    case COMBINE_SUBTRACT:
+        return a - b;
+    case COMBINE_MULTIPLY:
+        return a * b;
+    case COMBINE_DIVIDE:
+        return a / b;
+    default:
+        return a < 0 ? a * b : a;
+    }
+}
+
+BODY void combine_body(const combine_job *job, int team) {
+    EACH_ITEM(i, team, job->count) {
+        int offsets[3] = {0};
+        unsigned rest = i;
+        for (int axis = 0; axis < job->rank; axis++) {
+            const unsigned outer = axis + 1 < job->rank ? rest / job->sizes[axis] : 0;
+            UNROLL for (int k = 0; k < 3; k++) {
+                offsets[k] += (int)(rest - outer * job->sizes[axis]) * job->steps[axis][k];
+            }
+            rest = outer;
+        }
+        float value = array_get(job->arrays[0], offsets[0]);
+        if (job->kind != COMBINE_FIRST) {
+            value = combine_pair(job->kind, value, array_get(job->arrays[2], offsets[2]));
+        }
+        array_set(job->arrays[1], offsets[1], value * job->factor);
+    }
+}
+
+/* output = f(x), or dy f'(x). With a range, f rounds to its grid. */
+typedef struct map_job {
+    unsigned count; /* Of packs, as in the next two. */
+    const void *x;
+    const void *dy;
+    void *output;
+    activation rule;
+    const float *range;
+} map_job;
+
+BODY void map_body(const map_job *job, int team, packing form) {
+    TEAM_MEMORY byte_grid grid;
+    if (job->range != NULL) {
+        if (FIRST_LANE == 0) {
+            grid = byte_grid_of(job->range[0], job->range[1]);
+        }
+        team_wait();
+    }
+    EACH_ITEM(i, team, job->count) {
+        const pack x = pack_load(form, job->x, i);
+        const pack dy = job->dy == NULL ? x : pack_load(form, job->dy, i);
+        float values[PACK_LIMIT];
+        EACH_IN_PACK(k, form) {
+            const float own = pack_get(form, x, k);
+            if (job->range == NULL) {
+                const tangent at = activation_at(job->rule, own);
+                values[k] = job->dy == NULL ? at.value : at.slope * pack_get(form, dy, k);
+            } else {
+                values[k] = job->dy == NULL ? byte_grid_round(grid, own)
+                                            : byte_grid_gradient(grid, own, pack_get(form, dy, k));
+            }
+        }
+        pack_store(form, job->output, i, values);
+    }
+}
+
+/* Each image has `length` factors, which repeat. */
+typedef struct multiply_job {
+    unsigned count;
+    unsigned image_size;
+    unsigned length;
+    const void *x;
+    const void *factors;
+    void *y;
+} multiply_job;
+
+BODY void multiply_body(const multiply_job *job, int team, packing form) {
+    EACH_ITEM(i, team, job->count) {
+        const pack x = pack_load(form, job->x, i);
+        const pack factors =
+            pack_load(form, job->factors, i / job->image_size * job->length + i % job->length);
+        float values[PACK_LIMIT];
+        EACH_IN_PACK(k, form) {
+            values[k] = pack_get(form, x, k) * pack_get(form, factors, k);
+        }
+        pack_store(form, job->y, i, values);
+    }
+}
+
+/* Each team leaves the largest of x and of -x, or 0, in `parts`; and then one moves the range. */
+typedef struct extremes_job {
+    unsigned count;
+    int part_count;
+    const void *x;
+    float *parts;
+    float *range;
+    bool is_symmetric;
+} extremes_job;
+
+BODY void extremes_body(const extremes_job *job, int team, packing form) {
+    float above = 0;
+    float below = 0;
+    SHARE_OUT(lane, TEAM_SIZE) {
+        for (unsigned i = team * TEAM_SIZE + lane; i < job->count;
+             i += job->part_count * TEAM_SIZE) {
+            const pack x = pack_load(form, job->x, i);
+            EACH_IN_PACK(k, form) {
+                above = fmaxf(above, pack_get(form, x, k));
+                below = fmaxf(below, -pack_get(form, x, k));
+            }
+        }
+    }
+    above = team_largest(above);
+    below = team_largest(below);
+    if (FIRST_LANE == 0) {
+        job->parts[2 * team] = above;
+        job->parts[2 * team + 1] = below;
+    }
+}
+
+typedef extremes_job observe_job;
+
+BODY void observe_body(const observe_job *job, int team) {
+    (void)team;
+    float above = 0;
+    float below = 0;
+    SHARE_OUT(part, job->part_count) {
+        above = fmaxf(above, job->parts[2 * part]);
+        below = fmaxf(below, job->parts[2 * part + 1]);
+    }
+    above = team_largest(above);
+    below = team_largest(below);
+    if (FIRST_LANE == 0) {
+        range_observe(job->range, -below, above, job->is_symmetric);
+    }
+}
+
+/* AdamW if it has squares, and else SGD. */
+typedef struct update_job {
+    unsigned count;
+    const update_rates *rates;
+    bool is_regularized;
+    float rate_factor;
+    const float *gradient;
+    const float *pruned; /* May be NULL. */
+    float *weights;
+    float *momentum;
+    float *squares;
+} update_job;
+
+BODY void update_body(const update_job *job, int team) {
+    const update_rates rates = update_rates_for(job->rates, job->is_regularized, job->rate_factor);
+    EACH_ITEM(i, team, job->count) {
+        const bool is_pruned = job->pruned != NULL && job->pruned[i] != 0;
+        const float gradient = is_pruned ? 0 : job->gradient[i];
+        float weight = job->weights[i];
+        if (job->squares == NULL) {
+            update_sgd(&rates, gradient, &weight, &job->momentum[i]);
+        } else {
+            update_adamw(&rates, gradient, &weight, &job->momentum[i], &job->squares[i]);
+        }
+        job->weights[i] = is_pruned ? 0 : weight;
+    }
+}
+
+typedef struct moving_average_job {
+    unsigned count;
+    const float *x;
+    float *average;
+    float keep;
+    float take;
+} moving_average_job;
+
+BODY void moving_average_body(const moving_average_job *job, int team) {
+    EACH_ITEM(i, team, job->count) {
+        job->average[i] = job->keep * job->average[i] + job->take * job->x[i];
+    }
+}
+
+typedef struct dropout_job {
+    unsigned count;
+    const update_rates *rates;
+    random_stream begun;
+    float ratio;
+    float *mask;
+} dropout_job;
+
+BODY void dropout_body(const dropout_job *job, int team) {
+    EACH_ITEM(i, team, job->count) {
+        random_stream random = random_keyed(job->begun, (uint64_t)job->rates->step, 0);
+        random_skip(&random, i);
+        job->mask[i] = random_uniform(&random, 0, 1) < job->ratio ? 0 : 1 / (1 - job->ratio);
+    }
+}
+
+#endif

@@ -1,0 +1,53 @@
+/* The strategy of a search: which candidate is best, and what to try next.
+ *
+ * Candidates are JSON objects, which docs/formats.md describes. The first is the original, and the
+ * second the same in INT8. */
+#ifndef PARE_SEARCH_STRATEGY_H
+#define PARE_SEARCH_STRATEGY_H
+
+#include "formats/json.h"
+
+/* Infinite where there is none. */
+typedef struct search_limits {
+    double drop;
+    double milliseconds;
+    double bytes;
+} search_limits;
+
+bool candidate_is_accurate(const search_limits *limits, const json_t *candidate);
+bool candidate_meets(const search_limits *limits, const json_t *candidate);
+
+/* Of those that meet the limits the fastest, or without a limit on the drop the most accurate. If
+ * none does, the nearest. */
+json_t *candidate_best(const search_limits *limits, const json_t *candidates);
+
+/* Whether no other is both faster and more accurate. */
+bool candidate_is_on_front(const json_t *candidates, const json_t *candidate);
+
+/* NULL when there is none. */
+json_t *candidate_find(const json_t *candidates, const char *name);
+
+typedef enum round_kind {
+    ROUND_NONE,
+    ROUND_CUT,
+    ROUND_HEAL, /* More training, and no cut. */
+} round_kind;
+
+typedef struct round_choice {
+    round_kind kind;
+    const json_t *parent;
+    double seconds;
+
+    double share; /* Of the parent's latency, or of its bytes. */
+    bool counts_bytes;
+    bool may_add_zeros;
+    double block_penalty;
+    double side_penalty;
+
+    bool is_quantization_aware;
+} round_choice;
+
+round_choice strategy_next_round(const search_limits *limits, const json_t *candidates,
+                                 double budget_seconds, double seconds_left);
+
+#endif
