@@ -26,7 +26,7 @@ pare_schema(${PROJECT_SOURCE_DIR}/src/formats/tensorflow frozen)
 pare_schema(${PROJECT_SOURCE_DIR}/src/formats/tensorflow example)
 
 pare_sources(toolkit_sources
-    ranks graph formats passes compiler device data models tasks train prune quant recipe serve
+    ranks graph formats passes compiler device data models tasks train measure prune quant recipe jobs serve
     workflow report search steps api)
 list(FILTER toolkit_sources EXCLUDE REGEX "/src/(device/(onednn|cuda)|ranks/mpi)/")
 

@@ -21,8 +21,9 @@ static pare_status open_described(const char *path, json_t *options, step_call *
     TRY(step_call_from_json((const step_def *[]){&description, NULL}, description.name, options,
                             call, error));
     TRY(step_refuse_unused(call, NAMES("threads", "key"), "a command", error));
-    TRY(step_open_engine(path, inputs_assume_sizes, NULL, out, error));
-    return step_describe_engine(call, path, *out, error);
+    TRY(engine_open_file(path, inputs_assume_sizes, NULL, out, error));
+    const model_request request = step_request_for(call, path);
+    return engine_describe(&request, *out, error);
 }
 
 pare_status pare_engine_open_as(const char *path, const char *options, pare_engine **out,

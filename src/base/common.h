@@ -42,4 +42,8 @@ static inline bool size_add(size_t a, size_t b, size_t *sum) {
 /* A list of words that ends with NULL: NAMES("minmax", "entropy"). */
 #define NAMES(...) ((const char *const[]){__VA_ARGS__, NULL})
 
+/* A macro's value as a string: TEXT_OF(LIMIT) is "8". */
+#define TEXT_OF(macro) TEXT_OF_TOKENS(macro)
+#define TEXT_OF_TOKENS(tokens) #tokens
+
 #endif

@@ -298,3 +298,8 @@ pare_status folder_create_temporary(char path[PATH_MAX], pare_error *error) {
     TRY(path_format(path, error, "%s/pare-XXXXXX", root == NULL || *root == '\0' ? "/tmp" : root));
     return mkdtemp(path) == NULL ? system_error(error, "make", path) : PARE_OK;
 }
+
+int64_t path_file_bytes(const char *path) {
+    struct stat info;
+    return stat(path, &info) == 0 ? info.st_size : 0;
+}

@@ -40,6 +40,9 @@ pare_status path_folder_of(const char *path, char folder[PATH_MAX], pare_error *
 bool path_exists(const char *path);
 bool path_is_folder(const char *path);
 
+/* 0 for a name that is no file. */
+int64_t path_file_bytes(const char *path);
+
 /* Whether both exist and are one file, under whatever names. */
 bool path_is_same_file(const char *a, const char *b);
 

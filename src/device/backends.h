@@ -15,6 +15,14 @@ pare_status backend_load_file(const char *file, const backend **out, pare_error 
 /* Fails, and says why, unless the back end loads and finds its device. */
 pare_status backend_describe(const char *device_name, device_description *out, pare_error *error);
 
+/* The same, to fail before any work is done. The CPU's back end is not loaded, as it may not be
+ * needed. */
+static inline pare_status device_require(const char *device_name, pare_error *error) {
+    return device_is_cpu(device_name)
+               ? PARE_OK
+               : backend_describe(device_name, &(device_description){0}, error);
+}
+
 /* Loads each back end, and gives a new array of {"device", "available", "count", "detail"}: its
  * library, or why it is missing. NULL when out of memory. */
 json_t *backends_describe(void);

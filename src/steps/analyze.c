@@ -98,7 +98,7 @@ static pare_status analyze_model(step_call *call, const char *path, bool is_base
     *result = json_pack(
         "{s:o, s:I, s:I, s:f, s:I, s:o, s:o, s:o, s:o}", "model", json_text(path), "params",
         (json_int_t)size.parameters, "macs", (json_int_t)(size.macs / batch_size), "sparsity",
-        graph_size_sparsity(size), "file_bytes", (json_int_t)step_file_bytes(path), "inputs",
+        graph_size_sparsity(size), "file_bytes", (json_int_t)path_file_bytes(path), "inputs",
         describe_ports(network->inputs, network->input_count), "outputs",
         describe_ports(network->outputs, network->output_count), "layers",
         describe_layers(network, batch_size), "descriptions", analysis_describe(network));

@@ -88,19 +88,19 @@ static pare_status place_model(benchmark *job, pare_error *error) {
     const char *path = job->path;
     const bool is_on_cpu = device_is_cpu(step_device(call));
     compile_options settings = {0};
-    TRY(step_require_device(call, error));
+    TRY(device_require(step_device(call), error));
     TRY(step_open_any_model(call, path, job->is_baseline, &job->subject, error));
     TRY(is_on_cpu ? step_compile_options(call, job->subject.graph, &settings, error)
                   : step_batch_size(call, job->subject.graph, &settings.tuning.batch_size, error));
     job->batch_size = settings.tuning.batch_size;
     if (!file_holds_engine(path)) {
-        TRY(step_build_engine(&job->subject, path, &settings, &job->engine, error));
+        TRY(engine_build(&job->subject, path, &settings, &job->engine, error));
     } else if (step_given(call, "precision") && is_on_cpu) {
         return error_set(error, PARE_INVALID_ARGUMENT,
                          "an engine has the --precision that it was compiled with");
     } else {
         TRY(stored_engine_load(path, &job->engine, error));
-        TRY(step_apply_shapes(call, job->engine->model.graph, error));
+        TRY(inputs_apply_shapes(step_texts(call, "shape"), job->engine->model.graph, error));
     }
     const placement where = {step_device(call), job->batch_size, step_threads(call),
                              .precision = strcmp(step_text(call, "precision"), "bf16") == 0
@@ -275,7 +275,7 @@ static pare_status describe(benchmark *job, latency times, json_t **result, pare
                json_pack("{s:o, s:I, s:I, s:I, s:s, s:i, s:i, s:I, s:o, s:o}", "model",
                          json_text(path), "params", (json_int_t)size.parameters, "macs",
                          (json_int_t)(size.macs / job->batch_size), "file_bytes",
-                         (json_int_t)step_file_bytes(path), "kernels",
+                         (json_int_t)path_file_bytes(path), "kernels",
                          is_on_cpu ? context_kernels(job->placed.context)->name : step_device(call),
                          "threads", is_on_cpu ? context_thread_count(job->placed.context) : 1,
                          "batch_size", job->batch_size, "iterations", (json_int_t)times.run_count,

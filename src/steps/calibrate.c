@@ -27,8 +27,9 @@ static pare_status calibrate_into_cache(step_call *call, prepared_model *prepare
     const char *output = step_text(call, "output");
     const char *method = step_text(call, "method");
     const quant_profile *profile = &prepared->profile;
-    TRY(step_prepare_model(call, prepared, error));
-    TRY(step_calibrate_ranges(call, prepared, error));
+    const calibration_request request = step_calibration_request(call);
+    TRY(prepared_model_open(&request, prepared, error));
+    TRY(prepared_model_calibrate(&request, prepared, error));
     TRY(step_choice(call, "format") == 0
             ? calibration_cache_write(output, profile, &prepared->model.preprocess, method, error)
             : tensorrt_cache_write(output, profile, error));

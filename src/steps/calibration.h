@@ -1,10 +1,9 @@
-/* What the calibrate and quantize steps share. */
+/* The options that the calibrate and quantize steps share. */
 #ifndef PARE_STEPS_CALIBRATION_H
 #define PARE_STEPS_CALIBRATION_H
 
-#include "quant/profile.h"
-#include "steps/device_option.h"
-#include "steps/sample_input.h"
+#include "jobs/calibrate.h"
+#include "steps/model_input.h"
 
 /* The rows of a step's option table that these functions read, besides "model" and "data". The
  * choices are in calibration_method's order. */
@@ -30,18 +29,6 @@
 
 pare_status step_check_calibration(const step_call *call, pare_error *error);
 
-/* A model that is prepared for quantization. Starts as {0}, and must not move. */
-typedef struct prepared_model {
-    model model;
-    quant_profile profile;
-    sample_input data;
-} prepared_model;
-
-/* Opens the "model" option, and "data" if that is given. Release *out whatever happens. */
-pare_status step_prepare_model(const step_call *call, prepared_model *out, pare_error *error);
-void prepared_model_release(prepared_model *prepared);
-
-pare_status step_calibrate_ranges(const step_call *call, prepared_model *prepared,
-                                  pare_error *error);
+calibration_request step_calibration_request(const step_call *call);
 
 #endif

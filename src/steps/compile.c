@@ -1,4 +1,5 @@
 /* pare compile: a model becomes an engine file, a library or C source. */
+#include "base/file.h"
 #include "base/log.h"
 #include "compiler/library/source.h"
 #include "formats/text_table.h"
@@ -79,7 +80,7 @@ static pare_status compile_check(const step_call *call, pare_error *error) {
 static pare_status build_engine(step_call *call, model *subject, const kernel_set *kernels,
                                 pare_engine **out, pare_error *error) {
     compile_options settings;
-    TRY(step_apply_shapes(call, subject->graph, error));
+    TRY(inputs_apply_shapes(step_texts(call, "shape"), subject->graph, error));
     TRY(step_compile_options(call, subject->graph, &settings, error));
     settings.tune = step_flag(call, "tune");
     settings.tuning.kernels = kernels;
@@ -94,7 +95,7 @@ static pare_status build_engine(step_call *call, model *subject, const kernel_se
             "the size of the input is not known, so the engine is not tuned; --shape gives one");
         settings.tune = false;
     }
-    return step_build_engine(subject, step_text(call, "model"), &settings, out, error);
+    return engine_build(subject, step_text(call, "model"), &settings, out, error);
 }
 
 static pare_status open_engine(step_call *call, const kernel_set *kernels, pare_engine **out,
@@ -106,7 +107,8 @@ static pare_status open_engine(step_call *call, const kernel_set *kernels, pare_
         return stored_engine_load(path, out, error);
     }
     model subject;
-    TRY(step_open_model(call, &subject, error));
+    const model_request request = step_model_request(call);
+    TRY(model_open(&request, &subject, error));
     const pare_status status = build_engine(call, &subject, kernels, out, error);
     model_release(&subject);
     return status;
@@ -117,7 +119,7 @@ static pare_status write_output(step_call *call, const pare_engine *engine,
     const char *output = step_text(call, "output");
     if (step_choice(call, "emit") == EMIT_ENGINE) {
         TRY(stored_engine_save(engine, output, error));
-        *result = json_pack("{s:I}", "file_bytes", (json_int_t)step_file_bytes(output));
+        *result = json_pack("{s:I}", "file_bytes", (json_int_t)path_file_bytes(output));
     } else {
         TRY(compile_library(call, engine, target, result, error));
     }

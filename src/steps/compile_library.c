@@ -81,7 +81,7 @@ static pare_status make_files(step_call *call, const library_request *request,
     for (size_t i = 0; i < files.count; i++) {
         const char *path = arena_format(step_memory(call), "%s/%s", output, files.names[i]);
         json_push(&list, json_pack("{s:s, s:I}", "name", files.names[i], "bytes",
-                                   (json_int_t)(path == NULL ? 0 : step_file_bytes(path))));
+                                   (json_int_t)(path == NULL ? 0 : path_file_bytes(path))));
     }
     *result =
         json_pack("{s:s, s:s, s:I, s:o}", "name", request->name, "target", request->target.name,

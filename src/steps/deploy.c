@@ -77,7 +77,7 @@ static pare_status deploy_engine(step_call *call, pare_engine *engine, json_t **
 
 static pare_status size_inputs(void *call, graph *network, pare_error *error) {
     inputs_assume_sizes(NULL, network, error);
-    return step_apply_shapes(call, network, error);
+    return inputs_apply_shapes(step_texts(call, "shape"), network, error);
 }
 
 static pare_status check_secrecy(const step_call *call, pare_error *error) {
@@ -97,7 +97,7 @@ static pare_status deploy_run(step_call *call, json_t **result, pare_error *erro
     TRY(check_secrecy(call, error));
     pare_engine *engine;
     pare_status status =
-        step_open_engine(step_text(call, "model"), size_inputs, call, &engine, error);
+        engine_open_file(step_text(call, "model"), size_inputs, call, &engine, error);
     if (status == PARE_OK) {
         status = deploy_engine(call, engine, result, error);
     }

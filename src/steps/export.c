@@ -2,6 +2,7 @@
 #include "base/file.h"
 #include "formats/text_table.h"
 #include "graph/binarize.h"
+#include "measure/sample_input.h"
 #include "models/model_file.h"
 #include "ops/infer.h"
 #include "ops/op.h"
@@ -14,7 +15,6 @@
 #include "steps/export_sample.h"
 #include "steps/export_source.h"
 #include "steps/model_input.h"
-#include "steps/sample_input.h"
 
 #include <math.h>
 
@@ -187,7 +187,8 @@ static pare_status open_samples(export_job *job, pare_error *error) {
     job->noise = noise_source_of(job->exported.graph, 1);
     job->checked = &job->noise;
     if (step_given(job->call, "data")) {
-        TRY(sample_input_init(&job->data, job->call, &job->exported, error));
+        const sample_request samples = step_sample_request(job->call);
+        TRY(sample_input_open(&job->data, &samples, &job->exported, error));
         thinned_source_init(&job->few, &job->data.source, CHECKED_IMAGES);
         job->checked = &job->few.source;
     }
@@ -312,7 +313,7 @@ static pare_status export_model(export_job *job, json_t **result, pare_error *er
         TRY(export_write_sample(call, &job->reloaded, job->checked, error));
     }
     *result = json_pack("{s:o, s:I, s:I, s:I, s:s, s:f, s:s}", "output", json_text(output),
-                        "file_bytes", (json_int_t)step_file_bytes(output), "nodes_before",
+                        "file_bytes", (json_int_t)path_file_bytes(output), "nodes_before",
                         (json_int_t)job->source.graph->node_count, "nodes",
                         (json_int_t)job->reloaded.graph->node_count, "precision",
                         step_text(call, "precision"), "output_error", job->error, "checked_on",

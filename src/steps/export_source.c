@@ -29,7 +29,7 @@ static pare_status read_names(const step_call *call, const char *option, arena *
 }
 
 static pare_status impose_shapes(const void *call, graph *network, pare_error *error) {
-    return step_impose_shapes(call, network, error);
+    return inputs_impose_shapes(step_texts(call, "shape"), network, error);
 }
 
 static pare_status open_frozen_graph(const step_call *call, arena *scratch, model *out,
@@ -53,7 +53,7 @@ static pare_status open_file(const step_call *call, model *out, pare_error *erro
     if (!frozen_graph_is(path)) {
         TRY(step_refuse_unused(call, NAMES("inputs", "outputs"), "a TensorFlow frozen graph",
                                error));
-        return step_load_model(path, out, error);
+        return model_load_for_editing(path, out, error);
     }
     arena scratch = {0};
     const pare_status status = open_frozen_graph(call, &scratch, out, error);
@@ -74,7 +74,7 @@ static pare_status change_size(const step_call *call, model *subject, pare_error
     size_change change;
     pare_status status = size_change_begin(&change, subject, error);
     if (status == PARE_OK) {
-        status = step_impose_shapes(call, subject->graph, error);
+        status = inputs_impose_shapes(step_texts(call, "shape"), subject->graph, error);
     }
     if (status == PARE_OK) {
         follow_input_size(subject);
@@ -90,7 +90,8 @@ static pare_status change_size(const step_call *call, model *subject, pare_error
 pare_status export_open_source(const step_call *call, model *out, pare_error *error) {
     TRY(open_file(call, out, error));
     TRY(step_given(call, "shape") ? change_size(call, out, error) : PARE_OK);
-    TRY(step_describe_model(call, out, error));
+    const model_request request = step_model_request(call);
+    TRY(model_describe(&request, out, error));
     const pare_status status = model_infer_typical(out, error);
     return status == PARE_OK
                ? PARE_OK

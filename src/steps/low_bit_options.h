@@ -2,7 +2,7 @@
 #ifndef PARE_STEPS_LOW_BIT_OPTIONS_H
 #define PARE_STEPS_LOW_BIT_OPTIONS_H
 
-#include "runtime/model.h"
+#include "jobs/low_bit.h"
 #include "workflow/step.h"
 
 #define LOW_BIT_OPTIONS                                                                            \
@@ -25,7 +25,8 @@
          .help = "what shares one magnitude among one-bit weights"},                               \
     {                                                                                              \
         .name = "activation-max", .type = OPTION_NUMBER, .min = 0.001, .max = 1000,                \
-        .fallback = "2", .help = "the highest level of a low-bit activation"                       \
+        .fallback = TEXT_OF(DEFAULT_ACTIVATION_MAX),                                               \
+        .help = "the highest level of a low-bit activation"                                        \
     }
 
 /* Those beside "bits". */
@@ -33,10 +34,6 @@
 
 pare_status step_check_bits(const step_call *call, pare_error *error);
 
-/* Does nothing without --bits. */
-pare_status step_apply_bits(const step_call *call, model *subject, pare_error *error);
-
-/* For the steps that cannot change a low-bit model. */
-pare_status step_refuse_low_bit(const step_call *call, const model *subject, pare_error *error);
+low_bit_request step_low_bit_request(const step_call *call);
 
 #endif

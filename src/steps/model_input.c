@@ -1,20 +1,15 @@
-/* Opens models and engines for the steps. */
+/* Reads the options that name a model and its images. */
 #include "steps/model_input.h"
 
 #include "base/cpu.h"
 #include "base/file.h"
 #include "base/log.h"
-#include "graph/rules.h"
 #include "models/architecture.h"
 #include "models/model_file.h"
+#include "ops/infer.h"
 #include "tasks/task.h"
 
 #include <string.h>
-#include <sys/stat.h>
-
-bool path_is_meant_as_engine(const char *path) {
-    return file_holds_engine(path) || path_has_extension(path, ".engine");
-}
 
 pare_status step_compile_options(const step_call *call, const graph *network, compile_options *out,
                                  pare_error *error) {
@@ -29,68 +24,10 @@ pare_status step_compile_options(const step_call *call, const graph *network, co
     return step_batch_size(call, network, &out->tuning.batch_size, error);
 }
 
-pare_status step_build_engine(const model *source, const char *path, const compile_options *options,
-                              pare_engine **out, pare_error *error) {
-    pare_status status = graph_check_parameters(source->graph, error);
-    if (status == PARE_OK) {
-        status = compile_model(source, options, out, error);
-    }
-    if (status != PARE_OK && status != PARE_CANCELLED) {
-        return error_prepend(error, status, "cannot compile '%s'", path);
-    }
-    return status;
-}
-
-pare_status step_open_engine(const char *path, input_sizer *sizer, void *user, pare_engine **out,
-                             pare_error *error) {
-    *out = NULL;
-    if (path_is_meant_as_engine(path)) {
-        TRY(stored_engine_load(path, out, error));
-        TRY(sizer == NULL ? PARE_OK : sizer(user, (*out)->model.graph, error));
-        return task_recognize(&(*out)->model, error);
-    }
-    model source;
-    TRY(model_load(path, &source, error));
-    pare_status status = sizer == NULL ? PARE_OK : sizer(user, source.graph, error);
-    if (status == PARE_OK) {
-        status = task_recognize(&source, error);
-    }
-    if (status == PARE_OK) {
-        status = step_build_engine(&source, path, &(compile_options){0}, out, error);
-    }
-    model_release(&source);
-    return status;
-}
-
-pare_status step_load_model(const char *path, model *out, pare_error *error) {
-    *out = (model){0};
-    if (file_holds_engine(path)) {
-        return error_set(error, PARE_FAILED,
-                         "'%s' is an engine, which can only be run; give the ONNX file that it was "
-                         "compiled from",
-                         path);
-    }
-    TRY(model_load(path, out, error));
-    const pare_status status = graph_check_parameters(out->graph, error);
-    if (status != PARE_OK) {
-        model_release(out);
-        return error_prepend(error, status, "cannot use '%s'", path);
-    }
-    return PARE_OK;
-}
-
-pare_status step_open_model(const step_call *call, model *out, pare_error *error) {
-    TRY(step_load_model(step_text(call, "model"), out, error));
-    pare_status status = step_describe_model(call, out, error);
-    if (status != PARE_OK) {
-        model_release(out);
-    }
-    return status;
-}
-
 pare_status step_with_model(step_call *call, model_job *job, json_t **result, pare_error *error) {
     model subject;
-    TRY(step_open_model(call, &subject, error));
+    const model_request request = step_model_request(call);
+    TRY(model_open(&request, &subject, error));
     pare_status status = job(call, &subject, result, error);
     model_release(&subject);
     return status;
@@ -122,12 +59,16 @@ static pare_status open_any_model(const step_call *call, const char *path, model
 pare_status step_open_any_model(const step_call *call, const char *name, bool is_baseline,
                                 model *out, pare_error *error) {
     TRY(open_any_model(call, name, out, error));
-    pare_status status = step_apply_shapes(call, out->graph, error);
+    pare_status status = inputs_apply_shapes(step_texts(call, "shape"), out->graph, error);
     if (status == PARE_OK) {
         status = task_recognize(out, error);
     }
     if (status == PARE_OK && !is_baseline) {
-        status = step_apply_bits(call, out, error);
+        status = step_check_bits(call, error);
+    }
+    if (status == PARE_OK && !is_baseline) {
+        const low_bit_request request = step_low_bit_request(call);
+        status = model_make_low_bit(&request, out, error);
     }
     if (status != PARE_OK) {
         model_release(out);
@@ -135,7 +76,33 @@ pare_status step_open_any_model(const step_call *call, const char *name, bool is
     return status;
 }
 
-int64_t step_file_bytes(const char *path) {
-    struct stat info;
-    return stat(path, &info) == 0 ? info.st_size : 0;
+pare_status step_batch_size(const step_call *call, const graph *network, int *out,
+                            pare_error *error) {
+    const shape *usual = network->input_count == 0 ? &(shape){0} : &network->inputs[0]->usual;
+    *out = (int)MAX(usual->rank > 0 ? usual->dims[0] : graph_fixed_batch_size(network), 1);
+    if (!step_given(call, "batch-size")) {
+        return PARE_OK;
+    }
+    int asked = (int)step_integer(call, "batch-size");
+    if (step_given(call, "shape") && usual->rank > 0 && *out > 1 && *out != asked) {
+        return error_set(error, PARE_INVALID_ARGUMENT,
+                         "--shape has a batch of %d, but --batch-size is %d", *out, asked);
+    }
+    *out = asked;
+    return PARE_OK;
+}
+
+pass_request step_pass_request(const step_call *call) {
+    return (pass_request){step_model_request(call), step_texts(call, "shape"),
+                          step_optional_integer(call, "batch-size"), step_device(call)};
+}
+
+sample_request step_sample_request(const step_call *call) {
+    return (sample_request){.path = step_text(call, "data"),
+                            .name = step_text(call, "model"),
+                            .limit = (size_t)step_integer(call, "subset"),
+                            .holds_out =
+                                step_declares(call, "hold-out") && step_flag(call, "hold-out"),
+                            .is_strict = step_flag(call, "strict"),
+                            .thread_count = step_threads(call)};
 }

@@ -1,12 +1,14 @@
-/* Opens whatever a step was given as its MODEL. Formats are told apart by content. */
+/* The options that name a model, and the images to run it on. */
 #ifndef PARE_STEPS_MODEL_INPUT_H
 #define PARE_STEPS_MODEL_INPUT_H
 
-#include "compiler/compile.h"
-#include "models/stored_engine.h"
-#include "steps/input_shapes.h"
+#include "jobs/input_shapes.h"
+#include "jobs/model_input.h"
+#include "measure/sample_input.h"
+#include "steps/description_options.h"
+#include "steps/device_option.h"
 #include "steps/low_bit_options.h"
-#include "steps/model_description.h"
+#include "steps/option_values.h"
 
 /* Rows for the option table of a step that makes one file from a model. */
 #define MODEL_FILE_OPTION                                                                          \
@@ -18,6 +20,12 @@
     {                                                                                              \
         .name = "output", .letter = 'o', .type = OPTION_OUTPUT, .is_required = true,               \
         .file_name = (default_name), .help = (description)                                         \
+    }
+
+#define SHAPE_OPTION                                                                               \
+    {                                                                                              \
+        .name = "shape", .type = OPTION_TEXT, .is_list = true,                                     \
+        .help = "the shape of an input whose size is dynamic, as 1x3x480x640 or NAME=1x3x480x640"  \
     }
 
 /* The rows that step_open_any_model reads. */
@@ -40,28 +48,60 @@
             "bf16 lets float layers round their inputs and weights to it, where that is faster"    \
     }
 
+/* step_pass_request reads the first two. */
+#define IMAGE_PASS_MODEL_OPTION                                                                    \
+    {                                                                                              \
+        .name = "model", .type = OPTION_INPUT, .is_positional = true, .is_required = true,         \
+        .help = "an ONNX or engine file"                                                           \
+    }
+#define IMAGE_PASS_BATCH_OPTION                                                                    \
+    {                                                                                              \
+        .name = "batch-size", .type = OPTION_INTEGER, .min = 1, .max = 4096,                       \
+        .fallback = TEXT_OF(PASS_BATCH_SIZE),                                                      \
+        .help = "images to run at once, unless the model fixes that; on a GPU 32 if not given",    \
+        .is_outside_key = true                                                                     \
+    }
+#define IMAGE_PASS_SPLIT_OPTION                                                                    \
+    {                                                                                              \
+        .name = "split", .type = OPTION_CHOICE, .choices = NAMES(SPLIT_NAMES), .fallback = "val",  \
+        .help = "the part of the data set"                                                         \
+    }
+#define IMAGE_PASS_STRICT_OPTION                                                                   \
+    {                                                                                              \
+        .name = "strict", .type = OPTION_FLAG,                                                     \
+        .help = "fail on a broken image, instead of skipping it"                                   \
+    }
+
+/* The rows that step_sample_request reads, besides "model" and "data". A step may also
+ * have the second kind. */
+#define SAMPLE_OPTIONS                                                                             \
+    {.name = "subset",                                                                             \
+     .type = OPTION_INTEGER,                                                                       \
+     .fallback = "512",                                                                            \
+     .help = "how many images to use, spread over the classes; 0 uses all"},                       \
+    {                                                                                              \
+        .name = "strict", .type = OPTION_FLAG, .help = "fail on a broken image"                    \
+    }
+
+#define HOLD_OUT_OPTION                                                                            \
+    {                                                                                              \
+        .name = "hold-out", .type = OPTION_FLAG, .fallback = "true",                               \
+        .help = "of images without labels, leave out the fifth that training sets aside"           \
+    }
+
+pass_request step_pass_request(const step_call *call);
+sample_request step_sample_request(const step_call *call);
+
+/* From "batch-size" if given; else the size that the model fixes or that --shape gave; else 1. */
+pare_status step_batch_size(const step_call *call, const graph *network, int *out,
+                            pare_error *error);
+
 /* For tuning, from "precision", "batch-size" and the threads. */
 pare_status step_compile_options(const step_call *call, const graph *network, compile_options *out,
                                  pare_error *error);
 
-/* Sets the usual shapes of a graph's inputs. */
-typedef pare_status input_sizer(void *user, graph *network, pare_error *error);
-
-/* A damaged engine should get an engine's error, so its name counts too. */
-bool path_is_meant_as_engine(const char *path);
-
-/* For steps that only run the model: an engine file, or ONNX, which is compiled in memory. The
- * sizer may be NULL. The caller frees *out, on failure too. */
-pare_status step_open_engine(const char *path, input_sizer *sizer, void *user, pare_engine **out,
-                             pare_error *error);
-
-/* For steps that change the model. It must be ONNX; an engine gets a message that says so. */
-pare_status step_load_model(const char *path, model *out, pare_error *error);
-
-/* The same for the "model" option, with DESCRIPTION_OPTIONS. */
-pare_status step_open_model(const step_call *call, model *out, pare_error *error);
-
-/* Opens the model so, runs the job on it, and releases it. */
+/* Opens the "model" option for editing, with DESCRIPTION_OPTIONS, runs the job on it, and releases
+ * it. */
 typedef pare_status model_job(step_call *call, model *subject, json_t **result, pare_error *error);
 pare_status step_with_model(step_call *call, model_job *job, json_t **result, pare_error *error);
 
@@ -69,12 +109,5 @@ pare_status step_with_model(step_call *call, model_job *job, json_t **result, pa
  * built with seeded weights. An engine gives its graph. --bits leaves a baseline as it is. */
 pare_status step_open_any_model(const step_call *call, const char *name, bool is_baseline,
                                 model *out, pare_error *error);
-
-/* Compiles a model in memory; an error names the path that it came from. */
-pare_status step_build_engine(const model *source, const char *path, const compile_options *options,
-                              pare_engine **out, pare_error *error);
-
-/* 0 for a name that is no file. */
-int64_t step_file_bytes(const char *path);
 
 #endif

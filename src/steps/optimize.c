@@ -113,8 +113,9 @@ static pare_status optimize_check(const step_call *call, pare_error *error) {
 static pare_status open_original(search *job, pare_error *error) {
     const char *path = step_text(job->call, "model");
     model *subject = &job->original;
-    TRY(step_open_model(job->call, subject, error));
-    TRY(step_refuse_low_bit(job->call, subject, error));
+    const model_request request = step_model_request(job->call);
+    TRY(model_open(&request, subject, error));
+    TRY(model_refuse_low_bit(subject, path, error));
     TRY(task_of(subject, &job->task, error));
     TRY(task_refuse_raw(job->task, "the search", error));
     if (job->task == &task_classify && classify_score_kind(subject->graph) == SCORES_SEPARATE) {
@@ -208,7 +209,7 @@ static pare_status start_or_resume(search *job, pare_error *error) {
 
 static pare_status optimize(search *job, int *lock, json_t **result, pare_error *error) {
     TRY(read_budget(job->call, job, error));
-    TRY(step_require_device(job->call, error));
+    TRY(device_require(step_device(job->call), error));
     TRY(path_resolve(step_text(job->call, "data"), job->memory, &job->data_path, error));
     const char *source;
     TRY(path_resolve(step_text(job->call, "model"), job->memory, &source, error));

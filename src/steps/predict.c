@@ -1,6 +1,6 @@
 /* pare predict: a model's answers for images, or its outputs for raw tensors. */
 #include "formats/text_table.h"
-#include "steps/input_shapes.h"
+#include "steps/model_input.h"
 #include "steps/predict_files.h"
 #include "steps/predict_tensors.h"
 #include "tasks/detect.h"
@@ -68,9 +68,10 @@ static pare_status predict_check(const step_call *call, pare_error *error) {
     if (is_raw && !step_given(call, "output")) {
         return error_set(error, PARE_INVALID_ARGUMENT, "--input needs -o, a folder to write to");
     }
-    if (is_raw && step_description_given(call) != NULL) {
+    const model_request model_file = step_model_request(call);
+    if (is_raw && description_first_set(&model_file.description) != NULL) {
         return error_set(error, PARE_INVALID_ARGUMENT, "--%s is for images, not for --input",
-                         step_description_given(call));
+                         description_first_set(&model_file.description));
     }
     for (const char *const *name = NAMES("top", "pictures", "batch-size", "device", "strict");
          *name != NULL; name++) {
@@ -164,7 +165,8 @@ static pare_status predict_images(prediction *state, const step_call *call, json
                                   pare_error *error) {
     image_pass *pass = &state->pass;
     const char *folder = step_text(call, "output");
-    TRY(image_pass_open(pass, call, error));
+    const pass_request request = step_pass_request(call);
+    TRY(image_pass_open(pass, &request, error));
     if (pass->task->locate == NULL || folder == NULL) {
         TRY(step_refuse_unused(call, NAMES("pictures"), "-o, and a detector or segmenter", error));
     }
@@ -182,7 +184,7 @@ static pare_status predict_images(prediction *state, const step_call *call, json
                     (float)shown_score, true}};
     TRY(open_images(call, pass, error));
     TRY(folder == NULL ? PARE_OK : prediction_files_open(&state->files, call, error));
-    TRY(image_pass_run(pass, call, "predict", answer_batch, state, error));
+    TRY(image_pass_run(pass, "predict", answer_batch, state, error));
     json_t *counts = json_pack("{s:I, s:I, s:O*, s:o*}", "images", (json_int_t)pass->image_count,
                                "skipped", (json_int_t)dataset_broken_count(pass->data),
                                "predictions", folder == NULL ? state->answers : NULL, "shown_score",

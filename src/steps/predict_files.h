@@ -4,8 +4,9 @@
 
 #include "data/coco_results.h"
 #include "data/drawing.h"
-#include "steps/image_pass.h"
+#include "measure/image_pass.h"
 #include "workflow/output_folder.h"
+#include "workflow/step.h"
 
 /* Set the first four members, and leave the others zero. */
 typedef struct prediction_files {

@@ -102,7 +102,7 @@ static pare_status read_inputs(void *user, graph *network, pare_error *error) {
     if (job->inputs == NULL || job->input_shapes == NULL) {
         return error_out_of_memory(error);
     }
-    TRY(step_apply_shapes(job->call, network, error));
+    TRY(inputs_apply_shapes(step_texts(job->call, "shape"), network, error));
     for (size_t i = 0; i < job->input_count; i++) {
         TRY(read_input(job, i, network->inputs[i], error));
         fix_shape_uses(network, network->inputs[i], &job->inputs[i].array);
@@ -226,7 +226,7 @@ static pare_status check_numbers(const tensor_job *job, pare_error *error) {
 static pare_status run_job(tensor_job *job, const step_call *call, json_t **result,
                            pare_error *error) {
     const char *path = step_text(call, "model");
-    TRY(step_open_engine(path, read_inputs, job, &job->engine, error));
+    TRY(engine_open_file(path, read_inputs, job, &job->engine, error));
     job->network = engine_model(job->engine)->graph;
     job->outputs = arena_allocate(job->memory, job->network->output_count, sizeof *job->outputs);
     if (job->outputs == NULL) {

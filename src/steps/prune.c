@@ -1,15 +1,8 @@
 /* pare prune: removes whole channels, or sets weights to zero. */
-#include "prune/prune.h"
-
+#include "jobs/prune.h"
 #include "formats/text_table.h"
-#include "models/model_file.h"
-#include "passes/dense.h"
-#include "passes/parameters.h"
-#include "prune/blocks.h"
-#include "steps/labelled_input.h"
 #include "steps/model_input.h"
-#include "steps/prune_zeros.h"
-#include "steps/sample_input.h"
+#include "steps/pattern_option.h"
 #include "workflow/option.h"
 
 #include <math.h>
@@ -108,6 +101,18 @@ static bool ranks_globally(const step_call *call) {
            (kind == IMPORTANCE_SCALE || kind == IMPORTANCE_TAYLOR);
 }
 
+static pare_status prune_zeros_check(const step_call *call, pare_error *error) {
+    mask_pattern pattern;
+    TRY(step_pattern(call, &pattern, error));
+    if (!mask_pattern_allows(pattern, step_number(call, "sparsity"))) {
+        return error_set(error, PARE_INVALID_ARGUMENT, "--pattern %s needs --sparsity %.2g",
+                         step_text(call, "pattern"), 1 - (double)pattern.kept / pattern.inputs);
+    }
+    return pattern.kind == MASK_N_OF_M
+               ? step_refuse_unused(call, NAMES("ranking"), "another --pattern", error)
+               : PARE_OK;
+}
+
 static pare_status prune_check(const step_call *call, pare_error *error) {
     const int goal_count = step_given(call, "keep-macs") + step_given(call, "threshold") +
                            step_given(call, "width") + step_given(call, "sparsity");
@@ -194,91 +199,42 @@ static pare_status read_widths(step_call *call, prune_options *settings, pare_er
     return step_memory(call)->failed ? error_out_of_memory(error) : PARE_OK;
 }
 
-static json_t *describe_groups(const prune_report *report) {
-    json_t *groups = json_array();
-    for (size_t i = 0; i < report->map.group_count; i++) {
-        const channel_group *group = report->map.groups[i];
-        json_t *names = json_array();
-        for (size_t k = 0; k < group->layer_count; k++) {
-            json_push(&names, json_text(group->layers[k]->name));
-        }
-        json_push(&groups,
-                  json_pack("{s:o, s:I, s:I, s:o}", "layers", names, "filters_before",
-                            (json_int_t)group->width, "filters", (json_int_t)report->kept_widths[i],
-                            "whole_because", json_text(group->whole_because)));
-    }
-    return groups;
-}
-
-static pare_status remove_channels(step_call *call, model *subject, const sample_source *data,
-                                   json_t **details, pare_error *error) {
-    prune_options settings = read_options(call);
-    TRY(read_widths(call, &settings, error));
-    prune_report report = {0};
-    labelled_input labelled = {0};
-    settings.data = data;
-    settings.labelled = &labelled.batches;
-    pare_status status = settings.importance.kind == IMPORTANCE_TAYLOR
-                             ? labelled_input_init(&labelled, call, subject, error)
-                             : PARE_OK;
-    if (status == PARE_OK) {
-        status = prune_channels(subject, &settings, &report, error);
-    }
-    if (status == PARE_OK) {
-        *details = json_pack("{s:o}", "groups", describe_groups(&report));
-    }
-    labelled_input_release(&labelled);
-    arena_release(&report.map.memory);
-    return status;
-}
-
-static pare_status prune_model(step_call *call, model *subject, sample_input *data, json_t **result,
-                               pare_error *error) {
-    TRY(step_refuse_low_bit(call, subject, error));
-    const sample_source *source = step_given(call, "data") ? &data->source : NULL;
-    if (source != NULL) {
-        TRY(sample_input_init(data, call, subject, error));
-    }
-    TRY(pass_expose_parameters(subject, error));
-    TRY(pass_make_dense_layers_plain(subject, error));
-    const graph_size before = graph_measure(subject->graph);
-    const char *const *blocks;
-    const size_t block_count = step_list(call, "drop-block", &blocks);
-    TRY(block_count == 0 ? PARE_OK : blocks_drop(subject->graph, blocks, block_count, error));
+static pare_status prune_run(step_call *call, json_t **result, pare_error *error) {
+    prune_request request = {.model = step_model_request(call),
+                             .samples = step_sample_request(call),
+                             .output_path = step_text(call, "output"),
+                             .dropped_blocks = step_texts(call, "drop-block")};
     if (step_given(call, "sparsity")) {
-        TRY(prune_zeros(call, subject, source, result, error));
+        request.goal = PRUNE_WEIGHTS;
+        sparsify_options *weights = &request.weights;
+        *weights = (sparsify_options){.sparsity = step_number(call, "sparsity"),
+                                      .thread_count = step_threads(call)};
+        TRY(step_pattern(call, &weights->pattern, error));
+        weights->is_global =
+            weights->pattern.kind == MASK_BLOCKS && step_choice(call, "ranking") != 0;
+        weights->excluded_count = step_list(call, "exclude", &weights->excluded);
     } else if (step_given(call, "keep-macs") || step_given(call, "threshold") ||
                step_given(call, "width")) {
-        TRY(remove_channels(call, subject, source, result, error));
-    } else {
-        *result = json_pack("{s:[]}", "groups");
+        request.goal = PRUNE_CHANNELS;
+        request.channels = read_options(call);
+        TRY(read_widths(call, &request.channels, error));
     }
-    const graph_size after = graph_measure(subject->graph);
-    json_merge(result,
-               json_pack("{s:o, s:I, s:I, s:I, s:I, s:f}", "output",
-                         json_text(step_text(call, "output")), "params_before",
-                         (json_int_t)before.parameters, "params", (json_int_t)after.parameters,
-                         "macs_before", (json_int_t)before.macs, "macs", (json_int_t)after.macs,
-                         "sparsity", graph_size_sparsity(after)));
-    return PARE_OK;
+    return job_prune(&request, result, error);
 }
 
-static pare_status prune_into_file(step_call *call, model *subject, json_t **result,
-                                   pare_error *error) {
-    sample_input data = {0};
-    json_t *figures = NULL;
-    pare_status status = prune_model(call, subject, &data, &figures, error);
-    sample_input_release(&data);
-    status = status == PARE_OK
-                 ? model_save(subject, step_text(call, "output"), error)
-                 : error_prepend(error, status, "cannot prune '%s'", step_text(call, "model"));
-    *result = status == PARE_OK ? json_incref(figures) : NULL;
-    json_decref(figures);
-    return status;
-}
-
-static pare_status prune_run(step_call *call, json_t **result, pare_error *error) {
-    return step_with_model(call, prune_into_file, result, error);
+static void prune_zeros_render(const json_t *result, FILE *out) {
+    text_table table = {0};
+    text_table_columns(&table, NAMES("<layer", ">weights", ">zeros"));
+    const json_t *layers = json_at(result, "layers");
+    for (size_t i = 0; i < json_array_size(layers); i++) {
+        const json_t *layer = json_array_get(layers, i);
+        text_table_cell(&table, "%s", json_text_at(layer, "name"));
+        text_table_cell(&table, "%s", count_text(json_number_at(layer, "weights")).text);
+        text_table_cell(&table, "%s", percent_text(json_number_at(layer, "sparsity")).text);
+    }
+    text_table_finish(&table, out);
+    fprintf(out, "Wrote %s: %s of the weights are zero\n", json_text_at(result, "output"),
+            percent_text(json_number_at(result, "sparsity")).text);
 }
 
 static void render_change(FILE *out, const char *label, double before, double after) {

@@ -2,7 +2,7 @@
 #include "base/log.h"
 #include "models/model_file.h"
 #include "models/pretrained.h"
-#include "steps/model_description.h"
+#include "steps/description_options.h"
 
 static const step_option options[] = {
     {.name = "model",
@@ -46,15 +46,16 @@ static pare_status pull_check(const step_call *call, pare_error *error) {
  * detector's checkpoint comes from one program, whose pixels are known; and a backbone is still to
  * be trained. */
 static pare_status describe(const step_call *call, pretrained_model *pulled, pare_error *error) {
+    const model_request request = step_model_request(call);
     model *subject = &pulled->network;
     if (pulled->has_assumed_pixels && model_has_task(subject, TASK_CLASSIFY) &&
-        !step_gives_normalization(call)) {
+        !description_has_normalization(&request.description)) {
         subject->preprocess = (preprocess_spec){0};
         log_note("'%s' does not say how its images are prepared, so no preprocessing is stored; "
                  "--preprocess gives it",
                  step_text(call, "model"));
     }
-    return step_describe_model(call, subject, error);
+    return model_describe(&request, subject, error);
 }
 
 static pare_status pull_run(step_call *call, json_t **result, pare_error *error) {

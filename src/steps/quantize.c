@@ -1,332 +1,163 @@
 /* pare quantize: a float model becomes an integer one, in standard ONNX. */
-#include "quant/quantize.h"
-
-#include "base/file.h"
-#include "base/log.h"
-#include "compiler/latency.h"
+#include "jobs/quantize.h"
 #include "formats/text_table.h"
-#include "models/model_file.h"
-#include "ops/op.h"
-#include "quant/cache.h"
-#include "quant/equalize.h"
-#include "quant/layer.h"
-#include "quant/layer_errors.h"
-#include "quant/search.h"
-#include "quant/stand_ins.h"
 #include "steps/calibration.h"
-#include "steps/drop_meter.h"
-#include "steps/model_input.h"
-#include "steps/quantize_options.h"
 
-#include <float.h>
-#include <math.h>
+static const step_option options[] = {
+    MODEL_FILE_OPTION,
+    OUTPUT_FILE_OPTION("model.onnx", "the ONNX file to write"),
+    {.name = "calibration",
+     .type = OPTION_INPUT,
+     .help = "a cache that `pare calibrate` or TensorRT wrote"},
+    {.name = "data",
+     .type = OPTION_INPUT,
+     .help = "instead of a cache: a data set, a folder of images, or an .npy of ready inputs"},
+    {.name = "max-drop",
+     .type = OPTION_NUMBER,
+     .max = 100,
+     .help = "leave the fewest layers in float that lose at most this many points of accuracy"},
+    {.name = "tolerance",
+     .type = OPTION_NUMBER,
+     .excludes_min = true,
+     .max = 1,
+     .fallback = TEXT_OF(DEFAULT_TOLERANCE),
+     .help = "without --max-drop: the outputs' largest relative error; past it, the worst layers "
+             "stay in float"},
+    {.name = "exclude",
+     .type = OPTION_TEXT,
+     .is_list = true,
+     .help = "a node to leave in float: its name, a pattern, or its operator"},
+    {.name = "target",
+     .type = OPTION_CHOICE,
+     .choices = NAMES("cpu", "tensorrt"),
+     .fallback = "cpu",
+     .help = "what will run the model; cpu suits pare, ONNX Runtime and OpenVINO"},
+    {.name = "dynamic",
+     .type = OPTION_FLAG,
+     .help = "find activations' ranges on each run, and so need no data"},
+    {.name = "activations",
+     .type = OPTION_CHOICE,
+     .choices = NAMES("uint8", "int8"),
+     .fallback = "uint8",
+     .help = "their type"},
+    {.name = "symmetric",
+     .type = OPTION_FLAG,
+     .help = "put activations' zero in the middle of their range"},
+    {.name = "weights",
+     .type = OPTION_CHOICE,
+     .choices = NAMES("int8", "int16"),
+     .fallback = "int8",
+     .help = "their type"},
+    {.name = "symmetric-weights",
+     .type = OPTION_FLAG,
+     .fallback = "true",
+     .help = "give weights a zero point of 0"},
+    {.name = "per-channel",
+     .type = OPTION_FLAG,
+     .fallback = "true",
+     .help = "give each filter its own scale, instead of each layer"},
+    {.name = "reduce-range",
+     .type = OPTION_FLAG,
+     .help = "use half the weights' range, for ONNX Runtime on CPUs without VNNI"},
+    {.name = "rounding",
+     .type = OPTION_CHOICE,
+     .choices = NAMES("nearest", "balanced", "adaptive"),
+     .fallback = "balanced",
+     .help = "how weights are rounded; adaptive is slower, and needs --data"},
+    {.name = "equalize",
+     .type = OPTION_FLAG,
+     .fallback = "true",
+     .help = "rescale channels between layers, so that all use their tensor's range"},
+    {.name = "bias-correction",
+     .type = OPTION_FLAG,
+     .fallback = "true",
+     .help = "let biases make up for the mean error of the weights"},
+    CALIBRATION_OPTIONS,
+    HOLD_OUT_OPTION,
+    DESCRIPTION_OPTIONS,
+    {0},
+};
 
-/* Short timings differ by nearly this much on their own. */
-#define NOTABLE_SLOWDOWN 1.1
-#define CLOCK_NOISE_SECONDS 2e-6
+static quant_scheme quantize_scheme_of(const step_call *call) {
+    const quant_target target = (quant_target)step_choice(call, "target");
+    return (quant_scheme){.target = target,
+                          .is_dynamic = step_flag(call, "dynamic"),
+                          .has_signed_activations =
+                              step_choice(call, "activations") == 1 || target == TARGET_TENSORRT,
+                          .has_symmetric_activations =
+                              step_flag(call, "symmetric") || target == TARGET_TENSORRT,
+                          .has_wide_weights = step_choice(call, "weights") == 1,
+                          .has_asymmetric_weights = !step_flag(call, "symmetric-weights"),
+                          .has_one_weight_scale = !step_flag(call, "per-channel"),
+                          .reduces_range = step_flag(call, "reduce-range"),
+                          .rounding = (rounding_method)step_choice(call, "rounding")};
+}
 
-#define CHECKED_IMAGES 16
-#define CHECKED_STAND_INS 8
-
-typedef struct quantization {
-    step_call *call;
-    prepared_model source;
-    const sample_source *samples; /* NULL without data. */
-    quant_scheme scheme;
-    quant_plan plan;
-    drop_meter meter;
-    float_search search;
-    model quantized;
-
-    /* The float model's outputs on a few of the samples, or on stand-ins. */
-    sample_source checked;
-    judged_tensors judged;
-    recording exact;
-    output_difference difference;
-
-    /* By node index. */
-    bool *is_excluded;
-    double *errors;
-} quantization;
-
-static pare_status find_ranges(quantization *job, pare_error *error) {
-    const step_call *call = job->call;
-    prepared_model *source = &job->source;
-    if (step_given(call, "calibration")) {
-        TRY(calibration_cache_read(step_text(call, "calibration"), source->model.graph,
-                                   &source->profile, error));
-    } else if (job->samples != NULL) {
-        TRY(step_calibrate_ranges(call, source, error));
+static pare_status check_scheme(const step_call *call, const quant_scheme *scheme,
+                                pare_error *error) {
+    const bool asks_for_offsets =
+        (step_given(call, "activations") && step_choice(call, "activations") == 0) ||
+        (step_given(call, "symmetric") && !step_flag(call, "symmetric")) ||
+        scheme->has_asymmetric_weights;
+    if (scheme->target == TARGET_TENSORRT &&
+        (asks_for_offsets || scheme->has_wide_weights || scheme->is_dynamic)) {
+        return error_set(
+            error, PARE_INVALID_ARGUMENT,
+            "--target tensorrt takes only static, symmetric int8 activations and weights");
     }
-    bool has_channels = false;
-    for (size_t i = 0; i < source->profile.tensor_count; i++) {
-        has_channels |= source->profile.tensors[i].channels != NULL;
-    }
-    for (const char *const *name = NAMES("equalize", "bias-correction"); *name != NULL; name++) {
-        if (!has_channels && step_given(call, *name) && step_flag(call, *name)) {
-            return error_set(error, PARE_INVALID_ARGUMENT,
-                             "--%s needs each channel's statistics, from --data or a JSON cache",
-                             *name);
-        }
+    if (scheme->is_dynamic && (scheme->has_signed_activations ||
+                               scheme->has_symmetric_activations || scheme->has_wide_weights)) {
+        return error_set(
+            error, PARE_INVALID_ARGUMENT,
+            "--dynamic takes only int8 weights, and uint8 activations that are not symmetric");
     }
     return PARE_OK;
 }
 
-/* Such a tensor says nothing of the values that other images will give it, and a made-up range
- * would clip those. */
-static void drop_empty_ranges(const graph *network, const quant_profile *profile) {
-    for (size_t i = 0; i < network->node_count; i++) {
-        const graph_node *node = network->nodes[i];
-        const tensor_profile *record =
-            layer_is_quantizable(node) ? profile_of(profile, node->inputs[0]) : NULL;
-        if (record != NULL && record->has_range &&
-            range_is_empty(record->range.low, record->range.high)) {
-            log_warning("'%s' was zero for every calibration image, so '%s' stays in float",
-                        record->name, node->name);
-        }
+static pare_status quantize_check(const step_call *call, pare_error *error) {
+    const quant_scheme scheme = quantize_scheme_of(call);
+    const bool has_data = step_given(call, "data");
+    const bool has_cache = step_given(call, "calibration");
+    const bool needs_data = step_given(call, "max-drop") || scheme.rounding == ROUND_ADAPTIVE;
+    TRY(check_scheme(call, &scheme, error));
+    if (step_given(call, "max-drop") && step_given(call, "tolerance")) {
+        return error_set(error, PARE_INVALID_ARGUMENT, "give either --max-drop or --tolerance");
     }
-    for (size_t i = 0; i < profile->tensor_count; i++) {
-        tensor_profile *record = &profile->tensors[i];
-        record->has_range &= !range_is_empty(record->range.low, record->range.high);
+    if (needs_data && !has_data) {
+        return error_set(error, PARE_INVALID_ARGUMENT, "%s needs --data",
+                         step_given(call, "max-drop") ? "--max-drop" : "--rounding adaptive");
     }
-}
-
-static pare_status make_plan(quantization *job, pare_error *error) {
-    graph *network = job->source.model.graph;
-    quant_profile *profile = &job->source.profile;
-    quant_plan plan = {.profile = profile, .scheme = &job->scheme};
-    if (!job->scheme.is_dynamic) {
-        drop_empty_ranges(network, profile);
+    if (has_data ? has_cache && !needs_data : !has_cache && !scheme.is_dynamic) {
+        return error_set(error, PARE_INVALID_ARGUMENT, "give either --data or --calibration");
     }
-    TRY(quant_place(network, profile, &job->scheme, job->is_excluded, &plan.places, error));
-    bool has_layer = false;
-    for (size_t i = 0; i < network->node_count; i++) {
-        has_layer |= plan.places.runs_in_integers[i];
+    if (scheme.is_dynamic) {
+        TRY(step_refuse_unused(call, NAMES("method"), "static quantization", error));
     }
-    if (!has_layer) {
-        return error_set(error, PARE_INVALID_ARGUMENT, "no layer is left to quantize");
+    if (scheme.is_dynamic && step_flag(call, "equalize")) {
+        TRY(step_refuse_unused(call, NAMES("equalize"), "static quantization", error));
     }
-    if (step_flag(job->call, "equalize") && !job->scheme.is_dynamic) {
-        TRY(quant_equalize(network, profile, &job->scheme, &plan.places, error));
+    if (has_cache && step_given(call, "method")) {
+        return error_set(error, PARE_INVALID_ARGUMENT,
+                         "--method goes with --data; a cache holds its ranges already");
     }
-    TRY(quant_round_layers(&job->source.model, &plan, job->samples, step_threads(job->call),
-                           error));
-    job->plan = plan;
-    return PARE_OK;
-}
-
-static pare_status choose_checked_inputs(quantization *job, pare_error *error) {
-    const model *source = &job->source.model;
-    if (job->samples != NULL) {
-        return sample_source_store(job->samples, CHECKED_IMAGES, &source->graph->memory,
-                                   &job->checked, error);
+    if (!has_data) {
+        TRY(step_refuse_unused(call, NAMES("subset", "strict", "hold-out"), "--data", error));
     }
-    sample_source made;
-    TRY(stand_ins_make(source, &job->source.profile, CHECKED_STAND_INS, &made, error));
-    job->checked = made;
-    return made.read == NULL ? PARE_OK
-                             : sample_source_store(&made, CHECKED_STAND_INS, &source->graph->memory,
-                                                   &job->checked, error);
-}
-
-static pare_status assemble(quantization *job, pare_error *error) {
-    model_release(&job->quantized);
-    return quant_assemble_copy(&job->source.model, &job->plan, job->is_excluded, &job->quantized,
-                               error);
-}
-
-static pare_status measure_error(void *exact, const model *candidate, double *percent,
-                                 pare_error *error) {
-    output_difference worst;
-    TRY(recording_compare(exact, candidate, &worst, error));
-    *percent = 100 * fmin(difference_relative(&worst), FLT_MAX);
-    return PARE_OK;
-}
-
-/* The search leaves the fewest layers in float that keep what `measure` gives within the limit. */
-static pare_status search_float_layers(quantization *job, pare_error *error) {
-    job->search.layer_errors = job->errors;
-    TRY(float_search_run(&job->search, &job->source.model, &job->plan, job->is_excluded, error));
-    job->is_excluded = job->search.trials[job->search.best].is_excluded;
-    TRY(assemble(job, error));
-    return recording_compare(&job->exact, &job->quantized, &job->difference, error);
-}
-
-static pare_status keep_within_tolerance(quantization *job, pare_error *error) {
-    const double tolerance = step_number(job->call, "tolerance");
-    TRY(recording_compare(&job->exact, &job->quantized, &job->difference, error));
-    if (difference_relative(&job->difference) <= tolerance) {
-        return PARE_OK;
-    }
-    log_note("with every layer in integers the outputs would be %s off, so the worst stay in float",
-             percent_text(difference_relative(&job->difference)).text);
-    job->search = (float_search){.measure = measure_error,
-                                 .user = &job->exact,
-                                 .drop_limit = 100 * tolerance,
-                                 .exact = job->exact};
-
-    /* Each layer costs a run over these, and one that ruins the outputs shows on few images. */
-    job->search.exact.batch_count = (size_t)divide_up((int64_t)job->exact.batch_count, 4);
-    TRY(search_float_layers(job, error));
-    if (job->search.is_met) {
-        return PARE_OK;
-    }
-    return error_set(error, PARE_FAILED,
-                     "whichever layers stay in float, the outputs are %s or more off the float "
-                     "model's, and --tolerance is %g; %s",
-                     percent_text(difference_relative(&job->difference)).text, tolerance,
-                     job->samples == NULL
-                         ? "the ranges may be another model's, so give --data"
-                         : "check the preprocessing, or train the model with --qat");
-}
-
-/* Leaves job->quantized as it is to be written. */
-static pare_status check_and_mend(quantization *job, pare_error *error) {
-    const step_call *call = job->call;
-    const model *source = &job->source.model;
-    TRY(assemble(job, error));
-    TRY(judged_tensors_find(source->graph, job->quantized.graph, &job->judged, error));
-    TRY(recording_init_judged(&job->exact, source, &job->judged, &job->checked, step_threads(call),
-                              error));
-    if (!step_given(call, "max-drop")) {
-        return keep_within_tolerance(job, error);
-    }
-    job->search = (float_search){.measure = drop_meter_measure,
-                                 .user = &job->meter,
-                                 .drop_limit = step_number(call, "max-drop"),
-                                 .exact = job->exact};
-    TRY(drop_meter_init(&job->meter, call, source, &job->source.data, &job->judged, error));
-    return search_float_layers(job, error);
-}
-
-static pare_status warn_if_slower(const quantization *job, pare_error *error) {
-    double before;
-    double after;
-    TRY(latency_glance(&job->source.model, step_threads(job->call), &before, error));
-    TRY(latency_glance(&job->quantized, step_threads(job->call), &after, error));
-    if (after > before * NOTABLE_SLOWDOWN + CLOCK_NOISE_SECONDS) {
-        log_warning("on this CPU the quantized model is slower than the float one: %s against %s",
-                    milliseconds_text(after * 1000).text, milliseconds_text(before * 1000).text);
-    }
-    return PARE_OK;
-}
-
-static bool is_quantized(const quantization *job, const bool *is_excluded, size_t index) {
-    return job->plan.layers[index].integers != NULL && !is_excluded[index];
-}
-
-static json_t *list_float_layers(const quantization *job, const bool *is_excluded) {
-    const graph *network = job->source.model.graph;
-    json_t *names = json_array();
-    for (size_t i = 0; i < network->node_count; i++) {
-        if (network->nodes[i]->op->count_macs != NULL && !is_quantized(job, is_excluded, i)) {
-            json_push(&names, json_text(network->nodes[i]->name));
-        }
-    }
-    return names;
-}
-
-/* The worst first. */
-static json_t *describe_layers(const quantization *job) {
-    const graph *network = job->source.model.graph;
-    const double *sensitivities = job->search.sensitivities;
-    json_t *layers = json_array();
-    for (size_t i = 0; i < network->node_count; i++) {
-        if (job->plan.layers[i].integers == NULL) {
-            continue;
-        }
-        json_t *entry =
-            json_pack("{s:o, s:o, s:b}", "name", json_text(network->nodes[i]->name), "error",
-                      json_finite(job->errors[i]), "is_quantized", !job->is_excluded[i]);
-        if (sensitivities != NULL) {
-            json_merge(&entry, json_pack("{s:o}", "sensitivity", json_finite(sensitivities[i])));
-        }
-        size_t place = 0;
-        while (place < json_array_size(layers) &&
-               json_number_at(json_array_get(layers, place), "error") >= job->errors[i]) {
-            place++;
-        }
-        if (json_array_insert_new(layers, place, entry) != 0) {
-            json_decref(layers);
-            return NULL;
-        }
-    }
-    return layers;
-}
-
-static json_t *describe_search(const quantization *job) {
-    const float_search *search = &job->search;
-    json_t *trials = json_array();
-    for (size_t i = 0; i < search->trial_count; i++) {
-        json_push(&trials, json_pack("{s:o, s:f}", "float_layers",
-                                     list_float_layers(job, search->trials[i].is_excluded), "drop",
-                                     search->trials[i].drop));
-    }
-    return json_pack("{s:s, s:f, s:f, s:f, s:b, s:o}", "metric", job->meter.metric, "baseline",
-                     job->meter.baseline, "drop", search->trials[search->best].drop, "max_drop",
-                     search->drop_limit, "is_met", search->is_met, "trials", trials);
-}
-
-static pare_status describe(const quantization *job, json_t **result, pare_error *error) {
-    const char *output = step_text(job->call, "output");
-    json_int_t count = 0;
-    for (size_t i = 0; i < job->source.model.graph->node_count; i++) {
-        count += is_quantized(job, job->is_excluded, i);
-    }
-    *result =
-        json_pack("{s:o, s:I, s:s, s:I, s:o, s:b, s:o}", "output", json_text(output), "file_bytes",
-                  (json_int_t)step_file_bytes(output), "weights", step_text(job->call, "weights"),
-                  "int8_layers", count, "float_layers", list_float_layers(job, job->is_excluded),
-                  "errors_are_measured", job->samples != NULL, "layers", describe_layers(job));
-    json_merge(result, json_pack("{s:o}", job->samples != NULL ? "output_error" : "stand_in_error",
-                                 json_finite(difference_relative(&job->difference))));
-    if (!step_given(job->call, "max-drop")) {
-        return PARE_OK;
-    }
-    json_merge(result, describe_search(job));
-    if (job->search.is_met) {
-        return PARE_OK;
-    }
-    char table_path[PATH_MAX];
-    TRY(path_format(table_path, error, "%s.trials.json", output));
-    TRY(json_save(*result, table_path, error));
-    return error_set(
-        error, PARE_FAILED,
-        "no trial met --max-drop %g; '%s' is the nearest, with a drop of %.3g, and '%s' lists all",
-        job->search.drop_limit, output, job->search.trials[job->search.best].drop, table_path);
-}
-
-static pare_status quantize(quantization *job, json_t **result, pare_error *error) {
-    step_call *call = job->call;
-    const model *source = &job->source.model;
-    TRY(step_prepare_model(call, &job->source, error));
-    job->samples = step_given(call, "data") ? &job->source.data.source : NULL;
-    job->is_excluded =
-        arena_allocate(&source->graph->memory, source->graph->node_count, sizeof(bool));
-    job->errors = arena_allocate(&source->graph->memory, source->graph->node_count, sizeof(double));
-    TRY(graph_check(source->graph, error));
-    TRY(quantize_exclusions_of(call, source->graph, job->is_excluded, error));
-    TRY(find_ranges(job, error));
-    TRY(choose_checked_inputs(job, error));
-    TRY(make_plan(job, error));
-    TRY(quant_layer_errors(source, &job->plan, job->samples, step_threads(call), job->errors,
-                           error));
-    TRY(check_and_mend(job, error));
-    TRY(model_save(&job->quantized, step_text(call, "output"), error));
-    if (job->scheme.target == TARGET_CPU) {
-        TRY(warn_if_slower(job, error));
-    }
-    return describe(job, result, error);
+    return step_check_calibration(call, error);
 }
 
 static pare_status quantize_run(step_call *call, json_t **result, pare_error *error) {
-    quantization job = {.call = call, .scheme = quantize_scheme_of(call)};
-    const pare_status status = quantize(&job, result, error);
-    model_release(&job.quantized);
-    arena_release(&job.exact.memory);
-    drop_meter_release(&job.meter);
-    prepared_model_release(&job.source);
-    return status;
+    const quantize_request request = {
+        .source = step_calibration_request(call),
+        .output_path = step_text(call, "output"),
+        .scheme = quantize_scheme_of(call),
+        .excluded = step_texts(call, "exclude"),
+        .equalizes = step_optional_flag(call, "equalize"),
+        .corrects_biases = step_optional_flag(call, "bias-correction"),
+        .max_drop = step_optional_number(call, "max-drop"),
+        .tolerance = step_optional_number(call, "tolerance"),
+    };
+    return job_quantize(&request, result, error);
 }
 
 static void render_layers(const json_t *result, FILE *out) {
@@ -397,7 +228,7 @@ const step_def step_quantize = {
     .version = 3,
     .summary = "Convert a model to INT8, as standard ONNX",
     .example = "model.onnx --data flowers -o int8.onnx",
-    .options = quantize_options,
+    .options = options,
     .check = quantize_check,
     .run = quantize_run,
     .render = quantize_render,

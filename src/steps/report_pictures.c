@@ -2,7 +2,7 @@
 #include "data/drawing.h"
 #include "data/png_file.h"
 #include "data/thumbnail.h"
-#include "steps/image_pass.h"
+#include "jobs/model_input.h"
 #include "steps/report.h"
 #include "tasks/detect.h"
 

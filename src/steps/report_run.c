@@ -1,8 +1,8 @@
 /* Gathers what a report shows of one run, from its stored result and the files that this names. */
 #include "base/file.h"
 #include "compiler/latency.h"
+#include "jobs/model_input.h"
 #include "ops/infer.h"
-#include "steps/model_input.h"
 #include "steps/report.h"
 #include "steps/table.h"
 #include "tasks/task.h"
@@ -141,7 +141,7 @@ static pare_status time_layers(gathering *job, pare_context *context, const json
 static void add_times(gathering *job, const char *path, const json_t *layers) {
     pare_engine *engine;
     pare_context *context = NULL;
-    if (step_open_engine(path, NULL, NULL, &engine, NULL) == PARE_OK) {
+    if (engine_open_file(path, NULL, NULL, &engine, NULL) == PARE_OK) {
         const context_options options = {
             .batch_size = (int)MAX(graph_fixed_batch_size(engine->model.graph), 1),
             .thread_count = 1,

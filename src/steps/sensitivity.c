@@ -7,15 +7,16 @@
 #include "formats/text_table.h"
 #include "graph/gradient_ops.h"
 #include "graph/rules.h"
+#include "measure/sample_input.h"
 #include "ops/infer.h"
 #include "passes/dense.h"
 #include "passes/parameters.h"
 #include "prune/sparsify.h"
 #include "quant/quantize.h"
 #include "steps/analysis.h"
-#include "steps/model_description.h"
-#include "steps/prune_zeros.h"
-#include "steps/sample_input.h"
+#include "steps/description_options.h"
+#include "steps/model_input.h"
+#include "steps/pattern_option.h"
 #include "tasks/classify.h"
 
 #include <float.h>
@@ -147,8 +148,10 @@ static pare_status record_probabilities(study *job, pare_error *error) {
 }
 
 static pare_status measure_losses(study *job, progress *bar, pare_error *error) {
-    TRY(step_describe_model(job->call, job->subject, error));
-    TRY(sample_input_init(&job->data, job->call, job->subject, error));
+    const model_request request = step_model_request(job->call);
+    TRY(model_describe(&request, job->subject, error));
+    const sample_request samples = step_sample_request(job->call);
+    TRY(sample_input_open(&job->data, &samples, job->subject, error));
     const bool shows_logits = classify_score_kind(job->subject->graph) == SCORES_LOGITS ||
                               classify_softmax_input(job->subject->graph) != NULL;
     TRY(model_has_task(job->subject, TASK_CLASSIFY) && shows_logits

@@ -103,7 +103,7 @@ static pare_status size_inputs(void *user, graph *network, pare_error *error) {
     const sizing *given = user;
     inputs_assume_sizes(NULL, network, error);
     triton_config_size_inputs(given->config, network);
-    return step_apply_shapes(given->call, network, error);
+    return inputs_apply_shapes(step_texts(given->call, "shape"), network, error);
 }
 
 static pare_status open_engine(void *user, const model_source *source, pare_engine **out,
@@ -114,10 +114,11 @@ static pare_status open_engine(void *user, const model_source *source, pare_engi
     sizing given = {self->call, source->config};
     encryption_set_key(self->key); /* This may be a connection's thread. */
     TRY(is_engine ? stored_engine_load_copy(path, out, error)
-                  : step_open_engine(path, size_inputs, &given, out, error));
+                  : engine_open_file(path, size_inputs, &given, out, error));
     model *subject = &(*out)->model;
     TRY(is_engine ? size_inputs(&given, subject->graph, error) : PARE_OK);
-    TRY(step_describe_engine(self->call, path, *out, error));
+    const model_request request = step_request_for(self->call, path);
+    TRY(engine_describe(&request, *out, error));
     return is_engine || !step_flag(self->call, "tune")
                ? PARE_OK
                : engine_tune(*out, &(tuning_options){.thread_count = self->thread_count}, error);

@@ -1,17 +1,15 @@
 /* pare train: trains a built-in architecture from scratch, or fine-tunes a model. */
-#include "base/log.h"
+#include "base/file.h"
 #include "data/augmentors.h"
-#include "formats/text_table.h"
+#include "jobs/train/request.h"
 #include "ranks/ranks.h"
-#include "steps/device_option.h"
-#include "steps/low_bit_options.h"
-#include "steps/model_description.h"
-#include "steps/train_files.h"
+#include "steps/model_input.h"
+#include "steps/train_text.h"
+#include "workflow/input_guard.h"
 
 #include <string.h>
 
-/* The choices of optimizer, schedule, precision and importance are in the order of their
- * enumerations. */
+/* The choices of "optimizer" are in the order of optimizer_kind. */
 static const step_option options[] = {
     {.name = "model",
      .type = OPTION_MODEL,
@@ -58,7 +56,7 @@ static const step_option options[] = {
      .help = "how long that takes; if not given, half the epochs"},
     {.name = "importance",
      .type = OPTION_CHOICE,
-     .choices = NAMES("norm", "effect", "scale", "taylor"),
+     .choices = NAMES(TRAIN_IMPORTANCE_NAMES),
      .fallback = "effect",
      .help = "how those channels are scored"},
     {.name = "epochs",
@@ -100,7 +98,7 @@ static const step_option options[] = {
      .type = OPTION_NUMBER,
      .max = 1,
      .excludes_max = true,
-     .fallback = "0.9",
+     .fallback = TEXT_OF(DEFAULT_MOMENTUM),
      .help = "SGD's momentum, or AdamW's beta1"},
     {.name = "weight-decay",
      .type = OPTION_NUMBER,
@@ -115,7 +113,7 @@ static const step_option options[] = {
      .help = "hold each number of a gradient to this size"},
     {.name = "schedule",
      .type = OPTION_CHOICE,
-     .choices = NAMES("cosine", "step", "constant"),
+     .choices = NAMES(SCHEDULE_NAMES),
      .fallback = "cosine",
      .help = "how the rate falls after the warm-up"},
     {.name = "warmup-epochs",
@@ -128,7 +126,7 @@ static const step_option options[] = {
     {.name = "step-factor",
      .type = OPTION_NUMBER,
      .max = 1,
-     .fallback = "0.1",
+     .fallback = TEXT_OF(DEFAULT_STEP_FACTOR),
      .help = "what each drop multiplies the rate by"},
     {.name = "label-smoothing",
      .type = OPTION_NUMBER,
@@ -195,7 +193,7 @@ static const step_option options[] = {
      .type = OPTION_NUMBER,
      .excludes_min = true,
      .max = 1,
-     .fallback = "0.5",
+     .fallback = TEXT_OF(DEFAULT_TEACHER_WEIGHT),
      .help = "the teacher's share of the loss"},
     {.name = "unlabelled",
      .type = OPTION_FLAG,
@@ -204,11 +202,11 @@ static const step_option options[] = {
      .type = OPTION_NUMBER,
      .min = 0.01,
      .max = 100,
-     .fallback = "2",
+     .fallback = TEXT_OF(DEFAULT_TEMPERATURE),
      .help = "softens the teacher's and the student's scores"},
     {.name = "precision",
      .type = OPTION_CHOICE,
-     .choices = NAMES("auto", "fp32", "bf16"),
+     .choices = NAMES(PRECISION_NAMES),
      .fallback = "auto",
      .help = "of the activations; auto takes bf16 where the device has it"},
     DEVICE_OPTION("where to train; cuda is an NVIDIA GPU, or one for each worker"),
@@ -230,7 +228,7 @@ static const step_option options[] = {
     {.name = "keep-snapshots",
      .type = OPTION_INTEGER,
      .min = 1,
-     .fallback = "5",
+     .fallback = TEXT_OF(DEFAULT_KEPT_SNAPSHOTS),
      .help = "how many of the latest are kept"},
     {.name = "resume",
      .type = OPTION_FLAG,
@@ -295,84 +293,99 @@ static pare_status train_check(const step_call *call, pare_error *error) {
     return PARE_OK;
 }
 
-static pare_status train(train_job *job, json_t **result, pare_error *error) {
-    const char *output = step_text(job->call, "output");
-    TRY(job->resumed == NULL ? train_job_warm_up(job, error) : PARE_OK);
-    json_t *figures;
-    TRY(train_loop_run(&job->loop, &figures, error));
-    pare_status status = dataset_share_broken(job->data, error);
-    const size_t broken_count =
-        dataset_broken_count(job->data) +
-        (job->validation_data == NULL ? 0 : dataset_broken_count(job->validation_data));
-    json_t *whole = json_pack("{s:o, s:o, s:o, s:s, s:I, s:i, s:I}", "output", json_text(output),
-                              "checkpoint", json_text(job->loop.checkpoint_folder), "logs",
-                              json_text(job->log.folder), "precision", train_job_precision(job),
-                              "batch_size", (json_int_t)job->batching.batch_size, "workers",
-                              rank_count(), "skipped", (json_int_t)broken_count);
-    json_merge(&whole, json_pack("{s:s}", "device", job->options.device));
-    json_merge(&whole, figures);
-    if (status == PARE_OK) {
-        status = whole == NULL ? error_out_of_memory(error) : train_job_save(job, whole, error);
+static train_request read_request(step_call *call) {
+    return (train_request){
+        .model = step_model_request(call),
+        .low_bit = step_low_bit_request(call),
+        .may_replace_work = step_may_replace_work(call),
+        .reads_encrypted = step_reads_encrypted(call),
+        .weights = step_text(call, "weights"),
+        .validation_path = step_text(call, "validation-data"),
+        .output_path = step_text(call, "output"),
+        .skips_validation = !step_flag(call, "validate"),
+        .is_strict = step_flag(call, "strict"),
+        .device = step_text(call, "device"),
+        .precision = (train_precision)step_choice(call, "precision"),
+        .seed = step_integer(call, "seed"),
+        .size = step_optional_integer(call, "size"),
+        .height = step_optional_integer(call, "height"),
+        .batch_size = step_optional_integer(call, "batch-size"),
+        .augmentors = step_texts(call, "augment"),
+        .min_crop_area = step_optional_number(call, "min-crop"),
+        .shift_pixels = (int)step_integer(call, "shift"),
+        .flips = step_optional_flag(call, "flip"),
+        .color_jitter = step_optional_number(call, "color-jitter"),
+        .mixup_alpha = step_number(call, "mixup"),
+        .optimizer = step_optional_choice(call, "optimizer"),
+        .epochs = step_optional_number(call, "epochs"),
+        .peak_rate = step_optional_number(call, "lr"),
+        .schedule = step_optional_choice(call, "schedule"),
+        .warmup_epochs = step_optional_number(call, "warmup-epochs"),
+        .step_epochs = step_numbers(call, "step-epochs"),
+        .step_factor = step_optional_number(call, "step-factor"),
+        .momentum = step_optional_number(call, "momentum"),
+        .weight_decay = step_optional_number(call, "weight-decay"),
+        .l1 = step_number(call, "l1"),
+        .gradient_limit = step_number(call, "clip-gradients"),
+        .frozen = step_texts(call, "freeze"),
+        .freezes_statistics = step_flag(call, "freeze-statistics"),
+        .leaves_batch_norm_folded = !step_flag(call, "restore-batch-norm"),
+        .label_smoothing = step_optional_number(call, "label-smoothing"),
+        .class_weights = step_numbers(call, "class-weights"),
+        .balances_classes = step_optional_flag(call, "balance-classes"),
+        .balances_batches = step_optional_flag(call, "balance-batches"),
+        .teacher = step_text(call, "teacher"),
+        .teacher_weight = step_optional_number(call, "teacher-weight"),
+        .temperature = step_optional_number(call, "temperature"),
+        .is_unlabelled = step_flag(call, "unlabelled"),
+        .recipe_path = step_text(call, "recipe"),
+        .recipe_arguments = step_text(call, "recipe-args"),
+        .is_quantization_aware = step_flag(call, "qat"),
+        .frees_zeros = !step_flag(call, "keep-zeros"),
+        .keep_macs = step_optional_number(call, "keep-macs"),
+        .prune_epochs = step_optional_number(call, "prune-epochs"),
+        .importance = step_optional_choice(call, "importance"),
+        .step_limit = step_integer(call, "max-steps"),
+        .snapshot_steps = step_integer(call, "snapshot-steps"),
+        .kept_snapshots = step_optional_integer(call, "keep-snapshots"),
+        .resumes = step_flag(call, "resume"),
+        .recreates = step_flag(call, "recreate"),
+        .is_dry_run = step_flag(call, "dry-run"),
+    };
+}
+
+/* A checkpoint holds these options as they were typed: a list of texts, or null. The labels' path
+ * is left out, as it may change between a run and its resumption. */
+static void add_typed_settings(const step_call *call, const char *const *names, json_t **settings) {
+    for (; *names != NULL; names++) {
+        const bool is_recorded = step_given(call, *names) && strcmp(*names, "labels") != 0;
+        const text_span texts = step_texts(call, *names);
+        json_t *given = is_recorded ? json_array() : json_null();
+        for (size_t i = 0; is_recorded && i < texts.count; i++) {
+            json_push(&given, json_text(texts.items[i]));
+        }
+        json_merge(settings, json_pack("{s:o}", *names, given));
     }
-    *result = status == PARE_OK ? json_incref(whole) : NULL;
-    json_decref(whole);
-    return status;
 }
 
 static pare_status train_run(step_call *call, json_t **result, pare_error *error) {
-    device_description found;
-    TRY(backend_describe(step_device(call), &found, error));
-    if (!device_is_cpu(step_device(call)) && rank_neighbour_count() > found.count) {
-        log_warning("%d workers share this machine's %d GPUs, which is no faster than one for each",
-                    rank_neighbour_count(), found.count);
+    train_request request = read_request(call);
+    for (const char *const *suffix = NAMES(TRAIN_FOLDER_SUFFIXES);
+         *suffix != NULL && rank_is_lead() && !request.is_dry_run; suffix++) {
+        char path[PATH_MAX];
+        TRY(path_format(path, error, "%s.%s", request.output_path, *suffix));
+        TRY(step_refuse_inputs_within(call, path, error));
     }
-    train_job job = {.call = call};
-    train_files files;
-    pare_status status = train_files_open(&files, call, error);
-    if (status == PARE_OK) {
-        status = train_job_open(&job, error);
-    }
-    if (status == PARE_OK && step_flag(call, "dry-run")) {
-        *result = train_job_describe(&job);
-    } else if (status == PARE_OK) {
-        status = train_files_begin(&files, &job, error);
-        if (status == PARE_OK) {
-            status = train_files_end(&files, train(&job, result, error), error);
-        }
-    }
-    train_files_release(&files);
-    train_job_release(&job);
+    request.more_settings = json_object();
+    add_typed_settings(call, DESCRIPTION_NAMES, &request.more_settings);
+    add_typed_settings(call, LOW_BIT_DETAILS, &request.more_settings);
+    add_typed_settings(call, NAMES("bits", "augment", "clip-gradients", "balance-batches"),
+                       &request.more_settings);
+    const pare_status status = request.more_settings == NULL || step_memory(call)->failed
+                                   ? error_out_of_memory(error)
+                                   : job_train(&request, result, error);
+    json_decref(request.more_settings);
     return status;
-}
-
-static void train_render(const json_t *result, FILE *out) {
-    if (json_is_true(json_object_get(result, "dry_run"))) {
-        train_job_render_description(result, out);
-        return;
-    }
-    fprintf(out, "Wrote %s after %lld steps (%.3g epochs): loss %.4g",
-            json_text_at(result, "output"), json_integer_at(result, "steps"),
-            json_number_at(result, "epochs"), json_number_at(result, "loss"));
-    const accuracy_figure *figure = accuracy_figure_in(result);
-    if (json_is_number(json_object_get(result, figure->key))) {
-        fprintf(out, ", validation %s %s", figure->title,
-                percent_text(json_number_at(result, figure->key)).text);
-    }
-    if (json_is_true(json_object_get(result, "quantized"))) {
-        fputs(", in INT8", out);
-    }
-    if (json_integer_at(result, "binary_layers") > 0) {
-        fprintf(out, ", with %lld binary layers", json_integer_at(result, "binary_layers"));
-    }
-    if (json_number_at(result, "sparsity") >= 0.001) {
-        fprintf(out, ", %s of the weights zero",
-                percent_text(json_number_at(result, "sparsity")).text);
-    }
-    fprintf(out, ".\nIt took %s, at %.1f images a second in %s",
-            duration_text(json_number_at(result, "seconds")).text,
-            json_number_at(result, "images_per_second"), json_text_at(result, "precision"));
-    fprintf(out, json_integer_at(result, "workers") > 1 ? ", on %lld workers.\n" : ".\n",
-            json_integer_at(result, "workers"));
 }
 
 const step_def step_train = {

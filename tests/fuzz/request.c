@@ -2,8 +2,8 @@
  * path, a line with one header or query parameter as NAME=VALUE, and the body. */
 #include "base/file.h"
 #include "fuzz/targets.h"
+#include "jobs/model_input.h"
 #include "serve/routes.h"
-#include "steps/model_input.h"
 
 #include <microhttpd.h>
 #include <stdlib.h>
@@ -34,7 +34,7 @@ int MHD_get_connection_values(struct MHD_Connection *connection, enum MHD_ValueK
 static pare_status open_engine(void *user, const model_source *source, pare_engine **out,
                                pare_error *error) {
     (void)user;
-    return step_open_engine(source->path, NULL, NULL, out, error);
+    return engine_open_file(source->path, NULL, NULL, out, error);
 }
 
 static service *running_service(void) {

@@ -4,7 +4,7 @@
 #include "base/file.h"
 #include "base/log.h"
 #include "cli/tao/network.h"
-#include "steps/model_input.h"
+#include "jobs/model_input.h"
 #include "steps/table.h"
 
 #include <stdlib.h>
@@ -51,7 +51,7 @@ pare_status tao_run_job(step_call *call, spec_use use, tao_work *work, json_t **
 
 pare_status tao_open_model(tao_job *job, const char *path, pare_error *error) {
     model_release(&job->subject);
-    TRY(step_load_model(path, &job->subject, error));
+    TRY(model_load_for_editing(path, &job->subject, error));
     return model_infer_typical(&job->subject, error);
 }
 

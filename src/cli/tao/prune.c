@@ -1,9 +1,9 @@
 /* classification prune: `pare prune --threshold`, which scores and counts as TAO does. */
 #include "cli/tao/tao.h"
 
+#include "base/file.h"
 #include "cli/tao/network.h"
 #include "graph/rules.h"
-#include "steps/model_input.h"
 
 #include <string.h>
 
@@ -109,7 +109,7 @@ static pare_status prune_work(tao_job *job, json_t **result, pare_error *error) 
     const double after = (double)network_parameter_count(job->subject.graph);
     json_merge(result,
                json_pack("{s:{s:f, s:f, s:f}}", "kpi", "pruning_ratio", after / MAX(before, 1),
-                         "size", (double)step_file_bytes(output) / (1 << 20), "param_count",
+                         "size", (double)path_file_bytes(output) / (1 << 20), "param_count",
                          after / 1e6));
     return PARE_OK;
 }

@@ -4,10 +4,9 @@
 #include "cli/tao/network.h"
 #include "cli/tao/rates.h"
 #include "graph/rules.h"
+#include "jobs/train/job.h"
 #include "ops/op.h"
 #include "ranks/ranks.h"
-#include "steps/table.h"
-#include "steps/train_job.h"
 #include "train/checkpoint.h"
 
 #include <ctype.h>
@@ -48,50 +47,46 @@ typedef struct tao_training {
     tao_job *job;
     int worker_count; /* TAO's, by which the batch and the rate grow. */
     spec_network network;
-    step_call call;
+    char last_file[PATH_MAX];
+    train_request request;
     train_job inner;
     epoch_files files;
 } tao_training;
 
 /* TAO's ranges: 25 degrees of hue, and a fifth of the saturation and a tenth of the contrast. */
-static json_t *colour_augmentors(const json_t *config, int channels) {
-    return spec_flag(config, "enable_color_augmentation") &&
-                   spec_flag(config, "enable_random_crop") && channels == 3
-               ? json_pack("[s, s, s]", "Hue: {value: [-18, 18]}", "Color: {value: [0.8, 1.2]}",
-                           "Contrast: {value: [0.9, 1.1]}")
-               : json_null();
-}
+static const char *const color_augmentors[] = {
+    "Hue: {value: [-18, 18]}", "Color: {value: [0.8, 1.2]}", "Contrast: {value: [0.9, 1.1]}"};
 
-/* Where the spec is silent, the data decides. */
-static json_t *flip_option(const json_t *config) {
-    return json_at(config, "disable_horizontal_flip") == NULL
-               ? json_null()
-               : json_boolean(!spec_flag(config, "disable_horizontal_flip"));
-}
-
-static json_t *training_options(const tao_training *self, const char *output) {
+static train_request request_of(const tao_training *self) {
     const json_t *spec = self->job->spec;
     const json_t *config = json_at(spec, "train_config");
-    json_t *all =
-        json_pack("{s:O, s:O, s:O, s:o, s:O, s:I, s:I, s:s}", "model",
-                  json_at(spec, "model_config.arch"), "data", json_at(config, "train_dataset_path"),
-                  "validation-data", json_at(config, "val_dataset_path"), "output",
-                  json_text(output), "epochs", json_at(config, "n_epochs"), "batch-size",
-                  json_integer_at(config, "batch_size_per_gpu") * self->worker_count, "seed",
-                  json_integer_at(config, "random_seed") % INT32_MAX, "optimizer",
-                  json_at(config, "optimizer.sgd") != NULL ? "sgd" : "adamw");
-    json_merge(&all,
-               json_pack("{s:f, s:f, s:o, s:i, s:o}", "label-smoothing",
-                         json_number_at(config, "label_smoothing"), "mixup",
-                         json_number_at(config, "mixup_alpha"), "flip", flip_option(config),
-                         "min-crop", 0, "augment",
-                         colour_augmentors(config, self->network.subject.preprocess.channels)));
-    json_merge(&all,
-               json_pack("{s:s, s:b, s:b, s:b, s:s*}", "device", tao_device(NULL),
-                         "freeze-statistics", spec_flag(spec, "model_config.freeze_bn"),
-                         "restore-batch-norm", spec_flag(spec, "model_config.use_batch_norm"),
-                         "keep-zeros", false, "threads", step_text(self->job->call, "threads")));
-    return all;
+    const bool varies_colors = spec_flag(config, "enable_color_augmentation") &&
+                               spec_flag(config, "enable_random_crop") &&
+                               self->network.subject.preprocess.channels == 3;
+    return (train_request){
+        .model = {.path = json_text_at(spec, "model_config.arch"),
+                  .data_path = json_text_at(config, "train_dataset_path"),
+                  .thread_count = step_threads(self->job->call)},
+        .validation_path = json_text_at(config, "val_dataset_path"),
+        .output_path = self->last_file,
+        .device = tao_device(NULL),
+        .seed = llabs(json_integer_at(config, "random_seed") % INT32_MAX),
+        .batch_size = SET_TO(json_integer_at(config, "batch_size_per_gpu") * self->worker_count),
+        .augmentors = {color_augmentors, varies_colors ? ARRAY_COUNT(color_augmentors) : 0},
+        .min_crop_area = SET_TO(0),
+
+        /* Where the spec is silent, the data decides. */
+        .flips = {json_at(config, "disable_horizontal_flip") != NULL,
+                  !spec_flag(config, "disable_horizontal_flip")},
+        .mixup_alpha = json_number_at(config, "mixup_alpha"),
+        .optimizer =
+            SET_TO(json_at(config, "optimizer.sgd") != NULL ? OPTIMIZER_SGD : OPTIMIZER_ADAMW),
+        .epochs = SET_TO(json_number_at(config, "n_epochs")),
+        .freezes_statistics = spec_flag(spec, "model_config.freeze_bn"),
+        .leaves_batch_norm_folded = !spec_flag(spec, "model_config.use_batch_norm"),
+        .label_smoothing = SET_TO(json_number_at(config, "label_smoothing")),
+        .frees_zeros = true,
+    };
 }
 
 static pare_status set_rates(void *user, train_event *event, pare_error *error) {
@@ -212,21 +207,17 @@ static pare_status train(tao_training *self, json_t **result, pare_error *error)
                            "train_config.visualizer"));
     TRY(ranks_agree(rank_is_lead() ? epoch_files_check(&self->files, error) : PARE_OK, error));
     TRY(open_network(self, error));
-    char last_file[PATH_MAX];
-    TRY(epoch_files_path(&self->files, self->files.epoch_count, last_file, error));
-    json_t *wanted = training_options(self, last_file);
-    const pare_status status = step_call_from_json(step_table, "train", wanted, &self->call, error);
-    json_decref(wanted);
-    TRY(status);
+    TRY(epoch_files_path(&self->files, self->files.epoch_count, self->last_file, error));
+    self->request = request_of(self);
 
     train_job *inner = &self->inner;
-    *inner = (train_job){&self->call, adjust, self, .subject = self->network.subject};
+    *inner = (train_job){&self->request, adjust, self, .subject = self->network.subject};
     self->network.subject = (model){0};
     TRY(train_job_open(inner, error));
     TRY(self->files.first_epoch > 1 ? go_on(self, error) : train_job_warm_up(inner, error));
     TRY(train_loop_run(&inner->loop, result, error));
-    json_merge(result,
-               json_pack("{s:o, s:O}", "output", json_text(last_file), "kpi", self->files.figures));
+    json_merge(result, json_pack("{s:o, s:O}", "output", json_text(self->last_file), "kpi",
+                                 self->files.figures));
     return dataset_share_broken(inner->data, error);
 }
 
@@ -248,7 +239,6 @@ static pare_status train_work(tao_job *job, json_t **result, pare_error *error) 
     const pare_status status = train(&self, result, error);
     epoch_files_release(&self.files);
     train_job_release(&self.inner);
-    step_call_release(&self.call);
     model_release(&self.network.subject);
     free(self.network.attachment.data);
     return status;

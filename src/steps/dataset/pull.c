@@ -86,7 +86,7 @@ pare_status dataset_pull(step_call *call, const char *scratch, json_t **result, 
     }
     unpacked_size size;
     TRY(archive_unpack(archive, unpacked,
-                       MAX(GROWTH_LIMIT * step_file_bytes(archive), LEAST_UNPACKED_LIMIT), &size,
+                       MAX(GROWTH_LIMIT * path_file_bytes(archive), LEAST_UNPACKED_LIMIT), &size,
                        error));
     TRY(unwrap(unpacked, scratch, step_memory(call), error));
     *result = json_pack("{s:I, s:I, s:s}", "files", (json_int_t)size.file_count, "bytes",

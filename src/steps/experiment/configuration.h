@@ -4,6 +4,7 @@
 #define PARE_STEPS_EXPERIMENT_CONFIGURATION_H
 
 #include "formats/json.h"
+#include "jobs/low_bit.h"
 #include "models/architecture.h"
 
 #define CONFIGURATION_NAME "config.yaml"
@@ -37,9 +38,9 @@ static inline int setting_side(const json_t *settings, size_t axis) {
         json_array_get(json_object_get(settings, "common.image_size"), axis));
 }
 
-/* New objects with the options of `pare train`: those that make the network low-bit, if it is to
- * be; and all of them but the paths. */
-json_t *configuration_bit_options(const json_t *settings, const network_choice *network);
+low_bit_request configuration_low_bit(const json_t *settings, const network_choice *network);
+
+/* A new object with the options of `pare train`, all but the paths. */
 json_t *configuration_train_options(const json_t *settings, const network_choice *network);
 
 #endif

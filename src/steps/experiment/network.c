@@ -6,12 +6,9 @@
 #include "base/log.h"
 #include "data/dataset.h"
 #include "models/model_file.h"
-#include "steps/low_bit_options.h"
-#include "steps/table.h"
 #include "tasks/task.h"
 #include "train/checkpoint.h"
 #include "train/snapshots.h"
-#include "workflow/call.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -77,18 +74,6 @@ static pare_status count_data_classes(const experiment *self, int *count, pare_e
     return PARE_OK;
 }
 
-static pare_status apply_bits(experiment *self, pare_error *error) {
-    json_t *options = configuration_bit_options(self->settings, &self->network);
-    step_call call = {0};
-    pare_status status = step_call_from_json(step_table, "train", options, &call, error);
-    if (status == PARE_OK) {
-        status = step_apply_bits(&call, &self->subject, error);
-    }
-    step_call_release(&call);
-    json_decref(options);
-    return status;
-}
-
 static pare_status take_weights(experiment *self, const model *trained, pare_error *error) {
     const graph *network = self->subject.graph;
     for (size_t i = 0; i < network->value_count; i++) {
@@ -130,7 +115,8 @@ static pare_status build_network(experiment *self, model *trained, pare_error *e
                               .scale = {1.0F / 255, 1.0F / 255, 1.0F / 255},
                               .is_standardized = json_is_false(json_object_get(
                                   self->settings, "network.quantize_first_convolution"))};
-    TRY(apply_bits(self, error));
+    const low_bit_request low_bit = configuration_low_bit(self->settings, &self->network);
+    TRY(model_make_low_bit(&low_bit, &self->subject, error));
     TRY(self->saved == NULL ? PARE_OK : take_weights(self, trained, error));
     return model_infer(&self->subject, 1, error);
 }

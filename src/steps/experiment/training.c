@@ -10,14 +10,21 @@ static bool quantizes_first(const json_t *settings) {
     return json_is_true(json_object_get(settings, "network.quantize_first_convolution"));
 }
 
-json_t *configuration_bit_options(const json_t *settings, const network_choice *network) {
+low_bit_request configuration_low_bit(const json_t *settings, const network_choice *network) {
     const bool detects = strcmp(network->task, TASK_DETECT) == 0;
     const bool takes_first =
         detects ? quantizes_first(settings) : strcmp(network->design->name, "lm_resnet") != 0;
-    return network->is_quantized ? json_pack("{s:s, s:s, s:s}", "bits", "w1a2", "weight-scale",
-                                             detects ? "channel" : "tensor", "binarize-ends",
-                                             takes_first ? "first" : "none")
-                                 : json_object();
+    return (low_bit_request){.bits = network->is_quantized ? "w1a2" : NULL,
+                             .takes_first = takes_first,
+                             .has_one_weight_scale = !detects};
+}
+
+static json_t *low_bit_options_of(low_bit_request request) {
+    return request.bits == NULL
+               ? json_object()
+               : json_pack("{s:s, s:s, s:s}", "bits", request.bits, "weight-scale",
+                           request.has_one_weight_scale ? "tensor" : "channel", "binarize-ends",
+                           request.takes_first ? "first" : "none");
 }
 
 /* The last epoch has the lowest rate, and the other drops are evenly before it. */
@@ -57,7 +64,7 @@ json_t *configuration_train_options(const json_t *settings, const network_choice
     json_merge(&options, quantizes_first(settings) ? json_pack("{s:i}", "mean", 0)
                                                    : json_pack("{s:b}", "standardize", true));
     json_merge(&options, schedule_options(settings));
-    json_merge(&options, configuration_bit_options(settings, network));
+    json_merge(&options, low_bit_options_of(configuration_low_bit(settings, network)));
     if (segments) {
         json_merge(&options, json_pack("{s:b}", "balance-batches", true));
     } else if (strcmp(network->task, TASK_DETECT) == 0) {

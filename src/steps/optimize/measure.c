@@ -1,8 +1,9 @@
 /* Measures candidates on their engines. */
 #include "graph/measure.h"
+#include "base/file.h"
 #include "base/log.h"
 #include "compiler/latency.h"
-#include "steps/model_input.h"
+#include "jobs/model_input.h"
 #include "steps/optimize/search.h"
 
 #include <math.h>
@@ -58,9 +59,10 @@ static pare_status judge_engine(search *job, const test_set *images, const char 
     const metrics_options options = {!job->has_labels, .baseline = images->baseline};
     pare_status status = image_pass_open_other(&pass, path, BATCH_SIZE, error);
     pass.data = images->data;
+    pass.thread_count = step_threads(job->call);
     pass.limit = IMAGE_LIMIT;
     if (status == PARE_OK) {
-        status = image_pass_measure(&pass, job->call, "measuring", &options, out, error);
+        status = image_pass_measure(&pass, "measuring", &options, out, error);
     }
     pare_engine_free(pass.engine);
     return status;
@@ -152,8 +154,8 @@ static pare_status measure_speed(search *job, json_t *candidate, pare_error *err
 pare_status search_measure(search *job, json_t *candidate, pare_error *error) {
     paired_drop figures;
     TRY(search_compare(job, &job->chosen_on, candidate, &figures, error));
-    const int64_t bytes = MAX(step_file_bytes(candidate_onnx_path(job, candidate)),
-                              step_file_bytes(candidate_engine_path(job, candidate)));
+    const int64_t bytes = MAX(path_file_bytes(candidate_onnx_path(job, candidate)),
+                              path_file_bytes(candidate_engine_path(job, candidate)));
     json_t *members =
         json_pack("{s:f, s:f, s:f, s:I}", search_accuracy_key(job), figures.accuracy, "drop",
                   figures.drop, "cautious_drop", figures.cautious, "file_bytes", (json_int_t)bytes);

@@ -4,7 +4,7 @@
 #include "base/log.h"
 #include "data/folder_files.h"
 #include "formats/text_table.h"
-#include "steps/model_input.h"
+#include "jobs/model_input.h"
 #include "steps/optimize/search.h"
 #include "steps/report.h"
 #include "steps/table.h"
@@ -167,7 +167,7 @@ static pare_status add_input_sizes(const search *job, const json_t *best, json_t
                                    pare_error *error) {
     pare_engine *engine;
     pare_status status =
-        step_open_engine(candidate_engine_path(job, best), NULL, NULL, &engine, error);
+        engine_open_file(candidate_engine_path(job, best), NULL, NULL, &engine, error);
     if (status == PARE_OK &&
         (json_object_update_new(result, describe_size(&engine->model.preprocess)) != 0 ||
          json_object_update_new(json_at(result, "baseline"),

@@ -4,10 +4,10 @@
 #include "base/file.h"
 #include "base/log.h"
 #include "formats/text_table.h"
+#include "measure/sample_input.h"
 #include "models/model_file.h"
 #include "search/plan.h"
 #include "steps/optimize/search.h"
-#include "steps/sample_input.h"
 #include "train/trainable.h"
 
 #include <math.h>

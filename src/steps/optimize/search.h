@@ -2,9 +2,11 @@
 #ifndef PARE_STEPS_OPTIMIZE_SEARCH_H
 #define PARE_STEPS_OPTIMIZE_SEARCH_H
 
+#include "measure/image_pass.h"
 #include "models/fingerprint.h"
+#include "models/image_input.h"
 #include "search/strategy.h"
-#include "steps/image_pass.h"
+#include "steps/device_option.h"
 
 #define ORIGINAL_FILE "original.onnx"
 #define ROUNDS_FOLDER "rounds"

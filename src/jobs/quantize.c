@@ -1,0 +1,351 @@
+/* Quantizes a model: finds its ranges, rounds its layers, checks the outputs, and leaves the worst
+ * layers in float if they are too far off. */
+#include "jobs/quantize.h"
+
+#include "base/file.h"
+#include "base/log.h"
+#include "compiler/latency.h"
+#include "formats/text_table.h"
+#include "graph/names.h"
+#include "measure/drop_meter.h"
+#include "models/model_file.h"
+#include "ops/op.h"
+#include "quant/cache.h"
+#include "quant/equalize.h"
+#include "quant/layer_errors.h"
+#include "quant/quantize.h"
+#include "quant/search.h"
+#include "quant/stand_ins.h"
+
+#include <float.h>
+#include <math.h>
+#include <string.h>
+
+/* Short timings differ by nearly this much on their own. */
+#define NOTABLE_SLOWDOWN 1.1
+#define CLOCK_NOISE_SECONDS 2e-6
+
+#define CHECKED_IMAGES 16
+#define CHECKED_STAND_INS 8
+
+typedef struct quantization {
+    const quantize_request *request;
+    int thread_count;
+    prepared_model source;
+    const sample_source *samples; /* NULL without data. */
+    quant_scheme scheme;
+    quant_plan plan;
+    drop_meter meter;
+    float_search search;
+    model quantized;
+
+    /* The float model's outputs on a few of the samples, or on stand-ins. */
+    sample_source checked;
+    judged_tensors judged;
+    recording exact;
+    output_difference difference;
+
+    /* By node index. */
+    bool *is_excluded;
+    double *errors;
+} quantization;
+
+static pare_status mark_excluded(text_span patterns, const graph *network, bool *is_excluded,
+                                 pare_error *error) {
+    for (size_t k = 0; k < patterns.count; k++) {
+        bool is_used = false;
+        for (size_t i = 0; i < network->node_count; i++) {
+            const graph_node *node = network->nodes[i];
+            const bool fits = strcmp(node->op->name, patterns.items[k]) == 0 ||
+                              layer_matches(node, &patterns.items[k], 1);
+            is_excluded[i] |= fits;
+            is_used |= fits;
+        }
+        if (!is_used) {
+            return error_set(error, PARE_INVALID_ARGUMENT,
+                             "--exclude '%s' fits no node; `pare analyze` lists the layers",
+                             patterns.items[k]);
+        }
+    }
+    return PARE_OK;
+}
+
+static pare_status find_ranges(quantization *job, pare_error *error) {
+    const quantize_request *request = job->request;
+    prepared_model *source = &job->source;
+    if (request->source.cache_path != NULL) {
+        TRY(calibration_cache_read(request->source.cache_path, source->model.graph,
+                                   &source->profile, error));
+    } else if (job->samples != NULL) {
+        TRY(prepared_model_calibrate(&request->source, source, error));
+    }
+    bool has_channels = false;
+    for (size_t i = 0; i < source->profile.tensor_count; i++) {
+        has_channels |= source->profile.tensors[i].channels != NULL;
+    }
+    if (has_channels) {
+        return PARE_OK;
+    }
+    const char *need = "each channel's statistics, from --data or a JSON cache";
+    TRY(refuse_if_set(VALUE_OR(request->equalizes, false), "equalize", need, error));
+    return refuse_if_set(VALUE_OR(request->corrects_biases, false), "bias-correction", need, error);
+}
+
+/* Such a tensor says nothing of the values that other images will give it, and a made-up range
+ * would clip those. */
+static void drop_empty_ranges(const graph *network, const quant_profile *profile) {
+    for (size_t i = 0; i < network->node_count; i++) {
+        const graph_node *node = network->nodes[i];
+        const tensor_profile *record =
+            layer_is_quantizable(node) ? profile_of(profile, node->inputs[0]) : NULL;
+        if (record != NULL && record->has_range &&
+            range_is_empty(record->range.low, record->range.high)) {
+            log_warning("'%s' was zero for every calibration image, so '%s' stays in float",
+                        record->name, node->name);
+        }
+    }
+    for (size_t i = 0; i < profile->tensor_count; i++) {
+        tensor_profile *record = &profile->tensors[i];
+        record->has_range &= !range_is_empty(record->range.low, record->range.high);
+    }
+}
+
+static pare_status make_plan(quantization *job, pare_error *error) {
+    graph *network = job->source.model.graph;
+    quant_profile *profile = &job->source.profile;
+    quant_plan plan = {.profile = profile, .scheme = &job->scheme};
+    if (!job->scheme.is_dynamic) {
+        drop_empty_ranges(network, profile);
+    }
+    TRY(quant_place(network, profile, &job->scheme, job->is_excluded, &plan.places, error));
+    bool has_layer = false;
+    for (size_t i = 0; i < network->node_count; i++) {
+        has_layer |= plan.places.runs_in_integers[i];
+    }
+    if (!has_layer) {
+        return error_set(error, PARE_INVALID_ARGUMENT, "no layer is left to quantize");
+    }
+    if (VALUE_OR(job->request->equalizes, true) && !job->scheme.is_dynamic) {
+        TRY(quant_equalize(network, profile, &job->scheme, &plan.places, error));
+    }
+    TRY(quant_round_layers(&job->source.model, &plan, job->samples, job->thread_count, error));
+    job->plan = plan;
+    return PARE_OK;
+}
+
+static pare_status choose_checked_inputs(quantization *job, pare_error *error) {
+    const model *source = &job->source.model;
+    if (job->samples != NULL) {
+        return sample_source_store(job->samples, CHECKED_IMAGES, &source->graph->memory,
+                                   &job->checked, error);
+    }
+    sample_source made;
+    TRY(stand_ins_make(source, &job->source.profile, CHECKED_STAND_INS, &made, error));
+    job->checked = made;
+    return made.read == NULL ? PARE_OK
+                             : sample_source_store(&made, CHECKED_STAND_INS, &source->graph->memory,
+                                                   &job->checked, error);
+}
+
+static pare_status assemble(quantization *job, pare_error *error) {
+    model_release(&job->quantized);
+    return quant_assemble_copy(&job->source.model, &job->plan, job->is_excluded, &job->quantized,
+                               error);
+}
+
+static pare_status measure_error(void *exact, const model *candidate, double *percent,
+                                 pare_error *error) {
+    output_difference worst;
+    TRY(recording_compare(exact, candidate, &worst, error));
+    *percent = 100 * fmin(difference_relative(&worst), FLT_MAX);
+    return PARE_OK;
+}
+
+/* The search leaves the fewest layers in float that keep what `measure` gives within the limit. */
+static pare_status search_float_layers(quantization *job, pare_error *error) {
+    job->search.layer_errors = job->errors;
+    TRY(float_search_run(&job->search, &job->source.model, &job->plan, job->is_excluded, error));
+    job->is_excluded = job->search.trials[job->search.best].is_excluded;
+    TRY(assemble(job, error));
+    return recording_compare(&job->exact, &job->quantized, &job->difference, error);
+}
+
+static pare_status keep_within_tolerance(quantization *job, pare_error *error) {
+    const double tolerance = VALUE_OR(job->request->tolerance, DEFAULT_TOLERANCE);
+    TRY(recording_compare(&job->exact, &job->quantized, &job->difference, error));
+    if (difference_relative(&job->difference) <= tolerance) {
+        return PARE_OK;
+    }
+    log_note("with every layer in integers the outputs would be %s off, so the worst stay in float",
+             percent_text(difference_relative(&job->difference)).text);
+    job->search = (float_search){.measure = measure_error,
+                                 .user = &job->exact,
+                                 .drop_limit = 100 * tolerance,
+                                 .exact = job->exact};
+
+    /* Each layer costs a run over these, and one that ruins the outputs shows on few images. */
+    job->search.exact.batch_count = (size_t)divide_up((int64_t)job->exact.batch_count, 4);
+    TRY(search_float_layers(job, error));
+    if (job->search.is_met) {
+        return PARE_OK;
+    }
+    return error_set(error, PARE_FAILED,
+                     "whichever layers stay in float, the outputs are %s or more off the float "
+                     "model's, and --tolerance is %g; %s",
+                     percent_text(difference_relative(&job->difference)).text, tolerance,
+                     job->samples == NULL
+                         ? "the ranges may be another model's, so give --data"
+                         : "check the preprocessing, or train the model with --qat");
+}
+
+/* Leaves job->quantized as it is to be written. */
+static pare_status check_and_mend(quantization *job, pare_error *error) {
+    const quantize_request *request = job->request;
+    const model *source = &job->source.model;
+    TRY(assemble(job, error));
+    TRY(judged_tensors_find(source->graph, job->quantized.graph, &job->judged, error));
+    TRY(recording_init_judged(&job->exact, source, &job->judged, &job->checked, job->thread_count,
+                              error));
+    if (!request->max_drop.is_set) {
+        return keep_within_tolerance(job, error);
+    }
+    job->search = (float_search){.measure = drop_meter_measure,
+                                 .user = &job->meter,
+                                 .drop_limit = request->max_drop.value,
+                                 .exact = job->exact};
+    TRY(drop_meter_init(&job->meter, &request->source.samples, source, &job->source.data,
+                        &job->judged, error));
+    return search_float_layers(job, error);
+}
+
+static pare_status warn_if_slower(const quantization *job, pare_error *error) {
+    double before;
+    double after;
+    TRY(latency_glance(&job->source.model, job->thread_count, &before, error));
+    TRY(latency_glance(&job->quantized, job->thread_count, &after, error));
+    if (after > before * NOTABLE_SLOWDOWN + CLOCK_NOISE_SECONDS) {
+        log_warning("on this CPU the quantized model is slower than the float one: %s against %s",
+                    milliseconds_text(after * 1000).text, milliseconds_text(before * 1000).text);
+    }
+    return PARE_OK;
+}
+
+static bool is_quantized(const quantization *job, const bool *is_excluded, size_t index) {
+    return job->plan.layers[index].integers != NULL && !is_excluded[index];
+}
+
+static json_t *list_float_layers(const quantization *job, const bool *is_excluded) {
+    const graph *network = job->source.model.graph;
+    json_t *names = json_array();
+    for (size_t i = 0; i < network->node_count; i++) {
+        if (network->nodes[i]->op->count_macs != NULL && !is_quantized(job, is_excluded, i)) {
+            json_push(&names, json_text(network->nodes[i]->name));
+        }
+    }
+    return names;
+}
+
+/* The worst first. */
+static json_t *describe_layers(const quantization *job) {
+    const graph *network = job->source.model.graph;
+    const double *sensitivities = job->search.sensitivities;
+    json_t *layers = json_array();
+    for (size_t i = 0; i < network->node_count; i++) {
+        if (job->plan.layers[i].integers == NULL) {
+            continue;
+        }
+        json_t *entry =
+            json_pack("{s:o, s:o, s:b}", "name", json_text(network->nodes[i]->name), "error",
+                      json_finite(job->errors[i]), "is_quantized", !job->is_excluded[i]);
+        if (sensitivities != NULL) {
+            json_merge(&entry, json_pack("{s:o}", "sensitivity", json_finite(sensitivities[i])));
+        }
+        size_t place = 0;
+        while (place < json_array_size(layers) &&
+               json_number_at(json_array_get(layers, place), "error") >= job->errors[i]) {
+            place++;
+        }
+        if (json_array_insert_new(layers, place, entry) != 0) {
+            json_decref(layers);
+            return NULL;
+        }
+    }
+    return layers;
+}
+
+static json_t *describe_search(const quantization *job) {
+    const float_search *search = &job->search;
+    json_t *trials = json_array();
+    for (size_t i = 0; i < search->trial_count; i++) {
+        json_push(&trials, json_pack("{s:o, s:f}", "float_layers",
+                                     list_float_layers(job, search->trials[i].is_excluded), "drop",
+                                     search->trials[i].drop));
+    }
+    return json_pack("{s:s, s:f, s:f, s:f, s:b, s:o}", "metric", job->meter.metric, "baseline",
+                     job->meter.baseline, "drop", search->trials[search->best].drop, "max_drop",
+                     search->drop_limit, "is_met", search->is_met, "trials", trials);
+}
+
+static pare_status describe(const quantization *job, json_t **result, pare_error *error) {
+    const char *output = job->request->output_path;
+    json_int_t count = 0;
+    for (size_t i = 0; i < job->source.model.graph->node_count; i++) {
+        count += is_quantized(job, job->is_excluded, i);
+    }
+    *result =
+        json_pack("{s:o, s:I, s:s, s:I, s:o, s:b, s:o}", "output", json_text(output), "file_bytes",
+                  (json_int_t)path_file_bytes(output), "weights",
+                  job->scheme.has_wide_weights ? "int16" : "int8", "int8_layers", count,
+                  "float_layers", list_float_layers(job, job->is_excluded), "errors_are_measured",
+                  job->samples != NULL, "layers", describe_layers(job));
+    json_merge(result, json_pack("{s:o}", job->samples != NULL ? "output_error" : "stand_in_error",
+                                 json_finite(difference_relative(&job->difference))));
+    if (!job->request->max_drop.is_set) {
+        return PARE_OK;
+    }
+    json_merge(result, describe_search(job));
+    if (job->search.is_met) {
+        return PARE_OK;
+    }
+    char table_path[PATH_MAX];
+    TRY(path_format(table_path, error, "%s.trials.json", output));
+    TRY(json_save(*result, table_path, error));
+    return error_set(
+        error, PARE_FAILED,
+        "no trial met --max-drop %g; '%s' is the nearest, with a drop of %.3g, and '%s' lists all",
+        job->search.drop_limit, output, job->search.trials[job->search.best].drop, table_path);
+}
+
+static pare_status quantize(quantization *job, json_t **result, pare_error *error) {
+    const quantize_request *request = job->request;
+    const model *source = &job->source.model;
+    TRY(prepared_model_open(&request->source, &job->source, error));
+    job->samples = request->source.samples.path != NULL ? &job->source.data.source : NULL;
+    job->is_excluded =
+        arena_allocate(&source->graph->memory, source->graph->node_count, sizeof(bool));
+    job->errors = arena_allocate(&source->graph->memory, source->graph->node_count, sizeof(double));
+    TRY(graph_check(source->graph, error));
+    TRY(mark_excluded(request->excluded, source->graph, job->is_excluded, error));
+    TRY(find_ranges(job, error));
+    TRY(choose_checked_inputs(job, error));
+    TRY(make_plan(job, error));
+    TRY(quant_layer_errors(source, &job->plan, job->samples, job->thread_count, job->errors,
+                           error));
+    TRY(check_and_mend(job, error));
+    TRY(model_save(&job->quantized, request->output_path, error));
+    if (job->scheme.target == TARGET_CPU) {
+        TRY(warn_if_slower(job, error));
+    }
+    return describe(job, result, error);
+}
+
+pare_status job_quantize(const quantize_request *request, json_t **result, pare_error *error) {
+    quantization job = {request, request->source.model.thread_count, .scheme = request->scheme};
+    job.scheme.corrects_biases = VALUE_OR(request->corrects_biases, true);
+    const pare_status status = quantize(&job, result, error);
+    model_release(&job.quantized);
+    arena_release(&job.exact.memory);
+    drop_meter_release(&job.meter);
+    prepared_model_release(&job.source);
+    return status;
+}
