@@ -27,7 +27,7 @@ pare_schema(${PROJECT_SOURCE_DIR}/src/formats/tensorflow example)
 
 pare_sources(toolkit_sources
     ranks graph formats passes compiler device data models tasks train measure prune quant recipe jobs serve
-    workflow report search steps api)
+    workflow report search compat/blueoil steps api)
 list(FILTER toolkit_sources EXCLUDE REGEX "/src/(device/(onednn|cuda)|ranks/mpi)/")
 
 set(page ${PROJECT_SOURCE_DIR}/src/serve/page.html)
@@ -44,7 +44,7 @@ target_link_libraries(pare_objects PUBLIC ${UNISTRING_LIBRARY})
 add_library(pare_internal STATIC $<TARGET_OBJECTS:pare_rt_objects>)
 target_link_libraries(pare_internal PUBLIC pare_objects)
 
-pare_sources(cli_sources cli)
+pare_sources(cli_sources compat/tao cli)
 list(FILTER cli_sources EXCLUDE REGEX "/main\\.c$")
 add_library(pare_cli STATIC ${cli_sources})
 target_link_libraries(pare_cli PUBLIC pare_internal)

@@ -5,7 +5,7 @@ set -euo pipefail
 cd "$(dirname "$0")/../src"
 
 layers=(base kernels ops runtime ranks graph formats passes compiler device data models tasks train
-    measure prune quant recipe jobs serve workflow report search steps api cli generate)
+    measure prune quant recipe jobs serve workflow report search compat steps api cli generate)
 
 status=0
 for folder in */; do

@@ -4,7 +4,7 @@
 #include "cli/arguments.h"
 #include "cli/console.h"
 #include "cli/help.h"
-#include "cli/tao/front.h"
+#include "cli/tao_front.h"
 #include "cli/workers.h"
 #include "ranks/ranks.h"
 #include "steps/table.h"
@@ -50,6 +50,7 @@ typedef struct command {
 static pare_status run_step(const command *request, json_t **result, pare_error *error) {
     step_call call;
     pare_status status = step_call_init(&call, request->step, error);
+    call.table = step_table;
     if (status == PARE_OK) {
         status = (request->is_tao ? tao_arguments_parse : arguments_parse)(request->arguments,
                                                                            &call, error);

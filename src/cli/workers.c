@@ -1,7 +1,7 @@
 /* Starts the same command again under mpirun. */
 #include "cli/workers.h"
 
-#include "cli/tao/front.h"
+#include "cli/tao_front.h"
 #include "ranks/ranks.h"
 #include "workflow/option.h"
 

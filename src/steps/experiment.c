@@ -1,5 +1,5 @@
 /* pare experiment: Blueoil's workflow, as a thin layer over the other steps. */
-#include "steps/experiment/experiment.h"
+#include "compat/blueoil/experiment.h"
 
 #include "base/file.h"
 #include "compiler/library/target.h"

@@ -8,8 +8,8 @@
 #include "models/image_input.h"
 #include "models/model_file.h"
 #include "ops/op.h"
+#include "search/search.h"
 #include "steps/model_input.h"
-#include "steps/optimize/search.h"
 #include "tasks/classify.h"
 #include "train/trainable.h"
 #include "workflow/input_guard.h"
@@ -19,7 +19,6 @@
 #include "workflow/saved_search.h"
 
 #include <math.h>
-#include <stdarg.h>
 #include <string.h>
 #include <unistd.h>
 
@@ -76,21 +75,6 @@ static const step_option options[] = {
     DESCRIPTION_OPTIONS,
     {0},
 };
-
-const char *search_path(const search *job, const char *format, ...) {
-    char name[PATH_MAX];
-    va_list arguments;
-    va_start(arguments, format);
-    vsnprintf(name, sizeof name, format, arguments);
-    va_end(arguments);
-    const char *path = arena_format(job->memory, "%s/%s", job->folder, name);
-    return path == NULL ? "" : path;
-}
-
-pare_status search_save(search *job, pare_error *error) {
-    json_object_set_new(job->state, "seconds", json_real(clock_seconds() - job->start_seconds));
-    return json_save(job->state, search_path(job, RUN_SEARCH_NAME), error);
-}
 
 static pare_status read_budget(const step_call *call, search *job, pare_error *error) {
     double seconds;
@@ -152,9 +136,8 @@ static pare_status identify(const search *job, json_t **out, pare_error *error) 
                   "--keep-size", step_flag(job->call, "keep-size"), "--flip",
                   !step_given(job->call, "flip") || step_flag(job->call, "flip"), "--seed",
                   (json_int_t)step_integer(job->call, "seed"));
-    json_merge(out,
-               json_pack("{s:s, s:s, s:s}", "--device", step_device(job->call), "training split",
-                         job->training_data.text, "test split", unseen.text));
+    json_merge(out, json_pack("{s:s, s:s, s:s}", "--device", job->device, "training split",
+                              job->training_data.text, "test split", unseen.text));
     return *out == NULL ? error_out_of_memory(error) : PARE_OK;
 }
 
@@ -209,7 +192,7 @@ static pare_status start_or_resume(search *job, pare_error *error) {
 
 static pare_status optimize(search *job, int *lock, json_t **result, pare_error *error) {
     TRY(read_budget(job->call, job, error));
-    TRY(device_require(step_device(job->call), error));
+    TRY(device_require(job->device, error));
     TRY(path_resolve(step_text(job->call, "data"), job->memory, &job->data_path, error));
     const char *source;
     TRY(path_resolve(step_text(job->call, "model"), job->memory, &source, error));
@@ -236,7 +219,10 @@ static pare_status optimize(search *job, int *lock, json_t **result, pare_error 
 }
 
 static pare_status optimize_run(step_call *call, json_t **result, pare_error *error) {
-    search job = {.call = call, .memory = step_memory(call), .start_seconds = clock_seconds()};
+    search job = {.call = call,
+                  .device = step_device(call),
+                  .memory = step_memory(call),
+                  .start_seconds = clock_seconds()};
     int lock = -1;
     TRY(path_resolve(step_text(call, "output"), job.memory, &job.folder, error));
     const char *outer_cover = encryption_cover(step_reads_encrypted(call) ? job.folder : NULL);

@@ -1,8 +1,7 @@
 /* pare run: a pipeline file. */
+#include "report/run.h"
 #include "base/file.h"
 #include "formats/text_table.h"
-#include "steps/report.h"
-#include "steps/table.h"
 #include "workflow/paths.h"
 #include "workflow/run_folder.h"
 #include "workflow/runner.h"
@@ -46,7 +45,7 @@ static pare_status run_check(const step_call *call, pare_error *error) {
 static pare_status run_run(step_call *call, json_t **result, pare_error *error) {
     runner_options run = {.source = {.path = step_text(call, "pipeline"),
                                      .run_folder = step_text(call, "workdir"),
-                                     .table = step_table},
+                                     .table = step_peers(call)},
                           .threads = step_text(call, "threads"),
                           .recreate = step_flag(call, "recreate"),
                           .only = step_text(call, "only"),
@@ -66,7 +65,8 @@ static pare_status run_run(step_call *call, json_t **result, pare_error *error) 
     const char *folder = run.source.run_folder != NULL
                              ? run.source.run_folder
                              : path_default_run_folder(run.source.path, step_memory(call));
-    return folder == NULL ? error_out_of_memory(error) : report_write_beside(folder, result, error);
+    return folder == NULL ? error_out_of_memory(error)
+                          : report_write_beside(step_peers(call), folder, result, error);
 }
 
 static void run_render(const json_t *result, FILE *out) {

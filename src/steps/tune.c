@@ -1,13 +1,13 @@
 /* pare tune: a search over the options of a command or a pipeline. All trials share one run folder,
  * so steps that they do not change run once. */
-#include "steps/tune.h"
+#include "search/trials.h"
 
 #include "base/cpu.h"
 #include "base/file.h"
 #include "base/log.h"
 #include "formats/csv.h"
 #include "formats/text_table.h"
-#include "steps/report.h"
+#include "report/run.h"
 #include "tasks/task.h"
 #include "workflow/input_files.h"
 #include "workflow/output_folder.h"
@@ -386,7 +386,7 @@ static pare_status conclude(const tuning *job, json_t **result, pare_error *erro
                         json_text(plan->resource), "resource_spent", spent, "rungs",
                         plan->rule.rung_count, "trials", job->runs);
     TRY(json_save(*result, folder_path(job, RUN_RESULT_NAME), error));
-    return report_write_beside(plan->folder, result, error);
+    return report_write_beside(step_peers(plan->call), plan->folder, result, error);
 }
 
 static pare_status tune(step_call *call, tuning *job, json_t **result, pare_error *error) {

@@ -228,6 +228,10 @@ int step_threads(const step_call *call) {
     return count > 0 ? count : MAX(thread_count_available() / rank_neighbour_count(), 1);
 }
 
+const step_def *const *step_peers(const step_call *call) {
+    return call->table;
+}
+
 arena *step_memory(step_call *call) {
     return &call->memory;
 }

@@ -14,6 +14,7 @@ struct step_call {
     const step_def *step;
     option_value *values; /* Numbered as step_option_at numbers the options. */
     arena memory;
+    const step_def *const *table; /* The steps that it may run. Whoever makes the call sets it. */
 
     /* A pipeline sets these. */
     const char *chosen_output; /* The path of an output that the user did not name; or NULL. */

@@ -23,6 +23,7 @@ pare_status step_call_from_json(const step_def *const *table, const char *name, 
     TRY(options == NULL ? error_out_of_memory(error) : PARE_OK);
     TRY(step_find(table, name, "command", &step, error));
     TRY(step_call_init(call, step, error));
+    call->table = table;
     for (void *at = json_object_iter(options); at != NULL;
          at = json_object_iter_next(options, at)) {
         const step_option *option;

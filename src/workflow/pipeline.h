@@ -48,8 +48,9 @@ struct pipeline_step {
     const char *name;
     const char *origin;
     const step_def *def;
-    const char *folder;         /* Its own, in the run folder. */
-    pipeline_setting *settings; /* Numbered as step_option_at numbers the options. */
+    const step_def *const *table; /* The one that def is from. */
+    const char *folder;           /* Its own, in the run folder. */
+    pipeline_setting *settings;   /* Numbered as step_option_at numbers the options. */
     pipeline_setting condition_texts;
     pipeline_condition *conditions; /* One for each text. */
     pipeline_step **needs;

@@ -128,6 +128,7 @@ static pare_status read_step(pipeline_reader *reader, const yaml_entry *entry, p
     TRY(check_name(entry->key, error));
     TRY(require_map(entry, "option: value", error));
     TRY(read_command(reader, entry, &step->def, error));
+    step->table = reader->table;
     step->folder = arena_format(&plan->memory, "%s/%s", plan->run_folder, step->name);
     step->settings =
         arena_allocate(&plan->memory, step_option_count(step->def), sizeof *step->settings);

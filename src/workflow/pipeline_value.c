@@ -275,6 +275,7 @@ pare_status pipeline_make_call(const pipeline_step *step, step_call *call, bool 
                                pare_error *error) {
     *is_complete = true;
     TRY(step_call_init(call, step->def, error));
+    call->table = step->table;
     const step_option *option;
     for (size_t i = 0; (option = step_option_at(step->def, i)) != NULL; i++) {
         const pipeline_setting *setting = &step->settings[i];

@@ -34,14 +34,15 @@ static pare_status read_call(byte_reader *order, const step_def *const *const *t
     encryption_set_key(bytes_read_text(order, memory));
     TRY(order->failed ? error_out_of_memory(error) : PARE_OK);
     const step_def *step = NULL;
-    for (; *tables != NULL && step == NULL; tables++) {
-        step_find(*tables, name, "", &step, NULL);
+    for (size_t i = 0; tables[i] != NULL && step == NULL; i++) {
+        step_find(tables[i], name, "", &step, NULL);
     }
     if (step == NULL || strcmp(release, pare_version()) != 0) {
         return error_set(error, PARE_FAILED, "it runs pare %s, and rank 0 runs %s", pare_version(),
                          release);
     }
     TRY(step_call_init(call, step, error));
+    call->table = tables[0];
     for (size_t i = 0; i < step_option_count(step); i++) {
         for (size_t left = bytes_read_count(order, sizeof(uint32_t)); left > 0; left--) {
             const char *text = bytes_read_text(order, memory);

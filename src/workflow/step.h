@@ -165,6 +165,9 @@ bool step_may_replace_work(const step_call *call);
  * from it must then be encrypted, unless the user names them. */
 bool step_reads_encrypted(const step_call *call);
 
+/* For a step that runs others: all that there are, up to a NULL. */
+const step_def *const *step_peers(const step_call *call);
+
 /* Memory that is released after the step has run. */
 arena *step_memory(step_call *call);
 

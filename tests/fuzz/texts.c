@@ -1,6 +1,7 @@
 /* Targets for files that people write. */
-#include "cli/tao/rates.h"
-#include "cli/tao/spec.h"
+#include "compat/blueoil/configuration.h"
+#include "compat/tao/rates.h"
+#include "compat/tao/spec.h"
 #include "formats/python_literal.h"
 #include "fuzz/targets.h"
 #include "models/side_config.h"
@@ -8,7 +9,6 @@
 #include "recipe/timeline.h"
 #include "serve/triton_config.h"
 #include "steps/bench_record.h"
-#include "steps/experiment/configuration.h"
 #include "steps/table.h"
 #include "workflow/pipeline.h"
 

@@ -1,9 +1,9 @@
 /* TAO's spec files, schedules and ResNet. */
 #include "support/check.h"
 
-#include "cli/tao/network.h"
-#include "cli/tao/rates.h"
-#include "cli/tao/spec.h"
+#include "compat/tao/network.h"
+#include "compat/tao/rates.h"
+#include "compat/tao/spec.h"
 
 #include <math.h>
 #include <string.h>
