@@ -133,7 +133,7 @@ typedef enum kernel_kind {
     KERNEL_SOFTMAX,        /* X -> Y */
     KERNEL_CROSS_ENTROPY,  /* X, TARGETS, [DY]; beta is the temperature */
     KERNEL_SMOOTH_L1,      /* X, TARGETS, WEIGHTS, [DY] */
-    KERNEL_YOLO_LOSS,      /* X, TARGETS, the anchors as WEIGHTS, the prior_weight as SCALE, [DY] */
+    KERNEL_YOLO_LOSS,      /* X, TARGETS, the anchors as WEIGHTS, the prior weight as SCALE, [DY] */
     KERNEL_HARD_NEGATIVES, /* X, the labels as TARGETS -> Y; beta is the smoothing */
     KERNEL_ROUND_FILTERS,  /* X -> Y */
     KERNEL_BINARIZE,       /* X -> Y */

@@ -83,7 +83,7 @@ extern const op_def op_smooth_l1_gradient; /* x, targets, weights, dloss -> dx *
  *     truths [N, B, 6]      objects: the index of the box that answers for it, or -1 for a crowd;
  *                           the class; centre and sides. The list ends at a width of 0.
  *     anchors [B, 4]        centres and sides
- *     prior_weight [1]            how much the other boxes are drawn to their anchors */
+ *     prior_weight [1]      how much the other boxes are drawn to their anchors */
 extern const op_def op_yolo_loss;
 extern const op_def op_yolo_loss_gradient; /* The same and dloss -> dx */
 

@@ -96,10 +96,11 @@ static pare_status find_ranges(quantization *job, pare_error *error) {
 static void drop_empty_ranges(const graph *network, const quant_profile *profile) {
     for (size_t i = 0; i < network->node_count; i++) {
         const graph_node *node = network->nodes[i];
-        const tensor_profile *record =
-            layer_is_quantizable(node) ? profile_of(profile, node->inputs[0]) : NULL;
-        if (record != NULL && record->has_range &&
-            range_is_empty(record->range.low, record->range.high)) {
+        if (!layer_is_quantizable(node)) {
+            continue;
+        }
+        const tensor_profile *record = profile_of(profile, node->inputs[0]);
+        if (record->has_range && range_is_empty(record->range.low, record->range.high)) {
             log_warning("'%s' was zero for every calibration image, so '%s' stays in float",
                         record->name, node->name);
         }

@@ -1,4 +1,4 @@
-/* The engine computes in float32, so half precision is simulated: a tap_observer rounds each
+/* The engine computes in float32, so half precision is simulated: an observer rounds each
  * tensor. */
 #include "quant/half_choice.h"
 

@@ -28,7 +28,7 @@ typedef struct statistics_request {
 pare_status statistics_gather(const model *subject, const statistics_request *request,
                               arena *memory, size_t *image_count, pare_error *error);
 
-/* How many of a observed tensor's elements belong to the real items of the observer's batch. */
+/* How many of an observed tensor's elements belong to the real items of the observer's batch. */
 size_t observed_real_count(const observer *observe, const observed_tensor *made);
 
 #endif

@@ -7,7 +7,7 @@
 
 /* If the inferred model has no normalization, gives one to each convolution with a bias, but for
  * the last layer, frozen ones, and those on one pixel. What the model computes does not change.
- * The new scales and biases join the rate_multiplied parameters. That set grows in `memory`, as it
+ * The new scales and biases join `rate_multiplied`. That set grows in `memory`, as it
  * must outlive the model, which a checkpoint's may replace. */
 pare_status batch_norms_restore(model *subject, train_step_options *options, arena *memory,
                                 size_t *count, pare_error *error);

@@ -18,9 +18,9 @@ typedef enum origin {
 typedef struct made_up {
     const char *name;
     const char *parent;
-    origin made_by;
     double milliseconds;
     double drop; /* The cautious one. The measured drop is always 0, and must not count. */
+    origin made_by;
     bool is_float;
     bool drops_block;
 } made_up;
@@ -46,7 +46,8 @@ static json_t *describe(const made_up *item) {
 static json_t *list_candidates(double int8_drop, const made_up *later) {
     json_t *list = json_array();
     json_push(&list, describe(&(made_up){"original", .milliseconds = 10, .is_float = true}));
-    json_push(&list, describe(&(made_up){"int8", "original", ROUNDED, 4, .drop = int8_drop}));
+    json_push(&list,
+              describe(&(made_up){"int8", "original", 4, .made_by = ROUNDED, .drop = int8_drop}));
     for (; later->name != NULL; later++) {
         json_push(&list, describe(later));
     }
@@ -66,10 +67,10 @@ static void the_next_round_follows_from_the_last_ones(void **state) {
         made_up later[CANDIDATE_LIMIT];
         double seconds_left;
 
-        round_kind kind;
         const char *parent;
         double share; /* For a cut. */
         double seconds;
+        round_kind kind;
         bool is_quantization_aware;
     } cases[] = {
         {"with all of the drop to spare, half goes",
@@ -77,78 +78,80 @@ static void the_next_round_follows_from_the_last_ones(void **state) {
          0,
          {{0}},
          600,
-         ROUND_CUT,
          "int8",
          0.5,
+         .kind = ROUND_CUT,
          .seconds = 100},
         {"with none to spare, little goes",
          ONE_POINT,
          1,
          {{0}},
          600,
-         ROUND_CUT,
          "int8",
          0.85,
+         .kind = ROUND_CUT,
          .seconds = 100},
         {"an accurate cut is cut further",
          ONE_POINT,
          0,
-         {{"a", "int8", CUT, 2, .drop = 0.5}},
+         {{"a", "int8", 2, .made_by = CUT, .drop = 0.5}},
          500,
-         ROUND_CUT,
          "a",
          0.675,
+         .kind = ROUND_CUT,
          .seconds = 100},
         {"a near miss is retrained, for twice as long",
          ONE_POINT,
          0,
-         {{"a", "int8", CUT, 2, .drop = 1.5}},
+         {{"a", "int8", 2, .made_by = CUT, .drop = 1.5}},
          500,
-         ROUND_HEAL,
          "a",
+         .kind = ROUND_HEAL,
          .seconds = 200},
         {"a clear miss is bracketed",
          ONE_POINT,
          0,
-         {{"a", "int8", CUT, 1, .drop = 5}},
+         {{"a", "int8", 1, .made_by = CUT, .drop = 5}},
          500,
-         ROUND_CUT,
          "int8",
          0.5,
+         .kind = ROUND_CUT,
          .seconds = 100},
         {"the bracket narrows to the slower miss",
          ONE_POINT,
          0,
-         {{"a", "int8", CUT, 1, .drop = 5}, {"b", "int8", CUT, 2.56, .drop = 3}},
+         {{"a", "int8", 1, .made_by = CUT, .drop = 5},
+          {"b", "int8", 2.56, .made_by = CUT, .drop = 3}},
          400,
-         ROUND_CUT,
          "int8",
          0.8,
+         .kind = ROUND_CUT,
          .seconds = 100},
         {"a miss that retraining did not mend is bracketed",
          ONE_POINT,
          0,
-         {{"a", "int8", CUT, 1, .drop = 1.5}, {"b", "a", RETRAINED, 1, .drop = 1.4}},
+         {{"a", "int8", 1, .made_by = CUT, .drop = 1.5},
+          {"b", "a", 1, .made_by = RETRAINED, .drop = 1.4}},
          300,
-         ROUND_CUT,
          "int8",
          0.5,
+         .kind = ROUND_CUT,
          .seconds = 100},
         {"a bracket too narrow to time leaves retraining",
          ONE_POINT,
          0,
-         {{"a", "int8", CUT, 3.6, .drop = 5}},
+         {{"a", "int8", 3.6, .made_by = CUT, .drop = 5}},
          500,
-         ROUND_HEAL,
          "a",
+         .kind = ROUND_HEAL,
          .seconds = 100},
         {"three retrainings in vain end the search",
          ONE_POINT,
          0,
-         {{"a", "int8", CUT, 3.6, .drop = 5},
-          {"b", "a", RETRAINED, 3.6, .drop = 5},
-          {"c", "b", RETRAINED, 3.6, .drop = 5},
-          {"d", "c", RETRAINED, 3.6, .drop = 5}},
+         {{"a", "int8", 3.6, .made_by = CUT, .drop = 5},
+          {"b", "a", 3.6, .made_by = RETRAINED, .drop = 5},
+          {"c", "b", 3.6, .made_by = RETRAINED, .drop = 5},
+          {"d", "c", 3.6, .made_by = RETRAINED, .drop = 5}},
          200,
          .kind = ROUND_NONE},
         {"a loss by rounding is trained away",
@@ -156,17 +159,18 @@ static void the_next_round_follows_from_the_last_ones(void **state) {
          3,
          {{0}},
          600,
-         ROUND_HEAL,
          "int8",
+         .kind = ROUND_HEAL,
          .seconds = 100,
          .is_quantization_aware = true},
         {"and so is a cut's, if its float form is accurate",
          ONE_POINT,
          0,
-         {{"a", "int8", CUT, 2, .drop = 4}, {"a-fp32", "a", ROUNDED, 5, 0.2, .is_float = true}},
+         {{"a", "int8", 2, .made_by = CUT, .drop = 4},
+          {"a-fp32", "a", 5, .made_by = ROUNDED, .drop = 0.2, .is_float = true}},
          500,
-         ROUND_HEAL,
          "a",
+         .kind = ROUND_HEAL,
          .seconds = 100,
          .is_quantization_aware = true},
         {"the last round takes all the time",
@@ -174,9 +178,9 @@ static void the_next_round_follows_from_the_last_ones(void **state) {
          0,
          {{0}},
          150,
-         ROUND_CUT,
          "int8",
          0.5,
+         .kind = ROUND_CUT,
          .seconds = 150},
         {"no round starts in scraps of time", ONE_POINT, 0, {{0}}, 30, .kind = ROUND_NONE},
         {"a latency is neared in even steps",
@@ -184,26 +188,26 @@ static void the_next_round_follows_from_the_last_ones(void **state) {
          0,
          {{0}},
          600,
-         ROUND_CUT,
          "int8",
          0.6,
+         .kind = ROUND_CUT,
          .seconds = 50},
         {"and in one, if time is short",
          {INFINITY, 1 / 0.93, INFINITY},
          0,
          {{0}},
          250,
-         ROUND_CUT,
          "int8",
          0.25,
+         .kind = ROUND_CUT,
          .seconds = 50},
         {"a cut that is fast enough gets the rest of the time",
          {INFINITY, 3, INFINITY},
          0,
-         {{"a", "int8", CUT, 2, .drop = 9}},
+         {{"a", "int8", 2, .made_by = CUT, .drop = 9}},
          500,
-         ROUND_HEAL,
          "a",
+         .kind = ROUND_HEAL,
          .seconds = 500},
         {"INT8 alone may be fast enough",
          {INFINITY, 5, INFINITY},
@@ -230,8 +234,8 @@ static void the_next_round_follows_from_the_last_ones(void **state) {
 
 static void a_lever_that_missed_is_penalized(void **state) {
     (void)state;
-    json_t *list =
-        list_candidates(0, (const made_up[]){{"a", "int8", CUT, 1, 5, .drops_block = true}, {0}});
+    json_t *list = list_candidates(
+        0, (const made_up[]){{"a", "int8", 1, .made_by = CUT, 5, .drops_block = true}, {0}});
     const round_choice next =
         strategy_next_round(&(search_limits)ONE_POINT, list, BUDGET_SECONDS, 500);
     require(next.block_penalty > 1 && next.side_penalty == 1, "the penalties are %g and %g",
@@ -251,9 +255,9 @@ static void zeros_wait_for_the_last_rounds(void **state) {
 
 static void the_best_keeps_the_bounds(void **state) {
     (void)state;
-    static const made_up later[] = {{"a", "int8", CUT, 3, .drop = 0.6},
-                                    {"b", "a", CUT, 2, .drop = 1},
-                                    {"c", "b", CUT, 1, .drop = 1.01},
+    static const made_up later[] = {{"a", "int8", 3, .made_by = CUT, .drop = 0.6},
+                                    {"b", "a", 2, .made_by = CUT, .drop = 1},
+                                    {"c", "b", 1, .made_by = CUT, .drop = 1.01},
                                     {0}};
     static const struct {
         search_limits limits;

@@ -30,11 +30,11 @@ typedef struct train_request {
     const char *weights;         /* For an architecture: a file, or a name on the hub. */
     const char *validation_path; /* NULL takes the data's own split. */
     const char *output_path;
+    const char *device;
+    int64_t seed;
+    train_precision precision;
     bool skips_validation;
     bool is_strict;
-    const char *device;
-    train_precision precision;
-    int64_t seed;
 
     /* The images. */
     optional_integer size; /* The longer side, or with a height the width. */
@@ -42,10 +42,10 @@ typedef struct train_request {
     optional_integer batch_size; /* Over all ranks. */
     text_span augmentors;
     optional_number min_crop_area;
-    int shift_pixels;
-    optional_flag flips;
     optional_number color_jitter;
     double mixup_alpha;
+    int shift_pixels;
+    optional_flag flips;
 
     /* The optimizer and its schedule. */
     optional_integer optimizer; /* An optimizer_kind. */
@@ -66,22 +66,22 @@ typedef struct train_request {
     /* The loss. */
     optional_number label_smoothing;
     number_span class_weights;
-    optional_flag balances_classes;
-    optional_flag balances_batches;
     const char *teacher; /* A file, or "self". */
     optional_number teacher_weight;
     optional_number temperature;
+    optional_flag balances_classes;
+    optional_flag balances_batches;
     bool is_unlabelled;
 
     /* Compression. */
     const char *recipe_path;
     const char *recipe_arguments;
-    bool is_quantization_aware;
     low_bit_request low_bit;
-    bool frees_zeros;
     optional_number keep_macs;
     optional_number prune_epochs;
     optional_integer importance; /* An importance_kind. */
+    bool is_quantization_aware;
+    bool frees_zeros;
 
     /* Checkpoints and snapshots. */
     int64_t step_limit;     /* 0 for none. */

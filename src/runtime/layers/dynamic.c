@@ -4,7 +4,7 @@
 
 #include <math.h>
 
-/* The tensor is statisticsed as rows of this length. */
+/* The tensor is scanned as rows of this length. */
 #define ROW_LENGTH 32
 
 typedef struct extremes {
