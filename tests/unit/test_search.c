@@ -235,7 +235,8 @@ static void the_next_round_follows_from_the_last_ones(void **state) {
 static void a_lever_that_missed_is_penalized(void **state) {
     (void)state;
     json_t *list = list_candidates(
-        0, (const made_up[]){{"a", "int8", 1, .made_by = CUT, 5, .drops_block = true}, {0}});
+        0,
+        (const made_up[]){{"a", "int8", 1, .made_by = CUT, .drop = 5, .drops_block = true}, {0}});
     const round_choice next =
         strategy_next_round(&(search_limits)ONE_POINT, list, BUDGET_SECONDS, 500);
     require(next.block_penalty > 1 && next.side_penalty == 1, "the penalties are %g and %g",
