@@ -132,7 +132,7 @@ const char *path_join(const char *folder, const char *path, arena *memory) {
         return NULL;
     }
     if (*path == '/') {
-        return path;
+        return arena_text(memory, path);
     }
     return strcmp(path, ".") == 0 ? folder : arena_format(memory, "%s/%s", folder, path);
 }

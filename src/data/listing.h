@@ -41,7 +41,7 @@ bool path_is_yaml(const char *path);
  * "/" at the end. */
 const char *path_tidy(const char *written, arena *memory);
 
-/* The path as seen from a folder; a whole path stays as it is. */
+/* The path as seen from a folder; a whole path is only copied. The result outlives `path`. */
 const char *path_join(const char *folder, const char *path, arena *memory);
 
 /* The folder that holds a file. */
