@@ -1,7 +1,7 @@
 # The source from which `pare compile` makes libraries, as the table of compiler/library/embedded.h.
 file(GLOB_RECURSE embedded CONFIGURE_DEPENDS
-    include/pare/*.h src/base/*.h src/kernels/*.[ch] src/ops/*.[ch] src/runtime/*.[ch]
-    src/compiler/library/templates/*.in)
+    include/pare/*.h src/base/*.h src/kernels/*.[ch] src/ops/*.[ch] src/fuse/*.[ch]
+    src/runtime/*.[ch] src/compiler/library/templates/*.in)
 list(FILTER embedded EXCLUDE REGEX "/(engine_file|engine_write|dispatch)\\.c$")
 foreach(name arena bytes cpu error mapped_file name_map thread_pool)
     list(APPEND embedded ${PROJECT_SOURCE_DIR}/src/base/${name}.c)

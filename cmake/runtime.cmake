@@ -1,7 +1,7 @@
 # libpare_rt: loads and runs engines, with nothing beneath it but libc, libm and pthreads.
 find_package(Threads REQUIRED)
 
-pare_sources(runtime_sources base kernels ops runtime)
+pare_sources(runtime_sources base kernels ops fuse runtime)
 
 # Only an instruction set's own folder is compiled for it; the choice is made at run time.
 pare_sources(avx2_sources kernels/avx2)

@@ -26,8 +26,8 @@ pare_schema(${PROJECT_SOURCE_DIR}/src/formats/tensorflow frozen)
 pare_schema(${PROJECT_SOURCE_DIR}/src/formats/tensorflow example)
 
 pare_sources(toolkit_sources
-    ranks graph formats passes compiler device data models tasks train measure prune quant recipe jobs serve
-    workflow report search compat/blueoil steps api)
+    ranks numeric graph formats passes compiler device data models tasks measure train prune quant recipe
+    jobs serve workflow report search compat/blueoil steps api)
 list(FILTER toolkit_sources EXCLUDE REGEX "/src/(device/(onednn|cuda)|ranks/mpi)/")
 
 set(page ${PROJECT_SOURCE_DIR}/src/serve/page.html)

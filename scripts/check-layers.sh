@@ -4,8 +4,9 @@
 set -euo pipefail
 cd "$(dirname "$0")/../src"
 
-layers=(base kernels ops runtime ranks graph formats passes compiler device data models tasks train
-    measure prune quant recipe jobs serve workflow report search compat steps api cli generate)
+layers=(base kernels ops fuse runtime ranks numeric graph formats passes compiler device data models
+    tasks train measure prune quant recipe jobs serve workflow report search compat steps api cli
+    generate)
 
 status=0
 for folder in */; do
