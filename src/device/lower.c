@@ -328,14 +328,7 @@ static const struct {
     {&op_reduce_mean, KERNEL_AVERAGE_POOL, lower_mean},
     {&op_mean_gradient, KERNEL_AVERAGE_POOL_GRADIENT, lower_mean},
     {&op_broadcast_gradient, KERNEL_AVERAGE_POOL, lower_pixel_sum},
-    {&op_gelu, KERNEL_ACTIVATE, lower_map},
-    {&op_hard_sigmoid, KERNEL_ACTIVATE, lower_map},
-    {&op_hard_swish, KERNEL_ACTIVATE, lower_map},
-    {&op_leaky_relu, KERNEL_ACTIVATE, lower_map},
-    {&op_levels, KERNEL_ACTIVATE, lower_map},
-    {&op_sigmoid, KERNEL_ACTIVATE, lower_map},
-    {&op_swish, KERNEL_ACTIVATE, lower_map},
-    {&op_tanh, KERNEL_ACTIVATE, lower_map},
+    {NULL, KERNEL_ACTIVATE, lower_map}, /* Any activation. */
     {&op_activation_gradient, KERNEL_ACTIVATE, lower_map},
     {&op_fake_quantize, KERNEL_FAKE_QUANTIZE, lower_map},
     {&op_fake_quantize_gradient, KERNEL_FAKE_QUANTIZE, lower_map},
@@ -394,8 +387,8 @@ static void lower_float_node(device_plan *self, const graph_node *node) {
         return;
     }
     for (size_t i = 0; i < ARRAY_COUNT(lowerings); i++) {
-        if (lowerings[i].op != node->op ||
-            self->store->backend->kernels[lowerings[i].kind].run == NULL) {
+        const op_def *op = node->op->activation == ACTIVATION_NONE ? node->op : NULL;
+        if (lowerings[i].op != op || self->store->backend->kernels[lowerings[i].kind].run == NULL) {
             continue;
         }
         plan_step step = {.node = node,

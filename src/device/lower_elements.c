@@ -1,7 +1,6 @@
 /* Kernel calls for nodes that work element by element, or only copy. */
 #include "device/lowering.h"
 
-#include "graph/activations.h"
 #include "ops/resize.h"
 
 /* The format that a value has already, for kernels that take any. */
@@ -14,7 +13,7 @@ bool lower_map(device_plan *self, const graph_node *node, plan_step *step) {
     const graph_value *dy = node_input(node, rounds ? 2 : 1);
     const device_format format = format_of(self, node->inputs[0]);
     const operand_role output = dy == NULL ? ROLE_Y : ROLE_DX;
-    step->call.activation = activation_of(node);
+    step->call.activation = dy == NULL ? activation_of(node) : activation_of_gradient(node);
     step->tensors[ROLE_X] = device_plan_read(self, node->inputs[0], format);
     step->tensors[ROLE_RANGE] =
         device_plan_read(self, rounds ? node->inputs[1] : NULL, FORMAT_PLAIN);

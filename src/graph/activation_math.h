@@ -3,7 +3,7 @@
 #ifndef PARE_GRAPH_ACTIVATION_MATH_H
 #define PARE_GRAPH_ACTIVATION_MATH_H
 
-#include "kernels/elements.h"
+#include "kernels/activation.h"
 #include "ops/level_math.h"
 
 #include <math.h>
@@ -88,9 +88,10 @@ ACTIVATION_INLINE tangent activation_at(activation rule, float x) {
                                        1.5957691F * (1 + 3 * 0.044715F * x * x)));
     case ACTIVATION_LEVELS:
         return levels_of(x, level_scale_make(rule.alpha, (int)rule.beta));
-    default:
-        return (tangent){x, 1};
+    case ACTIVATION_NONE:
+        break;
     }
+    return (tangent){x, 1};
 }
 
 #endif

@@ -25,6 +25,7 @@ extern const op_def op_clamp_gradient;
 
 /* x, dy -> dx, for the activation with this "kind", "alpha" and "beta". */
 extern const op_def op_activation_gradient;
+activation activation_of_gradient(const graph_node *node);
 
 /* The inputs and attributes of the Slice, Gather or Resize, and dy as input GRADIENT_INPUT -> dx */
 extern const op_def op_slice_gradient;

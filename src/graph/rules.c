@@ -11,6 +11,8 @@
 extern const op_rules activation_rules[], arithmetic_rules[], conv_rules[], loss_rules[],
     matrix_rules[], movement_rules[], normalization_rules[], pool_rules[], view_rules[];
 
+extern const op_rules any_activation_rules;
+
 static const op_rules *const families[] = {
     conv_rules, activation_rules, arithmetic_rules, normalization_rules, matrix_rules,
     pool_rules, view_rules,       movement_rules,   loss_rules,
@@ -25,7 +27,7 @@ const op_rules *rules_of(const graph_node *node) {
             }
         }
     }
-    return &none;
+    return node->op->activation == ACTIVATION_NONE ? &none : &any_activation_rules;
 }
 
 bool layer_is_depthwise(const graph_node *node) {

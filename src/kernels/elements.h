@@ -3,6 +3,7 @@
 #define PARE_KERNELS_ELEMENTS_H
 
 #include "base/common.h"
+#include "kernels/activation.h"
 
 /* Rounding to uint8: clamp(value, low, high), rounded half to even, plus zero_point. Floats are
  * only clamped. */
@@ -62,26 +63,6 @@ typedef struct combine_block {
 } combine_block;
 
 typedef void combine_fn(const combine_block *block);
-
-/* As the ONNX operators of these names. */
-typedef enum activation_kind {
-    ACTIVATION_NONE,
-    ACTIVATION_LEAKY_RELU,
-    ACTIVATION_SIGMOID,
-    ACTIVATION_TANH,
-    ACTIVATION_SWISH,
-    ACTIVATION_HARD_SIGMOID,
-    ACTIVATION_HARD_SWISH,
-    ACTIVATION_GELU,
-    ACTIVATION_GELU_BY_TANH,
-    ACTIVATION_LEVELS, /* Only in training: ops/levels.h, with the top alpha and beta steps. */
-} activation_kind;
-
-typedef struct activation {
-    activation_kind kind;
-    float alpha;
-    float beta;
-} activation;
 
 /* For both, the output may be the input. An activation is within 1e-6 of the larger of its result
  * and 1. */

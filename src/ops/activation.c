@@ -1,8 +1,35 @@
 /* Activations: element-wise functions of one float tensor, most with settings. */
+#include "ops/levels.h"
 #include "ops/op.h"
 
 #include <math.h>
 #include <string.h>
+
+activation activation_default(activation_kind kind) {
+    switch (kind) {
+    case ACTIVATION_LEAKY_RELU:
+        return (activation){kind, .alpha = 0.01F};
+    case ACTIVATION_SWISH:
+        return (activation){kind, .alpha = 1};
+    case ACTIVATION_HARD_SIGMOID:
+        return (activation){kind, .alpha = 0.2F, .beta = 0.5F};
+    default:
+        return (activation){.kind = kind};
+    }
+}
+
+activation activation_of(const graph_node *node) {
+    activation rule = activation_default(node->op->activation);
+    if (rule.kind == ACTIVATION_LEVELS) {
+        const level_scale scale = level_scale_of(node);
+        return (activation){rule.kind, scale.top, (float)scale.steps};
+    }
+    if (rule.kind == ACTIVATION_GELU && strcmp(node_text(node, "approximate", ""), "tanh") == 0) {
+        rule.kind = ACTIVATION_GELU_BY_TANH;
+    }
+    return (activation){rule.kind, node_float(node, "alpha", rule.alpha),
+                        node_float(node, "beta", rule.beta)};
+}
 
 /* Inlined into each caller, where the function is a constant. */
 static inline bool map_elements(const graph_node *node, float (*function)(float, float, float),
@@ -81,7 +108,7 @@ static float two_slopes(float x, float below_zero, float above_zero) {
 }
 
 static bool leaky_relu_forward(const graph_node *node) {
-    return map_elements(node, two_slopes, node_float(node, "alpha", 0.01F), 1);
+    return map_elements(node, two_slopes, activation_of(node).alpha, 1);
 }
 
 const op_def op_leaky_relu = {
@@ -89,6 +116,7 @@ const op_def op_leaky_relu = {
     .input_count = {.min = 1, .max = 1},
     .infer = op_infer_like_input,
     .forward = leaky_relu_forward,
+    .activation = ACTIVATION_LEAKY_RELU,
 };
 
 static float logistic(float x, float slope, float height) {
@@ -104,6 +132,7 @@ const op_def op_sigmoid = {
     .input_count = {.min = 1, .max = 1},
     .infer = op_infer_like_input,
     .forward = sigmoid_forward,
+    .activation = ACTIVATION_SIGMOID,
 };
 
 static float hard_sigmoid(float x, float alpha, float beta) {
@@ -111,8 +140,8 @@ static float hard_sigmoid(float x, float alpha, float beta) {
 }
 
 static bool hard_sigmoid_forward(const graph_node *node) {
-    return map_elements(node, hard_sigmoid, node_float(node, "alpha", 0.2F),
-                        node_float(node, "beta", 0.5F));
+    const activation rule = activation_of(node);
+    return map_elements(node, hard_sigmoid, rule.alpha, rule.beta);
 }
 
 const op_def op_hard_sigmoid = {
@@ -120,6 +149,7 @@ const op_def op_hard_sigmoid = {
     .input_count = {.min = 1, .max = 1},
     .infer = op_infer_like_input,
     .forward = hard_sigmoid_forward,
+    .activation = ACTIVATION_HARD_SIGMOID,
 };
 
 static float hard_swish(float x, float alpha, float beta) {
@@ -135,6 +165,7 @@ const op_def op_hard_swish = {
     .input_count = {.min = 1, .max = 1},
     .infer = op_infer_like_input,
     .forward = hard_swish_forward,
+    .activation = ACTIVATION_HARD_SWISH,
 };
 
 static float elu(float x, float alpha, float slope) {
@@ -161,7 +192,7 @@ static float gelu_by_tanh(float x, float cubic, float factor) {
 }
 
 static bool gelu_forward(const graph_node *node) {
-    return strcmp(node_text(node, "approximate", "none"), "tanh") == 0
+    return activation_of(node).kind == ACTIVATION_GELU_BY_TANH
                ? map_elements(node, gelu_by_tanh, 0.044715F, (float)sqrt(M_2_PI))
                : map_elements(node, gelu, 0.5F, (float)M_SQRT1_2);
 }
@@ -171,6 +202,7 @@ const op_def op_gelu = {
     .input_count = {.min = 1, .max = 1},
     .infer = op_infer_like_input,
     .forward = gelu_forward,
+    .activation = ACTIVATION_GELU,
 };
 
 static float swish(float x, float slope, float height) {
@@ -178,7 +210,7 @@ static float swish(float x, float slope, float height) {
 }
 
 static bool swish_forward(const graph_node *node) {
-    return map_elements(node, swish, node_float(node, "alpha", 1), 1);
+    return map_elements(node, swish, activation_of(node).alpha, 1);
 }
 
 const op_def op_swish = {
@@ -186,4 +218,5 @@ const op_def op_swish = {
     .input_count = {.min = 1, .max = 1},
     .infer = op_infer_like_input,
     .forward = swish_forward,
+    .activation = ACTIVATION_SWISH,
 };

@@ -34,5 +34,6 @@ const op_def op_levels = {
     .input_count = {.min = 1, .max = 1},
     .infer = levels_infer,
     .forward = levels_forward,
+    .activation = ACTIVATION_LEVELS,
     .is_internal = true,
 };

@@ -2,6 +2,7 @@
 #ifndef PARE_OPS_OP_H
 #define PARE_OPS_OP_H
 
+#include "kernels/activation.h"
 #include "ops/graph.h"
 
 #define CANONICAL_OPSET 18
@@ -30,6 +31,11 @@ struct op_def {
     /* Multiply-accumulates of an inferred node. NULL where there are none worth counting. */
     int64_t (*count_macs)(const graph_node *node);
 
+    /* Which of the kernels' activations it is, if any. That alone lets the engine run it on vectors
+     * and fuse it, both training back ends differentiate it, and pruning and quantization pass it.
+     */
+    activation_kind activation;
+
     /* The inferred length of the output's first axis is a bound, and forward sets the real one. */
     bool has_varying_length;
 
@@ -38,20 +44,31 @@ struct op_def {
     bool is_internal;       /* ONNX has no such operator. */
 };
 
-extern const op_def op_abs, op_add, op_argmax, op_average_pool, op_batch_normalization, op_cast,
-    op_ceil, op_clip, op_concat, op_constant, op_constant_of_shape, op_conv, op_conv_integer,
-    op_conv_transpose, op_depth_to_space, op_dequantize_linear, op_div, op_dropout,
-    op_dynamic_quantize_linear, op_elu, op_equal, op_erf, op_exp, op_expand, op_flatten, op_floor,
-    op_gather, op_gelu, op_gemm, op_global_average_pool, op_global_max_pool, op_greater,
-    op_hard_sigmoid, op_hard_swish, op_identity, op_instance_normalization, op_layer_normalization,
-    op_leaky_relu, op_less, op_levels, op_log, op_log_softmax, op_lrn, op_matmul, op_matmul_integer,
-    op_max, op_max_pool, op_min, op_mod, op_mul, op_neg, op_non_max_suppression, op_not, op_pad,
-    op_pow, op_prelu, op_quantize_linear, op_range, op_reciprocal, op_reduce_max, op_reduce_mean,
-    op_reduce_sum, op_relu, op_reshape, op_resize, op_round, op_shape, op_sigmoid, op_sign,
-    op_slice, op_softmax, op_softplus, op_space_to_depth, op_split, op_sqrt, op_squeeze, op_sub,
-    op_sum, op_swish, op_tanh, op_tile, op_top_k, op_transpose, op_unsqueeze, op_where;
+/* Every operator that a model may hold, sorted by name. The list makes both the declarations and
+ * op_table. */
+/* clang-format off */
+#define EACH_OPERATOR(X) \
+    X(op_abs), X(op_add), X(op_argmax), X(op_average_pool), X(op_batch_normalization), \
+    X(op_cast), X(op_ceil), X(op_clip), X(op_concat), X(op_constant), X(op_constant_of_shape), \
+    X(op_conv), X(op_conv_integer), X(op_conv_transpose), X(op_depth_to_space), \
+    X(op_dequantize_linear), X(op_div), X(op_dropout), X(op_dynamic_quantize_linear), X(op_elu), \
+    X(op_equal), X(op_erf), X(op_exp), X(op_expand), X(op_flatten), X(op_floor), X(op_gather), \
+    X(op_gelu), X(op_gemm), X(op_global_average_pool), X(op_global_max_pool), X(op_greater), \
+    X(op_hard_sigmoid), X(op_hard_swish), X(op_identity), X(op_instance_normalization), \
+    X(op_layer_normalization), X(op_leaky_relu), X(op_less), X(op_levels), X(op_log), \
+    X(op_log_softmax), X(op_lrn), X(op_matmul), X(op_matmul_integer), X(op_max), X(op_max_pool), \
+    X(op_min), X(op_mod), X(op_mul), X(op_neg), X(op_non_max_suppression), X(op_not), X(op_pad), \
+    X(op_pow), X(op_prelu), X(op_quantize_linear), X(op_range), X(op_reciprocal), \
+    X(op_reduce_max), X(op_reduce_mean), X(op_reduce_sum), X(op_relu), X(op_reshape), \
+    X(op_resize), X(op_round), X(op_shape), X(op_sigmoid), X(op_sign), X(op_slice), \
+    X(op_softmax), X(op_softplus), X(op_space_to_depth), X(op_split), X(op_sqrt), X(op_squeeze), \
+    X(op_sub), X(op_sum), X(op_swish), X(op_tanh), X(op_tile), X(op_top_k), X(op_transpose), \
+    X(op_unsqueeze), X(op_where)
+/* clang-format on */
 
-/* Every operator that a model may hold, sorted by name. */
+#define OPERATOR_NAME(symbol) symbol
+extern const op_def EACH_OPERATOR(OPERATOR_NAME);
+
 extern const op_def *const op_table[];
 extern const size_t op_table_count;
 
@@ -137,6 +154,13 @@ pare_status pad_read(const graph_node *node, pad_amounts *amounts, pare_error *e
 
 /* One bit for each axis that an inferred reduction works along. */
 unsigned reduce_axes(const graph_node *node);
+
+/* The activation that a node computes, with its settings. The kind is ACTIVATION_NONE for others.
+ */
+activation activation_of(const graph_node *node);
+
+/* The settings that ONNX gives an activation whose node has no attributes. */
+activation activation_default(activation_kind kind);
 
 /* The bounds of a Relu, or of a Clip whose bounds are known. False for any other node. */
 bool clamp_bounds(const graph_node *node, float *low, float *high);

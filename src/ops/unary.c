@@ -69,4 +69,11 @@ const op_def op_round = UNARY_OPERATOR("Round");
 const op_def op_sign = UNARY_OPERATOR("Sign");
 const op_def op_softplus = UNARY_OPERATOR("Softplus");
 const op_def op_sqrt = UNARY_OPERATOR("Sqrt");
-const op_def op_tanh = UNARY_OPERATOR("Tanh");
+
+const op_def op_tanh = {
+    .name = "Tanh",
+    .input_count = {.min = 1, .max = 1},
+    .infer = op_infer_any_like_input,
+    .forward = unary_forward,
+    .activation = ACTIVATION_TANH,
+};

@@ -2,11 +2,11 @@
  * a layer is rounded on a branch of its own, so that shortcuts stay in float. */
 #include "quant/low_bit.h"
 
+#include "fuse/curve.h"
 #include "graph/binarize.h"
 #include "graph/edit.h"
 #include "graph/names.h"
 #include "graph/rules.h"
-#include "runtime/curve.h"
 
 #include <stdlib.h>
 #include <strings.h>

@@ -1,10 +1,10 @@
 /* Finds each tensor's channels, and the activations among the nodes. */
 #include "quant/profile.h"
 
+#include "fuse/curve.h"
 #include "graph/rules.h"
 #include "passes/dense.h"
 #include "passes/shrink.h"
-#include "runtime/curve.h"
 
 #include <inttypes.h>
 #include <stdio.h>

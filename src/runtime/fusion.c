@@ -1,8 +1,8 @@
 /* Reads chains and quantization parameters off the graph. */
 #include "runtime/fusion.h"
 
+#include "fuse/curve.h"
 #include "ops/op.h"
-#include "runtime/curve.h"
 
 #include <math.h>
 

@@ -3,6 +3,7 @@
 
 #include "base/log.h"
 #include "compat/tao/spec.h"
+#include "fuse/curve.h"
 #include "graph/edit.h"
 #include "graph/measure.h"
 #include "graph/rules.h"
@@ -11,7 +12,6 @@
 #include "models/layers.h"
 #include "models/model_file.h"
 #include "ops/op.h"
-#include "runtime/curve.h"
 #include "tasks/classify.h"
 #include "train/trainable.h"
 #include "workflow/step.h"

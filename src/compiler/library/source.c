@@ -83,6 +83,7 @@ static void write_runtime(source_job *job, amalgam *text) {
         amalgam_add(text, TEMPLATES "serial_pool.c.in");
     }
     amalgam_add_folder(text, "ops/", NULL);
+    amalgam_add_folder(text, "fuse/", NULL);
     amalgam_add_folder(text, "runtime/", NULL);
     text->usage = NULL;
     const model *subject = engine_model(request->engine);

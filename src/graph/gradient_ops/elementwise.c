@@ -1,6 +1,5 @@
 /* The gradients of activations, broadcasting and averaging. */
 #include "graph/activation_math.h"
-#include "graph/activations.h"
 #include "graph/gradient_ops.h"
 #include "ops/strides.h"
 
@@ -24,8 +23,13 @@ const op_def op_clamp_gradient = {
     .forward = clamp_gradient_forward,
 };
 
+activation activation_of_gradient(const graph_node *node) {
+    return (activation){(activation_kind)node_int(node, "kind", ACTIVATION_NONE),
+                        node_float(node, "alpha", 0), node_float(node, "beta", 0)};
+}
+
 static bool activation_gradient_forward(const graph_node *node) {
-    const activation rule = activation_of(node);
+    const activation rule = activation_of_gradient(node);
     float *dx = op_output(node)->data;
     for (int64_t i = 0; i < shape_count(&op_output(node)->shape); i++) {
         dx[i] = op_floats(node, 1)[i] * activation_at(rule, op_floats(node, 0)[i]).slope;

@@ -1,5 +1,4 @@
 /* Rules for element-wise functions of one tensor. */
-#include "graph/activations.h"
 #include "graph/binarize.h"
 #include "graph/gradient.h"
 
@@ -42,6 +41,10 @@ static pare_status rounding_append_gradient(gradient_builder *builder, const gra
     return PARE_OK;
 }
 
+/* For each operator that has an activation's kind and no row of its own. */
+const op_rules any_activation_rules = {.append_gradient = smooth_append_gradient,
+                                       .link_channels = channels_pass_through};
+
 const op_rules activation_rules[] = {
     {.op = &op_relu,
      .append_gradient = clamp_append_gradient,
@@ -53,15 +56,8 @@ const op_rules activation_rules[] = {
      .link_channels = channels_pass_through,
      .quant_rule = QUANT_CLAMP,
      .scale_rule = SCALE_PASSES},
-    {&op_gelu, smooth_append_gradient, .link_channels = channels_pass_through},
-    {&op_hard_sigmoid, smooth_append_gradient, .link_channels = channels_pass_through},
-    {&op_hard_swish, smooth_append_gradient, .link_channels = channels_pass_through},
     {&op_leaky_relu, smooth_append_gradient, .link_channels = channels_pass_through,
      .scale_rule = SCALE_PASSES},
-    {&op_sigmoid, smooth_append_gradient, .link_channels = channels_pass_through},
-    {&op_swish, smooth_append_gradient, .link_channels = channels_pass_through},
-    {&op_tanh, smooth_append_gradient, .link_channels = channels_pass_through},
-    {&op_levels, smooth_append_gradient, .link_channels = channels_pass_through},
     {&op_abs, .link_channels = channels_pass_through},
     {&op_elu, .link_channels = channels_pass_through},
     {&op_erf, .link_channels = channels_pass_through},

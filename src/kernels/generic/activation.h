@@ -60,15 +60,18 @@ INLINE floats activated(activation_kind kind, floats x, float alpha, float beta)
         return x * clamp_floats(x * (1.0F / 6) + 0.5F, 0, 1);
     case ACTIVATION_GELU:
         return gelu(x);
-    default:
+    case ACTIVATION_GELU_BY_TANH:
         return x / (1 + exponential(x * (x * x * 0.044715F + 1) * (float)(-M_2_SQRTPI * M_SQRT2)));
+    case ACTIVATION_NONE:
+    case ACTIVATION_LEVELS:
+        break;
     }
+    return x;
 }
 
 static void activate(const activation *rule, const float *input, block_size size, float *output) {
     activation copy = *rule;
-    UNROLL for (activation_kind kind = ACTIVATION_LEAKY_RELU; kind <= ACTIVATION_GELU_BY_TANH;
-                kind++) {
+    UNROLL for (activation_kind kind = ACTIVATION_NONE + 1; kind < ACTIVATION_LEVELS; kind++) {
         for (size_t row = 0; row < size.rows && copy.kind == kind; row++) {
             size_t end = row * size.stride + size.columns;
             for (size_t i = row * size.stride; i < end; i += LANES) {

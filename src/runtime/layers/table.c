@@ -1,6 +1,6 @@
 /* Any function from bytes to bytes, as a table: quantized activations, and changes of scale. */
+#include "fuse/curve.h"
 #include "ops/op.h"
-#include "runtime/curve.h"
 #include "runtime/layers/layers.h"
 
 typedef struct table_job {

@@ -1,7 +1,7 @@
 /* Curves: series of element-wise nodes that together are a function of one tensor. They are known
  * by their values, not by their operators, as every exporter spells an activation differently. */
-#ifndef PARE_RUNTIME_CURVE_H
-#define PARE_RUNTIME_CURVE_H
+#ifndef PARE_FUSE_CURVE_H
+#define PARE_FUSE_CURVE_H
 
 #include "kernels/kernels.h"
 #include "ops/graph.h"

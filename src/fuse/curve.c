@@ -1,5 +1,5 @@
 /* Finds curves, and evaluates them with the reference operators. */
-#include "runtime/curve.h"
+#include "fuse/curve.h"
 
 #include "ops/op.h"
 
@@ -140,21 +140,29 @@ void curve_tabulate(const curve *bytes, uint8_t table[CURVE_POINTS]) {
     evaluate(bytes, points, table);
 }
 
-/* The points crowd where activations bend, and reach past any clipping that a model could mean. */
+/* Whether the kernels' activation gives `expected` at `points`. */
+static bool activation_fits(const activation *rule, const float *points, const float *expected,
+                            float tolerance) {
+    float actual[CURVE_POINTS];
+    kernel_sets[kernel_set_count - 1]->activate(rule, points, (block_size){1, CURVE_POINTS, 0},
+                                                actual);
+    size_t same = 0;
+    while (same < CURVE_POINTS &&
+           fabsf(actual[same] - expected[same]) <= tolerance * fmaxf(fabsf(actual[same]), 1)) {
+        same++;
+    }
+    return same == CURVE_POINTS;
+}
+
+/* Tries each kind of activation, with the last node's settings if it is of that kind. */
 static bool recognize(const curve *part, float tolerance, activation *rule) {
-    const graph_node *last = part->nodes[0];
-    const activation candidates[] = {
-        {ACTIVATION_LEAKY_RELU, node_float(last, "alpha", 0.01F), 0},
-        {ACTIVATION_HARD_SIGMOID, node_float(last, "alpha", 0.2F), node_float(last, "beta", 0.5F)},
-        {ACTIVATION_HARD_SIGMOID, 1.0F / 6, 0.5F},
-        {ACTIVATION_SWISH, node_float(last, "alpha", 1), 0},
-        {ACTIVATION_SWISH, 1.702F, 0},
-        {.kind = ACTIVATION_SIGMOID},
-        {.kind = ACTIVATION_TANH},
-        {.kind = ACTIVATION_HARD_SWISH},
-        {.kind = ACTIVATION_GELU},
-        {.kind = ACTIVATION_GELU_BY_TANH},
-    };
+    /* Settings other than ONNX's defaults that exporters spell out: PyTorch's hard sigmoid, and
+     * CLIP's quick GELU. */
+    static const activation spelled[] = {{ACTIVATION_HARD_SIGMOID, 1.0F / 6, 0.5F},
+                                         {ACTIVATION_SWISH, 1.702F, 0}};
+
+    /* The points crowd where activations bend, and reach past any clipping that a model could mean.
+     */
     float points[CURVE_POINTS];
     float expected[CURVE_POINTS];
     for (int i = 0; i < CURVE_POINTS; i++) {
@@ -162,17 +170,17 @@ static bool recognize(const curve *part, float tolerance, activation *rule) {
         points[i] = 12 * place + 1e9F * powf(place, 41);
     }
     evaluate(part, points, expected);
-    for (size_t i = 0; i < ARRAY_COUNT(candidates); i++) {
-        float actual[CURVE_POINTS];
-        *rule = candidates[i];
-        kernel_sets[kernel_set_count - 1]->activate(rule, points, (block_size){1, CURVE_POINTS, 0},
-                                                    actual);
-        size_t same = 0;
-        while (same < CURVE_POINTS &&
-               fabsf(actual[same] - expected[same]) <= tolerance * fmaxf(fabsf(actual[same]), 1)) {
-            same++;
+
+    const activation own = activation_of(part->nodes[0]);
+    for (activation_kind kind = ACTIVATION_NONE + 1; kind < ACTIVATION_LEVELS; kind++) {
+        *rule = own.kind == kind ? own : activation_default(kind);
+        if (activation_fits(rule, points, expected, tolerance)) {
+            return true;
         }
-        if (same == CURVE_POINTS) {
+    }
+    for (size_t i = 0; i < ARRAY_COUNT(spelled); i++) {
+        *rule = spelled[i];
+        if (activation_fits(rule, points, expected, tolerance)) {
             return true;
         }
     }
