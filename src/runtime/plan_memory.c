@@ -1,6 +1,7 @@
 /* Tracks which values are at hand in which layouts, and places their buffers. */
 #include "runtime/plan_memory.h"
 
+#include "fuse/offsets.h"
 #include "runtime/layers/layers.h"
 
 #include <string.h>
@@ -124,50 +125,29 @@ void plan_reserve_scratch(plan *work, size_t bytes) {
     work->scratch_bytes = MAX(work->scratch_bytes, total);
 }
 
-static size_t padded_bytes(const buffer *memory) {
-    size_t total = 0;
-    scratch_piece(&total, memory->bytes);
-    return total;
-}
-
-/* First fit among the live buffers, which are kept in order of offset. Low offsets are used again
- * and again, so they stay in the cache. */
-static size_t assign_offsets(plan *work, buffer **live) {
-    size_t live_count = 0;
-    size_t total = 0;
-    for (size_t i = 0; i < work->buffer_count; i++) {
-        buffer *next = work->buffers[i];
-        if (next->data != NULL) {
-            continue;
-        }
-        size_t kept = 0;
-        for (size_t k = 0; k < live_count; k++) {
-            if (live[k]->last_use >= next->first_use) {
-                live[kept++] = live[k];
-            }
-        }
-        size_t slot = 0;
-        for (; slot < kept && live[slot]->offset < next->offset + padded_bytes(next); slot++) {
-            next->offset = live[slot]->offset + padded_bytes(live[slot]);
-        }
-        memmove(&live[slot + 1], &live[slot], (kept - slot) * sizeof(buffer *));
-        live[slot] = next;
-        live_count = kept + 1;
-        total = MAX(total, next->offset + padded_bytes(next));
-    }
-    return total;
-}
-
 pare_status plan_allocate(plan *work, pare_error *error) {
-    buffer **live = arena_allocate(&work->memory, work->buffer_count, sizeof(buffer *));
-    char *base = live == NULL ? NULL : arena_allocate(&work->memory, assign_offsets(work, live), 1);
-    work->scratch = arena_allocate(&work->memory, (size_t)work->thread_count, work->scratch_bytes);
-    if (base == NULL || work->scratch == NULL) {
+    live_buffer *lives = arena_allocate(&work->memory, work->buffer_count, sizeof *lives);
+    if (lives == NULL) {
         return error_out_of_memory(error);
     }
+    size_t count = 0;
     for (size_t i = 0; i < work->buffer_count; i++) {
+        const buffer *own = work->buffers[i];
+        if (own->data == NULL) {
+            lives[count++] = (live_buffer){.bytes = own->bytes + KERNEL_SLACK_BYTES,
+                                           .first_use = own->first_use,
+                                           .last_use = own->last_use};
+        }
+    }
+    const size_t bytes = offsets_assign(lives, count, OFFSETS_BY_FIRST_USE, &work->memory);
+    char *base = arena_allocate(&work->memory, bytes, 1);
+    work->scratch = arena_allocate(&work->memory, (size_t)work->thread_count, work->scratch_bytes);
+    if (work->memory.failed) {
+        return error_out_of_memory(error);
+    }
+    for (size_t i = 0, next = 0; i < work->buffer_count; i++) {
         if (work->buffers[i]->data == NULL) {
-            work->buffers[i]->data = base + work->buffers[i]->offset;
+            work->buffers[i]->data = base + lives[next++].offset;
         }
     }
     return PARE_OK;
