@@ -2,11 +2,11 @@
 #include "report/run.h"
 #include "base/file.h"
 #include "compiler/latency.h"
+#include "jobs/files/paths.h"
 #include "jobs/model_input.h"
 #include "ops/infer.h"
 #include "tasks/task.h"
 #include "workflow/call.h"
-#include "workflow/paths.h"
 #include "workflow/run_folder.h"
 
 #include <math.h>

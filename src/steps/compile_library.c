@@ -6,8 +6,8 @@
 #include "compiler/library/build.h"
 #include "data/folder_files.h"
 #include "formats/encryption.h"
+#include "jobs/files/output_folder.h"
 #include "steps/model_input.h"
-#include "workflow/output_folder.h"
 
 #include <ctype.h>
 #include <string.h>
@@ -63,7 +63,7 @@ static pare_status make_files(step_call *call, const library_request *request,
     const char *output = step_text(call, "output");
     char scratch[PATH_MAX];
     library_files files;
-    TRY(output_folder_open(folder, call, output, error));
+    TRY(output_folder_open(folder, step_inputs(call), output, error));
     TRY(path_format(scratch, error, "%s/.scratch", folder->draft));
     TRY(library_write_source(request, scratch, step_memory(call), &files, error));
     if (step_choice(call, "emit") == EMIT_LIBRARY) {

@@ -1,9 +1,10 @@
 /* pare copy: puts a file or a folder somewhere else too. */
 #include "base/file.h"
 #include "formats/encryption.h"
+#include "jobs/files/output_folder.h"
+#include "jobs/files/paths.h"
 #include "models/model_parts.h"
-#include "workflow/output_folder.h"
-#include "workflow/paths.h"
+#include "workflow/step.h"
 
 #include <string.h>
 
@@ -27,7 +28,7 @@ static const step_option options[] = {
 
 static pare_status open_target(step_call *call, const char *path, output_folder *target,
                                pare_error *error) {
-    TRY(output_folder_open(target, call, path, error));
+    TRY(output_folder_open(target, step_inputs(call), path, error));
     target->replaces_any = step_flag(call, "force");
     target->cure = "give --force";
     return PARE_OK;

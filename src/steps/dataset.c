@@ -2,9 +2,9 @@
 #include "base/file.h"
 #include "data/folder_files.h"
 #include "formats/text_table.h"
+#include "jobs/files/input_guard.h"
 #include "runtime/model.h"
 #include "steps/dataset/actions.h"
-#include "workflow/input_guard.h"
 
 #include <fcntl.h>
 #include <string.h>
@@ -135,7 +135,7 @@ static pare_status make_folder(step_call *call, dataset_action *fill, json_t **r
     /* The name is always the same, so that what a killed run left there goes with the next. */
     const char *name = basename(output);
     TRY(path_format(scratch, error, "%.*s.pare-%s.partial", (int)(name - output), output, name));
-    TRY(step_refuse_inputs_within(call, scratch, error));
+    TRY(refuse_inputs_within(step_inputs(call), scratch, error));
     TRY(path_remove(scratch, error));
     json_t *made = NULL;
     pare_status status = fill(call, scratch, &made, error);

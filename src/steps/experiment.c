@@ -3,9 +3,9 @@
 
 #include "base/file.h"
 #include "compiler/library/target.h"
+#include "jobs/files/paths.h"
 #include "steps/table.h"
 #include "workflow/call.h"
-#include "workflow/paths.h"
 
 #include <stdlib.h>
 #include <string.h>

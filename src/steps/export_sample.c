@@ -4,7 +4,7 @@
 #include "base/file.h"
 #include "formats/json.h"
 #include "formats/npy.h"
-#include "workflow/output_folder.h"
+#include "jobs/files/output_folder.h"
 
 #define SAMPLE_VERSION 1
 
@@ -53,7 +53,8 @@ static pare_status write_files(const observer *observe, const graph *network, co
 static pare_status write_folder(const step_call *call, const observer *observe,
                                 const graph *network, json_t **index, pare_error *error) {
     output_folder folder;
-    pare_status status = output_folder_open(&folder, call, step_text(call, "sample"), error);
+    pare_status status =
+        output_folder_open(&folder, step_inputs(call), step_text(call, "sample"), error);
     folder.stale_files = NAMES("activation_*.npy");
     if (status == PARE_OK) {
         status = write_files(observe, network, folder.draft, index, error);

@@ -1,7 +1,7 @@
 /* pare init: looks at a data set, and writes a pipeline that suits it. */
 #include "base/file.h"
+#include "jobs/files/paths.h"
 #include "tasks/task.h"
-#include "workflow/paths.h"
 #include "workflow/pipeline_write.h"
 
 #include <libgen.h>

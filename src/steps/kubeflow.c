@@ -3,10 +3,10 @@
 #include "base/log.h"
 #include "formats/archive.h"
 #include "formats/yaml_write.h"
+#include "jobs/files/output_folder.h"
+#include "jobs/files/paths.h"
 #include "steps/table.h"
 #include "workflow/cluster/cluster.h"
-#include "workflow/output_folder.h"
-#include "workflow/paths.h"
 
 #include <string.h>
 #include <unistr.h>
@@ -232,7 +232,7 @@ static pare_status write_workflow(const step_call *call, const pipeline *plan,
     const pare_status status =
         step_given(call, "output")
             ? save_workflow(documents, output, error)
-            : output_file_write(call, output, save_workflow, documents, error);
+            : output_file_write(step_inputs(call), output, save_workflow, documents, error);
     json_decref(documents);
     return status;
 }

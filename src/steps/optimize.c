@@ -4,6 +4,8 @@
 #include "base/file.h"
 #include "base/log.h"
 #include "data/folder_files.h"
+#include "jobs/files/input_guard.h"
+#include "jobs/files/paths.h"
 #include "models/fingerprint.h"
 #include "models/image_input.h"
 #include "models/model_file.h"
@@ -12,8 +14,6 @@
 #include "steps/model_input.h"
 #include "tasks/classify.h"
 #include "train/trainable.h"
-#include "workflow/input_guard.h"
-#include "workflow/paths.h"
 #include "workflow/quantity.h"
 #include "workflow/run_folder.h"
 #include "workflow/saved_search.h"
@@ -202,7 +202,7 @@ static pare_status optimize(search *job, int *lock, json_t **result, pare_error 
             "--output may neither hold the model nor lie in the data; give another folder");
     }
     for (const char *const *name = NAMES(ROUNDS_FOLDER, FRONT_FOLDER); *name != NULL; name++) {
-        TRY(step_refuse_inputs_within(job->call, search_path(job, "%s", *name), error));
+        TRY(refuse_inputs_within(step_inputs(job->call), search_path(job, "%s", *name), error));
     }
     TRY(open_original(job, error));
     TRY(search_open_data(job, error));

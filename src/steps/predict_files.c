@@ -14,7 +14,7 @@
 
 pare_status prediction_files_open(prediction_files *self, const step_call *call,
                                   pare_error *error) {
-    TRY(output_folder_open(&self->output, call, self->folder, error));
+    TRY(output_folder_open(&self->output, step_inputs(call), self->folder, error));
     const char *draft = self->output.draft;
     char path[PATH_MAX];
     TRY(path_format(path, error, "%s/" CSV_NAME, draft));

@@ -4,8 +4,8 @@
 
 #include "data/coco_results.h"
 #include "data/drawing.h"
+#include "jobs/files/output_folder.h"
 #include "measure/image_pass.h"
-#include "workflow/output_folder.h"
 #include "workflow/step.h"
 
 /* Set the first four members, and leave the others zero. */

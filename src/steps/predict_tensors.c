@@ -5,9 +5,9 @@
 #include "base/file.h"
 #include "base/log.h"
 #include "formats/npy.h"
+#include "jobs/files/output_folder.h"
 #include "ops/op.h"
 #include "steps/model_input.h"
-#include "workflow/output_folder.h"
 
 #include <string.h>
 
@@ -177,7 +177,8 @@ static json_t *describe_output(const char *name, const tensor *output, const cha
 #define OUTPUT_FILE "%s/output_%zu.npy"
 
 static pare_status open_folder(tensor_job *job, pare_error *error) {
-    TRY(output_folder_open(&job->folder, job->call, step_text(job->call, "output"), error));
+    TRY(output_folder_open(&job->folder, step_inputs(job->call), step_text(job->call, "output"),
+                           error));
     for (size_t i = 0; i < job->network->output_count; i++) {
         char path[PATH_MAX];
         TRY(path_format(path, error, OUTPUT_FILE, job->folder.path, i));

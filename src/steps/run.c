@@ -2,7 +2,7 @@
 #include "report/run.h"
 #include "base/file.h"
 #include "formats/text_table.h"
-#include "workflow/paths.h"
+#include "jobs/files/paths.h"
 #include "workflow/run_folder.h"
 #include "workflow/runner.h"
 #include "workflow/stages.h"

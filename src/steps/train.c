@@ -1,11 +1,11 @@
 /* pare train: trains a built-in architecture from scratch, or fine-tunes a model. */
 #include "base/file.h"
 #include "data/augmentors.h"
+#include "jobs/files/input_guard.h"
 #include "jobs/train/request.h"
 #include "ranks/ranks.h"
 #include "steps/model_input.h"
 #include "steps/train_text.h"
-#include "workflow/input_guard.h"
 
 #include <string.h>
 
@@ -374,7 +374,7 @@ static pare_status train_run(step_call *call, json_t **result, pare_error *error
          *suffix != NULL && rank_is_lead() && !request.is_dry_run; suffix++) {
         char path[PATH_MAX];
         TRY(path_format(path, error, "%s.%s", request.output_path, *suffix));
-        TRY(step_refuse_inputs_within(call, path, error));
+        TRY(refuse_inputs_within(step_inputs(call), path, error));
     }
     request.more_settings = json_object();
     add_typed_settings(call, DESCRIPTION_NAMES, &request.more_settings);

@@ -7,11 +7,11 @@
 #include "base/log.h"
 #include "formats/csv.h"
 #include "formats/text_table.h"
+#include "jobs/files/input_files.h"
+#include "jobs/files/output_folder.h"
+#include "jobs/files/paths.h"
 #include "report/run.h"
 #include "tasks/task.h"
-#include "workflow/input_files.h"
-#include "workflow/output_folder.h"
-#include "workflow/paths.h"
 #include "workflow/run_folder.h"
 #include "workflow/runner.h"
 #include "workflow/saved_search.h"
@@ -236,8 +236,8 @@ static pare_status read_metric(const tuning *job, const json_t *result, json_t *
 
 static pare_status keep_as_best(const tuning *job, pare_error *error) {
     output_folder best;
-    pare_status status =
-        output_folder_open(&best, job->plan.call, folder_path(job, BEST_TRIAL_FOLDER), error);
+    pare_status status = output_folder_open(&best, step_inputs(job->plan.call),
+                                            folder_path(job, BEST_TRIAL_FOLDER), error);
     best.replaces_any = true;
     best.stale_files = NAMES("*");
     if (status == PARE_OK) {
@@ -396,7 +396,7 @@ static pare_status tune(step_call *call, tuning *job, json_t **result, pare_erro
          name++) {
         char path[PATH_MAX];
         TRY(path_format(path, error, "%s/%s", folder, *name));
-        TRY(step_refuse_inputs_within(call, path, error));
+        TRY(refuse_inputs_within(step_inputs(call), path, error));
     }
     TRY(run_folder_open(folder, &job->lock, error));
     TRY(trial_plan_make(call, folder, &job->plan, error));

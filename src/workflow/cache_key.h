@@ -2,8 +2,8 @@
 #ifndef PARE_WORKFLOW_CACHE_KEY_H
 #define PARE_WORKFLOW_CACHE_KEY_H
 
+#include "jobs/files/input_files.h"
 #include "workflow/call.h"
-#include "workflow/input_files.h"
 
 /* Of the step's name and version, its options and its inputs. `ignored` is as for
  * hasher_add_input. */

@@ -245,3 +245,7 @@ pare_status step_refuse_unused(const step_call *call, const char *const *names, 
     }
     return PARE_OK;
 }
+
+text_span step_inputs(const step_call *call) {
+    return (text_span){call->inputs.items, call->inputs.count};
+}

@@ -2,6 +2,7 @@
 #ifndef PARE_WORKFLOW_CALL_H
 #define PARE_WORKFLOW_CALL_H
 
+#include "data/listing.h"
 #include "workflow/option.h"
 
 /* What the user gave for one option, as checked text. */
@@ -15,6 +16,7 @@ struct step_call {
     option_value *values; /* Numbered as step_option_at numbers the options. */
     arena memory;
     const step_def *const *table; /* The steps that it may run. Whoever makes the call sets it. */
+    text_list inputs;             /* Set when it runs. */
 
     /* A pipeline sets these. */
     const char *chosen_output; /* The path of an output that the user did not name; or NULL. */

@@ -3,9 +3,9 @@
 
 #include "base/file.h"
 #include "base/log.h"
+#include "jobs/files/input_files.h"
+#include "jobs/files/paths.h"
 #include "workflow/condition.h"
-#include "workflow/input_files.h"
-#include "workflow/paths.h"
 #include "workflow/pipeline_value.h"
 
 #include <string.h>

@@ -3,7 +3,7 @@
 
 #include "base/file.h"
 #include "formats/yaml.h"
-#include "workflow/paths.h"
+#include "jobs/files/paths.h"
 #include "workflow/pipeline_check.h"
 
 #include <libgen.h>

@@ -3,7 +3,7 @@
 
 #include "base/bytes.h"
 #include "base/file.h"
-#include "workflow/paths.h"
+#include "jobs/files/paths.h"
 
 #include <stdlib.h>
 #include <string.h>

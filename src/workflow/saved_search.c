@@ -2,7 +2,7 @@
 #include "workflow/saved_search.h"
 
 #include "base/file.h"
-#include "workflow/input_files.h"
+#include "jobs/files/input_files.h"
 #include "workflow/run_folder.h"
 
 #include <string.h>

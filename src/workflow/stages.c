@@ -3,7 +3,7 @@
 
 #include "base/file.h"
 #include "formats/text_table.h"
-#include "workflow/paths.h"
+#include "jobs/files/paths.h"
 #include "workflow/pipeline_value.h"
 
 #include <string.h>

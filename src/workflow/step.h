@@ -18,6 +18,7 @@
 #include "base/arena.h"
 #include "base/error.h"
 #include "formats/json.h"
+#include "jobs/optional.h"
 
 #include <stdio.h>
 
@@ -164,6 +165,9 @@ bool step_may_replace_work(const step_call *call);
 /* Whether one of its inputs is an encrypted model or engine, and there is a key. Files that derive
  * from it must then be encrypted, unless the user names them. */
 bool step_reads_encrypted(const step_call *call);
+
+/* The paths that the call reads, which its job must not replace. */
+text_span step_inputs(const step_call *call);
 
 /* For a step that runs others: all that there are, up to a NULL. */
 const step_def *const *step_peers(const step_call *call);

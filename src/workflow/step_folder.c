@@ -4,7 +4,7 @@
 #include "base/file.h"
 #include "base/name_map.h"
 #include "data/folder_files.h"
-#include "workflow/paths.h"
+#include "jobs/files/paths.h"
 
 #include <errno.h>
 #include <string.h>

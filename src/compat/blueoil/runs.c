@@ -4,11 +4,11 @@
 #include "base/file.h"
 #include "data/dataset.h"
 #include "data/folder_files.h"
+#include "jobs/files/output_folder.h"
+#include "jobs/files/paths.h"
 #include "models/model_file.h"
 #include "report/run.h"
 #include "workflow/call.h"
-#include "workflow/output_folder.h"
-#include "workflow/paths.h"
 #include "workflow/pipeline_write.h"
 #include "workflow/run_folder.h"
 #include "workflow/runner.h"
@@ -215,9 +215,9 @@ pare_status experiment_evaluate(experiment *self, json_t **result, pare_error *e
                                setting_text(self->settings, "network_name"), "dataset_name",
                                setting_text(self->settings, "dataset.format"), "dataset_path", data,
                                "last_step", (json_int_t)self->step, "metrics", metrics_of(figures));
-    const pare_status status = is_placed
-                                   ? output_file_write(self->call, path, save_record, record, error)
-                                   : json_save(record, path, error);
+    const pare_status status =
+        is_placed ? output_file_write(step_inputs(self->call), path, save_record, record, error)
+                  : json_save(record, path, error);
     json_decref(record);
     *result = json_pack("{s:o, s:o}", "result", figures, "output", json_text(path));
     return status;

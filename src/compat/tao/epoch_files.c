@@ -6,10 +6,10 @@
 #include "compat/tao/rates.h"
 #include "data/folder_files.h"
 #include "formats/text.h"
+#include "jobs/files/written_list.h"
 #include "models/model_file.h"
 #include "ranks/ranks.h"
 #include "train/checkpoint.h"
-#include "workflow/written_list.h"
 
 #include <stdlib.h>
 #include <string.h>

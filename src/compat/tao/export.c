@@ -4,9 +4,9 @@
 #include "base/file.h"
 #include "base/log.h"
 #include "formats/encryption.h"
+#include "jobs/files/output_folder.h"
 #include "ops/op.h"
 #include "quant/cache.h"
-#include "workflow/output_folder.h"
 
 #include <string.h>
 
@@ -171,7 +171,7 @@ static pare_status add_deepstream_files(tao_job *job, const char *exported, pare
     char path[PATH_MAX];
     TRY(path_folder_of(exported, path, error));
     output_folder beside;
-    pare_status status = output_folder_open(&beside, job->call, path, error);
+    pare_status status = output_folder_open(&beside, step_inputs(job->call), path, error);
     if (status == PARE_OK) {
         status = write_deepstream_files(job, exported, beside.draft, error);
     }

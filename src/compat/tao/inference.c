@@ -3,7 +3,7 @@
 
 #include "base/file.h"
 #include "formats/csv.h"
-#include "workflow/output_folder.h"
+#include "jobs/files/output_folder.h"
 
 #include <stdlib.h>
 
@@ -65,7 +65,8 @@ static pare_status write_table(const step_call *call, json_t **result, pare_erro
     TRY(path_format(
         path, error, "%s/result.csv",
         step_text(call, step_given(call, "results_dir") ? "results_dir" : "image_dir")));
-    TRY(output_file_write(call, path, write_rows, json_at(*result, "predictions"), error));
+    TRY(output_file_write(step_inputs(call), path, write_rows, json_at(*result, "predictions"),
+                          error));
     json_merge(result, json_pack("{s:o}", "csv", json_text(path)));
     return PARE_OK;
 }

@@ -1,6 +1,6 @@
-/* All the files that an input of a step stands for, and their fingerprint. */
-#ifndef PARE_WORKFLOW_INPUT_FILES_H
-#define PARE_WORKFLOW_INPUT_FILES_H
+/* All the files that an input stands for, and their fingerprint. */
+#ifndef PARE_JOBS_FILES_INPUT_FILES_H
+#define PARE_JOBS_FILES_INPUT_FILES_H
 
 #include "data/listing.h"
 #include "models/fingerprint.h"

@@ -1,6 +1,6 @@
-/* Comparing and placing the paths of a pipeline. */
-#ifndef PARE_WORKFLOW_PATHS_H
-#define PARE_WORKFLOW_PATHS_H
+/* Resolves and compares paths. */
+#ifndef PARE_JOBS_FILES_PATHS_H
+#define PARE_JOBS_FILES_PATHS_H
 
 #include "data/listing.h"
 

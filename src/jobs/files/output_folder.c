@@ -1,5 +1,5 @@
 /* Moves a draft's files into their folder. */
-#include "workflow/output_folder.h"
+#include "jobs/files/output_folder.h"
 
 #include "base/file.h"
 #include "data/folder_files.h"
@@ -8,10 +8,10 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-pare_status output_folder_open(output_folder *self, const step_call *call, const char *path,
+pare_status output_folder_open(output_folder *self, text_span inputs, const char *path,
                                pare_error *error) {
     *self = (output_folder){
-        .cure = "give another output", .is_new = !path_exists(path), .inputs.call = call};
+        .cure = "give another output", .is_new = !path_exists(path), .inputs = {inputs}};
     char inside[PATH_MAX];
     TRY(path_format(self->path, error, "%s", path));
     TRY(path_format(inside, error, "%s/" WRITTEN_LIST_NAME, path));
@@ -112,12 +112,12 @@ pare_status output_folder_commit(output_folder *self, pare_error *error) {
     return status;
 }
 
-pare_status output_file_write(const step_call *call, const char *path, file_writer *write,
+pare_status output_file_write(text_span inputs, const char *path, file_writer *write,
                               const void *user, pare_error *error) {
     char place[PATH_MAX];
     TRY(path_folder_of(path, place, error));
     output_folder folder;
-    pare_status status = output_folder_open(&folder, call, place, error);
+    pare_status status = output_folder_open(&folder, inputs, place, error);
     if (status != PARE_OK) {
         goto done;
     }

@@ -1,5 +1,5 @@
 /* Reads and extends the list of the files that pare wrote. */
-#include "workflow/written_list.h"
+#include "jobs/files/written_list.h"
 
 #include "base/file.h"
 

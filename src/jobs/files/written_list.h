@@ -1,8 +1,8 @@
 /* Which of a folder's files pare wrote, and may therefore replace. The list is a hidden file in the
  * folder, with a line for each: the fingerprint of its name and its content. So a file that has
  * been edited since is the user's. */
-#ifndef PARE_WORKFLOW_WRITTEN_LIST_H
-#define PARE_WORKFLOW_WRITTEN_LIST_H
+#ifndef PARE_JOBS_FILES_WRITTEN_LIST_H
+#define PARE_JOBS_FILES_WRITTEN_LIST_H
 
 #include "base/name_map.h"
 #include "data/listing.h"

@@ -2,11 +2,11 @@
  *
  * They are made in a hidden draft, and move into place only when all are whole, and none would
  * replace an input or a file that pare did not write. */
-#ifndef PARE_WORKFLOW_OUTPUT_FOLDER_H
-#define PARE_WORKFLOW_OUTPUT_FOLDER_H
+#ifndef PARE_JOBS_FILES_OUTPUT_FOLDER_H
+#define PARE_JOBS_FILES_OUTPUT_FOLDER_H
 
-#include "workflow/input_guard.h"
-#include "workflow/written_list.h"
+#include "jobs/files/input_guard.h"
+#include "jobs/files/written_list.h"
 
 #include <limits.h>
 
@@ -25,8 +25,9 @@ typedef struct output_folder {
     written_list written;
 } output_folder;
 
-/* Makes the folder and its draft. Release it whether or not this succeeds; {0} may be released. */
-pare_status output_folder_open(output_folder *self, const step_call *call, const char *path,
+/* Makes the folder and its draft. `inputs` are the paths that the job reads. Release it whether or
+ * not this succeeds; {0} may be released. */
+pare_status output_folder_open(output_folder *self, text_span inputs, const char *path,
                                pare_error *error);
 void output_folder_release(output_folder *self);
 
@@ -37,7 +38,7 @@ pare_status output_folder_commit(output_folder *self, pare_error *error);
 
 /* All of that for one file, whose folder is that of `path`. `write` is given the draft's path. */
 typedef pare_status file_writer(const void *user, const char *path, pare_error *error);
-pare_status output_file_write(const step_call *call, const char *path, file_writer *write,
+pare_status output_file_write(text_span inputs, const char *path, file_writer *write,
                               const void *user, pare_error *error);
 
 #endif

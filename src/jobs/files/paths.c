@@ -1,5 +1,5 @@
-/* Paths of a pipeline. */
-#include "workflow/paths.h"
+/* Resolves and compares paths. */
+#include "jobs/files/paths.h"
 
 #include "base/file.h"
 

@@ -1,11 +1,10 @@
 /* Walks the files of an input. */
-#include "workflow/input_files.h"
+#include "jobs/files/input_files.h"
 
 #include "base/cancel.h"
 #include "base/file.h"
 #include "data/dataset.h"
 #include "models/model_parts.h"
-#include "workflow/step.h"
 
 #include <errno.h>
 #include <fts.h>
