@@ -2,12 +2,12 @@
  * values are then taken out from between their conversions. */
 #include "compiler/lower.h"
 
+#include "fuse/chain.h"
 #include "graph/binarize.h"
 #include "graph/edit.h"
 #include "graph/rules.h"
 #include "ops/infer.h"
 #include "ops/op.h"
-#include "runtime/fusion.h"
 
 #define SIGN_OFFSET 128
 

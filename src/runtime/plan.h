@@ -2,6 +2,7 @@
 #ifndef PARE_RUNTIME_PLAN_H
 #define PARE_RUNTIME_PLAN_H
 
+#include "base/span.h"
 #include "base/thread_pool.h"
 #include "kernels/kernels.h"
 #include "ops/strides.h"
@@ -157,16 +158,6 @@ static inline size_t scratch_piece(size_t *total, size_t bytes) {
     size_t offset = *total;
     *total += (size_t)round_up((int64_t)bytes + KERNEL_SLACK_BYTES, MEMORY_ALIGNMENT);
     return offset;
-}
-
-/* Piece `index` of `count` near-equal pieces of 0 .. total - 1. */
-typedef struct span {
-    size_t first;
-    size_t end;
-} span;
-
-static inline span span_of(size_t total, size_t count, size_t index) {
-    return (span){total * index / count, total * (index + 1) / count};
 }
 
 #endif

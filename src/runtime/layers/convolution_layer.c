@@ -173,7 +173,9 @@ static void convolution_plan(plan *work, const layer_match *found) {
                          .table = found->chain.has_curve ? plan_table(work, found->last) : NULL};
     convolution_read_geometry(core, &layer);
     if (residual->is_quantized) {
-        layer.rule.sum = quantized_sum_of(&found->inner.output, residual, output);
+        layer.rule.sum = (quantized_sum){.a_ratio = found->inner.output.scale / output->scale,
+                                         .b_ratio = residual->scale / output->scale,
+                                         .b_zero_point = residual->zero_point};
         layer.rule.is_bounded =
             (layer.rule.sum.a_ratio + layer.rule.sum.b_ratio) * 256 < ROUNDING_LIMIT;
     }

@@ -2,7 +2,7 @@
 #ifndef PARE_RUNTIME_LAYERS_LAYERS_H
 #define PARE_RUNTIME_LAYERS_LAYERS_H
 
-#include "runtime/fusion.h"
+#include "fuse/chain.h"
 #include "runtime/plan.h"
 
 typedef struct layer_type layer_type;

@@ -1,5 +1,5 @@
 /* Reads chains and quantization parameters off the graph. */
-#include "runtime/fusion.h"
+#include "fuse/chain.h"
 
 #include "fuse/curve.h"
 #include "ops/op.h"
@@ -85,12 +85,6 @@ rounding chain_rounding(const chain *fused) {
     return (rounding){.low = fminf(fmaxf(fused->low / output->scale, least), most),
                       .high = fminf(fmaxf(fused->high / output->scale, least), most),
                       .zero_point = output->zero_point};
-}
-
-quantized_sum quantized_sum_of(const operand *a, const operand *b, const operand *output) {
-    return (quantized_sum){.a_ratio = a->scale / output->scale,
-                           .b_ratio = b->scale / output->scale,
-                           .b_zero_point = b->zero_point};
 }
 
 bool is_plain_sum(const graph_node *node) {
