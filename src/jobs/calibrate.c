@@ -49,3 +49,27 @@ pare_status prepared_model_calibrate(const calibration_request *request, prepare
                         &request->settings, error));
     return check_inputs(request, prepared, error);
 }
+
+pare_status job_calibrate(const calibration_request *request, const char *output_path,
+                          cache_format format, json_t **result, pare_error *error) {
+    const char *method = NAMES(CALIBRATION_METHOD_NAMES)[request->settings.method];
+    prepared_model prepared = {0};
+    const quant_profile *profile = &prepared.profile;
+    pare_status status;
+    TRY_OR_DONE(prepared_model_open(request, &prepared, error));
+    TRY_OR_DONE(prepared_model_calibrate(request, &prepared, error));
+    TRY_OR_DONE(format == CACHE_JSON
+                    ? calibration_cache_write(output_path, profile, &prepared.model.preprocess,
+                                              method, error)
+                    : tensorrt_cache_write(output_path, profile, error));
+    json_int_t tensor_count = 0;
+    for (size_t i = 0; i < profile->tensor_count; i++) {
+        tensor_count += profile->tensors[i].has_range;
+    }
+    *result = json_pack("{s:o, s:s, s:I, s:I}", "output", json_text(output_path), "method", method,
+                        "images", (json_int_t)profile->image_count, "tensors", tensor_count);
+
+done:
+    prepared_model_release(&prepared);
+    return status;
+}

@@ -2,6 +2,7 @@
 #ifndef PARE_JOBS_CALIBRATE_H
 #define PARE_JOBS_CALIBRATE_H
 
+#include "formats/json.h"
 #include "jobs/description.h"
 #include "measure/sample_input.h"
 #include "quant/calibrate.h"
@@ -12,6 +13,18 @@ typedef struct calibration_request {
     calibration_settings settings;
     const char *cache_path; /* NULL, or a cache that gives the ranges instead. */
 } calibration_request;
+
+/* In the order of calibration_method. */
+#define CALIBRATION_METHOD_NAMES "auto", "minmax", "average", "entropy", "percentile", "mse"
+
+typedef enum cache_format {
+    CACHE_JSON,
+    CACHE_TENSORRT
+} cache_format;
+
+/* Writes the ranges as a calibration cache. *result becomes a new object. */
+pare_status job_calibrate(const calibration_request *request, const char *output_path,
+                          cache_format format, json_t **result, pare_error *error);
 
 /* A model that is prepared for quantization. Starts as {0}, and must not move. */
 typedef struct prepared_model {

@@ -1,11 +1,13 @@
 /* Opens models and engines, and the passes that run them. */
 #include "jobs/model_input.h"
 
+#include "base/cpu.h"
 #include "base/file.h"
 #include "base/log.h"
 #include "device/backends.h"
 #include "graph/rules.h"
 #include "jobs/input_shapes.h"
+#include "models/architecture.h"
 #include "models/model_file.h"
 #include "ops/infer.h"
 #include "tasks/task.h"
@@ -74,6 +76,66 @@ pare_status model_open(const model_request *request, model *out, pare_error *err
         model_release(out);
     }
     return status;
+}
+
+static pare_status load_any(const any_model_request *request, model *out, pare_error *error) {
+    const char *path = request->path;
+    const architecture_options sized = {.width = request->size, .height = request->size};
+    if (!path_exists(path) && architecture_find(path) != NULL) {
+        return architecture_build(path, &sized, out, error);
+    }
+    if (request->size != 0) {
+        return error_set(
+            error, PARE_INVALID_ARGUMENT,
+            "--size is for an architecture's name; '%s' has its own size, or takes --shape", path);
+    }
+    if (!path_is_meant_as_engine(path)) {
+        return model_load(path, out, error);
+    }
+    pare_engine *engine;
+    TRY(stored_engine_load(path, &engine, error));
+    const pare_status status = model_clone(engine_model(engine), CLONE_COPY_CONSTANTS, out, error);
+    pare_engine_free(engine);
+    return status;
+}
+
+pare_status model_open_any(const any_model_request *request, model *out, pare_error *error) {
+    *out = (model){0};
+    TRY(load_any(request, out, error));
+    pare_status status;
+    TRY_OR_DONE(inputs_apply_shapes(request->shapes, out->graph, error));
+    TRY_OR_DONE(task_recognize(out, error));
+    TRY_OR_DONE(model_make_low_bit(&request->low_bit, out, error));
+    return PARE_OK;
+
+done:
+    model_release(out);
+    return status;
+}
+
+any_model_request any_model_baseline(const any_model_request *request, const char *path) {
+    return (any_model_request){path, request->size, .shapes = request->shapes};
+}
+
+pare_status batch_size_choose(optional_integer asked, text_span shapes, const graph *network,
+                              int *out, pare_error *error) {
+    const shape *usual = network->input_count == 0 ? &(shape){0} : &network->inputs[0]->usual;
+    const int own = (int)MAX(usual->rank > 0 ? usual->dims[0] : graph_fixed_batch_size(network), 1);
+    *out = (int)VALUE_OR(asked, own);
+    if (shapes.count > 0 && usual->rank > 0 && own > 1 && own != *out) {
+        return error_set(error, PARE_INVALID_ARGUMENT,
+                         "--shape has a batch of %d, but --batch-size is %d", own, *out);
+    }
+    return PARE_OK;
+}
+
+pare_status bfloat16_check(pare_error *error) {
+    unsigned features;
+    TRY(cpu_features(&features, error));
+    if ((features & CPU_AVX512_BF16) == 0) {
+        log_warning("this CPU has no bf16 instructions, so here the model runs in fp32");
+    }
+    return PARE_OK;
 }
 
 static pare_status apply_shapes(void *texts, graph *network, pare_error *error) {

@@ -4,6 +4,7 @@
 
 #include "compiler/compile.h"
 #include "jobs/description.h"
+#include "jobs/low_bit.h"
 #include "measure/image_pass.h"
 #include "models/stored_engine.h"
 
@@ -32,6 +33,28 @@ pare_status engine_build(const model *source, const char *path, const compile_op
 
 /* Loads it for editing, and describes it. On failure there is nothing to release. */
 pare_status model_open(const model_request *request, model *out, pare_error *error);
+
+/* For jobs that only look at a model. */
+typedef struct any_model_request {
+    const char *path; /* An engine, ONNX, or an architecture, which is built with seeded weights. */
+    int size;         /* An architecture's side in pixels; 0 for its own. */
+    text_span shapes;
+    low_bit_request low_bit;
+} any_model_request;
+
+/* An engine gives its graph. On failure there is nothing to release. */
+pare_status model_open_any(const any_model_request *request, model *out, pare_error *error);
+
+/* The same request for a model to compare with, which --bits leaves as it is. */
+any_model_request any_model_baseline(const any_model_request *request, const char *path);
+
+/* The size that was asked for; else the one that the model fixes or that its shapes gave; else 1.
+ */
+pare_status batch_size_choose(optional_integer asked, text_span shapes, const graph *network,
+                              int *out, pare_error *error);
+
+/* Warns if this CPU has no bf16 instructions. */
+pare_status bfloat16_check(pare_error *error);
 
 typedef struct pass_request {
     model_request model;

@@ -47,6 +47,7 @@ static bool is_saved(const step_call *call) {
 }
 
 static pare_status analyze_check(const step_call *call, pare_error *error) {
+    TRY(step_check_bits(call, error));
     if (is_saved(call)) {
         TRY(step_refuse_unused(call, NAMES("shape", "size", "sensitivity"),
                                "a model, not a saved analysis", error));
@@ -118,7 +119,9 @@ static pare_status analyze_file(step_call *call, const char *option, json_t **re
     }
     model subject;
     const bool is_baseline = strcmp(option, "compare") == 0;
-    TRY(step_open_any_model(call, path, is_baseline, &subject, error));
+    any_model_request request = step_any_model_request(call);
+    request = is_baseline ? any_model_baseline(&request, path) : request;
+    TRY(model_open_any(&request, &subject, error));
     const pare_status status = analyze_model(call, path, is_baseline, &subject, result, error);
     model_release(&subject);
     return status == PARE_OK ? PARE_OK : error_prepend(error, status, "cannot analyze '%s'", path);

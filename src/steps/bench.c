@@ -1,19 +1,9 @@
 /* pare bench: measures latency and throughput. */
-#include "base/cpu.h"
+#include "jobs/bench.h"
 #include "base/file.h"
-#include "compiler/latency.h"
-#include "graph/measure.h"
-#include "models/image_input.h"
-#include "steps/bench_record.h"
+#include "formats/text_table.h"
 #include "steps/device_option.h"
 #include "steps/model_input.h"
-#include "train/placed_model.h"
-
-/* A camera's frame, for timing the preprocessing. */
-#define DECODING_RUNS 50
-#define FRAME_WIDTH 640
-#define FRAME_HEIGHT 480
-#define ANSWER_COUNT 5
 
 static const step_option options[] = {
     ANY_MODEL_OPTIONS,
@@ -46,24 +36,6 @@ static const step_option options[] = {
     {0},
 };
 
-typedef struct benchmark {
-    step_call *call;
-    const char *path;
-    bool is_baseline;
-    model subject;
-    pare_engine *engine;
-    placed_model placed;
-    sample found;
-    int batch_size;
-    json_t *baseline;
-
-    preprocess_spec preprocess;
-    preprocess_scratch scratch;
-    uint8_t *frame;
-    uint8_t *mask;
-    const task_def *task; /* NULL when the outputs are not a task's. */
-} benchmark;
-
 static bool shows_record(const step_call *call) {
     return path_has_extension(step_text(call, "model"), ".json");
 }
@@ -77,275 +49,84 @@ static pare_status bench_check(const step_call *call, pare_error *error) {
                              "--%s is for timing a model, not for showing a saved result", *name);
         }
     }
+    TRY(step_check_bits(call, error));
     return device_is_cpu(step_device(call))
                ? PARE_OK
                : step_refuse_unused(call, NAMES("profile"), "--device cpu", error);
 }
 
-/* ONNX is tuned as `compile` would tune it; an engine is taken as it is. */
-static pare_status place_model(benchmark *job, pare_error *error) {
-    const step_call *call = job->call;
-    const char *path = job->path;
-    const bool is_on_cpu = device_is_cpu(step_device(call));
-    compile_options settings = {0};
-    TRY(device_require(step_device(call), error));
-    TRY(step_open_any_model(call, path, job->is_baseline, &job->subject, error));
-    TRY(is_on_cpu ? step_compile_options(call, job->subject.graph, &settings, error)
-                  : step_batch_size(call, job->subject.graph, &settings.tuning.batch_size, error));
-    job->batch_size = settings.tuning.batch_size;
-    if (!file_holds_engine(path)) {
-        TRY(engine_build(&job->subject, path, &settings, &job->engine, error));
-    } else if (step_given(call, "precision") && is_on_cpu) {
-        return error_set(error, PARE_INVALID_ARGUMENT,
-                         "an engine has the --precision that it was compiled with");
-    } else {
-        TRY(stored_engine_load(path, &job->engine, error));
-        TRY(inputs_apply_shapes(step_texts(call, "shape"), job->engine->model.graph, error));
-    }
-    const placement where = {step_device(call), job->batch_size, step_threads(call),
-                             .precision = strcmp(step_text(call, "precision"), "bf16") == 0
-                                              ? PRECISION_BF16
-                                              : PRECISION_FP32};
-    const pare_status status = placed_model_init(&job->placed, job->engine, &where, error);
-    if (status != PARE_OK) {
-        return is_on_cpu ? status : error_prepend(error, status, "cannot run '%s'", path);
-    }
-    for (size_t i = 0; i < job->placed.input_count; i++) {
-        input_fill_with_noise(&job->placed.inputs[i], i);
-    }
-
-    /* A GPU loads its code in the first run, and records the second. */
-    for (int i = 0; i < 2 && !is_on_cpu; i++) {
-        TRY(placed_model_run(&job->placed, NULL, error));
-    }
-    return model_infer(&job->subject, job->batch_size, error);
-}
-
-static pare_status run_model(void *user, pare_error *error) {
-    return placed_model_run(&((benchmark *)user)->placed, NULL, error);
-}
-
-/* On the CPU, boxes and masks come by the calls that a user's program makes. */
-static pare_status decode_answers(void *user, pare_error *error) {
-    benchmark *job = user;
-    const truth_kind kind =
-        job->task == NULL || job->placed.context == NULL ? TRUTH_NONE : job->task->truth;
-    const bool asks_task = job->task != NULL && kind != TRUTH_BOXES && kind != TRUTH_MASK;
-    job->found.picture = (image){.width = FRAME_WIDTH, .height = FRAME_HEIGHT};
-    for (int row = 0; row < job->batch_size && kind == TRUTH_BOXES; row++) {
-        const pare_box *boxes;
-        size_t count;
-        TRY(pare_context_boxes(job->placed.context, row, FRAME_WIDTH, FRAME_HEIGHT, &boxes, &count,
-                               error));
-    }
-    for (int row = 0; row < job->batch_size && kind == TRUTH_MASK; row++) {
-        TRY(pare_context_mask(job->placed.context, row, job->mask, FRAME_WIDTH, FRAME_HEIGHT,
-                              FRAME_WIDTH, error));
-    }
-    task_outputs outputs = placed_model_outputs(&job->placed);
-    for (size_t row = 0; row < (size_t)job->batch_size && asks_task; row++) {
-        json_t *answer;
-        TRY(task_answer(engine_model(job->engine), &outputs, row, ANSWER_COUNT, &job->found,
-                        &answer, error));
-        json_decref(answer);
-    }
-    return PARE_OK;
-}
-
-static pare_status run_on_frames(void *user, pare_error *error) {
-    benchmark *job = user;
-    const tensor *input = &job->placed.inputs[0];
-    const int64_t count = shape_count(&input->shape);
-    image_view frame = {job->frame, FRAME_WIDTH, FRAME_HEIGHT, 3, (size_t)3 * FRAME_WIDTH};
-    for (int64_t first = 0; first < count; first += count / job->batch_size) {
-        TRY(preprocess_image(&job->preprocess, &frame, &job->scratch, (float *)input->data + first,
-                             error));
-    }
-    TRY(run_model(job, error));
-    return decode_answers(job, error);
-}
-
-static json_t *describe_times(const latency *times) {
-    return json_pack("{s:f, s:f, s:f, s:f, s:f, s:f, s:f}", "mean", times->mean * 1e3, "median",
-                     times->median * 1e3, "min", times->min * 1e3, "max", times->max * 1e3, "p90",
-                     times->p90 * 1e3, "p99", times->p99 * 1e3, "stdev", times->deviation * 1e3);
-}
-
-/* Adds nothing for a model that does not take images. */
-static pare_status add_processing(benchmark *job, const latency *alone, json_t **result,
-                                  pare_error *error) {
-    const model *subject = engine_model(job->engine);
-    const preprocess_spec *spec = &job->preprocess;
-
-    /* The time does not depend on the mean and scale, so it is taken where they are unknown too. */
-    const int side = (int)model_typical_side(0);
-    if ((model_preprocess(subject, "", &job->preprocess, NULL) != PARE_OK &&
-         model_image_input(subject, side, side, &job->preprocess, NULL) != PARE_OK) ||
-        job->placed.inputs[0].type != PARE_FLOAT32 ||
-        shape_count(&job->placed.inputs[0].shape) !=
-            (int64_t)job->batch_size * spec->width * spec->height * spec->channels) {
-        return PARE_OK;
-    }
-    size_t frame_bytes = (size_t)3 * FRAME_WIDTH * FRAME_HEIGHT;
-    job->frame = arena_allocate(step_memory(job->call), frame_bytes, 1);
-    job->mask = arena_allocate(step_memory(job->call), FRAME_WIDTH, FRAME_HEIGHT);
-    if (job->frame == NULL || job->mask == NULL) {
-        return error_out_of_memory(error);
-    }
-    if (task_of(subject, &job->task, NULL) != PARE_OK || job->task == &task_raw ||
-        decode_answers(job, NULL) != PARE_OK) {
-        job->task = NULL;
-    }
-    for (size_t i = 0; i < frame_bytes; i++) {
-        job->frame[i] = (uint8_t)(i * i / 4096);
-    }
-    latency times;
-    TRY(latency_measure(
-        &(timed_work){run_on_frames, job, .warmup_count = 1, .run_count = alone->run_count / 4 + 1},
-        &times, error));
-    json_merge(result, json_pack("{s:o, s:o, s:o}", "frame",
-                                 json_sprintf("%dx%d", FRAME_WIDTH, FRAME_HEIGHT), "end_to_end_ms",
-                                 describe_times(&times), "frames_per_second",
-                                 json_finite(job->batch_size / times.mean)));
-    if (job->task != NULL && job->task->locate != NULL) {
-        TRY(latency_measure(
-            &(timed_work){decode_answers, job, .warmup_count = 1, .run_count = DECODING_RUNS},
-            &times, error));
-        json_merge(result, json_pack("{s:o}", "decoding_ms", describe_times(&times)));
-    }
-    return PARE_OK;
-}
-
-static const char *precision_name(product_kind kind) {
-    return product_is_integer(kind) ? "int8" : kind == PRODUCT_BFLOAT16 ? "bf16" : "fp32";
-}
-
-/* For each precision, that of its fastest kind of product on all the threads. */
-static pare_status measure_peaks(const pare_context *context, json_t **peaks, pare_error *error) {
-    const kernel_set *kernels = context_kernels(context);
-    unsigned features;
-    TRY(cpu_features(&features, error));
-    for (product_kind kind = 0; kind < PRODUCT_KIND_COUNT; kind++) {
-        if (kernel_set_can_multiply(kernels, features, kind)) {
-            double rate;
-            TRY(latency_measure_peak(kernels, kind, &rate, error));
-            json_merge(peaks, json_pack("{s:o}", precision_name(kind),
-                                        json_finite(rate * context_thread_count(context) / 1e9)));
-        }
-    }
-    return PARE_OK;
-}
-
-static pare_status add_profile(const benchmark *job, json_t **result, pare_error *error) {
-    size_t count = context_operation_count(job->placed.context);
-    double *seconds = arena_allocate(step_memory(job->call), count, sizeof *seconds);
-    if (seconds == NULL) {
-        return error_out_of_memory(error);
-    }
-    TRY(latency_profile(job->placed.context, 5, 0.5, seconds, error));
-    json_t *peaks = json_object();
-    pare_status status = measure_peaks(job->placed.context, &peaks, error);
-    json_t *rows = json_array();
-    for (size_t i = 0; i < count; i++) {
-        const operation_info *info = context_operation(job->placed.context, i);
-        const char *precision =
-            info->is_binary ? "w1a2"
-                            : precision_name(info->is_integer ? PRODUCT_BYTES : info->product);
-        double share = (double)info->macs / seconds[i] / 1e9 / json_number_at(peaks, precision);
-        json_push(&rows, json_pack("{s:o, s:s, s:s, s:I, s:f, s:o}", "name", json_text(info->name),
-                                   "method", info->method, "precision", precision, "macs",
-                                   (json_int_t)info->macs, "ms", seconds[i] * 1e3, "peak_share",
-                                   json_finite(share)));
-    }
-    json_merge(result, json_pack("{s:o, s:o}", "peak_gmacs", peaks, "profile", rows));
-    return status;
-}
-
-static pare_status describe(benchmark *job, latency times, json_t **result, pare_error *error) {
-    const step_call *call = job->call;
-    const char *path = job->path;
-    graph_size size = graph_measure(job->subject.graph);
-    const bool is_on_cpu = job->placed.context != NULL;
-    *result = bench_record_start();
-    device_description found;
-    if (!is_on_cpu && backend_describe(step_device(call), &found, NULL) == PARE_OK) {
-        json_object_set_new(json_at(*result, "machine"), "gpu", json_text(found.text));
-    }
-    json_merge(result,
-               json_pack("{s:o, s:I, s:I, s:I, s:s, s:i, s:i, s:I, s:o, s:o}", "model",
-                         json_text(path), "params", (json_int_t)size.parameters, "macs",
-                         (json_int_t)(size.macs / job->batch_size), "file_bytes",
-                         (json_int_t)path_file_bytes(path), "kernels",
-                         is_on_cpu ? context_kernels(job->placed.context)->name : step_device(call),
-                         "threads", is_on_cpu ? context_thread_count(job->placed.context) : 1,
-                         "batch_size", job->batch_size, "iterations", (json_int_t)times.run_count,
-                         "latency_ms", describe_times(&times), "images_per_second",
-                         json_finite(job->batch_size / times.mean)));
-    if (step_flag(call, "profile")) {
-        TRY(add_profile(job, result, error));
-    }
-    return step_flag(call, "processing") ? add_processing(job, &times, result, error) : PARE_OK;
-}
-
-static pare_status measure(benchmark *job, json_t **result, pare_error *error) {
-    latency times;
-    TRY(place_model(job, error));
-    timed_work work = {run_model, job, (size_t)step_integer(job->call, "warmup"),
-                       (size_t)step_integer(job->call, "iterations"), .seconds = 1};
-    TRY(latency_measure(&work, &times, error));
-    return describe(job, times, result, error);
-}
-
-static pare_status measure_both(benchmark *job, benchmark *other, json_t **result,
-                                pare_error *error) {
-    latency times[2];
-    if (!device_is_cpu(step_device(job->call))) {
-        TRY(measure(other, &job->baseline, error));
-        return measure(job, result, error);
-    }
-    TRY(place_model(job, error));
-    TRY(place_model(other, error));
-    for (int64_t i = 0; i < 2 * step_integer(job->call, "warmup"); i++) {
-        TRY(run_model(i % 2 == 0 ? job : other, error));
-    }
-    pare_context *const contexts[] = {job->placed.context, other->placed.context};
-    TRY(latency_in_turns(contexts, 2, 2, (size_t)step_integer(job->call, "iterations"), times,
-                         error));
-    TRY(describe(other, times[1], &job->baseline, error));
-    return describe(job, times[0], result, error);
-}
-
-static pare_status run_job(benchmark *job, benchmark *other, json_t **result, pare_error *error) {
-    const step_call *call = job->call;
-    if (other->path != NULL && !shows_record(call) && !path_has_extension(other->path, ".json")) {
-        TRY(measure_both(job, other, result, error));
-    } else {
-        TRY(other->path == NULL ? PARE_OK : bench_record_load(other->path, &job->baseline, error));
-        TRY(shows_record(call) ? bench_record_load(job->path, result, error)
-                               : measure(job, result, error));
-    }
-    if (step_given(call, "output")) {
-        TRY(json_save(*result, step_text(call, "output"), error));
-    }
-    if (job->baseline != NULL) {
-        bench_record_compare(result, job->baseline);
-    }
-    return PARE_OK;
-}
-
 static pare_status bench_run(step_call *call, json_t **result, pare_error *error) {
-    benchmark jobs[] = {{.call = call, .path = step_text(call, "model")},
-                        {.call = call, .path = step_text(call, "compare"), .is_baseline = true}};
-    const pare_status status = run_job(&jobs[0], &jobs[1], result, error);
-    for (benchmark *job = jobs; job < jobs + ARRAY_COUNT(jobs); job++) {
-        json_decref(job->baseline);
-        preprocess_scratch_release(&job->scratch);
-        placed_model_release(&job->placed);
-        sample_release(&job->found);
-        pare_engine_free(job->engine);
-        model_release(&job->subject);
+    const bench_request request = {
+        .model = step_any_model_request(call),
+        .device = step_device(call),
+        .thread_count = step_threads(call),
+        .batch_size = step_optional_integer(call, "batch-size"),
+        .allows_bfloat16 = step_bfloat16(call),
+        .warmup_count = (size_t)step_integer(call, "warmup"),
+        .run_count = (size_t)step_integer(call, "iterations"),
+        .times_processing = step_flag(call, "processing"),
+        .profiles = step_flag(call, "profile"),
+        .output_path = step_text(call, "output"),
+        .baseline_path = step_text(call, "compare"),
+    };
+    return job_bench(&request, result, error);
+}
+
+static void render_profile(const json_t *rows, FILE *out) {
+    text_table table = {0};
+    text_table_columns(
+        &table, NAMES("<operation", "<kernel", "<type", ">least time", ">GMAC/s", ">of peak"));
+    for (size_t i = 0; i < json_array_size(rows); i++) {
+        const json_t *row = json_array_get(rows, i);
+        double milliseconds = json_number_at(row, "ms");
+        double macs = json_number_at(row, "macs");
+        text_table_cell(&table, "%s", json_text_at(row, "name"));
+        text_table_cell(&table, "%s", json_text_at(row, "method"));
+        text_table_cell(&table, "%s", json_text_at(row, "precision"));
+        text_table_cell(&table, "%.4f ms", milliseconds);
+        text_table_cell(&table, macs > 0 ? "%.1f" : " ", macs / milliseconds / 1e6);
+        text_table_cell(&table,
+                        macs > 0 && json_is_number(json_at(row, "peak_share")) ? "%.0f%%" : " ",
+                        100 * json_number_at(row, "peak_share"));
     }
-    return status;
+    text_table_finish(&table, out);
+}
+
+static void render_times(const json_t *times, FILE *out) {
+    for (const char *const *key = NAMES("median", "min", "mean", "p90", "p99"); *key != NULL;
+         key++) {
+        fprintf(out, "%s %s, ", *key, milliseconds_text(json_number_at(times, *key)).text);
+    }
+}
+
+static void render_summary(const json_t *record, FILE *out) {
+    long long threads = json_integer_at(record, "threads");
+    fprintf(out, "%s: batch %lld, %lld thread%s, %s kernels on %s\n", json_text_at(record, "model"),
+            json_integer_at(record, "batch_size"), threads, threads == 1 ? "" : "s",
+            json_text_at(record, "kernels"),
+            json_text_at(record,
+                         json_at(record, "machine.gpu") != NULL ? "machine.gpu" : "machine.cpu"));
+    render_times(json_at(record, "latency_ms"), out);
+    fprintf(out, "%.0f images a second\n", json_number_at(record, "images_per_second"));
+    if (json_is_object(json_at(record, "end_to_end_ms"))) {
+        fprintf(out,
+                "with pre- and post-processing of %s frames: median %s, %.0f frames a second\n",
+                json_text_at(record, "frame"),
+                milliseconds_text(json_number_at(record, "end_to_end_ms.median")).text,
+                json_number_at(record, "frames_per_second"));
+    }
+}
+
+static void bench_render(const json_t *record, FILE *out) {
+    if (json_at(record, "profile") != NULL) {
+        render_profile(json_at(record, "profile"), out);
+    }
+    render_summary(record, out);
+    if (json_at(record, "baseline") != NULL) {
+        fprintf(out, "\n%.2f times the speed, by the median time for an image, of\n",
+                json_number_at(record, "speedup"));
+        render_summary(json_at(record, "baseline"), out);
+    }
 }
 
 const step_def step_bench = {
@@ -356,7 +137,7 @@ const step_def step_bench = {
     .options = options,
     .check = bench_check,
     .run = bench_run,
-    .render = bench_record_render,
+    .render = bench_render,
     .result_keys =
         NAMES("params", "macs", "file_bytes", "latency_ms", "images_per_second", "speedup"),
     .measured_option = "model",

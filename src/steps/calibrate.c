@@ -1,5 +1,4 @@
 /* pare calibrate: measures the ranges that quantization needs. */
-#include "quant/cache.h"
 #include "steps/calibration.h"
 #include "steps/model_input.h"
 
@@ -22,31 +21,10 @@ static const step_option options[] = {
     {0},
 };
 
-static pare_status calibrate_into_cache(step_call *call, prepared_model *prepared, json_t **result,
-                                        pare_error *error) {
-    const char *output = step_text(call, "output");
-    const char *method = step_text(call, "method");
-    const quant_profile *profile = &prepared->profile;
-    const calibration_request request = step_calibration_request(call);
-    TRY(prepared_model_open(&request, prepared, error));
-    TRY(prepared_model_calibrate(&request, prepared, error));
-    TRY(step_choice(call, "format") == 0
-            ? calibration_cache_write(output, profile, &prepared->model.preprocess, method, error)
-            : tensorrt_cache_write(output, profile, error));
-    json_int_t tensor_count = 0;
-    for (size_t i = 0; i < profile->tensor_count; i++) {
-        tensor_count += profile->tensors[i].has_range;
-    }
-    *result = json_pack("{s:o, s:s, s:I, s:I}", "output", json_text(output), "method", method,
-                        "images", (json_int_t)profile->image_count, "tensors", tensor_count);
-    return PARE_OK;
-}
-
 static pare_status calibrate_run(step_call *call, json_t **result, pare_error *error) {
-    prepared_model prepared = {0};
-    pare_status status = calibrate_into_cache(call, &prepared, result, error);
-    prepared_model_release(&prepared);
-    return status;
+    const calibration_request request = step_calibration_request(call);
+    return job_calibrate(&request, step_text(call, "output"),
+                         (cache_format)step_choice(call, "format"), result, error);
 }
 
 static void calibrate_render(const json_t *result, FILE *out) {

@@ -10,7 +10,7 @@
 #define CALIBRATION_OPTIONS                                                                        \
     {.name = "method",                                                                             \
      .type = OPTION_CHOICE,                                                                        \
-     .choices = NAMES("auto", "minmax", "average", "entropy", "percentile", "mse"),                \
+     .choices = NAMES(CALIBRATION_METHOD_NAMES),                                                   \
      .fallback = "auto",                                                                           \
      .help = "how a tensor's range is chosen"},                                                    \
         {.name = "average-constant",                                                               \

@@ -1,10 +1,7 @@
 /* pare compile: a model becomes an engine file, a library or C source. */
-#include "base/file.h"
-#include "base/log.h"
+#include "jobs/compile.h"
 #include "compiler/library/source.h"
 #include "formats/text_table.h"
-#include "ops/infer.h"
-#include "steps/compile_library.h"
 #include "steps/model_input.h"
 
 static const step_option options[] = {
@@ -46,7 +43,7 @@ static const step_option options[] = {
      .type = OPTION_INTEGER,
      .min = 1,
      .max = 65536,
-     .fallback = "8192",
+     .fallback = TEXT_OF(DEFAULT_IMAGE_SIDE_LIMIT),
      .help = "the largest image that a library sets memory aside for, in pixels"},
     {.name = "cc",
      .type = OPTION_TEXT,
@@ -54,7 +51,7 @@ static const step_option options[] = {
     {.name = "timeout",
      .type = OPTION_NUMBER,
      .excludes_min = true,
-     .fallback = "300",
+     .fallback = TEXT_OF(DEFAULT_COMPILER_SECONDS),
      .is_outside_key = true,
      .help = "the seconds that the C compiler may take"},
     DESCRIPTION_OPTIONS,
@@ -76,70 +73,28 @@ static pare_status compile_check(const step_call *call, pare_error *error) {
                               "--emit library or --emit source", error);
 }
 
-/* `kernels` is NULL when this machine cannot run the target's. */
-static pare_status build_engine(step_call *call, model *subject, const kernel_set *kernels,
-                                pare_engine **out, pare_error *error) {
-    compile_options settings;
-    TRY(inputs_apply_shapes(step_texts(call, "shape"), subject->graph, error));
-    TRY(step_compile_options(call, subject->graph, &settings, error));
-    settings.tune = step_flag(call, "tune");
-    settings.tuning.kernels = kernels;
-    if (settings.tune && kernels == NULL) {
-        log_note("this machine cannot run the target's kernels, so nothing is tuned; an engine "
-                 "that was compiled on the target brings its tuning along");
-        settings.tune = false;
-    }
-    if (settings.tune && graph_bind_inputs(subject->graph, 1, subject->preprocess.height,
-                                           subject->preprocess.width, NULL) != PARE_OK) {
-        log_note(
-            "the size of the input is not known, so the engine is not tuned; --shape gives one");
-        settings.tune = false;
-    }
-    return engine_build(subject, step_text(call, "model"), &settings, out, error);
-}
-
-static pare_status open_engine(step_call *call, const kernel_set *kernels, pare_engine **out,
-                               pare_error *error) {
-    const char *path = step_text(call, "model");
-    if (step_choice(call, "emit") != EMIT_ENGINE && file_holds_engine(path)) {
-        TRY(step_refuse_unused(call, NAMES("tune", "shape", "precision"), "an ONNX file", error));
-        TRY(step_refuse_unused(call, DESCRIPTION_NAMES, "an ONNX file", error));
-        return stored_engine_load(path, out, error);
-    }
-    model subject;
-    const model_request request = step_model_request(call);
-    TRY(model_open(&request, &subject, error));
-    const pare_status status = build_engine(call, &subject, kernels, out, error);
-    model_release(&subject);
-    return status;
-}
-
-static pare_status write_output(step_call *call, const pare_engine *engine,
-                                const library_target *target, json_t **result, pare_error *error) {
-    const char *output = step_text(call, "output");
-    if (step_choice(call, "emit") == EMIT_ENGINE) {
-        TRY(stored_engine_save(engine, output, error));
-        *result = json_pack("{s:I}", "file_bytes", (json_int_t)path_file_bytes(output));
-    } else {
-        TRY(compile_library(call, engine, target, result, error));
-    }
-    json_merge(result, json_pack("{s:o, s:I, s:s}", "output", json_text(output), "tuned_layers",
-                                 (json_int_t)engine->hint_count, "kernels", target->sets[0]->name));
-    return PARE_OK;
-}
-
 static bool writes_folder(const step_call *call) {
     return step_choice(call, "emit") != EMIT_ENGINE;
 }
 
 static pare_status compile_run(step_call *call, json_t **result, pare_error *error) {
-    library_target target;
-    pare_engine *engine;
-    TRY(library_target_find(step_text(call, "target"), &target, error));
-    TRY(open_engine(call, library_target_kernels(&target), &engine, error));
-    const pare_status status = write_output(call, engine, &target, result, error);
-    pare_engine_free(engine);
-    return status;
+    const compile_request request = {
+        .model = step_model_request(call),
+        .shapes = step_texts(call, "shape"),
+        .batch_size = step_optional_integer(call, "batch-size"),
+        .tunes = step_optional_flag(call, "tune"),
+        .allows_bfloat16 = step_bfloat16(call),
+        .product = (compile_product)step_choice(call, "emit"),
+        .output_path = step_text(call, "output"),
+        .name = step_text(call, "name"),
+        .target = step_text(call, "target"),
+        .compiler = step_text(call, "cc"),
+        .is_serial = !step_flag(call, "pthreads"),
+        .image_side_limit = step_optional_integer(call, "max-image-side"),
+        .compiler_seconds = step_optional_number(call, "timeout"),
+        .inputs = step_inputs(call),
+    };
+    return job_compile(&request, result, error);
 }
 
 static void compile_render(const json_t *result, FILE *out) {

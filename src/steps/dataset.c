@@ -1,21 +1,14 @@
 /* pare dataset: downloads, checks, splits and converts data sets. */
-#include "base/file.h"
-#include "data/folder_files.h"
+#include "jobs/dataset/dataset.h"
 #include "formats/text_table.h"
-#include "jobs/files/input_guard.h"
 #include "runtime/model.h"
-#include "steps/dataset/actions.h"
+#include "workflow/step.h"
 
-#include <fcntl.h>
+#include <limits.h>
 #include <string.h>
-#include <unistd.h>
 
-enum {
-    PULL,
-    CHECK,
-    SPLIT,
-    CONVERT
-};
+/* Of each kind of finding, in the text. */
+#define SHOWN_LIMIT 30
 
 static const step_option options[] = {
     {.name = "action",
@@ -38,7 +31,7 @@ static const step_option options[] = {
      .help = "the folder to make; or a JSON file for what check finds"},
     {.name = "mirror",
      .type = OPTION_TEXT,
-     .fallback = "https://s3.amazonaws.com/fast-ai-imageclas",
+     .fallback = DEFAULT_MIRROR,
      .help = "pull: where Imagenette's archives lie"},
     {.name = "sha256", .type = OPTION_TEXT, .help = "pull: the hash that the archive must have"},
     {.name = "task",
@@ -74,106 +67,125 @@ static const step_option options[] = {
     {0},
 };
 
-static bool writes_records(const step_call *call) {
-    return strcmp(step_text(call, "format"), "tfrecord") == 0;
+static dataset_request read_request(const step_call *call) {
+    const bool writes_records = strcmp(step_text(call, "format"), "tfrecord") == 0;
+    return (dataset_request){
+        .action = (dataset_action)step_choice(call, "action"),
+        .source = step_text(call, "source"),
+        .output_path = step_text(call, "output"),
+        .inputs = step_inputs(call),
+        .mirror = step_given(call, "mirror") ? step_text(call, "mirror") : NULL,
+        .sha256 = step_text(call, "sha256"),
+        .task = step_text(call, "task"),
+        .is_strict = step_flag(call, "strict"),
+        .val_share = step_number(call, "val"),
+        .test_share = step_number(call, "test"),
+        .seed = (uint64_t)step_integer(call, "seed"),
+        .shard_count = writes_records ? (size_t)step_integer(call, "shards") : 0,
+    };
 }
 
 static pare_status dataset_check(const step_call *call, pare_error *error) {
-    const int action = step_choice(call, "action");
-    TRY(action == PULL
-            ? dataset_pull_check(call, error)
+    const dataset_request request = read_request(call);
+    const dataset_action action = request.action;
+    TRY(action == DATASET_PULL
+            ? dataset_pull_check(&request, error)
             : step_refuse_unused(call, NAMES("mirror", "sha256"), "dataset pull", error));
-    TRY(action == CHECK ? PARE_OK
-                        : step_refuse_unused(call, NAMES("strict"), "dataset check", error));
-    TRY(action == SPLIT
+    TRY(action == DATASET_CHECK
+            ? PARE_OK
+            : step_refuse_unused(call, NAMES("strict"), "dataset check", error));
+    TRY(action == DATASET_SPLIT
             ? PARE_OK
             : step_refuse_unused(call, NAMES("val", "test", "seed"), "dataset split", error));
-    TRY(action == CHECK || action == SPLIT
+    TRY(action == DATASET_CHECK || action == DATASET_SPLIT
             ? PARE_OK
             : step_refuse_unused(call, NAMES("task"), "dataset check or split", error));
-    TRY(action == CONVERT ? PARE_OK
-                          : step_refuse_unused(call, NAMES("format"), "dataset convert", error));
-    TRY(writes_records(call)
+    TRY(action == DATASET_CONVERT
+            ? PARE_OK
+            : step_refuse_unused(call, NAMES("format"), "dataset convert", error));
+    TRY(request.shard_count > 0
             ? PARE_OK
             : step_refuse_unused(call, NAMES("shards"), "--format tfrecord", error));
-    if (step_number(call, "val") + step_number(call, "test") >= 1) {
+    if (request.val_share + request.test_share >= 1) {
         return error_set(error, PARE_INVALID_ARGUMENT,
                          "--val and --test leave nothing to train on");
     }
-    return action == CHECK || step_given(call, "output")
+    return action == DATASET_CHECK || step_given(call, "output")
                ? PARE_OK
                : error_set(error, PARE_INVALID_ARGUMENT, "dataset %s needs --output",
                            step_text(call, "action"));
 }
 
-static pare_status move_into_place(const char *scratch, const char *output, pare_error *error) {
-    char made[PATH_MAX];
-    TRY(path_format(made, error, "%s/" MADE_FOLDER, scratch));
-    const int descriptor = open(made, O_RDONLY | O_CLOEXEC);
-    const bool is_synced = descriptor >= 0 && syncfs(descriptor) == 0;
-    if (descriptor >= 0) {
-        close(descriptor);
-    }
-    return is_synced ? path_rename(made, output, error)
-                     : error_set(error, PARE_IO_ERROR, "cannot write '%s' to the disk", made);
-}
-
-static pare_status make_folder(step_call *call, dataset_action *fill, json_t **result,
-                               pare_error *error) {
-    char output[PATH_MAX];
-    char scratch[PATH_MAX];
-    TRY(path_format(output, error, "%s", step_text(call, "output")));
-    while (strlen(output) > 1 && path_has_extension(output, "/")) {
-        output[strlen(output) - 1] = '\0';
-    }
-    text_list files = {0};
-    TRY(folder_find_files(output, NULL, step_memory(call), &files, error));
-    if (path_exists(output) && (!path_is_folder(output) || files.count > 0)) {
-        return error_set(error, PARE_FAILED,
-                         "'%s' exists already; remove it, or give another --output", output);
-    }
-    /* The name is always the same, so that what a killed run left there goes with the next. */
-    const char *name = basename(output);
-    TRY(path_format(scratch, error, "%.*s.pare-%s.partial", (int)(name - output), output, name));
-    TRY(refuse_inputs_within(step_inputs(call), scratch, error));
-    TRY(path_remove(scratch, error));
-    json_t *made = NULL;
-    pare_status status = fill(call, scratch, &made, error);
-    if (status == PARE_OK) {
-        status = move_into_place(scratch, output, error);
-    }
-    path_remove(scratch, NULL);
-    if (status != PARE_OK) {
-        json_decref(made);
-        return error_prepend(error, status, "cannot %s the data set", step_text(call, "action"));
-    }
-    *result = json_pack("{s:o}", "output", json_text(output));
-    json_merge(result, made);
-    return PARE_OK;
-}
-
-/* A pipeline names an output for every step, and there the findings are saved. */
 static pare_status dataset_run(step_call *call, json_t **result, pare_error *error) {
-    const int action = step_choice(call, "action");
-    if (action != CHECK) {
-        return make_folder(call,
-                           action == PULL         ? dataset_pull
-                           : writes_records(call) ? dataset_write_records
-                                                  : dataset_rewrite,
-                           result, error);
-    }
-    TRY(dataset_audit(call, NULL, result, error));
-    return step_given(call, "output") ? json_save(*result, step_text(call, "output"), error)
-                                      : PARE_OK;
+    const dataset_request request = read_request(call);
+    return job_dataset(&request, result, error);
 }
 
 static bool writes_folder(const step_call *call) {
-    return step_choice(call, "action") != CHECK;
+    return step_choice(call, "action") != DATASET_CHECK;
+}
+
+static void render_findings(const json_t *list, const char *title, FILE *out) {
+    const size_t count = json_array_size(list);
+    fprintf(out, "%s: %zu%s\n", title, count, count > SHOWN_LIMIT ? "; --json gives them all" : "");
+    for (size_t i = 0; i < MIN(count, SHOWN_LIMIT); i++) {
+        const json_t *item = json_array_get(list, i);
+        char line[2 * PATH_MAX];
+        if (json_is_string(item)) {
+            snprintf(line, sizeof line, "%s", json_string_value(item));
+        } else {
+            snprintf(line, sizeof line, "'%s' (%s) is %s '%s' (%s)", json_text_at(item, "images.1"),
+                     json_text_at(item, "splits.1"),
+                     json_is_true(json_at(item, "is_identical")) ? "the same as" : "much like",
+                     json_text_at(item, "images.0"), json_text_at(item, "splits.0"));
+        }
+        fprintf(out, "  %s\n", line);
+    }
+}
+
+static void render_audit(const json_t *result, FILE *out) {
+    json_t *splits = json_at(result, "splits");
+    const json_t *classes = json_at(result, "classes");
+    const char *name;
+    json_t *split;
+    fprintf(out, "%s; %s of each class\n", json_text_at(result, "layout"),
+            json_text_at(result, "unit"));
+    text_table table = {0};
+    text_table_columns(&table, NAMES("<"));
+    json_object_foreach(splits, name, split) {
+        char heading[16];
+        snprintf(heading, sizeof heading, ">%s", name);
+        text_table_columns(&table, NAMES(heading));
+    }
+    for (size_t i = 0; i < json_array_size(classes); i++) {
+        text_table_cell(&table, "%s", json_string_value(json_array_get(classes, i)));
+        json_object_foreach(splits, name, split) {
+            text_table_cell(&table, "%lld",
+                            json_integer_value(json_array_get(json_at(split, "counts"), i)));
+        }
+    }
+    static const char *const totals[][2] = {{"crowds", "(crowds)"},
+                                            {"ignored_pixels", "(ignored)"},
+                                            {"images", "(images)"},
+                                            {"images_without_boxes", "(without boxes)"}};
+    for (size_t i = 0; i < ARRAY_COUNT(totals); i++) {
+        if (json_at(json_object_iter_value(json_object_iter(splits)), totals[i][0]) != NULL) {
+            text_table_cell(&table, "%s", totals[i][1]);
+            json_object_foreach(splits, name, split) {
+                text_table_cell(&table, "%lld", json_integer_at(split, totals[i][0]));
+            }
+        }
+    }
+    text_table_finish(&table, out);
+    fputc('\n', out);
+    render_findings(json_at(result, "broken"), "Broken files", out);
+    render_findings(json_at(result, "problems"), "Bad annotations", out);
+    render_findings(json_at(result, "duplicates"), "Duplicates across splits", out);
 }
 
 static void dataset_render(const json_t *result, FILE *out) {
     if (json_at(result, "splits") != NULL) {
-        dataset_audit_render(result, out);
+        render_audit(result, out);
     } else if (json_at(result, "images") != NULL) {
         fprintf(out, "Wrote %s: %lld train, %lld val and %lld test images\n",
                 json_text_at(result, "output"), json_integer_at(result, "images.train"),

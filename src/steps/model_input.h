@@ -28,7 +28,7 @@
         .help = "the shape of an input whose size is dynamic, as 1x3x480x640 or NAME=1x3x480x640"  \
     }
 
-/* The rows that step_open_any_model reads. */
+/* The rows that step_any_model_request reads. */
 #define ANY_MODEL_OPTIONS                                                                          \
     {.name = "model",                                                                              \
      .type = OPTION_MODEL,                                                                         \
@@ -92,22 +92,9 @@
 pass_request step_pass_request(const step_call *call);
 sample_request step_sample_request(const step_call *call);
 
-/* From "batch-size" if given; else the size that the model fixes or that --shape gave; else 1. */
-pare_status step_batch_size(const step_call *call, const graph *network, int *out,
-                            pare_error *error);
+any_model_request step_any_model_request(const step_call *call);
 
-/* For tuning, from "precision", "batch-size" and the threads. */
-pare_status step_compile_options(const step_call *call, const graph *network, compile_options *out,
-                                 pare_error *error);
-
-/* Opens the "model" option for editing, with DESCRIPTION_OPTIONS, runs the job on it, and releases
- * it. */
-typedef pare_status model_job(step_call *call, model *subject, json_t **result, pare_error *error);
-pare_status step_with_model(step_call *call, model_job *job, json_t **result, pare_error *error);
-
-/* For steps that only look at the model: an engine, ONNX, or the name of an architecture, which is
- * built with seeded weights. An engine gives its graph. --bits leaves a baseline as it is. */
-pare_status step_open_any_model(const step_call *call, const char *name, bool is_baseline,
-                                model *out, pare_error *error);
+/* Reads PRECISION_OPTION. */
+optional_flag step_bfloat16(const step_call *call);
 
 #endif

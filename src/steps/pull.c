@@ -1,7 +1,5 @@
 /* pare pull: pretrained weights become an ONNX model. */
-#include "base/log.h"
-#include "models/model_file.h"
-#include "models/pretrained.h"
+#include "jobs/pull.h"
 #include "steps/description_options.h"
 
 static const step_option options[] = {
@@ -42,50 +40,11 @@ static pare_status pull_check(const step_call *call, pare_error *error) {
     return read_design(call, &design, error);
 }
 
-/* A classifier's weights may have been trained on any pixels, so none are stored for them. A
- * detector's checkpoint comes from one program, whose pixels are known; and a backbone is still to
- * be trained. */
-static pare_status describe(const step_call *call, pretrained_model *pulled, pare_error *error) {
-    const model_request request = step_model_request(call);
-    model *subject = &pulled->network;
-    if (pulled->has_assumed_pixels && model_has_task(subject, TASK_CLASSIFY) &&
-        !description_has_normalization(&request.description)) {
-        subject->preprocess = (preprocess_spec){0};
-        log_note("'%s' does not say how its images are prepared, so no preprocessing is stored; "
-                 "--preprocess gives it",
-                 step_text(call, "model"));
-    }
-    return model_describe(&request, subject, error);
-}
-
 static pare_status pull_run(step_call *call, json_t **result, pare_error *error) {
-    const architecture *design;
-    pretrained_model pulled;
-    TRY(read_design(call, &design, error));
-    TRY(pretrained_load(step_text(call, "model"), design, (int)step_integer(call, "size"), &pulled,
-                        error));
-    const char *output = step_text(call, "output");
-    pare_status status;
-    if (design != NULL && pulled.design != design) {
-        const int side = (int)step_integer(call, "size");
-        log_note("the weights are a classifier's, so the rest of %s is untrained", design->name);
-        pulled.design = design;
-        pulled.class_count = (size_t)design->default_class_count;
-        TRY_OR_DONE(architecture_add_head(design,
-                                          &(architecture_options){.width = side, .height = side},
-                                          &pulled.network, error));
-    }
-    const preprocess_spec input = pulled.network.preprocess;
-    TRY_OR_DONE(describe(call, &pulled, error));
-    TRY_OR_DONE(model_save(&pulled.network, output, error));
-    *result =
-        json_pack("{s:o, s:s, s:I, s:i, s:i, s:i}", "output", json_text(output), "architecture",
-                  pulled.design->name, "classes", (json_int_t)pulled.class_count, "channels",
-                  input.channels, "width", input.width, "height", input.height);
-
-done:
-    model_release(&pulled.network);
-    return status;
+    pull_request request = {step_model_request(call), .size = (int)step_integer(call, "size"),
+                            .output_path = step_text(call, "output")};
+    TRY(read_design(call, &request.design, error));
+    return job_pull(&request, result, error);
 }
 
 static void pull_render(const json_t *result, FILE *out) {

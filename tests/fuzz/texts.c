@@ -4,13 +4,14 @@
 #include "compat/tao/spec.h"
 #include "formats/python_literal.h"
 #include "fuzz/targets.h"
+#include "jobs/bench.h"
 #include "models/side_config.h"
 #include "models/timm_config.h"
 #include "recipe/timeline.h"
 #include "serve/triton_config.h"
-#include "steps/bench_record.h"
 #include "steps/table.h"
 #include "workflow/pipeline.h"
+#include "workflow/step.h"
 
 #include <string.h>
 
@@ -30,6 +31,8 @@ void fuzz_tao_spec(const uint8_t *data, size_t size) {
         json_decref(spec);
     }
 }
+
+extern const step_def step_bench;
 
 static void follow_recipe(recipe *plan, const graph *network, int64_t step) {
     timeline_setting(plan, MODIFIER_RATE, step, 1);
@@ -132,7 +135,7 @@ static void show_bench_record(const char *path) {
         return;
     }
     if (bench_record_load(path, &record, &(pare_error){""}) == PARE_OK) {
-        bench_record_render(record, nowhere);
+        step_bench.render(record, nowhere);
     }
     json_decref(record);
     fclose(nowhere);

@@ -1,5 +1,6 @@
-/* Tensors' names may hold anything, so the files are numbered, and the index names them. */
-#include "steps/export_sample.h"
+/* Writes one run's tensors. Their names may hold anything, so the files are numbered, and the index
+ * names them. */
+#include "jobs/export/export.h"
 
 #include "base/file.h"
 #include "formats/json.h"
@@ -50,11 +51,11 @@ static pare_status write_files(const observer *observe, const graph *network, co
     return json_save(*index, path, error);
 }
 
-static pare_status write_folder(const step_call *call, const observer *observe,
+static pare_status write_folder(const export_request *request, const observer *observe,
                                 const graph *network, json_t **index, pare_error *error) {
     output_folder folder;
     pare_status status =
-        output_folder_open(&folder, step_inputs(call), step_text(call, "sample"), error);
+        output_folder_open(&folder, request->inputs, request->sample_folder, error);
     folder.stale_files = NAMES("activation_*.npy");
     if (status == PARE_OK) {
         status = write_files(observe, network, folder.draft, index, error);
@@ -66,8 +67,8 @@ static pare_status write_folder(const step_call *call, const observer *observe,
     return status;
 }
 
-pare_status export_write_sample(const step_call *call, model *subject, const sample_source *source,
-                                pare_error *error) {
+pare_status export_write_sample(const export_request *request, model *subject,
+                                const sample_source *source, pare_error *error) {
     graph *network = subject->graph;
     const char **taps = arena_allocate(&network->memory, network->value_count, sizeof *taps);
     TRY(model_infer_typical(subject, error));
@@ -90,13 +91,13 @@ pare_status export_write_sample(const step_call *call, model *subject, const sam
     }
     observer observe;
     json_t *index = json_pack("{s:s, s:i}", "format", "pare sample", "version", SAMPLE_VERSION);
-    pare_status status =
-        observer_init(&observe, subject, taps, tap_count, source, step_threads(call), error);
+    pare_status status = observer_init(&observe, subject, taps, tap_count, source,
+                                       request->model.thread_count, error);
     if (status == PARE_OK) {
         status = observer_run_batch(&observe, 0, error);
     }
     if (status == PARE_OK) {
-        status = write_folder(call, &observe, network, &index, error);
+        status = write_folder(request, &observe, network, &index, error);
     }
     json_decref(index);
     observer_release(&observe);

@@ -1,14 +1,10 @@
-/* pare dataset check: reads everything, counts it, and lists what is wrong. */
+/* Reads everything, counts it, and lists what is wrong. */
 #include "base/cancel.h"
 #include "data/likeness.h"
-#include "formats/text_table.h"
-#include "steps/dataset/actions.h"
+#include "jobs/dataset/dataset.h"
 #include "tasks/task.h"
 
 #include <limits.h>
-
-/* Of each kind of finding, in the text. */
-#define SHOWN_LIMIT 30
 
 typedef struct split_tally {
     int64_t *counts;        /* For each class: its images, boxes or pixels. */
@@ -126,10 +122,11 @@ static json_t *describe(const audit *self) {
         self->broken, "problems", problems, "duplicates", self->duplicates);
 }
 
-static pare_status run_audit(audit *self, step_call *call, json_t **result, pare_error *error) {
+static pare_status run_audit(audit *self, const dataset_request *request, json_t **result,
+                             pare_error *error) {
     arena *memory = self->memory;
     dataset *const *parts = self->data.parts;
-    TRY(all_splits_open(&self->data, call, true, error));
+    TRY(all_splits_open(&self->data, request, true, error));
     for (dataset_split split = 0; split < SPLIT_COUNT; split++) {
         if (parts[split] != NULL) {
             self->tallies[split].counts =
@@ -149,77 +146,18 @@ static pare_status run_audit(audit *self, step_call *call, json_t **result, pare
     TRY(all_splits_check_losses(&self->data, error));
     const size_t count = json_array_size(self->broken) + json_array_size(self->duplicates) +
                          json_array_size(json_at(*result, "problems"));
-    return count > 0 && step_flag(call, "strict")
-               ? error_set(error, PARE_BAD_FILE, "'%s' has %zu fault%s", step_text(call, "source"),
-                           count, count == 1 ? "" : "s")
+    return count > 0 && request->is_strict
+               ? error_set(error, PARE_BAD_FILE, "'%s' has %zu fault%s", request->source, count,
+                           count == 1 ? "" : "s")
                : PARE_OK;
 }
 
-pare_status dataset_audit(step_call *call, const char *scratch, json_t **result,
+pare_status dataset_audit(const dataset_request *request, arena *memory, json_t **result,
                           pare_error *error) {
-    (void)scratch;
-    audit self = {.memory = step_memory(call), .broken = json_array(), .duplicates = json_array()};
-    const pare_status status = run_audit(&self, call, result, error);
+    audit self = {.memory = memory, .broken = json_array(), .duplicates = json_array()};
+    const pare_status status = run_audit(&self, request, result, error);
     all_splits_release(&self.data);
     json_decref(self.broken);
     json_decref(self.duplicates);
     return status;
-}
-
-static void render_findings(const json_t *list, const char *title, FILE *out) {
-    const size_t count = json_array_size(list);
-    fprintf(out, "%s: %zu%s\n", title, count, count > SHOWN_LIMIT ? "; --json gives them all" : "");
-    for (size_t i = 0; i < MIN(count, SHOWN_LIMIT); i++) {
-        const json_t *item = json_array_get(list, i);
-        char line[2 * PATH_MAX];
-        if (json_is_string(item)) {
-            snprintf(line, sizeof line, "%s", json_string_value(item));
-        } else {
-            snprintf(line, sizeof line, "'%s' (%s) is %s '%s' (%s)", json_text_at(item, "images.1"),
-                     json_text_at(item, "splits.1"),
-                     json_is_true(json_at(item, "is_identical")) ? "the same as" : "much like",
-                     json_text_at(item, "images.0"), json_text_at(item, "splits.0"));
-        }
-        fprintf(out, "  %s\n", line);
-    }
-}
-
-void dataset_audit_render(const json_t *result, FILE *out) {
-    json_t *splits = json_at(result, "splits");
-    const json_t *classes = json_at(result, "classes");
-    const char *name;
-    json_t *split;
-    fprintf(out, "%s; %s of each class\n", json_text_at(result, "layout"),
-            json_text_at(result, "unit"));
-    text_table table = {0};
-    text_table_columns(&table, NAMES("<"));
-    json_object_foreach(splits, name, split) {
-        char heading[16];
-        snprintf(heading, sizeof heading, ">%s", name);
-        text_table_columns(&table, NAMES(heading));
-    }
-    for (size_t i = 0; i < json_array_size(classes); i++) {
-        text_table_cell(&table, "%s", json_string_value(json_array_get(classes, i)));
-        json_object_foreach(splits, name, split) {
-            text_table_cell(&table, "%lld",
-                            json_integer_value(json_array_get(json_at(split, "counts"), i)));
-        }
-    }
-    static const char *const totals[][2] = {{"crowds", "(crowds)"},
-                                            {"ignored_pixels", "(ignored)"},
-                                            {"images", "(images)"},
-                                            {"images_without_boxes", "(without boxes)"}};
-    for (size_t i = 0; i < ARRAY_COUNT(totals); i++) {
-        if (json_at(json_object_iter_value(json_object_iter(splits)), totals[i][0]) != NULL) {
-            text_table_cell(&table, "%s", totals[i][1]);
-            json_object_foreach(splits, name, split) {
-                text_table_cell(&table, "%lld", json_integer_at(split, totals[i][0]));
-            }
-        }
-    }
-    text_table_finish(&table, out);
-    fputc('\n', out);
-    render_findings(json_at(result, "broken"), "Broken files", out);
-    render_findings(json_at(result, "problems"), "Bad annotations", out);
-    render_findings(json_at(result, "duplicates"), "Duplicates across splits", out);
 }

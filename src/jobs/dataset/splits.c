@@ -1,18 +1,17 @@
 /* Opens and reads a whole data set. */
 #include "base/cancel.h"
 #include "base/log.h"
-#include "steps/dataset/actions.h"
+#include "jobs/dataset/dataset.h"
 #include "tasks/task.h"
 
-pare_status all_splits_open(all_splits *self, const step_call *call, bool only_reports,
+pare_status all_splits_open(all_splits *self, const dataset_request *request, bool only_reports,
                             pare_error *error) {
-    const char *folder = step_text(call, "source");
+    const char *folder = request->source;
     const task_def *task;
-    TRY(task_named(step_given(call, "task") ? step_text(call, "task") : TASK_CLASSIFY, &task,
-                   error));
+    TRY(task_named(request->task != NULL ? request->task : TASK_CLASSIFY, &task, error));
     dataset_options options = {.split = SPLIT_ALL,
-                               .needs_no_labels = !step_given(call, "task"),
-                               .truth = step_given(call, "task") ? task->truth : TRUTH_NONE,
+                               .needs_no_labels = request->task == NULL,
+                               .truth = request->task != NULL ? task->truth : TRUTH_NONE,
                                .is_verbatim = true,
                                .defers_losses = only_reports,
                                .is_quiet = only_reports};

@@ -1,10 +1,10 @@
-/* pare dataset split and convert: writes the data anew, as class folders, COCO or mask folders. */
+/* Writes the data anew, as class folders, COCO or mask folders. */
 #include "base/file.h"
 #include "base/name_map.h"
 #include "base/random.h"
 #include "data/likeness.h"
 #include "data/png_file.h"
-#include "steps/dataset/actions.h"
+#include "jobs/dataset/dataset.h"
 
 #include <math.h>
 #include <stdlib.h>
@@ -23,7 +23,7 @@ typedef struct coco_file {
 } coco_file;
 
 typedef struct rewriter {
-    step_call *call;
+    const dataset_request *request;
     arena *memory;
     const char *folder;
     all_splits data;
@@ -42,7 +42,7 @@ static pare_status draw_lot(void *user, dataset_split split, size_t index, const
     (void)error;
     rewriter *self = user;
     if (cause == NULL) {
-        random_stream random = random_open((uint64_t)step_integer(self->call, "seed"), "split",
+        random_stream random = random_open(self->request->seed, "split",
                                            image_sketch_of(&self->data.item.picture).hash, 0);
         self->lots[self->lot_count++] = (image_lot){self->data.item.label, random_next(&random),
                                                     &self->destinations[split][index]};
@@ -73,8 +73,8 @@ static pare_status deal(rewriter *self, pare_error *error) {
         while (end < self->lot_count && lots[end].label == lots[first].label) {
             end++;
         }
-        const double val_count = round(step_number(self->call, "val") * (double)(end - first));
-        const double test_count = round(step_number(self->call, "test") * (double)(end - first));
+        const double val_count = round(self->request->val_share * (double)(end - first));
+        const double test_count = round(self->request->test_share * (double)(end - first));
         for (size_t i = first; i < end; i++) {
             const double left = (double)(end - i);
             *lots[i].destination = i == first                             ? SPLIT_TRAIN
@@ -202,11 +202,11 @@ static pare_status write_names(const rewriter *self, pare_error *error) {
 }
 
 static pare_status rewrite(rewriter *self, json_t **result, pare_error *error) {
-    TRY(all_splits_open(&self->data, self->call, false, error));
+    TRY(all_splits_open(&self->data, self->request, false, error));
     const truth_kind truth = dataset_truth(self->data.first);
     if (self->deals ? truth == TRUTH_NONE : truth != TRUTH_BOXES) {
-        return error_set(error, PARE_UNSUPPORTED, "'%s' holds no %s",
-                         step_text(self->call, "source"), self->deals ? "labels" : "boxes");
+        return error_set(error, PARE_UNSUPPORTED, "'%s' holds no %s", self->request->source,
+                         self->deals ? "labels" : "boxes");
     }
     TRY(self->deals ? deal(self, error) : PARE_OK);
     TRY(all_splits_visit(&self->data, write_sample, self, error));
@@ -222,10 +222,9 @@ static pare_status rewrite(rewriter *self, json_t **result, pare_error *error) {
     return PARE_OK;
 }
 
-pare_status dataset_rewrite(step_call *call, const char *scratch, json_t **result,
-                            pare_error *error) {
-    rewriter self = {call, step_memory(call),
-                     .deals = strcmp(step_text(call, "action"), "split") == 0};
+pare_status dataset_rewrite(const dataset_request *request, const char *scratch, arena *memory,
+                            json_t **result, pare_error *error) {
+    rewriter self = {request, memory, .deals = request->action == DATASET_SPLIT};
     self.folder = arena_format(self.memory, "%s/" MADE_FOLDER, scratch);
     for (size_t i = 0; i < SPLIT_COUNT; i++) {
         self.files[i] = (coco_file){json_array(), json_array()};

@@ -1,10 +1,9 @@
-/* pare dataset pull: downloads and unpacks a data set. */
+/* Downloads and unpacks a data set. */
 #include "base/file.h"
 #include "data/listing.h"
 #include "formats/archive.h"
+#include "jobs/dataset/dataset.h"
 #include "models/download.h"
-#include "steps/dataset/actions.h"
-#include "steps/model_input.h"
 
 #include <string.h>
 #include <strings.h>
@@ -27,11 +26,12 @@ static bool is_url(const char *text) {
            strncasecmp(text, "https://", strlen("https://")) == 0;
 }
 
-static pare_status find_url(const step_call *call, char url[PATH_MAX], pare_error *error) {
-    const char *source = step_text(call, "source");
-    const char *mirror = step_text(call, "mirror");
+static pare_status find_url(const dataset_request *request, char url[PATH_MAX], pare_error *error) {
+    const char *source = request->source;
+    const char *mirror = request->mirror == NULL ? DEFAULT_MIRROR : request->mirror;
     if (is_url(source)) {
-        TRY(step_refuse_unused(call, NAMES("mirror"), "a data set's name, not a URL", error));
+        TRY(refuse_if_set(request->mirror != NULL, "mirror", "a data set's name, not a URL",
+                          error));
         return path_format(url, error, "%s", source);
     }
     for (size_t i = 0; i < ARRAY_COUNT(known); i++) {
@@ -46,13 +46,13 @@ static pare_status find_url(const step_call *call, char url[PATH_MAX], pare_erro
         source);
 }
 
-pare_status dataset_pull_check(const step_call *call, pare_error *error) {
-    const char *hash = step_text(call, "sha256");
+pare_status dataset_pull_check(const dataset_request *request, pare_error *error) {
+    const char *hash = request->sha256;
     if (hash != NULL && (strlen(hash) != 64 || strspn(hash, "0123456789abcdefABCDEF") != 64)) {
         return error_set(error, PARE_INVALID_ARGUMENT, "--sha256 takes 64 hexadecimal digits");
     }
     char url[PATH_MAX];
-    return find_url(call, url, error);
+    return find_url(request, url, error);
 }
 
 /* Most archives wrap everything in one folder, which then becomes the output. */
@@ -68,19 +68,19 @@ static pare_status unwrap(const char *unpacked, const char *scratch, arena *memo
     return path_rename(is_wrapped ? top.folders.items[0] : unpacked, made, error);
 }
 
-pare_status dataset_pull(step_call *call, const char *scratch, json_t **result, pare_error *error) {
+pare_status dataset_pull(const dataset_request *request, const char *scratch, arena *memory,
+                         json_t **result, pare_error *error) {
     char url[PATH_MAX];
     char archive[PATH_MAX];
     char unpacked[PATH_MAX];
-    TRY(find_url(call, url, error));
+    TRY(find_url(request, url, error));
     TRY(path_format(archive, error, "%s/archive", scratch));
     TRY(path_format(unpacked, error, "%s/unpacked", scratch));
     download_result download;
     TRY(download_file(
         &(download_request){.url = url, .label = "downloading", .byte_limit = DOWNLOAD_BYTE_LIMIT},
         archive, &download, error));
-    if (step_given(call, "sha256") &&
-        strcasecmp(step_text(call, "sha256"), download.sha256.digits) != 0) {
+    if (request->sha256 != NULL && strcasecmp(request->sha256, download.sha256.digits) != 0) {
         return error_set(error, PARE_BAD_FILE, "the archive's SHA-256 is %s, not that of --sha256",
                          download.sha256.digits);
     }
@@ -88,7 +88,7 @@ pare_status dataset_pull(step_call *call, const char *scratch, json_t **result, 
     TRY(archive_unpack(archive, unpacked,
                        MAX(GROWTH_LIMIT * path_file_bytes(archive), LEAST_UNPACKED_LIMIT), &size,
                        error));
-    TRY(unwrap(unpacked, scratch, step_memory(call), error));
+    TRY(unwrap(unpacked, scratch, memory, error));
     *result = json_pack("{s:I, s:I, s:s}", "files", (json_int_t)size.file_count, "bytes",
                         (json_int_t)size.bytes, "sha256", download.sha256.digits);
     return PARE_OK;

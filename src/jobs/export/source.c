@@ -1,23 +1,21 @@
-/* Reads the options of pare export that concern the model's inputs. */
-#include "steps/export_source.h"
+/* Opens the model to export, and gives its inputs their sizes. */
+#include "jobs/export/export.h"
 
 #include "base/file.h"
 #include "formats/tensorflow/frozen_graph.h"
+#include "jobs/input_shapes.h"
+#include "jobs/model_input.h"
 #include "models/model_file.h"
 #include "ops/infer.h"
 #include "passes/shapes.h"
 #include "passes/size_change.h"
-#include "steps/model_input.h"
 
 #include <string.h>
 
 /* Names may be joined by commas, as TensorFlow's own tools take them. */
-static pare_status read_names(const step_call *call, const char *option, arena *memory,
-                              name_list *out, pare_error *error) {
-    const char *const *items;
-    const size_t count = step_list(call, option, &items);
-    for (size_t i = 0; i < count; i++) {
-        for (char *rest = arena_text(memory, items[i]); rest != NULL && !memory->failed;) {
+static pare_status read_names(text_span given, arena *memory, name_list *out, pare_error *error) {
+    for (size_t i = 0; i < given.count; i++) {
+        for (char *rest = arena_text(memory, given.items[i]); rest != NULL && !memory->failed;) {
             const char *name = strsep(&rest, ",");
             out->names = arena_grow(memory, out->names, out->count, sizeof *out->names);
             if (out->names != NULL) {
@@ -28,22 +26,22 @@ static pare_status read_names(const step_call *call, const char *option, arena *
     return memory->failed ? error_out_of_memory(error) : PARE_OK;
 }
 
-static pare_status impose_shapes(const void *call, graph *network, pare_error *error) {
-    return inputs_impose_shapes(step_texts(call, "shape"), network, error);
+static pare_status impose_shapes(const void *shapes, graph *network, pare_error *error) {
+    return inputs_impose_shapes(*(const text_span *)shapes, network, error);
 }
 
-static pare_status open_frozen_graph(const step_call *call, arena *scratch, model *out,
+static pare_status open_frozen_graph(const export_request *request, arena *scratch, model *out,
                                      pare_error *error) {
-    frozen_request request = {
-        .path = step_text(call, "model"), .size_inputs = impose_shapes, .user = call};
-    TRY(read_names(call, "inputs", scratch, &request.inputs, error));
-    TRY(read_names(call, "outputs", scratch, &request.outputs, error));
-    return frozen_graph_load(&request, out, error);
+    frozen_request frozen = {
+        .path = request->model.path, .size_inputs = impose_shapes, .user = &request->shapes};
+    TRY(read_names(request->input_names, scratch, &frozen.inputs, error));
+    TRY(read_names(request->output_names, scratch, &frozen.outputs, error));
+    return frozen_graph_load(&frozen, out, error);
 }
 
 /* ONNX files are sometimes called .pb too. */
-static pare_status open_file(const step_call *call, model *out, pare_error *error) {
-    const char *path = step_text(call, "model");
+static pare_status open_file(const export_request *request, model *out, pare_error *error) {
+    const char *path = request->model.path;
     if (path_has_extension(path, "saved_model.pb")) {
         return error_set(error, PARE_UNSUPPORTED,
                          "'%s' is a SavedModel, whose weights lie elsewhere; freeze it with "
@@ -51,12 +49,13 @@ static pare_status open_file(const step_call *call, model *out, pare_error *erro
                          path);
     }
     if (!frozen_graph_is(path)) {
-        TRY(step_refuse_unused(call, NAMES("inputs", "outputs"), "a TensorFlow frozen graph",
-                               error));
+        const char *need = "a TensorFlow frozen graph";
+        TRY(refuse_if_set(request->input_names.count > 0, "inputs", need, error));
+        TRY(refuse_if_set(request->output_names.count > 0, "outputs", need, error));
         return model_load_for_editing(path, out, error);
     }
     arena scratch = {0};
-    const pare_status status = open_frozen_graph(call, &scratch, out, error);
+    const pare_status status = open_frozen_graph(request, &scratch, out, error);
     arena_release(&scratch);
     return status;
 }
@@ -70,11 +69,11 @@ static void follow_input_size(model *subject) {
     }
 }
 
-static pare_status change_size(const step_call *call, model *subject, pare_error *error) {
+static pare_status change_size(const export_request *request, model *subject, pare_error *error) {
     size_change change;
     pare_status status = size_change_begin(&change, subject, error);
     if (status == PARE_OK) {
-        status = inputs_impose_shapes(step_texts(call, "shape"), subject->graph, error);
+        status = inputs_impose_shapes(request->shapes, subject->graph, error);
     }
     if (status == PARE_OK) {
         follow_input_size(subject);
@@ -84,33 +83,31 @@ static pare_status change_size(const step_call *call, model *subject, pare_error
     return status == PARE_OK || !is_applied
                ? status
                : error_prepend(error, status, "cannot export '%s' at that shape",
-                               step_text(call, "model"));
+                               request->model.path);
 }
 
-pare_status export_open_source(const step_call *call, model *out, pare_error *error) {
-    TRY(open_file(call, out, error));
-    TRY(step_given(call, "shape") ? change_size(call, out, error) : PARE_OK);
-    const model_request request = step_model_request(call);
-    TRY(model_describe(&request, out, error));
+pare_status export_open_source(const export_request *request, model *out, pare_error *error) {
+    TRY(open_file(request, out, error));
+    TRY(request->shapes.count > 0 ? change_size(request, out, error) : PARE_OK);
+    TRY(model_describe(&request->model, out, error));
     const pare_status status = model_infer_typical(out, error);
     return status == PARE_OK
                ? PARE_OK
-               : error_prepend(error, status, "cannot export '%s'", step_text(call, "model"));
+               : error_prepend(error, status, "cannot export '%s'", request->model.path);
 }
 
-pare_status export_set_batch(const step_call *call, model *subject, pare_error *error) {
+pare_status export_set_batch(const export_request *request, model *subject, pare_error *error) {
     graph *network = subject->graph;
-    const int64_t asked = step_integer(call, "batch-size");
+    const int64_t asked = request->batch_size;
     const int64_t shaped = network->input_count == 0 ? 0 : network->inputs[0]->usual.dims[0];
-    if (step_given(call, "shape") && shaped > 1 &&
+    if (request->shapes.count > 0 && shaped > 1 &&
         shaped != (asked > 0 ? asked : graph_fixed_batch_size(network))) {
         return error_set(
             error, PARE_INVALID_ARGUMENT,
             "--shape leaves the batch as it is; give it a batch of 1, or add --batch-size %d",
             (int)shaped);
     }
-    if (step_flag(call, "dynamic-batch") ||
-        (asked > 0 && asked != graph_fixed_batch_size(network))) {
+    if (request->frees_batch || (asked > 0 && asked != graph_fixed_batch_size(network))) {
         TRY(pass_free_batch(network, error));
     }
     for (size_t i = 0; i < network->input_count && asked > 0; i++) {
