@@ -123,9 +123,10 @@ pare_status pare_context_answer(const pare_context *context, int batch_index, in
     }
     sample found = {.picture = {.width = width, .height = height}};
     json_t *decoded;
-    const pare_status status = task_answer(
-        subject, &outputs, (size_t)batch_index,
-        top_count > 0 ? (size_t)top_count : task_usual_top_count(task), &found, &decoded, error);
+    const pare_status status =
+        task_answer(subject, &outputs, (size_t)batch_index,
+                    top_count > 0 ? (size_t)top_count : task->decoder->usual_top_count, &found,
+                    &decoded, error);
     sample_release(&found);
     return status == PARE_OK ? take_text(decoded, answer, error) : status;
 }

@@ -1,6 +1,9 @@
 /* Keeps one model's outputs, so that each of many variants costs only its own run. */
 #include "compiler/comparison.h"
 
+#include "graph/gradient_ops.h"
+
+#include <float.h>
 #include <math.h>
 
 #define RECORDING_BYTE_LIMIT ((size_t)1 << 28)
@@ -54,8 +57,8 @@ double difference_relative(const output_difference *sums) {
 /* Without the rows that only fill the batch. */
 static tensor real_output(const recording *self, const observer *observe, size_t index) {
     tensor content =
-        tensor_of_public(self->judged != NULL ? observer_tap(observe, index)
-                                              : pare_context_output(observe->context, index));
+        tensor_of_public(self->judged.count > 0 ? observer_tap(observe, index)
+                                                : pare_context_output(observe->context, index));
     if (content.shape.rank > 1 && content.shape.dims[0] == observe->source->batch_shape.dims[0]) {
         content.shape.dims[0] = (int64_t)observe->batch_item_count;
     }
@@ -108,9 +111,7 @@ pare_status recording_init(recording *self, const model *subject, const sample_s
 }
 
 static observation observation_of(const recording *self) {
-    const judged_tensors *judged = self->judged;
-    return (observation){.compiling = {.taps = judged == NULL ? NULL : judged->names,
-                                       .tap_count = judged == NULL ? 0 : judged->count},
+    return (observation){.compiling = {.taps = self->judged.names, .tap_count = self->judged.count},
                          .source = self->source,
                          .thread_count = self->thread_count};
 }
@@ -142,16 +143,45 @@ pare_status recording_init_judged(recording *self, const model *subject,
     }
     *self = (recording){.source = source,
                         .thread_count = thread_count,
-                        .judged = judged,
+                        .judged = *judged,
                         .output_count = judged->count};
     const observation how = observation_of(self);
     return start_recording(self, subject, &how, error);
 }
 
+pare_status recording_init_logits(recording *self, const model *subject, const char *name,
+                                  size_t class_count, const sample_source *source, int thread_count,
+                                  pare_error *error) {
+    *self = (recording){.source = source,
+                        .thread_count = thread_count,
+                        .class_count = class_count,
+                        .output_count = 1};
+    self->judged = (judged_tensors){arena_copy(&self->memory, &name, 1, sizeof name),
+                                    arena_allocate(&self->memory, 1, sizeof(bool)), 1};
+    const observation how = observation_of(self);
+    return self->memory.failed ? error_out_of_memory(error)
+                               : start_recording(self, subject, &how, error);
+}
+
+/* Adds p log(p / q) over rows of `width` logits. `room` holds two such rows. */
+static void add_divergence(const float *wanted, const float *found, size_t row_count, size_t width,
+                           float *room, double *sum) {
+    float *p = room;
+    float *q = room + width;
+    for (size_t row = 0; row < row_count; row++) {
+        softmax_with_temperature(wanted + row * width, (int64_t)width, 1, p);
+        softmax_with_temperature(found + row * width, (int64_t)width, 1, q);
+        for (size_t i = 0; i < width; i++) {
+            *sum += p[i] * log((double)MAX(p[i], FLT_MIN) / MAX(q[i], FLT_MIN));
+        }
+    }
+}
+
 static pare_status compare(const recording *self, observer *observe, arena *scratch,
                            output_difference *worst, pare_error *error) {
     output_difference *sums = arena_allocate(scratch, self->output_count, sizeof *sums);
-    if (sums == NULL) {
+    float *room = arena_allocate(scratch, 2 * self->class_count, sizeof *room);
+    if (scratch->failed) {
         return error_out_of_memory(error);
     }
     size_t item_count = 0;
@@ -160,15 +190,21 @@ static pare_status compare(const recording *self, observer *observe, arena *scra
         item_count += observe->batch_item_count;
         for (size_t i = 0; i < self->output_count && observe->batch_item_count > 0; i++) {
             const tensor found = real_output(self, observe, i);
-            difference_add(&sums[i], &self->outputs[batch * self->output_count + i], &found);
+            const tensor *wanted = &self->outputs[batch * self->output_count + i];
+            difference_add(&sums[i], wanted, &found);
+            if (self->class_count > 0) {
+                add_divergence(wanted->data, found.data, observe->batch_item_count,
+                               self->class_count, room, &sums[i].divergence);
+            }
         }
     }
-    for (size_t i = 0; i < self->output_count && self->judged != NULL; i++) {
-        if (self->judged->is_probability[i]) {
+    for (size_t i = 0; i < self->judged.count; i++) {
+        if (self->judged.is_probability[i]) {
             sums[i].squares = fmax(sums[i].squares, LEAST_SCORE * LEAST_SCORE * (double)item_count);
         }
     }
     *worst = sums[0];
+    worst->divergence = fmax(worst->divergence, 0) / (double)MAX(item_count, 1);
     for (size_t i = 1; i < self->output_count; i++) {
         const bool is_worse = sums[i].is_discrete == worst->is_discrete
                                   ? difference_relative(&sums[i]) > difference_relative(worst)

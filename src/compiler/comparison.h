@@ -12,6 +12,7 @@ typedef struct output_difference {
     bool is_discrete;      /* Then these count the elements that differ, and all. */
     size_t row_count;      /* Of a table of scores, and */
     size_t agreeing_count; /* how many of its rows have the same best column. */
+    double divergence; /* Of recorded logits: Kullback and Leibler's, as a mean over the items. */
 } output_difference;
 
 /* Other shapes, and values that are finite in only one of the two, count as an infinite error. */
@@ -26,7 +27,8 @@ typedef struct recording {
     arena memory;
     const sample_source *source;
     int thread_count;
-    const judged_tensors *judged; /* Or NULL, for the model's outputs. */
+    judged_tensors judged; /* With a count of 0, the model's outputs. */
+    size_t class_count;    /* Above 0: the one judged tensor has rows of so many logits. */
     size_t output_count;
     size_t batch_count; /* Fewer than the source's where the outputs are too large to keep. */
     tensor *outputs;    /* For each batch and output. */
@@ -43,6 +45,11 @@ pare_status recording_init_as(recording *self, const model *subject, const obser
 pare_status recording_init_judged(recording *self, const model *subject,
                                   const judged_tensors *judged, const sample_source *source,
                                   int thread_count, pare_error *error);
+
+/* The same for one tensor of logits, which gives each comparison its divergence. */
+pare_status recording_init_logits(recording *self, const model *subject, const char *name,
+                                  size_t class_count, const sample_source *source, int thread_count,
+                                  pare_error *error);
 
 /* Gives the sums of the output that differs most. Integers, such as indices, change by a tie, and
  * so count only for a model that gives no floats. */

@@ -200,7 +200,7 @@ static pare_status add_processing(benchmark *job, const latency *alone, json_t *
     if (job->frame == NULL || job->mask == NULL) {
         return error_out_of_memory(error);
     }
-    if (task_of(subject, &job->task, NULL) != PARE_OK || job->task == &task_raw ||
+    if (task_of(subject, &job->task, NULL) != PARE_OK || job->task->decoder->gives_tensors ||
         decode_answers(job, NULL) != PARE_OK) {
         job->task = NULL;
     }
@@ -215,7 +215,7 @@ static pare_status add_processing(benchmark *job, const latency *alone, json_t *
                                  json_sprintf("%dx%d", FRAME_WIDTH, FRAME_HEIGHT), "end_to_end_ms",
                                  describe_times(&times), "frames_per_second",
                                  json_finite(job->batch_size / times.mean)));
-    if (job->task != NULL && job->task->locate != NULL) {
+    if (job->task != NULL && job->task->decoder->locate != NULL) {
         TRY(latency_measure(
             &(timed_work){decode_answers, job, .warmup_count = 1, .run_count = DECODING_RUNS},
             &times, error));

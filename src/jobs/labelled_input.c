@@ -18,7 +18,7 @@ pare_status labelled_input_init(labelled_input *data, const sample_request *requ
     }
     const task_def *task;
     TRY(task_of(subject, &task, error));
-    TRY(task_refuse_raw(task, "the loss", error));
+    TRY(task_require_objective(task, "the loss", error));
     const dataset_options listing = {.split = SPLIT_TRAIN,
                                      .truth = task->truth,
                                      .class_names = subject->class_names,

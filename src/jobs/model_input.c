@@ -162,7 +162,7 @@ pare_status image_pass_open(image_pass *pass, const pass_request *request, pare_
     TRY(task_of(pass->subject, &pass->task, error));
 
     /* A raw output need not have a row for each image, and then only a batch of one is clear. */
-    if (pass->task == &task_raw && !request->batch_size.is_set) {
+    if (pass->task->decoder->gives_tensors && !request->batch_size.is_set) {
         pass->batch_size = 1;
     }
     return model_preprocess(pass->subject, path, &pass->preprocess, error);
@@ -178,7 +178,8 @@ pare_status image_pass_open_baseline(image_pass *pass, const model_request *requ
     TRY(engine_open_file(path, NULL, NULL, &pass->engine, error));
     model *subject = &pass->engine->model;
     pass->subject = subject;
-    if (other->task == &task_raw || (subject->task == NULL && other->task == &task_classify)) {
+    if (other->task->decoder->gives_tensors ||
+        (subject->task == NULL && other->task == &task_classify)) {
         subject->task = other->task->name;
     }
     if (subject->preprocess.channels == 0) {

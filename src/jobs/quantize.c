@@ -7,7 +7,7 @@
 #include "compiler/latency.h"
 #include "formats/text_table.h"
 #include "graph/names.h"
-#include "measure/drop_meter.h"
+#include "measure/paired_comparison.h"
 #include "models/model_file.h"
 #include "ops/op.h"
 #include "quant/cache.h"
@@ -35,7 +35,7 @@ typedef struct quantization {
     const sample_source *samples; /* NULL without data. */
     quant_scheme scheme;
     quant_plan plan;
-    drop_meter meter;
+    paired_comparison meter;
     float_search search;
     model quantized;
 
@@ -210,12 +210,12 @@ static pare_status check_and_mend(quantization *job, pare_error *error) {
     if (!request->max_drop.is_set) {
         return keep_within_tolerance(job, error);
     }
-    job->search = (float_search){.measure = drop_meter_measure,
+    job->search = (float_search){.measure = comparison_score,
                                  .user = &job->meter,
                                  .drop_limit = request->max_drop.value,
                                  .exact = job->exact};
-    TRY(drop_meter_init(&job->meter, &request->source.samples, source, &job->source.data,
-                        &job->judged, error));
+    TRY(comparison_init_drop(&job->meter, source, &request->source.samples, &job->source.data,
+                             &job->judged, error));
     return search_float_layers(job, error);
 }
 
@@ -283,8 +283,8 @@ static json_t *describe_search(const quantization *job) {
                                      search->trials[i].drop));
     }
     return json_pack("{s:s, s:f, s:f, s:f, s:b, s:o}", "metric", job->meter.metric, "baseline",
-                     job->meter.baseline, "drop", search->trials[search->best].drop, "max_drop",
-                     search->drop_limit, "is_met", search->is_met, "trials", trials);
+                     job->meter.baseline_points, "drop", search->trials[search->best].drop,
+                     "max_drop", search->drop_limit, "is_met", search->is_met, "trials", trials);
 }
 
 static pare_status describe(const quantization *job, json_t **result, pare_error *error) {
@@ -346,7 +346,7 @@ pare_status job_quantize(const quantize_request *request, json_t **result, pare_
     const pare_status status = quantize(&job, result, error);
     model_release(&job.quantized);
     arena_release(&job.exact.memory);
-    drop_meter_release(&job.meter);
+    comparison_release(&job.meter);
     prepared_model_release(&job.source);
     return status;
 }

@@ -7,30 +7,6 @@
 #include "ops/infer.h"
 #include "train/placed_model.h"
 
-#include <string.h>
-
-pare_status image_pass_measure(image_pass *pass, const char *label, const metrics_options *options,
-                               task_metrics **out, pare_error *error) {
-    TRY(task_metrics_create(pass->subject, pass->data, options, out, error));
-    TRY(image_pass_run(pass, label, task_metrics_add, *out, error));
-    return task_metrics_share(*out, error);
-}
-
-bool dataset_labels_fit(const dataset *images, const model *subject) {
-    const task_def *task;
-    size_t own_count;
-    if (images == NULL || task_of(subject, &task, NULL) != PARE_OK ||
-        task->truth != dataset_truth(images) || dataset_class_count(images) == 0) {
-        return false;
-    }
-    if (subject->class_count == 0) {
-        return task_count_classes(subject, &own_count, NULL) == PARE_OK &&
-               own_count == dataset_class_count(images) &&
-               (task != &task_classify || (subject->graph->output_count == 1 && own_count > 1));
-    }
-    return dataset_class_is_among(images, 0, subject->class_names, subject->class_count);
-}
-
 void image_pass_release(image_pass *pass) {
     dataset_free(pass->data);
     pare_engine_free(pass->engine);
@@ -54,19 +30,13 @@ static pare_status place_model(const image_pass *pass, placed_model *out, pare_e
 
     /* A model that was made for another image size may fold the spare pixels into its batch. */
     const shape *found = &out->outputs[0].shape;
-    if ((pass->task != &task_raw || count > 1) && (found->rank == 0 || found->dims[0] != count)) {
+    if ((!pass->task->decoder->gives_tensors || count > 1) &&
+        (found->rank == 0 || found->dims[0] != count)) {
         return error_set(error, PARE_UNSUPPORTED,
                          "for an input of %s its output is %s, and not one row for each image",
                          shape_text(&dims).text, shape_text(found).text);
     }
     return PARE_OK;
-}
-
-static pare_status run_batch(const placed_model *placed, const batch *images, batch_visitor *visit,
-                             void *user, pare_error *error) {
-    TRY(placed_model_run(placed, images->images, error));
-    const task_outputs outputs = placed_model_outputs(placed);
-    return visit(user, &outputs, images, error);
 }
 
 static pare_status run_batches(image_pass *pass, const placed_model *placed, loader *source,
@@ -76,7 +46,9 @@ static pare_status run_batches(image_pass *pass, const placed_model *placed, loa
         TRY(cancel_check(error));
         TRY(loader_get(source, 0, i, &images, error));
         if (images->count > 0) {
-            TRY(run_batch(placed, images, visit, user, error));
+            TRY(placed_model_run(placed, images->images, error));
+            const task_outputs outputs = placed_model_outputs(placed);
+            TRY(visit(user, &outputs, images, error));
         }
         pass->image_count += images->count;
         progress_update(bar, (int64_t)i + 1, NULL);

@@ -3,7 +3,7 @@
 #define PARE_MEASURE_IMAGE_PASS_H
 
 #include "runtime/engine.h"
-#include "tasks/metrics.h"
+#include "tasks/task.h"
 
 /* The caller sets the members up to `limit`, as jobs/model_input.h does for a file. */
 typedef struct image_pass {
@@ -27,13 +27,6 @@ typedef pare_status batch_visitor(void *user, const task_outputs *outputs, const
  * read. */
 pare_status image_pass_run(image_pass *pass, const char *label, batch_visitor *visit, void *user,
                            pare_error *error);
-
-/* Runs the pass into new metrics, which the caller frees whether or not this succeeds. */
-pare_status image_pass_measure(image_pass *pass, const char *label, const metrics_options *options,
-                               task_metrics **out, pare_error *error);
-
-/* Whether the labels are of the model's classes; any others may be of things that it never knew. */
-bool dataset_labels_fit(const dataset *images, const model *subject);
 
 /* Frees the data set too. */
 void image_pass_release(image_pass *pass);

@@ -6,7 +6,7 @@
 #include "base/log.h"
 #include "compiler/compile.h"
 #include "formats/text_table.h"
-#include "measure/image_pass.h"
+#include "measure/paired_comparison.h"
 #include "models/image_input.h"
 
 #include <string.h>
@@ -63,7 +63,7 @@ static pare_status measure(trial *self, contender *next, pare_error *error) {
     TRY(image_pass_measure(&self->pass, "trying preprocessing", &(metrics_options){0},
                            &next->metrics, error));
     paired_drop own;
-    TRY(self->pass.task->metrics_compare(next->metrics, next->metrics, &own, error));
+    TRY(self->pass.task->metric->compare(next->metrics, next->metrics, &own, error));
     next->accuracy = own.accuracy;
     return PARE_OK;
 }
@@ -90,7 +90,7 @@ static pare_status run_round(trial *self, size_t image_count, pare_error *error)
         contender *other = &self->contenders[i];
         if (!other->is_out && other != best) {
             paired_drop loss;
-            TRY(self->pass.task->metrics_compare(best->metrics, other->metrics, &loss, error));
+            TRY(self->pass.task->metric->compare(best->metrics, other->metrics, &loss, error));
             other->is_out = loss.drop > CLEAR_MARGIN * (loss.drop - loss.low);
         }
     }
@@ -140,7 +140,7 @@ static pare_status run_rounds(trial *self, model *subject, pare_error *error) {
 static pare_status open_labelled_images(image_pass *pass, const char *data_path,
                                         const model *subject, pare_error *error) {
     TRY(task_of(subject, &pass->task, error));
-    if (data_path == NULL || pass->task == &task_raw) {
+    if (data_path == NULL || pass->task->truth == TRUTH_NONE) {
         return PARE_OK;
     }
     const dataset_options listing = {.split = SPLIT_ANY,

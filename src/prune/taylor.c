@@ -75,7 +75,7 @@ static pare_status score_batches(expansion *job, const labelled_batches *data, p
         TRY(loader_get(data->source, 0, i, &images, error));
         const target_sources sources = {&student->options.step.loss, student->subject,
                                         .images = images};
-        TRY(student->task->fill_targets(&sources, student->targets, error));
+        TRY(student->task->objective->fill_targets(&sources, student->targets, error));
         TRY(trainer_step(student, images->images, NULL, &(update_rates){0}, &loss, error));
         if (!isfinite(loss)) {
             return error_set(error, PARE_FAILED, "the loss is not finite on this data");

@@ -4,7 +4,6 @@
 #include "data/thumbnail.h"
 #include "jobs/model_input.h"
 #include "report/run.h"
-#include "tasks/detect.h"
 
 #include <limits.h>
 #include <math.h>
@@ -36,8 +35,9 @@ static pare_status draw_pair(illustrator *self, pare_error *error) {
         sample *half = &self->halves[side];
         const task_outputs outputs = task_outputs_of(self->context);
         TRY(sample_resize(&self->source, &plan, &self->scratch, half, error));
-        TRY(side == 0 ? PARE_OK
-                      : self->pass.task->locate(self->pass.subject, &outputs, 0, half, error));
+        TRY(side == 0
+                ? PARE_OK
+                : self->pass.task->decoder->locate(self->pass.subject, &outputs, 0, half, error));
         TRY(draw_marks(&half->picture, half,
                        &(drawing_options){.least_score = side == 0 ? 0 : (float)SHOWN_SCORE},
                        error));
@@ -82,7 +82,7 @@ static pare_status open_sources(illustrator *self, const json_t *evaluation, con
                             .is_quiet = true};
     if (json_at(evaluation, "top1") == NULL) {
         TRY(image_pass_open_other(&self->pass, model_path, 1, NULL));
-        TRY(self->pass.task->locate == NULL
+        TRY(self->pass.task->decoder->locate == NULL
                 ? PARE_FAILED
                 : pare_context_create(self->pass.engine, 1, 0, &self->context, NULL));
         part.truth = self->pass.task->truth;

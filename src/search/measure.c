@@ -74,7 +74,7 @@ pare_status search_compare(search *job, test_set *images, const json_t *candidat
         TRY(judge_engine(job, images, search_path(job, ORIGINAL_FILE), &images->baseline, error));
     }
     if (json_at(candidate, "parent") == NULL) {
-        TRY(job->task->metrics_compare(images->baseline, images->baseline, out, error));
+        TRY(job->task->metric->compare(images->baseline, images->baseline, out, error));
         out->cautious = out->low = out->high = 0;
         return PARE_OK;
     }
@@ -82,14 +82,14 @@ pare_status search_compare(search *job, test_set *images, const json_t *candidat
     pare_status status =
         judge_engine(job, images, candidate_engine_path(job, candidate), &metrics, error);
     if (status == PARE_OK) {
-        status = job->task->metrics_compare(images->baseline, metrics, out, error);
+        status = job->task->metric->compare(images->baseline, metrics, out, error);
     }
     task_metrics_free(metrics);
     return status;
 }
 
 const char *search_accuracy_key(const search *job) {
-    return job->has_labels ? job->task->summary_keys[0] : "agreement";
+    return job->has_labels ? job->task->metric->figure.key : "agreement";
 }
 
 static void scale_time(json_t *object, const char *path, double factor) {

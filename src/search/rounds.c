@@ -208,16 +208,17 @@ static json_t *training_options(const search *job, const round_choice *choice, c
         json_pack("{s:O*, s:I, s:i}", "size", json_at(plan, "size"), "seed",
                   (json_int_t)((step_integer(job->call, "seed") * 100 + number) % INT32_MAX),
                   "threads", step_threads(job->call));
-    json_merge(&options, job->has_every_class
-                             ? json_pack("{s:b, s:f}", "validate", false, "teacher-weight",
-                                         is_tiny || !job->task->defaults.can_mix ? 0.5 : 0.9)
-                             : json_pack("{s:b}", "unlabelled", true));
+    json_merge(&options,
+               job->has_every_class
+                   ? json_pack("{s:b, s:f}", "validate", false, "teacher-weight",
+                               is_tiny || !job->task->objective->defaults.can_mix ? 0.5 : 0.9)
+                   : json_pack("{s:b}", "unlabelled", true));
     if (!device_is_cpu(job->device)) {
         json_merge(&options, json_pack("{s:s}", "device", job->device));
     }
     if (choice->is_quantization_aware) {
         json_merge(&options, json_pack("{s:b}", "qat", true));
-    } else if (job->task->defaults.can_mix) {
+    } else if (job->task->objective->defaults.can_mix) {
         json_merge(&options, is_tiny ? json_pack("{s:s}", "optimizer", "sgd")
                                      : json_pack("{s:f}", "mixup", 0.2));
     }

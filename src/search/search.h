@@ -3,7 +3,7 @@
 #define PARE_SEARCH_SEARCH_H
 
 #include "device/device_name.h"
-#include "measure/image_pass.h"
+#include "measure/paired_comparison.h"
 #include "models/fingerprint.h"
 #include "models/image_input.h"
 #include "search/strategy.h"

@@ -19,7 +19,7 @@ static pare_status read_query(inference *self, const task_def *task, pare_error 
     if (top != NULL && (!text_to_number(top, &count) || count < 1 || count != floor(count))) {
         return error_set(error, PARE_INVALID_ARGUMENT, "'top' is a whole number from 1");
     }
-    self->top_count = top != NULL ? (size_t)fmin(count, INT32_MAX) : task_usual_top_count(task);
+    self->top_count = top != NULL ? (size_t)fmin(count, INT32_MAX) : task->decoder->usual_top_count;
     return score == NULL || (text_to_number(score, &self->least_score) && self->least_score >= 0 &&
                              self->least_score <= 1)
                ? PARE_OK

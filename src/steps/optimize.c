@@ -12,7 +12,7 @@
 #include "ops/op.h"
 #include "search/search.h"
 #include "steps/model_input.h"
-#include "tasks/classify.h"
+#include "tasks/decoders/scores.h"
 #include "train/trainable.h"
 #include "workflow/quantity.h"
 #include "workflow/run_folder.h"
@@ -101,8 +101,8 @@ static pare_status open_original(search *job, pare_error *error) {
     TRY(model_open(&request, subject, error));
     TRY(model_refuse_low_bit(subject, path, error));
     TRY(task_of(subject, &job->task, error));
-    TRY(task_refuse_raw(job->task, "the search", error));
-    if (job->task == &task_classify && classify_score_kind(subject->graph) == SCORES_SEPARATE) {
+    TRY(task_require_objective(job->task, "the search", error));
+    if (job->task == &task_classify && scores_kind(subject->graph) == SCORES_SEPARATE) {
         return error_set(error, PARE_UNSUPPORTED,
                          "'%s' gives scores that do not add up to 1, as a Sigmoid does, and the "
                          "search cannot yet judge or retrain "

@@ -3,7 +3,7 @@
 #include "steps/model_input.h"
 #include "steps/predict_files.h"
 #include "steps/predict_tensors.h"
-#include "tasks/detect.h"
+#include "tasks/task.h"
 
 #include <math.h>
 #include <string.h>
@@ -97,8 +97,9 @@ typedef struct prediction {
 /* As JSON, each value takes some fifty bytes until the last image is done. */
 static pare_status count_raw_values(prediction *state, const task_outputs *outputs,
                                     size_t image_count, pare_error *error) {
-    for (size_t i = 0;
-         i < outputs->count && state->pass.task == &task_raw && state->files.folder == NULL; i++) {
+    for (size_t i = 0; i < outputs->count && state->pass.task->decoder->gives_tensors &&
+                       state->files.folder == NULL;
+         i++) {
         const tensor part = task_output_row(outputs, i, 0);
         state->raw_value_count +=
             (double)image_count * (double)MIN((size_t)shape_count(&part.shape), state->top_count);
@@ -153,7 +154,7 @@ static pare_status open_images(const step_call *call, image_pass *pass, pare_err
         size_t count = step_list(call, "images", &paths);
         return dataset_open_images(paths, count, wanted.is_strict, &pass->data, error);
     }
-    if (pass->task->locate != NULL) {
+    if (pass->task->decoder->locate != NULL) {
         wanted.truth = pass->task->truth;
         wanted.class_names = pass->subject->class_names;
         wanted.class_count = pass->subject->class_count;
@@ -167,12 +168,12 @@ static pare_status predict_images(prediction *state, const step_call *call, json
     const char *folder = step_text(call, "output");
     const pass_request request = step_pass_request(call);
     TRY(image_pass_open(pass, &request, error));
-    if (pass->task->locate == NULL || folder == NULL) {
+    if (pass->task->decoder->locate == NULL || folder == NULL) {
         TRY(step_refuse_unused(call, NAMES("pictures"), "-o, and a detector or segmenter", error));
     }
     state->top_count = step_given(call, "top") ? (size_t)step_integer(call, "top")
-                                               : task_usual_top_count(pass->task);
-    if (pass->task == &task_raw && folder != NULL) {
+                                               : pass->task->decoder->usual_top_count;
+    if (pass->task->decoder->gives_tensors && folder != NULL) {
         TRY(step_refuse_unused(call, NAMES("top"), "classes or boxes, as -o gets raw outputs whole",
                                error));
         state->top_count = LISTED_RAW_VALUES;

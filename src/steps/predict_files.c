@@ -54,11 +54,11 @@ static void write_heading(csv_writer *csv, const json_t *answer, const char *con
 
 static void write_rows(const prediction_files *self, const json_t *answer) {
     const task_def *task = self->pass->task;
-    const json_t *list = json_at(answer, task->answer_keys[0]);
-    const size_t row_items = task->locate == NULL ? json_array_size(list) : 1;
+    const json_t *list = json_at(answer, task->decoder->answer_keys[0]);
+    const size_t row_items = task->decoder->locate == NULL ? json_array_size(list) : 1;
     csv_writer csv = {.stream = self->csv.stream};
     if (self->answer_count == 0) {
-        write_heading(&csv, answer, task->answer_keys + 1, row_items);
+        write_heading(&csv, answer, task->decoder->answer_keys + 1, row_items);
     }
     for (size_t first = 0; first < json_array_size(list); first += row_items) {
         csv_write_text(&csv, json_text_at(answer, "image"));
@@ -66,7 +66,7 @@ static void write_rows(const prediction_files *self, const json_t *answer) {
             csv_write_text(&csv, json_text_at(answer, "label"));
         }
         for (size_t i = first; i < first + row_items; i++) {
-            for (const char *const *key = task->answer_keys + 1; *key != NULL; key++) {
+            for (const char *const *key = task->decoder->answer_keys + 1; *key != NULL; key++) {
                 const json_t *value = json_at(json_array_get(list, i), *key);
                 if (json_is_string(value)) {
                     csv_write_text(&csv, json_string_value(value));
@@ -155,9 +155,9 @@ static pare_status save_outputs(prediction_files *self, const prediction_source 
 
 pare_status prediction_files_add(prediction_files *self, const prediction_source *from,
                                  json_t *answer, pare_error *error) {
-    if (self->pass->task == &task_raw) {
+    if (self->pass->task->decoder->gives_tensors) {
         TRY(save_outputs(self, from, answer, error));
-    } else if (self->pass->task->locate != NULL) {
+    } else if (self->pass->task->decoder->locate != NULL) {
         TRY(save_pictures(self, from->index, answer, from->found, error));
     }
     if (self->results.file.stream != NULL) {

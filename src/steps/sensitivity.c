@@ -17,7 +17,7 @@
 #include "steps/description_options.h"
 #include "steps/model_input.h"
 #include "steps/pattern_option.h"
-#include "tasks/classify.h"
+#include "tasks/decoders/scores.h"
 
 #include <float.h>
 #include <math.h>
@@ -105,7 +105,7 @@ static pare_status measure_loss(study *job, const model *candidate, double *loss
         *loss = pow(difference_relative(&worst), 2);
         return PARE_OK;
     }
-    const graph_value *logits = classify_softmax_input(job->subject->graph);
+    const graph_value *logits = scores_softmax_input(job->subject->graph);
     const char *tap = (logits == NULL ? job->subject->graph->outputs[0] : logits)->name;
     job->divergence = 0;
     pare_status status = observer_init(&job->observe, candidate, &tap, 1, &job->data.source,
@@ -132,7 +132,7 @@ static pare_status try_layer(study *job, size_t layer, size_t level, pare_error 
 
 static pare_status record_probabilities(study *job, pare_error *error) {
     arena *memory = step_memory(job->call);
-    TRY(classify_score_count(&job->subject->graph->outputs[0]->tensor, &job->class_count, error));
+    TRY(scores_count(&job->subject->graph->outputs[0]->tensor, &job->class_count, error));
     const sample_source *source = &job->data.source;
     job->answers = arena_allocate(memory, source->batch_count * (size_t)source->batch_shape.dims[0],
                                   job->class_count * sizeof(float));
@@ -152,8 +152,8 @@ static pare_status measure_losses(study *job, progress *bar, pare_error *error) 
     TRY(model_describe(&request, job->subject, error));
     const sample_request samples = step_sample_request(job->call);
     TRY(sample_input_open(&job->data, &samples, job->subject, error));
-    const bool shows_logits = classify_score_kind(job->subject->graph) == SCORES_LOGITS ||
-                              classify_softmax_input(job->subject->graph) != NULL;
+    const bool shows_logits = scores_kind(job->subject->graph) == SCORES_LOGITS ||
+                              scores_softmax_input(job->subject->graph) != NULL;
     TRY(model_has_task(job->subject, TASK_CLASSIFY) && shows_logits
             ? record_probabilities(job, error)
             : recording_init(&job->exact, job->subject, &job->data.source, step_threads(job->call),

@@ -5,7 +5,6 @@
 #include "base/cancel.h"
 #include "base/clock.h"
 #include "base/log.h"
-#include "tasks/metrics.h"
 #include "train/checkpoint.h"
 
 #include <inttypes.h>
@@ -125,7 +124,7 @@ static pare_status learn_from(loop_state *state, const batch *images, float *los
                                     guide == NULL ? NULL : guide->model,
                                     guide == NULL ? NULL : &guide->outputs,
                                     state->step};
-    TRY(student->task->fill_targets(&sources, student->targets, error));
+    TRY(student->task->objective->fill_targets(&sources, student->targets, error));
     TRY(trainer_step(student, images->images, loader_peek(state->loop->batches),
                      &state->event.rates, loss, error));
 
@@ -178,7 +177,7 @@ static pare_status measure(const train_loop *loop, const teacher *engine, task_m
 /* A new object with the task's summary keys; they are null where `figures` lacks them. */
 static json_t *summary_of(const task_def *task, const json_t *figures) {
     json_t *summary = json_object();
-    for (const char *const *key = task->summary_keys; *key != NULL; key++) {
+    for (const char *const *key = task->metric->summary_keys; *key != NULL; key++) {
         json_t *figure = json_object_get(figures, *key);
         if (json_object_set(summary, *key, figure == NULL ? json_null() : figure) != 0) {
             json_decref(summary);
@@ -190,15 +189,19 @@ static json_t *summary_of(const task_def *task, const json_t *figures) {
 
 static pare_status validate(const train_loop *loop, const teacher *engine, json_t **figures,
                             json_t **summary, pare_error *error) {
+    const task_def *task = loop->trainer->task;
     task_metrics *metrics;
-    TRY(task_metrics_create(loop->trainer->subject, loop->validation_data, &(metrics_options){0},
-                            &metrics, error));
-    const pare_status status = measure(loop, engine, metrics, error);
-    *figures = status == PARE_OK ? task_metrics_result(metrics) : NULL;
+    pare_status status;
+    TRY_OR_DONE(task_metrics_create(task->metric, task->decoder, loop->trainer->subject,
+                                    loop->validation_data, &(metrics_options){0}, &metrics, error));
+    TRY_OR_DONE(measure(loop, engine, metrics, error));
+    *figures = task_metrics_result(metrics);
+    *summary = *figures == NULL ? NULL : summary_of(task, *figures);
+    status = *summary == NULL ? error_out_of_memory(error) : PARE_OK;
+
+done:
     task_metrics_free(metrics);
-    TRY(status);
-    *summary = *figures == NULL ? NULL : summary_of(loop->trainer->task, *figures);
-    return *summary == NULL ? error_out_of_memory(error) : PARE_OK;
+    return status;
 }
 
 pare_status train_loop_validate(const train_loop *loop, const teacher *engine, json_t **summary,
@@ -216,7 +219,7 @@ static pare_status close_epoch(loop_state *state, pare_error *error) {
     char figure[64] = "";
     if (state->loop->validation_data != NULL) {
         TRY(validate(state->loop, NULL, &state->figures, &state->validation, error));
-        const char *key = state->loop->trainer->task->summary_keys[0];
+        const char *key = state->loop->trainer->task->metric->figure.key;
         snprintf(figure, sizeof figure, ", %s %.2f%%", key,
                  100 * json_number_at(state->validation, key));
     }

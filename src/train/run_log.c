@@ -43,7 +43,8 @@ static pare_status open_logs(void *user, train_event *event, pare_error *error) 
         for (size_t i = 0; i < ARRAY_COUNT(columns); i++) {
             csv_write_text(&table, columns[i]);
         }
-        for (const char *const *key = event->trainer->task->summary_keys; *key != NULL; key++) {
+        for (const char *const *key = event->trainer->task->metric->summary_keys; *key != NULL;
+             key++) {
             csv_write_text(&table, *key);
         }
         csv_end_row(&table);
@@ -67,7 +68,7 @@ static pare_status log_epoch(void *user, train_event *event, pare_error *error) 
     csv_write_integer(&table, event->step);
     csv_write_number(&table, event->rates.learning_rate);
     csv_write_number(&table, event->loss);
-    for (const char *const *key = event->trainer->task->summary_keys; *key != NULL; key++) {
+    for (const char *const *key = event->trainer->task->metric->summary_keys; *key != NULL; key++) {
         const json_t *figure = json_object_get(event->validation, *key);
         csv_write_number(&table, json_is_number(figure) ? json_number_value(figure) : NAN);
         if (json_is_number(figure)) {

@@ -373,7 +373,8 @@ pare_status step_graph_init(step_graph *step, const model *subject, const task_d
     TRY(model_clone(subject, CLONE_SHARE_CONSTANTS, &step->clone, error));
     TRY(step_graph_adapt(&step->clone, options, step, error));
     graph *network = step->clone.graph;
-    TRY(task->append_loss(&step->clone, &options->loss, &step->loss, error));
+    TRY((task->objective == NULL ? task->append_loss : task->objective->append_loss)(
+        &step->clone, &options->loss, &step->loss, error));
     step_builder builder = {
         .step = step,
         .network = network,

@@ -53,11 +53,11 @@ pare_status model_make_trainable(model *subject, int size, pare_error *error) {
     if (size > 0) {
         const task_def *task;
         TRY(task_of(subject, &task, error));
-        TRY(task_refuse_raw(task, "another size", error));
+        TRY(task_require_objective(task, "another size", error));
         size_change change;
         status = size_change_begin(&change, subject, error);
         if (status == PARE_OK) {
-            status = task->resize(subject, size, error);
+            status = task->objective->resize(subject, size, error);
         }
         status = size_change_end(&change, subject, status, error);
         if (status == PARE_OK) {

@@ -32,10 +32,11 @@ static pare_status forward_init(trainer *self, forward_pass *pass, bool ends_at_
     TRY(step_graph_adapt(&pass->clone, ends_at_features ? &unedited : options, NULL, error));
     graph *network = pass->clone.graph;
     if (ends_at_features) {
-        TRY(step_graph_forward_only(network, self->task->head_features(network), options, error));
+        TRY(step_graph_forward_only(network, self->task->objective->head_features(network), options,
+                                    error));
         TRY(graph_infer(network, error));
-    } else if (self->task->short_output != NULL) {
-        graph_value *output = self->task->short_output(&pass->clone);
+    } else if (self->task->decoder->short_output != NULL) {
+        graph_value *output = self->task->decoder->short_output(&pass->clone);
         network->outputs[0]->is_output = false;
         network->outputs[0] = output;
         output->is_output = true;
@@ -206,14 +207,14 @@ static pare_status fit_head(trainer *self, loader *batches, forward_pass *pass, 
     }
     TRY(ranks_reduce(features.data, row_count * row_bytes, OR_BYTES, error));
     TRY(ranks_reduce(labels, row_count * sizeof *labels, OR_BYTES, error));
-    TRY(self->task->fit_head(self->subject->graph, &features, labels, error));
+    TRY(self->task->objective->fit_head(self->subject->graph, &features, labels, error));
     return store_upload(&self->store, error);
 }
 
 pare_status trainer_fit_head(trainer *self, loader *batches, pare_error *error) {
     TRY(model_infer(self->subject, 1, error));
-    if (self->task->head_features == NULL ||
-        self->task->head_features(self->subject->graph) == NULL) {
+    if (self->task->objective->head_features == NULL ||
+        self->task->objective->head_features(self->subject->graph) == NULL) {
         return PARE_OK;
     }
     const size_t wanted = MAX(FIT_IMAGE_COUNT, FIT_IMAGES_PER_CLASS * self->subject->class_count);

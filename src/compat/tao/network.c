@@ -12,7 +12,8 @@
 #include "models/layers.h"
 #include "models/model_file.h"
 #include "ops/op.h"
-#include "tasks/classify.h"
+#include "tasks/decoders/scores.h"
+#include "tasks/task.h"
 #include "train/trainable.h"
 #include "workflow/step.h"
 
@@ -152,7 +153,7 @@ static pare_status name_ends(model *subject, pare_error *error) {
         network->inputs[0] = named;
         network->input_count = 1;
     }
-    if (classify_softmax_input(network) == NULL && network->outputs[0]->tensor.shape.rank == 2) {
+    if (scores_softmax_input(network) == NULL && network->outputs[0]->tensor.shape.rank == 2) {
         graph_value *logits = network->outputs[0];
         graph_value *scores = graph_apply(network, &op_softmax, OUTPUT_NAME, INPUTS(logits));
         TRY(graph_check(network, error));
@@ -256,8 +257,8 @@ pare_status network_from_spec(const json_t *spec, const dataset *data, spec_netw
     TRY(check_variant(spec, subject->graph, error));
     set_batch_norms(json_at(spec, "model_config.batch_norm_config"), subject->graph);
     bool is_replaced;
-    TRY(classify_attach_head(subject, &(head_request){data, .seed = spec_seed(spec)}, &is_replaced,
-                             error));
+    TRY(task_classify.objective->attach_head(
+        subject, &(head_request){data, .seed = spec_seed(spec)}, &is_replaced, error));
     out->has_new_head |= is_replaced;
     TRY(model_infer(subject, 2, error));
     return knows_classes(subject, data)

@@ -199,7 +199,7 @@ static pare_status save_quantized(train_job *job, model *quantized, json_t *resu
                                   pare_error *error) {
     TRY(aware_training_export(&job->plan.aware, &job->trainer, quantized, error));
     TRY(save_output(job, quantized, error));
-    const char *key = job->task->summary_keys[0];
+    const char *key = job->task->metric->figure.key;
     if (!json_is_number(json_object_get(result, key))) {
         return PARE_OK;
     }

@@ -46,7 +46,7 @@ static pare_status open_split(const train_job *job, dataset_split split, truth_k
 static pare_status open_training_data(train_job *job, const char *task_name, pare_error *error) {
     const task_def *task;
     TRY(task_named(task_name == NULL ? TASK_CLASSIFY : task_name, &task, error));
-    TRY(task_refuse_raw(task, "training", error));
+    TRY(task_require_objective(task, "training", error));
     const bool is_open = task == &task_classify && job->request->model.description.task == NULL;
     return open_split(job, SPLIT_TRAIN, is_open ? TRUTH_NONE : task->truth, &job->data, error);
 }
@@ -154,7 +154,7 @@ static pare_status attach_head(train_job *job, int size, pare_error *error) {
         request.typical_height = summary.height;
         dataset_summary_release(&summary);
     }
-    return job->task->attach_head(&job->subject, &request, &job->has_new_head, error);
+    return job->task->objective->attach_head(&job->subject, &request, &job->has_new_head, error);
 }
 
 static pare_status prepare_model(train_job *job, pare_error *error) {

@@ -41,7 +41,7 @@ static int64_t choice(train_job *job, const char *name, const char *const *words
 
 static void settle_batching(train_job *job) {
     const preprocess_spec *spec = &job->subject.preprocess;
-    const task_defaults *defaults = &job->task->defaults;
+    const training_defaults *defaults = &job->task->objective->defaults;
     const bool is_tiny =
         job->task->truth == TRUTH_LABEL && MAX(spec->width, spec->height) <= TINY_SIDE_LIMIT;
     int64_t batch_size = is_tiny && dataset_count(job->data) >= 5000 ? 128 : defaults->batch_size;
@@ -120,7 +120,7 @@ static void settle_step(train_job *job) {
     step->gradient_limit = job->request->gradient_limit;
     step->loss.balances_batches = job->request->balances_batches.value;
     step->loss.label_smoothing = number_or(job, "label-smoothing", job->request->label_smoothing,
-                                           job->task->defaults.label_smoothing);
+                                           job->task->objective->defaults.label_smoothing);
     if (job->request->teacher != NULL) {
         step->loss.teacher_weight =
             number_or(job, "teacher-weight", job->request->teacher_weight,
@@ -141,9 +141,10 @@ static void settle_step(train_job *job) {
 
 static double default_epochs(const train_job *job) {
     const bool starts_over = job->is_from_scratch || job->request->low_bit.bits != NULL;
-    const double steps = job->task->defaults.least_steps * (starts_over         ? 4
-                                                            : job->has_new_head ? 1
-                                                                                : 1 / 3.0);
+    const double steps =
+        job->task->objective->defaults.least_steps * (starts_over         ? 4
+                                                      : job->has_new_head ? 1
+                                                                          : 1 / 3.0);
     const double epochs =
         ceil(steps * (double)job->batching.batch_size / (double)dataset_count(job->data));
     return CLAMP(epochs, starts_over ? 10 : 5, USUAL_EPOCH_LIMIT);
@@ -232,7 +233,7 @@ static pare_status settle_steps_of_schedule(train_job *job, schedule *rates, par
 pare_status train_job_settle(train_job *job, pare_error *error) {
     settle_batching(job);
     settle_step(job);
-    if (!job->task->defaults.can_mix && job->batching.augment.mixup_alpha > 0) {
+    if (!job->task->objective->defaults.can_mix && job->batching.augment.mixup_alpha > 0) {
         return error_set(error, PARE_INVALID_ARGUMENT, "--mixup needs a classifier");
     }
     TRY(settle_augmentors(job, error));

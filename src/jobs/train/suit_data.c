@@ -3,7 +3,6 @@
 #include "data/balance.h"
 #include "data/mirror_check.h"
 #include "jobs/train/job.h"
-#include "tasks/segment.h"
 
 /* Classes are balanced from this ratio of the commonest to the rarest on. A mask's classes are
  * always uneven, and even a rare one has thousands of pixels to learn from. */
@@ -70,7 +69,7 @@ static pare_status settle_pixel_weights(train_job *job, bool decides, pare_error
     bool weighs = given_count > 0 || request->balances_classes.value;
     if (given_count == 0 && (weighs || (decides && !request->balances_batches.value))) {
         double ratio;
-        TRY(segment_balance_classes(job->data, weights, &ratio, error));
+        TRY(job->task->objective->balance_classes(job->data, weights, &ratio, error));
         if (!weighs && ratio >= UNEVEN_PIXEL_RATIO) {
             log_note("one class has %.0f times the pixels of another, so rare ones count for more; "
                      "--no-balance-classes leaves them as they are",
@@ -91,7 +90,7 @@ pare_status train_job_suit_data(train_job *job, pare_error *error) {
     const bool decides = !job->request->is_unlabelled && !job->has_fixed_defaults;
     const bool decides_balance = decides && !job->request->balances_classes.is_set;
     TRY(settle_flips(job, decides, error));
-    return job->task->defaults.can_weigh_classes
+    return job->task->objective->balance_classes != NULL
                ? settle_pixel_weights(job, decides_balance, error)
                : settle_image_weights(job, decides_balance, error);
 }

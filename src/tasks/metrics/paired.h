@@ -1,17 +1,12 @@
-/* How much accuracy one model loses against another, on the same images. */
-#ifndef PARE_TASKS_PAIRED_H
-#define PARE_TASKS_PAIRED_H
+/* How much one model loses against another on the same images. Only the images on which the two
+ * differ tell them apart, so the interval is far narrower than those of the two accuracies. */
+#ifndef PARE_TASKS_METRICS_PAIRED_H
+#define PARE_TASKS_METRICS_PAIRED_H
 
 #include "formats/json.h"
 
-/* How a classifier did on one image. */
-typedef struct verdict {
-    bool is_known; /* False for an image that was not run. */
-    int32_t wanted;
-    int32_t answer;
-    float score;  /* The answer's probability. */
-    float margin; /* The wanted answer's logit, less the best of the others'. */
-} verdict;
+/* The standard errors that a 95% interval reaches to each side. */
+#define NORMAL_95 1.96
 
 /* Accuracies are fractions, and drops are percentage points. */
 typedef struct paired_drop {
@@ -26,8 +21,6 @@ typedef struct paired_drop {
     /* For choosing on few images: a steadier estimate of the drop, plus its standard error. */
     double cautious;
 } paired_drop;
-
-paired_drop paired_drop_of(const verdict *baseline, const verdict *changed, size_t count);
 
 /* A score for which each image counts so many times; NaN where there is nothing to score. */
 typedef double weighted_score(const void *tallies, const float *image_weights);

@@ -1,5 +1,5 @@
-/* What all tasks' metrics share. */
-#include "tasks/metrics.h"
+/* What all metrics share. */
+#include "tasks/metrics/metric.h"
 
 #include <limits.h>
 #include <math.h>
@@ -7,33 +7,31 @@
 
 #define MISTAKE_LIMIT 12
 
-pare_status task_metrics_create(const model *subject, const dataset *data,
+pare_status task_metrics_create(const metric_def *def, const decoder_def *decoder,
+                                const model *subject, const dataset *data,
                                 const metrics_options *options, task_metrics **out,
                                 pare_error *error) {
-    const task_def *task = &task_detect;
-    *out = NULL;
-    TRY(subject == NULL ? PARE_OK : task_of(subject, &task, error));
-    TRY(task_refuse_raw(task, "measuring accuracy", error));
-    task_metrics *self = malloc(sizeof *self);
+    task_metrics *self = *out = malloc(sizeof *self);
     if (self == NULL) {
         return error_out_of_memory(error);
     }
-    *self = (task_metrics){.task = task,
+    *self = (task_metrics){.def = def,
+                           .decoder = decoder,
                            .subject = subject,
                            .data = data,
                            .options = *options,
                            .class_count = dataset_class_count(data)};
     self->is_counted = arena_allocate(&self->memory, dataset_count(data), sizeof(bool));
     self->faults = arena_allocate(&self->memory, dataset_count(data), sizeof(float));
-    const pare_status status = self->memory.failed       ? error_out_of_memory(error)
-                               : options->ignores_labels ? PARE_OK
-                                                         : task->metrics_start(self, error);
-    if (status != PARE_OK) {
-        task_metrics_free(self);
-        return status;
+    if (self->memory.failed) {
+        return error_out_of_memory(error);
     }
-    *out = self;
-    return PARE_OK;
+    /* Without labels, only the first outputs can say how many classes there are. */
+    if (decoder->count_classes != NULL && options->ignores_labels) {
+        return PARE_OK;
+    }
+    self->class_count = decoder->count_classes == NULL ? 0 : self->class_count;
+    return def->start(self, error);
 }
 
 void task_metrics_free(task_metrics *metrics) {
@@ -44,28 +42,31 @@ void task_metrics_free(task_metrics *metrics) {
     }
 }
 
-pare_status task_metrics_add(void *metrics, const task_outputs *outputs, const batch *images,
-                             pare_error *error) {
-    task_metrics *self = metrics;
+pare_status task_metrics_add_row(task_metrics *metrics, const task_outputs *outputs,
+                                 const batch *images, size_t row, pare_error *error) {
     size_t count;
-    TRY(task_check_outputs(self->subject, outputs, &count, error));
-
-    /* Without labels, only the outputs say how many classes there are. */
-    if (self->state == NULL) {
-        self->class_count = count;
-        TRY(self->task->metrics_start(self, error));
+    TRY(decoder_check_outputs(metrics->decoder, metrics->subject, outputs, &count, error));
+    if (metrics->state == NULL) {
+        metrics->class_count = count;
+        TRY(metrics->def->start(metrics, error));
     }
-    if (count != self->class_count) {
+    if (count != metrics->class_count) {
         return error_set(error, PARE_FAILED,
                          "the model gives %zu scores and names no classes, but the data has %zu "
                          "classes; train it on this data first",
-                         count, self->class_count);
+                         count, metrics->class_count);
     }
+    metrics->found.picture = images->truths[row].picture;
+    TRY(metrics->def->add(metrics, outputs, images, row, error));
+    metrics->is_counted[images->indices[row]] = true;
+    metrics->image_count++;
+    return PARE_OK;
+}
+
+pare_status task_metrics_add(task_metrics *metrics, const task_outputs *outputs,
+                             const batch *images, pare_error *error) {
     for (size_t row = 0; row < images->count; row++) {
-        self->found.picture = images->truths[row].picture;
-        TRY(self->task->metrics_add(self, outputs, images, row, error));
-        self->is_counted[images->indices[row]] = true;
-        self->image_count++;
+        TRY(task_metrics_add_row(metrics, outputs, images, row, error));
     }
     return PARE_OK;
 }
@@ -80,12 +81,12 @@ pare_status task_metrics_share(task_metrics *metrics, pare_error *error) {
     metrics->image_count = (size_t)image_count;
     TRY(ranks_reduce(metrics->is_counted, count, OR_BYTES, error));
     TRY(ranks_reduce(metrics->faults, count, SUM_FLOATS, error));
-    return metrics->task->metrics_share(metrics, error);
+    return metrics->def->share(metrics, error);
 }
 
 json_t *task_metrics_result(task_metrics *metrics) {
     json_t *result = json_pack("{s:I}", "images", (json_int_t)metrics->image_count);
-    json_merge(&result, metrics->task->metrics_result(metrics));
+    json_merge(&result, metrics->def->result(metrics));
     return result;
 }
 

@@ -1,7 +1,9 @@
-/* SSD's matching and loss, and the same from a teacher's answers. */
+/* Trains a detector: SSD's head, its matching and loss, and the same from a teacher's answers. A
+ * detector with anchors gets the loss of yolo_loss.c. */
 #include "graph/gradient_ops.h"
+#include "models/ssd.h"
 #include "runtime/boxes.h"
-#include "tasks/detect.h"
+#include "tasks/objectives/anchors.h"
 
 #include <math.h>
 #include <stdlib.h>
@@ -20,10 +22,41 @@ enum {
     TARGET_COUNT
 };
 
-pare_status detect_append_loss(model *subject, const loss_options *options, graph_value **loss,
-                               pare_error *error) {
+static pare_status replace_head(model *subject, size_t class_count, uint64_t seed,
+                                pare_error *error) {
+    return ssd_replace_classes(subject, (int)class_count, seed, error);
+}
+
+static pare_status detect_attach_head(model *subject, const head_request *request, bool *is_new,
+                                      pare_error *error) {
+    if (dataset_class_count(request->data) == 0) {
+        return error_set(error, PARE_FAILED, "the data has no boxes");
+    }
+    *is_new = !model_has_task(subject, TASK_DETECT);
+    if (*is_new) {
+        const int side = request->size > 0
+                             ? request->size
+                             : MIN(SSD_SIDE, MAX(request->typical_width, request->typical_height));
+        TRY(ssd_build(subject,
+                      &(head_options){(int)dataset_class_count(request->data), side, side,
+                                      .seed = request->seed},
+                      error));
+    }
+    return head_fit_classes(subject, &decoder_boxes, request, replace_head, is_new, error);
+}
+
+static pare_status detect_resize(model *subject, int size, pare_error *error) {
+    const preprocess_spec *spec = &subject->preprocess;
+    const double factor = (double)size / MAX(spec->width, spec->height);
+    return factor == 1 ? PARE_OK
+                       : ssd_resize(subject, (int)ceil(spec->width * factor - 1e-6),
+                                    (int)ceil(spec->height * factor - 1e-6), error);
+}
+
+static pare_status detect_append_loss(model *subject, const loss_options *options,
+                                      graph_value **loss, pare_error *error) {
     size_t class_count;
-    TRY(task_count_classes(subject, &class_count, error));
+    TRY(decoder_count_classes(&decoder_boxes, subject, &class_count, error));
     if (subject->detector.is_decoded) {
         return error_set(error, PARE_UNSUPPORTED,
                          "it decodes its boxes; train the model that it was exported from");
@@ -47,11 +80,11 @@ pare_status detect_append_loss(model *subject, const loss_options *options, grap
             node_set_float(network, value_producer(classes), "smoothing",
                            (float)options->label_smoothing);
         }
-        task_add_loss(
+        loss_add_term(
             network, options, is_taught,
             graph_apply(network, &op_dense_cross_entropy, "class_loss", INPUTS(logits, classes)),
             loss);
-        task_add_loss(
+        loss_add_term(
             network, options, is_taught,
             graph_apply(network, &op_smooth_l1, "box_loss", INPUTS(offsets, places, weights)),
             loss);
@@ -59,7 +92,8 @@ pare_status detect_append_loss(model *subject, const loss_options *options, grap
     return graph_check(network, error);
 }
 
-pare_status detect_check_teacher(const model *student, const model *teacher, pare_error *error) {
+static pare_status detect_check_teacher(const model *student, const model *teacher,
+                                        pare_error *error) {
     bool is_alike =
         !teacher->detector.is_decoded && teacher->detector.map_count == student->detector.map_count;
     for (int i = 0; i < student->detector.map_count; i++) {
@@ -185,22 +219,6 @@ static size_t teacher_index(const detector_spec *own, const detector_spec *teach
     return first + (size_t)((kind * map->rows + row) * map->columns + column);
 }
 
-float detect_soften(const float *logits, size_t stride, size_t row_count, float temperature,
-                    float *out, size_t out_stride) {
-    float largest = logits[0];
-    for (size_t i = 1; i < row_count; i++) {
-        largest = MAX(largest, logits[i * stride]);
-    }
-    float sum = 0;
-    for (size_t i = 0; i < row_count; i++) {
-        sum += out[i * out_stride] = expf((logits[i * stride] - largest) / temperature);
-    }
-    for (size_t i = 0; i < row_count; i++) {
-        out[i * out_stride] /= sum;
-    }
-    return out[0];
-}
-
 /* Every default box learns the teacher's scores, and its place as far as the teacher sees an object
  * there. Returns how many objects that makes. */
 static double imitate_image(const target_sources *from, size_t row, const image_targets *out) {
@@ -214,9 +232,9 @@ static double imitate_image(const target_sources *from, size_t row, const image_
     for (size_t i = 0; i < out->count; i++) {
         const size_t source = teacher_index(out->spec, spec, i);
         objects += out->weights[i] =
-            1 - detect_soften(logits + source, count, row_count, 1, out->classes + i, out->count);
-        detect_soften(logits + source, count, row_count, (float)from->options->temperature,
-                      out->classes + i, out->count);
+            1 - softmax_strided(logits + source, count, row_count, 1, out->classes + i, out->count);
+        softmax_strided(logits + source, count, row_count, (float)from->options->temperature,
+                        out->classes + i, out->count);
         aim_at(out, i, detector_decode(spec, source, offsets + source, count));
     }
     return objects;
@@ -228,8 +246,8 @@ static void divide_all(const tensor *values, double divisor) {
     }
 }
 
-pare_status detect_fill_targets(const target_sources *from, const tensor *targets,
-                                pare_error *error) {
+static pare_status detect_fill_targets(const target_sources *from, const tensor *targets,
+                                       pare_error *error) {
     const batch *images = from->images;
     const detector_spec *spec = &from->student->detector;
     if (spec->anchor_count > 0) {
@@ -264,3 +282,12 @@ pare_status detect_fill_targets(const target_sources *from, const tensor *target
     free(defaults);
     return PARE_OK;
 }
+
+const objective_def objective_detection = {
+    .defaults = {.batch_size = 8, .min_crop_area = 0.09, .color_jitter = 0.5, .least_steps = 750},
+    .attach_head = detect_attach_head,
+    .resize = detect_resize,
+    .append_loss = detect_append_loss,
+    .fill_targets = detect_fill_targets,
+    .check_teacher = detect_check_teacher,
+};

@@ -1,8 +1,7 @@
-/* Classification: reading a model's scores, and the loss. */
-#include "tasks/classify.h"
+/* Decodes a classifier's scores into its best classes. */
+#include "tasks/decoders/scores.h"
 
 #include "graph/gradient.h"
-#include "models/backbone.h"
 #include "models/image_input.h"
 
 #include <float.h>
@@ -61,7 +60,7 @@ static bool ends_a_softmax(const graph_node *node) {
             comes_from(node->inputs[1], &op_reduce_sum));
 }
 
-score_kind classify_score_kind(const graph *network) {
+score_kind scores_kind(const graph *network) {
     bool is_part = false; /* Some of a softmax's shares no longer add up to a whole. */
     for (const graph_node *node = final_node(network); node != NULL;) {
         if (node->op == &op_sigmoid || node->op == &op_hard_sigmoid) {
@@ -77,12 +76,12 @@ score_kind classify_score_kind(const graph *network) {
     return SCORES_LOGITS;
 }
 
-graph_value *classify_softmax_input(const graph *network) {
+graph_value *scores_softmax_input(const graph *network) {
     const graph_node *node = final_node(network);
     return node != NULL && node->op == &op_softmax ? node->inputs[0] : NULL;
 }
 
-graph_value *classify_sigmoid_input(const graph *network) {
+graph_value *scores_sigmoid_input(const graph *network) {
     const graph_node *node = final_node(network);
     return node != NULL && node->op == &op_sigmoid ? node->inputs[0] : NULL;
 }
@@ -100,7 +99,9 @@ static bool ends_in_layer(const graph *network) {
     return node != NULL && node->op->count_macs != NULL;
 }
 
-pare_status classify_recognize(const model *subject, bool *is_classifier, pare_error *error) {
+/* The evidence is one row of scores for each image that has class names, comes from a Softmax, or
+ * has ImageNet's length. */
+static pare_status scores_recognize(const model *subject, bool *is_classifier, pare_error *error) {
     const graph_node *last = final_node(subject->graph);
     const bool says_so = subject->class_count > 0 ||
                          (last != NULL && (last->op == &op_softmax || last->op == &op_log_softmax));
@@ -113,7 +114,7 @@ pare_status classify_recognize(const model *subject, bool *is_classifier, pare_e
     return PARE_OK;
 }
 
-pare_status classify_score_count(const tensor *scores, size_t *count, pare_error *error) {
+pare_status scores_count(const tensor *scores, size_t *count, pare_error *error) {
     *count = score_row_length(scores);
     if (*count == 0) {
         return error_set(error, PARE_UNSUPPORTED,
@@ -124,13 +125,24 @@ pare_status classify_score_count(const tensor *scores, size_t *count, pare_error
     return PARE_OK;
 }
 
-static pare_status classify_count_classes(const model *subject, const task_outputs *outputs,
-                                          size_t *count, pare_error *error) {
+static pare_status scores_count_classes(const model *subject, const task_outputs *outputs,
+                                        size_t *count, pare_error *error) {
     (void)subject;
-    return classify_score_count(&outputs->tensors[0], count, error);
+    return scores_count(&outputs->tensors[0], count, error);
 }
 
-bool classify_outranks(const float *scores, size_t a, size_t b) {
+static pare_status scores_check(const model *subject, const task_outputs *outputs,
+                                pare_error *error) {
+    (void)subject;
+    if (score_row_length(&outputs->tensors[0]) == 1) {
+        return error_set(error, PARE_UNSUPPORTED,
+                         "the model gives one score, and a classifier chooses among several; "
+                         "--task raw shows it as it is");
+    }
+    return PARE_OK;
+}
+
+bool scores_outrank(const float *scores, size_t a, size_t b) {
     float first = isnan(scores[a]) ? -INFINITY : scores[a];
     float second = isnan(scores[b]) ? -INFINITY : scores[b];
     return first > second || (first == second && a < b);
@@ -142,7 +154,7 @@ static json_t *describe_class(const model *subject, const float *probabilities, 
 }
 
 static int compare_ranks(const void *a, const void *b, void *scores) {
-    return classify_outranks(scores, *(const size_t *)a, *(const size_t *)b) ? -1 : 1;
+    return scores_outrank(scores, *(const size_t *)a, *(const size_t *)b) ? -1 : 1;
 }
 
 /* Starts `order` with the best classes, sorted. Of many classes, most are passed over at a glance.
@@ -151,7 +163,7 @@ static void rank_best(float *scores, size_t count, size_t top_count, size_t *ord
     size_t kept = 0;
     bool has_sorted = false;
     for (size_t i = 0; i < count; i++) {
-        if (!has_sorted || classify_outranks(scores, i, order[top_count - 1])) {
+        if (!has_sorted || scores_outrank(scores, i, order[top_count - 1])) {
             order[kept++] = i;
         }
         if (kept == 2 * top_count || i + 1 == count) {
@@ -162,10 +174,9 @@ static void rank_best(float *scores, size_t count, size_t top_count, size_t *ord
     }
 }
 
-/* The probabilities that one row of a model's scores stands for. */
-static void read_probabilities(const model *subject, const float *scores, size_t count,
-                               double temperature, float *probabilities) {
-    const score_kind kind = classify_score_kind(subject->graph);
+void scores_probabilities(const model *subject, const float *scores, size_t count,
+                          double temperature, float *probabilities) {
+    const score_kind kind = scores_kind(subject->graph);
     if (kind == SCORES_SEPARATE) {
         memcpy(probabilities, scores, count * sizeof *scores);
         return;
@@ -176,8 +187,8 @@ static void read_probabilities(const model *subject, const float *scores, size_t
     softmax_with_temperature(probabilities, (int64_t)count, temperature, probabilities);
 }
 
-static json_t *classify_describe(const model *subject, const task_outputs *outputs, size_t row,
-                                 const sample *found, size_t top_count) {
+static json_t *scores_describe(const model *subject, const task_outputs *outputs, size_t row,
+                               const sample *found, size_t top_count) {
     (void)found;
     const shape *dims = &outputs->tensors[0].shape;
     const size_t count = (size_t)shape_product(dims, 1, dims->rank);
@@ -187,7 +198,7 @@ static json_t *classify_describe(const model *subject, const task_outputs *outpu
     float *probabilities = arena_allocate(&memory, count, sizeof *probabilities);
     size_t *order = arena_allocate(&memory, count, sizeof *order);
     if (probabilities != NULL && order != NULL) {
-        read_probabilities(subject, scores, count, 1, probabilities);
+        scores_probabilities(subject, scores, count, 1, probabilities);
         rank_best(scores, count, MAX(MIN(top_count, count), 1), order);
         json_t *top = json_array();
         for (size_t i = 0; i < MIN(top_count, count); i++) {
@@ -200,102 +211,11 @@ static json_t *classify_describe(const model *subject, const task_outputs *outpu
     return answer;
 }
 
-static pare_status classify_resize(model *subject, int size, pare_error *error) {
-    (void)error;
-    model_set_image_size(subject, size, size);
-    return PARE_OK;
-}
-
-static pare_status classify_append_loss(model *subject, const loss_options *options,
-                                        graph_value **loss, pare_error *error) {
-    graph *network = subject->graph;
-    graph_value *logits = classify_softmax_input(network);
-    logits = logits == NULL ? classify_sigmoid_input(network) : logits;
-    /* The loss starts with a softmax of its own, which probabilities must not get. */
-    if (logits == NULL && classify_score_kind(network) != SCORES_LOGITS) {
-        return error_set(error, PARE_UNSUPPORTED,
-                         "the loss needs the model's logits, and it gives probabilities; export "
-                         "it so that it ends in the logits, or in one Softmax or Sigmoid of them");
-    }
-    logits = logits == NULL ? network->outputs[0] : logits;
-    size_t count;
-    TRY(classify_score_count(&logits->tensor, &count, error));
-    const shape dims = SHAPE(logits->tensor.shape.dims[0], (int64_t)count);
-    if (logits->tensor.shape.rank != 2) {
-        logits = graph_apply(network, &op_flatten, "logits", INPUTS(logits));
-    }
-    *loss = NULL;
-    for (int is_taught = 0; is_taught <= (options->teacher_weight > 0); is_taught++) {
-        graph_value *targets =
-            graph_add_input(network, is_taught ? "teacher_targets" : "targets", PARE_FLOAT32, dims);
-        graph_value *scores = logits;
-        if (!is_taught && options->margins != NULL) {
-            graph_value *margins = graph_add_constant(network, "margins", PARE_FLOAT32,
-                                                      SHAPE(1, (int64_t)count), options->margins);
-            scores = graph_apply(network, &op_sub, "adjusted_logits", INPUTS(logits, margins));
-        }
-        task_add_loss(network, options, is_taught,
-                      graph_apply(network, &op_cross_entropy, "loss", INPUTS(scores, targets)),
-                      loss);
-    }
-    return graph_check(network, error);
-}
-
-/* The loss compares one class with the others, which would lose what each sigmoid says alone. */
-static pare_status classify_check_teacher(const model *student, const model *teacher,
-                                          pare_error *error) {
-    if (classify_score_kind(student->graph) == SCORES_SEPARATE ||
-        classify_score_kind(teacher->graph) == SCORES_SEPARATE) {
-        return error_set(
-            error, PARE_UNSUPPORTED,
-            "pare cannot yet distil scores that do not add up to 1, as those of a Sigmoid");
-    }
-    return PARE_OK;
-}
-
-static pare_status classify_fill_targets(const target_sources *from, const tensor *targets,
-                                         pare_error *error) {
-    (void)error;
-    const loss_options *options = from->options;
-    const batch *images = from->images;
-    const size_t count = (size_t)targets[0].shape.dims[1];
-    const float certainty = (float)(1 - options->label_smoothing);
-    for (size_t row = 0; row < images->count; row++) {
-        float *wanted = (float *)targets[0].data + row * count;
-        for (size_t i = 0; i < count; i++) {
-            wanted[i] = (float)(options->label_smoothing / (double)count);
-        }
-        if (options->teacher_weight < 1) {
-            wanted[images->labels[row]] += certainty * images->mix_weight;
-            wanted[images->mixed_labels[row]] += certainty * (1 - images->mix_weight);
-        }
-        if (from->teacher != NULL) {
-            read_probabilities(from->teacher,
-                               (float *)from->teacher_outputs->tensors[0].data + row * count, count,
-                               options->temperature, (float *)targets[1].data + row * count);
-        }
-    }
-    return PARE_OK;
-}
-
-const task_def task_classify = {
-    .name = TASK_CLASSIFY,
-    .truth = TRUTH_LABEL,
-    .summary_keys = (const char *const[]){"top1", "top5", NULL},
-    .count_classes = classify_count_classes,
-    .describe = classify_describe,
+const decoder_def decoder_scores = {
+    .describe = scores_describe,
     .answer_keys = (const char *const[]){"top", "class", "score", NULL},
-    .metrics_start = classify_metrics_start,
-    .metrics_add = classify_metrics_add,
-    .metrics_share = classify_metrics_share,
-    .metrics_result = classify_metrics_result,
-    .metrics_compare = classify_metrics_compare,
-    .defaults = {.batch_size = 32, .label_smoothing = 0.1, .min_crop_area = 0.35, .can_mix = true},
-    .attach_head = classify_attach_head,
-    .resize = classify_resize,
-    .head_features = classify_head_features,
-    .fit_head = classify_fit_head,
-    .append_loss = classify_append_loss,
-    .check_teacher = classify_check_teacher,
-    .fill_targets = classify_fill_targets,
+    .usual_top_count = 5,
+    .recognize = scores_recognize,
+    .check = scores_check,
+    .count_classes = scores_count_classes,
 };

@@ -1,6 +1,6 @@
 /* Intersection over union, from one confusion matrix of all pixels at the masks' own size. A class
  * that is neither there nor answered is left out of the mean. */
-#include "tasks/segment.h"
+#include "tasks/metrics/metric.h"
 
 #include <math.h>
 #include <string.h>
@@ -13,20 +13,20 @@ typedef struct class_pixels {
     uint32_t either;
 } class_pixels;
 
-typedef struct segment_tally {
+typedef struct overlap_tally {
     size_t class_count;
     size_t image_count;
     int64_t *confusion;
     class_pixels *pixels; /* For each image and class. */
     uint8_t *grids;       /* For each image, in a baseline without labels. */
-} segment_tally;
+} overlap_tally;
 
-pare_status segment_metrics_start(task_metrics *metrics, pare_error *error) {
+static pare_status overlap_start(task_metrics *metrics, pare_error *error) {
     arena *memory = &metrics->memory;
     const size_t count = metrics->class_count;
     const size_t images = dataset_count(metrics->data);
     const bool keeps_answers = metrics->options.ignores_labels && metrics->options.baseline == NULL;
-    const segment_tally tally = {
+    const overlap_tally tally = {
         count, images, arena_allocate(memory, count * count, sizeof(int64_t)),
         arena_allocate(memory, images * count, sizeof(class_pixels)),
         arena_allocate(memory, keeps_answers ? images : 0, (size_t)GRID_SIDE * GRID_SIDE)};
@@ -34,9 +34,9 @@ pare_status segment_metrics_start(task_metrics *metrics, pare_error *error) {
     return memory->failed ? error_out_of_memory(error) : PARE_OK;
 }
 
-pare_status segment_metrics_add(task_metrics *metrics, const task_outputs *outputs,
-                                const batch *images, size_t row, pare_error *error) {
-    const segment_tally *tally = metrics->state;
+static pare_status overlap_add(task_metrics *metrics, const task_outputs *outputs,
+                               const batch *images, size_t row, pare_error *error) {
+    const overlap_tally *tally = metrics->state;
     const task_metrics *baseline = metrics->options.baseline;
     const size_t index = images->indices[row];
     const uint8_t *truth = images->truths[row].mask.pixels;
@@ -44,9 +44,9 @@ pare_status segment_metrics_add(task_metrics *metrics, const task_outputs *outpu
     if (metrics->options.ignores_labels) {
         metrics->found.picture.width = metrics->found.picture.height = GRID_SIDE;
     }
-    TRY(metrics->task->locate(metrics->subject, outputs, row, &metrics->found, error));
+    TRY(metrics->decoder->locate(metrics->subject, outputs, row, &metrics->found, error));
     if (metrics->options.ignores_labels) {
-        uint8_t *grid = (baseline == NULL ? tally : (const segment_tally *)baseline->state)->grids +
+        uint8_t *grid = (baseline == NULL ? tally : (const overlap_tally *)baseline->state)->grids +
                         index * image_bytes(found);
         truth = baseline == NULL ? memcpy(grid, found->pixels, image_bytes(found)) : grid;
     }
@@ -68,8 +68,8 @@ pare_status segment_metrics_add(task_metrics *metrics, const task_outputs *outpu
     return PARE_OK;
 }
 
-pare_status segment_metrics_share(task_metrics *metrics, pare_error *error) {
-    const segment_tally *tally = metrics->state;
+static pare_status overlap_share(task_metrics *metrics, pare_error *error) {
+    const overlap_tally *tally = metrics->state;
     const size_t count = tally->class_count;
     TRY(ranks_reduce(tally->confusion, count * count, SUM_INTEGERS, error));
     return ranks_reduce(tally->pixels, tally->image_count * count * sizeof(class_pixels), OR_BYTES,
@@ -77,7 +77,7 @@ pare_status segment_metrics_share(task_metrics *metrics, pare_error *error) {
 }
 
 /* Without weights, each image counts once. NaN for a class that is left out. */
-static double class_overlap(const segment_tally *tally, size_t label, const float *weights) {
+static double class_overlap(const overlap_tally *tally, size_t label, const float *weights) {
     double shared = 0;
     double either = 0;
     for (size_t i = 0; i < tally->image_count; i++) {
@@ -89,7 +89,7 @@ static double class_overlap(const segment_tally *tally, size_t label, const floa
 }
 
 static double mean_overlap(const void *state, const float *weights) {
-    const segment_tally *tally = state;
+    const overlap_tally *tally = state;
     double sum = 0;
     double count = 0;
     for (size_t i = 0; i < tally->class_count; i++) {
@@ -104,8 +104,8 @@ static json_t *describe_mistake(const task_metrics *metrics, size_t index) {
     return json_pack("{s:f}", "wrong_share", metrics->faults[index]);
 }
 
-json_t *segment_metrics_result(task_metrics *metrics) {
-    const segment_tally *tally = metrics->state;
+static json_t *overlap_result(task_metrics *metrics) {
+    const overlap_tally *tally = metrics->state;
     const size_t count = tally->class_count;
     json_t *classes = json_array();
     int64_t right = 0;
@@ -128,8 +128,18 @@ json_t *segment_metrics_result(task_metrics *metrics) {
                      task_metrics_mistakes(metrics, describe_mistake));
 }
 
-pare_status segment_metrics_compare(task_metrics *baseline, task_metrics *changed, paired_drop *out,
-                                    pare_error *error) {
+static pare_status overlap_compare(task_metrics *baseline, task_metrics *changed, paired_drop *out,
+                                   pare_error *error) {
     return paired_drop_resample(mean_overlap, baseline->state, changed->state, changed->is_counted,
                                 dataset_count(changed->data), out, error);
 }
+
+const metric_def metric_overlap = {
+    .figure = {"miou", "mIoU"},
+    .summary_keys = (const char *const[]){"miou", "pixel_accuracy", NULL},
+    .start = overlap_start,
+    .add = overlap_add,
+    .share = overlap_share,
+    .result = overlap_result,
+    .compare = overlap_compare,
+};

@@ -1,10 +1,9 @@
-/* The task of a model whose outputs pare cannot interpret: they are passed on as they are. */
+/* Passes on outputs whose meaning is not known, as they are. */
 #include "models/image_input.h"
-#include "tasks/classify.h"
+#include "tasks/decoders/scores.h"
 
-static pare_status raw_count_classes(const model *subject, const task_outputs *outputs,
-                                     size_t *count, pare_error *error) {
-    *count = 0;
+static pare_status tensors_check(const model *subject, const task_outputs *outputs,
+                                 pare_error *error) {
     if (subject->graph->output_count > outputs->count) {
         return error_set(error, PARE_UNSUPPORTED,
                          "the model has %zu outputs, and an answer holds at most %d; run it on "
@@ -12,15 +11,6 @@ static pare_status raw_count_classes(const model *subject, const task_outputs *o
                          subject->graph->output_count, TASK_OUTPUT_LIMIT);
     }
     return PARE_OK;
-}
-
-tensor task_output_row(const task_outputs *outputs, size_t index, size_t row) {
-    tensor part = outputs->tensors[index];
-    if (part.shape.rank > 0 && part.shape.dims[0] == outputs->batch_size) {
-        part.shape.dims[0] = 1;
-        part.data = (char *)part.data + row * tensor_bytes(&part);
-    }
-    return part;
 }
 
 static json_t *describe_values(const tensor *part, size_t limit) {
@@ -44,8 +34,8 @@ static json_t *describe_best_score(const tensor *row) {
 }
 
 /* top_count limits the values that are listed. */
-static json_t *raw_describe(const model *subject, const task_outputs *outputs, size_t row,
-                            const sample *found, size_t top_count) {
+static json_t *tensors_describe(const model *subject, const task_outputs *outputs, size_t row,
+                                const sample *found, size_t top_count) {
     (void)found;
     json_t *list = json_array();
     for (size_t i = 0; i < outputs->count; i++) {
@@ -57,17 +47,16 @@ static json_t *raw_describe(const model *subject, const task_outputs *outputs, s
     }
     json_t *answer = json_pack("{s:o}", "outputs", list);
     const tensor first = task_output_row(outputs, 0, row);
-    if (classify_sigmoid_input(subject->graph) != NULL && score_row_length(&first) > 0) {
+    if (scores_sigmoid_input(subject->graph) != NULL && score_row_length(&first) > 0) {
         json_merge(&answer, describe_best_score(&first));
     }
     return answer;
 }
 
-const task_def task_raw = {
-    .name = TASK_RAW,
-    .truth = TRUTH_NONE,
-    .summary_keys = (const char *const[]){"relative_error", NULL},
-    .count_classes = raw_count_classes,
-    .describe = raw_describe,
+const decoder_def decoder_tensors = {
+    .describe = tensors_describe,
     .answer_keys = (const char *const[]){"outputs", "name", "file", NULL},
+    .usual_top_count = SIZE_MAX,
+    .check = tensors_check,
+    .gives_tensors = true,
 };

@@ -1,9 +1,12 @@
-/* Replaces a classifier's last layer, and gives the new one a good start. */
+/* Trains a classifier: a new last layer with a good start, and cross entropy over the classes. */
 #include "base/log.h"
 #include "graph/edit.h"
+#include "graph/gradient_ops.h"
 #include "graph/rules.h"
+#include "models/backbone.h"
 #include "ops/infer.h"
-#include "tasks/classify.h"
+#include "tasks/decoders/scores.h"
+#include "tasks/objectives/objective.h"
 #include "tasks/ridge.h"
 
 #include <assert.h>
@@ -111,7 +114,7 @@ static pare_status replace_head(model *subject, size_t class_count, uint64_t see
     size_t score_count;
     TRY(graph_tidy(network, error));
     TRY(graph_infer(network, error));
-    TRY(classify_score_count(&network->outputs[0]->tensor, &score_count, error));
+    TRY(scores_count(&network->outputs[0]->tensor, &score_count, error));
     if (score_count != class_count) {
         return error_set(error, PARE_UNSUPPORTED, "node '%s' does not set the number of scores",
                          last.layer->name);
@@ -122,7 +125,7 @@ static pare_status replace_head(model *subject, size_t class_count, uint64_t see
 /* Each image of the data has one class, and the loss is that of a softmax. A sigmoid of logits that
  * were trained so would mean nothing. */
 static pare_status replace_final_sigmoid(graph *network, pare_error *error) {
-    graph_value *logits = classify_sigmoid_input(network);
+    graph_value *logits = scores_sigmoid_input(network);
     if (logits == NULL) {
         return PARE_OK;
     }
@@ -138,18 +141,18 @@ static pare_status replace_final_sigmoid(graph *network, pare_error *error) {
     return graph_check(network, error);
 }
 
-pare_status classify_attach_head(model *subject, const head_request *request, bool *is_new,
-                                 pare_error *error) {
+static pare_status classify_attach_head(model *subject, const head_request *request, bool *is_new,
+                                        pare_error *error) {
     if (dataset_class_count(request->data) < 2) {
         return error_set(error, PARE_FAILED, "the data has one class; a classifier needs two");
     }
     subject->task = TASK_CLASSIFY;
     *is_new = false;
-    TRY(task_fit_classes(subject, request, replace_head, is_new, error));
+    TRY(head_fit_classes(subject, &decoder_scores, request, replace_head, is_new, error));
     return replace_final_sigmoid(subject->graph, error);
 }
 
-graph_value *classify_head_features(const graph *network) {
+static graph_value *classify_head_features(const graph *network) {
     const head last = find_head(network);
     if (last.layer == NULL || last.bias_node == NULL) {
         return NULL;
@@ -167,8 +170,8 @@ graph_value *classify_head_features(const graph *network) {
 /* A random head sends noise down the network until it has learnt, which undoes part of the
  * pretraining. So it starts as the least-squares fit of logits that give the right class odds of
  * about fifty to one. */
-pare_status classify_fit_head(graph *network, const tensor *features, const int32_t *labels,
-                              pare_error *error) {
+static pare_status classify_fit_head(graph *network, const tensor *features, const int32_t *labels,
+                                     pare_error *error) {
     const head last = find_head(network);
     assert(last.layer != NULL && last.bias_node != NULL);
     const int64_t class_count = last.weights->tensor.shape.dims[last.filter_axis];
@@ -187,3 +190,92 @@ pare_status classify_fit_head(graph *network, const tensor *features, const int3
     };
     return ridge_solve(&problem, error);
 }
+
+static pare_status classify_resize(model *subject, int size, pare_error *error) {
+    (void)error;
+    model_set_image_size(subject, size, size);
+    return PARE_OK;
+}
+
+static pare_status classify_append_loss(model *subject, const loss_options *options,
+                                        graph_value **loss, pare_error *error) {
+    graph *network = subject->graph;
+    graph_value *logits = scores_softmax_input(network);
+    logits = logits == NULL ? scores_sigmoid_input(network) : logits;
+    /* The loss starts with a softmax of its own, which probabilities must not get. */
+    if (logits == NULL && scores_kind(network) != SCORES_LOGITS) {
+        return error_set(error, PARE_UNSUPPORTED,
+                         "the loss needs the model's logits, and it gives probabilities; export "
+                         "it so that it ends in the logits, or in one Softmax or Sigmoid of them");
+    }
+    logits = logits == NULL ? network->outputs[0] : logits;
+    size_t count;
+    TRY(scores_count(&logits->tensor, &count, error));
+    const shape dims = SHAPE(logits->tensor.shape.dims[0], (int64_t)count);
+    if (logits->tensor.shape.rank != 2) {
+        logits = graph_apply(network, &op_flatten, "logits", INPUTS(logits));
+    }
+    *loss = NULL;
+    for (int is_taught = 0; is_taught <= (options->teacher_weight > 0); is_taught++) {
+        graph_value *targets =
+            graph_add_input(network, is_taught ? "teacher_targets" : "targets", PARE_FLOAT32, dims);
+        graph_value *scores = logits;
+        if (!is_taught && options->margins != NULL) {
+            graph_value *margins = graph_add_constant(network, "margins", PARE_FLOAT32,
+                                                      SHAPE(1, (int64_t)count), options->margins);
+            scores = graph_apply(network, &op_sub, "adjusted_logits", INPUTS(logits, margins));
+        }
+        loss_add_term(network, options, is_taught,
+                      graph_apply(network, &op_cross_entropy, "loss", INPUTS(scores, targets)),
+                      loss);
+    }
+    return graph_check(network, error);
+}
+
+/* The loss compares one class with the others, which would lose what each sigmoid says alone. */
+static pare_status classify_check_teacher(const model *student, const model *teacher,
+                                          pare_error *error) {
+    if (scores_kind(student->graph) == SCORES_SEPARATE ||
+        scores_kind(teacher->graph) == SCORES_SEPARATE) {
+        return error_set(
+            error, PARE_UNSUPPORTED,
+            "pare cannot yet distil scores that do not add up to 1, as those of a Sigmoid");
+    }
+    return PARE_OK;
+}
+
+static pare_status classify_fill_targets(const target_sources *from, const tensor *targets,
+                                         pare_error *error) {
+    (void)error;
+    const loss_options *options = from->options;
+    const batch *images = from->images;
+    const size_t count = (size_t)targets[0].shape.dims[1];
+    const float certainty = (float)(1 - options->label_smoothing);
+    for (size_t row = 0; row < images->count; row++) {
+        float *wanted = (float *)targets[0].data + row * count;
+        for (size_t i = 0; i < count; i++) {
+            wanted[i] = (float)(options->label_smoothing / (double)count);
+        }
+        if (options->teacher_weight < 1) {
+            wanted[images->labels[row]] += certainty * images->mix_weight;
+            wanted[images->mixed_labels[row]] += certainty * (1 - images->mix_weight);
+        }
+        if (from->teacher != NULL) {
+            scores_probabilities(
+                from->teacher, (float *)from->teacher_outputs->tensors[0].data + row * count, count,
+                options->temperature, (float *)targets[1].data + row * count);
+        }
+    }
+    return PARE_OK;
+}
+
+const objective_def objective_classification = {
+    .defaults = {.batch_size = 32, .label_smoothing = 0.1, .min_crop_area = 0.35, .can_mix = true},
+    .attach_head = classify_attach_head,
+    .resize = classify_resize,
+    .append_loss = classify_append_loss,
+    .fill_targets = classify_fill_targets,
+    .check_teacher = classify_check_teacher,
+    .head_features = classify_head_features,
+    .fit_head = classify_fit_head,
+};

@@ -1,9 +1,15 @@
-/* Cross entropy over the pixels. It is taken before the logits are enlarged, and each of their
- * cells is taught the shares that the classes have of its pixels. */
+/* Trains a segmenter: a U-Net's head, and cross entropy over the pixels. That is taken before the
+ * logits are enlarged, and each of their cells is taught the shares that the classes have of its
+ * pixels. */
 #include "base/cancel.h"
 #include "data/subset.h"
+#include "graph/edit.h"
 #include "graph/gradient_ops.h"
-#include "tasks/segment.h"
+#include "graph/rules.h"
+#include "models/unet.h"
+#include "ops/resize.h"
+#include "runtime/answers.h"
+#include "tasks/objectives/objective.h"
 
 #include <float.h>
 #include <math.h>
@@ -12,10 +18,106 @@
 /* The masks that classes are counted in. */
 #define BALANCE_IMAGE_LIMIT 500
 
-pare_status segment_append_loss(model *subject, const loss_options *options, graph_value **loss,
+/* Larger images are scaled down to this, unless a size is given. */
+#define USUAL_SIDE_LIMIT 512
+
+static bool puts_classes_last(const graph_node *node) {
+    return node->op == &op_transpose && transpose_source_axis(node, 1) == 2 &&
+           transpose_source_axis(node, 2) == 3 && transpose_source_axis(node, 3) == 1;
+}
+
+/* The tensor before any softmax and enlargement at the end of an inferred model, and whether its
+ * classes are its last axis. */
+static graph_value *segment_logits(const model *subject, bool *has_classes_last,
+                                   bool *has_softmax) {
+    graph_value *logits = subject->graph->outputs[0];
+    *has_classes_last = score_map_has_classes_last(&logits->tensor.shape, &subject->preprocess);
+    *has_softmax = false;
+    for (const graph_node *node; (node = logits->producer) != NULL; logits = node->inputs[0]) {
+        if (*has_classes_last && puts_classes_last(node)) {
+            *has_classes_last = false;
+        } else if (node->op != &op_softmax && node->op != &op_resize && node->op != &op_identity) {
+            break;
+        }
+        *has_softmax |= node->op == &op_softmax;
+    }
+    return logits;
+}
+
+static pare_status replace_head(model *subject, size_t class_count, uint64_t seed,
                                 pare_error *error) {
+    bool is_last;
+    bool has_softmax;
+    graph_node *layer = segment_logits(subject, &is_last, &has_softmax)->producer;
+    if (layer == NULL || layer->op != &op_conv || layer_weights(layer) == NULL) {
+        return error_set(error, PARE_UNSUPPORTED,
+                         "its scores do not come straight from a convolution");
+    }
+    layer_replace_filters(subject->graph, layer, (int)class_count, seed);
+    for (graph_node *node = subject->graph->outputs[0]->producer; node != layer;
+         node = node->inputs[0]->producer) {
+        const graph_value *sizes = node->op == &op_resize ? node_input(node, 3) : NULL;
+        if (value_is_constant(sizes) && shape_count(&sizes->tensor.shape) == 4) {
+            int64_t dims[4];
+            memcpy(dims, sizes->tensor.data, sizeof dims);
+            dims[1] = (int64_t)class_count;
+            node->inputs[3] =
+                graph_add_constant(subject->graph, sizes->name, PARE_INT64, SHAPE(4), dims);
+        }
+    }
+    TRY(graph_tidy(subject->graph, error));
+    return model_infer(subject, 1, error);
+}
+
+static int whole_steps(double side) {
+    return UNET_SIDE_STEP * (int)fmax(round(side / UNET_SIDE_STEP), 1);
+}
+
+/* The longer side is `size`, and the shorter is in proportion, as nearly as a U-Net allows. */
+static head_options sides_for(int size, int width, int height) {
+    const int shorter = width == height
+                            ? size
+                            : whole_steps((double)size * MIN(width, height) / MAX(width, height));
+    return (head_options){.width = width >= height ? size : shorter,
+                          .height = width >= height ? shorter : size};
+}
+
+static pare_status segment_attach_head(model *subject, const head_request *request, bool *is_new,
+                                       pare_error *error) {
+    const size_t count = dataset_class_count(request->data);
+    if (count < 2) {
+        return error_set(error, PARE_FAILED,
+                         "the data has one class; a segmenter needs two, such as a background");
+    }
+    *is_new = !model_has_task(subject, TASK_SEGMENT);
+    if (*is_new) {
+        const int longer = MAX(request->typical_width, request->typical_height);
+        head_options head = sides_for(
+            request->size > 0 ? request->size : whole_steps(MIN(longer, USUAL_SIDE_LIMIT)),
+            request->typical_width, request->typical_height);
+        head.class_count = (int)count;
+        head.seed = request->seed;
+        TRY(unet_build(subject, &head, error));
+    }
+    return head_fit_classes(subject, &decoder_mask, request, replace_head, is_new, error);
+}
+
+static pare_status segment_resize(model *subject, int size, pare_error *error) {
+    const preprocess_spec *spec = &subject->preprocess;
+    if (size != MAX(spec->width, spec->height)) {
+        const head_options sides = sides_for(size, spec->width, spec->height);
+        model_set_image_size(subject, sides.width, sides.height);
+    }
+    const pare_status status = model_infer(subject, 1, error);
+    return status == PARE_OK || size % UNET_SIDE_STEP == 0
+               ? status
+               : error_prepend(error, status, "it is no multiple of %d", UNET_SIDE_STEP);
+}
+
+static pare_status segment_append_loss(model *subject, const loss_options *options,
+                                       graph_value **loss, pare_error *error) {
     size_t class_count;
-    TRY(task_count_classes(subject, &class_count, error));
+    TRY(decoder_count_classes(&decoder_mask, subject, &class_count, error));
     graph *network = subject->graph;
     bool is_last;
     bool has_softmax;
@@ -29,7 +131,7 @@ pare_status segment_append_loss(model *subject, const loss_options *options, gra
     *loss = NULL;
     for (int is_taught = 0; is_taught <= (options->teacher_weight > 0); is_taught++) {
         graph_value *targets = graph_add_input(network, "targets", PARE_FLOAT32, dims);
-        task_add_loss(
+        loss_add_term(
             network, options, is_taught,
             graph_apply(network, &op_dense_cross_entropy, "loss", INPUTS(logits, targets)), loss);
     }
@@ -117,8 +219,8 @@ static const float *weights_in_batch(const batch *images, float weights[MASK_IGN
     return weights;
 }
 
-pare_status segment_fill_targets(const target_sources *from, const tensor *targets,
-                                 pare_error *error) {
+static pare_status segment_fill_targets(const target_sources *from, const tensor *targets,
+                                        pare_error *error) {
     const batch *images = from->images;
     score_map cells;
     TRY(score_map_of(targets, &(preprocess_spec){0}, &cells, error));
@@ -139,8 +241,8 @@ pare_status segment_fill_targets(const target_sources *from, const tensor *targe
 }
 
 /* As for ENet (Paszke and others, 2016): from 1.4 for a class that is everywhere, to 50. */
-pare_status segment_balance_classes(dataset *data, float *weights, double *ratio,
-                                    pare_error *error) {
+static pare_status segment_balance_classes(dataset *data, float *weights, double *ratio,
+                                           pare_error *error) {
     size_t indices[BALANCE_IMAGE_LIMIT];
     const size_t count = MIN(dataset_count(data), BALANCE_IMAGE_LIMIT);
     TRY(dataset_spread(data, count, indices, error));
@@ -170,3 +272,12 @@ pare_status segment_balance_classes(dataset *data, float *weights, double *ratio
     *ratio = most / least;
     return status;
 }
+
+const objective_def objective_segmentation = {
+    .defaults = {.batch_size = 8, .min_crop_area = 0.4, .color_jitter = 0.2, .least_steps = 750},
+    .attach_head = segment_attach_head,
+    .resize = segment_resize,
+    .append_loss = segment_append_loss,
+    .fill_targets = segment_fill_targets,
+    .balance_classes = segment_balance_classes,
+};

@@ -2,7 +2,7 @@
 #include "graph/gradient_ops.h"
 #include "graph/yolo_math.h"
 #include "passes/decoding.h"
-#include "tasks/detect.h"
+#include "tasks/objectives/anchors.h"
 
 #include <string.h>
 
@@ -49,7 +49,7 @@ pare_status yolo_append_loss(model *subject, const loss_options *options, graph_
                                           SHAPE(dims[0], OBJECT_LIMIT, YOLO_TRUTH_FLOATS));
     graph_value *prior_weight = graph_add_input(network, "prior_weight", PARE_FLOAT32, SHAPE(1));
     *loss = NULL;
-    task_add_loss(
+    loss_add_term(
         network, options, false,
         graph_apply(network, &op_yolo_loss, "loss", INPUTS(x, truths, anchors, prior_weight)),
         loss);
@@ -63,11 +63,11 @@ pare_status yolo_append_loss(model *subject, const loss_options *options, graph_
     graph_value *classes = graph_add_input(network, "taught_classes", PARE_FLOAT32,
                                            SHAPE(dims[0], dims[1] - 1, dims[2]));
     graph_value *own = take_rows(network, "places", x, 0, PLACE_ROWS);
-    task_add_loss(network, options, true,
+    loss_add_term(network, options, true,
                   graph_apply(network, &op_smooth_l1, "box_loss", INPUTS(own, places, weights)),
                   loss);
     own = take_rows(network, "classes", x, PLACE_ROWS, 4 + dims[1]);
-    task_add_loss(network, options, true,
+    loss_add_term(network, options, true,
                   graph_apply(network, &op_dense_cross_entropy, "class_loss", INPUTS(own, classes)),
                   loss);
     return graph_check(network, error);
@@ -118,8 +118,8 @@ static void imitate_row(const target_sources *from, const tensor *targets, size_
         const float presence = sigmoid_of(-logits[i]) / (float)from->images->count;
         ((float *)targets[TAUGHT_WEIGHTS].data)[row * count + i] =
             presence + EMPTY_BOX_WEIGHT / (float)from->images->count;
-        detect_soften(logits + count + i, count, class_count, (float)from->options->temperature,
-                      classes + i, count);
+        softmax_strided(logits + count + i, count, class_count, (float)from->options->temperature,
+                        classes + i, count);
         for (size_t k = 0; k < class_count; k++) {
             classes[k * count + i] *= presence;
         }

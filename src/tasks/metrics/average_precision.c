@@ -1,6 +1,6 @@
 /* COCO's twelve metrics for boxes, as its own evaluation defines them. Each image is matched as it
  * comes, for every overlap and range of areas at once, and only the outcomes are kept. */
-#include "tasks/detect.h"
+#include "tasks/metrics/metric.h"
 
 #include <float.h>
 #include <math.h>
@@ -53,15 +53,15 @@ typedef struct image_record {
     sample sure; /* Only its boxes, in the arena. */
 } image_record;
 
-typedef struct detect_tally {
+typedef struct precision_tally {
     size_t class_count;
     class_record *classes;
     image_record *images;
-} detect_tally;
+} precision_tally;
 
-pare_status detect_metrics_start(task_metrics *metrics, pare_error *error) {
+static pare_status precision_start(task_metrics *metrics, pare_error *error) {
     arena *memory = &metrics->memory;
-    const detect_tally tally = {
+    const precision_tally tally = {
         metrics->class_count, arena_allocate(memory, metrics->class_count, sizeof(class_record)),
         arena_allocate(memory, dataset_count(metrics->data), sizeof(image_record))};
     metrics->state = arena_copy(memory, &tally, 1, sizeof tally);
@@ -156,7 +156,7 @@ static void count_object(class_record *record, size_t index, const labelled_box 
 
 static pare_status match_image(task_metrics *metrics, size_t index, const sample *truth,
                                const sample *answer, arena *scratch, pare_error *error) {
-    const detect_tally *tally = metrics->state;
+    const precision_tally *tally = metrics->state;
     image_record *own = &tally->images[index];
     const size_t count = answer->box_count;
     candidate *objects = arena_allocate(scratch, truth->box_count, sizeof *objects);
@@ -203,25 +203,28 @@ static pare_status match_image(task_metrics *metrics, size_t index, const sample
     return metrics->memory.failed ? error_out_of_memory(error) : PARE_OK;
 }
 
-pare_status detect_metrics_count(task_metrics *metrics, size_t index, const sample *truth,
-                                 const sample *answer, pare_error *error) {
+pare_status task_metrics_add_boxes(task_metrics *metrics, size_t index, const sample *truth,
+                                   const sample *answer, pare_error *error) {
     arena scratch = {0};
     const pare_status status = match_image(metrics, index, truth, answer, &scratch, error);
     arena_release(&scratch);
     return status;
 }
 
-pare_status detect_metrics_add(task_metrics *metrics, const task_outputs *outputs,
-                               const batch *images, size_t row, pare_error *error) {
+static pare_status precision_add(task_metrics *metrics, const task_outputs *outputs,
+                                 const batch *images, size_t row, pare_error *error) {
     const size_t index = images->indices[row];
     const sample *found = &metrics->found;
-    TRY(metrics->task->locate(metrics->subject, outputs, row, &metrics->found, error));
+    TRY(metrics->decoder->locate(metrics->subject, outputs, row, &metrics->found, error));
+    if (metrics->options.results != NULL) {
+        results_writer_add(metrics->options.results, metrics->data, index, found);
+    }
     if (!metrics->options.ignores_labels) {
-        return detect_metrics_count(metrics, index, &images->truths[row], found, error);
+        return task_metrics_add_boxes(metrics, index, &images->truths[row], found, error);
     }
     const task_metrics *baseline = metrics->options.baseline;
     sample *sure =
-        &((detect_tally *)(baseline == NULL ? metrics : baseline)->state)->images[index].sure;
+        &((precision_tally *)(baseline == NULL ? metrics : baseline)->state)->images[index].sure;
     if (baseline == NULL) {
         size_t count = 0;
         while (count < MIN(found->box_count, BOX_LIMIT) && found->boxes[count].score > SURE_SCORE) {
@@ -232,11 +235,11 @@ pare_status detect_metrics_add(task_metrics *metrics, const task_outputs *output
                           : arena_copy(&metrics->memory, found->boxes, count, sizeof *found->boxes);
         sure->box_count = sure->boxes == NULL ? 0 : count;
     }
-    return detect_metrics_count(metrics, index, sure, found, error);
+    return task_metrics_add_boxes(metrics, index, sure, found, error);
 }
 
-pare_status detect_metrics_share(task_metrics *metrics, pare_error *error) {
-    const detect_tally *tally = metrics->state;
+static pare_status precision_share(task_metrics *metrics, pare_error *error) {
+    const precision_tally *tally = metrics->state;
     for (size_t i = 0; i < tally->class_count; i++) {
         class_record *record = &tally->classes[i];
         void *outcomes = record->outcomes;
@@ -260,7 +263,7 @@ static int compare_outcomes(const void *first, const void *second) {
                                         : a->rank - b->rank;
 }
 
-static void sort_outcomes(const detect_tally *tally) {
+static void sort_outcomes(const precision_tally *tally) {
     for (const class_record *record = tally->classes; record < tally->classes + tally->class_count;
          record++) {
         if (record->outcome_count > 0) {
@@ -269,16 +272,16 @@ static void sort_outcomes(const detect_tally *tally) {
     }
 }
 
-typedef struct metric_def {
+typedef struct coco_figure {
     const char *key;
     bool is_recall;
     int first_overlap;
     int overlap_count;
     int area;
     int box_limit;
-} metric_def;
+} coco_figure;
 
-static const metric_def metric_table[] = {
+static const coco_figure coco_figures[] = {
     {"map", false, 0, 10, AREA_ALL, 100},
     {"map50", false, 0, 1, AREA_ALL, 100},
     {"map75", false, 5, 1, AREA_ALL, 100},
@@ -304,7 +307,7 @@ static double object_count(const class_record *record, int area, const float *we
 }
 
 /* Sets the best precision at each recall or beyond it, and returns the last recall. */
-static double trace_curve(const class_record *record, const metric_def *metric, int overlap,
+static double trace_curve(const class_record *record, const coco_figure *metric, int overlap,
                           const float *weights, double precisions[RECALL_COUNT]) {
     const double objects = object_count(record, metric->area, weights);
     const uint64_t bit = cell_bit(metric->area, overlap);
@@ -336,7 +339,7 @@ static double trace_curve(const class_record *record, const metric_def *metric, 
 }
 
 /* The mean over those of the classes that have objects; NaN if none has. */
-static double measure(const class_record *classes, size_t class_count, const metric_def *metric,
+static double measure(const class_record *classes, size_t class_count, const coco_figure *metric,
                       const float *weights) {
     double sum = 0;
     double cell_count = 0;
@@ -359,30 +362,30 @@ static json_t *describe_class(const class_record *record, const char *name) {
     json_t *curve = json_array();
     if (objects > 0) {
         double precisions[RECALL_COUNT];
-        trace_curve(record, &metric_table[0], 0, NULL, precisions);
+        trace_curve(record, &coco_figures[0], 0, NULL, precisions);
         for (int i = 0; i < RECALL_COUNT; i++) {
             json_push(&curve, json_real(rint(1e4 * precisions[i]) / 1e4));
         }
     }
     return json_pack("{s:o, s:I, s:o, s:o, s:o}", "name", json_text(name), "boxes",
                      (json_int_t)objects, "ap",
-                     json_finite(measure(record, 1, &metric_table[0], NULL)), "ap50",
-                     json_finite(measure(record, 1, &metric_table[1], NULL)), "precisions", curve);
+                     json_finite(measure(record, 1, &coco_figures[0], NULL)), "ap50",
+                     json_finite(measure(record, 1, &coco_figures[1], NULL)), "precisions", curve);
 }
 
 static json_t *describe_mistake(const task_metrics *metrics, size_t index) {
-    const image_record *own = &((const detect_tally *)metrics->state)->images[index];
+    const image_record *own = &((const precision_tally *)metrics->state)->images[index];
     return json_pack("{s:i, s:i}", "missed", own->missed_count, "wrong", own->wrong_count);
 }
 
-json_t *detect_metrics_result(task_metrics *metrics) {
-    const detect_tally *tally = metrics->state;
+static json_t *precision_result(task_metrics *metrics) {
+    const precision_tally *tally = metrics->state;
     sort_outcomes(tally);
     json_t *result = json_object();
-    for (size_t i = 0; i < ARRAY_COUNT(metric_table); i++) {
-        json_merge(&result, json_pack("{s:o}", metric_table[i].key,
+    for (size_t i = 0; i < ARRAY_COUNT(coco_figures); i++) {
+        json_merge(&result, json_pack("{s:o}", coco_figures[i].key,
                                       json_finite(measure(tally->classes, tally->class_count,
-                                                          &metric_table[i], NULL))));
+                                                          &coco_figures[i], NULL))));
     }
     json_t *classes = json_array();
     for (size_t i = 0; i < tally->class_count; i++) {
@@ -395,12 +398,12 @@ json_t *detect_metrics_result(task_metrics *metrics) {
 }
 
 static double weighted_map(const void *state, const float *image_weights) {
-    const detect_tally *tally = state;
-    return measure(tally->classes, tally->class_count, &metric_table[0], image_weights);
+    const precision_tally *tally = state;
+    return measure(tally->classes, tally->class_count, &coco_figures[0], image_weights);
 }
 
-pare_status detect_metrics_compare(task_metrics *baseline, task_metrics *changed, paired_drop *out,
-                                   pare_error *error) {
+static pare_status precision_compare(task_metrics *baseline, task_metrics *changed,
+                                     paired_drop *out, pare_error *error) {
     sort_outcomes(baseline->state);
     sort_outcomes(changed->state);
     TRY(paired_drop_resample(weighted_map, baseline->state, changed->state, changed->is_counted,
@@ -412,3 +415,13 @@ pare_status detect_metrics_compare(task_metrics *baseline, task_metrics *changed
     out->drop = 100 * (out->baseline - out->accuracy);
     return PARE_OK;
 }
+
+const metric_def metric_average_precision = {
+    .figure = {"map", "mAP"},
+    .summary_keys = (const char *const[]){"map", "map50", NULL},
+    .start = precision_start,
+    .add = precision_add,
+    .share = precision_share,
+    .result = precision_result,
+    .compare = precision_compare,
+};

@@ -1,0 +1,80 @@
+/* A decoder says what a model's outputs mean: it checks them, and turns them into answers. */
+#ifndef PARE_TASKS_DECODERS_DECODER_H
+#define PARE_TASKS_DECODERS_DECODER_H
+
+#include "data/loader.h"
+#include "formats/json.h"
+#include "runtime/model.h"
+
+#define TASK_OUTPUT_LIMIT 16
+
+/* Boxes that score less count for mAP, but are not worth a person's look. */
+#define SHOWN_SCORE 0.3
+
+/* A model's raw outputs for one batch, in the graph's order. The data is borrowed. */
+typedef struct task_outputs {
+    tensor tensors[TASK_OUTPUT_LIMIT];
+    size_t count;
+    int64_t batch_size; /* Of the input that gave them. */
+} task_outputs;
+
+/* The outputs of a context. Every run of it refreshes their data. */
+task_outputs task_outputs_of(const pare_context *context);
+
+/* One image's part of an output, with a batch axis of 1; or all of an output that has no such axis.
+ */
+tensor task_output_row(const task_outputs *outputs, size_t index, size_t row);
+
+/* Fails if the outputs for that row of the batch hold NaN. */
+pare_status task_check_numbers(const task_outputs *outputs, size_t row, pare_error *error);
+
+/* Only `describe` and the two members after it are required. `subject` may be an engine's model. */
+typedef struct decoder_def {
+    /* A new object with the answer for one row of a batch, as docs/commands.md gives it under
+     * `predict`; or NULL when out of memory. `found` is what `locate` set, and top_count limits the
+     * things that are listed. */
+    json_t *(*describe)(const model *subject, const task_outputs *outputs, size_t row,
+                        const sample *found, size_t top_count);
+
+    /* The member of that object which lists things, and then their members. Ends with NULL. */
+    const char *const *answer_keys;
+    size_t usual_top_count; /* Unless the user gives one. */
+
+    /* Whether the graph of a model that names no task shows that this is its decoder. */
+    pare_status (*recognize)(const model *subject, bool *is_recognized, pare_error *error);
+
+    /* Fails for outputs that give no answer. */
+    pare_status (*check)(const model *subject, const task_outputs *outputs, pare_error *error);
+
+    /* For outputs that tell classes apart: how many. Fails if they have another form. */
+    pare_status (*count_classes)(const model *subject, const task_outputs *outputs, size_t *count,
+                                 pare_error *error);
+
+    /* For answers that have a place in the image: sets the boxes or the mask of `out`, whose
+     * picture gives the size. */
+    pare_status (*locate)(const model *subject, const task_outputs *outputs, size_t row,
+                          sample *out, pare_error *error);
+
+    /* An earlier tensor that `locate` can read in place of the only output. */
+    graph_value *(*short_output)(const model *subject);
+
+    /* The answer is the outputs themselves, which need not have a row for each image. */
+    bool gives_tensors;
+} decoder_def;
+
+extern const decoder_def decoder_scores, decoder_boxes, decoder_mask, decoder_tensors;
+
+/* Fails unless the outputs can be decoded, and have as many classes as the model names.
+ * *class_count is 0 for a decoder without classes. */
+pare_status decoder_check_outputs(const decoder_def *decoder, const model *subject,
+                                  const task_outputs *outputs, size_t *class_count,
+                                  pare_error *error);
+
+/* The same count for an inferred model, whatever classes it names. */
+pare_status decoder_count_classes(const decoder_def *decoder, const model *subject, size_t *count,
+                                  pare_error *error);
+
+/* A class without a name is called by its index. */
+json_t *task_class_name(const model *subject, size_t index);
+
+#endif

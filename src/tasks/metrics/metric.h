@@ -1,0 +1,119 @@
+/* A metric says how well a model does on a data set: against its labels, or against the answers of
+ * a baseline model. */
+#ifndef PARE_TASKS_METRICS_METRIC_H
+#define PARE_TASKS_METRICS_METRIC_H
+
+#include "data/coco_results.h"
+#include "ranks/ranks.h"
+#include "tasks/decoders/decoder.h"
+#include "tasks/metrics/paired.h"
+
+/* What a metric has counted of one model on one data set. */
+typedef struct task_metrics task_metrics;
+
+/* A figure that tells how good a model is, for people. */
+typedef struct accuracy_figure {
+    const char *key;
+    const char *title;
+} accuracy_figure;
+
+typedef struct metric_def {
+    accuracy_figure figure; /* The one that a drop is counted in. */
+
+    /* The keys of the result which sum it up, from that figure's on. Ends with NULL. */
+    const char *const *summary_keys;
+
+    /* Sets metrics->state. */
+    pare_status (*start)(task_metrics *metrics, pare_error *error);
+
+    /* Counts one row of a batch. */
+    pare_status (*add)(task_metrics *metrics, const task_outputs *outputs, const batch *images,
+                       size_t row, pare_error *error);
+
+    /* Sums the state over the ranks. */
+    pare_status (*share)(task_metrics *metrics, pare_error *error);
+
+    /* A new object with the figures, or NULL when out of memory. */
+    json_t *(*result)(task_metrics *metrics);
+
+    /* The drop between two models that were measured on the same images. */
+    pare_status (*compare)(task_metrics *baseline, task_metrics *changed, paired_drop *out,
+                           pare_error *error);
+
+    /* In place of `compare`, for answers that are too large to keep: the baseline runs beside the
+     * model, `add` reads metrics->baseline_outputs, and the result is the distance between them. */
+    bool runs_beside_baseline;
+} metric_def;
+
+extern const metric_def metric_accuracy, metric_average_precision, metric_overlap,
+    metric_relative_error;
+
+typedef struct metrics_options {
+    /* Answers count as right instead: the baseline's, or without one the model's own. */
+    bool ignores_labels;
+    const task_metrics *baseline;
+
+    size_t top_count;        /* Above 0: accuracy also has "top_k" for so many answers. */
+    results_writer *results; /* NULL, or where average precision writes the boxes that it counts. */
+} metrics_options;
+
+struct task_metrics {
+    arena memory;
+    const metric_def *def;
+    const decoder_def *decoder;
+    const model *subject; /* For a drop, it need last only while images are added. */
+    const dataset *data;
+    metrics_options options;
+    size_t class_count; /* 0 for a task without classes. */
+    size_t image_count;
+
+    /* By the image's index. */
+    bool *is_counted;
+    float *faults; /* Above 0 where the answer is wrong; more for a worse one. */
+
+    sample found;                  /* What the decoder located in the image in hand. */
+    task_outputs baseline_outputs; /* For the same image, in row 0. */
+    void *state;                   /* The metric's own, in the arena. */
+};
+
+/* Any labels index the data's classes, so open it with the model's names if it has some. The caller
+ * frees *out whether or not this succeeds. */
+pare_status task_metrics_create(const metric_def *def, const decoder_def *decoder,
+                                const model *subject, const dataset *data,
+                                const metrics_options *options, task_metrics **out,
+                                pare_error *error);
+
+/* Accepts NULL. */
+void task_metrics_free(task_metrics *metrics);
+
+/* Counts one row of a batch, or the first images->count rows. */
+pare_status task_metrics_add_row(task_metrics *metrics, const task_outputs *outputs,
+                                 const batch *images, size_t row, pare_error *error);
+pare_status task_metrics_add(task_metrics *metrics, const task_outputs *outputs,
+                             const batch *images, pare_error *error);
+
+/* For average precision: counts an image's boxes that come from a file, with no model. */
+pare_status task_metrics_add_boxes(task_metrics *metrics, size_t index, const sample *truth,
+                                   const sample *answer, pare_error *error);
+
+/* Gives every rank the counts of all, which have added different images. */
+pare_status task_metrics_share(task_metrics *metrics, pare_error *error);
+
+/* A new object, as docs/commands.md gives it under `evaluate`; or NULL when out of memory. Not for
+ * a metric of classes that ignored the labels. */
+json_t *task_metrics_result(task_metrics *metrics);
+
+/* For the metrics themselves. */
+
+/* A new array for the images with the most faults, the worst first, with their "image" and "index"
+ * and the members of what `describe` gives. */
+json_t *task_metrics_mistakes(const task_metrics *metrics,
+                              json_t *(*describe)(const task_metrics *metrics, size_t index));
+
+/* A row for each true class, with a count for each answer; null for NULL. */
+json_t *json_confusion(const int64_t *counts, size_t class_count);
+
+/* null where the whole is 0. */
+json_t *json_fraction(double part, double whole);
+
+#endif
