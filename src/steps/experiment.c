@@ -1,34 +1,16 @@
-/* pare experiment: Blueoil's workflow, as a thin layer over the other steps. */
+/* pare experiment: Blueoil's workflow, as a thin layer over pare's own jobs. */
 #include "compat/blueoil/experiment.h"
-
-#include "base/file.h"
 #include "compiler/library/target.h"
-#include "jobs/files/paths.h"
+#include "steps/option_values.h"
 #include "steps/table.h"
 #include "workflow/call.h"
 
-#include <stdlib.h>
 #include <string.h>
-#include <time.h>
-
-enum {
-    TRAIN,
-    EVALUATE,
-    PREDICT,
-    EXPORT,
-    CONVERT,
-    PROFILE,
-    LATENCY
-};
-
-static experiment_action *const actions[] = {
-    experiment_train,   experiment_evaluate, experiment_predict, experiment_export,
-    experiment_convert, experiment_profile,  experiment_latency};
 
 static const step_option options[] = {
     {.name = "action",
      .type = OPTION_CHOICE,
-     .choices = NAMES("train", "evaluate", "predict", "export", "convert", "profile", "latency"),
+     .choices = NAMES(EXPERIMENT_ACTION_NAMES),
      .is_positional = true,
      .is_required = true,
      .help = "what to do"},
@@ -104,17 +86,18 @@ static const struct {
     const char *name;
     unsigned actions;
 } own_options[] = {
-    {"recreate", 1 << TRAIN},
-    {"checkpoint", ~(1U << TRAIN)},
-    {"input", 1 << PREDICT},
-    {"output", 1 << PREDICT | 1 << EVALUATE},
-    {"image", 1 << EXPORT | 1 << CONVERT | 1 << LATENCY},
-    {"project-name", 1 << CONVERT},
-    {"target", 1 << CONVERT},
-    {"bit", 1 << PROFILE},
-    {"unquant-layers", 1 << PROFILE},
-    {"step-size", 1 << LATENCY},
-    {"dataset", 1 << TRAIN | 1 << EVALUATE | 1 << PROFILE | 1 << LATENCY},
+    {"recreate", 1 << EXPERIMENT_TRAIN},
+    {"checkpoint", ~(1U << EXPERIMENT_TRAIN)},
+    {"input", 1 << EXPERIMENT_PREDICT},
+    {"output", 1 << EXPERIMENT_PREDICT | 1 << EXPERIMENT_EVALUATE},
+    {"image", 1 << EXPERIMENT_EXPORT | 1 << EXPERIMENT_CONVERT | 1 << EXPERIMENT_LATENCY},
+    {"project-name", 1 << EXPERIMENT_CONVERT},
+    {"target", 1 << EXPERIMENT_CONVERT},
+    {"bit", 1 << EXPERIMENT_PROFILE},
+    {"unquant-layers", 1 << EXPERIMENT_PROFILE},
+    {"step-size", 1 << EXPERIMENT_LATENCY},
+    {"dataset", 1 << EXPERIMENT_TRAIN | 1 << EXPERIMENT_EVALUATE | 1 << EXPERIMENT_PROFILE |
+                    1 << EXPERIMENT_LATENCY},
 };
 
 static pare_status experiment_check(const step_call *call, pare_error *error) {
@@ -131,136 +114,44 @@ static pare_status experiment_check(const step_call *call, pare_error *error) {
             error, PARE_INVALID_ARGUMENT,
             "--experiment-id is a folder's name, and no path; --output-dir says where it lies");
     }
-    const bool takes_file_alone = action == TRAIN || action >= PROFILE;
+    const bool takes_file_alone = action == EXPERIMENT_TRAIN || action >= EXPERIMENT_PROFILE;
     if (id == NULL && !(takes_file_alone && step_given(call, "config"))) {
         return error_set(error, PARE_INVALID_ARGUMENT, "experiment %s needs %s--experiment-id",
                          step_text(call, "action"), takes_file_alone ? "--config or " : "");
     }
-    if (action == PREDICT && !step_given(call, "input")) {
+    if (action == EXPERIMENT_PREDICT && !step_given(call, "input")) {
         return error_set(error, PARE_INVALID_ARGUMENT, "experiment predict needs --input");
     }
     return id != NULL ? PARE_OK
                       : step_refuse_unused(call, NAMES("checkpoint"), "--experiment-id", error);
 }
 
-static const char *folder_option(const step_call *call, const char *name, const char *variable,
-                                 const char *fallback) {
-    const char *set = getenv(variable);
-    return step_given(call, name)          ? step_text(call, name)
-           : set != NULL && set[0] != '\0' ? set
-                                           : fallback;
-}
-
-static const char *choose_id(const experiment *self) {
-    if (step_given(self->call, "experiment-id") || step_choice(self->call, "action") != TRAIN) {
-        return step_given(self->call, "experiment-id") ? step_text(self->call, "experiment-id")
-                                                       : step_text(self->call, "action");
-    }
-    const char *name = basename(step_text(self->call, "config"));
-    const char *dot = strrchr(name, '.');
-    char stamp[16];
-    strftime(stamp, sizeof stamp, "%Y%m%d%H%M%S",
-             localtime_r(&(time_t){time(NULL)}, &(struct tm){0}));
-    return arena_format(self->memory, "%.*s_%s",
-                        (int)(dot == NULL ? strlen(name) : (size_t)(dot - name)), name, stamp);
-}
-
-static pare_status set_path(const experiment *self, const char *key, const char *path,
-                            pare_error *error) {
-    TRY(path_resolve(path, self->memory, &path, error));
-    return json_object_set_new(self->settings, key, json_string(path)) == 0
-               ? PARE_OK
-               : error_set(error, PARE_FAILED, "the path '%s' is not UTF-8", path);
-}
-
-static pare_status set_size(const experiment *self, const char *text, pare_error *error) {
-    char *end;
-    const long height = strtol(text, &end, 10);
-    const long width = *end == 'x' || *end == 'X' ? strtol(end + 1, &end, 10) : height;
-    if (*end != '\0' || MIN(width, height) < 1 || MAX(width, height) > 8192) {
-        return error_set(error, PARE_INVALID_ARGUMENT,
-                         "--size is like 128 or 96x128, up to 8192, not '%s'", text);
-    }
-    return json_object_set_new(self->settings, "common.image_size",
-                               json_pack("[i, i]", (int)height, (int)width)) == 0
-               ? PARE_OK
-               : error_out_of_memory(error);
-}
-
-static pare_status apply_options(experiment *self, pare_error *error) {
-    const step_call *call = self->call;
-    TRY(step_given(call, "config")
-            ? configuration_merge_file(self->settings, step_text(call, "config"), error)
-            : PARE_OK);
-    TRY(step_given(call, "size") ? set_size(self, step_text(call, "size"), error) : PARE_OK);
-    if (step_given(call, "network")) {
-        json_object_set_new(self->settings, "network_name", json_text(step_text(call, "network")));
-    }
-    if (step_given(call, "dataset")) {
-        json_object_del(self->settings, "dataset.test_path");
-        json_object_del(self->settings, "dataset.format");
-        TRY(set_path(self, "dataset.train_path", step_text(call, "dataset"), error));
-    }
-    const char *stored = setting_text(self->settings, "dataset.data_dir");
-    TRY(set_path(self, "dataset.data_dir",
-                 stored != NULL && !step_given(call, "data-dir")
-                     ? stored
-                     : folder_option(call, "data-dir", "DATA_DIR", "dataset"),
-                 error));
-    return configuration_complete(self->settings, &self->network, error);
-}
-
-static pare_status open_experiment(experiment *self, pare_error *error) {
-    const step_call *call = self->call;
-    self->id = choose_id(self);
-    self->folder = arena_format(self->memory, "%s/%s",
-                                folder_option(call, "output-dir", "OUTPUT_DIR", "saved"), self->id);
-    const char *path = arena_format(self->memory, "%s/" CONFIGURATION_NAME, self->folder);
-    if (self->memory->failed || self->settings == NULL) {
-        return error_out_of_memory(error);
-    }
-    const bool starts_anew = step_choice(call, "action") == TRAIN && step_given(call, "config") &&
-                             (step_flag(call, "recreate") || !path_exists(path));
-    if (step_given(call, "experiment-id") && !starts_anew) {
-        if (!path_exists(path)) {
-            return error_set(
-                error, PARE_IO_ERROR,
-                "there is no experiment at '%s'; check --experiment-id and --output-dir",
-                self->folder);
-        }
-        TRY(configuration_merge_file(self->settings, path, error));
-        self->saved = json_deep_copy(self->settings);
-    }
-    return apply_options(self, error);
-}
-
-const char *experiment_data_path(const experiment *self, const char *key) {
-    const char *path = setting_text(self->settings, key);
-    return path == NULL || path[0] == '/'
-               ? path
-               : arena_format(self->memory, "%s/%s",
-                              setting_text(self->settings, "dataset.data_dir"), path);
-}
-
 static pare_status experiment_run(step_call *call, json_t **result, pare_error *error) {
-    const int action = step_choice(call, "action");
-    experiment self = {.call = call, .memory = step_memory(call), .settings = json_object()};
-    pare_status status = open_experiment(&self, error);
-    status = status == PARE_OK && action != TRAIN ? experiment_make_model(&self, error) : status;
-    if (status == PARE_OK) {
-        status = actions[action](&self, result, error);
-    }
-    if (status == PARE_OK) {
-        json_merge(
-            result,
-            json_pack("{s:s, s:o, s:o, s:o}", "action", step_text(call, "action"), "experiment_id",
-                      json_text(self.id), "folder", json_text(self.folder), "checkpoint",
-                      self.step > 0 ? json_sprintf(CHECKPOINT_NAME, self.step) : json_null()));
-    }
-    model_release(&self.subject);
-    json_decref(self.settings);
-    json_decref(self.saved);
-    return status;
+    const experiment_request request = {
+        .action = (experiment_action)step_choice(call, "action"),
+        .id = step_text(call, "experiment-id"),
+        .output_folder = step_text(call, "output-dir"),
+        .data_folder = step_text(call, "data-dir"),
+        .configuration_path = step_text(call, "config"),
+        .network = step_text(call, "network"),
+        .dataset_path = step_text(call, "dataset"),
+        .size = step_text(call, "size"),
+        .checkpoint = step_text(call, "checkpoint"),
+        .input_path = step_text(call, "input"),
+        .output_path = step_text(call, "output"),
+        .image_path = step_text(call, "image"),
+        .project_name = step_text(call, "project-name"),
+        .target = step_text(call, "target"),
+        .weight_bits = step_integer(call, "bit"),
+        .float_layers = step_texts(call, "unquant-layers"),
+        .run_count = (size_t)step_integer(call, "step-size"),
+        .recreates = step_flag(call, "recreate"),
+        .thread_count = step_threads(call),
+        .thread_option = step_text(call, "threads"),
+        .inputs = step_inputs(call),
+        .steps = step_peers(call),
+    };
+    return job_experiment(&request, result, error);
 }
 
 static void experiment_render(const json_t *result, FILE *out) {

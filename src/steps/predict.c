@@ -1,18 +1,13 @@
 /* pare predict: a model's answers for images, or its outputs for raw tensors. */
+#include "jobs/predict/predict.h"
 #include "formats/text_table.h"
 #include "steps/model_input.h"
-#include "steps/predict_files.h"
-#include "steps/predict_tensors.h"
-#include "tasks/task.h"
 
 #include <math.h>
 #include <string.h>
 
 /* The table shows so many values of a raw output. */
 #define SHOWN_RAW_VALUES 6
-
-/* The most that a result lists, over all images. */
-#define RAW_VALUE_LIMIT 2e7
 
 static const step_option options[] = {
     IMAGE_PASS_MODEL_OPTION,
@@ -83,131 +78,20 @@ static pare_status predict_check(const step_call *call, pare_error *error) {
     return PARE_OK;
 }
 
-/* Answers go to the files as they come, or else into `answers`. */
-typedef struct prediction {
-    image_pass pass;
-    const char *model_path;
-    size_t top_count;
-    sample found;
-    json_t *answers;
-    double raw_value_count; /* Of those in `answers`. */
-    prediction_files files;
-} prediction;
-
-/* As JSON, each value takes some fifty bytes until the last image is done. */
-static pare_status count_raw_values(prediction *state, const task_outputs *outputs,
-                                    size_t image_count, pare_error *error) {
-    for (size_t i = 0; i < outputs->count && state->pass.task->decoder->gives_tensors &&
-                       state->files.folder == NULL;
-         i++) {
-        const tensor part = task_output_row(outputs, i, 0);
-        state->raw_value_count +=
-            (double)image_count * (double)MIN((size_t)shape_count(&part.shape), state->top_count);
-    }
-    if (state->raw_value_count > RAW_VALUE_LIMIT) {
-        return error_set(error, PARE_FAILED,
-                         "the raw outputs are over %.0f numbers; -o writes them to files",
-                         RAW_VALUE_LIMIT);
-    }
-    return PARE_OK;
-}
-
-static pare_status answer_batch(void *user, const task_outputs *outputs, const batch *images,
-                                pare_error *error) {
-    prediction *state = user;
-    const image_pass *pass = &state->pass;
-    TRY(count_raw_values(state, outputs, images->count, error));
-    for (size_t row = 0; row < images->count; row++) {
-        json_t *decoded;
-        state->found.picture = images->truths[row].picture;
-        pare_status status = task_answer(pass->subject, outputs, row, state->top_count,
-                                         &state->found, &decoded, error);
-        if (status != PARE_OK) {
-            return error_prepend(error, status, "cannot predict with '%s'", state->model_path);
-        }
-        state->found.box_count = MIN(state->found.box_count, state->top_count);
-        char name[PATH_MAX];
-        dataset_sample_name(pass->data, images->indices[row], name, sizeof name);
-        int32_t label = images->labels[row];
-        json_t *truth =
-            label == LABEL_NONE ? NULL : json_text(dataset_class_names(pass->data)[label]);
-        json_t *answer = json_pack("{s:o, s:o*}", "image", json_text(name), "label", truth);
-        json_merge(&answer, decoded);
-        if (answer != NULL && state->files.folder != NULL) {
-            const prediction_source from = {images->indices[row], &state->found, outputs, row};
-            status = prediction_files_add(&state->files, &from, answer, error);
-        } else if (json_array_append(state->answers, answer) != 0) {
-            status = error_out_of_memory(error);
-        }
-        json_decref(answer);
-        TRY(status);
-    }
-    return PARE_OK;
-}
-
-/* A detector's classes are matched to the data's, for the ids of COCO's results. */
-static pare_status open_images(const step_call *call, image_pass *pass, pare_error *error) {
-    dataset_options wanted = {.split = (dataset_split)step_choice(call, "split"),
-                              .is_strict = step_flag(call, "strict")};
-    if (!step_given(call, "data")) {
-        const char *const *paths;
-        size_t count = step_list(call, "images", &paths);
-        return dataset_open_images(paths, count, wanted.is_strict, &pass->data, error);
-    }
-    if (pass->task->decoder->locate != NULL) {
-        wanted.truth = pass->task->truth;
-        wanted.class_names = pass->subject->class_names;
-        wanted.class_count = pass->subject->class_count;
-    }
-    return dataset_open(step_text(call, "data"), &wanted, &pass->data, error);
-}
-
-static pare_status predict_images(prediction *state, const step_call *call, json_t **result,
-                                  pare_error *error) {
-    image_pass *pass = &state->pass;
-    const char *folder = step_text(call, "output");
-    const pass_request request = step_pass_request(call);
-    TRY(image_pass_open(pass, &request, error));
-    if (pass->task->decoder->locate == NULL || folder == NULL) {
-        TRY(step_refuse_unused(call, NAMES("pictures"), "-o, and a detector or segmenter", error));
-    }
-    state->top_count = step_given(call, "top") ? (size_t)step_integer(call, "top")
-                                               : pass->task->decoder->usual_top_count;
-    if (pass->task->decoder->gives_tensors && folder != NULL) {
-        TRY(step_refuse_unused(call, NAMES("top"), "classes or boxes, as -o gets raw outputs whole",
-                               error));
-        state->top_count = LISTED_RAW_VALUES;
-    }
-    const double shown_score = step_given(call, "score-threshold") ? 0 : SHOWN_SCORE;
-    state->files = (prediction_files){
-        pass, folder, step_flag(call, "pictures"),
-        .drawing = {pass->subject->class_count == 0 ? NULL : pass->subject->class_names,
-                    (float)shown_score, true}};
-    TRY(open_images(call, pass, error));
-    TRY(folder == NULL ? PARE_OK : prediction_files_open(&state->files, call, error));
-    TRY(image_pass_run(pass, "predict", answer_batch, state, error));
-    json_t *counts = json_pack("{s:I, s:I, s:O*, s:o*}", "images", (json_int_t)pass->image_count,
-                               "skipped", (json_int_t)dataset_broken_count(pass->data),
-                               "predictions", folder == NULL ? state->answers : NULL, "shown_score",
-                               pass->task->truth == TRUTH_BOXES ? json_real(shown_score) : NULL);
-    const pare_status status =
-        folder == NULL ? PARE_OK : prediction_files_commit(&state->files, &counts, error);
-    *result = status == PARE_OK ? json_incref(counts) : NULL;
-    json_decref(counts);
-    return status;
-}
-
 static pare_status predict_run(step_call *call, json_t **result, pare_error *error) {
-    if (takes_tensors(call)) {
-        return predict_tensors(call, result, error);
-    }
-    prediction state = {.model_path = step_text(call, "model"), .answers = json_array()};
-    pare_status status = predict_images(&state, call, result, error);
-    prediction_files_release(&state.files);
-    sample_release(&state.found);
-    json_decref(state.answers);
-    image_pass_release(&state.pass);
-    return status;
+    const predict_request request = {
+        .pass = step_pass_request(call),
+        .split = (dataset_split)step_choice(call, "split"),
+        .images = step_texts(call, "images"),
+        .top_count = (size_t)step_integer(call, "top"),
+        .draws = step_optional_flag(call, "pictures"),
+        .is_strict = step_flag(call, "strict"),
+        .output_folder = step_text(call, "output"),
+        .inputs = step_inputs(call),
+    };
+    return takes_tensors(call)
+               ? job_predict_tensors(&request, step_texts(call, "input"), result, error)
+               : job_predict(&request, result, error);
 }
 
 static void render_answers(const json_t *answers, double shown_score, FILE *out) {

@@ -2,9 +2,12 @@
 #include "compat/blueoil/experiment.h"
 
 #include "base/file.h"
+#include "compiler/library/source.h"
 #include "data/png_file.h"
 #include "formats/npy.h"
 #include "formats/yaml.h"
+#include "jobs/compile.h"
+#include "jobs/export/export.h"
 
 #include <string.h>
 
@@ -95,12 +98,16 @@ pare_status experiment_export(experiment *self, json_t **result, pare_error *err
     preprocess_scratch_release(&scratch);
     TRY(status);
 
-    json_t *exported;
-    TRY(experiment_run_step(self, "export",
-                            json_pack("{s:o, s:o, s:o}", "data", json_text(path), "output",
-                                      json_sprintf("%s/model.onnx", folder), "sample",
-                                      json_sprintf("%s/" TEST_DATA "/tensors", folder)),
-                            &exported, error));
+    export_request request = {.samples = {path, .thread_count = self->request->thread_count},
+                              .output_path = arena_format(self->memory, "%s/model.onnx", folder),
+                              .sample_folder =
+                                  arena_format(self->memory, "%s/" TEST_DATA "/tensors", folder),
+                              .inputs = self->request->inputs};
+    TRY(self->memory->failed ? error_out_of_memory(error)
+                             : experiment_model_file(self, &request.model, error));
+    request.samples.name = request.model.path;
+    json_t *exported = NULL;
+    TRY(job_export(&request, &exported, error));
     json_decref(exported);
     TRY(write_meta(self, folder, error));
     TRY(path_format(path, error, "%s/" CONFIGURATION_NAME, folder));
@@ -117,12 +124,16 @@ pare_status experiment_convert(experiment *self, json_t **result, pare_error *er
         path_format(folder, error, "%s/output/models", json_text_at(made, "output"));
     json_decref(made);
     TRY(status);
-    TRY(experiment_run_step(self, "compile",
-                            json_pack("{s:s, s:o, s:o, s:s}", "emit", "library", "output",
-                                      json_sprintf("%s/lib", folder), "name",
-                                      json_text(step_text(self->call, "project-name")), "target",
-                                      step_text(self->call, "target")),
-                            &made, error));
-    *result = json_pack("{s:o, s:o}", "output", json_text(folder), "library", made);
+    compile_request request = {.product = EMIT_LIBRARY,
+                               .output_path = arena_format(self->memory, "%s/lib", folder),
+                               .name = self->request->project_name,
+                               .target = self->request->target,
+                               .inputs = self->request->inputs};
+    TRY(library_check_name(request.name, error));
+    TRY(self->memory->failed ? error_out_of_memory(error)
+                             : experiment_model_file(self, &request.model, error));
+    TRY(job_compile(&request, &made, error));
+    *result = json_pack("{s:o, s:o}", "output", json_text(folder), "library",
+                        experiment_name_model(self, made));
     return write_meta(self, folder, error);
 }

@@ -65,8 +65,8 @@ static json_t *describe_runs(const double *seconds, size_t count) {
 
 static pare_status measure_runs(experiment *self, latency_job *job, json_t **result,
                                 pare_error *error) {
-    const size_t count = (size_t)step_integer(self->call, "step-size");
-    const int thread_count = step_threads(self->call);
+    const size_t count = self->request->run_count;
+    const int thread_count = self->request->thread_count;
     job->overall = arena_allocate(self->memory, count, sizeof(double));
     job->network = arena_allocate(self->memory, count, sizeof(double));
     TRY(self->memory->failed ? error_out_of_memory(error)

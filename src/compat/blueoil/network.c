@@ -33,7 +33,7 @@ static pare_status load_checkpoint(experiment *self, model *out, pare_error *err
         return error_set(error, PARE_FAILED, "'%s' has no checkpoint yet; train it first",
                          self->folder);
     }
-    const char *name = step_text(self->call, "checkpoint");
+    const char *name = self->request->checkpoint;
     char *end = "";
     if (name != NULL) {
         self->step = strtoll(strrchr(name, '-') == NULL ? name : strrchr(name, '-') + 1, &end, 10);
@@ -59,7 +59,7 @@ static pare_status load_checkpoint(experiment *self, model *out, pare_error *err
 static pare_status count_data_classes(const experiment *self, int *count, pare_error *error) {
     const char *path = experiment_data_path(self, "dataset.train_path");
     *count = self->network.design->default_class_count;
-    if (path == NULL || (!path_exists(path) && !step_given(self->call, "dataset"))) {
+    if (path == NULL || (!path_exists(path) && self->request->dataset_path == NULL)) {
         log_note("there is no data at hand, so the network gets %d classes", *count);
         return PARE_OK;
     }
@@ -129,8 +129,8 @@ pare_status experiment_make_model(experiment *self, pare_error *error) {
 }
 
 pare_status experiment_picture(const experiment *self, image *out, pare_error *error) {
-    if (step_given(self->call, "image")) {
-        return image_load(step_text(self->call, "image"), out, error);
+    if (self->request->image_path != NULL) {
+        return image_load(self->request->image_path, out, error);
     }
     TRY(image_reserve(out, PATTERN_WIDTH, PATTERN_HEIGHT, 3, error));
     for (size_t i = 0; i < image_bytes(out); i++) {

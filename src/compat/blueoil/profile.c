@@ -29,8 +29,8 @@ static bool counts_as_quantized(const experiment *self, const graph_node *node, 
     const graph_value *weights = value_unbinarized(node->inputs[index]);
     bool counts = index == 1 && rules_of(node)->filter_axis != NULL &&
                   (weights != node->inputs[index] || !self->network.is_quantized);
-    const char *const *parts;
-    for (size_t i = 0, count = step_list(self->call, "unquant-layers", &parts); i < count; i++) {
+    const char *const *parts = self->request->float_layers.items;
+    for (size_t i = 0; i < self->request->float_layers.count; i++) {
         counts &= strstr(weights->name, parts[i]) == NULL;
     }
     return counts;
@@ -44,7 +44,7 @@ static json_t *describe_layer(const experiment *self, const graph_node *node, fo
         const bool is_quantized = counts_as_quantized(self, node, i);
         footprint own = {.parameters = shape_count(&values->tensor.shape)};
         own.quantized_size =
-            own.parameters * (is_quantized ? step_integer(self->call, "bit") : FLOAT_WEIGHT_BITS);
+            own.parameters * (is_quantized ? self->request->weight_bits : FLOAT_WEIGHT_BITS);
         json_t *child =
             describe_footprint(values->name, own, "is_quant_kernel", json_boolean(is_quantized));
         json_merge(&child, json_pack("{s:[]}", "children"));
@@ -77,7 +77,7 @@ static json_t *make_profile(const experiment *self, size_t class_count) {
                      "flops", "total_flops", (json_int_t)graph_measure(network).macs * 2,
                      "children", operations, "parameters", "total_parameters", total.parameters,
                      "total_size", total.parameters * FLOAT_WEIGHT_BITS, "quant_bit",
-                     (json_int_t)step_integer(self->call, "bit"), "total_quant_size",
+                     (json_int_t)self->request->weight_bits, "total_quant_size",
                      total.quantized_size, "children", layers);
 }
 
@@ -139,8 +139,8 @@ static pare_status save_profile(const experiment *self, const json_t *profile, c
 
 static pare_status check_exceptions(const experiment *self, pare_error *error) {
     const graph *network = self->subject.graph;
-    const char *const *parts;
-    for (size_t i = 0, count = step_list(self->call, "unquant-layers", &parts); i < count; i++) {
+    const char *const *parts = self->request->float_layers.items;
+    for (size_t i = 0; i < self->request->float_layers.count; i++) {
         bool is_found = false;
         for (size_t k = 0; k < network->value_count; k++) {
             is_found |= value_is_constant(network->values[k]) &&

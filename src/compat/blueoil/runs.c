@@ -4,11 +4,11 @@
 #include "base/file.h"
 #include "data/dataset.h"
 #include "data/folder_files.h"
+#include "jobs/evaluate.h"
 #include "jobs/files/output_folder.h"
 #include "jobs/files/paths.h"
-#include "models/model_file.h"
+#include "jobs/predict/predict.h"
 #include "report/run.h"
-#include "workflow/call.h"
 #include "workflow/pipeline_write.h"
 #include "workflow/run_folder.h"
 #include "workflow/runner.h"
@@ -90,7 +90,7 @@ static pare_status refuse_inside(const experiment *self, const char *input, pare
 
 /* Nothing is deleted for a run that could not start. */
 static pare_status check_recreation(const experiment *self, pare_error *error) {
-    TRY(refuse_inside(self, step_text(self->call, "config"), error));
+    TRY(refuse_inside(self, self->request->configuration_path, error));
     TRY(refuse_inside(self, experiment_data_path(self, "dataset.train_path"), error));
     TRY(refuse_inside(self, experiment_data_path(self, "dataset.test_path"), error));
     experiment trial = *self;
@@ -106,7 +106,7 @@ static pare_status prepare_folder(const experiment *self, const char *pipeline_p
     char path[PATH_MAX];
     int lock;
     TRY(path_format(path, error, "%s/" CONFIGURATION_NAME, self->folder));
-    const bool recreates = step_flag(self->call, "recreate");
+    const bool recreates = self->request->recreates;
     TRY(recreates ? check_recreation(self, error) : PARE_OK);
     TRY(run_folder_open(self->folder, &lock, error));
 
@@ -134,23 +134,22 @@ pare_status experiment_train(experiment *self, json_t **result, pare_error *erro
     for (const char *const *kind = NAMES("checkpoint", "snapshots"); *kind != NULL; kind++) {
         char folder[PATH_MAX];
         TRY(path_format(folder, error, "%s/" TRAINED_FILE ".%s", self->folder, *kind));
-        keeps_work |=
-            self->saved != NULL && path_exists(folder) && !step_flag(self->call, "recreate");
+        keeps_work |= self->saved != NULL && path_exists(folder) && !self->request->recreates;
     }
     TRY(require_data(self, error));
     TRY(keeps_work ? refuse_changes(self, error) : PARE_OK);
     TRY(prepare_folder(self, path, error));
     const runner_options how = {
-        {path, self->folder, .table = step_peers(self->call)},
-        .threads = step_text(self->call, "threads"),
-        .recreate = step_flag(self->call, "recreate"),
+        {path, self->folder, .table = self->request->steps},
+        .threads = self->request->thread_option,
+        .recreate = self->request->recreates,
         .change_refusal = keeps_work ? "the data has changed since this was trained; give another "
                                        "--experiment-id, or --recreate to delete it"
                                      : NULL};
     json_t *run = NULL;
     pare_status status = pipeline_run(&how, &run, error);
     if (status == PARE_OK) {
-        status = report_write_beside(step_peers(self->call), self->folder, &run, error);
+        status = report_write_beside(self->request->steps, self->folder, &run, error);
     }
     if (status == PARE_OK) {
         *result = json_pack("{s:O}", "result", json_at(run, "steps.0.result"));
@@ -161,15 +160,15 @@ pare_status experiment_train(experiment *self, json_t **result, pare_error *erro
 }
 
 /* The test split where there is one. Data that only serves for testing is taken whole. */
-static pare_status choose_split(const char *path, bool is_apart, const char **split,
+static pare_status choose_split(const char *path, bool is_apart, dataset_split *split,
                                 pare_error *error) {
     dataset *data;
     TRY(dataset_open(path,
                      &(dataset_options){SPLIT_ANY, .is_quiet = true, .holds_nothing_out = true},
                      &data, error));
-    *split = dataset_has_split(data, SPLIT_TEST)               ? "test"
-             : dataset_has_split(data, SPLIT_VAL) || !is_apart ? "val"
-                                                               : "all";
+    *split = dataset_has_split(data, SPLIT_TEST)               ? SPLIT_TEST
+             : dataset_has_split(data, SPLIT_VAL) || !is_apart ? SPLIT_VAL
+                                                               : SPLIT_ALL;
     dataset_free(data);
     return PARE_OK;
 }
@@ -196,27 +195,29 @@ pare_status experiment_evaluate(experiment *self, json_t **result, pare_error *e
     const char *train = experiment_data_path(self, "dataset.train_path");
     const char *test = experiment_data_path(self, "dataset.test_path");
     const char *data = test != NULL ? test : train;
-    const char *split;
+    evaluate_request request = {0};
     TRY(data != NULL && path_exists(data) ? PARE_OK : require_data(self, error));
     TRY(choose_split(data,
-                     step_given(self->call, "dataset") ||
+                     self->request->dataset_path != NULL ||
                          (test != NULL && !path_is_same_file(test, train == NULL ? "" : train)),
-                     &split, error));
+                     &request.split, error));
     char path[PATH_MAX];
-    const bool is_placed = step_given(self->call, "output");
+    const bool is_placed = self->request->output_path != NULL;
     TRY(path_format(path, error, "%s%s/json/%lld.json",
-                    is_placed ? step_text(self->call, "output") : self->folder,
+                    is_placed ? self->request->output_path : self->folder,
                     is_placed ? "" : "/evaluate", self->step));
-    json_t *figures;
-    TRY(experiment_run_step(self, "evaluate", json_pack("{s:s, s:s}", "data", data, "split", split),
-                            &figures, error));
+    json_t *figures = NULL;
+    TRY(experiment_model_file(self, &request.pass.model, error));
+    request.pass.model.data_path = data;
+    TRY(job_evaluate(&request, &figures, error));
+    figures = experiment_name_model(self, figures);
     json_t *record = json_pack("{s:s, s:s, s:s?, s:s, s:I, s:o}", "task_type",
                                setting_text(self->settings, "task_type"), "network_name",
                                setting_text(self->settings, "network_name"), "dataset_name",
                                setting_text(self->settings, "dataset.format"), "dataset_path", data,
                                "last_step", (json_int_t)self->step, "metrics", metrics_of(figures));
     const pare_status status =
-        is_placed ? output_file_write(step_inputs(self->call), path, save_record, record, error)
+        is_placed ? output_file_write(self->request->inputs, path, save_record, record, error)
                   : json_save(record, path, error);
     json_decref(record);
     *result = json_pack("{s:o, s:o}", "result", figures, "output", json_text(path));
@@ -224,37 +225,17 @@ pare_status experiment_evaluate(experiment *self, json_t **result, pare_error *e
 }
 
 pare_status experiment_predict(experiment *self, json_t **result, pare_error *error) {
-    const char *output = step_given(self->call, "output")
-                             ? step_text(self->call, "output")
+    const char *output = self->request->output_path != NULL
+                             ? self->request->output_path
                              : arena_format(self->memory, "%s/predict", self->folder);
-    json_t *answers;
-    TRY(experiment_run_step(self, "predict",
-                            json_pack("{s:[o], s:o}", "images",
-                                      json_text(step_text(self->call, "input")), "output",
-                                      json_text(output)),
-                            &answers, error));
-    *result = json_pack("{s:o}", "result", answers);
-    return PARE_OK;
-}
-
-pare_status experiment_run_step(experiment *self, const char *name, json_t *options,
-                                json_t **result, pare_error *error) {
-    const char *path = arena_format(self->memory, "%s/." CHECKPOINT_NAME "-%d.onnx", self->folder,
-                                    self->step, (int)getpid());
-    *result = NULL;
-    json_merge(&options, json_pack("{s:o, s:s*}", "model", json_text(path), "threads",
-                                   step_text(self->call, "threads")));
-    pare_status status =
-        path == NULL ? error_out_of_memory(error) : model_save(&self->subject, path, error);
-    if (status == PARE_OK) {
-        status = step_run_json(step_peers(self->call), name, options, result, error);
-        path_remove(path, NULL);
-    }
-    json_decref(options);
-    if (status != PARE_OK) {
-        json_decref(*result);
-        return status;
-    }
-    json_merge(result, json_pack("{s:o}", "model", json_sprintf(CHECKPOINT_NAME, self->step)));
+    TRY(output == NULL ? error_out_of_memory(error) : PARE_OK);
+    predict_request request = {.images = {&self->request->input_path, 1},
+                               .output_folder = output,
+                               .inputs = self->request->inputs};
+    TRY(experiment_model_file(self, &request.pass.model, error));
+    request.pass.model.has_loose_images = true;
+    json_t *answers = NULL;
+    TRY(job_predict(&request, &answers, error));
+    *result = json_pack("{s:o}", "result", experiment_name_model(self, answers));
     return PARE_OK;
 }

@@ -4,6 +4,8 @@
 #include "base/file.h"
 #include "base/log.h"
 #include "formats/encryption.h"
+#include "jobs/compile.h"
+#include "jobs/quantize.h"
 #include "models/stored_engine.h"
 
 #include <stdlib.h>
@@ -62,21 +64,29 @@ pare_status tao_build_engine(tao_job *job, const char *model_path, const char *t
     char quantized[PATH_MAX];
     TRY(path_format(quantized, error, "%s/int8.%s", job->scratch,
                     *encryption_key() == '\0' ? "onnx" : "etlt"));
+    json_t *result = NULL;
+    pare_status status;
     if (strcmp(type, "int8") == 0) {
-        TRY(tao_run_step(job->call, "quantize",
-                         json_pack("{s:o, s:o, s:o}", "model", json_text(model_path), "calibration",
-                                   json_text(cache), "output", json_text(quantized)),
-                         NULL, error));
+        const quantize_request quantizing = {{tao_model_request(job, "quantize", model_path),
+                                              .settings.thread_count = step_threads(job->call),
+                                              .cache_path = cache},
+                                             .output_path = quantized,
+                                             .scheme.rounding = ROUND_BALANCED};
+        status = job_quantize(&quantizing, &result, error);
+        json_decref(result);
+        result = NULL;
+        TRY(status);
         model_path = quantized;
     }
     const bool is_half = strcmp(type, "fp16") == 0;
     if (is_half) {
         log_note("in place of fp16, the engine uses bf16 on a CPU that has it");
     }
-    return tao_run_step(job->call, "compile",
-                        json_pack("{s:o, s:o, s:s}", "model", json_text(model_path), "output",
-                                  json_text(output), "precision", is_half ? "bf16" : "fp32"),
-                        NULL, error);
+    const compile_request compiling = {tao_model_request(job, "compile", model_path),
+                                       .allows_bfloat16 = SET_TO(is_half), .output_path = output};
+    status = job_compile(&compiling, &result, error);
+    json_decref(result);
+    return status;
 }
 
 static pare_status check_input(const tao_job *job, pare_error *error) {

@@ -5,9 +5,12 @@
 #include "compat/tao/rates.h"
 #include "formats/text.h"
 #include "formats/text_table.h"
+#include "jobs/evaluate.h"
 #include "ops/op.h"
 
 #include <string.h>
+
+#define BATCH_SIZE_LIMIT 4096
 
 static const step_option options[] = {
     SPEC_OPTION(true),
@@ -47,13 +50,15 @@ static pare_status evaluate_work(tao_job *job, json_t **result, pare_error *erro
                        error));
     }
     const long long batch_size = json_integer_at(config, "batch_size");
-    json_t *wanted =
-        json_pack("{s:O, s:s, s:s, s:I, s:o*}", "model", json_at(config, "model_path"), "data",
-                  folder, "split", "all", "top", MAX(json_integer_at(config, "top_k"), 1),
-                  "batch-size", batch_size > 0 ? json_integer(MIN(batch_size, 4096)) : NULL);
-    json_merge(&wanted, json_pack("{s:s}", "device", tao_device(&job->subject)));
-    TRY(tao_describe_model(job, "eval_config", &classes, &wanted, error));
-    TRY(tao_run_step(job->call, "evaluate", wanted, result, error));
+    evaluate_request request = {
+        {tao_model_request(job, "evaluate", json_text_at(config, "model_path")),
+         .batch_size = {batch_size > 0, MIN(batch_size, BATCH_SIZE_LIMIT)},
+         .device = tao_device(&job->subject)},
+        .split = SPLIT_ALL,
+        .top_count = (size_t)MAX(json_integer_at(config, "top_k"), 1)};
+    request.pass.model.data_path = folder;
+    TRY(tao_describe_model(job, "eval_config", &classes, &request.pass.model.description, error));
+    TRY(job_evaluate(&request, result, error));
     const graph *network = job->subject.graph;
     json_merge(result, json_pack("{s:o, s:o, s:I, s:{s:O}}", "loss",
                                  json_finite(json_number_at(*result, "cross_entropy") +
@@ -164,5 +169,5 @@ const step_def tao_evaluate = {
     .options = options,
     .run = evaluate_run,
     .render = evaluate_render,
-    .ranks = RANKS_WITHIN,
+    .ranks = RANKS_SHARE,
 };

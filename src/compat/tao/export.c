@@ -4,8 +4,12 @@
 #include "base/file.h"
 #include "base/log.h"
 #include "formats/encryption.h"
+#include "jobs/calibrate.h"
+#include "jobs/export/export.h"
 #include "jobs/files/output_folder.h"
 #include "ops/op.h"
+#include "passes/normalize.h"
+#include "passes/opset.h"
 #include "quant/cache.h"
 
 #include <string.h>
@@ -58,7 +62,8 @@ static const step_option options[] = {
      .help = "fix the batch size"},
     {.name = "target_opset",
      .type = OPTION_INTEGER,
-     .min = 1,
+     .min = OLDEST_WRITTEN_OPSET,
+     .max = NEWEST_OPSET,
      .help = "the version of ONNX's operators"},
     {.name = "gen_ds_config",
      .type = OPTION_FLAG,
@@ -113,13 +118,13 @@ static pare_status calibrate(tao_job *job, const char *exported, pare_error *err
         log_warning("'%s' does not exist, so the images come from '%s'", tensors, data);
     }
     json_t *result = NULL;
-    const pare_status status = tao_run_step(
-        call, "calibrate",
-        json_pack("{s:s, s:o, s:o, s:o, s:s, s:I}", "device", tao_device(NULL), "model",
-                  json_text(exported), "data", json_text(data), "output", json_text(cache),
-                  "format", "tensorrt", "subset",
-                  (json_int_t)step_integer(call, "batches") * step_integer(call, "batch_size")),
-        &result, error);
+    calibration_request request = {
+        tao_model_request(job, "calibrate", exported),
+        {data, exported, (size_t)(step_integer(call, "batches") * step_integer(call, "batch_size")),
+         .holds_out = true, .thread_count = step_threads(call)},
+        .settings = {.thread_count = step_threads(call), .device = tao_device(NULL)}};
+    request.model.data_path = data;
+    const pare_status status = job_calibrate(&request, cache, CACHE_TENSORRT, &result, error);
     if (status == PARE_OK) {
         log_note("wrote '%s', from %lld images of '%s'", cache, json_integer_at(result, "images"),
                  data);
@@ -207,14 +212,12 @@ static pare_status export_work(tao_job *job, json_t **result, pare_error *error)
     TRY(step_given(call, "classmap_json")
             ? classmap_read(step_text(call, "classmap_json"), step_memory(call), &classes, error)
             : PARE_OK);
-    json_t *wanted = json_pack(
-        "{s:o, s:o, s:s*, s:s*}", "model", json_text(source), "output", json_text(output), "opset",
-        step_text(call, "target_opset"), "batch-size",
-        step_integer(call, "static_batch_size") > 0 ? step_text(call, "static_batch_size") : NULL);
-    TRY(tao_describe_model(
-        job, json_at(job->spec, "eval_config") == NULL ? "train_config" : "eval_config", &classes,
-        &wanted, error));
-    TRY(tao_run_step(call, "export", wanted, result, error));
+    export_request request = {tao_model_request(job, "export", source), .output_path = output,
+                              .opset = (int)step_integer(call, "target_opset"),
+                              .batch_size = MAX(step_integer(call, "static_batch_size"), 0)};
+    const char *block = json_at(job->spec, "eval_config") == NULL ? "train_config" : "eval_config";
+    TRY(tao_describe_model(job, block, &classes, &request.model.description, error));
+    TRY(job_export(&request, result, error));
 
     /* The next attempt would refuse to overwrite it. */
     const pare_status status = write_companions(job, output, error);

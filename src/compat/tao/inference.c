@@ -4,6 +4,7 @@
 #include "base/file.h"
 #include "formats/csv.h"
 #include "jobs/files/output_folder.h"
+#include "jobs/predict/predict.h"
 
 #include <stdlib.h>
 
@@ -77,13 +78,15 @@ static pare_status inference_work(tao_job *job, json_t **result, pare_error *err
     text_list classes;
     TRY(classmap_read(step_text(call, "classmap"), step_memory(call), &classes, error));
     TRY(tao_open_model(job, step_text(call, "model_path"), error));
-    json_t *wanted = json_pack(
-        "{s:o, s:o, s:I, s:s}", "model", json_text(step_text(call, "model_path")), "images",
-        json_text(step_text(call, is_folder ? "image_dir" : "image")), "top",
-        (json_int_t)(is_folder ? 1 : classes.count), "batch-size", step_text(call, "batch_size"));
-    json_merge(&wanted, json_pack("{s:s}", "device", tao_device(&job->subject)));
-    TRY(tao_describe_model(job, "eval_config", &classes, &wanted, error));
-    TRY(tao_run_step(call, "predict", wanted, result, error));
+    predict_request request = {
+        {tao_model_request(job, "predict", step_text(call, "model_path")),
+         .batch_size = SET_TO(step_integer(call, "batch_size")),
+         .device = tao_device(&job->subject)},
+        .images = {NAMES(step_text(call, is_folder ? "image_dir" : "image")), 1},
+        .top_count = is_folder ? 1 : classes.count};
+    request.pass.model.has_loose_images = true;
+    TRY(tao_describe_model(job, "eval_config", &classes, &request.pass.model.description, error));
+    TRY(job_predict(&request, result, error));
     return is_folder ? write_table(call, result, error) : PARE_OK;
 }
 

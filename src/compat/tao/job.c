@@ -1,4 +1,4 @@
-/* What the commands do around pare's steps. */
+/* What the commands do around pare's jobs. */
 #include "compat/tao/tao.h"
 
 #include "base/file.h"
@@ -6,25 +6,11 @@
 #include "compat/tao/network.h"
 #include "jobs/model_input.h"
 
-#include <stdlib.h>
-#include <string.h>
-
-pare_status tao_run_step(const step_call *call, const char *name, json_t *options, json_t **result,
-                         pare_error *error) {
-    json_merge(&options, json_pack("{s:s*}", "threads", step_text(call, "threads")));
-    if (options != NULL && step_declares(call, "verbose") && step_flag(call, "verbose")) {
-        char *text = json_write(options, JSON_REAL_PRECISION(9));
-        log_note("pare %s %s", name, text == NULL ? "" : text);
-        free(text);
+model_request tao_model_request(const tao_job *job, const char *command, const char *path) {
+    if (step_flag(job->call, "verbose")) {
+        log_note("pare %s %s", command, path);
     }
-    json_t *own;
-    const pare_status status = step_run_json(step_peers(call), name, options, &own, error);
-    json_decref(options);
-    if (result != NULL && status == PARE_OK) {
-        *result = json_incref(own);
-    }
-    json_decref(own);
-    return status;
+    return (model_request){path, .thread_count = step_threads(job->call)};
 }
 
 pare_status tao_run_job(step_call *call, spec_use use, tao_work *work, json_t **result,
@@ -54,22 +40,18 @@ pare_status tao_open_model(tao_job *job, const char *path, pare_error *error) {
     return model_infer_typical(&job->subject, error);
 }
 
-static json_t *describe_normalization(const preprocess_spec *spec) {
-    json_t *means = json_array();
-    json_t *deviations = json_array();
-    for (int i = 0; i < MIN(spec->channels, 3); i++) {
-        json_push(&means, json_real(spec->mean[i]));
-        json_push(&deviations, json_real(1.0 / spec->scale[i]));
+static void describe_normalization(const preprocess_spec *spec, model_description *out) {
+    out->mean.count = out->deviation.count = (size_t)MIN(spec->channels, 3);
+    for (size_t i = 0; i < out->mean.count; i++) {
+        out->mean.values[i] = spec->mean[i];
+        out->deviation.values[i] = 1.0 / spec->scale[i];
     }
-    return json_pack("{s:o, s:o, s:s, s:s*}", "mean", means, "std", deviations, "pixel-range",
-                     "255", "color",
-                     spec->channels == 1 ? NULL
-                     : spec->is_bgr      ? "bgr"
-                                         : "rgb");
+    out->white = (optional_integer)SET_TO(255);
+    out->is_bgr = (optional_flag){spec->channels > 1, spec->is_bgr};
 }
 
 pare_status tao_describe_model(tao_job *job, const char *block, const text_list *classes,
-                               json_t **options, pare_error *error) {
+                               model_description *out, pare_error *error) {
     const preprocess_spec *own = &job->subject.preprocess;
     if (job->spec != NULL) {
         const preprocess_spec wanted = spec_preprocessing(job->spec, block);
@@ -77,26 +59,25 @@ pare_status tao_describe_model(tao_job *job, const char *block, const text_list 
         const bool is_alike = own->width == wanted.width && own->height == wanted.height &&
                               preprocess_normalizes_alike(own, &wanted);
         if (own->channels == 0) {
-            json_merge(options, describe_normalization(&wanted));
+            describe_normalization(&wanted, out);
         } else if (!is_alike) {
             log_warning("the model stores another size or preprocessing than the spec's, and its "
                         "own is used");
         }
         if (own->channels == 0 || is_alike) {
-            json_merge(options,
-                       json_pack("{s:s, s:o*, s:s}", "resize", crops ? "crop" : "stretch",
-                                 "crop-fraction", crops ? json_real(wanted.crop_fraction) : NULL,
-                                 "interpolation",
-                                 wanted.filter == FILTER_BICUBIC ? "bicubic" : "bilinear"));
+            out->resize_rule =
+                (optional_integer)SET_TO(crops ? RESIZE_CENTER_CROP : RESIZE_STRETCH);
+            out->crop_fraction = (optional_number){crops, wanted.crop_fraction};
+            out->resize_filter = (optional_integer)SET_TO(
+                wanted.filter == FILTER_BICUBIC ? FILTER_BICUBIC : FILTER_BILINEAR);
         }
     }
     if (classes == NULL || classes->count == 0) {
         return PARE_OK;
     }
-    char path[PATH_MAX];
-    TRY(path_format(path, error, "%s/labels.txt", job->scratch));
-    json_merge(options, json_pack("{s:o}", "labels", json_text(path)));
-    return classes_save(classes, path, error);
+    out->labels_path = arena_format(step_memory(job->call), "%s/labels.txt", job->scratch);
+    return out->labels_path == NULL ? error_out_of_memory(error)
+                                    : classes_save(classes, out->labels_path, error);
 }
 
 pare_status tao_refuse_to_overwrite(const char *path, pare_error *error) {

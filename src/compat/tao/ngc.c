@@ -3,6 +3,7 @@
 
 #include "base/file.h"
 #include "base/log.h"
+#include "jobs/pull.h"
 
 #include <string.h>
 
@@ -69,9 +70,9 @@ static pare_status ngc_run(step_call *call, json_t **result, pare_error *error) 
     log_note("these are the ImageNet weights of %s, under its own licence, and not NVIDIA's; the "
              "file is ONNX, whatever its name",
              source->hub_name);
-    return tao_run_step(
-        call, "pull", json_pack("{s:s, s:o}", "model", source->hub_name, "output", json_text(path)),
-        result, error);
+    const pull_request request = {
+        tao_model_request(&(tao_job){.call = call}, "pull", source->hub_name), .output_path = path};
+    return job_pull(&request, result, error);
 }
 
 static void ngc_render(const json_t *result, FILE *out) {

@@ -4,6 +4,7 @@
 #include "base/file.h"
 #include "compat/tao/network.h"
 #include "graph/rules.h"
+#include "jobs/prune.h"
 
 #include <string.h>
 
@@ -81,30 +82,26 @@ static pare_status check_exclusions(const tao_job *job, pare_error *error) {
     return PARE_OK;
 }
 
-static json_t *exclusions_of(const step_call *call) {
-    json_t *list = json_array();
-    const char *const *names;
-    for (size_t i = 0, count = step_list(call, "excluded_layers", &names); i < count; i++) {
-        json_push(&list, json_text(names[i]));
-    }
-    return list;
-}
-
 static pare_status prune_work(tao_job *job, json_t **result, pare_error *error) {
     const step_call *call = job->call;
     const char *output = step_text(call, "output_file");
     TRY(tao_open_model(job, step_text(call, "model"), error));
     TRY(check_exclusions(job, error));
     const double before = (double)network_parameter_count(job->subject.graph);
-    TRY(tao_run_step(call, "prune",
-                     json_pack("{s:o, s:o, s:s, s:s, s:s, s:s, s:s, s:o}", "model",
-                               json_text(step_text(call, "model")), "output", json_text(output),
-                               "threshold", step_text(call, "pruning_threshold"), "equalization",
-                               step_text(call, "equalization_criterion"), "normalizer",
-                               step_text(call, "normalizer"), "granularity",
-                               step_text(call, "pruning_granularity"), "min-filters",
-                               step_text(call, "min_num_filters"), "exclude", exclusions_of(call)),
-                     result, error));
+    prune_request request = {
+        tao_model_request(job, "prune", step_text(call, "model")), .output_path = output,
+        .goal = PRUNE_CHANNELS,
+        .channels = {.threshold = step_number(call, "pruning_threshold"),
+                     .importance = {.kind = IMPORTANCE_NORM,
+                                    .normalizer = (normalizer)step_choice(call, "normalizer"),
+                                    .equalization =
+                                        (equalization)step_choice(call, "equalization_criterion")},
+                     .granularity = (size_t)step_integer(call, "pruning_granularity"),
+                     .min_filters = (size_t)step_integer(call, "min_num_filters"),
+                     .thread_count = step_threads(call)}};
+    request.channels.excluded_count =
+        step_list(call, "excluded_layers", &request.channels.excluded);
+    TRY(job_prune(&request, result, error));
     TRY(tao_open_model(job, output, error));
     const double after = (double)network_parameter_count(job->subject.graph);
     json_merge(result,

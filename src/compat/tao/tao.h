@@ -1,12 +1,12 @@
 /* What the commands of the TAO front end share. Each is a step, named by the words that call it,
- * and runs pare's own steps. */
+ * and makes requests of pare's own jobs. */
 #ifndef PARE_COMPAT_TAO_TAO_H
 #define PARE_COMPAT_TAO_TAO_H
 
 #include "compat/tao/spec.h"
 #include "data/dataset.h"
 #include "data/listing.h"
-#include "runtime/model.h"
+#include "jobs/description.h"
 #include "workflow/call.h"
 
 #include <limits.h>
@@ -39,7 +39,7 @@ extern const step_def tao_train, tao_evaluate, tao_prune, tao_inference, tao_ten
 #define VERBOSE_OPTION                                                                             \
     {                                                                                              \
         .name = "verbose", .letter = 'v', .type = OPTION_FLAG,                                     \
-        .help = "show the steps of pare's that it runs"                                            \
+        .help = "name each of pare's jobs that it runs"                                            \
     }
 #define RESULTS_OPTION                                                                             \
     {                                                                                              \
@@ -55,11 +55,6 @@ extern const step_def tao_train, tao_evaluate, tao_prune, tao_inference, tao_ten
 /* The help of an option that only TensorFlow or TensorRT has a use for. Giving one brings a note.
  */
 #define NO_EFFECT "has no effect here"
-
-/* Runs one of pare's steps, and takes over its options. The caller frees *result, which may be
- * NULL. */
-pare_status tao_run_step(const step_call *call, const char *name, json_t *options, json_t **result,
-                         pare_error *error);
 
 /* A command's work, with the spec that --experiment_spec names, or NULL; and a folder of its own.
  */
@@ -84,10 +79,13 @@ void tao_note_device(const step_call *call);
 /* Loads and infers it, as the job's subject. */
 pare_status tao_open_model(tao_job *job, const char *path, pare_error *error);
 
-/* Adds to a step's options those that bring it what the subject does not store: the spec's
- * preprocessing, by this block's crop; and any names for its classes. */
+/* Starts the request for one of pare's jobs, which -v names, on the model at this path. */
+model_request tao_model_request(const tao_job *job, const char *command, const char *path);
+
+/* Says what the subject does not store: the spec's preprocessing, by this block's crop; and any
+ * names for its classes. */
 pare_status tao_describe_model(tao_job *job, const char *block, const text_list *classes,
-                               json_t **options, pare_error *error);
+                               model_description *out, pare_error *error);
 
 /* From a file such as classmap.json, in the order of their numbers. */
 pare_status classmap_read(const char *path, arena *memory, text_list *names, pare_error *error);

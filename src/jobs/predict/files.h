@@ -1,12 +1,11 @@
 /* The files that `pare predict` writes for images, as their answers come. */
-#ifndef PARE_STEPS_PREDICT_FILES_H
-#define PARE_STEPS_PREDICT_FILES_H
+#ifndef PARE_JOBS_PREDICT_FILES_H
+#define PARE_JOBS_PREDICT_FILES_H
 
 #include "data/coco_results.h"
 #include "data/drawing.h"
 #include "jobs/files/output_folder.h"
 #include "measure/image_pass.h"
-#include "workflow/step.h"
 
 /* Set the first four members, and leave the others zero. */
 typedef struct prediction_files {
@@ -25,7 +24,7 @@ typedef struct prediction_files {
     sample source;
 } prediction_files;
 
-pare_status prediction_files_open(prediction_files *self, const step_call *call, pare_error *error);
+pare_status prediction_files_open(prediction_files *self, text_span inputs, pare_error *error);
 
 /* Beside the .npy file of a raw output, its answer lists the values only if they are this few. */
 #define LISTED_RAW_VALUES 4096

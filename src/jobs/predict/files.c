@@ -1,5 +1,6 @@
-/* A classifier's CSV has a row for each image; the others' have one for each box or class. */
-#include "steps/predict_files.h"
+/* Writes predictions as they come. A classifier's CSV has a row for each image; the others' have
+ * one for each box or class. */
+#include "jobs/predict/files.h"
 
 #include "data/png_file.h"
 #include "formats/csv.h"
@@ -12,9 +13,8 @@
 #define JSON_NAME "predictions.json"
 #define RESULTS_NAME "coco_results.json"
 
-pare_status prediction_files_open(prediction_files *self, const step_call *call,
-                                  pare_error *error) {
-    TRY(output_folder_open(&self->output, step_inputs(call), self->folder, error));
+pare_status prediction_files_open(prediction_files *self, text_span inputs, pare_error *error) {
+    TRY(output_folder_open(&self->output, inputs, self->folder, error));
     const char *draft = self->output.draft;
     char path[PATH_MAX];
     TRY(path_format(path, error, "%s/" CSV_NAME, draft));

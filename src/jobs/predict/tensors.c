@@ -1,19 +1,19 @@
 /* Runs a model on .npy files. */
-#include "steps/predict_tensors.h"
+#include "jobs/predict/predict.h"
 
 #include "base/cancel.h"
 #include "base/file.h"
 #include "base/log.h"
 #include "formats/npy.h"
 #include "jobs/files/output_folder.h"
+#include "jobs/input_shapes.h"
 #include "ops/op.h"
-#include "steps/model_input.h"
 
 #include <string.h>
 
 typedef struct tensor_job {
-    const step_call *call;
-    arena *memory;
+    const predict_request *request;
+    arena memory;
     const char *const *paths;
     size_t input_count;
     npy_file *inputs;
@@ -67,7 +67,7 @@ static pare_status read_input(tensor_job *job, size_t index, graph_value *input,
     if (given->type != type) {
         log_note("'%s' is converted from %s to %s", path, type_name(given->type), type_name(type));
     }
-    if (step_given(job->call, "shape") && input->usual.rank > 0 &&
+    if (job->request->pass.shapes.count > 0 && input->usual.rank > 0 &&
         !shape_equal(&input->usual, dims)) {
         return error_set(error, PARE_INVALID_ARGUMENT,
                          "'%s' holds %s, which is not what --shape says", path,
@@ -95,14 +95,14 @@ static pare_status read_inputs(void *user, graph *network, pare_error *error) {
     if (network->input_count != job->input_count) {
         return error_set(error, PARE_INVALID_ARGUMENT,
                          "'%s' needs one --input for each of its inputs, %zu in all, not %zu",
-                         step_text(job->call, "model"), network->input_count, job->input_count);
+                         job->request->pass.model.path, network->input_count, job->input_count);
     }
-    job->inputs = arena_allocate(job->memory, job->input_count, sizeof *job->inputs);
-    job->input_shapes = arena_allocate(job->memory, job->input_count, sizeof *job->input_shapes);
+    job->inputs = arena_allocate(&job->memory, job->input_count, sizeof *job->inputs);
+    job->input_shapes = arena_allocate(&job->memory, job->input_count, sizeof *job->input_shapes);
     if (job->inputs == NULL || job->input_shapes == NULL) {
         return error_out_of_memory(error);
     }
-    TRY(inputs_apply_shapes(step_texts(job->call, "shape"), network, error));
+    TRY(inputs_apply_shapes(job->request->pass.shapes, network, error));
     for (size_t i = 0; i < job->input_count; i++) {
         TRY(read_input(job, i, network->inputs[i], error));
         fix_shape_uses(network, network->inputs[i], &job->inputs[i].array);
@@ -125,7 +125,7 @@ static pare_status allocate_outputs(tensor_job *job, pare_error *error) {
         }
         output->shape.dims[0] = job->image_count;
         TRY(shape_check(&output->shape, error));
-        if ((output->data = arena_allocate(job->memory, tensor_bytes(output), 1)) == NULL) {
+        if ((output->data = arena_allocate(&job->memory, tensor_bytes(output), 1)) == NULL) {
             return error_out_of_memory(error);
         }
     }
@@ -177,8 +177,7 @@ static json_t *describe_output(const char *name, const tensor *output, const cha
 #define OUTPUT_FILE "%s/output_%zu.npy"
 
 static pare_status open_folder(tensor_job *job, pare_error *error) {
-    TRY(output_folder_open(&job->folder, step_inputs(job->call), step_text(job->call, "output"),
-                           error));
+    TRY(output_folder_open(&job->folder, job->request->inputs, job->request->output_folder, error));
     for (size_t i = 0; i < job->network->output_count; i++) {
         char path[PATH_MAX];
         TRY(path_format(path, error, OUTPUT_FILE, job->folder.path, i));
@@ -197,7 +196,7 @@ static pare_status write_outputs(tensor_job *job, json_t **result, pare_error *e
     json_t *outputs = json_array();
     for (size_t i = 0; i < job->network->output_count; i++) {
         const char *name = job->network->outputs[i]->name;
-        const char *path = arena_format(job->memory, OUTPUT_FILE, job->folder.path, i);
+        const char *path = arena_format(&job->memory, OUTPUT_FILE, job->folder.path, i);
         json_push(&outputs, path == NULL ? NULL : describe_output(name, &job->outputs[i], path));
     }
     *result = json_pack("{s:o}", "outputs", outputs);
@@ -224,18 +223,18 @@ static pare_status check_numbers(const tensor_job *job, pare_error *error) {
     return PARE_OK;
 }
 
-static pare_status run_job(tensor_job *job, const step_call *call, json_t **result,
+static pare_status run_job(tensor_job *job, const predict_request *request, json_t **result,
                            pare_error *error) {
-    const char *path = step_text(call, "model");
+    const char *path = request->pass.model.path;
     TRY(engine_open_file(path, read_inputs, job, &job->engine, error));
     job->network = engine_model(job->engine)->graph;
-    job->outputs = arena_allocate(job->memory, job->network->output_count, sizeof *job->outputs);
+    job->outputs = arena_allocate(&job->memory, job->network->output_count, sizeof *job->outputs);
     if (job->outputs == NULL) {
         return error_out_of_memory(error);
     }
     TRY(open_folder(job, error));
 
-    context_options wanted = {.thread_count = step_threads(call),
+    context_options wanted = {.thread_count = request->pass.model.thread_count,
                               .input_shapes = job->input_shapes};
     pare_status status = context_create(job->engine, &wanted, &job->context, error);
     if (status != PARE_OK) {
@@ -252,15 +251,16 @@ static pare_status run_job(tensor_job *job, const step_call *call, json_t **resu
     return check_numbers(job, error);
 }
 
-pare_status predict_tensors(step_call *call, json_t **result, pare_error *error) {
-    tensor_job job = {.call = call, .memory = step_memory(call)};
-    job.input_count = step_list(call, "input", &job.paths);
-    pare_status status = run_job(&job, call, result, error);
+pare_status job_predict_tensors(const predict_request *request, text_span tensor_paths,
+                                json_t **result, pare_error *error) {
+    tensor_job job = {request, .paths = tensor_paths.items, .input_count = tensor_paths.count};
+    pare_status status = run_job(&job, request, result, error);
     output_folder_release(&job.folder);
     pare_context_free(job.context);
     pare_engine_free(job.engine);
     for (size_t i = 0; job.inputs != NULL && i < job.input_count; i++) {
         npy_release(&job.inputs[i]);
     }
+    arena_release(&job.memory);
     return status;
 }
