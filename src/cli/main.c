@@ -49,15 +49,14 @@ typedef struct command {
 
 static pare_status run_step(const command *request, json_t **result, pare_error *error) {
     step_call call;
-    pare_status status = step_call_init(&call, request->step, error);
+    pare_status status;
+    TRY_OR_DONE(step_call_init(&call, request->step, error));
     call.table = step_table;
-    if (status == PARE_OK) {
-        status = (request->is_tao ? tao_arguments_parse : arguments_parse)(request->arguments,
-                                                                           &call, error);
-    }
-    if (status == PARE_OK) {
-        status = (request->is_tao ? tao_call_run : step_call_run)(&call, result, error);
-    }
+    TRY_OR_DONE((request->is_tao ? tao_arguments_parse : arguments_parse)(request->arguments, &call,
+                                                                          error));
+    TRY_OR_DONE((request->is_tao ? tao_call_run : step_call_run)(&call, result, error));
+
+done:
     step_call_release(&call);
     console_clear();
     return status;

@@ -1,5 +1,5 @@
 /* Class names: where their order comes from, and how a split's are matched to them. */
-#include "data/classes.h"
+#include "data/layouts/layout.h"
 
 #include "base/file.h"
 #include "base/name_map.h"

@@ -1,8 +1,8 @@
 /* Recognises a data set's layout, and lists one of its splits. */
 #include "base/file.h"
 #include "base/log.h"
-#include "data/classes.h"
 #include "data/layouts/annotations.h"
+#include "data/layouts/layout.h"
 #include "data/overlap.h"
 #include "data/subset.h"
 

@@ -6,7 +6,6 @@
 
 #include "base/cancel.h"
 #include "base/thread_pool.h"
-#include "data/mirror_features.h"
 #include "data/subset.h"
 
 #include <math.h>

@@ -1,6 +1,6 @@
 /* Describes a thumbnail by its place, its colours, its edges, and how its edges lie to each other.
  */
-#include "data/mirror_features.h"
+#include "data/mirror_check.h"
 
 #include <math.h>
 #include <string.h>

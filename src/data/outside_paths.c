@@ -86,13 +86,12 @@ static pare_status may_reach_outside(const char *folder, bool *out, pare_error *
     split_source sources[SPLIT_COUNT] = {0};
     const char *yaml_path = NULL;
     probe.top = &top;
-    pare_status status = folder_list(folder, &probe.memory, &top, NULL);
-    if (status == PARE_OK) {
-        status = data_yaml_find(&top, &probe.memory, &yaml_path, NULL);
-    }
-    if (status == PARE_OK) {
-        status = layout_coco.find_splits(&probe, &top, sources, NULL);
-    }
+    pare_status status;
+    TRY_OR_DONE(folder_list(folder, &probe.memory, &top, NULL));
+    TRY_OR_DONE(data_yaml_find(&top, &probe.memory, &yaml_path, NULL));
+    TRY_OR_DONE(layout_coco.find_splits(&probe, &top, sources, NULL));
+
+done:
     *out = yaml_path != NULL;
     for (int split = 0; split < SPLIT_COUNT; split++) {
         *out |= sources[split].images != NULL;

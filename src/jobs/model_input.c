@@ -41,13 +41,12 @@ pare_status engine_open_file(const char *path, input_sizer *sizer, void *user, p
     }
     model source;
     TRY(model_load(path, &source, error));
-    pare_status status = sizer == NULL ? PARE_OK : sizer(user, source.graph, error);
-    if (status == PARE_OK) {
-        status = task_recognize(&source, error);
-    }
-    if (status == PARE_OK) {
-        status = engine_build(&source, path, &(compile_options){0}, out, error);
-    }
+    pare_status status;
+    TRY_OR_DONE(sizer == NULL ? PARE_OK : sizer(user, source.graph, error));
+    TRY_OR_DONE(task_recognize(&source, error));
+    TRY_OR_DONE(engine_build(&source, path, &(compile_options){0}, out, error));
+
+done:
     model_release(&source);
     return status;
 }

@@ -103,4 +103,8 @@ static inline pipeline_setting *pipeline_setting_of(const pipeline_step *step,
     return &step->settings[step_option_index(step->def, option)];
 }
 
+/* The second half of pipeline_load: parses every value, checks the options and the paths, and puts
+ * the steps in order. */
+pare_status pipeline_check(pipeline *plan, pare_error *error);
+
 #endif

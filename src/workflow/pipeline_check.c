@@ -1,5 +1,5 @@
 /* Finds a pipeline's mistakes before any step runs. */
-#include "workflow/pipeline_check.h"
+#include "workflow/pipeline.h"
 
 #include "base/file.h"
 #include "base/log.h"

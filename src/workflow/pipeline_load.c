@@ -4,7 +4,6 @@
 #include "base/file.h"
 #include "formats/yaml.h"
 #include "jobs/files/paths.h"
-#include "workflow/pipeline_check.h"
 
 #include <libgen.h>
 #include <stdlib.h>

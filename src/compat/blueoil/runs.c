@@ -116,13 +116,12 @@ static pare_status prepare_folder(const experiment *self, const char *pipeline_p
         NAMES("evaluate/json/*.json", "export/save.ckpt-*", "predict/predictions.*",
               "predict/coco_results.json", "predict/masks/*.png", "predict/pictures/*.png",
               ("predict/" WRITTEN_LIST_NAME), "*_profile.json", "*_profile.md");
-    pare_status status = recreates ? folder_remove_matching(self->folder, derived, error) : PARE_OK;
-    if (status == PARE_OK) {
-        status = configuration_save(self->settings, path, error);
-    }
-    if (status == PARE_OK) {
-        status = write_pipeline(self, pipeline_path, error);
-    }
+    pare_status status;
+    TRY_OR_DONE(recreates ? folder_remove_matching(self->folder, derived, error) : PARE_OK);
+    TRY_OR_DONE(configuration_save(self->settings, path, error));
+    TRY_OR_DONE(write_pipeline(self, pipeline_path, error));
+
+done:
     close(lock);
     return status;
 }

@@ -176,13 +176,12 @@ static pare_status add_deepstream_files(tao_job *job, const char *exported, pare
     char path[PATH_MAX];
     TRY(path_folder_of(exported, path, error));
     output_folder beside;
-    pare_status status = output_folder_open(&beside, step_inputs(job->call), path, error);
-    if (status == PARE_OK) {
-        status = write_deepstream_files(job, exported, beside.draft, error);
-    }
-    if (status == PARE_OK) {
-        status = output_folder_commit(&beside, error);
-    }
+    pare_status status;
+    TRY_OR_DONE(output_folder_open(&beside, step_inputs(job->call), path, error));
+    TRY_OR_DONE(write_deepstream_files(job, exported, beside.draft, error));
+    TRY_OR_DONE(output_folder_commit(&beside, error));
+
+done:
     output_folder_release(&beside);
     return status;
 }

@@ -4,7 +4,6 @@
 
 #include "base/file.h"
 #include "base/mapped_file.h"
-#include "data/layouts/label_tables.h"
 #include "data/layouts/pairs.h"
 
 #include <string.h>

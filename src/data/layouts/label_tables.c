@@ -1,5 +1,5 @@
 /* The columns of such a table are known by their headings. */
-#include "data/layouts/label_tables.h"
+#include "data/layouts/doubts.h"
 
 #include "base/file.h"
 #include "base/name_map.h"

@@ -103,4 +103,11 @@ pare_status dataset_add_folder(dataset *data, const char *folder, int32_t label,
 pare_status dataset_read_file(const dataset *data, const dataset_entry *entry, sample *out,
                               pare_error *error);
 
+/* Sets the class names and relabels the entries, which came from `source`. The order is that of
+ * the options' names, or else of the folder's labels file, or else of the classes of `reference`.
+ */
+pare_status dataset_match_classes(dataset *data, const folder_listing *top,
+                                  const split_source *source, const split_source *reference,
+                                  const dataset_options *options, pare_error *error);
+
 #endif

@@ -3,7 +3,7 @@
  *     class_dict.csv   "name,r,g,b", as CamVid comes from Kaggle
  *     _classes.csv     Roboflow's "value,name"
  *     classes.txt and its like, with a name on each line; or else data.yaml */
-#include "data/layouts/mask_names.h"
+#include "data/layouts/masks.h"
 
 #include "base/file.h"
 #include "data/labels.h"

@@ -3,7 +3,6 @@
 
 #include "base/cancel.h"
 #include "base/log.h"
-#include "data/layouts/mask_names.h"
 
 #include <string.h>
 #include <strings.h>

@@ -1,10 +1,9 @@
 /* YOLO's two layouts: the splits that a data.yaml names, and else the usual folders. */
+#include "data/layouts/yolo.h"
 #include "base/file.h"
 #include "base/log.h"
 #include "data/labels.h"
 #include "data/layouts/data_yaml.h"
-#include "data/layouts/yolo_lines.h"
-#include "data/layouts/yolo_parts.h"
 
 /* Sets data->yaml, if there is one. */
 static pare_status read_yaml(dataset *data, pare_error *error) {

@@ -5,7 +5,7 @@
  *     6 or more, in pairs   a polygon
  * Six numbers that end in 1 may be the first track, or a triangle that touches the lower edge. The
  * split's other lines decide. */
-#include "data/layouts/yolo_lines.h"
+#include "data/layouts/yolo.h"
 
 #include "data/layouts/data_yaml.h"
 #include "formats/text.h"

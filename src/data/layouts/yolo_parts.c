@@ -1,6 +1,6 @@
 /* A part is a folder, whose images may lie at any depth, or a text file with a path on each line.
  * Each image's own folder says where its labels are. */
-#include "data/layouts/yolo_parts.h"
+#include "data/layouts/yolo.h"
 
 #include "base/file.h"
 #include "data/image_finder.h"

@@ -54,15 +54,13 @@ static pare_status write_files(const observer *observe, const graph *network, co
 static pare_status write_folder(const export_request *request, const observer *observe,
                                 const graph *network, json_t **index, pare_error *error) {
     output_folder folder;
-    pare_status status =
-        output_folder_open(&folder, request->inputs, request->sample_folder, error);
+    pare_status status;
+    TRY_OR_DONE(output_folder_open(&folder, request->inputs, request->sample_folder, error));
     folder.stale_files = NAMES("activation_*.npy");
-    if (status == PARE_OK) {
-        status = write_files(observe, network, folder.draft, index, error);
-    }
-    if (status == PARE_OK) {
-        status = output_folder_commit(&folder, error);
-    }
+    TRY_OR_DONE(write_files(observe, network, folder.draft, index, error));
+    TRY_OR_DONE(output_folder_commit(&folder, error));
+
+done:
     output_folder_release(&folder);
     return status;
 }
@@ -91,14 +89,13 @@ pare_status export_write_sample(const export_request *request, model *subject,
     }
     observer observe;
     json_t *index = json_pack("{s:s, s:i}", "format", "pare sample", "version", SAMPLE_VERSION);
-    pare_status status = observer_init(&observe, subject, taps, tap_count, source,
-                                       request->model.thread_count, error);
-    if (status == PARE_OK) {
-        status = observer_run_batch(&observe, 0, error);
-    }
-    if (status == PARE_OK) {
-        status = write_folder(request, &observe, network, &index, error);
-    }
+    pare_status status;
+    TRY_OR_DONE(observer_init(&observe, subject, taps, tap_count, source,
+                              request->model.thread_count, error));
+    TRY_OR_DONE(observer_run_batch(&observe, 0, error));
+    TRY_OR_DONE(write_folder(request, &observe, network, &index, error));
+
+done:
     json_decref(index);
     observer_release(&observe);
     return status;

@@ -117,18 +117,12 @@ pare_status output_file_write(text_span inputs, const char *path, file_writer *w
     char place[PATH_MAX];
     TRY(path_folder_of(path, place, error));
     output_folder folder;
-    pare_status status = output_folder_open(&folder, inputs, place, error);
-    if (status != PARE_OK) {
-        goto done;
-    }
-    status = path_format(place, error, "%s/%s", folder.draft, basename(path));
-    if (status != PARE_OK) {
-        goto done;
-    }
-    status = write(user, place, error);
-    if (status == PARE_OK) {
-        status = output_folder_commit(&folder, error);
-    }
+    pare_status status;
+    TRY_OR_DONE(output_folder_open(&folder, inputs, place, error));
+    TRY_OR_DONE(path_format(place, error, "%s/%s", folder.draft, basename(path)));
+    TRY_OR_DONE(write(user, place, error));
+    TRY_OR_DONE(output_folder_commit(&folder, error));
+
 done:
     output_folder_release(&folder);
     return status;

@@ -25,6 +25,31 @@ typedef struct cluster_settings {
     const bool *wants_gpus; /* By the steps' places in the file. */
 } cluster_settings;
 
+#define CLUSTER_FORMAT_NAMES "v2", "v1", "mpijob"
+
+typedef enum cluster_format {
+    CLUSTER_V2,
+    CLUSTER_V1,
+    CLUSTER_MPI_JOB
+} cluster_format;
+
+typedef struct cluster_request {
+    pipeline_source source;    /* Its path, table and overrides. */
+    cluster_settings settings; /* All but run_folder and wants_gpus. Without a name, the file's. */
+    cluster_format format;
+    text_span gpu_steps;  /* Without any, those that train get the GPUs. */
+    const char *mpi_step; /* For an MPIJob; NULL for the first that trains. */
+    int worker_count;
+    const char *output_path; /* NULL for a file beside the pipeline's. */
+    text_span inputs;        /* The paths that such a file must not replace. */
+} cluster_request;
+
+/* *result becomes a new object. */
+pare_status cluster_export(const cluster_request *request, json_t **result, pare_error *error);
+
+/* Accepts NULL. */
+bool cluster_path_is_archive(const char *path);
+
 typedef struct cluster_task {
     const char *name;          /* One that Kubernetes takes. */
     const pipeline_step *step; /* NULL for the last, which collects the results. */
