@@ -51,10 +51,7 @@ bool graph_is_low_bit(const graph *network) {
 }
 
 bool node_keeps_levels(const graph_node *node) {
-    const graph_value *fill = node_input(node, 2);
-    return node->op == &op_pad
-               ? fill == NULL || (value_is_constant(fill) && tensor_get(&fill->tensor, 0) == 0)
-               : node_only_moves(node);
+    return node_only_moves(node) || rules_of(node)->move_rule == MOVE_PADS;
 }
 
 bool layer_has_binary_weights(const graph_node *layer, bool reads_levels) {

@@ -1,45 +1,102 @@
 /* Reverse-mode differentiation. */
 #include "graph/gradient.h"
 
+#include <limits.h>
+
 /* For each value of the forward pass. */
 struct gradient_sum {
     bool is_wanted;
     graph_value *total;
 };
 
+/* What the search for parameters knows of a value. */
+typedef struct value_origin {
+    bool is_learned;     /* It is a parameter, or follows from one. */
+    bool holds_constant; /* It is a float constant of several numbers, or a rearrangement of one. */
+    bool is_claimed;     /* It is read where a constant would be a parameter. */
+} value_origin;
+
+typedef struct parameter_search {
+    value_origin *origins; /* By value index. */
+    graph_value **parameters;
+    size_t count;
+} parameter_search;
+
 static bool is_float_constant(const graph_value *value) {
     return value_is_constant(value) && value->tensor.type == PARE_FLOAT32;
 }
 
+/* A constant joins the list at once. For one behind other nodes, the second pass goes on. */
+static void claim(parameter_search *search, graph_value *value) {
+    value_origin *origin = &search->origins[value->index];
+    if (value_is_constant(value) && !origin->is_claimed) {
+        search->parameters[search->count++] = value;
+    }
+    origin->is_learned = origin->is_claimed = true;
+}
+
+static void claim_inputs(parameter_search *search, const graph_node *node) {
+    const op_rules *rules = rules_of(node);
+    bool follows_layer = false;
+    for (size_t i = 0; i < node->input_count; i++) {
+        follows_layer |=
+            node->inputs[i] != NULL && search->origins[node->inputs[i]->index].is_learned;
+    }
+    /* A constant that is joined to a layer's output, as a class token is, counts like a bias. One
+     * of a single axis is part of a list of sizes or scales. */
+    const bool joins_layer =
+        follows_layer && rules->move_rule == MOVE_JOINS && op_output(node)->shape.rank > 1;
+    value_origin result = {.is_learned = follows_layer};
+    for (size_t i = 0; i < node->input_count; i++) {
+        graph_value *input = node->inputs[i];
+        const bool holds_constant = input != NULL && search->origins[input->index].holds_constant;
+        const unsigned bit = i < CHAR_BIT * sizeof bit ? 1U << i : 0;
+        const bool is_bias = joins_layer || (follows_layer && (rules->bias_inputs & bit) != 0);
+        const bool is_parameter = (rules->parameter_inputs & bit) != 0;
+        if (holds_constant ? is_parameter || is_bias : is_parameter && is_float_constant(input)) {
+            claim(search, input);
+            result.is_learned = true;
+        }
+        result.holds_constant |= holds_constant && i < node_moved_input_count(node);
+    }
+    for (size_t i = 0; i < node->output_count; i++) {
+        search->origins[node->outputs[i]->index] = result;
+    }
+}
+
+static void pass_claim_back(parameter_search *search, const graph_node *node) {
+    bool is_claimed = false;
+    for (size_t i = 0; i < node->output_count; i++) {
+        is_claimed |= search->origins[node->outputs[i]->index].is_claimed;
+    }
+    for (size_t i = 0; is_claimed && i < node_moved_input_count(node); i++) {
+        if (node->inputs[i] != NULL && search->origins[node->inputs[i]->index].holds_constant) {
+            claim(search, node->inputs[i]);
+        }
+    }
+}
+
 graph_value **graph_parameters(const graph *network, arena *memory, size_t *count) {
     *count = 0;
-    graph_value **parameters = arena_allocate(memory, network->value_count, sizeof(graph_value *));
-    bool *is_learned = arena_allocate(memory, network->value_count, sizeof *is_learned);
+    parameter_search search = {
+        .origins = arena_allocate(memory, network->value_count, sizeof(value_origin)),
+        .parameters = arena_allocate(memory, network->value_count, sizeof(graph_value *))};
     if (memory->failed) {
         return NULL;
     }
-    for (size_t i = 0; i < network->node_count; i++) {
-        const graph_node *node = network->nodes[i];
-        const op_rules *rules = rules_of(node);
-        bool follows_layer = false;
-        for (size_t k = 0; k < node->input_count; k++) {
-            follows_layer |= node->inputs[k] != NULL && is_learned[node->inputs[k]->index];
-        }
-        bool learns = follows_layer;
-        unsigned mask = rules->parameter_inputs | (follows_layer ? rules->bias_inputs : 0);
-        for (size_t k = 0; k < node->input_count && mask != 0; k++, mask >>= 1) {
-            graph_value *input = node->inputs[k];
-            if ((mask & 1) != 0 && is_float_constant(input) && !is_learned[input->index] &&
-                (rules->bias_inputs == 0 || shape_count(&input->tensor.shape) > 1)) {
-                parameters[(*count)++] = input;
-                is_learned[input->index] = learns = true;
-            }
-        }
-        for (size_t k = 0; k < node->output_count; k++) {
-            is_learned[node->outputs[k]->index] = learns;
-        }
+    for (size_t i = 0; i < network->value_count; i++) {
+        const graph_value *value = network->values[i];
+        search.origins[i].holds_constant =
+            is_float_constant(value) && shape_count(&value->tensor.shape) > 1;
     }
-    return *count == 0 ? NULL : parameters;
+    for (size_t i = 0; i < network->node_count; i++) {
+        claim_inputs(&search, network->nodes[i]);
+    }
+    for (size_t i = network->node_count; i-- > 0;) {
+        pass_claim_back(&search, network->nodes[i]);
+    }
+    *count = search.count;
+    return search.count == 0 ? NULL : search.parameters;
 }
 
 bool gradient_is_wanted(const gradient_builder *builder, const graph_value *value) {

@@ -5,8 +5,10 @@
 #include "graph/gradient_ops.h"
 #include "graph/rules.h"
 
-/* Lists the constants of a linked graph that training may change, in the order of their first
- * use. NULL when there are none, or when memory ran out. */
+/* Lists the constants of an inferred graph that training may change: those that a node reads as a
+ * parameter or bias, in the order of their first use, and then those that reach such a place
+ * through nodes that only move values, as Concat, Expand and Gather do. NULL when there are none,
+ * or when memory ran out. */
 graph_value **graph_parameters(const graph *network, arena *memory, size_t *count);
 
 /* Called once for each parameter that the loss depends on, when no later node of the backward pass

@@ -127,7 +127,9 @@ extern const op_def op_observe_range;
 extern const op_def op_sgd_update;   /* weights, momentum, gradient, rates, [pruned] */
 extern const op_def op_adamw_update; /* weights, momentum, squares, gradient, rates, [pruned] */
 
-bool op_is_update(const op_def *op);
+static inline bool op_is_update(const op_def *op) {
+    return op->is_update;
+}
 
 /* For writing these operators. */
 

@@ -53,3 +53,12 @@ graph_size graph_measure(const graph *network) {
     }
     return total;
 }
+
+bool graph_is_quantized(const graph *network) {
+    bool is_quantized = false;
+    for (size_t i = 0; i < network->node_count; i++) {
+        const op_def *op = network->nodes[i]->op;
+        is_quantized |= op == &op_dequantize_linear || op == &op_dynamic_quantize_linear;
+    }
+    return is_quantized;
+}

@@ -19,4 +19,7 @@ static inline double graph_size_sparsity(graph_size size) {
 graph_size node_measure(const graph_node *node);
 graph_size graph_measure(const graph *network);
 
+/* Whether any of its tensors are integers that stand for floats. */
+bool graph_is_quantized(const graph *network);
+
 #endif

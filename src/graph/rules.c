@@ -4,25 +4,23 @@
 #include <float.h>
 #include <math.h>
 
-#include "graph/edit.h"
-#include "ops/resize.h"
-
-/* One list for each file of rules/. Each ends with {0}. */
+/* One list for each family of graph/ops/. Each ends with {0}. */
 extern const op_rules activation_rules[], arithmetic_rules[], conv_rules[], loss_rules[],
-    matrix_rules[], movement_rules[], normalization_rules[], pool_rules[], view_rules[];
+    matrix_rules[], movement_rules[], normalization_rules[], pool_rules[], rounding_rules[],
+    view_rules[];
 
 extern const op_rules any_activation_rules;
 
 static const op_rules *const families[] = {
     conv_rules, activation_rules, arithmetic_rules, normalization_rules, matrix_rules,
-    pool_rules, view_rules,       movement_rules,   loss_rules,
+    pool_rules, view_rules,       movement_rules,   loss_rules,          rounding_rules,
 };
 
 const op_rules *rules_of(const graph_node *node) {
     static const op_rules none = {0};
     for (size_t i = 0; i < ARRAY_COUNT(families); i++) {
         for (const op_rules *rules = families[i]; rules->op != NULL; rules++) {
-            if (rules->op == node->op) {
+            if (rules->op == node->op && (rules->applies == NULL || rules->applies(node))) {
                 return rules;
             }
         }
@@ -30,43 +28,38 @@ const op_rules *rules_of(const graph_node *node) {
     return node->op->activation == ACTIVATION_NONE ? &none : &any_activation_rules;
 }
 
-bool layer_is_depthwise(const graph_node *node) {
-    const int64_t groups = node_int(node, "group", 1);
-    return groups > 1 && groups == node->inputs[0]->tensor.shape.dims[1];
+size_t node_moved_input_count(const graph_node *node) {
+    const move_rule rule = rules_of(node)->move_rule;
+    return rule == MOVE_JOINS ? node->input_count : rule != MOVE_NONE;
 }
 
-float *layer_own_bias(graph *network, graph_node *layer) {
-    if (node_input(layer, 2) == NULL) {
-        const char *name = arena_format(&network->memory, "%s.bias", layer->name);
-        graph_value *bias = graph_add_constant(network, name, PARE_FLOAT32,
-                                               SHAPE(op_output(layer)->shape.dims[1]), NULL);
-        if (bias == NULL) {
-            return NULL;
-        }
-        node_set_input(network, layer, 2, bias);
-        value_add_consumer(network, bias, layer);
-        return bias->tensor.data;
+axis_route node_route_axis(const graph_node *node, size_t input, int axis) {
+    if (axis != NO_AXIS && rules_of(node)->route_axis != NULL) {
+        return rules_of(node)->route_axis(node, input, axis);
     }
-    graph_value *bias = node_own_constant(network, layer, 2);
-    return bias == NULL ? NULL : bias->tensor.data;
+    const shape *from = &op_input(node, input)->shape;
+    const shape *to = &op_output(node)->shape;
+    for (int other = 0; other < to->rank && axis != NO_AXIS; other++) {
+        const bool is_in_place = node->op->is_view
+                                     ? shape_product(from, 0, axis) == shape_product(to, 0, other)
+                                     : other == axis && from->rank == to->rank;
+        if (is_in_place && from->dims[axis] == to->dims[other]) {
+            return (axis_route){.axis = other};
+        }
+    }
+    return (axis_route){.axis = NO_AXIS};
+}
+
+bool layer_is_depthwise(const graph_node *node) {
+    const int64_t groups = conv_groups(node);
+    return groups > 1 && groups == node->inputs[0]->tensor.shape.dims[1];
 }
 
 graph_value *layer_weights(const graph_node *node) {
     graph_value *weights = node_input(node, 1);
     bool is_layer = rules_of(node)->filter_axis != NULL && value_is_constant(weights) &&
-                    weights->tensor.shape.rank >= 2 && rules_of(node)->filter_axis(node) >= 0;
+                    weights->tensor.shape.rank >= 2 && rules_of(node)->filter_axis(node) != NO_AXIS;
     return is_layer ? weights : NULL;
-}
-
-bool node_only_moves(const graph_node *node) {
-    static const op_def *const movers[] = {&op_depth_to_space, &op_expand, &op_gather,
-                                           &op_max_pool,       &op_slice,  &op_space_to_depth,
-                                           &op_split,          &op_tile,   &op_transpose};
-    bool is_listed = node->op->is_view && node->op != &op_dropout;
-    for (size_t i = 0; i < ARRAY_COUNT(movers); i++) {
-        is_listed |= node->op == movers[i];
-    }
-    return is_listed || (node->op == &op_resize && !resize_mapping_of(node).is_linear);
 }
 
 static bool is_all_finite(const tensor *array) {

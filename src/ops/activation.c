@@ -84,6 +84,7 @@ const op_def op_relu = {
     .input_count = {.min = 1, .max = 1},
     .infer = op_infer_like_input,
     .forward = clamp_forward,
+    .is_elementwise = true,
 };
 
 static pare_status clip_infer(const graph_node *node, pare_error *error) {
@@ -101,6 +102,7 @@ const op_def op_clip = {
     .input_count = {.min = 1, .max = 3},
     .infer = clip_infer,
     .forward = clamp_forward,
+    .is_elementwise = true,
 };
 
 static float two_slopes(float x, float below_zero, float above_zero) {
@@ -181,6 +183,7 @@ const op_def op_elu = {
     .input_count = {.min = 1, .max = 1},
     .infer = op_infer_like_input,
     .forward = elu_forward,
+    .is_elementwise = true,
 };
 
 static float gelu(float x, float half, float factor) {

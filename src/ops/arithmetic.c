@@ -167,25 +167,26 @@ static bool arithmetic_forward(const graph_node *node) {
     return is_valid;
 }
 
-#define ARITHMETIC_OPERATOR(text, least, most)                                                     \
+/* The last argument says whether activations are written in it. */
+#define ARITHMETIC_OPERATOR(text, least, most, spells_activations)                                 \
     {                                                                                              \
         .name = (text), .input_count = {.min = (least), .max = (most)}, .infer = arithmetic_infer, \
-        .forward = arithmetic_forward                                                              \
+        .forward = arithmetic_forward, .is_elementwise = (spells_activations)                      \
     }
 
-const op_def op_add = ARITHMETIC_OPERATOR("Add", 2, 2);
-const op_def op_div = ARITHMETIC_OPERATOR("Div", 2, 2);
-const op_def op_equal = ARITHMETIC_OPERATOR("Equal", 2, 2);
-const op_def op_greater = ARITHMETIC_OPERATOR("Greater", 2, 2);
-const op_def op_less = ARITHMETIC_OPERATOR("Less", 2, 2);
-const op_def op_max = ARITHMETIC_OPERATOR("Max", 1, SIZE_MAX);
-const op_def op_min = ARITHMETIC_OPERATOR("Min", 1, SIZE_MAX);
-const op_def op_mod = ARITHMETIC_OPERATOR("Mod", 2, 2);
-const op_def op_mul = ARITHMETIC_OPERATOR("Mul", 2, 2);
-const op_def op_pow = ARITHMETIC_OPERATOR("Pow", 2, 2);
-const op_def op_prelu = ARITHMETIC_OPERATOR("PRelu", 2, 2);
-const op_def op_sub = ARITHMETIC_OPERATOR("Sub", 2, 2);
-const op_def op_sum = ARITHMETIC_OPERATOR("Sum", 1, SIZE_MAX);
+const op_def op_add = ARITHMETIC_OPERATOR("Add", 2, 2, true);
+const op_def op_div = ARITHMETIC_OPERATOR("Div", 2, 2, true);
+const op_def op_equal = ARITHMETIC_OPERATOR("Equal", 2, 2, false);
+const op_def op_greater = ARITHMETIC_OPERATOR("Greater", 2, 2, false);
+const op_def op_less = ARITHMETIC_OPERATOR("Less", 2, 2, false);
+const op_def op_max = ARITHMETIC_OPERATOR("Max", 1, SIZE_MAX, true);
+const op_def op_min = ARITHMETIC_OPERATOR("Min", 1, SIZE_MAX, true);
+const op_def op_mod = ARITHMETIC_OPERATOR("Mod", 2, 2, false);
+const op_def op_mul = ARITHMETIC_OPERATOR("Mul", 2, 2, true);
+const op_def op_pow = ARITHMETIC_OPERATOR("Pow", 2, 2, true);
+const op_def op_prelu = ARITHMETIC_OPERATOR("PRelu", 2, 2, true);
+const op_def op_sub = ARITHMETIC_OPERATOR("Sub", 2, 2, true);
+const op_def op_sum = ARITHMETIC_OPERATOR("Sum", 1, SIZE_MAX, false);
 
 static pare_status where_infer(const graph_node *node, pare_error *error) {
     shape dims;

@@ -16,7 +16,7 @@ static pare_status batch_normalization_infer(const graph_node *node, pare_error 
 channel_affine batch_normalization_affine(const graph_node *node, int64_t channel) {
     double variance = tensor_get(&node->inputs[4]->tensor, channel);
     double factor = tensor_get(&node->inputs[1]->tensor, channel) /
-                    sqrt(variance + node_float(node, "epsilon", 1e-5F));
+                    sqrt(variance + normalization_epsilon(node));
     double offset = tensor_get(&node->inputs[2]->tensor, channel) -
                     tensor_get(&node->inputs[3]->tensor, channel) * factor;
     return (channel_affine){factor, offset};
@@ -41,4 +41,5 @@ const op_def op_batch_normalization = {
     .input_count = {.min = 5, .max = 5},
     .infer = batch_normalization_infer,
     .forward = batch_normalization_forward,
+    .is_normalization = true,
 };

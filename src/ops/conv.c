@@ -11,7 +11,7 @@ static pare_status conv_infer(const graph_node *node, pare_error *error) {
     window frame;
     TRY(window_read(node, input, weights, &frame, error));
 
-    int64_t groups = node_int(node, "group", 1);
+    int64_t groups = conv_groups(node);
     int64_t filters = weights->dims[0];
     if (groups < 1 || groups > filters || filters % groups != 0 ||
         weights->dims[1] * groups != input->dims[1]) {
@@ -51,7 +51,7 @@ static bool conv_forward(const graph_node *node) {
     window frame = window_of(node);
     int64_t filters = weights->shape.dims[0];
     int64_t channels = weights->shape.dims[1];
-    int64_t group_filters = filters / node_int(node, "group", 1);
+    int64_t group_filters = filters / conv_groups(node);
     float *output = op_output(node)->data;
 
     for (int64_t n = 0; n < input->shape.dims[0]; n++) {
@@ -91,7 +91,7 @@ static bool conv_integer_forward(const graph_node *node) {
     const shape *dims = &op_output(node)->shape;
     window frame = window_of(node);
     int64_t channels = weights->shape.dims[1];
-    int64_t group_filters = dims->dims[1] / node_int(node, "group", 1);
+    int64_t group_filters = dims->dims[1] / conv_groups(node);
     int64_t input_zero = op_zero_point(node, 2, 0);
     int64_t pixels = shape_product(dims, 2, 4);
     int taps = frame.y.kernel * frame.x.kernel;

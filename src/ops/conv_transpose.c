@@ -9,7 +9,7 @@ static pare_status conv_transpose_infer(const graph_node *node, pare_error *erro
     const shape *weights = &node->inputs[1]->tensor.shape;
     window frame;
     TRY(window_read(node, input, weights, &frame, error));
-    int64_t groups = node_int(node, "group", 1);
+    int64_t groups = conv_groups(node);
     const tensor *bias = op_input(node, 2);
     if (groups < 1 || input->dims[1] % groups != 0 || weights->dims[0] != input->dims[1] ||
         (bias != NULL && !shape_equal(&bias->shape, &SHAPE(weights->dims[1] * groups)))) {
@@ -39,7 +39,7 @@ static bool conv_transpose_forward(const graph_node *node) {
     const tensor *weights = &node->inputs[1]->tensor;
     const shape *dims = &op_output(node)->shape;
     window frame = window_of(node);
-    int64_t group_channels = input->shape.dims[1] / node_int(node, "group", 1);
+    int64_t group_channels = input->shape.dims[1] / conv_groups(node);
     int64_t group_filters = weights->shape.dims[1];
     int64_t pixels = shape_product(dims, 2, 4);
     for (int64_t plane = 0; plane < shape_product(dims, 0, 2); plane++) {

@@ -110,6 +110,7 @@ const op_def op_quantize_linear = {
     .input_count = {.min = 2, .max = 3},
     .infer = quantize_infer,
     .forward = linear_forward,
+    .is_elementwise = true,
 };
 
 const op_def op_dequantize_linear = {
@@ -117,6 +118,7 @@ const op_def op_dequantize_linear = {
     .input_count = {.min = 2, .max = 3},
     .infer = dequantize_infer,
     .forward = linear_forward,
+    .is_elementwise = true,
 };
 
 /* The outputs are the bytes, their scale and their zero point. */

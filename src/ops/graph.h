@@ -6,7 +6,7 @@
 #define PARE_OPS_GRAPH_H
 
 #include "base/name_map.h"
-#include "ops/attribute.h"
+#include "ops/tensor.h"
 
 typedef struct graph_node graph_node;
 typedef struct op_def op_def;
@@ -46,6 +46,24 @@ typedef struct graph_value {
     size_t consumer_count;
     size_t consumer_capacity;
 } graph_value;
+
+/* Numbered as ONNX numbers them. */
+typedef enum attribute_kind {
+    ATTRIBUTE_FLOAT = 1,
+    ATTRIBUTE_INT = 2,
+    ATTRIBUTE_TEXT = 3,
+    ATTRIBUTE_TENSOR = 4,
+    ATTRIBUTE_FLOATS = 6,
+    ATTRIBUTE_INTS = 7,
+} attribute_kind;
+
+/* A named setting of a node. Every kind is held as a tensor: float32 or int64 of rank 0 or 1, and
+ * text as uint8 of rank 1 that includes its terminator. */
+typedef struct attribute {
+    const char *name;
+    attribute_kind kind;
+    tensor value;
+} attribute;
 
 struct graph_node {
     const op_def *op;

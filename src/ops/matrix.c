@@ -19,19 +19,18 @@ static pare_status mismatch(const graph_node *node, pare_error *error) {
 }
 
 static int64_t gemm_depth(const graph_node *node) {
-    return node->inputs[0]->tensor.shape.dims[node_int(node, "transA", 0) ? 0 : 1];
+    return node->inputs[0]->tensor.shape.dims[gemm_attributes_of(node).transposes_a ? 0 : 1];
 }
 
 static pare_status gemm_infer(const graph_node *node, pare_error *error) {
     TRY(op_require_floats(node, error));
     const shape *a = &node->inputs[0]->tensor.shape;
     const shape *b = &node->inputs[1]->tensor.shape;
-    bool transposes_a = node_int(node, "transA", 0) != 0;
-    bool transposes_b = node_int(node, "transB", 0) != 0;
-    if (a->rank != 2 || b->rank != 2 || gemm_depth(node) != b->dims[transposes_b]) {
+    const gemm_attributes gemm = gemm_attributes_of(node);
+    if (a->rank != 2 || b->rank != 2 || gemm_depth(node) != b->dims[gemm.transposes_b]) {
         return mismatch(node, error);
     }
-    shape dims = SHAPE(a->dims[transposes_a], b->dims[!transposes_b]);
+    shape dims = SHAPE(a->dims[gemm.transposes_a], b->dims[!gemm.transposes_b]);
     const tensor *bias = op_input(node, 2);
     shape joint = dims;
     if (bias != NULL) {
@@ -51,19 +50,18 @@ static bool gemm_forward(const graph_node *node) {
     int64_t rows = op_output(node)->shape.dims[0];
     int64_t columns = op_output(node)->shape.dims[1];
     int64_t depth = gemm_depth(node);
-    bool transposes_a = node_int(node, "transA", 0) != 0;
-    bool transposes_b = node_int(node, "transB", 0) != 0;
-    double alpha = node_float(node, "alpha", 1);
-    double beta = node_float(node, "beta", 1);
+    const gemm_attributes gemm = gemm_attributes_of(node);
     strides bias_layout = bias == NULL ? (strides){{0}} : strides_broadcast(&bias->shape, 2);
 
     for (int64_t i = 0; i < rows; i++) {
         for (int64_t j = 0; j < columns; j++) {
-            double sum =
-                alpha * dot(a + (transposes_a ? i : i * depth), transposes_a ? rows : 1,
-                            b + (transposes_b ? j * depth : j), transposes_b ? 1 : columns, depth);
+            double sum = gemm.alpha * dot(a + (gemm.transposes_a ? i : i * depth),
+                                          gemm.transposes_a ? rows : 1,
+                                          b + (gemm.transposes_b ? j * depth : j),
+                                          gemm.transposes_b ? 1 : columns, depth);
             if (bias != NULL) {
-                sum += beta * tensor_get(bias, i * bias_layout.steps[0] + j * bias_layout.steps[1]);
+                sum += gemm.beta *
+                       tensor_get(bias, i * bias_layout.steps[0] + j * bias_layout.steps[1]);
             }
             output[i * columns + j] = (float)sum;
         }

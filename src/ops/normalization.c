@@ -15,7 +15,7 @@ static channel_affine standardization(const graph_node *node, const float *value
     for (int64_t i = 0; i < count; i++) {
         squares += (values[i] - mean) * (values[i] - mean);
     }
-    double factor = 1 / sqrt(squares / (double)count + node_float(node, "epsilon", 1e-5F));
+    double factor = 1 / sqrt(squares / (double)count + normalization_epsilon(node));
     return (channel_affine){factor, -mean * factor};
 }
 
@@ -45,6 +45,7 @@ const op_def op_instance_normalization = {
     .input_count = {.min = 3, .max = 3},
     .infer = instance_infer,
     .forward = instance_forward,
+    .is_normalization = true,
 };
 
 /* The further outputs are each row's mean and inverse deviation. */
@@ -101,6 +102,7 @@ const op_def op_layer_normalization = {
     .output_limit = 3,
     .infer = layer_infer,
     .forward = layer_forward,
+    .is_normalization = true,
 };
 
 static pare_status response_infer(const graph_node *node, pare_error *error) {

@@ -18,34 +18,6 @@ const op_def *op_find(const char *name) {
     return NULL;
 }
 
-bool op_is_elementwise(const op_def *op) {
-    static const op_def *const listed[] = {&op_abs,
-                                           &op_add,
-                                           &op_clip,
-                                           &op_dequantize_linear,
-                                           &op_div,
-                                           &op_elu,
-                                           &op_erf,
-                                           &op_exp,
-                                           &op_max,
-                                           &op_min,
-                                           &op_mul,
-                                           &op_neg,
-                                           &op_pow,
-                                           &op_prelu,
-                                           &op_quantize_linear,
-                                           &op_reciprocal,
-                                           &op_relu,
-                                           &op_softplus,
-                                           &op_sqrt,
-                                           &op_sub};
-    bool is_listed = op->activation != ACTIVATION_NONE && op->activation != ACTIVATION_LEVELS;
-    for (size_t i = 0; i < ARRAY_COUNT(listed); i++) {
-        is_listed |= op == listed[i];
-    }
-    return is_listed;
-}
-
 pare_status op_set_output(const graph_node *node, pare_type type, shape dims) {
     *op_output(node) = (tensor){.type = type, .shape = dims};
     return PARE_OK;

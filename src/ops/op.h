@@ -7,6 +7,12 @@
 
 #define CANONICAL_OPSET 18
 
+typedef enum op_pooling {
+    POOLING_NONE,
+    POOLING_MAX,
+    POOLING_AVERAGE,
+} op_pooling;
+
 struct op_def {
     const char *name;
     struct {
@@ -31,6 +37,8 @@ struct op_def {
     /* Multiply-accumulates of an inferred node. NULL where there are none worth counting. */
     int64_t (*count_macs)(const graph_node *node);
 
+    /* Traits. Other code asks these, and keeps no list of operators of its own. */
+
     /* Which of the kernels' activations it is, if any. That alone lets the engine run it on vectors
      * and fuse it, both training back ends differentiate it, and pruning and quantization pass it.
      */
@@ -41,7 +49,12 @@ struct op_def {
 
     bool reads_only_shapes; /* forward needs no input's data. */
     bool is_view;           /* The output holds the first input's bytes, in the same order. */
+    bool is_elementwise;    /* For those without an activation kind; see op_is_elementwise. */
+    bool is_reduction;      /* It works along the axes that reduce_axes gives. */
+    bool is_normalization;  /* It standardizes, then applies a learned scale and bias. */
+    bool is_update;         /* Output i is the next value of input i, which it overwrites. */
     bool is_internal;       /* ONNX has no such operator. */
+    op_pooling pooling;     /* Over the image axes, in windows or as a whole. */
 };
 
 /* Every operator that a model may hold, sorted by name. The list makes both the declarations and
@@ -77,7 +90,10 @@ const op_def *op_find(const char *name);
 
 /* Whether each output element comes from the same place of the inputs alone, after broadcasting.
  * Only for the operators that activations and their quantization are written in. */
-bool op_is_elementwise(const op_def *op);
+static inline bool op_is_elementwise(const op_def *op) {
+    return op->is_elementwise ||
+           (op->activation != ACTIVATION_NONE && op->activation != ACTIVATION_LEVELS);
+}
 
 /* For writing operators. */
 
@@ -132,6 +148,29 @@ pare_status op_axes_mask(const tensor *axes, int rank, unsigned *mask, pare_erro
 bool op_copy_input(const graph_node *node);
 
 /* What other parts need to know of particular operators. */
+
+/* Typed attributes, with ONNX's defaults. A node of another operator gives those defaults. */
+
+static inline int64_t conv_groups(const graph_node *node) {
+    return node_int(node, "group", 1);
+}
+
+static inline float normalization_epsilon(const graph_node *node) {
+    return node_float(node, "epsilon", 1e-5F);
+}
+
+/* y = alpha a b + beta c, where a and b may be stored transposed. */
+typedef struct gemm_attributes {
+    bool transposes_a;
+    bool transposes_b;
+    float alpha;
+    float beta;
+} gemm_attributes;
+
+static inline gemm_attributes gemm_attributes_of(const graph_node *node) {
+    return (gemm_attributes){node_int(node, "transA", 0) != 0, node_int(node, "transB", 0) != 0,
+                             node_float(node, "alpha", 1), node_float(node, "beta", 1)};
+}
 
 /* The input axis that an inferred Transpose node puts at `axis`. */
 int transpose_source_axis(const graph_node *node, int axis);

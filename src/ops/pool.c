@@ -57,6 +57,7 @@ const op_def op_max_pool = {
     .input_count = {.min = 1, .max = 1},
     .infer = pool_infer,
     .forward = pool_forward,
+    .pooling = POOLING_MAX,
 };
 
 const op_def op_average_pool = {
@@ -64,6 +65,7 @@ const op_def op_average_pool = {
     .input_count = {.min = 1, .max = 1},
     .infer = pool_infer,
     .forward = pool_forward,
+    .pooling = POOLING_AVERAGE,
 };
 
 static pare_status global_infer(const graph_node *node, pare_error *error) {
@@ -101,6 +103,7 @@ const op_def op_global_average_pool = {
     .input_count = {.min = 1, .max = 1},
     .infer = global_infer,
     .forward = global_forward,
+    .pooling = POOLING_AVERAGE,
 };
 
 const op_def op_global_max_pool = {
@@ -108,4 +111,5 @@ const op_def op_global_max_pool = {
     .input_count = {.min = 1, .max = 1},
     .infer = global_infer,
     .forward = global_forward,
+    .pooling = POOLING_MAX,
 };

@@ -71,6 +71,7 @@ const op_def op_reduce_max = {
     .shape_inputs = 1U << 1,
     .infer = reduce_infer,
     .forward = reduce_forward,
+    .is_reduction = true,
 };
 
 const op_def op_reduce_mean = {
@@ -79,6 +80,7 @@ const op_def op_reduce_mean = {
     .shape_inputs = 1U << 1,
     .infer = reduce_infer,
     .forward = reduce_forward,
+    .is_reduction = true,
 };
 
 const op_def op_reduce_sum = {
@@ -87,4 +89,5 @@ const op_def op_reduce_sum = {
     .shape_inputs = 1U << 1,
     .infer = reduce_infer,
     .forward = reduce_forward,
+    .is_reduction = true,
 };

@@ -50,25 +50,26 @@ static bool unary_forward(const graph_node *node) {
     return map_numbers(node, functions[row].function);
 }
 
-#define UNARY_OPERATOR(text)                                                                       \
+/* The last argument says whether activations are written in it. */
+#define UNARY_OPERATOR(text, spells_activations)                                                   \
     {                                                                                              \
         .name = (text), .input_count = {.min = 1, .max = 1}, .infer = op_infer_any_like_input,     \
-        .forward = unary_forward                                                                   \
+        .forward = unary_forward, .is_elementwise = (spells_activations)                           \
     }
 
-const op_def op_abs = UNARY_OPERATOR("Abs");
-const op_def op_ceil = UNARY_OPERATOR("Ceil");
-const op_def op_erf = UNARY_OPERATOR("Erf");
-const op_def op_exp = UNARY_OPERATOR("Exp");
-const op_def op_floor = UNARY_OPERATOR("Floor");
-const op_def op_log = UNARY_OPERATOR("Log");
-const op_def op_neg = UNARY_OPERATOR("Neg");
-const op_def op_not = UNARY_OPERATOR("Not");
-const op_def op_reciprocal = UNARY_OPERATOR("Reciprocal");
-const op_def op_round = UNARY_OPERATOR("Round");
-const op_def op_sign = UNARY_OPERATOR("Sign");
-const op_def op_softplus = UNARY_OPERATOR("Softplus");
-const op_def op_sqrt = UNARY_OPERATOR("Sqrt");
+const op_def op_abs = UNARY_OPERATOR("Abs", true);
+const op_def op_ceil = UNARY_OPERATOR("Ceil", false);
+const op_def op_erf = UNARY_OPERATOR("Erf", true);
+const op_def op_exp = UNARY_OPERATOR("Exp", true);
+const op_def op_floor = UNARY_OPERATOR("Floor", false);
+const op_def op_log = UNARY_OPERATOR("Log", false);
+const op_def op_neg = UNARY_OPERATOR("Neg", true);
+const op_def op_not = UNARY_OPERATOR("Not", false);
+const op_def op_reciprocal = UNARY_OPERATOR("Reciprocal", true);
+const op_def op_round = UNARY_OPERATOR("Round", false);
+const op_def op_sign = UNARY_OPERATOR("Sign", false);
+const op_def op_softplus = UNARY_OPERATOR("Softplus", true);
+const op_def op_sqrt = UNARY_OPERATOR("Sqrt", true);
 
 const op_def op_tanh = {
     .name = "Tanh",

@@ -1,4 +1,4 @@
-/* Appends standard operators only. */
+/* Appends a detector's decoding and suppression, in standard operators. */
 #include "passes/decoding.h"
 
 #include "graph/edit.h"

@@ -1,4 +1,5 @@
-/* Gemm computes alpha op(A) op(B) + beta C, where op may transpose and C is broadcast. */
+/* Rewrites Gemm nodes as plain dense layers. Gemm computes alpha op(A) op(B) + beta C, where op may
+ * transpose and C is broadcast. */
 #include "passes/dense.h"
 
 #include "graph/edit.h"
@@ -6,7 +7,7 @@
 #include "ops/strides.h"
 
 static void fold_alpha(graph *network, graph_node *node) {
-    const float alpha = node_float(node, "alpha", 1);
+    const float alpha = gemm_attributes_of(node).alpha;
     graph_value *weights = alpha == 1 ? NULL : node_own_constant(network, node, 1);
     if (weights == NULL) {
         return;
@@ -19,7 +20,7 @@ static void fold_alpha(graph *network, graph_node *node) {
 }
 
 static void spell_out_transposition(graph *network, graph_node *node) {
-    if (node_int(node, "transA", 0) != 0) {
+    if (gemm_attributes_of(node).transposes_a) {
         const char *name = arena_format(&network->memory, "%s.transposed", node->name);
         node->inputs[0] = graph_apply(network, &op_transpose, name, INPUTS(node->inputs[0]));
         node_remove_attribute(node, "transA");
@@ -59,7 +60,7 @@ static void add_separately(graph *network, graph_node *node, float beta) {
 }
 
 static void make_plain(graph *network, graph_node *node) {
-    const float beta = node_float(node, "beta", 1);
+    const float beta = gemm_attributes_of(node).beta;
     const graph_value *term = node_input(node, 2);
     if (value_is_constant(term) &&
         shape_count(&term->tensor.shape) == shape_row_length(&term->tensor.shape)) {

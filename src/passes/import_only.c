@@ -1,5 +1,6 @@
-/* A quantized operator becomes its float one between DequantizeLinear and QuantizeLinear, which is
- * how it is defined. The engine fuses those again. */
+/* Expands the operators that exist only on import. A quantized operator becomes its float one
+ * between DequantizeLinear and QuantizeLinear, which is how it is defined. The engine fuses those
+ * again. */
 #include "passes/import_only.h"
 
 #include "graph/edit.h"
@@ -95,7 +96,7 @@ static graph_value *apply_float_operator(graph *network, const graph_node *node,
     graph_node *core = value_producer(result);
     size_t count = kind->operand_count != 0 ? kind->operand_count
                                             : (node->input_count - kind->first_operand) / 3;
-    int filter_axis = kind->op == &op_conv || node_int(node, "transB", 0) ? 0 : -1;
+    int filter_axis = kind->op == &op_conv || gemm_attributes_of(node).transposes_b ? 0 : -1;
     for (size_t i = 0; core != NULL && i < count; i++) {
         size_t first = kind->first_operand + 3 * i;
         graph_value *inputs[] = {node_input(node, first), node_input(node, first + 1),

@@ -1,4 +1,5 @@
-/* Levels are read by their arithmetic, as other programs split the same factors differently. */
+/* Writes Binarize and Levels in ONNX's operators, and recognizes them there. Levels are read by
+ * their arithmetic, as other programs split the same factors differently. */
 #include "passes/low_bit_onnx.h"
 
 #include "graph/binarize.h"

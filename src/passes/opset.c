@@ -1,4 +1,5 @@
-/* The reverse of normalization, by ONNX's change log of each operator. */
+/* Rewrites a graph for the opset that it is exported at. The reverse of normalization, by ONNX's
+ * change log of each operator. */
 #include "passes/opset.h"
 
 #include "graph/edit.h"
@@ -100,8 +101,8 @@ static graph_value *spell_layer_normalization(graph *network, graph_node *node) 
     graph_value *centered = join(network, node, &op_sub, x, mean_of_rows(network, node, x));
     graph_value *spread = mean_of_rows(
         network, node, join(network, node, &op_pow, centered, number(network, node, 2)));
-    spread = join(network, node, &op_add, spread,
-                  number(network, node, node_float(node, "epsilon", 1e-5F)));
+    spread =
+        join(network, node, &op_add, spread, number(network, node, normalization_epsilon(node)));
     x = join(network, node, &op_div, centered, join(network, node, &op_sqrt, spread, NULL));
     x = join(network, node, &op_mul, x, node->inputs[1]);
     return node_input(node, 2) == NULL ? x : join(network, node, &op_add, x, node->inputs[2]);

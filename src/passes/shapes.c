@@ -1,4 +1,5 @@
-/* What depends on a dynamic size is found by inferring the graph at other sizes. */
+/* Folds and guards the arithmetic on shapes. What depends on a dynamic size is found by inferring
+ * the graph at other sizes. */
 #include "passes/shapes.h"
 
 #include "graph/edit.h"

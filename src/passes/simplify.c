@@ -2,7 +2,7 @@
 #include "passes/simplify.h"
 
 #include "graph/edit.h"
-#include "graph/rules.h"
+#include "graph/layer.h"
 #include "ops/infer.h"
 #include "ops/strides.h"
 #include "ops/window.h"
@@ -82,14 +82,12 @@ static void matmul_to_gemm(graph *network, graph_node *node) {
 /* The Conv or Gemm that makes a value for one reader alone, if its parameters can be rewritten. */
 static graph_node *foldable_layer(const graph_value *value) {
     graph_node *layer = value->producer;
-    if (layer == NULL || value_sole_consumer(value) == NULL || layer_weights(layer) == NULL ||
-        layer->op->input_count.max < 3 || node_float(layer, "beta", 1) != 1) {
+    if (layer == NULL || value_sole_consumer(value) == NULL || layer_weights(layer) == NULL) {
         return NULL;
     }
-    const graph_value *bias = node_input(layer, 2);
-    bool has_plain_bias = value_is_constant(bias) &&
-                          shape_equal(&bias->tensor.shape, &SHAPE(value->tensor.shape.dims[1]));
-    return bias == NULL || has_plain_bias ? layer : NULL;
+    const layer_view view = layer_view_of(layer);
+    return view.takes_bias && view.has_plain_bias && gemm_attributes_of(layer).beta == 1 ? layer
+                                                                                         : NULL;
 }
 
 /* Whether a constant holds one number, or one for each index of the other operand's axis 1. */

@@ -1,6 +1,6 @@
-/* Each transposition to NHWC sinks through the nodes that can work in either layout, until it
- * meets the one that undoes it. Those that are left cost the engine nothing, but they would keep it
- * from fusing. */
+/* Removes the transpositions of models exported with channels last. Each transposition to NHWC
+ * sinks through the nodes that can work in either layout, until it meets the one that undoes it.
+ * Those that are left cost the engine nothing, but they would keep it from fusing. */
 #include "passes/transposes.h"
 
 #include "graph/edit.h"
@@ -18,13 +18,9 @@ static bool transposes_by(const graph_node *node, const int64_t order[4]) {
     return fits;
 }
 
-static bool is_reduction(const graph_node *node) {
-    return node->op == &op_reduce_mean || node->op == &op_reduce_max || node->op == &op_reduce_sum;
-}
-
 /* Its other inputs are settings, some of which name axes. */
 static bool reads_one_image(const graph_node *node) {
-    return is_reduction(node) || node->op == &op_pad;
+    return node->op->is_reduction || node->op == &op_pad;
 }
 
 static bool can_sink_through(const graph_node *node) {
@@ -75,7 +71,7 @@ static void move_axes(graph *network, graph_node *node) {
         list.dims[list.rank++] =
             tensor_get_integer(op_input(node, 1), i / 4 * 4 + to_channels_first[i % 4]);
     }
-    for (int axis = 0; axis < 4 && is_reduction(node); axis++) {
+    for (int axis = 0; axis < 4 && node->op->is_reduction; axis++) {
         if ((reduce_axes(node) >> to_channels_first[axis] & 1) != 0) {
             list.dims[list.rank++] = axis;
         }

@@ -2,11 +2,11 @@
 #include "prune/blocks.h"
 
 #include "graph/edit.h"
+#include "graph/layer.h"
 #include "graph/names.h"
-#include "graph/rules.h"
 #include "ops/infer.h"
-#include "ops/op.h"
 
+#include <math.h>
 #include <string.h>
 
 /* Marks the nodes that would be dead without one input of the sum, and returns their work. */
@@ -31,17 +31,11 @@ static int64_t mark_branch(const graph *network, const graph_node *sum, size_t s
     return macs;
 }
 
-static bool adds_like_tensors(const graph_node *node) {
-    return node->op == &op_add && op_input(node, 0)->data == NULL &&
-           op_input(node, 1)->data == NULL &&
-           shape_equal(&op_input(node, 0)->shape, &op_input(node, 1)->shape);
-}
-
 pare_status blocks_find(const graph *network, arena *memory, block_list *out, pare_error *error) {
     *out = (block_list){arena_allocate(memory, network->node_count, sizeof(residual_block)), 0};
     for (size_t i = 0; i < network->node_count && !memory->failed; i++) {
         residual_block block = {.sum = network->nodes[i]};
-        if (!adds_like_tensors(block.sum) ||
+        if (!node_is_residual_add(block.sum) ||
             (block.is_inside = arena_allocate(memory, network->node_count, sizeof(bool))) == NULL) {
             continue;
         }
@@ -55,7 +49,7 @@ pare_status blocks_find(const graph *network, arena *memory, block_list *out, pa
             block.last = block.is_inside[k] && layer_weights(network->nodes[k]) != NULL
                              ? network->nodes[k]
                              : block.last;
-            is_trunk |= block.is_inside[k] && adds_like_tensors(network->nodes[k]);
+            is_trunk |= block.is_inside[k] && node_is_residual_add(network->nodes[k]);
         }
         if (block.last != NULL && !is_trunk) {
             out->blocks[out->count++] = block;
@@ -72,12 +66,17 @@ static bool has_layer(const graph *network, const residual_block *block, const c
     return is_found;
 }
 
+static bool rectifies(const graph_node *node) {
+    float low;
+    float high;
+    return node != NULL && clamp_bounds(node, &low, &high) && low == 0 && high == INFINITY;
+}
+
 static void drop_block(graph *network, const residual_block *block) {
     graph_value *shortcut = block->sum->inputs[block->shortcut];
     graph_node *next = value_sole_consumer(block->sum->outputs[0]);
     graph_bypass_node(network, block->sum, shortcut);
-    if (next != NULL && next->op == &op_relu && shortcut->producer != NULL &&
-        shortcut->producer->op == &op_relu) {
+    if (rectifies(next) && rectifies(shortcut->producer)) {
         graph_bypass_node(network, next, shortcut);
     }
 }

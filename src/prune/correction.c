@@ -1,15 +1,14 @@
-/* With H the covariance of a layer's windows, a filter w in place of v has the mean squared error
+/* Prunes one layer, and corrects the weights that stay.
+ *
+ * With H the covariance of a layer's windows, a filter w in place of v has the mean squared error
  * (w - v)' H (w - v). The mask grows in rounds, and after each, conjugate gradients bring that
  * error down over the weights that are left. That needs only matrix products, and no inverse. */
 #include "prune/correction.h"
 
 #include "base/cancel.h"
-#include "graph/rules.h"
-#include "ops/op.h"
-#include "prune/readers.h"
+#include "graph/layer.h"
 
 #include <math.h>
-#include <string.h>
 
 #define ROUND_COUNT 8
 #define ROUND_ITERATIONS 2
@@ -23,8 +22,8 @@
 
 /* All but the covariance have a row for each filter. */
 typedef struct solver {
-    const kernel_set *kernels;
-    const window_statistics *statistics;
+    const input_statistics *statistics;
+    layer_view layer;
     size_t filters;
     size_t size;
     float *original;
@@ -38,23 +37,18 @@ typedef struct solver {
     double *progress; /* For each filter: residual' residual / variances. */
 } solver;
 
-static double output_factor(const graph_node *layer, size_t filter) {
-    const graph_node *norm = batch_norm_after(layer);
-    return norm == NULL ? 1 : batch_normalization_affine(norm, (int64_t)filter).factor;
-}
-
-void correction_score(const window_statistics *statistics, float *scores) {
-    const filter_layout filters = layer_filter_layout(statistics->layer);
-    const float *weights = op_input(statistics->layer, 1)->data;
-    const float *covariance = statistics->covariance.values;
+void correction_score(const input_statistics *statistics, float *scores) {
+    const layer_view layer = layer_view_of(statistics->layer);
+    const filter_layout filters = layer.layout;
+    const float *covariance = statistics->covariance.values.floats;
     double total = 1e-30;
     for (int64_t filter = 0; filter < filters.count; filter++) {
-        const float factor = (float)output_factor(statistics->layer, (size_t)filter);
+        const float factor = (float)layer_output_factor(&layer, (size_t)filter);
         for (int64_t i = 0; i < filters.size; i++) {
             const int64_t at = filter_element(filters, filter, i);
             scores[at] =
-                weights[at] * factor *
-                (covariance == NULL ? 1 : sqrtf(fabsf(covariance[i * (filters.size + 1)])));
+                layer.weights[at] * factor *
+                (statistics->is_measured ? sqrtf(fabsf(covariance[i * (filters.size + 1)])) : 1);
             total += (double)scores[at] * scores[at];
         }
     }
@@ -63,14 +57,18 @@ void correction_score(const window_statistics *statistics, float *scores) {
     }
 }
 
+/* product = rows H */
 static void multiply(const solver *job, float *rows) {
-    memset(job->product, 0, job->filters * job->size * sizeof(float));
-    matrix_add_product(job->kernels, (matrix){rows, job->filters, job->size, job->size},
-                       job->statistics->covariance, job->product);
+    const matrix covariance = job->statistics->covariance.values;
+    const matrix factor = {covariance.kernels, rows, NULL, job->filters, job->size, job->size};
+    matrix sums = factor;
+    sums.floats = job->product;
+    matrix_clear(sums);
+    matrix_add_product(factor, covariance, sums);
 }
 
 /* The next direction, by the residual over the diagonal. */
-static void turn(const solver *job, size_t filter, bool restarts) {
+static void update_direction(const solver *job, size_t filter, bool restarts) {
     const float *residual = job->residual + filter * job->size;
     float *direction = job->direction + filter * job->size;
     double progress = 0;
@@ -109,7 +107,7 @@ static void solve(const solver *job, int iterations) {
     }
     for (int iteration = 0; iteration < iterations; iteration++) {
         for (size_t filter = 0; filter < job->filters; filter++) {
-            turn(job, filter, iteration == 0);
+            update_direction(job, filter, iteration == 0);
         }
         multiply(job, job->direction);
         for (size_t filter = 0; filter < job->filters; filter++) {
@@ -119,13 +117,13 @@ static void solve(const solver *job, int iterations) {
 }
 
 static void damp(const solver *job) {
-    float *covariance = job->statistics->covariance.values;
+    float *covariance = job->statistics->covariance.values.floats;
     double mean = 1e-20;
     for (size_t i = 0; i < job->size; i++) {
         mean += fabsf(covariance[i * (job->size + 1)]) / (double)job->size;
     }
     const double share =
-        LEAST_DAMPING + 0.1 * (double)job->size / (double)job->statistics->sample_count;
+        LEAST_DAMPING + 0.1 * (double)job->size / (double)job->statistics->covariance.count;
     for (size_t i = 0; i < job->size; i++) {
         float *variance = &covariance[i * (job->size + 1)];
         job->damping[i] = (float)(share * (fabsf(*variance) + 0.1 * mean));
@@ -146,20 +144,19 @@ static void measure_variances(const solver *job, float *rows, double *variances)
 /* A regression shrinks its outputs, which over many layers would let the signal fade. So each
  * output gets back its variance, and its mean. */
 static void store_weights(const solver *job, double *before) {
-    const graph_node *layer = job->statistics->layer;
     measure_variances(job, job->original, before);
     measure_variances(job, job->weights, job->progress);
     float sign;
-    float *offsets = layer_offsets(layer, &sign);
-    float *stored = op_input(layer, 1)->data;
-    const filter_layout filters = layer_filter_layout(layer);
+    float *offsets = layer_offsets(&job->layer, &sign);
     for (size_t filter = 0; filter < job->filters; filter++) {
         const double ratio = before[filter] / job->progress[filter];
         const float gain = offsets != NULL && ratio > 1 ? (float)fmin(sqrt(ratio), GAIN_LIMIT) : 1;
         double lost = 0;
         for (size_t i = 0, at = filter * job->size; i < job->size; i++, at++) {
-            stored[filter_element(filters, (int64_t)filter, (int64_t)i)] = gain * job->weights[at];
-            lost += (job->original[at] - gain * job->weights[at]) * job->statistics->means[i];
+            job->layer.weights[filter_element(job->layer.layout, (int64_t)filter, (int64_t)i)] =
+                gain * job->weights[at];
+            lost += (job->original[at] - gain * job->weights[at]) *
+                    job->statistics->covariance.means[i];
         }
         if (offsets != NULL) {
             offsets[filter] += sign * (float)lost;
@@ -182,7 +179,7 @@ static pare_status prune_in_rounds(const solver *job, mask_pattern pattern, doub
     for (int round = pattern.kind == MASK_N_OF_M ? ROUND_COUNT : 1; round <= ROUND_COUNT; round++) {
         TRY(cancel_check(error));
         for (size_t filter = 0; filter < job->filters; filter++) {
-            const float factor = (float)output_factor(layer, filter);
+            const float factor = (float)layer_output_factor(&job->layer, filter);
             for (size_t i = 0, at = filter * job->size; i < job->size; i++, at++) {
                 job->product[at] = job->weights[at] * factor * sqrtf(job->variances[i]);
             }
@@ -201,18 +198,19 @@ static pare_status prune_in_rounds(const solver *job, mask_pattern pattern, doub
     return PARE_OK;
 }
 
-pare_status correction_prune(const window_statistics *statistics, mask_pattern pattern,
+pare_status correction_prune(const input_statistics *statistics, mask_pattern pattern,
                              double sparsity, pare_error *error) {
     arena memory = {0};
+    const matrix covariance = statistics->covariance.values;
+    const layer_view layer = layer_view_of(statistics->layer);
     solver job = {.statistics = statistics,
-                  .filters = (size_t)layer_filter_layout(statistics->layer).count,
-                  .size = statistics->covariance.rows};
-    TRY(kernel_set_select(&job.kernels, error));
+                  .layer = layer,
+                  .filters = layer.filters,
+                  .size = covariance.rows};
     float **tables[] = {&job.original, &job.weights,   &job.pruned,
                         &job.residual, &job.direction, &job.product};
     for (size_t i = 0; i < ARRAY_COUNT(tables); i++) {
-        *tables[i] =
-            arena_allocate(&memory, job.filters * job.size * sizeof(float) + KERNEL_SLACK_BYTES, 1);
+        *tables[i] = matrix_allocate(&memory, covariance.kernels, job.filters, job.size).floats;
     }
     job.variances = arena_allocate(&memory, job.size, sizeof(float));
     job.damping = arena_allocate(&memory, job.size, sizeof(float));

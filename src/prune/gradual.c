@@ -1,4 +1,5 @@
-/* Each round keeps the same share of the MACs that are left. */
+/* Prunes channels in rounds during training. Each round keeps the same share of the MACs that are
+ * left. */
 #include "prune/gradual.h"
 
 #include "base/log.h"

@@ -89,7 +89,7 @@ layer_inputs channel_map_inputs(const channel_map *map, const graph_node *layer)
     const int filter_axis = rules_of(layer)->filter_axis(layer);
     const int axis = filter_axis == 0 ? 1 : 0;
     const int64_t *dims = layer->inputs[1]->tensor.shape.dims;
-    const size_t groups = (size_t)node_int(layer, "group", 1);
+    const size_t groups = (size_t)conv_groups(layer);
     return (layer_inputs){.channels = groups > 1 ? channel_map_axis(map, layer->inputs[0], 1)
                                                  : channel_map_axis(map, layer->inputs[1], axis),
                           .count = (size_t)dims[axis] * groups,
@@ -198,7 +198,7 @@ static void require_equal_parts(channel_map *map, const graph_node *layer,
     if (group != NULL && group->width == width &&
         memcmp(group->channels, channels, width * sizeof *channels) == 0) {
         const size_t earlier = group->part_count;
-        while (group->part_count % (size_t)node_int(layer, "group", 1) != 0) {
+        while (group->part_count % (size_t)conv_groups(layer) != 0) {
             group->part_count += earlier;
         }
         return;

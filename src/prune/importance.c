@@ -1,8 +1,7 @@
 /* Scores channels from the weights alone. */
 #include "prune/importance.h"
 
-#include "graph/rules.h"
-#include "prune/readers.h"
+#include "graph/layer.h"
 
 #include <math.h>
 
@@ -28,24 +27,22 @@ static double channel_spread(const graph_node *layer, int64_t filter) {
 }
 
 /* Adds to each channel its share of the squared weights of a layer that reads it. */
-static void add_readings(channel_map *map, const graph_node *layer, double *readings) {
-    const graph_value *weights = layer->inputs[1];
-    const graph_node *norm = batch_norm_after(layer);
-    filter_layout filters = layer_filter_layout(layer);
-    const layer_inputs inputs = channel_map_inputs(map, layer);
+static void add_readings(channel_map *map, const graph_node *node, double *readings) {
+    const layer_view layer = layer_view_of(node);
+    const layer_inputs inputs = channel_map_inputs(map, node);
     double *squares = arena_allocate(&map->memory, inputs.count, sizeof *squares);
-    if (squares == NULL || filters.size == 0) {
+    if (squares == NULL || layer.layout.size == 0) {
         return;
     }
-    int64_t taps = filters.size / (int64_t)inputs.width;
+    const int64_t run = layer.layout.size / (int64_t)inputs.width; /* Of weights, for each input. */
     double total = 0;
-    for (int64_t filter = 0; filter < filters.count; filter++) {
-        double factor = norm == NULL ? 1 : batch_normalization_affine(norm, filter).factor;
-        double *own = squares + (size_t)filter / inputs.filters_per_group * inputs.width;
-        for (int64_t i = 0; i < filters.size; i++) {
-            double value =
-                ((float *)weights->tensor.data)[filter_element(filters, filter, i)] * factor;
-            own[i / taps] += value * value;
+    for (size_t filter = 0; filter < layer.filters; filter++) {
+        const double factor = layer_output_factor(&layer, filter);
+        double *own = squares + layer_first_channel(&layer, filter);
+        for (int64_t i = 0; i < layer.layout.size; i++) {
+            const double value =
+                layer.weights[filter_element(layer.layout, (int64_t)filter, i)] * factor;
+            own[i / run] += value * value;
             total += value * value;
         }
     }

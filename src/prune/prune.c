@@ -4,7 +4,6 @@
 #include "graph/names.h"
 #include "passes/parameters.h"
 #include "prune/cut.h"
-#include "prune/refit.h"
 
 #include <math.h>
 #include <stdlib.h>

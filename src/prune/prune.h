@@ -5,7 +5,7 @@
 #include "compiler/observer.h"
 #include "graph/measure.h"
 #include "prune/importance.h"
-#include "prune/readers.h"
+#include "prune/refit.h"
 #include "prune/taylor.h"
 
 /* How many filters a layer keeps, and with it all that are tied to it. */

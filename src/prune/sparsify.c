@@ -13,7 +13,7 @@
 typedef struct sparsifier {
     const sparsify_options *options;
     arena memory;
-    window_statistics *layers;
+    input_statistics *layers;
     mask_target *targets;
     size_t count;
     double sparsity; /* Of these layers. */
@@ -86,7 +86,7 @@ static void prune_task(void *argument, size_t index, int worker) {
     sparsifier *job = argument;
     const size_t layer = job->count - 1 - job->next_layer++;
     const mask_target *target = &job->targets[layer];
-    if (job->layers[layer].covariance.values == NULL) {
+    if (!job->layers[layer].is_measured) {
         mask_apply(target, op_input(job->layers[layer].layer, 1)->data);
         return;
     }
@@ -101,8 +101,8 @@ static void prune_task(void *argument, size_t index, int worker) {
 }
 
 static pare_status score_on_data(sparsifier *job, const model *subject, pare_error *error) {
-    TRY(windows_measure(job->layers, job->count, subject, job->options->data,
-                        job->options->thread_count, &job->memory, error));
+    TRY(layers_sample_inputs(job->layers, job->count, SAMPLE_WINDOWS, subject, job->options->data,
+                             job->options->thread_count, &job->memory, error));
     for (size_t i = 0; i < job->count; i++) {
         float *scores = arena_allocate(&job->memory, (size_t)mask_target_size(&job->targets[i]),
                                        sizeof *scores);
@@ -121,7 +121,7 @@ static bool is_emptied(const sparsifier *job, size_t index) {
 }
 
 static void swap_layers(sparsifier *job, size_t a, size_t b) {
-    const window_statistics layer = job->layers[a];
+    const input_statistics layer = job->layers[a];
     const mask_target target = job->targets[a];
     job->layers[a] = job->layers[b];
     job->targets[a] = job->targets[b];

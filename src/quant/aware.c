@@ -1,10 +1,10 @@
-/* The quantizer's own placement decides what is rounded. It works on a copy with batch norm folded,
- * whose tensors and nodes keep their names. */
+/* Inserts the rounding of quantization-aware training. The quantizer's own placement decides what
+ * is rounded. It works on a copy with batch norm folded, whose tensors and nodes keep their names.
+ */
 #include "quant/aware.h"
 
 #include "graph/edit.h"
 #include "graph/gradient_ops.h"
-#include "graph/rules.h"
 #include "quant/quantize.h"
 
 #define RANGE_ROLE "range"
@@ -97,7 +97,7 @@ static pare_status rewrite(rewriter *job, const model *copy, pare_error *error) 
             graph_value *rounded = graph_apply(job->network, &op_fake_quantize_filters, node->name,
                                                INPUTS(node->inputs[1]));
             node_set_int(job->network, value_producer(rounded), "axis",
-                         rules_of(node)->filter_axis(node));
+                         layer_view_of(node).filter_axis);
             node->inputs[1] = rounded;
         }
     }

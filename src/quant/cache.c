@@ -6,7 +6,6 @@
 #include "formats/json.h"
 #include "formats/text.h"
 #include "models/metadata.h"
-#include "quant/layer.h"
 
 #include <sodium.h>
 #include <stdlib.h>

@@ -1,15 +1,14 @@
-/* One pass measures each channel. Methods that need histograms take a second, within the extremes
- * that the first one found. */
+/* Calibrates tensors' ranges. One pass measures each channel. Methods that need histograms take a
+ * second, within the extremes that the first one found. */
 #include "quant/calibrate.h"
 
+#include "base/span.h"
 #include "device/device_name.h"
 #include "graph/gradient_ops.h"
 #include "quant/device_observer.h"
 #include "quant/histogram.h"
 #include "quant/importance.h"
-#include "quant/layer.h"
 #include "quant/statistics.h"
-#include "runtime/plan.h"
 
 #include <string.h>
 

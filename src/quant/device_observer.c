@@ -1,4 +1,4 @@
-/* The summaries become the only outputs of a model on the device. */
+/* Gathers statistics on a GPU. The summaries become the only outputs of a model on the device. */
 #include "quant/device_observer.h"
 
 #include "base/cancel.h"

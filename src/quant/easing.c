@@ -1,4 +1,5 @@
-/* Each stage's levels hold those of the next. */
+/* The stages that ease a low-bit network into its rounding. Each stage's levels hold those of the
+ * next. */
 #include "quant/easing.h"
 
 #include "graph/binarize.h"

@@ -1,12 +1,11 @@
-/* Channels that sums, pools and joins tie together form a group, which has one factor. A larger one
- * rounds the channel more finely, but clips it sooner and rounds the weights that read it more
- * coarsely. Each round gives each group the factor at which those errors cost the outputs least. */
+/* Cross-layer equalization. Channels that sums, pools and joins tie together form a group, which
+ * has one factor. A larger one rounds the channel more finely, but clips it sooner and rounds the
+ * weights that read it more coarsely. Each round gives each group the factor at which those errors
+ * cost the outputs least. */
 #include "quant/equalize.h"
 
 #include "graph/edit.h"
-#include "graph/rules.h"
 #include "quant/importance.h"
-#include "quant/layer.h"
 
 #include <float.h>
 #include <string.h>
@@ -117,24 +116,16 @@ static bool can_rescale(const equalizer *job, const graph_node *node) {
            layer_reads_channels(job->profile, node);
 }
 
-static bool shifts_channels(const equalizer *job, const graph_node *node) {
-    const int axis = profile_of(job->profile, node->outputs[0])->axis;
-    pad_amounts amounts;
-    return node->op == &op_pad && axis != NO_AXIS &&
-           (pad_read(node, &amounts, NULL) != PARE_OK || amounts.before[axis] != 0);
-}
-
 static void link_node(const equalizer *job, const graph_node *node) {
     const op_rules *rules = rules_of(node);
     if (can_rescale(job, node) || node->op->reads_only_shapes) {
         return;
     }
-    const bool passes = rules->scale_rule != SCALE_STOPS && node->output_count == 1 &&
-                        !node_pads_with_number(node) && !shifts_channels(job, node);
+    const bool passes = rules->scale_rule != SCALE_STOPS && node->output_count == 1;
 
     /* Of a product, the larger term carries the factor, and its gate none. */
     size_t first = 0;
-    size_t end = !passes ? 0 : rules->quant_rule == QUANT_OWN_RANGE ? node->input_count : 1;
+    size_t end = passes ? node_data_input_count(node) : 0;
     if (rules->scale_rule == SCALE_MULTIPLIES) {
         first = shape_count(&op_input(node, 1)->shape) > shape_count(&op_input(node, 0)->shape);
         end = first + 1;

@@ -1,12 +1,12 @@
-/* The engine computes in float32, so half precision is simulated: an observer rounds each
- * tensor. */
+/* Chooses the nodes that can be float16. The engine computes in float32, so half precision is
+ * simulated: an observer rounds each tensor. */
 #include "quant/half_choice.h"
 
 #include "base/log.h"
+#include "base/span.h"
 #include "graph/edit.h"
 #include "ops/op.h"
 #include "passes/half.h"
-#include "runtime/plan.h"
 
 #include <math.h>
 #include <string.h>

@@ -1,4 +1,5 @@
-/* Each method tries every bin edge as the largest magnitude to keep, and takes the cheapest. */
+/* Chooses a range from a histogram. Each method tries every bin edge as the largest magnitude to
+ * keep, and takes the cheapest. */
 #include "quant/histogram.h"
 
 #include <math.h>

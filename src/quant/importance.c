@@ -1,12 +1,9 @@
-/* Squared gradients are passed back through the graph as if all channels were independent, which
- * needs only their statistics. On ResNet-50, MobileNetV2 and EfficientNet-B0 that quantizes as well
- * as real gradients do. */
+/* Estimates each channel's importance, and the cost of clipping it. Squared gradients are passed
+ * back through the graph as if all channels were independent, which needs only their statistics. On
+ * ResNet-50, MobileNetV2 and EfficientNet-B0 that quantizes as well as real gradients do. */
 #include "quant/importance.h"
 
-#include "graph/rules.h"
 #include "kernels/kernels.h"
-#include "quant/layer.h"
-#include "runtime/fusion.h"
 
 #include <float.h>
 
@@ -175,8 +172,7 @@ static double squared_slope(const estimator *job, const graph_node *node, size_t
                               other->channel_count == own->channel_count;
         return is_known ? mean_square(other->channels[channel]) : 1;
     }
-    const bool averages = node->op == &op_global_average_pool || node->op == &op_average_pool;
-    return averages ? result->pixel_count / own->pixel_count : 1;
+    return node->op->pooling == POOLING_AVERAGE ? result->pixel_count / own->pixel_count : 1;
 }
 
 /* Below the negative of what the other term ever reaches, a sum is lost to its ReLU. */
@@ -209,7 +205,7 @@ static void pass_input(const estimator *job, const graph_node *node, size_t inpu
         job->tensors[value->index][i / route.repeat].weight +=
             results[i].weight * squared_slope(job, node, input, i / route.repeat);
     }
-    if (is_plain_sum(node)) {
+    if (node_is_residual_add(node)) {
         confine_term(job, node, input);
     }
 }

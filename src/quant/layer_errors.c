@@ -1,10 +1,9 @@
-/* To measure all layers in one pass, each gets a quantized twin beside it in the float model. */
+/* Estimates or measures each layer's quantization error. To measure all layers in one pass, each
+ * gets a quantized twin beside it in the float model. */
 #include "quant/layer_errors.h"
 
 #include "graph/edit.h"
 #include "ops/op.h"
-#include "quant/dynamic.h"
-#include "quant/layer.h"
 #include "quant/quantize.h"
 #include "quant/statistics.h"
 
@@ -108,7 +107,7 @@ static graph_value *add_twin(graph *network, const quant_plan *plan, const graph
     graph_value *clamped = node_clamped_output(layer);
     graph_value *twin;
     if (plan->scheme->is_dynamic) {
-        twin = dynamic_add_layer(network, plan, layer);
+        twin = quant_add_dynamic_layer(network, plan, layer);
     } else {
         twin = copy_node(network, layer,
                          quant_round_tensor(network, plan, layer->inputs[0], layer->inputs[0]));

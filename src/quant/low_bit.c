@@ -1,8 +1,10 @@
-/* An activation that feeds only binary layers is replaced by the rounding. Any other input of such
- * a layer is rounded on a branch of its own, so that shortcuts stay in float. */
+/* Makes a model's layers binary, and rounds their inputs to a few levels. An activation that feeds
+ * only binary layers is replaced by the rounding. Any other input of such a layer is rounded on a
+ * branch of its own, so that shortcuts stay in float. */
 #include "quant/low_bit.h"
 
 #include "fuse/curve.h"
+#include "graph/activation_math.h"
 #include "graph/binarize.h"
 #include "graph/edit.h"
 #include "graph/names.h"
@@ -10,6 +12,9 @@
 
 #include <stdlib.h>
 #include <strings.h>
+
+/* A rectifier still grows here, where a sigmoid or tanh has come to rest at 1. */
+#define LARGE_INPUT 100
 
 typedef struct value_role {
     bool follows_layer;
@@ -41,10 +46,6 @@ pare_status low_bit_parse(const char *text, int *activation_bits, pare_error *er
 static bool is_layer(const graph_node *node) {
     return layer_weights(node) != NULL ||
            (node->input_count > 1 && value_unbinarized(node->inputs[1]) != node->inputs[1]);
-}
-
-static size_t data_input_count(const graph_node *node) {
-    return node->op == &op_concat ? node->input_count : 1;
 }
 
 static void find_ends(const low_bit_job *job) {
@@ -95,8 +96,7 @@ static bool is_rectifier(const graph_node *node, graph_value **input) {
         return false;
     }
     *input = (graph_value *)part.source;
-    return rule.kind != ACTIVATION_SIGMOID && rule.kind != ACTIVATION_HARD_SIGMOID &&
-           rule.kind != ACTIVATION_TANH;
+    return activation_at(rule, LARGE_INPUT).value > 1;
 }
 
 static void make_levels(const low_bit_job *job, graph_node *node, graph_value *input) {
@@ -120,7 +120,8 @@ static graph_value *normalized(const low_bit_job *job, graph_value *value) {
         return value;
     }
     const graph_node *maker = value->producer;
-    while (maker->op == &op_max_pool && maker->inputs[0]->producer != NULL) {
+    while (maker->op->pooling != POOLING_NONE && node_only_moves(maker) &&
+           maker->inputs[0]->producer != NULL) {
         maker = maker->inputs[0]->producer;
     }
     const float top = job->options->activation_top;
@@ -139,9 +140,9 @@ static graph_value *normalized(const low_bit_job *job, graph_value *value) {
     return graph_apply(network, &op_batch_normalization, name, inputs, ARRAY_COUNT(inputs));
 }
 
-/* Dropout is gone when the model runs. */
+/* The views include Dropout, which is gone when the model runs. */
 static bool passes_levels(const graph_node *node) {
-    return node_keeps_levels(node) || node->op == &op_dropout;
+    return node_keeps_levels(node) || node->op->is_view;
 }
 
 static bool holds_levels(const graph_value *value) {
@@ -188,8 +189,9 @@ static bool comes_from_rectifier(const graph_value *value) {
 static void choose_readers(const low_bit_job *job) {
     for (size_t i = job->network->node_count; i-- > 0;) {
         const graph_node *node = job->network->nodes[i];
-        bool carries = node->op == &op_transpose ? comes_from_rectifier(node->inputs[0])
-                                                 : node->op == &op_concat || passes_levels(node);
+        bool carries = node->op == &op_transpose
+                           ? comes_from_rectifier(node->inputs[0])
+                           : node_moved_input_count(node) > 0 || passes_levels(node);
         for (size_t k = 0; k < node->output_count; k++) {
             const graph_value *output = node->outputs[k];
             carries &= job->roles[output->index].feeds_only_binary =
@@ -214,7 +216,7 @@ pare_status low_bit_apply(model *subject, const low_bit_options *options, size_t
     choose_readers(&job);
     for (size_t i = 0; i < node_count && options->activation_bits != FLOAT_BITS; i++) {
         graph_node *node = network->nodes[i];
-        for (size_t k = 0; k < data_input_count(node) && job.reads_levels[i]; k++) {
+        for (size_t k = 0; k < MAX(node_moved_input_count(node), 1) && job.reads_levels[i]; k++) {
             node->inputs[k] = rounded_input(&job, node->inputs[k]);
         }
         TRY(graph_check(network, error));

@@ -1,14 +1,13 @@
-/* For CPUs, quantizers go where pare, ONNX Runtime and OpenVINO all fuse them: on each input and on
- * the output of every integer node, after any ReLU. Other nodes than layers run in integers only on
- * the way from one layer to another, so a model's outputs are decoded and joined in float.
+/* Places the quantizers. For CPUs, quantizers go where pare, ONNX Runtime and OpenVINO all fuse
+ * them: on each input and on the output of every integer node, after any ReLU. Other nodes than
+ * layers run in integers only on the way from one layer to another, so a model's outputs are
+ * decoded and joined in float.
  *
  * TensorRT fuses up to the next quantizer, and so wants them only on layers' inputs and on the skip
  * connection of a residual sum. */
 #include "quant/placement.h"
 
-#include "graph/rules.h"
-#include "quant/layer.h"
-#include "runtime/fusion.h"
+#include "fuse/chain.h"
 
 typedef struct placer {
     const quant_profile *profile;
@@ -19,16 +18,6 @@ typedef struct placer {
     bool *is_wanted;  /* As integers, by a layer or by a node on the way to one. */
     bool *is_offered; /* Floats that can be made as integers at no cost, if a reader takes them. */
 } placer;
-
-bool node_pads_with_number(const graph_node *node) {
-    const graph_value *fill = node_input(node, 2);
-    return node->op == &op_pad && fill != NULL &&
-           (!value_is_constant(fill) || tensor_get(&fill->tensor, 0) != 0);
-}
-
-static size_t data_input_count(const graph_node *node) {
-    return rules_of(node)->quant_rule == QUANT_OWN_RANGE ? node->input_count : 1;
-}
 
 /* The one tensor of which the node's output is an element-wise function, or NO_RANGE. */
 static size_t function_source(const placer *job, const graph_node *node) {
@@ -44,8 +33,7 @@ static size_t function_source(const placer *job, const graph_node *node) {
             count++;
         }
     }
-    const bool is_function =
-        op_is_elementwise(node->op) || node->op == &op_batch_normalization || node->op == &op_prelu;
+    const bool is_function = op_is_elementwise(node->op) || node->op == &op_batch_normalization;
     return is_function && count == 1 ? source : NO_RANGE;
 }
 
@@ -59,7 +47,7 @@ static bool has_wanted_output(const placer *job, const graph_node *node) {
 
 static bool has_integer_form(const graph_node *node) {
     const quant_rule rule = rules_of(node)->quant_rule;
-    return (rule == QUANT_OWN_RANGE || rule == QUANT_KEEP_RANGE) && !node_pads_with_number(node);
+    return rule == QUANT_OWN_RANGE || rule == QUANT_KEEP_RANGE;
 }
 
 static void want_inputs(const placer *job, const graph_node *node) {
@@ -69,7 +57,7 @@ static void want_inputs(const placer *job, const graph_node *node) {
     if (function_source(job, node) != NO_RANGE) {
         job->is_wanted[function_source(job, node)] = true;
     } else if (layer_is_quantizable(node) || has_integer_form(node)) {
-        for (size_t i = 0; i < data_input_count(node); i++) {
+        for (size_t i = 0; i < node_data_input_count(node); i++) {
             job->is_wanted[node->inputs[i]->index] = true;
         }
     }
@@ -112,7 +100,7 @@ static void place_layer(const placer *job, const graph_node *node) {
     if (job->scheme->target == TARGET_TENSORRT) {
         return;
     }
-    if (op_input(node, 1)->shape.rank > 2 && result->has_range &&
+    if (layer_view_of(node).has_window && result->has_range &&
         !(result->is_final && profile_is_uneven(result))) {
         give(job, node);
     } else {
@@ -154,14 +142,14 @@ static void place_between_layers(const placer *job, const graph_node *node) {
     const bool keeps_range = rules_of(node)->quant_rule == QUANT_KEEP_RANGE;
     bool is_integer = has_integer_form(node) && has_wanted_output(job, node) &&
                       (keeps_range || can_round(job, node_clamped_output(node)));
-    for (size_t i = 0; i < data_input_count(node) && is_integer; i++) {
+    for (size_t i = 0; i < node_data_input_count(node) && is_integer; i++) {
         is_integer = is_available(job, node->inputs[i]->index) && can_round(job, node->inputs[i]);
     }
     if (!is_integer) {
         return;
     }
     job->places->runs_in_integers[node->index] = true;
-    for (size_t i = 0; i < data_input_count(node); i++) {
+    for (size_t i = 0; i < node_data_input_count(node); i++) {
         take(job, node->inputs[i]);
     }
     for (size_t i = 0; i < node->output_count && keeps_range; i++) {
@@ -171,7 +159,7 @@ static void place_between_layers(const placer *job, const graph_node *node) {
     if (!keeps_range) {
         give(job, node);
     }
-    if (node->op == &op_concat) {
+    if (rules_of(node)->move_rule == MOVE_JOINS) {
         share_with_parts(job, node);
     }
 }
@@ -180,7 +168,7 @@ static void place_node(const placer *job, const graph_node *node) {
     if (layer_is_quantizable(node)) {
         place_layer(job, node);
     } else if (job->scheme->target == TARGET_TENSORRT) {
-        if (is_plain_sum(node)) {
+        if (node_is_residual_add(node)) {
             place_skip_connection(job, node);
         }
     } else if (function_source(job, node) != NO_RANGE) {
@@ -214,7 +202,8 @@ pare_status quant_place(graph *network, const quant_profile *profile, const quan
             continue;
         }
         if (scheme->is_dynamic) {
-            out->runs_in_integers[i] = layer_is_quantizable(node) && node->op != &op_conv_transpose;
+            out->runs_in_integers[i] =
+                layer_is_quantizable(node) && rules_of(node)->integer_op != NULL;
         } else {
             place_node(&job, node);
         }

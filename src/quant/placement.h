@@ -31,7 +31,4 @@ static inline bool placement_rounds(const quant_placement *places, const graph_v
     return places->tensors[value->index].range != NO_RANGE;
 }
 
-/* Whether the node pads with anything but zeros or its input's own values. */
-bool node_pads_with_number(const graph_node *node);
-
 #endif

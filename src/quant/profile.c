@@ -2,7 +2,7 @@
 #include "quant/profile.h"
 
 #include "fuse/curve.h"
-#include "graph/rules.h"
+#include "graph/measure.h"
 #include "passes/dense.h"
 #include "passes/shrink.h"
 
@@ -11,6 +11,24 @@
 #include <string.h>
 
 #define UNEVEN_RATIO 16
+
+bool layer_is_quantizable(const graph_node *node) {
+    if (layer_weights(node) == NULL || rules_of(node)->quant_rule != QUANT_WEIGHTED ||
+        !value_is_activation(node->inputs[0])) {
+        return false;
+    }
+    const layer_view layer = layer_view_of(node);
+    return layer.is_plain && layer.has_plain_bias;
+}
+
+graph_value *node_clamped_output(const graph_node *node) {
+    const graph_node *next = value_sole_consumer(node->outputs[0]);
+    float low;
+    float high;
+    const bool clamps = next != NULL && rules_of(next)->quant_rule == QUANT_CLAMP &&
+                        clamp_bounds(next, &low, &high);
+    return (clamps ? next : node)->outputs[0];
+}
 
 channel_statistics profile_channel(const tensor_profile *record, size_t channel) {
     if (record->channels != NULL) {
@@ -32,23 +50,6 @@ bool profile_is_uneven(const tensor_profile *record) {
     return least * UNEVEN_RATIO < whole.high - whole.low;
 }
 
-/* The axis of the node's output that holds the channels of this input. */
-static int carried_axis(const graph_node *node, const graph_value *input, int axis) {
-    const shape *from = &input->tensor.shape;
-    const shape *to = &op_output(node)->shape;
-    for (int each = 0; each < to->rank && axis != NO_AXIS; each++) {
-        if (node->op == &op_transpose ? transpose_source_axis(node, each) == axis
-            : node->op->is_view
-                ? shape_product(from, 0, axis) == shape_product(to, 0, each) &&
-                      from->dims[axis] == to->dims[each]
-                : each == axis && from->rank == to->rank &&
-                      (node->op == &op_concat || from->dims[axis] == to->dims[axis])) {
-            return each;
-        }
-    }
-    return NO_AXIS;
-}
-
 channel_route profile_route(const quant_profile *profile, const graph_node *node, size_t input) {
     const graph_value *value = node->inputs[input];
     const tensor_profile *from = profile_of(profile, value);
@@ -61,29 +62,27 @@ channel_route profile_route(const quant_profile *profile, const graph_node *node
         shape_product(&value->tensor.shape, 0, from->axis) == shape_product(dims, 0, to->axis)) {
         return (channel_route){0, to->channel_count / MAX(from->channel_count, 1)};
     }
-    channel_route route = {0, carried_axis(node, value, from->axis) == to->axis};
-    for (size_t i = 0;
-         i < input && node->op == &op_concat && op_axis(node, 0, dims->rank) == to->axis; i++) {
-        route.offset += (size_t)op_input(node, i)->shape.dims[to->axis];
-    }
-    return route;
+    const axis_route route = node_route_axis(node, input, from->axis);
+    const bool fits = route.axis == to->axis && route.offset >= 0 &&
+                      (size_t)route.offset + from->channel_count <= to->channel_count;
+    return fits ? (channel_route){(size_t)route.offset, 1} : (channel_route){0};
 }
 
 static int channel_axis_of(const quant_profile *profile, const graph_value *value) {
     const graph_node *maker = value->producer;
     if (maker != NULL && layer_is_quantizable(maker)) {
-        return layer_channel_axis(maker);
+        return layer_view_of(maker).channel_axis;
     }
     int axis = NO_AXIS;
     for (size_t i = 0; maker != NULL && i < maker->input_count && maker->outputs[0] == value; i++) {
         const graph_value *input = maker->inputs[i];
         if (axis == NO_AXIS && value_is_activation(input)) {
-            axis = carried_axis(maker, input, profile_of(profile, input)->axis);
+            axis = node_route_axis(maker, i, profile_of(profile, input)->axis).axis;
         }
     }
     for (size_t i = 0; i < value->consumer_count; i++) {
         if (layer_is_quantizable(value->consumers[i])) {
-            axis = layer_channel_axis(value->consumers[i]);
+            axis = layer_view_of(value->consumers[i]).channel_axis;
         }
     }
     return axis;
@@ -136,17 +135,16 @@ static void mark_inputs_before_layers(quant_profile *profile, const graph_node *
 }
 
 static pare_status check_layers(const graph *network, pare_error *error) {
-    bool has_layer = false;
-    for (size_t i = 0; i < network->node_count; i++) {
-        const graph_node *node = network->nodes[i];
-        if (node->op == &op_dequantize_linear || node->op == &op_dynamic_quantize_linear) {
-            return error_set(error, PARE_UNSUPPORTED, "it is quantized already");
-        }
-        has_layer |= layer_is_quantizable(node);
+    if (graph_is_quantized(network)) {
+        return error_set(error, PARE_UNSUPPORTED, "it is quantized already");
     }
-    return has_layer ? PARE_OK
-                     : error_set(error, PARE_UNSUPPORTED,
-                                 "it has no convolution or dense layer with constant weights");
+    for (size_t i = 0; i < network->node_count; i++) {
+        if (layer_is_quantizable(network->nodes[i])) {
+            return PARE_OK;
+        }
+    }
+    return error_set(error, PARE_UNSUPPORTED,
+                     "it has no convolution or dense layer with constant weights");
 }
 
 pare_status quant_prepare(model *subject, quant_profile *out, pare_error *error) {
@@ -180,7 +178,7 @@ pare_status quant_prepare(model *subject, quant_profile *out, pare_error *error)
 }
 
 bool layer_reads_channels(const quant_profile *profile, const graph_node *node) {
-    return profile_of(profile, node->inputs[0])->axis == layer_channel_axis(node);
+    return profile_of(profile, node->inputs[0])->axis == layer_view_of(node).channel_axis;
 }
 
 channel_statistics *layer_input_statistics(const quant_profile *profile, const graph_node *node,

@@ -3,13 +3,27 @@
 #ifndef PARE_QUANT_PROFILE_H
 #define PARE_QUANT_PROFILE_H
 
+#include "graph/layer.h"
 #include "kernels/elements.h"
 #include "models/fingerprint.h"
-#include "quant/layer.h"
 #include "quant/scheme.h"
 #include "runtime/model.h"
 
-#define NO_AXIS (-1)
+/* A float tensor that depends on the model's input. Accepts NULL. */
+static inline bool value_is_activation(const graph_value *value) {
+    return value != NULL && value->tensor.type == PARE_FLOAT32 && value->tensor.data == NULL;
+}
+
+/* Whether the node is a layer with constant parameters, in a form that has integer kernels. */
+bool layer_is_quantizable(const graph_node *node);
+
+/* So many first inputs are rounded where the node runs in integers. The others are settings. */
+static inline size_t node_data_input_count(const graph_node *node) {
+    return rules_of(node)->quant_rule == QUANT_OWN_RANGE ? node->input_count : 1;
+}
+
+/* The node's output, or that of the ReLU or Clip which alone reads it. */
+graph_value *node_clamped_output(const graph_node *node);
 
 /* Of one channel over all images. Calibration caches store these as they are. */
 typedef struct channel_statistics {

@@ -1,11 +1,9 @@
-/* Inserts QuantizeLinear and DequantizeLinear nodes. */
+/* Writes a plan into its graph: QuantizeLinear and DequantizeLinear nodes, or for dynamic
+ * quantization the operators on integers. */
 #include "quant/quantize.h"
 
 #include "graph/edit.h"
-#include "graph/rules.h"
 #include "passes/shapes.h"
-#include "quant/dynamic.h"
-#include "quant/layer.h"
 
 #define SIGN_OFFSET 128
 
@@ -110,14 +108,91 @@ void quant_replace_parameters(graph *network, const quant_plan *plan, graph_node
     const shape dims = plan->scheme->has_one_weight_scale
                            ? (shape){0}
                            : SHAPE((int64_t)layer_view_of(rounded_like).filters);
-    graph_value *weights =
-        dequantize(network, rounded_like->inputs[1]->name,
-                   quant_add_integers(network, plan, rounded_like), dims, rounded->scales,
-                   rounded->zero_point, rules_of(rounded_like)->filter_axis(rounded_like));
+    graph_value *weights = dequantize(
+        network, rounded_like->inputs[1]->name, quant_add_integers(network, plan, rounded_like),
+        dims, rounded->scales, rounded->zero_point, layer_view_of(rounded_like).filter_axis);
     if (rounded->biases != NULL) {
         node_set_input(network, layer, 2, add_bias(network, plan, rounded_like, dims));
     }
     node_set_input(network, layer, 1, weights);
+}
+
+/* Layers that read one tensor share its quantizer. NULL when out of memory. */
+static graph_node *quantizer_of(graph *network, graph_value *floats) {
+    for (size_t i = 0; i < floats->consumer_count; i++) {
+        if (floats->consumers[i]->op == &op_dynamic_quantize_linear) {
+            return floats->consumers[i];
+        }
+    }
+    graph_node *node =
+        value_producer(graph_apply(network, &op_dynamic_quantize_linear,
+                                   suffixed(network, floats->name, "quantized"), INPUTS(floats)));
+    node_add_output(network, node,
+                    graph_add_value(network, suffixed(network, floats->name, "scale")));
+    node_add_output(network, node,
+                    graph_add_value(network, suffixed(network, floats->name, "zero_point")));
+    if (network->memory.failed) {
+        return NULL;
+    }
+    value_add_consumer(network, floats, node);
+    return node;
+}
+
+/* MatMulInteger has no transB. */
+static void transpose_integers(const quant_plan *plan, const graph_node *layer, tensor *integers) {
+    const rounded_layer *rounded = &plan->layers[layer->index];
+    const int64_t filters = integers->shape.dims[0];
+    const int64_t size = integers->shape.dims[1];
+    integers->shape = SHAPE(size, filters);
+    for (int64_t i = 0; i < filters * size; i++) {
+        ((int8_t *)integers->data)[i % size * filters + i / size] =
+            (int8_t)(rounded->integers[i] + rounded->zero_point);
+    }
+}
+
+/* DynamicQuantizeLinear, ConvInteger or MatMulInteger, Cast, Mul and Add: the form that ONNX
+ * Runtime writes and fuses. */
+graph_value *quant_add_dynamic_layer(graph *network, const quant_plan *plan,
+                                     const graph_node *layer) {
+    const char *name = layer->name;
+    const rounded_layer *rounded = &plan->layers[layer->index];
+    const layer_view view = layer_view_of(layer);
+    const graph_node *input = quantizer_of(network, layer->inputs[0]);
+    graph_value *integers = quant_add_integers(network, plan, layer);
+    if (input == NULL || integers == NULL) {
+        return NULL;
+    }
+    if (!view.has_window && view.filter_axis == 0) {
+        transpose_integers(plan, layer, &integers->tensor);
+    }
+    graph_value *zero_point =
+        graph_add_constant(network, suffixed(network, layer->inputs[1]->name, "zero_point"),
+                           PARE_INT8, (shape){0}, &(int8_t){(int8_t)rounded->zero_point});
+    graph_value *sums =
+        graph_apply(network, rules_of(layer)->integer_op, name,
+                    INPUTS(input->outputs[0], integers, input->outputs[2], zero_point));
+    if (view.has_window) {
+        node_copy_attributes(network, value_producer(sums), layer);
+    }
+    graph_value *floats =
+        graph_apply(network, &op_cast, suffixed(network, name, "cast"), INPUTS(sums));
+    node_set_int(network, value_producer(floats), "to", PARE_FLOAT32);
+
+    shape per_filter = SHAPE((int64_t)view.filters, 1, 1);
+    per_filter.rank = integers->tensor.shape.rank - 1;
+    graph_value *scales = graph_add_constant(
+        network, suffixed(network, layer->inputs[1]->name, "scale"), PARE_FLOAT32,
+        plan->scheme->has_one_weight_scale ? (shape){0} : per_filter, rounded->scales);
+    scales = graph_apply(network, &op_mul, suffixed(network, name, "scales"),
+                         INPUTS(input->outputs[1], scales));
+    floats =
+        graph_apply(network, &op_mul, suffixed(network, name, "scaled"), INPUTS(floats, scales));
+    if (rounded->biases == NULL) {
+        return floats;
+    }
+    graph_value *biases = graph_add_constant(network, suffixed(network, name, "bias"), PARE_FLOAT32,
+                                             per_filter, rounded->biases);
+    return graph_apply(network, &op_add, suffixed(network, name, "biased"), INPUTS(floats, biases));
 }
 
 /* For the model that the plan was made for, or an inferred clone of it. The plan does not fit that
@@ -131,7 +206,7 @@ static pare_status quant_assemble(model *subject, const quant_plan *plan, pare_e
             continue;
         }
         if (plan->scheme->is_dynamic) {
-            node_replace_output(value_producer(dynamic_add_layer(network, plan, node)),
+            node_replace_output(value_producer(quant_add_dynamic_layer(network, plan, node)),
                                 node->outputs[0]);
             node->is_removed = true;
         } else {

@@ -26,4 +26,9 @@ graph_value *quant_round_tensor(graph *network, const quant_plan *plan, graph_va
 void quant_replace_parameters(graph *network, const quant_plan *plan, graph_node *layer,
                               const graph_node *rounded_like);
 
+/* Appends nodes that do the layer's work in integers, on an input that gets its range anew on each
+ * run. Returns their float result. */
+graph_value *quant_add_dynamic_layer(graph *network, const quant_plan *plan,
+                                     const graph_node *layer);
+
 #endif

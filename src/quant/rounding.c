@@ -1,15 +1,19 @@
-/* Each filter gets a scale, then integers, then a bias that makes up for their mean error.
+/* Rounds weights. Each filter gets a scale, then integers, then a bias that makes up for their mean
+ * error.
  *
- * Neighbouring pixels are alike, so the errors of neighbouring taps add up unless their signs
- * differ. Balanced rounding takes the correlation of two taps to be r^(rows + columns apart), with
- * each channel's measured r, and carries each tap's error on to the next ones accordingly. */
+ * Balanced rounding: neighbouring pixels are alike, so the errors of neighbouring taps add up
+ * unless their signs differ. It takes the correlation of two taps to be r^(rows + columns apart),
+ * with each channel's measured r, and carries each tap's error on to the next ones accordingly.
+ *
+ * Adaptive rounding: with H = L L' for the inputs' covariance, a filter's errors e cost |L' e|^2,
+ * in which term j holds only the errors from j on. So the weights are rounded from the last to the
+ * first, each to bring its own term nearest to zero (Babai's nearest plane, known for networks as
+ * GPTQ). */
 #include "quant/rounding.h"
 
 #include "base/log.h"
-#include "ops/op.h"
 #include "ops/window.h"
-#include "quant/adaptive.h"
-#include "quant/layer.h"
+#include "train/layer_sampler.h"
 
 /* Leaves the other half of an int32 for the sum of products. */
 #define BIAS_LIMIT 0x1p30
@@ -21,12 +25,26 @@
 #define ZERO_POINT_TRIALS 64
 #define GUESSED_CORRELATION 0.5F
 
+/* Adaptive rounding takes so many weights of each filter at a time. */
+#define ADAPTIVE_BLOCK 64
+
+/* The covariance comes from a sample, whose weakest directions look weaker than they are. */
+#define DAMPING 0.05F
+
+/* In steps. The weights of an input that hardly varied would otherwise be moved without bound. */
+#define MOVE_LIMIT 1.5F
+
+typedef struct integer_bounds {
+    float low;
+    float high;
+} integer_bounds;
+
 typedef struct rounder {
     const quant_plan *plan;
     const graph_node *node;
     layer_view layer;
     rounded_layer *result;
-    window_statistics *windows; /* NULL unless the rounding is adaptive. */
+    const input_statistics *windows; /* Measured only for adaptive rounding. */
     integer_bounds bounds;
 
     channel_statistics *inputs; /* With the correlation between neighbouring taps. */
@@ -40,6 +58,10 @@ typedef struct rounder {
     bool lacks_memory;
     size_t empty_count;
 } rounder;
+
+static float round_within(float steps, integer_bounds bounds) {
+    return round_small(CLAMP(steps, bounds.low, bounds.high));
+}
 
 static void find_extremes(rounder *job) {
     const layer_view *layer = &job->layer;
@@ -175,15 +197,87 @@ static double mean_error(const rounder *job, size_t filter) {
     return sum;
 }
 
-/* An input that is small beside its own rounding cannot make up for another's error. */
-static void add_input_noise(const rounder *job) {
+/* Turns the covariance into L. An input that is small beside its own rounding cannot make up for
+ * another's error, so that noise is added. Unless the bias takes up the mean error, the means count
+ * too. */
+static void factor_hessian(const rounder *job) {
     const quant_plan *plan = job->plan;
     const graph_value *input = job->node->inputs[0];
-    const matrix *covariance = &job->windows->covariance;
-    for (size_t i = 0; i < covariance->rows && placement_rounds(&plan->places, input); i++) {
-        const float step = placement_grid(&plan->places, plan->profile, plan->scheme, input).scale;
-        covariance->values[i * covariance->rows + i] += step * step / 12;
+    const float step = placement_rounds(&plan->places, input)
+                           ? placement_grid(&plan->places, plan->profile, plan->scheme, input).scale
+                           : 0;
+    const gram *covariance = &job->windows->covariance;
+    const size_t size = covariance->values.rows;
+    float *hessian = covariance->values.floats;
+    double total = 0;
+    for (size_t i = 0; i < size; i++) {
+        hessian[i * size + i] += step * step / 12;
+        for (size_t k = 0; k <= i && !job->corrects_biases; k++) {
+            hessian[i * size + k] += (float)(covariance->means[i] * covariance->means[k]);
+        }
+        total += fabsf(hessian[i * size + i]);
     }
+    for (size_t i = 0; i < size; i++) {
+        float *diagonal = &hessian[i * size + i];
+        *diagonal = fabsf(*diagonal) * (1 + DAMPING) + (float)(1e-6 * total / (double)size + 1e-30);
+    }
+    gram_factor(covariance, DAMPING / 2);
+}
+
+/* Rounds each filter's weights from `first` on, and returns their share of the cost.
+ *     errors [filters, size]            in steps; known for the weights after the block
+ *     sums   [filters, ADAPTIVE_BLOCK]  the block's terms of L' e */
+static double round_block(const rounder *job, size_t first, matrix errors, matrix sums) {
+    const layer_view *layer = &job->layer;
+    const matrix factor = job->windows->covariance.values;
+    const size_t size = factor.rows;
+    const size_t width = MIN(size - first, ADAPTIVE_BLOCK);
+    const size_t end = first + width;
+    matrix_clear(sums);
+    matrix_add_product(matrix_part(errors, 0, end, layer->filters, size - end),
+                       matrix_part(factor, first, end, width, size - end), sums);
+    double cost = 0;
+    for (size_t filter = 0; filter < layer->filters; filter++) {
+        float *restrict terms = sums.floats + filter * sums.stride;
+        const float scale = job->result->scales[filter];
+        for (size_t j = width; j-- > 0;) {
+            const size_t element = first + j;
+            const size_t at =
+                layer_kernel_at(layer, filter, element / layer->taps) + element % layer->taps;
+            const float *restrict row = factor.floats + element * size + first;
+            const float exact = layer->weights[at] / scale;
+            const float wanted = exact + CLAMP(terms[j] / row[j], -MOVE_LIMIT, MOVE_LIMIT);
+            const float rounded =
+                exact == 0 ? 0 : round_within(isfinite(wanted) ? wanted : exact, job->bounds);
+            const float error = exact - rounded;
+            job->result->integers[at] = (int16_t)rounded;
+            errors.floats[filter * size + element] = error;
+            for (size_t k = 0; k <= j; k++) {
+                terms[k] += error * row[k];
+            }
+            cost += (double)(terms[j] * scale) * (terms[j] * scale);
+        }
+    }
+    return cost;
+}
+
+/* Takes the scales as they are, and uses the covariance up. */
+static void round_adaptively(rounder *job) {
+    const matrix covariance = job->windows->covariance.values;
+    const size_t filters = job->layer.filters;
+    arena memory = {0};
+    const matrix errors = matrix_allocate(&memory, covariance.kernels, filters, covariance.rows);
+    const matrix sums = matrix_allocate(&memory, covariance.kernels, filters, ADAPTIVE_BLOCK);
+    job->lacks_memory = memory.failed;
+    if (!job->lacks_memory) {
+        factor_hessian(job);
+        job->result->noise = 0;
+        for (size_t block = (covariance.rows + ADAPTIVE_BLOCK - 1) / ADAPTIVE_BLOCK; block-- > 0;) {
+            job->result->noise +=
+                round_block(job, block * ADAPTIVE_BLOCK, errors, sums) / (double)filters;
+        }
+    }
+    arena_release(&memory);
 }
 
 static void round_task(void *argument, size_t index, int worker) {
@@ -197,17 +291,14 @@ static void round_task(void *argument, size_t index, int worker) {
         return;
     }
     choose_scales(job);
-    const bool is_adaptive = job->windows != NULL && job->windows->covariance.values != NULL;
     const bool searches = scheme->rounding != ROUND_NEAREST && !scheme->has_one_weight_scale &&
                           layer->channels * layer->taps <= SEARCH_SIZE_LIMIT;
     for (size_t i = 0; i < layer->filters; i++) {
         result->scales[i] = searches ? search_scale(job, i) : result->scales[i];
         result->noise += round_filter(job, i, result->scales[i]) / (double)layer->filters;
     }
-    if (is_adaptive) {
-        add_input_noise(job);
-        job->lacks_memory =
-            !adaptive_round(layer, job->windows, job->bounds, job->corrects_biases, result);
+    if (job->windows->is_measured) {
+        round_adaptively(job);
     }
     for (size_t i = 0; i < layer->filters && job->corrects_biases; i++) {
         result->biases[i] += (float)mean_error(job, i);
@@ -224,9 +315,8 @@ static float share_inside(const window_axis *axis, int tap) {
 }
 
 static void describe_taps(rounder *job, bool is_measured) {
-    const graph_node *node = job->node;
-    const bool is_conv = node->op == &op_conv;
-    const window frame = is_conv || node->op == &op_conv_transpose ? window_of(node) : (window){0};
+    const bool is_conv = job->layer.has_window && !job->layer.is_transposed;
+    const window frame = job->layer.has_window ? window_of(job->node) : (window){0};
     job->kernel_width = is_conv ? (size_t)frame.x.kernel : job->layer.taps;
     for (size_t tap = 0; tap < job->layer.taps; tap++) {
         job->shares[tap] = is_conv ? share_inside(&frame.y, (int)tap / frame.x.kernel) *
@@ -251,8 +341,8 @@ static void rounder_init(rounder *job, const quant_plan *plan, const graph_node 
                      .layer = layer,
                      .result = &plan->layers[node->index],
                      .inputs = layer_input_statistics(plan->profile, node, scratch),
-                     .corrects_biases = plan->scheme->corrects_biases && is_measured &&
-                                        node->op->input_count.max > 2,
+                     .corrects_biases =
+                         plan->scheme->corrects_biases && is_measured && layer.takes_bias,
                      .extremes = arena_allocate(scratch, layer.filters, sizeof(value_range)),
                      .shares = arena_allocate(scratch, layer.taps, sizeof(float)),
                      .carried = arena_allocate(scratch, layer.taps, sizeof(float))};
@@ -291,10 +381,9 @@ static pare_status report(const quant_plan *plan, const rounder *jobs, size_t co
 static pare_status round_layers(const model *subject, quant_plan *plan, const sample_source *source,
                                 int thread_count, arena *scratch, pare_error *error) {
     graph *network = subject->graph;
-    const bool is_adaptive = plan->scheme->rounding == ROUND_ADAPTIVE;
     plan->layers = arena_allocate(&network->memory, network->node_count, sizeof *plan->layers);
     rounder *jobs = arena_allocate(scratch, network->node_count, sizeof *jobs);
-    window_statistics *windows = arena_allocate(scratch, network->node_count, sizeof *windows);
+    input_statistics *windows = arena_allocate(scratch, network->node_count, sizeof *windows);
     size_t count = 0;
 
     /* The last layers are the largest, and so should start first. */
@@ -302,15 +391,16 @@ static pare_status round_layers(const model *subject, quant_plan *plan, const sa
         if (plan->places.runs_in_integers[i] && layer_is_quantizable(network->nodes[i])) {
             rounder_init(&jobs[count], plan, network->nodes[i], &network->memory, scratch);
             windows[count].layer = network->nodes[i];
-            jobs[count].windows = is_adaptive ? &windows[count] : NULL;
+            jobs[count].windows = &windows[count];
             count++;
         }
     }
     if (scratch->failed || network->memory.failed) {
         return error_out_of_memory(error);
     }
-    if (is_adaptive) {
-        TRY(windows_measure(windows, count, subject, source, thread_count, scratch, error));
+    if (plan->scheme->rounding == ROUND_ADAPTIVE) {
+        TRY(layers_sample_inputs(windows, count, SAMPLE_WINDOWS, subject, source, thread_count,
+                                 scratch, error));
     }
     thread_pool *pool;
     TRY(thread_pool_create(thread_count, &pool, error));

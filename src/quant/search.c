@@ -1,5 +1,6 @@
-/* Ranks the layers by sensitivity, finds by doubling and halving how many of the first must stay
- * float, and then tries to do without each of those. */
+/* The search for the layers that must stay float. Ranks the layers by sensitivity, finds by
+ * doubling and halving how many of the first must stay float, and then tries to do without each of
+ * those. */
 #include "quant/search.h"
 
 #include "base/log.h"

@@ -1,6 +1,6 @@
-/* Pictures of the "dead leaves" model (Lee, Mumford and Huang, 2001): discs of all sizes that cover
- * each other. They have the edges and flat areas of photographs, which white noise lacks, and so
- * give activations of about the size that calibration saw. */
+/* Synthetic inputs. Pictures of the "dead leaves" model (Lee, Mumford and Huang, 2001): discs of
+ * all sizes that cover each other. They have the edges and flat areas of photographs, which white
+ * noise lacks, and so give activations of about the size that calibration saw. */
 #include "quant/stand_ins.h"
 
 #include "base/random.h"

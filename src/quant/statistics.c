@@ -1,11 +1,11 @@
-/* Each image's tensor is cut into parts by its size alone, so the sums do not depend on the number
- * of threads. */
+/* Gathers each channel's statistics. Each image's tensor is cut into parts by its size alone, so
+ * the sums do not depend on the number of threads. */
 #include "quant/statistics.h"
 
+#include "base/span.h"
 #include "device/device_name.h"
 #include "graph/gradient_ops.h"
 #include "quant/device_observer.h"
-#include "runtime/plan.h"
 
 #include <stdlib.h>
 #include <string.h>

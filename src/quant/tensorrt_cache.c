@@ -4,7 +4,6 @@
 
 #include "base/file.h"
 #include "formats/text.h"
-#include "graph/rules.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
@@ -64,17 +63,15 @@ static pare_status parse_line(char *line, const graph *network, quant_profile *p
 static bool is_never_negative(const graph_node *node, const bool *known) {
     float low;
     float high;
-    const quant_rule rule = rules_of(node)->quant_rule;
-    if (rule == QUANT_CLAMP) {
+    const op_rules *rules = rules_of(node);
+    if (rules->quant_rule == QUANT_CLAMP) {
         return clamp_bounds(node, &low, &high) && low >= 0;
     }
-    const bool joins = node->op == &op_add || node->op == &op_mul || node->op == &op_concat;
-    bool keeps_sign = joins || (rule == QUANT_KEEP_RANGE && node->op != &op_pad) ||
-                      node->op == &op_average_pool || node->op == &op_global_average_pool;
-    for (size_t i = 0; keeps_sign && i < (joins ? node->input_count : 1); i++) {
+    bool keeps_sign = rules->sign_rule == SIGN_KEPT;
+    for (size_t i = 0; keeps_sign && i < node_data_input_count(node); i++) {
         keeps_sign = known[node->inputs[i]->index];
     }
-    return keeps_sign || node->op == &op_sigmoid || node->op == &op_hard_sigmoid;
+    return keeps_sign || rules->sign_rule == SIGN_NONNEGATIVE;
 }
 
 /* The cache holds magnitudes alone, which would waste half the levels after a ReLU. */

@@ -1,4 +1,4 @@
-/* Evaluates while it parses, by recursive descent. */
+/* A recipe's arithmetic expressions. Evaluates while it parses, by recursive descent. */
 #include "recipe/expression.h"
 
 #include <ctype.h>

@@ -1,4 +1,5 @@
-/* A parameter has one mask, which is state of the step's graph, so checkpoints hold it. */
+/* Applies a recipe's pruning masks. A parameter has one mask, which is state of the step's graph,
+ * so checkpoints hold it. */
 #include "recipe/masking.h"
 
 #include "recipe/timeline.h"

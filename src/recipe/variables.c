@@ -1,4 +1,5 @@
-/* Each variable is worked out at its first use, so one may refer to a later one. */
+/* A recipe's variables. Each variable is worked out at its first use, so one may refer to a later
+ * one. */
 #include "recipe/variables.h"
 
 #include "formats/text.h"

@@ -3,15 +3,19 @@
 
 #include "compiler/observer.h"
 #include "graph/edit.h"
-#include "graph/rules.h"
+#include "graph/layer.h"
 
-#define EPSILON 1e-5F
+/* Each gives a whole plane to each channel, so this many settle the statistics. */
 #define IMAGE_COUNT 256
 
 static bool was_folded(const graph_node *node, const train_step_options *options) {
-    return node->op == &op_conv && layer_weights(node) != NULL &&
-           value_is_constant(node_input(node, 2)) && value_sole_consumer(node->inputs[1]) != NULL &&
-           value_sole_consumer(node->inputs[2]) != NULL &&
+    if (layer_weights(node) == NULL) {
+        return false;
+    }
+    const layer_view layer = layer_view_of(node);
+    return layer.has_window && !layer.is_transposed && value_is_constant(layer.bias) &&
+           value_sole_consumer(node->inputs[1]) != NULL &&
+           value_sole_consumer(layer.bias) != NULL &&
            shape_product(&op_output(node)->shape, 2, 4) > 1 &&
            !step_options_freeze(options, node->inputs[1]);
 }
@@ -60,7 +64,7 @@ static void append_batch_norm(graph *network, graph_node *layer, name_map *rate_
             weights[i] /= length;
         }
         tensor_set(&inputs[1]->tensor, filter, length);
-        tensor_set(&inputs[4]->tensor, filter, 1 - EPSILON);
+        tensor_set(&inputs[4]->tensor, filter, 1 - normalization_epsilon(norm));
     }
 }
 
@@ -70,9 +74,7 @@ pare_status batch_norms_restore(model *subject, train_step_options *options, are
     *count = 0;
     size_t last_layer = 0;
     for (size_t i = 0; i < network->node_count; i++) {
-        const op_def *op = network->nodes[i]->op;
-        if (op == &op_batch_normalization || op == &op_layer_normalization ||
-            op == &op_instance_normalization) {
+        if (network->nodes[i]->op->is_normalization) {
             return PARE_OK;
         }
         last_layer = layer_weights(network->nodes[i]) != NULL ? i : last_layer;
@@ -131,8 +133,7 @@ static void set_statistics(const graph_node *norm, const double *moments, double
         const channel_affine affine = batch_normalization_affine(norm, channel);
         const double mean = moments[2 * channel] / image_count;
         const double variance = fmax(moments[2 * channel + 1] / image_count - mean * mean, 0);
-        const double numbers[] = {affine.factor *
-                                      sqrt(variance + node_float(norm, "epsilon", EPSILON)),
+        const double numbers[] = {affine.factor * sqrt(variance + normalization_epsilon(norm)),
                                   affine.offset + affine.factor * mean, mean, variance};
         for (size_t i = 0; i < ARRAY_COUNT(numbers); i++) {
             tensor_set(op_input(norm, i + 1), channel, numbers[i]);

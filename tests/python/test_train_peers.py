@@ -77,6 +77,26 @@ def scaled_network():
     return randomized(nn.Sequential(*stem, *resizing, nn.Flatten(), Scaled(36, CLASS_COUNT)))
 
 
+def token_network():
+    """Two parameters reach it only through Expand and Concat, and through Gather."""
+    torch = import_peer("torch")
+    nn = torch.nn
+
+    class Tokens(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.token = nn.Parameter(torch.randn(2))
+            self.table = nn.Parameter(torch.randn(5))
+
+        def forward(self, x):
+            x = torch.cat([self.token.expand(x.size(0), 2), x], 1)
+            return x + self.table[torch.tensor([4, 0, 0, 1, 2, 3])]
+
+    torch.manual_seed(0)
+    stem = nn.Conv2d(3, 4, 3, bias=False), nn.BatchNorm2d(4), nn.ReLU(), nn.AdaptiveAvgPool2d(1)
+    return randomized(nn.Sequential(*stem, nn.Flatten(), Tokens(), nn.Linear(6, CLASS_COUNT)))
+
+
 def deep_network():
     """It has more buffers than the planner fits into gaps."""
     torch = import_peer("torch")
@@ -130,6 +150,7 @@ def train_in_pytorch(network, images, labels, optimizer, rate, steps, l1=0.0, te
         (small_network, 16, "sgd", 0.05, 1, 0),
         (small_network, 16, "sgd", 0.05, 3, 1e-3),
         (scaled_network, 9, "sgd", 0.05, 1, 0),
+        (token_network, 8, "sgd", 0.05, 3, 0),
         (small_network, 16, "adamw", 1e-3, 1, 0),
         (small_network, 16, "adamw", 1e-3, 3, 1e-3),
         pytest.param(deep_network, 2, "sgd", 0.5, 1, 0, marks=pytest.mark.slow),

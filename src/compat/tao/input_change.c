@@ -3,10 +3,9 @@
 #include "compat/tao/network.h"
 
 #include "graph/edit.h"
-#include "graph/rules.h"
+#include "graph/layer.h"
 #include "models/backbone.h"
 #include "ops/op.h"
-#include "prune/readers.h"
 
 #include <math.h>
 

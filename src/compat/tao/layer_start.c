@@ -2,9 +2,9 @@
 #include "compat/tao/layer_start.h"
 
 #include "compat/tao/network.h"
+#include "graph/layer.h"
 #include "models/layers.h"
 #include "ops/op.h"
-#include "prune/readers.h"
 
 #include <math.h>
 #include <string.h>

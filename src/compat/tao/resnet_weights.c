@@ -2,11 +2,10 @@
 #include "compat/tao/network.h"
 
 #include "compat/tao/layer_start.h"
-#include "graph/rules.h"
+#include "graph/layer.h"
 #include "models/layers.h"
 #include "ops/op.h"
 #include "ops/window.h"
-#include "prune/readers.h"
 
 #include <stdio.h>
 #include <string.h>

@@ -1,6 +1,47 @@
-/* Rules for element-wise functions of one tensor. */
-#include "graph/binarize.h"
+/* Element-wise functions of one tensor: their gradient operators and rules. */
+#include "graph/activation_math.h"
 #include "graph/gradient.h"
+
+#include <math.h>
+
+static bool clamp_gradient_forward(const graph_node *node) {
+    const float low = node_float(node, "low", -INFINITY);
+    const float high = node_float(node, "high", INFINITY);
+    const float *y = op_floats(node, 0);
+    float *dx = op_output(node)->data;
+    for (int64_t i = 0; i < shape_count(&op_output(node)->shape); i++) {
+        dx[i] = y[i] <= low || y[i] >= high ? 0 : op_floats(node, 1)[i];
+    }
+    return true;
+}
+
+const op_def op_clamp_gradient = {
+    .name = "ClampGradient",
+    .input_count = {.min = 2, .max = 2},
+    .infer = op_infer_like_input,
+    .forward = clamp_gradient_forward,
+};
+
+activation activation_of_gradient(const graph_node *node) {
+    return (activation){(activation_kind)node_int(node, "kind", ACTIVATION_NONE),
+                        node_float(node, "alpha", 0), node_float(node, "beta", 0)};
+}
+
+static bool activation_gradient_forward(const graph_node *node) {
+    const activation rule = activation_of_gradient(node);
+    float *dx = op_output(node)->data;
+    for (int64_t i = 0; i < shape_count(&op_output(node)->shape); i++) {
+        dx[i] = op_floats(node, 1)[i] * activation_at(rule, op_floats(node, 0)[i]).slope;
+    }
+    return true;
+}
+
+const op_def op_activation_gradient = {
+    .name = "ActivationGradient",
+    .input_count = {.min = 2, .max = 2},
+    .infer = op_infer_like_input,
+    .forward = activation_gradient_forward,
+};
 
 /* The output tells where the clamp acted, so the input need not be kept. */
 static pare_status clamp_append_gradient(gradient_builder *builder, const graph_node *node,
@@ -29,33 +70,19 @@ static pare_status smooth_append_gradient(gradient_builder *builder, const graph
     return PARE_OK;
 }
 
-static pare_status rounding_append_gradient(gradient_builder *builder, const graph_node *node,
-                                            pare_error *error) {
-    (void)error;
-    if (node->op != &op_fake_quantize) {
-        gradient_add(builder, node->inputs[0], builder->dy);
-    } else {
-        gradient_add_node(builder, node->inputs[0], &op_fake_quantize_gradient,
-                          INPUTS(node->inputs[0], node->inputs[1], builder->dy));
-    }
-    return PARE_OK;
-}
-
 /* For each operator that has an activation's kind and no row of its own. */
 const op_rules any_activation_rules = {.append_gradient = smooth_append_gradient,
                                        .link_channels = channels_pass_through};
 
 const op_rules activation_rules[] = {
-    {.op = &op_relu,
-     .append_gradient = clamp_append_gradient,
-     .link_channels = channels_pass_through,
-     .quant_rule = QUANT_CLAMP,
-     .scale_rule = SCALE_PASSES},
-    {.op = &op_clip,
-     .append_gradient = clamp_append_gradient,
-     .link_channels = channels_pass_through,
-     .quant_rule = QUANT_CLAMP,
-     .scale_rule = SCALE_PASSES},
+    {&op_relu, clamp_append_gradient, .link_channels = channels_pass_through,
+     .quant_rule = QUANT_CLAMP, .scale_rule = SCALE_PASSES},
+    {&op_clip, clamp_append_gradient, .link_channels = channels_pass_through,
+     .quant_rule = QUANT_CLAMP, .scale_rule = SCALE_PASSES},
+    {&op_sigmoid, smooth_append_gradient, .link_channels = channels_pass_through,
+     .sign_rule = SIGN_NONNEGATIVE},
+    {&op_hard_sigmoid, smooth_append_gradient, .link_channels = channels_pass_through,
+     .sign_rule = SIGN_NONNEGATIVE},
     {&op_leaky_relu, smooth_append_gradient, .link_channels = channels_pass_through,
      .scale_rule = SCALE_PASSES},
     {&op_abs, .link_channels = channels_pass_through},
@@ -65,8 +92,5 @@ const op_rules activation_rules[] = {
     {&op_neg, .link_channels = channels_pass_through},
     {&op_softplus, .link_channels = channels_pass_through},
     {&op_sqrt, .link_channels = channels_pass_through},
-    {&op_fake_quantize, .append_gradient = rounding_append_gradient},
-    {&op_fake_quantize_filters, rounding_append_gradient, .parameter_inputs = 1U << 0},
-    {&op_binarize, rounding_append_gradient, .parameter_inputs = 1U << 0},
     {0},
 };

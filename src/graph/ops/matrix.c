@@ -1,4 +1,4 @@
-/* Rules for Gemm and MatMul. */
+/* Gemm and MatMul: their rules. Their gradients are Gemm nodes. */
 #include "graph/gradient.h"
 
 typedef struct factor {
@@ -27,28 +27,27 @@ static graph_value *multiply(gradient_builder *builder, const graph_value *named
 static pare_status gemm_append_gradient(gradient_builder *builder, const graph_node *node,
                                         pare_error *error) {
     (void)error;
-    const factor a = {node->inputs[0], node_int(node, "transA", 0) != 0};
-    const factor b = {node->inputs[1], node_int(node, "transB", 0) != 0};
+    const gemm_attributes gemm = gemm_attributes_of(node);
+    const factor a = {node->inputs[0], gemm.transposes_a};
+    const factor b = {node->inputs[1], gemm.transposes_b};
     const factor dy = {builder->dy, false};
-    const float alpha = node_float(node, "alpha", 1);
-    const float beta = node_float(node, "beta", 1);
     graph_value *c = node_input(node, 2);
     if (gradient_is_wanted(builder, c)) {
         graph_value *dc = gradient_apply(builder, c, &op_broadcast_gradient, INPUTS(c, dy.matrix));
-        if (beta != 1) {
+        if (gemm.beta != 1) {
             graph_value *scalar =
-                graph_add_constant(builder->network, "beta", PARE_FLOAT32, (shape){0}, &beta);
+                graph_add_constant(builder->network, "beta", PARE_FLOAT32, (shape){0}, &gemm.beta);
             dc = gradient_apply(builder, c, &op_mul, INPUTS(dc, scalar));
         }
         gradient_add(builder, c, dc);
     }
     if (gradient_is_wanted(builder, a.matrix)) {
         gradient_add(builder, a.matrix,
-                     multiply(builder, a.matrix, dy, transposed(b), alpha, a.is_transposed));
+                     multiply(builder, a.matrix, dy, transposed(b), gemm.alpha, a.is_transposed));
     }
     if (gradient_is_wanted(builder, b.matrix)) {
         gradient_add(builder, b.matrix,
-                     multiply(builder, b.matrix, transposed(a), dy, alpha, b.is_transposed));
+                     multiply(builder, b.matrix, transposed(a), dy, gemm.alpha, b.is_transposed));
     }
     return PARE_OK;
 }
@@ -76,11 +75,11 @@ static pare_status matmul_append_gradient(gradient_builder *builder, const graph
 }
 
 static int gemm_filter_axis(const graph_node *node) {
-    return node_int(node, "transB", 0) ? 0 : 1;
+    return gemm_attributes_of(node).transposes_b ? 0 : 1;
 }
 
 static void gemm_link_channels(channel_links *links, const graph_node *node) {
-    int row_axis = node_int(node, "transA", 0) ? 1 : 0;
+    int row_axis = gemm_attributes_of(node).transposes_a ? 1 : 0;
     int filter_axis = gemm_filter_axis(node);
     channels_tie(links, node->inputs[0], row_axis, node->outputs[0], 0);
     channels_tie(links, node->inputs[0], 1 - row_axis, node->inputs[1], 1 - filter_axis);
@@ -106,17 +105,11 @@ static void matmul_link_channels(channel_links *links, const graph_node *node) {
 }
 
 const op_rules matrix_rules[] = {
-    {.op = &op_gemm,
-     .append_gradient = gemm_append_gradient,
-     .parameter_inputs = 1U << 1 | 1U << 2,
-     .link_channels = gemm_link_channels,
-     .quant_rule = QUANT_WEIGHTED,
-     .filter_axis = gemm_filter_axis},
-    {.op = &op_matmul,
-     .append_gradient = matmul_append_gradient,
-     .parameter_inputs = 1U << 1,
-     .link_channels = matmul_link_channels,
-     .quant_rule = QUANT_WEIGHTED,
-     .filter_axis = matmul_filter_axis},
+    {&op_gemm, gemm_append_gradient, .parameter_inputs = 1U << 1 | 1U << 2,
+     .link_channels = gemm_link_channels, .quant_rule = QUANT_WEIGHTED,
+     .filter_axis = gemm_filter_axis, .integer_op = &op_matmul_integer},
+    {&op_matmul, matmul_append_gradient, .parameter_inputs = 1U << 1,
+     .link_channels = matmul_link_channels, .quant_rule = QUANT_WEIGHTED,
+     .filter_axis = matmul_filter_axis, .integer_op = &op_matmul_integer},
     {0},
 };

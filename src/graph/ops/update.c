@@ -1,13 +1,7 @@
-/* Operators that give the next value of a parameter or of a statistic. */
+/* Operators that give the next value of a parameter or of a statistic, and those that mark where a
+ * gradient leaves for the other ranks and where their mean is needed. */
 #include "graph/gradient_ops.h"
 #include "graph/update_math.h"
-
-#include <string.h>
-
-bool op_is_update(const op_def *op) {
-    return op == &op_moving_average || op == &op_observe_range || op == &op_sgd_update ||
-           op == &op_adamw_update;
-}
 
 static bool moving_average_forward(const graph_node *node) {
     const float keep = node_float(node, "keep", 1);
@@ -25,6 +19,7 @@ const op_def op_moving_average = {
     .input_count = {.min = 2, .max = 2},
     .infer = op_infer_like_input,
     .forward = moving_average_forward,
+    .is_update = true,
 };
 
 static pare_status update_infer(const graph_node *node, pare_error *error) {
@@ -66,6 +61,7 @@ const op_def op_sgd_update = {
     .output_limit = 2,
     .infer = update_infer,
     .forward = update_forward,
+    .is_update = true,
 };
 
 const op_def op_adamw_update = {
@@ -74,4 +70,19 @@ const op_def op_adamw_update = {
     .output_limit = 3,
     .infer = update_infer,
     .forward = update_forward,
+    .is_update = true,
+};
+
+const op_def op_send_gradient = {
+    .name = "SendGradient",
+    .input_count = {.min = 1, .max = 1},
+    .infer = op_infer_like_input,
+    .forward = op_copy_input,
+};
+
+const op_def op_receive_gradient = {
+    .name = "ReceiveGradient",
+    .input_count = {.min = 1, .max = 1},
+    .infer = op_infer_like_input,
+    .forward = op_copy_input,
 };

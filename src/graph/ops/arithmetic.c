@@ -1,5 +1,35 @@
-/* Rules for element-wise operators on several tensors. */
+/* Element-wise operators on several tensors: the gradient of broadcasting, and their rules. */
 #include "graph/gradient.h"
+#include "ops/strides.h"
+
+shape broadcast_gradient_source(const graph_node *node) {
+    const shape *x = &node->inputs[0]->tensor.shape;
+    shape source = {.rank = node->inputs[1]->tensor.shape.rank};
+    int first = (int)node_int(node, "axis", source.rank - x->rank);
+    for (int axis = 0; axis < source.rank; axis++) {
+        source.dims[axis] = axis >= first && axis < first + x->rank ? x->dims[axis - first] : 1;
+    }
+    return source;
+}
+
+static bool broadcast_gradient_forward(const graph_node *node) {
+    const shape source = broadcast_gradient_source(node);
+    const strides layout = strides_broadcast(&source, source.rank);
+    const shape *dims = &node->inputs[1]->tensor.shape;
+    float *dx = op_output(node)->data;
+    op_clear_output(node);
+    for (int64_t i = 0; i < shape_count(dims); i++) {
+        dx[strides_offset(&layout, dims, i)] += op_floats(node, 1)[i];
+    }
+    return true;
+}
+
+const op_def op_broadcast_gradient = {
+    .name = "BroadcastGradient",
+    .input_count = {.min = 2, .max = 2},
+    .infer = op_infer_like_input,
+    .forward = broadcast_gradient_forward,
+};
 
 static pare_status add_append_gradient(gradient_builder *builder, const graph_node *node,
                                        pare_error *error) {
@@ -42,10 +72,10 @@ static pare_status div_append_gradient(gradient_builder *builder, const graph_no
 const op_rules arithmetic_rules[] = {
     {&op_add, add_append_gradient, .bias_inputs = 1U << 0 | 1U << 1,
      .link_channels = channels_tie_elementwise, .quant_rule = QUANT_OWN_RANGE,
-     .scale_rule = SCALE_PASSES},
+     .scale_rule = SCALE_PASSES, .sign_rule = SIGN_KEPT},
     {&op_mul, mul_append_gradient, .bias_inputs = 1U << 0 | 1U << 1,
      .link_channels = channels_tie_elementwise, .quant_rule = QUANT_OWN_RANGE,
-     .scale_rule = SCALE_MULTIPLIES},
+     .scale_rule = SCALE_MULTIPLIES, .sign_rule = SIGN_KEPT},
     {&op_sub, add_append_gradient, .link_channels = channels_tie_elementwise},
     {&op_sum, add_append_gradient, .link_channels = channels_tie_elementwise},
     {&op_div, div_append_gradient, .link_channels = channels_tie_elementwise},

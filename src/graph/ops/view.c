@@ -1,5 +1,37 @@
-/* Rules for operators that change at most a shape. */
+/* Operators that change at most a shape: their rules, and the random mask that Dropout becomes in
+ * training. */
+#include "base/random.h"
 #include "graph/gradient.h"
+#include "graph/update_math.h"
+
+static pare_status mask_infer(const graph_node *node, pare_error *error) {
+    (void)error;
+    const int64_t *sizes;
+    shape dims = {.rank = (int)node_ints(node, "shape", &sizes)};
+    for (int axis = 0; axis < dims.rank; axis++) {
+        dims.dims[axis] = sizes[axis];
+    }
+    return op_set_output(node, PARE_FLOAT32, dims);
+}
+
+static bool mask_forward(const graph_node *node) {
+    const update_rates *rates = op_input(node, 0)->data;
+    const float ratio = node_float(node, "ratio", 0);
+    random_stream random =
+        random_open((uint64_t)node_int(node, "seed", 0), node->name, (uint64_t)rates->step, 0);
+    float *mask = op_output(node)->data;
+    for (int64_t i = 0, count = shape_count(&op_output(node)->shape); i < count; i++) {
+        mask[i] = random_uniform(&random, 0, 1) < ratio ? 0 : 1 / (1 - ratio);
+    }
+    return true;
+}
+
+const op_def op_dropout_mask = {
+    .name = "DropoutMask",
+    .input_count = {.min = 1, .max = 1},
+    .infer = mask_infer,
+    .forward = mask_forward,
+};
 
 static pare_status view_append_gradient(gradient_builder *builder, const graph_node *node,
                                         pare_error *error) {
@@ -54,35 +86,17 @@ static void shape_link_channels(channel_links *links, const graph_node *node) {
     channels_pin_axes(links, node, node->outputs[0], 0, RANK_LIMIT);
 }
 
+#define VIEW_RULES                                                                                 \
+    .quant_rule = QUANT_KEEP_RANGE, .scale_rule = SCALE_PASSES, .sign_rule = SIGN_KEPT,            \
+    .move_rule = MOVE_PICKS
+
 const op_rules view_rules[] = {
-    {.op = &op_identity,
-     .append_gradient = view_append_gradient,
-     .link_channels = channels_pass_through,
-     .quant_rule = QUANT_KEEP_RANGE,
-     .scale_rule = SCALE_PASSES},
-    {.op = &op_dropout,
-     .append_gradient = view_append_gradient,
-     .link_channels = channels_pass_through},
-    {.op = &op_flatten,
-     .append_gradient = view_append_gradient,
-     .link_channels = view_link_channels,
-     .quant_rule = QUANT_KEEP_RANGE,
-     .scale_rule = SCALE_PASSES},
-    {.op = &op_squeeze,
-     .append_gradient = view_append_gradient,
-     .link_channels = view_link_channels,
-     .quant_rule = QUANT_KEEP_RANGE,
-     .scale_rule = SCALE_PASSES},
-    {.op = &op_unsqueeze,
-     .append_gradient = view_append_gradient,
-     .link_channels = view_link_channels,
-     .quant_rule = QUANT_KEEP_RANGE,
-     .scale_rule = SCALE_PASSES},
-    {.op = &op_reshape,
-     .append_gradient = view_append_gradient,
-     .link_channels = view_link_channels,
-     .quant_rule = QUANT_KEEP_RANGE,
-     .scale_rule = SCALE_PASSES},
-    {.op = &op_shape, .link_channels = shape_link_channels},
+    {&op_identity, view_append_gradient, .link_channels = channels_pass_through, VIEW_RULES},
+    {&op_flatten, view_append_gradient, .link_channels = view_link_channels, VIEW_RULES},
+    {&op_squeeze, view_append_gradient, .link_channels = view_link_channels, VIEW_RULES},
+    {&op_unsqueeze, view_append_gradient, .link_channels = view_link_channels, VIEW_RULES},
+    {&op_reshape, view_append_gradient, .link_channels = view_link_channels, VIEW_RULES},
+    {&op_dropout, view_append_gradient, .link_channels = channels_pass_through},
+    {&op_shape, .link_channels = shape_link_channels},
     {0},
 };

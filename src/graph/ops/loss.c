@@ -1,8 +1,86 @@
-/* Losses with a term for each pixel or default box. */
-#include "graph/gradient_ops.h"
+/* Losses and their gradients: for whole images, for each pixel or default box, and YOLOv2's. */
+#include "graph/gradient.h"
 #include "graph/loss_math.h"
+#include "graph/yolo_math.h"
 
 #include <math.h>
+
+/* log sum exp(logits / temperature); NaN when a logit is. */
+static double log_partition(const float *logits, int64_t count, double temperature) {
+    float largest = -INFINITY;
+    for (int64_t i = 0; i < count; i++) {
+        largest = MAX(largest, logits[i]);
+    }
+    double sum = 0;
+    for (int64_t i = 0; i < count; i++) {
+        sum += expf((float)((logits[i] - largest) / temperature));
+    }
+    return largest / temperature + log(sum);
+}
+
+void softmax_with_temperature(const float *logits, int64_t count, double temperature,
+                              float *probabilities) {
+    double partition = log_partition(logits, count, temperature);
+    for (int64_t i = 0; i < count; i++) {
+        probabilities[i] = expf((float)(logits[i] / temperature - partition));
+    }
+}
+
+static pare_status cross_entropy_infer(const graph_node *node, pare_error *error) {
+    const shape *logits = &node->inputs[0]->tensor.shape;
+    if (logits->rank != 2 || !shape_equal(logits, &node->inputs[1]->tensor.shape)) {
+        return error_set(error, PARE_FAILED, "the logits and the targets must both be [N, C]");
+    }
+    return op_set_output(node, PARE_FLOAT32, (shape){0});
+}
+
+static bool cross_entropy_forward(const graph_node *node) {
+    const int64_t *dims = node->inputs[0]->tensor.shape.dims;
+    const double temperature = node_float(node, "temperature", 1);
+    const bool is_relative = node_int(node, "is_relative", 0) != 0;
+    double sum = 0;
+    for (int64_t row = 0; row < dims[0]; row++) {
+        const float *logits = op_floats(node, 0) + row * dims[1];
+        const float *targets = op_floats(node, 1) + row * dims[1];
+        double partition = log_partition(logits, dims[1], temperature);
+        for (int64_t i = 0; i < dims[1]; i++) {
+            double own = is_relative && targets[i] > 0 ? logf(targets[i]) : 0;
+            sum += targets[i] * (own + partition - logits[i] / temperature);
+        }
+    }
+    tensor_set(op_output(node), 0, sum * node_float(node, "weight", 1) / (double)dims[0]);
+    return true;
+}
+
+const op_def op_cross_entropy = {
+    .name = "CrossEntropy",
+    .input_count = {.min = 2, .max = 2},
+    .infer = cross_entropy_infer,
+    .forward = cross_entropy_forward,
+};
+
+/* For rows of targets that sum to one. */
+static bool cross_entropy_gradient_forward(const graph_node *node) {
+    const int64_t *dims = op_output(node)->shape.dims;
+    const float temperature = node_float(node, "temperature", 1);
+    const float factor =
+        *op_floats(node, 2) * node_float(node, "weight", 1) / (temperature * (float)dims[0]);
+    for (int64_t start = 0; start < dims[0] * dims[1]; start += dims[1]) {
+        float *gradient = (float *)op_output(node)->data + start;
+        softmax_with_temperature(op_floats(node, 0) + start, dims[1], temperature, gradient);
+        for (int64_t i = 0; i < dims[1]; i++) {
+            gradient[i] = (gradient[i] - op_floats(node, 1)[start + i]) * factor;
+        }
+    }
+    return true;
+}
+
+const op_def op_cross_entropy_gradient = {
+    .name = "CrossEntropyGradient",
+    .input_count = {.min = 3, .max = 3},
+    .infer = op_infer_like_input,
+    .forward = cross_entropy_gradient_forward,
+};
 
 /* The classes of one place. */
 typedef struct place {
@@ -230,4 +308,68 @@ const op_def op_smooth_l1_gradient = {
     .input_count = {.min = 4, .max = 4},
     .infer = op_infer_like_input,
     .forward = smooth_l1_gradient_forward,
+};
+
+static bool yolo_loss_forward(const graph_node *node) {
+    const int64_t *dims = node->inputs[0]->tensor.shape.dims;
+    const bool is_gradient = node->op == &op_yolo_loss_gradient;
+    const float weight = node_float(node, "weight", 1) / (float)dims[0];
+    const yolo_batch images = {.x = op_floats(node, 0),
+                               .truths = op_floats(node, 1),
+                               .anchors = op_floats(node, 2),
+                               .prior_weight = op_floats(node, 3),
+                               .dloss = is_gradient ? op_floats(node, 4) : NULL,
+                               .dx = is_gradient ? op_output(node)->data : NULL,
+                               .row_count = dims[1],
+                               .box_count = dims[2],
+                               .truth_limit = node->inputs[1]->tensor.shape.dims[1],
+                               .weight = weight};
+    op_clear_output(node);
+    double sum = 0;
+    for (int64_t i = 0; i < dims[0] * dims[2]; i++) {
+        sum += yolo_box_loss(&images, i);
+    }
+    if (!is_gradient) {
+        tensor_set(op_output(node), 0, weight * sum);
+    }
+    return true;
+}
+
+static pare_status yolo_loss_infer(const graph_node *node, pare_error *error) {
+    (void)error;
+    return op_set_output(node, PARE_FLOAT32, (shape){0});
+}
+
+const op_def op_yolo_loss = {
+    .name = "YoloLoss",
+    .input_count = {.min = 4, .max = 4},
+    .infer = yolo_loss_infer,
+    .forward = yolo_loss_forward,
+};
+
+const op_def op_yolo_loss_gradient = {
+    .name = "YoloLossGradient",
+    .input_count = {.min = 5, .max = 5},
+    .infer = op_infer_like_input,
+    .forward = yolo_loss_forward,
+};
+
+/* Only the first input has a gradient; the others are targets. */
+static pare_status loss_append_gradient(gradient_builder *builder, const graph_node *node,
+                                        pare_error *error) {
+    (void)error;
+    graph_node *gradient = gradient_add_node(builder, node->inputs[0], rules_of(node)->gradient_op,
+                                             node->inputs, node->input_count);
+    node_set_input(builder->network, gradient, node->input_count, builder->dy);
+    node_copy_attributes(builder->network, gradient, node);
+    return PARE_OK;
+}
+
+const op_rules loss_rules[] = {
+    {&op_cross_entropy, loss_append_gradient, .gradient_op = &op_cross_entropy_gradient},
+    {&op_dense_cross_entropy, loss_append_gradient,
+     .gradient_op = &op_dense_cross_entropy_gradient},
+    {&op_smooth_l1, loss_append_gradient, .gradient_op = &op_smooth_l1_gradient},
+    {&op_yolo_loss, loss_append_gradient, .gradient_op = &op_yolo_loss_gradient},
+    {0},
 };

@@ -1,6 +1,107 @@
-/* Rules for operators that join, cut, turn or stretch tensors. */
+/* Operators that join, cut, turn or stretch tensors: their gradient operators and rules. The
+ * gradients of Slice, Gather and Resize send dy back to where each output was taken from. */
 #include "graph/gradient.h"
 #include "ops/resize.h"
+#include "ops/strides.h"
+
+static pare_status infer_like_first(const graph_node *node, pare_error *error) {
+    (void)error;
+    return op_set_output(node, PARE_FLOAT32, node->inputs[0]->tensor.shape);
+}
+
+static bool slice_gradient_forward(const graph_node *node) {
+    graph_node slice = *node;
+    slice.input_count = GRADIENT_INPUT;
+    slice_region region;
+    if (slice_read(&slice, &region, NULL) != PARE_OK) {
+        return false;
+    }
+    const shape *dims = &op_output(node)->shape;
+    strides layout = strides_broadcast(dims, dims->rank);
+    float *dx = op_output(node)->data;
+    op_clear_output(node);
+    for (int axis = 0; axis < dims->rank; axis++) {
+        dx += region.starts[axis] * layout.steps[axis];
+        layout.steps[axis] *= region.steps[axis];
+    }
+    const int64_t length = shape_row_length(&region.sizes);
+    const int64_t step = strides_row_step(&layout, dims);
+    for (int64_t row = 0; row < shape_count(&region.sizes); row += length) {
+        float *target = dx + strides_offset(&layout, &region.sizes, row);
+        for (int64_t i = 0; i < length; i++) {
+            target[i * step] = op_floats(node, GRADIENT_INPUT)[row + i];
+        }
+    }
+    return true;
+}
+
+const op_def op_slice_gradient = {
+    .name = "SliceGradient",
+    .input_count = {.min = 3, .max = GRADIENT_INPUT + 1},
+    .infer = infer_like_first,
+    .forward = slice_gradient_forward,
+};
+
+static bool gather_gradient_forward(const graph_node *node) {
+    const shape *dims = &op_output(node)->shape;
+    const int axis = op_axis(node, 0, dims->rank);
+    const int64_t size = dims->dims[axis];
+    const int64_t length = shape_product(dims, axis + 1, dims->rank);
+    const float *dy = op_floats(node, GRADIENT_INPUT);
+    float *dx = op_output(node)->data;
+    op_clear_output(node);
+    for (int64_t outer = 0; outer < shape_product(dims, 0, axis); outer++, dx += size * length) {
+        for (int64_t i = 0; i < shape_count(&op_input(node, 1)->shape); i++, dy += length) {
+            const int64_t index = tensor_get_integer(op_input(node, 1), i);
+            if (index < -size || index >= size) {
+                return false;
+            }
+            for (int64_t k = 0; k < length; k++) {
+                dx[(index + size) % size * length + k] += dy[k];
+            }
+        }
+    }
+    return true;
+}
+
+const op_def op_gather_gradient = {
+    .name = "GatherGradient",
+    .input_count = {.min = 2, .max = GRADIENT_INPUT + 1},
+    .infer = infer_like_first,
+    .forward = gather_gradient_forward,
+};
+
+/* Spreads the part of dy under one index of each earlier axis, and returns where that part ends. */
+static const float *spread(const resize_mapping *mapping, int axis, const float *dy, float share,
+                           float *dx) {
+    if (axis == mapping->input.rank) {
+        *dx += share * *dy;
+        return dy + 1;
+    }
+    const int64_t step = shape_product(&mapping->input, axis + 1, mapping->input.rank);
+    for (int64_t i = 0; i < mapping->output.dims[axis]; i++) {
+        const resize_taps taps = resize_taps_of(mapping, axis, i);
+        if (taps.weight != 0) {
+            spread(mapping, axis + 1, dy, share * taps.weight, dx + taps.second * step);
+        }
+        dy = spread(mapping, axis + 1, dy, share * (1 - taps.weight), dx + taps.first * step);
+    }
+    return dy;
+}
+
+static bool resize_gradient_forward(const graph_node *node) {
+    const resize_mapping mapping = resize_mapping_of(node);
+    op_clear_output(node);
+    spread(&mapping, 0, op_floats(node, GRADIENT_INPUT), 1, op_output(node)->data);
+    return true;
+}
+
+const op_def op_resize_gradient = {
+    .name = "ResizeGradient",
+    .input_count = {.min = 1, .max = GRADIENT_INPUT + 1},
+    .infer = infer_like_first,
+    .forward = resize_gradient_forward,
+};
 
 static int rank_of(const graph_node *node) {
     return op_output(node)->shape.rank;
@@ -73,15 +174,20 @@ static void joint_link_channels(channel_links *links, const graph_node *node) {
     }
 }
 
+static axis_route concat_route_axis(const graph_node *node, size_t input, int axis) {
+    axis_route route = {.axis = axis};
+    for (size_t i = 0; i < input && joint_of(node).axis == axis; i++) {
+        route.offset += op_input(node, i)->shape.dims[axis];
+    }
+    return route;
+}
+
 /* For Slice, Gather and Resize. */
 static pare_status spreading_append_gradient(gradient_builder *builder, const graph_node *node,
                                              pare_error *error) {
     (void)error;
-    const op_def *op = node->op == &op_slice    ? &op_slice_gradient
-                       : node->op == &op_gather ? &op_gather_gradient
-                                                : &op_resize_gradient;
-    graph_node *gradient =
-        gradient_add_node(builder, node->inputs[0], op, node->inputs, node->input_count);
+    graph_node *gradient = gradient_add_node(builder, node->inputs[0], rules_of(node)->gradient_op,
+                                             node->inputs, node->input_count);
     node_set_input(builder->network, gradient, GRADIENT_INPUT, builder->dy);
     node_copy_attributes(builder->network, gradient, node);
     return PARE_OK;
@@ -118,6 +224,10 @@ static void slice_link_channels(channel_links *links, const graph_node *node) {
                                                              (side ? region.sizes.dims[axis] : 0)});
         }
     }
+}
+
+static bool resizes_to_nearest(const graph_node *node) {
+    return strcmp(node_text(node, "mode", "nearest"), "nearest") == 0;
 }
 
 static void resize_link_channels(channel_links *links, const graph_node *node) {
@@ -159,6 +269,22 @@ static void transpose_link_channels(channel_links *links, const graph_node *node
     }
 }
 
+static axis_route transpose_route_axis(const graph_node *node, size_t input, int axis) {
+    (void)input;
+    axis_route route = {.axis = NO_AXIS};
+    for (int other = 0; other < rank_of(node); other++) {
+        route.axis = transpose_source_axis(node, other) == axis ? other : route.axis;
+    }
+    return route;
+}
+
+/* The modes that reflect or repeat the input count too. */
+static bool pads_with_zeros(const graph_node *node) {
+    const graph_value *fill = node_input(node, 2);
+    return fill == NULL || (value_is_constant(fill) && shape_count(&fill->tensor.shape) > 0 &&
+                            tensor_get(&fill->tensor, 0) == 0);
+}
+
 /* Padding by the opposite amounts undoes it. */
 static pare_status pad_append_gradient(gradient_builder *builder, const graph_node *node,
                                        pare_error *error) {
@@ -188,6 +314,14 @@ static void pad_link_channels(channel_links *links, const graph_node *node) {
     }
 }
 
+/* Negative amounts crop, so an axis may keep its length and still be shifted. */
+static axis_route pad_route_axis(const graph_node *node, size_t input, int axis) {
+    pad_amounts amounts = {{0}, {0}};
+    pad_read(node, &amounts, NULL);
+    const bool keeps_length = input == 0 && amounts.before[axis] + amounts.after[axis] == 0;
+    return (axis_route){keeps_length ? axis : NO_AXIS, amounts.before[axis]};
+}
+
 static pare_status expand_append_gradient(gradient_builder *builder, const graph_node *node,
                                           pare_error *error) {
     (void)error;
@@ -213,9 +347,10 @@ static pare_status blocks_append_gradient(gradient_builder *builder, const graph
     graph_value *x = node->inputs[0];
     const int64_t side = node_int(node, "blocksize", 1);
     if (strcmp(node_text(node, "mode", "DCR"), "CRD") != 0) {
-        const op_def *op = node->op == &op_space_to_depth ? &op_depth_to_space : &op_space_to_depth;
-        node_set_int(builder->network, gradient_add_node(builder, x, op, INPUTS(builder->dy)),
-                     "blocksize", side);
+        node_set_int(
+            builder->network,
+            gradient_add_node(builder, x, rules_of(node)->gradient_op, INPUTS(builder->dy)),
+            "blocksize", side);
         return PARE_OK;
     }
     const int64_t *dims = x->tensor.shape.dims;
@@ -229,22 +364,38 @@ static pare_status blocks_append_gradient(gradient_builder *builder, const graph
     return PARE_OK;
 }
 
+#define KEEPS_RANGE .quant_rule = QUANT_KEEP_RANGE, .sign_rule = SIGN_KEPT
+#define PAD_RULES                                                                                  \
+    &op_pad, pad_append_gradient, .link_channels = pad_link_channels, .route_axis = pad_route_axis
+#define RESIZE_RULES                                                                               \
+    &op_resize, spreading_append_gradient, .gradient_op = &op_resize_gradient,                     \
+                                           .link_channels = resize_link_channels,                  \
+                                           .scale_rule = SCALE_PASSES, KEEPS_RANGE
+
 const op_rules movement_rules[] = {
     {&op_concat, concat_append_gradient, .link_channels = joint_link_channels,
-     .quant_rule = QUANT_OWN_RANGE, .scale_rule = SCALE_PASSES},
-    {&op_split, split_append_gradient, .link_channels = joint_link_channels,
-     .quant_rule = QUANT_KEEP_RANGE},
-    {&op_slice, spreading_append_gradient, .link_channels = slice_link_channels,
-     .quant_rule = QUANT_KEEP_RANGE},
-    {.op = &op_gather, .append_gradient = spreading_append_gradient},
-    {&op_resize, spreading_append_gradient, .link_channels = resize_link_channels,
-     .quant_rule = QUANT_KEEP_RANGE, .scale_rule = SCALE_PASSES},
+     .route_axis = concat_route_axis, .quant_rule = QUANT_OWN_RANGE, .scale_rule = SCALE_PASSES,
+     .sign_rule = SIGN_KEPT, .move_rule = MOVE_JOINS},
+    {&op_split, split_append_gradient, .link_channels = joint_link_channels, KEEPS_RANGE,
+     .move_rule = MOVE_PICKS},
+    {&op_slice, spreading_append_gradient, .gradient_op = &op_slice_gradient,
+     .link_channels = slice_link_channels, KEEPS_RANGE, .move_rule = MOVE_PICKS},
+    {&op_gather, spreading_append_gradient, .gradient_op = &op_gather_gradient,
+     .move_rule = MOVE_PICKS},
+    {RESIZE_RULES, .applies = resizes_to_nearest, .move_rule = MOVE_PICKS},
+    {RESIZE_RULES},
     {&op_transpose, transpose_append_gradient, .link_channels = transpose_link_channels,
-     .quant_rule = QUANT_KEEP_RANGE, .scale_rule = SCALE_PASSES},
-    {&op_pad, pad_append_gradient, .link_channels = pad_link_channels,
-     .quant_rule = QUANT_KEEP_RANGE, .scale_rule = SCALE_PASSES},
-    {&op_expand, expand_append_gradient, .link_channels = expand_link_channels},
-    {&op_space_to_depth, blocks_append_gradient, .quant_rule = QUANT_KEEP_RANGE},
-    {&op_depth_to_space, blocks_append_gradient, .quant_rule = QUANT_KEEP_RANGE},
+     .route_axis = transpose_route_axis, KEEPS_RANGE, .scale_rule = SCALE_PASSES,
+     .move_rule = MOVE_PICKS},
+    {PAD_RULES, .applies = pads_with_zeros, .quant_rule = QUANT_KEEP_RANGE,
+     .scale_rule = SCALE_PASSES, .move_rule = MOVE_PADS},
+    {PAD_RULES},
+    {&op_expand, expand_append_gradient, .link_channels = expand_link_channels,
+     .move_rule = MOVE_PICKS},
+    {&op_tile, .move_rule = MOVE_PICKS},
+    {&op_space_to_depth, blocks_append_gradient, .gradient_op = &op_depth_to_space, KEEPS_RANGE,
+     .move_rule = MOVE_PICKS},
+    {&op_depth_to_space, blocks_append_gradient, .gradient_op = &op_space_to_depth, KEEPS_RANGE,
+     .move_rule = MOVE_PICKS},
     {0},
 };

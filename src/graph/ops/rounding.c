@@ -1,7 +1,7 @@
-/* Operators that imitate quantization in floats. */
-#include "graph/gradient_ops.h"
+/* Operators that imitate quantization in floats, and their rules and Binarize's. */
+#include "graph/binarize.h"
+#include "graph/gradient.h"
 #include "graph/rounding_math.h"
-#include "graph/rules.h"
 
 static bool fake_quantize_forward(const graph_node *node) {
     const byte_grid grid = byte_grid_of(op_floats(node, 1)[0], op_floats(node, 1)[1]);
@@ -74,4 +74,28 @@ const op_def op_observe_range = {
     .input_count = {.min = 2, .max = 2},
     .infer = op_infer_like_input,
     .forward = observe_forward,
+    .is_update = true,
+};
+
+static pare_status fake_quantize_append_gradient(gradient_builder *builder, const graph_node *node,
+                                                 pare_error *error) {
+    (void)error;
+    gradient_add_node(builder, node->inputs[0], &op_fake_quantize_gradient,
+                      INPUTS(node->inputs[0], node->inputs[1], builder->dy));
+    return PARE_OK;
+}
+
+/* The straight-through estimator: weights learn as if they were not rounded. */
+static pare_status weights_append_gradient(gradient_builder *builder, const graph_node *node,
+                                           pare_error *error) {
+    (void)error;
+    gradient_add(builder, node->inputs[0], builder->dy);
+    return PARE_OK;
+}
+
+const op_rules rounding_rules[] = {
+    {&op_fake_quantize, .append_gradient = fake_quantize_append_gradient},
+    {&op_fake_quantize_filters, weights_append_gradient, .parameter_inputs = 1U << 0},
+    {&op_binarize, weights_append_gradient, .parameter_inputs = 1U << 0},
+    {0},
 };
