@@ -1,14 +1,36 @@
 /* Gradients are gathered on the host in the order in which they are made, and leave in buckets. */
 #include "device/exchange.h"
 
+#include "device/lower.h"
 #include "ranks/ranks.h"
 
 /* 4 MB take 3 ms at 10 Gbit/s, beside which a message's latency is small. */
 #define BUCKET_COUNT ((size_t)1 << 20)
 
-void gradient_exchange_init(gradient_exchange *self, device_plan *plan) {
-    *self = (gradient_exchange){arena_allocate(&plan->memory, plan->exchange_count, sizeof(float)),
-                                plan->exchange_count, 0};
+static const transfer *append_transfer(listing *self, instruction_kind kind, transfer own) {
+    transfer *kept = arena_copy(&self->memory, &own, 1, sizeof own);
+    listing_append(self, (instruction){kind, .transfer = kept}, &own.gradient, 1);
+    return kept;
+}
+
+/* Filters travel in the back end's own order, which is the same on every rank. */
+bool lower_send(listing *self, const graph_node *node, kernel_kind kind) {
+    (void)kind;
+    const device_tensor home = listing_home(self, node->inputs[0], FORMAT_PLAIN);
+    const device_tensor gradient =
+        home.format.layout == DEVICE_LAYOUT_FILTERS ? home : read_plain(self, node->inputs[0]);
+    self->places[node->outputs[0]->index].sent =
+        append_transfer(self, INSTRUCTION_SEND, (transfer){gradient, self->exchange_count});
+    self->exchange_count += (size_t)shape_count(&gradient.shape);
+    return true;
+}
+
+bool lower_receive(listing *self, const graph_node *node, kernel_kind kind) {
+    (void)kind;
+    const transfer *sent = self->places[node->inputs[0]->index].sent;
+    const device_tensor mean = listing_write(self, node->outputs[0], sent->gradient.format);
+    append_transfer(self, INSTRUCTION_RECEIVE, (transfer){mean, sent->offset});
+    return true;
 }
 
 static void divide_among_ranks(float *values, size_t count) {
@@ -19,12 +41,12 @@ static void divide_among_ranks(float *values, size_t count) {
 }
 
 pare_status gradient_exchange_run(gradient_exchange *self, const device_store *store,
-                                  const plan_step *step, pare_error *error) {
-    device_tensor stored = step->call.operands[ROLE_X];
+                                  const instruction *next, pare_error *error) {
+    device_tensor stored = next->transfer->gradient;
     stored.format = FORMAT_PLAIN;
-    float *own = self->values + step->exchange_offset;
+    float *own = self->values + next->transfer->offset;
     const size_t count = (size_t)shape_count(&stored.shape);
-    if (step->exchange == EXCHANGE_RECEIVE) {
+    if (next->kind == INSTRUCTION_RECEIVE) {
         if (self->started_count > 0) {
             ranks_finish_sums();
             self->started_count = 0;
@@ -33,7 +55,7 @@ pare_status gradient_exchange_run(gradient_exchange *self, const device_store *s
         return store->backend->upload(store->device, &stored, own, error);
     }
     TRY(store->backend->download(store->device, &stored, own, error));
-    const size_t end = step->exchange_offset + count;
+    const size_t end = next->transfer->offset + count;
     if (end - self->started_count >= BUCKET_COUNT || end == self->count) {
         ranks_start_sum(self->values + self->started_count, end - self->started_count);
         self->started_count = end;

@@ -2,23 +2,20 @@
 #ifndef PARE_DEVICE_EXCHANGE_H
 #define PARE_DEVICE_EXCHANGE_H
 
-#include "device/device_plan.h"
+#include "device/listing.h"
 
-/* Starts as {0}. */
+/* Starts with room for the listing's exchange_count. */
 typedef struct gradient_exchange {
     float *values;
     size_t count;
-    size_t started_count; /* Those whose sums are on their way, in this run of the plan. */
+    size_t started_count; /* Those whose sums are on their way, in this run of the program. */
 } gradient_exchange;
 
-/* Takes its memory from the plan's. */
-void gradient_exchange_init(gradient_exchange *self, device_plan *plan);
-
-/* For a step of the plan that sends or receives. */
+/* For an instruction that sends or receives. */
 pare_status gradient_exchange_run(gradient_exchange *self, const device_store *store,
-                                  const plan_step *step, pare_error *error);
+                                  const instruction *next, pare_error *error);
 
-/* Between the other steps: MPI moves data only while it is being called. */
+/* Between the other instructions: MPI moves data only while it is being called. */
 void gradient_exchange_advance(const gradient_exchange *self);
 
 /* Replaces the store's statistics and the loss with their means over the ranks. `values` has room

@@ -1,157 +1,95 @@
-/* Kernel calls for nodes that work element by element, or only copy. */
-#include "device/lowering.h"
+/* Kernel calls for nodes that work element by element. */
+#include "device/lower.h"
 
-#include "ops/resize.h"
-
-/* The format that a value has already, for kernels that take any. */
-static device_format format_of(device_plan *self, const graph_value *value) {
-    return device_plan_home(self, value, device_plan_activation_format(self, value)).format;
+/* The format that a value has already. */
+static device_format format_at_hand(listing *self, const graph_value *value) {
+    return listing_home(self, value, format_of(self, value)).format;
 }
 
-bool lower_map(device_plan *self, const graph_node *node, plan_step *step) {
-    const bool rounds = step->call.kind == KERNEL_FAKE_QUANTIZE;
-    const graph_value *dy = node_input(node, rounds ? 2 : 1);
-    const device_format format = format_of(self, node->inputs[0]);
-    const operand_role output = dy == NULL ? ROLE_Y : ROLE_DX;
-    step->call.activation = dy == NULL ? activation_of(node) : activation_of_gradient(node);
-    step->tensors[ROLE_X] = device_plan_read(self, node->inputs[0], format);
-    step->tensors[ROLE_RANGE] =
-        device_plan_read(self, rounds ? node->inputs[1] : NULL, FORMAT_PLAIN);
-    step->tensors[ROLE_DY] = device_plan_read(self, dy, format);
-    step->tensors[output] = device_plan_write(self, node->outputs[0], format);
-    step->in_place = step->tensors[output].slot;
+/* Any activation, the rounding of one, or the gradient of either. */
+bool lower_map(listing *self, const graph_node *node, kernel_kind kind) {
+    const bool rounds = kind == KERNEL_FAKE_QUANTIZE;
+    map_params map = {.activation = node->op == &op_activation_gradient
+                                        ? activation_of_gradient(node)
+                                        : activation_of(node)};
+    if (!rounds && map.activation.kind == ACTIVATION_NONE) {
+        return false;
+    }
+    const device_format format = format_at_hand(self, node->inputs[0]);
+    map.x = listing_read(self, node->inputs[0], format);
+    map.range = read_plain(self, rounds ? node->inputs[1] : NULL);
+    map.dy = listing_read(self, node_input(node, rounds ? 2 : 1), format);
+    map.output = listing_write(self, node->outputs[0], format);
+    ALLOW_IN_PLACE(map.output, map.dy, map.x);
+    APPEND_CALL(self, kind, map);
     return true;
 }
 
-bool lower_observe(device_plan *self, const graph_node *node, plan_step *step) {
-    step->call.is_symmetric = node_int(node, "is_symmetric", 0) != 0;
-    step->tensors[ROLE_RANGE] = device_plan_home(self, node->inputs[0], FORMAT_PLAIN);
-    step->tensors[ROLE_X] =
-        device_plan_read(self, node->inputs[1], format_of(self, node->inputs[1]));
+bool lower_observe(listing *self, const graph_node *node, kernel_kind kind) {
+    observe_params observe = {.is_symmetric = node_int(node, "is_symmetric", 0) != 0};
+    observe.range = listing_home(self, node->inputs[0], FORMAT_PLAIN);
+    observe.x = listing_read(self, node->inputs[1], format_at_hand(self, node->inputs[1]));
+    APPEND_CALL(self, kind, observe);
     return true;
 }
 
-bool lower_multiply(device_plan *self, const graph_node *node, plan_step *step) {
-    const shape *dims = &op_output(node)->shape;
+bool lower_multiply(listing *self, const graph_node *node, kernel_kind kind) {
+    const graph_value *y = node->outputs[0];
+    const shape *dims = &y->tensor.shape;
     const size_t side = shape_equal(&op_input(node, 0)->shape, dims) ? 0 : 1;
     const graph_value *x = node->inputs[side];
     const graph_value *factors = node->inputs[1 - side];
-    const bool is_gate = dims->rank == 4 && shape_equal(&factors->tensor.shape,
-                                                        &SHAPE(dims->dims[0], dims->dims[1], 1, 1));
+    const bool is_gate =
+        is_image(self, y) &&
+        shape_equal(&factors->tensor.shape, &SHAPE(dims->dims[0], dims->dims[1], 1, 1));
     if (dims->rank < 2 || shape_count(dims) == 0 || !shape_equal(&x->tensor.shape, dims) ||
         !(is_gate || shape_equal(&factors->tensor.shape, dims))) {
         return false;
     }
-    step->tensors[ROLE_X] = read_activation(self, x);
-    step->tensors[ROLE_ADDEND] = read_activation(self, factors);
-    step->tensors[ROLE_Y] = write_activation(self, node->outputs[0]);
-    step->in_place = step->tensors[ROLE_Y].slot;
+    multiply_params product = {.x = listing_read(self, x, format_of(self, y))};
+    product.factors = listing_read(self, factors, format_of(self, y));
+    product.y = listing_write(self, y, format_of(self, y));
+    ALLOW_IN_PLACE(product.y, product.x, product.factors);
+    APPEND_CALL(self, kind, product);
     return true;
 }
 
-bool lower_concat(device_plan *self, const graph_node *node, plan_step *step) {
-    if (rank_of(node->outputs[0]) != 4 || op_axis(node, 0, 4) != 1) {
-        return false;
-    }
-    step->tensors[ROLE_Y] = write_activation(self, node->outputs[0]);
-    for (size_t i = 0; i < node->input_count; i++) {
-        if (i > 0) {
-            device_plan_append(self, step);
-        }
-        step->tensors[ROLE_X] = read_activation(self, node->inputs[i]);
-        step->call.y_channel += step->call.channel_count;
-        step->call.channel_count = op_input(node, i)->shape.dims[1];
-    }
+bool lower_dropout_mask(listing *self, const graph_node *node, kernel_kind kind) {
+    dropout_params dropout = {.random =
+                                  random_begin((uint64_t)node_int(node, "seed", 0), node->name),
+                              .ratio = node_float(node, "ratio", 0)};
+    dropout.rates = read_plain(self, node->inputs[0]);
+    dropout.mask = write_plain(self, node->outputs[0]);
+    APPEND_CALL(self, kind, dropout);
     return true;
 }
 
-bool lower_slice(device_plan *self, const graph_node *node, plan_step *step) {
-    slice_region region;
-    bool takes_channels =
-        rank_of(node->inputs[0]) == 4 && slice_read(node, &region, NULL) == PARE_OK;
-    for (int axis = 0; axis < 4 && takes_channels; axis++) {
-        takes_channels =
-            region.steps[axis] == 1 &&
-            (axis == 1 || region.sizes.dims[axis] == op_input(node, 0)->shape.dims[axis]);
-    }
-    if (takes_channels) {
-        step->call.x_channel = region.starts[1];
-        step->call.channel_count = region.sizes.dims[1];
-        step->tensors[ROLE_X] = read_activation(self, node->inputs[0]);
-        step->tensors[ROLE_Y] = write_activation(self, node->outputs[0]);
-    }
-    return takes_channels;
-}
-
-/* Repeating each pixel over a block is the gradient of summing blocks, and the other way round. */
-bool lower_enlarge(device_plan *self, const graph_node *node, plan_step *step) {
-    const resize_mapping mapping = resize_mapping_of(node);
-    bool repeats = mapping.input.rank == 4 && !mapping.is_linear &&
-                   shape_count(&mapping.input) > 0 && mapping.scales[0] == 1 &&
-                   mapping.scales[1] == 1;
-    window_axis axes[2] = {{0}};
-    for (int axis = 2; axis < 4 && repeats; axis++) {
-        const int small = (int)mapping.input.dims[axis];
-        const int large = (int)mapping.output.dims[axis];
-        const int factor = large / small;
-        axes[axis - 2] = (window_axis){
-            .input = large, .output = small, .kernel = factor, .stride = factor, .dilation = 1};
-        repeats = factor > 0 && large == factor * small;
-        for (int i = 0; i < large && repeats; i++) {
-            repeats = resize_taps_of(&mapping, axis, i).first == i / factor;
-        }
-    }
-    if (repeats) {
-        const bool is_forward = node->op == &op_resize;
-        step->call.window = (window){axes[0], axes[1]};
-        step->call.is_sum = true;
-        step->tensors[is_forward ? ROLE_DY : ROLE_X] =
-            read_activation(self, node->inputs[is_forward ? 0 : GRADIENT_INPUT]);
-        step->tensors[is_forward ? ROLE_DX : ROLE_Y] = write_activation(self, node->outputs[0]);
-    }
-    return repeats;
-}
-
-bool pads_with_zeros(const graph_node *node, pad_amounts *amounts) {
-    const tensor *fill = op_input(node, 2);
-    return pad_read(node, amounts, NULL) == PARE_OK &&
-           strcmp(node_text(node, "mode", "constant"), "constant") == 0 &&
-           (fill == NULL || (fill->data != NULL && tensor_get(fill, 0) == 0));
-}
-
-/* Zeros before and after the channels; or, as its gradient has it, those taken off again. */
-bool lower_pad(device_plan *self, const graph_node *node, plan_step *step) {
-    pad_amounts amounts;
-    bool fits = rank_of(node->inputs[0]) == 4 && pads_with_zeros(node, &amounts);
-    for (int axis = 0; axis < 4 && fits; axis++) {
-        fits = axis == 1 || (amounts.before[axis] == 0 && amounts.after[axis] == 0);
-    }
-    if (fits) {
-        step->call.x_channel = MAX(-amounts.before[1], 0);
-        step->call.y_channel = MAX(amounts.before[1], 0);
-        step->call.channel_count = MAX(
-            op_input(node, 0)->shape.dims[1] - step->call.x_channel + MIN(amounts.after[1], 0), 0);
-        step->call.clears_others = true;
-        step->tensors[ROLE_X] = read_activation(self, node->inputs[0]);
-        step->tensors[ROLE_Y] = write_activation(self, node->outputs[0]);
-    }
-    return fits;
-}
-
-bool lower_blocks(device_plan *self, const graph_node *node, plan_step *step) {
-    if (strcmp(node_text(node, "mode", "DCR"), "DCR") != 0 ||
-        shape_count(&op_output(node)->shape) == 0) {
-        return false;
-    }
-    step->tensors[ROLE_X] = read_activation(self, node->inputs[0]);
-    step->tensors[ROLE_Y] = write_activation(self, node->outputs[0]);
+bool lower_moving_average(listing *self, const graph_node *node, kernel_kind kind) {
+    moving_average_params moving = {.keep = node_float(node, "keep", 1),
+                                    .take = node_float(node, "take", 0)};
+    moving.average = listing_home(self, node->inputs[0], FORMAT_PLAIN);
+    moving.x = read_plain(self, node->inputs[1]);
+    APPEND_CALL(self, kind, moving);
     return true;
 }
 
-bool lower_dropout_mask(device_plan *self, const graph_node *node, plan_step *step) {
-    step->call.alpha = node_float(node, "ratio", 0);
-    step->call.random = random_begin((uint64_t)node_int(node, "seed", 0), node->name);
-    step->tensors[ROLE_RATES] = device_plan_read(self, node->inputs[0], FORMAT_PLAIN);
-    step->tensors[ROLE_Y] = device_plan_write(self, node->outputs[0], FORMAT_PLAIN);
+/* The optimizer's state takes the format of the weights, so that an update reorders nothing. */
+bool lower_update(listing *self, const graph_node *node, kernel_kind kind) {
+    const size_t gradient_input = node->output_count; /* It follows the inputs that change. */
+    const graph_value *pruned = node_input(node, gradient_input + 2);
+    update_params update = {.rate_factor = node_float(node, "rate_factor", 1),
+                            .is_regularized = node_int(node, "is_regularized", 0) != 0};
+    update.weights = listing_home(self, node->inputs[0], FORMAT_PLAIN);
+    const device_format format = update.weights.format;
+    update.momentum = listing_home(self, node->inputs[1], format);
+    if (kind == KERNEL_ADAMW) {
+        update.squares = listing_home(self, node->inputs[2], format);
+    }
+    update.gradient = listing_read(self, node->inputs[gradient_input], format);
+    update.rates = read_plain(self, node->inputs[gradient_input + 1]);
+    if (pruned != NULL) {
+        update.pruned = listing_home(self, pruned, format);
+    }
+    APPEND_CALL(self, kind, update);
     return true;
 }

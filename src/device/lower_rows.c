@@ -1,126 +1,137 @@
-/* Kernel calls for nodes that work along one axis of plain tensors: losses, above all. */
-#include "device/lowering.h"
-
-#include "graph/binarize.h"
+/* Kernel calls for nodes that work along an axis of plain tensors: products, losses, LayerNorm. */
+#include "device/lower.h"
 
 /* As [outer, length, inner], where the length is that of axes first .. end - 1. */
-static plan_tensor read_along(device_plan *self, const graph_value *value, int first, int end) {
-    plan_tensor array = device_plan_read(self, value, FORMAT_PLAIN);
+static device_tensor read_along(listing *self, const graph_value *value, int first, int end) {
+    device_tensor array = read_plain(self, value);
     const shape dims = array.shape;
     array.shape = SHAPE(shape_product(&dims, 0, first), shape_product(&dims, first, end),
                         shape_product(&dims, end, dims.rank));
     return array;
 }
 
-static plan_tensor as_rows(plan_tensor array, int64_t length) {
-    array.shape = SHAPE(shape_count(&array.shape) / length, length);
+/* As a matrix, whose rows hold the axes from `first` on. */
+static device_tensor as_rows(device_tensor array, int first) {
+    const shape dims = array.shape;
+    array.shape = SHAPE(shape_product(&dims, 0, first), shape_product(&dims, first, dims.rank));
     return array;
 }
 
-/* Makes the step one that adds up a matrix's rows. */
-static void sum_rows(device_plan *self, plan_tensor rows, const graph_value *sum, plan_step *step) {
-    *step = (plan_step){.node = step->node, .call.kind = KERNEL_GATE_AND_SUM};
-    step->tensors[ROLE_DY] = rows;
-    step->tensors[ROLE_DBIAS] = device_plan_write(self, sum, FORMAT_PLAIN);
-}
-
-/* The gradient of what was broadcast over leading axes alone. */
-bool lower_row_sum(device_plan *self, const graph_node *node, plan_step *step) {
-    const shape source = broadcast_gradient_source(node);
-    const shape *dims = &op_input(node, 1)->shape;
-    int first = 0;
-    while (first < source.rank && source.dims[first] == 1) {
-        first++;
-    }
-    const int64_t length = shape_count(&source);
-    if (length == 0 || shape_count(dims) == 0 || length != shape_product(dims, first, dims->rank)) {
+/* For MatMul, all leading axes count as rows. */
+bool lower_gemm(listing *self, const graph_node *node, kernel_kind kind) {
+    const tensor *bias = op_input(node, 2);
+    const shape *output = &op_output(node)->shape;
+    if (rank_of(node->inputs[1]) != 2) {
         return false;
     }
-    sum_rows(self, as_rows(device_plan_read(self, node->inputs[1], FORMAT_PLAIN), length),
-             node->outputs[0], step);
+    const int64_t columns = output->dims[output->rank - 1];
+    if (bias != NULL && (bias->shape.rank == 0 || shape_count(&bias->shape) != columns ||
+                         bias->shape.dims[bias->shape.rank - 1] != columns)) {
+        return false;
+    }
+    gemm_params gemm = {.columns = columns,
+                        .alpha = node_float(node, "alpha", 1),
+                        .beta = bias == NULL ? 0 : node_float(node, "beta", 1),
+                        .transposes_x = node_int(node, "transA", 0) != 0,
+                        .transposes_weights = node_int(node, "transB", 0) != 0,
+                        .may_round = self->store->activation_type == PARE_BFLOAT16};
+    gemm.x = as_rows(read_plain(self, node->inputs[0]), rank_of(node->inputs[0]) - 1);
+    gemm.weights = read_plain(self, node->inputs[1]);
+    gemm.bias = read_plain(self, node_input(node, 2));
+    gemm.y = as_rows(write_plain(self, node->outputs[0]), output->rank - 1);
+    gemm.rows = gemm.y.shape.dims[0];
+    gemm.depth = gemm.x.shape.dims[gemm.transposes_x ? 0 : 1];
+    APPEND_CALL(self, kind, gemm);
     return true;
 }
 
-bool lower_along_axis(device_plan *self, const graph_node *node, plan_step *step) {
+bool lower_along_axis(listing *self, const graph_node *node, kernel_kind kind) {
     const graph_value *x = node->inputs[0];
-    const int axis = op_axis(node, node->op == &op_softmax ? -1 : 0, rank_of(x));
-    const bool is_one_filter = node->op == &op_binarize && node_attribute(node, "axis") == NULL;
-    step->tensors[ROLE_X] = read_along(self, x, axis, is_one_filter ? axis : axis + 1);
-    step->tensors[ROLE_Y] = device_plan_write(self, node->outputs[0], FORMAT_PLAIN);
+    const int axis = op_axis(node, kind == KERNEL_SOFTMAX ? -1 : 0, rank_of(x));
+    const bool is_one_filter = kind == KERNEL_BINARIZE && node_attribute(node, "axis") == NULL;
+    axis_params along = {.x = read_along(self, x, axis, is_one_filter ? axis : axis + 1)};
+    along.y = write_plain(self, node->outputs[0]);
+    APPEND_CALL(self, kind, along);
     return true;
 }
 
-bool lower_loss(device_plan *self, const graph_node *node, plan_step *step) {
-    static const operand_role roles[] = {ROLE_TARGETS, ROLE_WEIGHTS, ROLE_SCALE};
+bool lower_loss(listing *self, const graph_node *node, kernel_kind kind) {
     const bool is_gradient = rank_of(node->outputs[0]) > 0;
-    const bool is_mean = rank_of(node->inputs[0]) == 2 || step->call.kind == KERNEL_YOLO_LOSS;
-    step->call.alpha =
-        node_float(node, "weight", 1) / (float)(is_mean ? op_input(node, 0)->shape.dims[0] : 1);
-    step->call.beta = node_float(node, "temperature", 1);
-    step->call.is_relative = node_int(node, "is_relative", 0) != 0;
-    step->tensors[ROLE_X] = read_along(self, node->inputs[0], 1, 2);
-    for (size_t i = 1; i < node->input_count; i++) {
-        const bool is_dy = is_gradient && i + 1 == node->input_count;
-        step->tensors[is_dy ? ROLE_DY : roles[MIN(i, ARRAY_COUNT(roles)) - 1]] =
-            device_plan_read(self, node->inputs[i], FORMAT_PLAIN);
+    const bool is_mean = rank_of(node->inputs[0]) == 2 || kind == KERNEL_YOLO_LOSS;
+    const int64_t divisor = is_mean ? op_input(node, 0)->shape.dims[0] : 1;
+    loss_params loss = {.weight = node_float(node, "weight", 1) / (float)divisor,
+                        .temperature = node_float(node, "temperature", 1),
+                        .is_relative = node_int(node, "is_relative", 0) != 0};
+    loss.x = read_along(self, node->inputs[0], 1, 2);
+    loss.targets = read_plain(self, node->inputs[1]);
+    if (kind == KERNEL_SMOOTH_L1) {
+        loss.place_weights = read_plain(self, node->inputs[2]);
+    } else if (kind == KERNEL_YOLO_LOSS) {
+        loss.anchors = read_plain(self, node->inputs[2]);
+        loss.prior_weight = read_plain(self, node->inputs[3]);
     }
-    step->tensors[is_gradient ? ROLE_DX : ROLE_Y] =
-        device_plan_write(self, node->outputs[0], FORMAT_PLAIN);
+    loss.dloss = read_plain(self, is_gradient ? node->inputs[node->input_count - 1] : NULL);
+    loss.output = write_plain(self, node->outputs[0]);
+    APPEND_CALL(self, kind, loss);
     return true;
 }
 
-bool lower_hard_negatives(device_plan *self, const graph_node *node, plan_step *step) {
-    step->call.beta = node_float(node, "smoothing", 0);
-    step->tensors[ROLE_X] = read_along(self, node->inputs[0], 1, 2);
-    step->tensors[ROLE_TARGETS] = device_plan_read(self, node->inputs[1], FORMAT_PLAIN);
-    step->tensors[ROLE_Y] = device_plan_write(self, node->outputs[0], FORMAT_PLAIN);
+bool lower_hard_negatives(listing *self, const graph_node *node, kernel_kind kind) {
+    hard_negatives_params mining = {.smoothing = node_float(node, "smoothing", 0)};
+    mining.logits = read_along(self, node->inputs[0], 1, 2);
+    mining.labels = read_plain(self, node->inputs[1]);
+    mining.targets = write_plain(self, node->outputs[0]);
+    APPEND_CALL(self, kind, mining);
     return true;
 }
 
-/* LayerNormalization, or its gradients. */
-bool lower_layer_norm(device_plan *self, const graph_node *node, plan_step *step) {
-    const bool is_forward = node->op == &op_layer_normalization;
+bool lower_layer_norm(listing *self, const graph_node *node, kernel_kind kind) {
     const shape *dims = &op_output(node)->shape;
-    const int64_t length = shape_product(dims, op_axis(node, -1, dims->rank), dims->rank);
-    bool fits = shape_count(dims) > 0 && (!is_forward || node->output_count == 1);
-    for (size_t i = 1; i < node->input_count && is_forward; i++) {
-        fits &= node->inputs[i] == NULL || shape_count(&op_input(node, i)->shape) == length;
+    const int axis = op_axis(node, -1, dims->rank);
+    bool fits = shape_count(dims) > 0 && node->output_count == 1;
+    for (size_t i = 1; i < node->input_count; i++) {
+        fits &= node->inputs[i] == NULL ||
+                shape_count(&op_input(node, i)->shape) == shape_product(dims, axis, dims->rank);
     }
-    if (!fits) {
+    if (fits) {
+        layer_norm_params norm = {.epsilon = epsilon_of(node)};
+        norm.x = as_rows(read_plain(self, node->inputs[0]), axis);
+        norm.scale = read_plain(self, node->inputs[1]);
+        norm.bias = read_plain(self, node_input(node, 2));
+        norm.y = write_plain(self, node->outputs[0]);
+        APPEND_CALL(self, kind, norm);
+    }
+    return fits;
+}
+
+bool lower_layer_norm_gradient(listing *self, const graph_node *node, kernel_kind kind) {
+    const shape *dims = &op_output(node)->shape;
+    if (shape_count(dims) == 0) {
         return false;
     }
-    plan_tensor *tensors = step->tensors;
-    step->call.epsilon = node_float(node, "epsilon", 1e-5F);
-    tensors[ROLE_X] = as_rows(device_plan_read(self, node->inputs[0], FORMAT_PLAIN), length);
-    tensors[ROLE_SCALE] = device_plan_read(self, node->inputs[1], FORMAT_PLAIN);
-    tensors[is_forward ? ROLE_BIAS : ROLE_DY] =
-        device_plan_read(self, node_input(node, 2), FORMAT_PLAIN);
-    tensors[is_forward ? ROLE_Y : ROLE_DX] =
-        device_plan_write(self, node->outputs[0], FORMAT_PLAIN);
-    if (!is_forward) {
-        tensors[ROLE_Y] = device_plan_temporary(self, tensors[ROLE_X].shape, FORMAT_PLAIN);
-        const plan_tensor terms[] = {tensors[ROLE_Y], as_rows(tensors[ROLE_DY], length)};
-        for (size_t i = 0; i < ARRAY_COUNT(terms); i++) {
-            device_plan_append(self, step);
-            sum_rows(self, terms[i], node->outputs[1 + i], step);
-        }
-    }
+    layer_norm_gradient_params norm = {.epsilon = epsilon_of(node)};
+    norm.x = as_rows(read_plain(self, node->inputs[0]), op_axis(node, -1, dims->rank));
+    norm.scale = read_plain(self, node->inputs[1]);
+    norm.dy = read_plain(self, node->inputs[2]);
+    norm.dx = write_plain(self, node->outputs[0]);
+    norm.dscale_terms = listing_temporary(self, norm.x.shape, FORMAT_PLAIN);
+    APPEND_CALL(self, kind, norm);
+    append_row_sum(self, norm.dscale_terms, norm.x.shape.dims[1], node->outputs[1]);
+    append_row_sum(self, norm.dy, norm.x.shape.dims[1], node->outputs[2]);
     return true;
 }
 
-/* An image need not leave its layout if its statistics are by channel, or the order means nothing.
- */
-bool lower_column_statistics(device_plan *self, const graph_node *node, plan_step *step) {
+/* An image keeps its layout if the figures are by channel, or if the order means nothing. */
+bool lower_figures(listing *self, const graph_node *node, kernel_kind kind) {
     const graph_value *x = node->inputs[0];
     const shape view = statistics_view(node);
-    const bool is_last = rank_of(x) == 4 && view.dims[0] == x->tensor.shape.dims[0] &&
-                         (node->op == &op_histogram || node_int(node, "axis", -1) == 1);
-    step->call.alpha = node_float(node, "factor", 1);
-    step->tensors[ROLE_X] = device_plan_read(
-        self, x,
-        is_last ? (device_format){DEVICE_LAYOUT_CHANNELS_LAST, PARE_FLOAT32, 0} : FORMAT_PLAIN);
-    step->tensors[ROLE_X].shape =
-        is_last ? SHAPE(view.dims[0], view.dims[3], view.dims[2], 1) : view;
-    step->tensors[ROLE_Y] = device_plan_write(self, node->outputs[0], FORMAT_PLAIN);
+    const bool is_last = is_image(self, x) && view.dims[0] == x->tensor.shape.dims[0] &&
+                         (kind == KERNEL_HISTOGRAM || node_int(node, "axis", -1) == 1);
+    const device_layout layout = is_last ? DEVICE_LAYOUT_CHANNELS_LAST : DEVICE_LAYOUT_PLAIN;
+    figures_params measure = {.bins_per_unit = node_float(node, "factor", 1)};
+    measure.x = listing_read(self, x, (device_format){layout, PARE_FLOAT32, 0});
+    measure.x.shape = is_last ? SHAPE(view.dims[0], view.dims[3], view.dims[2], 1) : view;
+    measure.figures = write_plain(self, node->outputs[0]);
+    APPEND_CALL(self, kind, measure);
     return true;
 }

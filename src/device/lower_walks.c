@@ -1,97 +1,124 @@
-/* Kernel calls for nodes that walk one tensor in the order of another. */
-#include "device/lowering.h"
+/* Kernel calls for nodes that walk one tensor in the order of another: copies and broadcasting.
+ *
+ * KERNEL_COMBINE takes any such node. KERNEL_COPY, which every back end has, takes those that move
+ * runs of an image's channels. */
+#include "device/lower.h"
 
-#include "ops/resize.h"
+#define CHANNEL_AXIS 1
 
-static void set_operand(plan_step *step, operand_role role, plan_tensor array) {
-    step->tensors[role] = array;
-    step->call.paths[role] = element_path_of(&array.shape, array.format.layout);
+static element_path path_of(device_tensor array) {
+    return element_path_of(&array.shape, array.format.layout);
 }
 
-/* As it lies, unless that is in a back end's own order. */
-static plan_tensor read_walkable(device_plan *self, const graph_value *value) {
-    const plan_tensor home = device_plan_home(self, value, FORMAT_PLAIN);
-    return home.format.layout == DEVICE_LAYOUT_FILTERS ? device_plan_read(self, value, FORMAT_PLAIN)
-                                                       : home;
+/* KERNEL_COMBINE reads a value as it lies, unless that is in a back end's own order. */
+static device_tensor read_walkable(listing *self, const graph_value *value, kernel_kind kind) {
+    if (kind == KERNEL_COPY) {
+        return read_image(self, value);
+    }
+    const device_tensor home = listing_home(self, value, FORMAT_PLAIN);
+    return home.format.layout == DEVICE_LAYOUT_FILTERS ? read_plain(self, value) : home;
 }
 
 /* An image stays channels last. */
-static plan_tensor write_like(device_plan *self, const graph_value *value, plan_tensor source) {
-    return source.format.layout == DEVICE_LAYOUT_CHANNELS_LAST && rank_of(value) == 4
-               ? write_activation(self, value)
-               : device_plan_write(self, value, FORMAT_PLAIN);
+static device_tensor write_like(listing *self, const graph_value *value, device_tensor source) {
+    return source.format.layout == DEVICE_LAYOUT_CHANNELS_LAST && is_image(self, value)
+               ? write_image(self, value)
+               : write_plain(self, value);
 }
 
-/* Until its paths are changed, the step copies x to the output. */
-static void start_copy(device_plan *self, const graph_value *x, const graph_value *output,
-                       plan_step *step) {
-    step->call.alpha = 1;
-    step->call.walk = output->tensor.shape;
-    set_operand(step, ROLE_X, read_walkable(self, x));
-    set_operand(step, ROLE_Y, write_like(self, output, step->tensors[ROLE_X]));
+/* Until its walk or its paths are changed, this copies x to y. */
+static walk_params copy_between(device_tensor x, device_tensor y) {
+    return (walk_params){
+        .x = x, .y = y, .walk = y.shape, .x_path = path_of(x), .y_path = path_of(y), .factor = 1};
 }
 
-static void broadcast_operand(plan_step *step, operand_role role) {
-    const shape *own = &step->tensors[role].shape;
-    const strides dense = step->call.paths[role].layout;
-    for (int axis = 0; axis < step->call.walk.rank; axis++) {
-        const int source = axis - (step->call.walk.rank - own->rank);
-        step->call.paths[role].layout.steps[axis] =
-            source >= 0 && own->dims[source] > 1 ? dense.steps[source] : 0;
+static walk_params start_copy(listing *self, const graph_value *x, const graph_value *y,
+                              kernel_kind kind) {
+    const device_tensor source = read_walkable(self, x, kind);
+    return copy_between(source, write_like(self, y, source));
+}
+
+/* For KERNEL_COPY, a walk over some channels of all pixels becomes one over [pixels, 1, 1, run]. */
+static void append_copy(listing *self, kernel_kind kind, walk_params copy) {
+    if (kind == KERNEL_COPY) {
+        const int64_t *dims = copy.walk.dims;
+        copy.walk = SHAPE(dims[0] * dims[2] * dims[3], 1, 1, dims[CHANNEL_AXIS]);
+        copy.x_path = (element_path){copy.x_path.first, {copy.x.shape.dims[CHANNEL_AXIS], 0, 0, 1}};
+        copy.y_path = (element_path){copy.y_path.first, {copy.y.shape.dims[CHANNEL_AXIS], 0, 0, 1}};
     }
+    APPEND_CALL(self, kind, copy);
 }
 
-bool lower_arithmetic(device_plan *self, const graph_node *node, plan_step *step) {
-    start_copy(self, node->inputs[0], node->outputs[0], step);
-    if (node->op == &op_neg) {
-        step->call.alpha = -1;
-        return true;
+static element_path broadcast_path(device_tensor array, const shape *walk) {
+    const element_path dense = path_of(array);
+    element_path path = {0};
+    for (int own = 0; own < array.shape.rank; own++) {
+        path.steps[walk->rank - array.shape.rank + own] =
+            array.shape.dims[own] > 1 ? dense.steps[own] : 0;
     }
-    step->call.combination = node->op == &op_add   ? COMBINE_ADD
-                             : node->op == &op_sub ? COMBINE_SUBTRACT
-                             : node->op == &op_mul ? COMBINE_MULTIPLY
-                             : node->op == &op_div ? COMBINE_DIVIDE
-                                                   : COMBINE_SLOPE;
-    set_operand(step, ROLE_ADDEND, read_walkable(self, node->inputs[1]));
-    broadcast_operand(step, ROLE_X);
-    broadcast_operand(step, ROLE_ADDEND);
+    return path;
+}
+
+bool lower_arithmetic(listing *self, const graph_node *node, kernel_kind kind) {
+    static const struct {
+        const op_def *op;
+        combination combination;
+    } binaries[] = {{&op_add, COMBINE_ADD},
+                    {&op_sub, COMBINE_SUBTRACT},
+                    {&op_mul, COMBINE_MULTIPLY},
+                    {&op_div, COMBINE_DIVIDE},
+                    {&op_prelu, COMBINE_SLOPE}};
+    walk_params combine = start_copy(self, node->inputs[0], node->outputs[0], kind);
+    combine.factor = node->op == &op_neg ? -1 : 1;
+    for (size_t i = 0; i < ARRAY_COUNT(binaries); i++) {
+        if (binaries[i].op == node->op) {
+            combine.combination = binaries[i].combination;
+            combine.other = read_walkable(self, node->inputs[1], kind);
+            combine.x_path = broadcast_path(combine.x, &combine.walk);
+            combine.other_path = broadcast_path(combine.other, &combine.walk);
+        }
+    }
+    APPEND_CALL(self, kind, combine);
     return true;
 }
 
 /* What it gives is seldom an image, whatever its rank. */
-bool lower_transpose(device_plan *self, const graph_node *node, plan_step *step) {
-    step->call.alpha = 1;
-    step->call.walk = op_output(node)->shape;
-    set_operand(step, ROLE_X, read_walkable(self, node->inputs[0]));
-    set_operand(step, ROLE_Y, device_plan_write(self, node->outputs[0], FORMAT_PLAIN));
-    const strides dense = step->call.paths[ROLE_X].layout;
-    for (int axis = 0; axis < step->call.walk.rank; axis++) {
-        step->call.paths[ROLE_X].layout.steps[axis] =
-            dense.steps[transpose_source_axis(node, axis)];
+bool lower_transpose(listing *self, const graph_node *node, kernel_kind kind) {
+    const device_tensor x = read_walkable(self, node->inputs[0], kind);
+    walk_params copy = copy_between(x, write_plain(self, node->outputs[0]));
+    const element_path dense = copy.x_path;
+    for (int axis = 0; axis < copy.walk.rank; axis++) {
+        copy.x_path.steps[axis] = dense.steps[transpose_source_axis(node, axis)];
     }
+    APPEND_CALL(self, kind, copy);
     return true;
 }
 
-/* A Concat or a Split, with a step for each part. */
-bool lower_joint(device_plan *self, const graph_node *node, plan_step *step) {
+/* A Concat or a Split, with a call for each part. */
+bool lower_joint(listing *self, const graph_node *node, kernel_kind kind) {
     const bool joins = node->op == &op_concat;
     const int axis = op_axis(node, 0, rank_of(node->inputs[0]));
-    element_path *whole = &step->call.paths[joins ? ROLE_Y : ROLE_X];
-    start_copy(self, node->inputs[0], node->outputs[0], step);
-    step->call.walk = step->tensors[joins ? ROLE_X : ROLE_Y].shape;
-    for (size_t i = 1; i < MAX(node->input_count * joins, node->output_count); i++) {
-        device_plan_append(self, step);
-        whole->first += step->call.walk.dims[axis] * whole->layout.steps[axis];
-        const plan_tensor part = joins ? read_walkable(self, node->inputs[i])
-                                       : write_like(self, node->outputs[i], step->tensors[ROLE_X]);
-        set_operand(step, joins ? ROLE_X : ROLE_Y, part);
-        step->call.walk = part.shape;
+    if (kind == KERNEL_COPY && (!is_image(self, node->outputs[0]) || axis != CHANNEL_AXIS)) {
+        return false;
+    }
+    walk_params copy = start_copy(self, node->inputs[0], node->outputs[0], kind);
+    int64_t start = 0;
+    for (size_t i = 0; i < (joins ? node->input_count : node->output_count); i++) {
+        if (i > 0) {
+            copy = joins ? copy_between(read_walkable(self, node->inputs[i], kind), copy.y)
+                         : copy_between(copy.x, write_like(self, node->outputs[i], copy.x));
+        }
+        element_path *whole = joins ? &copy.y_path : &copy.x_path;
+        whole->first = start * whole->steps[axis];
+        copy.walk = joins ? copy.x.shape : copy.y.shape;
+        start += copy.walk.dims[axis];
+        append_copy(self, kind, copy);
     }
     return true;
 }
 
 /* A Slice, or its gradient. */
-bool lower_region(device_plan *self, const graph_node *node, plan_step *step) {
+bool lower_slice(listing *self, const graph_node *node, kernel_kind kind) {
     const bool is_forward = node->op == &op_slice;
     graph_node slice = *node;
     slice.input_count = MIN(node->input_count, GRADIENT_INPUT);
@@ -99,88 +126,77 @@ bool lower_region(device_plan *self, const graph_node *node, plan_step *step) {
     if (slice_read(&slice, &region, NULL) != PARE_OK) {
         return false;
     }
-    start_copy(self, node->inputs[is_forward ? 0 : GRADIENT_INPUT], node->outputs[0], step);
-    step->call.walk = region.sizes;
-    step->call.clears_others = !is_forward;
-    element_path *whole = &step->call.paths[is_forward ? ROLE_X : ROLE_Y];
+    bool takes_channels = is_image(self, node->outputs[0]);
     for (int axis = 0; axis < region.sizes.rank; axis++) {
-        whole->first += region.starts[axis] * whole->layout.steps[axis];
-        whole->layout.steps[axis] *= region.sizes.dims[axis] > 1 ? region.steps[axis] : 1;
+        takes_channels &= region.steps[axis] == 1 &&
+                          (axis == CHANNEL_AXIS ||
+                           region.sizes.dims[axis] == op_input(node, 0)->shape.dims[axis]);
     }
+    if (kind == KERNEL_COPY && !takes_channels) {
+        return false;
+    }
+    walk_params copy =
+        start_copy(self, node->inputs[is_forward ? 0 : GRADIENT_INPUT], node->outputs[0], kind);
+    copy.walk = region.sizes;
+    copy.clears_others = !is_forward;
+    element_path *whole = is_forward ? &copy.x_path : &copy.y_path;
+    for (int axis = 0; axis < region.sizes.rank; axis++) {
+        whole->first += region.starts[axis] * whole->steps[axis];
+        whole->steps[axis] *= region.sizes.dims[axis] > 1 ? region.steps[axis] : 1;
+    }
+    append_copy(self, kind, copy);
     return true;
 }
 
-/* A negative amount takes elements off. */
-bool lower_any_pad(device_plan *self, const graph_node *node, plan_step *step) {
+/* Padding with zeros. A negative amount, as in its gradient, takes elements off. */
+bool lower_pad(listing *self, const graph_node *node, kernel_kind kind) {
+    const tensor *fill = op_input(node, 2);
     pad_amounts amounts;
-    if (!pads_with_zeros(node, &amounts)) {
+    if (pad_read(node, &amounts, NULL) != PARE_OK ||
+        strcmp(node_text(node, "mode", "constant"), "constant") != 0 ||
+        (fill != NULL && (fill->data == NULL || tensor_get(fill, 0) != 0))) {
         return false;
     }
-    start_copy(self, node->inputs[0], node->outputs[0], step);
-    step->call.clears_others = true;
-    for (int axis = 0; axis < step->call.walk.rank; axis++) {
-        const int64_t before = amounts.before[axis];
-        element_path *longer = &step->call.paths[before > 0 ? ROLE_Y : ROLE_X];
-        longer->first += MAX(before, -before) * longer->layout.steps[axis];
-        step->call.walk.dims[axis] = MAX(
-            op_input(node, 0)->shape.dims[axis] + MIN(before, 0) + MIN(amounts.after[axis], 0), 0);
+    bool pads_channels = is_image(self, node->outputs[0]);
+    for (int axis = 0; axis < rank_of(node->inputs[0]); axis++) {
+        pads_channels &=
+            axis == CHANNEL_AXIS || (amounts.before[axis] == 0 && amounts.after[axis] == 0);
     }
+    if (kind == KERNEL_COPY && !pads_channels) {
+        return false;
+    }
+    walk_params copy = start_copy(self, node->inputs[0], node->outputs[0], kind);
+    copy.clears_others = true;
+    for (int axis = 0; axis < copy.walk.rank; axis++) {
+        const int64_t before = amounts.before[axis];
+        element_path *longer = before > 0 ? &copy.y_path : &copy.x_path;
+        longer->first += MAX(before, -before) * longer->steps[axis];
+        copy.walk.dims[axis] =
+            MAX(copy.x.shape.dims[axis] + MIN(before, 0) + MIN(amounts.after[axis], 0), 0);
+    }
+    append_copy(self, kind, copy);
     return true;
 }
 
-/* Enters each tap along an axis into a table for KERNEL_RESAMPLE, in ascending order. While that
- * has no data, this only widens it. `firsts` has room for each of its rows. */
-static void enter_taps(const resize_mapping *mapping, int axis, bool is_forward, int64_t *firsts,
-                       tensor *table) {
-    memset(firsts, -1, (size_t)table->shape.dims[0] * sizeof *firsts);
-    for (int64_t i = 0; i < 2 * mapping->output.dims[axis]; i++) {
-        const resize_taps taps = resize_taps_of(mapping, axis, i / 2);
-        const float weight = i % 2 == 0 ? 1 - taps.weight : taps.weight;
-        const int64_t source = i % 2 == 0 ? taps.first : taps.second;
-        const int64_t row = is_forward ? i / 2 : source;
-        const int64_t read = is_forward ? source : i / 2;
-        if (weight == 0) {
-            continue;
-        }
-        firsts[row] = firsts[row] < 0 ? read : firsts[row];
-        table->shape.dims[1] = MAX(table->shape.dims[1], 2 + read - firsts[row]);
-        if (table->data != NULL) {
-            float *entries = (float *)table->data + row * table->shape.dims[1];
-            entries[0] = (float)firsts[row];
-            entries[1 + read - firsts[row]] += weight;
-        }
-    }
-}
-
-static plan_tensor tap_table(device_plan *self, const graph_node *node,
-                             const resize_mapping *mapping, int axis) {
-    const int64_t size = op_output(node)->shape.dims[axis];
-    tensor table = {.type = PARE_FLOAT32, .shape = SHAPE(size, 1)};
-    const char *name = arena_format(&self->memory, "%s.taps.%d.%s", node->outputs[0]->name, axis,
-                                    shape_text(&op_output(node)->shape).text);
-    int64_t *firsts = arena_allocate(&self->memory, (size_t)size, sizeof *firsts);
-    if (name != NULL && firsts != NULL) {
-        enter_taps(mapping, axis, node->op == &op_resize, firsts, &table);
-        table.data = arena_allocate(&self->store->memory, tensor_bytes(&table), 1);
-    }
-    if (table.data == NULL) {
-        self->memory.failed = true;
-        return (plan_tensor){0};
-    }
-    enter_taps(mapping, axis, node->op == &op_resize, firsts, &table);
-    return device_plan_constant(self, name, &table, FORMAT_PLAIN);
-}
-
-bool lower_resample(device_plan *self, const graph_node *node, plan_step *step) {
-    const resize_mapping mapping = resize_mapping_of(node);
-    if (mapping.input.rank != 4 || mapping.scales[0] != 1 || mapping.scales[1] != 1 ||
-        shape_count(&mapping.input) == 0 || shape_count(&mapping.output) == 0) {
+/* SpaceToDepth or DepthToSpace, with the blocks first. The deep tensor lies in memory as
+ * [rows of blocks, blocks in a row, rows of a block, the elements of one of those], and the wide
+ * one has the middle two axes swapped. */
+bool lower_blocks(listing *self, const graph_node *node, kernel_kind kind) {
+    if (strcmp(node_text(node, "mode", "DCR"), "DCR") != 0 ||
+        shape_count(&op_output(node)->shape) == 0) {
         return false;
     }
-    step->tensors[ROLE_WEIGHTS] = tap_table(self, node, &mapping, 2);
-    step->tensors[ROLE_SCALE] = tap_table(self, node, &mapping, 3);
-    step->tensors[ROLE_X] =
-        read_activation(self, node->inputs[node->op == &op_resize ? 0 : GRADIENT_INPUT]);
-    step->tensors[ROLE_Y] = write_activation(self, node->outputs[0]);
+    const device_tensor x = read_image(self, node->inputs[0]);
+    walk_params copy = copy_between(x, write_image(self, node->outputs[0]));
+    const bool deepens = node->op == &op_space_to_depth;
+    const int64_t *wide = deepens ? copy.x.shape.dims : copy.y.shape.dims;
+    const int64_t *deep = deepens ? copy.y.shape.dims : copy.x.shape.dims;
+    const int64_t side = wide[2] / deep[2];
+    copy.walk = SHAPE(deep[0] * deep[2], deep[3], side, side * wide[CHANNEL_AXIS]);
+    copy.x_path = copy.y_path = element_path_of(&copy.walk, DEVICE_LAYOUT_PLAIN);
+    int64_t *wide_steps = deepens ? copy.x_path.steps : copy.y_path.steps;
+    wide_steps[1] = side * wide[CHANNEL_AXIS];
+    wide_steps[2] = wide[3] * wide[CHANNEL_AXIS];
+    APPEND_CALL(self, kind, copy);
     return true;
 }

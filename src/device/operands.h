@@ -1,25 +1,88 @@
-/* For back ends whose buffers are addresses. */
+/* From a call's parameters to addresses, for back ends whose buffers are addresses. */
 #ifndef PARE_DEVICE_OPERANDS_H
 #define PARE_DEVICE_OPERANDS_H
 
 #include "device/backend.h"
+#include "device/kernel_math.h"
 
-/* NULL for an operand that is left out. */
-static inline void *tensor_memory(const device_tensor *array) {
-    return array->buffer == NULL ? NULL : (char *)array->buffer + array->offset_bytes;
+/* These two give NULL for a tensor that is left out. */
+static inline void *tensor_element(const device_tensor *array, int64_t index) {
+    return array->region == NULL ? NULL
+                                 : (char *)array->region->buffer + array->region->offset_bytes +
+                                       index * (int64_t)type_bytes(array->format.type);
 }
 
-static inline void *operand_memory(const kernel_call *call, operand_role role) {
-    return tensor_memory(&call->operands[role]);
+static inline void *tensor_memory(const device_tensor *array) {
+    return tensor_element(array, 0);
 }
 
 /* Moments about one of the pixels take one pass, and do not cancel when the mean is large. This one
  * is near the middle of an image, where the padding does not reach. */
-static inline int64_t central_pixel(const shape *dims) {
-    return dims->rank == 4 ? dims->dims[2] / 2 * dims->dims[3] + dims->dims[3] / 2 : 0;
+static inline int64_t central_pixel(const device_tensor *x) {
+    const int64_t *dims = x->shape.dims;
+    return x->format.layout == DEVICE_LAYOUT_PLAIN ? 0 : dims[2] / 2 * dims[3] + dims[3] / 2;
 }
 
-typedef pare_status kernel_prepare(device *self, kernel_call *call, pare_error *error);
-typedef pare_status kernel_run(device *self, const kernel_call *call, pare_error *error);
+/* What one of batch norm's four kernels passes over. */
+typedef struct channel_view {
+    const device_tensor *data;
+    bool has_channels; /* Else the call has no vector over them, and any grouping will do. */
+} channel_view;
+
+static inline channel_view channel_view_of(const kernel_call *call) {
+    if (call->kind == KERNEL_NORMALIZE) {
+        const normalize_params *norm = call->params;
+        return (channel_view){&norm->x, norm->bias.region != NULL};
+    }
+    if (call->kind == KERNEL_GATE_AND_SUM) {
+        const gate_params *gate = call->params;
+        return (channel_view){&gate->dy, gate->dbias.region != NULL};
+    }
+    return (channel_view){call->kind == KERNEL_STATISTICS
+                              ? &((const statistics_params *)call->params)->x
+                              : &((const normalize_gradient_params *)call->params)->dy,
+                          true};
+}
+
+/* For KERNEL_NORMALIZE or its gradient. */
+static inline blend_operands blend_operands_of(const kernel_call *call) {
+    if (call->kind == KERNEL_NORMALIZE) {
+        const normalize_params *norm = call->params;
+        return (blend_operands){.x = tensor_memory(&norm->x),
+                                .addend = tensor_memory(&norm->addend),
+                                .y = tensor_memory(&norm->y),
+                                .scale = tensor_memory(&norm->scale),
+                                .bias = tensor_memory(&norm->bias),
+                                .mean = tensor_memory(&norm->mean),
+                                .variance = tensor_memory(&norm->variance),
+                                .epsilon = norm->epsilon,
+                                .low = norm->low,
+                                .high = norm->high};
+    }
+    const normalize_gradient_params *norm = call->params;
+    return (blend_operands){.x = tensor_memory(&norm->dy),
+                            .addend = tensor_memory(&norm->x),
+                            .y = tensor_memory(&norm->dx),
+                            .scale = tensor_memory(&norm->scale),
+                            .mean = norm->x.region == NULL ? NULL : tensor_memory(&norm->mean),
+                            .variance = tensor_memory(&norm->variance),
+                            .dscale = tensor_memory(&norm->dscale),
+                            .dbias = tensor_memory(&norm->dbias),
+                            .epsilon = norm->epsilon,
+                            .low = -INFINITY,
+                            .high = INFINITY};
+}
+
+static inline update_job update_job_of(const update_params *update) {
+    return (update_job){.count = shape_count(&update->weights.shape),
+                        .rates = tensor_memory(&update->rates),
+                        .is_regularized = update->is_regularized,
+                        .rate_factor = update->rate_factor,
+                        .gradient = tensor_memory(&update->gradient),
+                        .pruned = tensor_memory(&update->pruned),
+                        .weights = tensor_memory(&update->weights),
+                        .momentum = tensor_memory(&update->momentum),
+                        .squares = tensor_memory(&update->squares)};
+}
 
 #endif

@@ -13,7 +13,7 @@ pare_status store_init(device_store *store, const backend *kernels, const device
 
 void store_clear(device_store *store) {
     for (size_t i = 0; i < store->constant_count; i++) {
-        store->backend->free(store->device, store->constants[i]->place.buffer);
+        store->backend->free(store->device, store->constants[i]->region.buffer);
     }
     store->constant_count = 0;
     store->names = (name_map){0};
@@ -59,12 +59,10 @@ stored_constant *store_get(device_store *store, const char *name, const tensor *
 
     const shape *dims = &constant->shape;
     entry->host = constant->data;
-    entry->place = (device_tensor){
-        .buffer = store_allocate(store, format_bytes(format, dims), "the weights", &store->failure),
-        .shape = *dims,
-        .format = format,
-    };
-    if (entry->place.buffer == NULL) {
+    entry->place = (device_tensor){&entry->region, *dims, format};
+    entry->region.buffer =
+        store_allocate(store, format_bytes(format, dims), "the weights", &store->failure);
+    if (entry->region.buffer == NULL) {
         return NULL;
     }
     constants[store->constant_count++] = entry;

@@ -11,10 +11,11 @@ typedef enum train_precision {
 } train_precision;
 
 typedef struct stored_constant {
-    device_tensor place;
-    float *host;       /* The constant's own data, which must outlive the entry. */
-    bool is_updated;   /* By some program. */
-    bool is_statistic; /* Updated from the batch itself, and so not alike on every rank. */
+    device_region region; /* A buffer of its own. */
+    device_tensor place;  /* In that region. */
+    float *host;          /* The constant's own data, which must outlive the entry. */
+    bool is_updated;      /* By some program. */
+    bool is_statistic;    /* Updated from the batch itself, and so not alike on every rank. */
 } stored_constant;
 
 /* Starts as {0}. */

@@ -16,7 +16,7 @@
 typedef struct task {
     void *cleared; /* Or else a product, or else a body. */
     size_t bytes;
-    const kernel_call *product;
+    const gemm_params *product;
     body_number body;
     packing form;
     int64_t team_count;
@@ -99,23 +99,22 @@ void gpu_send_ahead(gpu *self, void *to, const void *from, size_t bytes) {
     gpu_send(self, to, from, bytes);
 }
 
-static void multiply(const kernel_call *call) {
-    const int64_t rows = call->operands[ROLE_Y].shape.dims[0];
-    const int64_t columns = call->operands[ROLE_Y].shape.dims[1];
-    const int64_t depth = call->operands[ROLE_X].shape.dims[call->transposes_x ? 0 : 1];
-    const float *x = operand_memory(call, ROLE_X);
-    const float *weights = operand_memory(call, ROLE_WEIGHTS);
-    float *y = operand_memory(call, ROLE_Y);
+static void multiply(const gemm_params *gemm) {
+    const int64_t rows = gemm->rows;
+    const int64_t columns = gemm->columns;
+    const int64_t depth = gemm->depth;
+    const float *x = tensor_memory(&gemm->x);
+    const float *weights = tensor_memory(&gemm->weights);
+    float *y = tensor_memory(&gemm->y);
     for (int64_t i = 0; i < rows * columns; i++) {
         const int64_t row = i / columns;
         const int64_t column = i % columns;
         float sum = 0;
         for (int64_t k = 0; k < depth; k++) {
-            sum += x[call->transposes_x ? k * rows + row : row * depth + k] *
-                   weights[call->transposes_weights ? column * depth + k : k * columns + column];
+            sum += x[gemm->transposes_x ? k * rows + row : row * depth + k] *
+                   weights[gemm->transposes_weights ? column * depth + k : k * columns + column];
         }
-        y[i] =
-            call->alpha * sum + (operand_memory(call, ROLE_BIAS) == NULL ? 0 : call->beta * y[i]);
+        y[i] = gemm->alpha * sum + (gemm->beta == 0 ? 0 : gemm->beta * y[i]);
     }
 }
 
@@ -169,11 +168,11 @@ void gpu_launch(gpu *self, body_number body, packing form, int64_t team_count, c
     queue(self, &work);
 }
 
-void gpu_multiply(gpu *self, const kernel_call *call) {
+void gpu_multiply(gpu *self, const gemm_params *gemm) {
     if (setting("SIMULATED_GPU_IS_WRONG", 0) != 0) {
         return;
     }
-    queue(self, &(task){.product = call});
+    queue(self, &(task){.product = gemm});
 }
 
 gpu_convolution *gpu_convolution_create(gpu *self, kernel_call *call) {
@@ -182,14 +181,14 @@ gpu_convolution *gpu_convolution_create(gpu *self, kernel_call *call) {
     return NULL;
 }
 
-void gpu_convolve(gpu *self, gpu_convolution *plan, const kernel_call *call) {
-    (void)plan;
+void gpu_convolve(gpu *self, gpu_convolution *own, const kernel_call *call) {
+    (void)own;
     (void)call;
     self->has_failed = true;
 }
 
-void gpu_convolution_free(void *plan) {
-    (void)plan;
+void gpu_convolution_free(void *state) {
+    (void)state;
 }
 
 void gpu_begin_recording(gpu *self) {

@@ -47,11 +47,9 @@ static void the_simulated_gpu_matches_the_reference(void **state) {
     require_check_to_pass(kernels, 0);
 }
 
-static pare_status do_nothing(device *self, const kernel_call *call, pare_error *error) {
+static void do_nothing(device *self, const kernel_call *call) {
     (void)self;
     (void)call;
-    (void)error;
-    return PARE_OK;
 }
 
 static void the_check_finds_a_broken_kernel(void **state) {

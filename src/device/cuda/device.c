@@ -6,8 +6,8 @@
 
 static void device_close(device *self) {
     if (self->gpu != NULL) {
-        gpu_free(self->gpu, self->passing.values);
-        gpu_free(self->gpu, self->ahead.values);
+        gpu_free(self->gpu, self->passing.region.buffer);
+        gpu_free(self->gpu, self->ahead.region.buffer);
         gpu_close(self->gpu);
     }
     free(self);
@@ -32,6 +32,10 @@ static bool has_fast_bf16(const device *self) {
     return self->traits.has_bf16;
 }
 
+static pare_status check(device *self, pare_error *error) {
+    return gpu_check(self->gpu, error);
+}
+
 static device_buffer *buffer_allocate(device *self, size_t bytes) {
     return gpu_allocate(self->gpu, bytes);
 }
@@ -42,9 +46,9 @@ static void buffer_free(device *self, device_buffer *buffer) {
 
 static pare_status reserve(device *self, transit *room, size_t count, pare_error *error) {
     if (count > room->count) {
-        gpu_free(self->gpu, room->values);
-        room->values = gpu_allocate(self->gpu, count * sizeof(float));
-        room->count = room->values == NULL ? 0 : count;
+        gpu_free(self->gpu, room->region.buffer);
+        room->region.buffer = gpu_allocate(self->gpu, count * sizeof(float));
+        room->count = room->region.buffer == NULL ? 0 : count;
     }
     TRY(gpu_check(self->gpu, error));
     return count <= room->count ? PARE_OK
@@ -53,9 +57,8 @@ static pare_status reserve(device *self, transit *room, size_t count, pare_error
                                             "tensor; lower --batch-size");
 }
 
-static device_tensor plain_like(const device_tensor *array, const transit *room) {
-    return (device_tensor){
-        (device_buffer *)room->values, 0, array->shape, {DEVICE_LAYOUT_PLAIN, PARE_FLOAT32, 0}};
+static device_tensor plain_like(const device_tensor *array, transit *room) {
+    return (device_tensor){&room->region, array->shape, FORMAT_PLAIN};
 }
 
 static pare_status upload(device *self, const device_tensor *to, const float *from,
@@ -70,7 +73,7 @@ static pare_status upload(device *self, const device_tensor *to, const float *fr
     } else {
         TRY(reserve(self, &self->passing, count, error));
         const device_tensor sent = plain_like(to, &self->passing);
-        gpu_send(self->gpu, sent.buffer, from, count * sizeof *from);
+        gpu_send(self->gpu, tensor_memory(&sent), from, count * sizeof *from);
         launch_convert(self, &sent, to);
     }
     return gpu_check(self->gpu, error);
@@ -78,7 +81,7 @@ static pare_status upload(device *self, const device_tensor *to, const float *fr
 
 static pare_status upload_ahead(device *self, const float *from, size_t count, pare_error *error) {
     TRY(reserve(self, &self->ahead, count, error));
-    gpu_send_ahead(self->gpu, self->ahead.values, from, count * sizeof *from);
+    gpu_send_ahead(self->gpu, self->ahead.region.buffer, from, count * sizeof *from);
     return gpu_check(self->gpu, error);
 }
 
@@ -119,6 +122,7 @@ const backend pare_backend = {
     .open = device_open,
     .close = device_close,
     .has_fast_bf16 = has_fast_bf16,
+    .check = check,
     .allocate = buffer_allocate,
     .free = buffer_free,
     .upload = upload,
@@ -131,20 +135,19 @@ const backend pare_backend = {
     .kernels =
         {
             [KERNEL_CONVERT] = {.run = convert_run},
-            [KERNEL_CONV] = {conv_prepare, conv_run, gpu_convolution_free},
-            [KERNEL_CONV_INPUT_GRADIENT] = {conv_prepare, conv_run, gpu_convolution_free},
-            [KERNEL_CONV_WEIGHT_GRADIENT] = {conv_prepare, conv_run, gpu_convolution_free},
+            [KERNEL_CONV] = {conv_run, conv_prepare, gpu_convolution_free},
+            [KERNEL_CONV_INPUT_GRADIENT] = {conv_run, conv_prepare, gpu_convolution_free},
+            [KERNEL_CONV_WEIGHT_GRADIENT] = {conv_run, conv_prepare, gpu_convolution_free},
             [KERNEL_GEMM] = {.run = gemm_run},
-            [KERNEL_STATISTICS] = {.prepare = channels_prepare, .run = statistics_run},
+            [KERNEL_STATISTICS] = {statistics_run, .prepare = channels_prepare},
             [KERNEL_NORMALIZE] = {.run = normalize_run},
-            [KERNEL_GATE_AND_SUM] = {.prepare = channels_prepare, .run = gate_and_sum_run},
+            [KERNEL_GATE_AND_SUM] = {gate_and_sum_run, .prepare = channels_prepare},
             [KERNEL_NORMALIZE_GRADIENT] = {.run = normalize_run},
             [KERNEL_ACTIVATE] = {.run = map_run},
             [KERNEL_FAKE_QUANTIZE] = {.run = map_run},
-            [KERNEL_OBSERVE_RANGE] = {.prepare = observe_prepare, .run = observe_run},
+            [KERNEL_OBSERVE_RANGE] = {observe_run, .prepare = observe_prepare},
             [KERNEL_MULTIPLY] = {.run = multiply_run},
-            [KERNEL_COPY_CHANNELS] = {.run = copy_channels_run},
-            [KERNEL_MOVE_BLOCKS] = {.run = move_blocks_run},
+            [KERNEL_COPY] = {.run = combine_run},
             [KERNEL_MAX_POOL] = {.run = pool_run},
             [KERNEL_MAX_POOL_GRADIENT] = {.run = pool_run},
             [KERNEL_AVERAGE_POOL] = {.run = pool_run},
@@ -155,14 +158,15 @@ const backend pare_backend = {
             [KERNEL_RESAMPLE] = {.run = resample_run},
             [KERNEL_MOVING_AVERAGE] = {.run = moving_average_run},
             [KERNEL_DROPOUT_MASK] = {.run = dropout_mask_run},
-            [KERNEL_SOFTMAX] = {.run = loss_run},
-            [KERNEL_CROSS_ENTROPY] = {.prepare = loss_prepare, .run = loss_run},
-            [KERNEL_SMOOTH_L1] = {.prepare = loss_prepare, .run = loss_run},
-            [KERNEL_YOLO_LOSS] = {.prepare = loss_prepare, .run = loss_run},
-            [KERNEL_HARD_NEGATIVES] = {.prepare = loss_prepare, .run = hard_negatives_run},
+            [KERNEL_SOFTMAX] = {.run = softmax_run},
+            [KERNEL_CROSS_ENTROPY] = {loss_run, .prepare = loss_prepare},
+            [KERNEL_SMOOTH_L1] = {loss_run, .prepare = loss_prepare},
+            [KERNEL_YOLO_LOSS] = {loss_run, .prepare = loss_prepare},
+            [KERNEL_HARD_NEGATIVES] = {hard_negatives_run, .prepare = hard_negatives_prepare},
             [KERNEL_ROUND_FILTERS] = {.run = round_filters_run},
             [KERNEL_BINARIZE] = {.run = round_filters_run},
-            [KERNEL_NORMALIZE_ROWS] = {.run = normalize_rows_run},
+            [KERNEL_LAYER_NORM] = {.run = layer_norm_run},
+            [KERNEL_LAYER_NORM_GRADIENT] = {.run = layer_norm_gradient_run},
             [KERNEL_COLUMN_STATISTICS] = {.run = column_statistics_run},
             [KERNEL_HISTOGRAM] = {.run = histogram_run},
         },

@@ -7,7 +7,7 @@
 
 /* Floats on the GPU, in the host's order. It grows, and so is in no recording. */
 typedef struct transit {
-    float *values;
+    device_region region;
     size_t count;
 } transit;
 
@@ -40,28 +40,29 @@ static inline packing packing_for(const device_tensor *array, int64_t length) {
                      length % PACK_LIMIT == 0 ? PACK_LIMIT : 1};
 }
 
+static inline unsigned element_count(const device_tensor *array) {
+    return (unsigned)shape_count(&array->shape);
+}
+
 static inline unsigned pack_count(const device_tensor *array, packing form) {
     return (unsigned)(shape_count(&array->shape) / form.length);
 }
 
 static inline any_array array_from(const device_tensor *array, int64_t first) {
-    return (any_array){array->buffer == NULL ? NULL
-                                             : (char *)tensor_memory(array) +
-                                                   first * (int64_t)type_bytes(array->format.type),
-                       array->format.type == PARE_BFLOAT16};
+    return (any_array){tensor_element(array, first), array->format.type == PARE_BFLOAT16};
 }
 
-/* Launches the KERNEL_CONVERT of these operands, or a KERNEL_COMBINE. */
+/* As KERNEL_CONVERT. */
 void launch_convert(device *self, const device_tensor *x, const device_tensor *y);
-void launch_combine(device *self, const kernel_call *call);
 
 /* An average or a sum over the whole of each image. */
-void launch_image_sum(device *self, const kernel_call *call);
+void launch_image_sum(device *self, const pool_params *pool);
 
-kernel_prepare channels_prepare, observe_prepare, conv_prepare, loss_prepare;
-kernel_run convert_run, combine_run, copy_channels_run, move_blocks_run, gemm_run, statistics_run,
-    normalize_run, gate_and_sum_run, map_run, multiply_run, observe_run, update_run,
-    moving_average_run, dropout_mask_run, conv_run, pool_run, resample_run, loss_run,
-    hard_negatives_run, round_filters_run, normalize_rows_run, column_statistics_run, histogram_run;
+kernel_prepare channels_prepare, observe_prepare, conv_prepare, loss_prepare,
+    hard_negatives_prepare;
+kernel_run convert_run, combine_run, gemm_run, statistics_run, normalize_run, gate_and_sum_run,
+    map_run, multiply_run, observe_run, update_run, moving_average_run, dropout_mask_run, conv_run,
+    pool_run, resample_run, softmax_run, loss_run, hard_negatives_run, round_filters_run,
+    layer_norm_run, layer_norm_gradient_run, column_statistics_run, histogram_run;
 
 #endif

@@ -1,83 +1,64 @@
 /* Calls that work element by element. */
 #include "device/cuda/device.h"
 
-static unsigned count_of(const kernel_call *call, operand_role role) {
-    return (unsigned)shape_count(&call->operands[role].shape);
-}
-
-pare_status map_run(device *self, const kernel_call *call, pare_error *error) {
-    const device_tensor *x = &call->operands[ROLE_X];
-    const packing form = packing_for(x, count_of(call, ROLE_X));
-    const void *dy = operand_memory(call, ROLE_DY);
-    const map_job job = {pack_count(x, form),
-                         tensor_memory(x),
-                         dy,
-                         operand_memory(call, dy == NULL ? ROLE_Y : ROLE_DX),
-                         call->activation,
-                         operand_memory(call, ROLE_RANGE)};
+void map_run(device *self, const kernel_call *call) {
+    const map_params *map = call->params;
+    const packing form = packing_for(&map->x, element_count(&map->x));
+    const map_job job = {.count = pack_count(&map->x, form),
+                         .x = tensor_memory(&map->x),
+                         .dy = tensor_memory(&map->dy),
+                         .output = tensor_memory(&map->output),
+                         .rule = map->activation,
+                         .range = tensor_memory(&map->range)};
     LAUNCH_PACKED(self, map, form, teams_for(job.count), &job);
-    return gpu_check(self->gpu, error);
 }
 
-pare_status multiply_run(device *self, const kernel_call *call, pare_error *error) {
-    const device_tensor *x = &call->operands[ROLE_X];
-    const device_tensor *factors = &call->operands[ROLE_ADDEND];
-    const unsigned image_count = (unsigned)x->shape.dims[0];
-    const packing form = packing_for(x, count_of(call, ROLE_ADDEND) / image_count);
-    const multiply_job job = {pack_count(x, form),
-                              pack_count(x, form) / image_count,
-                              pack_count(factors, form) / image_count,
-                              tensor_memory(x),
-                              tensor_memory(factors),
-                              operand_memory(call, ROLE_Y)};
+void multiply_run(device *self, const kernel_call *call) {
+    const multiply_params *product = call->params;
+    const unsigned image_count = (unsigned)product->x.shape.dims[0];
+    const packing form = packing_for(&product->x, element_count(&product->factors) / image_count);
+    const multiply_job job = {.count = pack_count(&product->x, form),
+                              .image_size = pack_count(&product->x, form) / image_count,
+                              .length = pack_count(&product->factors, form) / image_count,
+                              .x = tensor_memory(&product->x),
+                              .factors = tensor_memory(&product->factors),
+                              .y = tensor_memory(&product->y)};
     LAUNCH_PACKED(self, multiply, form, teams_for(job.count), &job);
-    return gpu_check(self->gpu, error);
 }
 
-pare_status observe_prepare(device *self, kernel_call *call, pare_error *error) {
-    (void)error;
+void observe_prepare(device *self, kernel_call *call) {
     call->scratch_bytes = (size_t)full_team_count(self) * 2 * sizeof(float);
-    return PARE_OK;
 }
 
-pare_status observe_run(device *self, const kernel_call *call, pare_error *error) {
-    const device_tensor *x = &call->operands[ROLE_X];
-    const packing form = packing_for(x, count_of(call, ROLE_X));
-    const extremes_job job = {pack_count(x, form),
-                              (int)MIN(teams_for(pack_count(x, form)), full_team_count(self)),
-                              tensor_memory(x),
-                              (float *)call->scratch,
-                              operand_memory(call, ROLE_RANGE),
-                              call->is_symmetric};
+void observe_run(device *self, const kernel_call *call) {
+    const observe_params *observe = call->params;
+    const packing form = packing_for(&observe->x, element_count(&observe->x));
+    const unsigned count = pack_count(&observe->x, form);
+    const extremes_job job = {.count = count,
+                              .part_count = (int)MIN(teams_for(count), full_team_count(self)),
+                              .x = tensor_memory(&observe->x),
+                              .parts = (float *)call->scratch,
+                              .range = tensor_memory(&observe->range),
+                              .is_symmetric = observe->is_symmetric};
     LAUNCH_PACKED(self, extremes, form, job.part_count, &job);
     LAUNCH(self, observe, 1, &job);
-    return gpu_check(self->gpu, error);
 }
 
-pare_status update_run(device *self, const kernel_call *call, pare_error *error) {
-    const update_job job = {.count = count_of(call, ROLE_WEIGHTS),
-                            .rates = operand_memory(call, ROLE_RATES),
-                            .is_regularized = call->is_regularized,
-                            .rate_factor = call->rate_factor,
-                            .gradient = operand_memory(call, ROLE_DWEIGHTS),
-                            .pruned = operand_memory(call, ROLE_PRUNED),
-                            .weights = operand_memory(call, ROLE_WEIGHTS),
-                            .momentum = operand_memory(call, ROLE_MOMENTUM),
-                            .squares = operand_memory(call, ROLE_SQUARES)};
+void update_run(device *self, const kernel_call *call) {
+    const update_job job = update_job_of(call->params);
     LAUNCH(self, update, teams_for(job.count), &job);
-    return gpu_check(self->gpu, error);
 }
 
-pare_status moving_average_run(device *self, const kernel_call *call, pare_error *error) {
-    const moving_average_job job = {count_of(call, ROLE_X), operand_memory(call, ROLE_X),
-                                    operand_memory(call, ROLE_MEAN), call->alpha, call->beta};
+void moving_average_run(device *self, const kernel_call *call) {
+    const moving_average_params *moving = call->params;
+    const moving_average_job job = {element_count(&moving->x), tensor_memory(&moving->x),
+                                    tensor_memory(&moving->average), moving->keep, moving->take};
     LAUNCH(self, moving_average, teams_for(job.count), &job);
-    return gpu_check(self->gpu, error);
 }
 
-pare_status dropout_mask_run(device *self, const kernel_call *call, pare_error *error) {
-    const dropout_job job = {count_of(call, ROLE_Y), operand_memory(call, ROLE_RATES), call->random,
-                             call->alpha, operand_memory(call, ROLE_Y)};
+void dropout_mask_run(device *self, const kernel_call *call) {
+    const dropout_params *dropout = call->params;
+    const dropout_job job = {element_count(&dropout->mask), tensor_memory(&dropout->rates),
+                             dropout->random, dropout->ratio, tensor_memory(&dropout->mask)};
     LAUNCH(self, dropout, teams_for(job.count), &job);
-    return gpu_check(self->gpu, error);
 }

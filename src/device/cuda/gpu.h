@@ -41,33 +41,19 @@ void gpu_send_ahead(gpu *self, void *to, const void *from, size_t bytes);
 void gpu_launch(gpu *self, body_number body, packing form, int64_t team_count, const void *job,
                 size_t job_bytes);
 
-/* KERNEL_GEMM, where Y holds the bias already if there is one. */
-void gpu_multiply(gpu *self, const kernel_call *call);
+/* KERNEL_GEMM, where y holds the bias already if there is one. The parameters outlive the work. */
+void gpu_multiply(gpu *self, const gemm_params *gemm);
 
 /* Any of the three calls, whose scratch_bytes it sets. NULL when the library has no way to do it.
  */
 gpu_convolution *gpu_convolution_create(gpu *self, kernel_call *call);
-void gpu_convolve(gpu *self, gpu_convolution *plan, const kernel_call *call);
-void gpu_convolution_free(void *plan);
+void gpu_convolve(gpu *self, gpu_convolution *own, const kernel_call *call);
+void gpu_convolution_free(void *state);
 
 /* Between the first two, gpu_clear, gpu_launch, gpu_multiply and gpu_convolve are only noted. */
 void gpu_begin_recording(gpu *self);
 device_recording *gpu_end_recording(gpu *self);
 void gpu_replay(gpu *self, device_recording *work);
 void gpu_free_recording(device_recording *work);
-
-/* The input, the filters and the output of a convolution's call, or their gradients. */
-typedef struct convolution_tensors {
-    const device_tensor *input;
-    const device_tensor *filters;
-    const device_tensor *output;
-} convolution_tensors;
-
-static inline convolution_tensors convolution_tensors_of(const kernel_call *call) {
-    return (convolution_tensors){
-        &call->operands[call->kind == KERNEL_CONV_INPUT_GRADIENT ? ROLE_DX : ROLE_X],
-        &call->operands[call->kind == KERNEL_CONV_WEIGHT_GRADIENT ? ROLE_DWEIGHTS : ROLE_WEIGHTS],
-        &call->operands[call->kind == KERNEL_CONV ? ROLE_Y : ROLE_DY]};
-}
 
 #endif

@@ -1,75 +1,75 @@
 /* Calls that work along one axis of plain tensors. */
 #include "device/cuda/device.h"
 
-static int64_t place_count(const kernel_call *call) {
-    return call->operands[ROLE_X].shape.dims[0] * call->operands[ROLE_X].shape.dims[2];
+/* What the bodies of losses.h need to walk x [outer, class_count, inner]. */
+static loss_job job_over_classes(const device_tensor *x, const device_tensor *output) {
+    const int64_t *dims = x->shape.dims;
+    return (loss_job){.count = (unsigned)(dims[0] * dims[2]),
+                      .class_count = (int)dims[1],
+                      .inner = (int)dims[2],
+                      .x = tensor_memory(x),
+                      .output = tensor_memory(output),
+                      .sharpness = 1};
 }
 
-static int64_t item_count(const kernel_call *call) {
-    return call->kind == KERNEL_SMOOTH_L1 ? shape_count(&call->operands[ROLE_X].shape)
-                                          : place_count(call);
+static int64_t cross_entropy_team_count(const loss_job *job) {
+    return job->inner == 1 ? job->count : teams_for(job->count);
 }
 
-static int64_t loss_team_count(const kernel_call *call) {
-    const bool is_over_classes = call->kind == KERNEL_CROSS_ENTROPY || call->kind == KERNEL_SOFTMAX;
-    return is_over_classes && call->operands[ROLE_X].shape.dims[2] == 1
-               ? place_count(call)
-               : teams_for(item_count(call));
-}
-
-pare_status loss_prepare(device *self, kernel_call *call, pare_error *error) {
-    (void)self;
-    (void)error;
-    call->scratch_bytes =
-        (size_t)(call->kind == KERNEL_HARD_NEGATIVES ? place_count(call) : loss_team_count(call)) *
-        sizeof(float);
-    return PARE_OK;
+void softmax_run(device *self, const kernel_call *call) {
+    const axis_params *softmax = call->params;
+    const loss_job job = job_over_classes(&softmax->x, &softmax->y);
+    LAUNCH(self, cross_entropy, cross_entropy_team_count(&job), &job);
 }
 
 static loss_job loss_job_of(const kernel_call *call) {
-    const int64_t *dims = call->operands[ROLE_X].shape.dims;
-    const float *dloss = operand_memory(call, ROLE_DY);
-    return (loss_job){
-        .count = (unsigned)item_count(call),
-        .class_count = (int)dims[1],
-        .inner = (int)dims[2],
-        .x = operand_memory(call, ROLE_X),
-        .targets = operand_memory(call, ROLE_TARGETS),
-        .weights = operand_memory(call, ROLE_WEIGHTS),
-        .dloss = dloss,
-        .output = operand_memory(call, dloss == NULL ? ROLE_Y : ROLE_DX),
-        .parts = dloss == NULL && call->kind != KERNEL_SOFTMAX ? (float *)call->scratch : NULL,
-        .weight = call->alpha,
-        .sharpness = call->kind == KERNEL_CROSS_ENTROPY ? 1 / call->beta : 1,
-        .is_relative = call->is_relative};
+    const loss_params *loss = call->params;
+    loss_job job = job_over_classes(&loss->x, &loss->output);
+    job.count = call->kind == KERNEL_SMOOTH_L1 ? element_count(&loss->x) : job.count;
+    job.targets = tensor_memory(&loss->targets);
+    job.weights = tensor_memory(&loss->place_weights);
+    job.dloss = tensor_memory(&loss->dloss);
+    job.parts = job.dloss == NULL ? (float *)call->scratch : NULL;
+    job.weight = loss->weight;
+    job.sharpness = 1 / loss->temperature;
+    job.is_relative = loss->is_relative;
+    return job;
 }
 
-static void launch_yolo(device *self, const kernel_call *call, const loss_job *common) {
+static int64_t loss_team_count(kernel_kind kind, const loss_job *job) {
+    return kind == KERNEL_CROSS_ENTROPY ? cross_entropy_team_count(job) : teams_for(job->count);
+}
+
+void loss_prepare(device *self, kernel_call *call) {
+    (void)self;
+    const loss_job job = loss_job_of(call);
+    call->scratch_bytes = (size_t)loss_team_count(call->kind, &job) * sizeof(float);
+}
+
+static void launch_yolo(device *self, const loss_params *loss, const loss_job *common) {
     const yolo_job job = {common->count,
                           {.x = common->x,
                            .truths = common->targets,
-                           .anchors = common->weights,
-                           .prior_weight = operand_memory(call, ROLE_SCALE),
+                           .anchors = tensor_memory(&loss->anchors),
+                           .prior_weight = tensor_memory(&loss->prior_weight),
                            .dloss = common->dloss,
-                           .dx = operand_memory(call, ROLE_DX),
+                           .dx = common->dloss == NULL ? NULL : common->output,
                            .row_count = common->class_count,
                            .box_count = common->inner,
-                           .truth_limit = call->operands[ROLE_TARGETS].shape.dims[1],
+                           .truth_limit = loss->targets.shape.dims[1],
                            .weight = common->weight},
                           common->parts};
     if (job.images.dx != NULL) {
-        gpu_clear(self->gpu, job.images.dx,
-                  (size_t)common->count * common->class_count * sizeof(float));
+        gpu_clear(self->gpu, job.images.dx, element_count(&loss->x) * sizeof(float));
     }
-    LAUNCH(self, yolo, loss_team_count(call), &job);
+    LAUNCH(self, yolo, teams_for(job.count), &job);
 }
 
-/* Softmax too. */
-pare_status loss_run(device *self, const kernel_call *call, pare_error *error) {
+void loss_run(device *self, const kernel_call *call) {
     const loss_job job = loss_job_of(call);
-    const int64_t team_count = loss_team_count(call);
+    const int64_t team_count = loss_team_count(call->kind, &job);
     if (call->kind == KERNEL_YOLO_LOSS) {
-        launch_yolo(self, call, &job);
+        launch_yolo(self, call->params, &job);
     } else if (call->kind == KERNEL_SMOOTH_L1) {
         LAUNCH(self, smooth_l1, team_count, &job);
     } else {
@@ -79,17 +79,24 @@ pare_status loss_run(device *self, const kernel_call *call, pare_error *error) {
         const sum_job total = {job.parts, (int)team_count, job.weight, job.output};
         LAUNCH(self, sum, 1, &total);
     }
-    return gpu_check(self->gpu, error);
 }
 
-pare_status hard_negatives_run(device *self, const kernel_call *call, pare_error *error) {
-    const int64_t image_count = call->operands[ROLE_X].shape.dims[0];
-    loss_job job = loss_job_of(call);
+void hard_negatives_prepare(device *self, kernel_call *call) {
+    (void)self;
+    const hard_negatives_params *mining = call->params;
+    call->scratch_bytes = element_count(&mining->labels) * sizeof(float);
+}
+
+void hard_negatives_run(device *self, const kernel_call *call) {
+    const hard_negatives_params *mining = call->params;
+    const int64_t image_count = mining->logits.shape.dims[0];
+    loss_job job = job_over_classes(&mining->logits, &mining->targets);
+    job.targets = tensor_memory(&mining->labels);
+    job.parts = (float *)call->scratch;
     job.weight = 1 / (float)image_count;
-    job.smoothing = call->beta;
+    job.smoothing = mining->smoothing;
     LAUNCH(self, background, teams_for(job.count), &job);
     LAUNCH(self, mining, image_count, &job);
-    return gpu_check(self->gpu, error);
 }
 
 /* Of the last three axes, the middle one counts the filters. */
@@ -98,42 +105,51 @@ static filter_layout filters_in(const shape *dims) {
     return (filter_layout){last[1], last[0] * last[2], last[2]};
 }
 
-pare_status round_filters_run(device *self, const kernel_call *call, pare_error *error) {
-    const round_filter_job job = {filters_in(&call->operands[ROLE_X].shape),
-                                  operand_memory(call, ROLE_X), operand_memory(call, ROLE_Y),
-                                  call->kind == KERNEL_BINARIZE};
+void round_filters_run(device *self, const kernel_call *call) {
+    const axis_params *along = call->params;
+    const round_filter_job job = {filters_in(&along->x.shape), tensor_memory(&along->x),
+                                  tensor_memory(&along->y), call->kind == KERNEL_BINARIZE};
     LAUNCH(self, round_filter, job.filters.count, &job);
-    return gpu_check(self->gpu, error);
 }
 
-pare_status normalize_rows_run(device *self, const kernel_call *call, pare_error *error) {
-    const int64_t *dims = call->operands[ROLE_X].shape.dims;
-    const normalize_row_job job = {.length = (int)dims[1],
-                                   .epsilon = call->epsilon,
-                                   .x = operand_memory(call, ROLE_X),
-                                   .scale = operand_memory(call, ROLE_SCALE),
-                                   .bias = operand_memory(call, ROLE_BIAS),
-                                   .dy = operand_memory(call, ROLE_DY),
-                                   .y = operand_memory(call, ROLE_Y),
-                                   .dx = operand_memory(call, ROLE_DX)};
-    LAUNCH(self, normalize_row, dims[0], &job);
-    return gpu_check(self->gpu, error);
+void layer_norm_run(device *self, const kernel_call *call) {
+    const layer_norm_params *norm = call->params;
+    const normalize_row_job job = {.length = (int)norm->x.shape.dims[1],
+                                   .epsilon = norm->epsilon,
+                                   .x = tensor_memory(&norm->x),
+                                   .scale = tensor_memory(&norm->scale),
+                                   .bias = tensor_memory(&norm->bias),
+                                   .y = tensor_memory(&norm->y)};
+    LAUNCH(self, normalize_row, norm->x.shape.dims[0], &job);
 }
 
-pare_status column_statistics_run(device *self, const kernel_call *call, pare_error *error) {
-    const shape *dims = &call->operands[ROLE_X].shape;
-    const column_statistics_job job = {filters_in(dims), operand_memory(call, ROLE_X),
-                                       operand_memory(call, ROLE_Y)};
+void layer_norm_gradient_run(device *self, const kernel_call *call) {
+    const layer_norm_gradient_params *norm = call->params;
+    const normalize_row_job job = {.length = (int)norm->x.shape.dims[1],
+                                   .epsilon = norm->epsilon,
+                                   .x = tensor_memory(&norm->x),
+                                   .scale = tensor_memory(&norm->scale),
+                                   .dy = tensor_memory(&norm->dy),
+                                   .y = tensor_memory(&norm->dscale_terms),
+                                   .dx = tensor_memory(&norm->dx)};
+    LAUNCH(self, normalize_row, norm->x.shape.dims[0], &job);
+}
+
+void column_statistics_run(device *self, const kernel_call *call) {
+    const figures_params *measure = call->params;
+    const shape *dims = &measure->x.shape;
+    const column_statistics_job job = {filters_in(dims), tensor_memory(&measure->x),
+                                       tensor_memory(&measure->figures)};
     LAUNCH(self, column_statistics, dims->dims[0] * job.channels.count, &job);
-    return gpu_check(self->gpu, error);
 }
 
-pare_status histogram_run(device *self, const kernel_call *call, pare_error *error) {
-    const shape *dims = &call->operands[ROLE_X].shape;
+void histogram_run(device *self, const kernel_call *call) {
+    const figures_params *measure = call->params;
+    const shape *dims = &measure->x.shape;
     const int size = (int)shape_product(dims, 1, dims->rank);
-    const histogram_job job = {size, (int)divide_up(size, HISTOGRAM_PART_SIZE), call->alpha,
-                               operand_memory(call, ROLE_X), operand_memory(call, ROLE_Y)};
-    gpu_clear(self->gpu, job.counts, (size_t)dims->dims[0] * HISTOGRAM_BINS * sizeof(float));
+    const histogram_job job = {size, (int)divide_up(size, HISTOGRAM_PART_SIZE),
+                               measure->bins_per_unit, tensor_memory(&measure->x),
+                               tensor_memory(&measure->figures)};
+    gpu_clear(self->gpu, job.counts, element_count(&measure->figures) * sizeof(float));
     LAUNCH(self, histogram, dims->dims[0] * job.part_count, &job);
-    return gpu_check(self->gpu, error);
 }

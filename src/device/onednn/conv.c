@@ -67,7 +67,7 @@ static pare_status add_operand(const device *self, conv_state *state, conv_opera
     return dnnl_check(status, "create a reorder", error);
 }
 
-pare_status conv_prepare(device *self, kernel_call *call, pare_error *error) {
+static pare_status prepare(device *self, kernel_call *call, pare_error *error) {
     conv_state *state = calloc(1, sizeof *state);
     call->state = state;
     if (state == NULL) {
@@ -80,17 +80,17 @@ pare_status conv_prepare(device *self, kernel_call *call, pare_error *error) {
     TRY(dnnl_check(dnnl_primitive_create(&state->primitive, state->description),
                    "create this convolution", error));
 
+    const conv_params *conv = call->params;
     const conv_pass *pass = choice.pass;
     const shim_conv own = choice.own;
     const shim_tensor *arrays[] = {&own.source, &own.weights, &own.destination};
     for (int i = 0; i < CONV_TENSOR_COUNT; i++) {
         conv_operand operand = {.argument = pass->arguments[i], .is_written = i == pass->written};
-        TRY(add_operand(self, state, operand, arrays[i], operand_memory(call, pass->roles[i]),
-                        error));
+        TRY(add_operand(self, state, operand, arrays[i], tensor_memory(choice.tensors[i]), error));
     }
     if (own.bias.rank > 0) {
         TRY(add_operand(self, state, (conv_operand){.argument = DNNL_ARG_BIAS}, &own.bias,
-                        operand_memory(call, ROLE_BIAS), error));
+                        tensor_memory(&conv->bias), error));
     }
     if (dnnl_memory_desc_get_size(wanted_layout(state, DNNL_ARG_SCRATCHPAD)) > 0) {
         conv_operand *scratchpad = &state->operands[state->operand_count++];
@@ -99,6 +99,10 @@ pare_status conv_prepare(device *self, kernel_call *call, pare_error *error) {
     }
     call->scratch_bytes = state->scratch_bytes;
     return PARE_OK;
+}
+
+void conv_prepare(device *self, kernel_call *call) {
+    self->status = prepare(self, call, &self->failure);
 }
 
 static pare_status run_reorders(const device *self, const conv_state *state, bool is_written,
@@ -117,7 +121,7 @@ static pare_status run_reorders(const device *self, const conv_state *state, boo
     return PARE_OK;
 }
 
-pare_status conv_run(device *self, const kernel_call *call, pare_error *error) {
+static pare_status run(device *self, const kernel_call *call, pare_error *error) {
     const conv_state *state = call->state;
     dnnl_exec_arg_t arguments[OPERAND_LIMIT];
     for (int i = 0; i < state->operand_count; i++) {
@@ -136,6 +140,10 @@ pare_status conv_run(device *self, const kernel_call *call, pare_error *error) {
         "run a convolution", error));
     TRY(run_reorders(self, state, true, error));
     return dnnl_check(dnnl_stream_wait(self->stream), "finish a convolution", error);
+}
+
+void conv_run(device *self, const kernel_call *call) {
+    self->status = run(self, call, &self->failure);
 }
 
 /* oneDNN's destructors accept NULL. */

@@ -1,9 +1,10 @@
 /* oneDNN's kernels fill their registers along a row of pixels, so a narrow map leaves them mostly
  * empty. Such a convolution is put to them as another one, over a single volume:
  *
- *   forward, input gradient   [H, W, N] under a filter [KH, KW, 1], so that rows run along the
- * batch weight gradient           a forward pass over x as [H, W, C] with the batch for its
- * channels, under dy as the filter [OH, OW, 1]; strides and dilations swap
+ * - The forward pass and the input gradient run over [H, W, N] under a filter [KH, KW, 1], so that
+ *   rows run along the batch.
+ * - The weight gradient is a forward pass over x as [H, W, C] with the batch for its channels,
+ *   under dy as the filter [OH, OW, 1]. Strides and dilations swap.
  *
  * Taps in the padding are then skipped too. In bf16, oneDNN takes bf16 sources and filters with a
  * float32 bias, and can give weight gradients and forward results in float32. */
@@ -25,19 +26,10 @@ typedef enum method_rank {
 } method_rank;
 
 static const conv_pass passes[KERNEL_COUNT] = {
-    [KERNEL_CONV] = {{ROLE_X, ROLE_WEIGHTS, ROLE_Y},
-                     {DNNL_ARG_SRC, DNNL_ARG_WEIGHTS, DNNL_ARG_DST},
-                     2},
-    [KERNEL_CONV_INPUT_GRADIENT] = {{ROLE_DX, ROLE_WEIGHTS, ROLE_DY},
-                                    {DNNL_ARG_DIFF_SRC, DNNL_ARG_WEIGHTS, DNNL_ARG_DIFF_DST},
-                                    0},
-    [KERNEL_CONV_WEIGHT_GRADIENT] = {{ROLE_X, ROLE_DWEIGHTS, ROLE_DY},
-                                     {DNNL_ARG_SRC, DNNL_ARG_DIFF_WEIGHTS, DNNL_ARG_DIFF_DST},
-                                     1},
+    [KERNEL_CONV] = {{DNNL_ARG_SRC, DNNL_ARG_WEIGHTS, DNNL_ARG_DST}, 2},
+    [KERNEL_CONV_INPUT_GRADIENT] = {{DNNL_ARG_DIFF_SRC, DNNL_ARG_WEIGHTS, DNNL_ARG_DIFF_DST}, 0},
+    [KERNEL_CONV_WEIGHT_GRADIENT] = {{DNNL_ARG_SRC, DNNL_ARG_DIFF_WEIGHTS, DNNL_ARG_DIFF_DST}, 1},
 };
-
-static const conv_pass weight_gradient_as_forward = {
-    {ROLE_X, ROLE_DY, ROLE_DWEIGHTS}, {DNNL_ARG_SRC, DNNL_ARG_WEIGHTS, DNNL_ARG_DST}, 2};
 
 /* A volume has a fifth axis, of length 1. */
 static shim_tensor describe_images(const device_tensor *images, bool is_volume) {
@@ -98,25 +90,30 @@ static conv_choice describe_call(const device *self, const kernel_call *call, bo
     static const int channels_along_rows[] = {1, 4, 2, 3, 0};
     static const int batch_as_channels[] = {1, 0, 2, 3, 4};
 
-    conv_choice choice = {.pass = &passes[call->kind], .own.kind = call->kind};
+    const conv_params *conv = call->params;
+    conv_choice choice = {.pass = &passes[call->kind],
+                          .tensors = {&conv->input, &conv->filters, &conv->output},
+                          .own.kind = call->kind};
     shim_conv *own = &choice.own;
-    own->source = describe_images(&call->operands[choice.pass->roles[0]], is_volume);
-    own->weights = describe_filters(self, &call->operands[choice.pass->roles[1]], is_volume);
-    own->destination = describe_images(&call->operands[choice.pass->roles[2]], is_volume);
-    if (call->operands[ROLE_BIAS].buffer != NULL) {
+    own->source = describe_images(&conv->input, is_volume);
+    own->weights = describe_filters(self, &conv->filters, is_volume);
+    own->destination = describe_images(&conv->output, is_volume);
+    if (conv->bias.region != NULL) {
         own->bias = (shim_tensor){1, {own->destination.dims[1]}, dnnl_f32, .tag = dnnl_x};
     }
-    set_window(own, &call->window);
+    set_window(own, &conv->window);
     if (is_volume && call->kind == KERNEL_CONV_WEIGHT_GRADIENT) {
         const shim_tensor dweights = own->weights;
-        choice.pass = &weight_gradient_as_forward;
+        choice.pass = &passes[KERNEL_CONV];
+        choice.tensors[1] = &conv->output;
+        choice.tensors[2] = &conv->filters;
         own->kind = KERNEL_CONV;
         own->weights = own->destination;
         own->destination = dweights;
         own->source.places = own->destination.places = channels_along_rows;
         own->weights.places = batch_as_channels;
-        set_window(own, &(window){swap_taps_and_positions(&call->window.y),
-                                  swap_taps_and_positions(&call->window.x)});
+        set_window(own, &(window){swap_taps_and_positions(&conv->window.y),
+                                  swap_taps_and_positions(&conv->window.x)});
     } else if (is_volume) {
         own->source.places = own->destination.places = batch_along_rows;
     }
@@ -131,23 +128,22 @@ static bool suits_volume(const device *self, const kernel_call *call) {
         [KERNEL_CONV_INPUT_GRADIENT] = {5, 4},
         [KERNEL_CONV_WEIGHT_GRADIENT] = {28, 5},
     };
-    const operand_role *roles = passes[call->kind].roles;
-    const device_tensor *filters = &call->operands[roles[1]];
+    const conv_params *conv = call->params;
     const bool has_avx512 = (self->cpu_features & CPU_AVX512) != 0;
-    return call->window.x.output <= width_limits[call->kind][has_avx512] &&
-           call->window.x.kernel > 1 && filters->format.group_count == 1 &&
-           filters->shape.dims[1] >= VOLUME_LEAST_CHANNELS &&
-           call->operands[roles[0]].shape.dims[0] >= VOLUME_LEAST_IMAGES;
+    return conv->window.x.output <= width_limits[call->kind][has_avx512] &&
+           conv->window.x.kernel > 1 && conv->filters.format.group_count == 1 &&
+           conv->filters.shape.dims[1] >= VOLUME_LEAST_CHANNELS &&
+           conv->input.shape.dims[0] >= VOLUME_LEAST_IMAGES;
 }
 
 /* For the weight gradient of a strided 1x1 convolution, each thread of oneDNN 2.6 gathers pixels at
  * offsets that count whole blocks of channels. With NHWC and less than a block, it runs into the
  * next thread's space, and the result is now and then wrong. */
 static bool suits_nhwc(const kernel_call *call) {
-    const window *frame = &call->window;
+    const conv_params *conv = call->params;
+    const window *frame = &conv->window;
     return call->kind != KERNEL_CONV_WEIGHT_GRADIENT || frame->y.kernel * frame->x.kernel > 1 ||
-           frame->y.stride * frame->x.stride == 1 ||
-           call->operands[ROLE_DWEIGHTS].shape.dims[1] >= 16;
+           frame->y.stride * frame->x.stride == 1 || conv->filters.shape.dims[1] >= 16;
 }
 
 static method_rank rank_of(const_dnnl_primitive_desc_t description) {
@@ -174,7 +170,9 @@ static dnnl_primitive_desc_t ask_for(const device *self, const conv_choice *choi
             arrays[i]->dims[own.places[axis]] = own.dims[axis];
         }
         arrays[i]->places = NULL;
-        arrays[i]->type = choice->pass->roles[i] == ROLE_DWEIGHTS ? dnnl_f32 : type;
+        const bool is_weight_gradient = i == choice->pass->written &&
+                                        choice->tensors[i]->format.layout == DEVICE_LAYOUT_FILTERS;
+        arrays[i]->type = is_weight_gradient ? dnnl_f32 : type;
         arrays[i]->tag = arrays[i] == &conv.weights ? dnnl_format_tag_any : tag;
     }
     dnnl_primitive_desc_t found;

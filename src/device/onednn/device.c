@@ -108,6 +108,12 @@ static bool has_fast_bf16(const device *self) {
     return (self->cpu_features & CPU_AVX512_BF16) != 0;
 }
 
+static pare_status check(device *self, pare_error *error) {
+    const pare_status status = self->status;
+    self->status = PARE_OK;
+    return status == PARE_OK ? PARE_OK : error_set(error, status, "%s", self->failure.message);
+}
+
 const backend pare_backend = {
     .pare_version = PARE_VERSION,
     .device_title = "the machine",
@@ -118,6 +124,7 @@ const backend pare_backend = {
     .open = device_open,
     .close = device_close,
     .has_fast_bf16 = has_fast_bf16,
+    .check = check,
     .allocate = buffer_allocate,
     .free = buffer_free,
     .upload = device_upload,
@@ -125,25 +132,23 @@ const backend pare_backend = {
     .kernels =
         {
             [KERNEL_CONVERT] = {.run = convert_run},
-            [KERNEL_CONV] = {conv_prepare, conv_run, conv_release},
-            [KERNEL_CONV_INPUT_GRADIENT] = {conv_prepare, conv_run, conv_release},
-            [KERNEL_CONV_WEIGHT_GRADIENT] = {conv_prepare, conv_run, conv_release},
+            [KERNEL_CONV] = {conv_run, conv_prepare, conv_release},
+            [KERNEL_CONV_INPUT_GRADIENT] = {conv_run, conv_prepare, conv_release},
+            [KERNEL_CONV_WEIGHT_GRADIENT] = {conv_run, conv_prepare, conv_release},
             [KERNEL_GEMM] = {.run = gemm_run},
-            [KERNEL_STATISTICS] = {.prepare = channels_prepare, .run = statistics_run},
-            [KERNEL_NORMALIZE] = {.prepare = channels_prepare, .run = normalize_run},
-            [KERNEL_GATE_AND_SUM] = {.prepare = channels_prepare, .run = gate_and_sum_run},
-            [KERNEL_NORMALIZE_GRADIENT] = {.prepare = channels_prepare,
-                                           .run = normalize_gradient_run},
+            [KERNEL_STATISTICS] = {statistics_run, .prepare = channels_prepare},
+            [KERNEL_NORMALIZE] = {normalize_run, .prepare = channels_prepare},
+            [KERNEL_GATE_AND_SUM] = {gate_and_sum_run, .prepare = channels_prepare},
+            [KERNEL_NORMALIZE_GRADIENT] = {normalize_run, .prepare = channels_prepare},
             [KERNEL_ACTIVATE] = {.run = map_run},
             [KERNEL_FAKE_QUANTIZE] = {.run = map_run},
             [KERNEL_OBSERVE_RANGE] = {.run = observe_run},
             [KERNEL_MULTIPLY] = {.run = multiply_run},
-            [KERNEL_COPY_CHANNELS] = {.run = copy_channels_run},
-            [KERNEL_MOVE_BLOCKS] = {.run = move_blocks_run},
-            [KERNEL_MAX_POOL] = {.prepare = pool_prepare, .run = pool_run},
-            [KERNEL_MAX_POOL_GRADIENT] = {.prepare = pool_prepare, .run = pool_run},
-            [KERNEL_AVERAGE_POOL] = {.prepare = pool_prepare, .run = pool_run},
-            [KERNEL_AVERAGE_POOL_GRADIENT] = {.prepare = pool_prepare, .run = pool_run},
+            [KERNEL_COPY] = {.run = copy_run},
+            [KERNEL_MAX_POOL] = {pool_run, .prepare = pool_prepare},
+            [KERNEL_MAX_POOL_GRADIENT] = {pool_run, .prepare = pool_prepare},
+            [KERNEL_AVERAGE_POOL] = {pool_run, .prepare = pool_prepare},
+            [KERNEL_AVERAGE_POOL_GRADIENT] = {pool_run, .prepare = pool_prepare},
             [KERNEL_SGD] = {.run = update_run},
             [KERNEL_ADAMW] = {.run = update_run},
         },

@@ -1,6 +1,6 @@
 /* What the files of the CPU back end share. */
-#ifndef PARE_TRAIN_ONEDNN_DEVICE_H
-#define PARE_TRAIN_ONEDNN_DEVICE_H
+#ifndef PARE_DEVICE_ONEDNN_DEVICE_H
+#define PARE_DEVICE_ONEDNN_DEVICE_H
 
 #include "device/onednn/loops.h"
 #include "device/operands.h"
@@ -17,6 +17,9 @@ struct device {
     unsigned cpu_features;
     const loop_table *f32_loops;
     const loop_table *bf16_loops;
+
+    pare_status status; /* Of the last kernel, until `check` has reported it. */
+    pare_error failure;
 };
 
 /* Turns oneDNN's status into ours. */
@@ -35,8 +38,7 @@ pare_status device_download(device *self, const device_tensor *from, float *to, 
 
 kernel_prepare conv_prepare, channels_prepare, pool_prepare;
 kernel_run convert_run, conv_run, gemm_run, statistics_run, normalize_run, gate_and_sum_run,
-    normalize_gradient_run, pool_run, update_run, map_run, observe_run, multiply_run,
-    copy_channels_run, move_blocks_run;
+    pool_run, update_run, map_run, observe_run, multiply_run, copy_run;
 void conv_release(void *memory);
 
 #endif

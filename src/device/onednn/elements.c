@@ -1,104 +1,85 @@
-/* Kernels that work element by element. */
+/* Kernels that work element by element, and copies. */
 #include "device/onednn/device.h"
 
 #include <string.h>
 
-static char *element_at(const kernel_call *call, operand_role role, int64_t index) {
-    return (char *)operand_memory(call, role) +
-           (size_t)index * type_bytes(call->operands[role].format.type);
-}
-
-pare_status map_run(device *self, const kernel_call *call, pare_error *error) {
-    (void)error;
-    const float *range = operand_memory(call, ROLE_RANGE);
-    map_job job = {.x = operand_memory(call, ROLE_X),
-                   .dy = operand_memory(call, ROLE_DY),
-                   .activation = call->activation};
-    job.output = operand_memory(call, job.dy == NULL ? ROLE_Y : ROLE_DX);
+void map_run(device *self, const kernel_call *call) {
+    const map_params *map = call->params;
+    const float *range = tensor_memory(&map->range);
+    map_job job = {.x = tensor_memory(&map->x),
+                   .dy = tensor_memory(&map->dy),
+                   .output = tensor_memory(&map->output),
+                   .activation = map->activation};
     if (range != NULL) {
         job.grid = byte_grid_of(range[0], range[1]);
     }
-    const loop_table *loops = loops_for(self, &call->operands[ROLE_X]);
-    const int64_t count = shape_count(&call->operands[ROLE_X].shape);
+    const loop_table *loops = loops_for(self, &map->x);
+    const int64_t count = shape_count(&map->x.shape);
 #pragma omp parallel for schedule(static) if (count > PARALLEL_ELEMENT_COUNT)
     for (int64_t begin = 0; begin < count; begin += PARALLEL_ELEMENT_COUNT) {
         loops->map(&job, begin, MIN(begin + PARALLEL_ELEMENT_COUNT, count));
     }
-    return PARE_OK;
 }
 
-pare_status observe_run(device *self, const kernel_call *call, pare_error *error) {
-    (void)error;
-    const loop_table *loops = loops_for(self, &call->operands[ROLE_X]);
-    const int64_t count = shape_count(&call->operands[ROLE_X].shape);
+void observe_run(device *self, const kernel_call *call) {
+    const observe_params *observe = call->params;
+    const loop_table *loops = loops_for(self, &observe->x);
+    const int64_t count = shape_count(&observe->x.shape);
     float low = 0;
     float high = 0;
 #pragma omp parallel for schedule(static) reduction(min : low) reduction(max : high)
     for (int64_t begin = 0; begin < count; begin += PARALLEL_ELEMENT_COUNT) {
         float range[2] = {0, 0};
-        loops->extremes(element_at(call, ROLE_X, begin), MIN(PARALLEL_ELEMENT_COUNT, count - begin),
-                        range);
+        loops->extremes(tensor_element(&observe->x, begin),
+                        MIN(PARALLEL_ELEMENT_COUNT, count - begin), range);
         low = MIN(low, range[0]);
         high = MAX(high, range[1]);
     }
-    range_observe(operand_memory(call, ROLE_RANGE), low, high, call->is_symmetric);
-    return PARE_OK;
+    range_observe(tensor_memory(&observe->range), low, high, observe->is_symmetric);
 }
 
-pare_status multiply_run(device *self, const kernel_call *call, pare_error *error) {
-    (void)error;
-    const loop_table *loops = loops_for(self, &call->operands[ROLE_X]);
-    const shape *dims = &call->operands[ROLE_X].shape;
+void multiply_run(device *self, const kernel_call *call) {
+    const multiply_params *product = call->params;
+    const loop_table *loops = loops_for(self, &product->x);
+    const shape *dims = &product->x.shape;
     const int64_t size = shape_product(dims, 1, dims->rank);
-    const int64_t length = shape_product(&call->operands[ROLE_ADDEND].shape, 1, dims->rank);
+    const int64_t length = shape_product(&product->factors.shape, 1, dims->rank);
 #pragma omp parallel for schedule(static) if (shape_count(dims) > PARALLEL_ELEMENT_COUNT)
     for (int64_t image = 0; image < dims->dims[0]; image++) {
-        loops->multiply(element_at(call, ROLE_X, image * size),
-                        element_at(call, ROLE_ADDEND, image * length), size / length, length,
-                        element_at(call, ROLE_Y, image * size));
+        loops->multiply(tensor_element(&product->x, image * size),
+                        tensor_element(&product->factors, image * length), size / length, length,
+                        tensor_element(&product->y, image * size));
     }
-    return PARE_OK;
 }
 
-pare_status copy_channels_run(device *self, const kernel_call *call, pare_error *error) {
-    (void)self;
-    (void)error;
-    const int64_t *from = call->operands[ROLE_X].shape.dims;
-    const int64_t *to = call->operands[ROLE_Y].shape.dims;
-    const size_t bytes = type_bytes(call->operands[ROLE_X].format.type);
-    const char *source = element_at(call, ROLE_X, call->x_channel);
-    char *target = element_at(call, ROLE_Y, call->y_channel);
-#pragma omp parallel for schedule(static)
-    for (int64_t pixel = 0; pixel < from[0] * from[2] * from[3]; pixel++) {
-        if (call->clears_others) {
-            memset(element_at(call, ROLE_Y, pixel * to[1]), 0, to[1] * bytes);
-        }
-        memcpy(target + pixel * to[1] * bytes, source + pixel * from[1] * bytes,
-               call->channel_count * bytes);
+void update_run(device *self, const kernel_call *call) {
+    const update_job job = update_job_of(call->params);
+    update_loop *loop = call->kind == KERNEL_SGD ? self->f32_loops->sgd : self->f32_loops->adamw;
+#pragma omp parallel for schedule(static) if (job.count > PARALLEL_ELEMENT_COUNT)
+    for (int64_t begin = 0; begin < job.count; begin += PARALLEL_ELEMENT_COUNT) {
+        loop(&job, begin, MIN(begin + PARALLEL_ELEMENT_COUNT, job.count));
     }
-    return PARE_OK;
 }
 
-/* One row of a block is adjacent in both. */
-pare_status move_blocks_run(device *self, const kernel_call *call, pare_error *error) {
+void copy_run(device *self, const kernel_call *call) {
     (void)self;
-    (void)error;
-    const bool deepens =
-        call->operands[ROLE_X].shape.dims[2] > call->operands[ROLE_Y].shape.dims[2];
-    const int64_t *wide = call->operands[deepens ? ROLE_X : ROLE_Y].shape.dims;
-    const int64_t *deep = call->operands[deepens ? ROLE_Y : ROLE_X].shape.dims;
-    const int64_t side = wide[2] / deep[2];
-    const int64_t run = side * wide[1];
-    const size_t bytes = (size_t)run * type_bytes(call->operands[ROLE_X].format.type);
-    const char *source = operand_memory(call, ROLE_X);
-    char *target = operand_memory(call, ROLE_Y);
+    const walk_params *copy = call->params;
+    const int64_t *sizes = copy->walk.dims;
+    const int64_t *from = copy->x_path.steps;
+    const int64_t *to = copy->y_path.steps;
+    const int64_t bytes = (int64_t)type_bytes(copy->x.format.type);
+    const char *x = tensor_element(&copy->x, copy->x_path.first);
+    char *y = tensor_element(&copy->y, copy->y_path.first);
 #pragma omp parallel for schedule(static)
-    for (int64_t row = 0; row < wide[0] * wide[2]; row++) {
-        for (int64_t column = 0; column < deep[3]; column++) {
-            const int64_t places[] = {row * deep[3] + column,
-                                      (row / side * deep[3] + column) * side + row % side};
-            memcpy(target + places[deepens] * bytes, source + places[!deepens] * bytes, bytes);
+    for (int64_t i = 0; i < sizes[0]; i++) {
+        if (copy->clears_others) {
+            memset(tensor_element(&copy->y, i * to[0]), 0, to[0] * bytes);
+        }
+        for (int64_t j = 0; j < sizes[1]; j++) {
+            for (int64_t k = 0; k < sizes[2]; k++) {
+                memcpy(y + (i * to[0] + j * to[1] + k * to[2]) * bytes,
+                       x + (i * from[0] + j * from[1] + k * from[2]) * bytes, sizes[3] * bytes);
+            }
         }
     }
-    return PARE_OK;
 }

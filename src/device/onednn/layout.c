@@ -40,10 +40,9 @@ static void copy_images(const device *self, const device_tensor *images, float *
     const loop_table *loops = loops_for(self, images);
     const int64_t channels = images->shape.dims[1];
     const int64_t plane = images->shape.dims[2] * images->shape.dims[3];
-    const size_t image_bytes = (size_t)(channels * plane) * type_bytes(images->format.type);
 #pragma omp parallel for schedule(static)
     for (int64_t n = 0; n < images->shape.dims[0]; n++) {
-        char *interleaved = (char *)tensor_memory(images) + (size_t)n * image_bytes;
+        void *interleaved = tensor_element(images, n * channels * plane);
         float *planes = plain + n * channels * plane;
         if (is_upload) {
             loops->interleave(planes, plane, channels, interleaved);
@@ -78,10 +77,11 @@ pare_status device_download(device *self, const device_tensor *from, float *to, 
     return PARE_OK;
 }
 
-pare_status convert_run(device *self, const kernel_call *call, pare_error *error) {
-    const device_tensor *x = &call->operands[ROLE_X];
-    const device_tensor *y = &call->operands[ROLE_Y];
-    return x->format.layout == DEVICE_LAYOUT_PLAIN
-               ? device_upload(self, y, tensor_memory(x), error)
-               : device_download(self, x, tensor_memory(y), error);
+void convert_run(device *self, const kernel_call *call) {
+    const convert_params *convert = call->params;
+    if (convert->x.format.layout == DEVICE_LAYOUT_PLAIN) {
+        copy(self, &convert->y, tensor_memory(&convert->x), true);
+    } else {
+        copy(self, &convert->x, tensor_memory(&convert->y), false);
+    }
 }

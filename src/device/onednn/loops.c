@@ -333,15 +333,16 @@ static void separate(const void *interleaved, int64_t plane, int64_t channels, f
 
 SPECIALIZED void update_case(update_job job, bool is_adamw, bool has_mask, int64_t begin,
                              int64_t end) {
+    const update_rates rates = update_rates_for(job.rates, job.is_regularized, job.rate_factor);
 #pragma omp simd
     for (int64_t i = begin; i < end; i++) {
         const float pruned = has_mask ? job.pruned[i] : 0;
         const float given = job.gradient[i];
         const float gradient = pruned != 0 ? 0 : given;
         if (is_adamw) {
-            update_adamw(&job.rates, gradient, &job.weights[i], &job.momentum[i], &job.squares[i]);
+            update_adamw(&rates, gradient, &job.weights[i], &job.momentum[i], &job.squares[i]);
         } else {
-            update_sgd(&job.rates, gradient, &job.weights[i], &job.momentum[i]);
+            update_sgd(&rates, gradient, &job.weights[i], &job.momentum[i]);
         }
         const float weight = job.weights[i];
         job.weights[i] = pruned != 0 ? 0 : weight;

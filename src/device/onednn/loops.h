@@ -1,9 +1,10 @@
 /* The inner loops of our own kernels. Each runs on one thread, over part of a tensor. loops.c is
  * compiled once for each instruction set and element type; `void` pointers are to that type. */
-#ifndef PARE_TRAIN_ONEDNN_LOOPS_H
-#define PARE_TRAIN_ONEDNN_LOOPS_H
+#ifndef PARE_DEVICE_ONEDNN_LOOPS_H
+#define PARE_DEVICE_ONEDNN_LOOPS_H
 
-#include "device/backend.h"
+#include "device/calls.h"
+#include "device/kernel_math.h"
 #include "graph/rounding_math.h"
 
 /* Elements begin .. end - 1 of a channels-last tensor. Tables over the channels are repeated to
@@ -57,15 +58,6 @@ typedef struct pool_job {
     void *output;
     uint8_t *taps;
 } pool_job;
-
-typedef struct update_job {
-    update_rates rates;
-    const float *gradient;
-    const float *pruned; /* May be NULL. */
-    float *weights;
-    float *momentum;
-    float *squares;
-} update_job;
 
 /* Writes one row. `scratch` has room for two floats for each of its elements. */
 typedef void pool_loop(const pool_job *job, int row, float *scratch);

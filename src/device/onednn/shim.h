@@ -1,6 +1,6 @@
 /* The calls in which oneDNN 2 and oneDNN 3 differ. */
-#ifndef PARE_TRAIN_ONEDNN_SHIM_H
-#define PARE_TRAIN_ONEDNN_SHIM_H
+#ifndef PARE_DEVICE_ONEDNN_SHIM_H
+#define PARE_DEVICE_ONEDNN_SHIM_H
 
 #include "device/backend.h"
 

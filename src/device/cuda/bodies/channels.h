@@ -4,6 +4,7 @@
 #define PARE_CUDA_BODIES_CHANNELS_H
 
 #include "device/cuda/bodies/team.h"
+#include "device/kernel_math.h"
 
 /* How teams cover a matrix of pixels by packs. A lane keeps to one column, so that it has its
  * channels' constants and sums at hand. A team is `width` columns across, and as many rows down as
@@ -227,71 +228,34 @@ BODY void totals_body(const totals_job *job, int team) {
 
 #define BLEND_ROWS 2
 
-/* y = clamp(x * a + addend * b + c), with constants for each channel that make it a normalization,
- * or with is_gradient the gradient of one. Any but x and y may be NULL. */
 typedef struct blend_job {
     column_walk walk;
-    const void *x;
-    const void *addend;
-    void *y;
-    const float *scale;
-    const float *bias;
-    const float *mean;
-    const float *variance;
-    const float *dscale;
-    const float *dbias;
-    bool is_gradient;
-    float epsilon;
-    float low;
-    float high;
+    blend_operands operands;
 } blend_job;
 
-typedef struct blend_constants {
-    float x_factor;
-    float addend_factor;
-    float offset;
-} blend_constants;
-
-/* With s the inverse deviation and m the pixel count,
- * dx = scale s (dy - dbias / m - (x - mean) s dscale / m). */
-BODY blend_constants blend_constants_of(const blend_job *job, int channel) {
-    const float bias = job->bias == NULL ? 0 : job->bias[channel];
-    if (job->scale == NULL) {
-        return (blend_constants){1, 1, bias};
-    }
-    const float inverse = 1 / sqrtf(job->variance[channel] + job->epsilon);
-    const float factor = job->scale[channel] * inverse;
-    if (job->dscale == NULL) {
-        return (blend_constants){factor, 1,
-                                 job->is_gradient ? 0 : bias - job->mean[channel] * factor};
-    }
-    const float share = 1 / (float)job->walk.row_count;
-    const float slope = -factor * inverse * job->dscale[channel] * share;
-    return (blend_constants){factor, slope,
-                             -factor * job->dbias[channel] * share - slope * job->mean[channel]};
-}
-
-BODY void blend_pack(const blend_job *job, packing form, const blend_constants *constants, pack x,
-                     pack addend, unsigned at) {
+BODY void blend_pack(const blend_operands *blend, packing form, const blend_constants *constants,
+                     pack x, pack addend, unsigned at) {
     float values[PACK_LIMIT];
     EACH_IN_PACK(k, form) {
         float value = fmaf(pack_get(form, x, k), constants[k].x_factor, constants[k].offset);
         value = fmaf(pack_get(form, addend, k), constants[k].addend_factor, value);
 
         /* In this form a NaN passes, and so reaches the loss. */
-        value = value < job->low ? job->low : value;
-        values[k] = value > job->high ? job->high : value;
+        value = value < blend->low ? blend->low : value;
+        values[k] = value > blend->high ? blend->high : value;
     }
-    pack_store(form, job->y, at, values);
+    pack_store(form, blend->y, at, values);
 }
 
 BODY void blend_body(const blend_job *job, int team, packing form) {
     TEAM_MEMORY blend_constants table[TEAM_SIZE];
     const column_walk *walk = &job->walk;
+    const blend_operands *blend = &job->operands;
     const int length = walk->width * form.length;
     SHARE_OUT(i, length) {
-        table[i] = blend_constants_of(
-            job, MIN(team % walk->tile_count * length + i, walk->column_count * form.length - 1));
+        const int channel =
+            MIN(team % walk->tile_count * length + i, walk->column_count * form.length - 1);
+        table[i] = blend_constants_of(blend, channel, 1 / (float)walk->row_count);
     }
     team_wait();
     SHARE_OUT(lane, TEAM_SIZE) {
@@ -308,13 +272,13 @@ BODY void blend_body(const blend_job *job, int team, packing form) {
                 const unsigned own = row + i * path.row_step;
                 const unsigned at = pack_at(walk, path, own < walk->row_count ? own : row);
                 const pack none = {{{{0}}}};
-                x[i] = pack_load(form, job->x, at);
-                addend[i] = job->addend == NULL ? none : pack_load(form, job->addend, at);
+                x[i] = pack_load(form, blend->x, at);
+                addend[i] = blend->addend == NULL ? none : pack_load(form, blend->addend, at);
             }
             UNROLL for (int i = 0; i < BLEND_ROWS; i++) {
                 const unsigned own = row + i * path.row_step;
                 if (own < walk->row_count) {
-                    blend_pack(job, form, constants, x[i], addend[i], pack_at(walk, path, own));
+                    blend_pack(blend, form, constants, x[i], addend[i], pack_at(walk, path, own));
                 }
             }
         }

@@ -4,19 +4,26 @@
 
 #include "base/random.h"
 #include "device/cuda/bodies/team.h"
+#include "device/kernel_math.h"
 #include "graph/activation_math.h"
 #include "graph/rounding_math.h"
-#include "graph/update_math.h"
 
 #define WALK_RANK_LIMIT 8
 
-/* As KERNEL_COMBINE. The axes are listed from the fastest. */
+enum {
+    WALK_X,
+    WALK_Y,
+    WALK_OTHER,
+    WALK_ARRAY_COUNT
+};
+
+/* As walk_params. The axes are listed from the fastest. */
 typedef struct combine_job {
     unsigned count;
     int rank;
     unsigned sizes[WALK_RANK_LIMIT];
-    int steps[WALK_RANK_LIMIT][3];
-    any_array arrays[3]; /* X, Y and ADDEND. */
+    int steps[WALK_RANK_LIMIT][WALK_ARRAY_COUNT];
+    any_array arrays[WALK_ARRAY_COUNT];
     combination kind;
     float factor;
 } combine_job;
@@ -38,20 +45,21 @@ BODY float combine_pair(combination kind, float a, float b) {
 
 BODY void combine_body(const combine_job *job, int team) {
     EACH_ITEM(i, team, job->count) {
-        int offsets[3] = {0};
+        int offsets[WALK_ARRAY_COUNT] = {0};
         unsigned rest = i;
         for (int axis = 0; axis < job->rank; axis++) {
             const unsigned outer = axis + 1 < job->rank ? rest / job->sizes[axis] : 0;
-            UNROLL for (int k = 0; k < 3; k++) {
+            UNROLL for (int k = 0; k < WALK_ARRAY_COUNT; k++) {
                 offsets[k] += (int)(rest - outer * job->sizes[axis]) * job->steps[axis][k];
             }
             rest = outer;
         }
-        float value = array_get(job->arrays[0], offsets[0]);
+        float value = array_get(job->arrays[WALK_X], offsets[WALK_X]);
         if (job->kind != COMBINE_FIRST) {
-            value = combine_pair(job->kind, value, array_get(job->arrays[2], offsets[2]));
+            value = combine_pair(job->kind, value,
+                                 array_get(job->arrays[WALK_OTHER], offsets[WALK_OTHER]));
         }
-        array_set(job->arrays[1], offsets[1], value * job->factor);
+        array_set(job->arrays[WALK_Y], offsets[WALK_Y], value * job->factor);
     }
 }
 
@@ -161,19 +169,6 @@ BODY void observe_body(const observe_job *job, int team) {
         range_observe(job->range, -below, above, job->is_symmetric);
     }
 }
-
-/* AdamW if it has squares, and else SGD. */
-typedef struct update_job {
-    unsigned count;
-    const update_rates *rates;
-    bool is_regularized;
-    float rate_factor;
-    const float *gradient;
-    const float *pruned; /* May be NULL. */
-    float *weights;
-    float *momentum;
-    float *squares;
-} update_job;
 
 BODY void update_body(const update_job *job, int team) {
     const update_rates rates = update_rates_for(job->rates, job->is_regularized, job->rate_factor);

@@ -29,7 +29,7 @@ BODY void round_filter_body(const round_filter_job *job, int team) {
     }
 }
 
-/* As KERNEL_NORMALIZE_ROWS. */
+/* LayerNorm; or with dy its gradient, and then y takes the terms of dscale. */
 typedef struct normalize_row_job {
     int length;
     float epsilon;

@@ -151,7 +151,7 @@ BODY void unpool_body(const unpool_job *job, int team, packing form) {
     }
 }
 
-/* As KERNEL_RESAMPLE. */
+/* As resample_params. */
 typedef struct resample_job {
     unsigned count;
     image_size input_size;

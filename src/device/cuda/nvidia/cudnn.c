@@ -29,7 +29,7 @@ struct gpu_convolution {
 
 static const int64_t tensor_ids[TENSOR_COUNT] = {1, 2, 3};
 
-/* By the kind of call. The tensors are in the order of convolution_tensors. */
+/* By the kind of call. The tensors are in the order of conv_params. */
 static const struct {
     cudnnBackendDescriptorType_t type;
     cudnnBackendAttributeName_t tensors[TENSOR_COUNT];
@@ -132,7 +132,7 @@ static descriptor describe_tensor(gpu *self, const device_tensor *array, int64_t
     return describe(self, CUDNN_BACKEND_TENSOR_DESCRIPTOR,
                     SETTINGS({CUDNN_ATTR_TENSOR_DATA_TYPE, CUDNN_TYPE_DATA_TYPE, 1, &type},
                              {CUDNN_ATTR_TENSOR_DIMENSIONS, CUDNN_TYPE_INT64, 4, array->shape.dims},
-                             {CUDNN_ATTR_TENSOR_STRIDES, CUDNN_TYPE_INT64, 4, path.layout.steps},
+                             {CUDNN_ATTR_TENSOR_STRIDES, CUDNN_TYPE_INT64, 4, path.steps},
                              {CUDNN_ATTR_TENSOR_UNIQUE_ID, CUDNN_TYPE_INT64, 1, &id},
                              {CUDNN_ATTR_TENSOR_BYTE_ALIGNMENT, CUDNN_TYPE_INT64, 1,
                               &(int64_t){ALIGNMENT_BYTES}}));
@@ -166,13 +166,13 @@ static descriptor describe_window(gpu *self, const window *frame) {
 
 /* The last part is then the graph. */
 static bool describe_graph(gpu *self, const kernel_call *call, gpu_convolution *own) {
-    const convolution_tensors arrays = convolution_tensors_of(call);
+    const conv_params *conv = call->params;
     const cudnnBackendAttributeName_t *names = passes[call->kind].tensors;
     const descriptor *parts = own->parts;
-    return keep(own, describe_tensor(self, arrays.input, tensor_ids[0])) &&
-           keep(own, describe_tensor(self, arrays.filters, tensor_ids[1])) &&
-           keep(own, describe_tensor(self, arrays.output, tensor_ids[2])) &&
-           keep(own, describe_window(self, &call->window)) &&
+    return keep(own, describe_tensor(self, &conv->input, tensor_ids[0])) &&
+           keep(own, describe_tensor(self, &conv->filters, tensor_ids[1])) &&
+           keep(own, describe_tensor(self, &conv->output, tensor_ids[2])) &&
+           keep(own, describe_window(self, &conv->window)) &&
            keep(own,
                 describe(self, passes[call->kind].type,
                          SETTINGS({names[0], CUDNN_TYPE_BACKEND_DESCRIPTOR, 1, &parts[0]},
@@ -265,7 +265,8 @@ static void choose_plan(gpu *self, kernel_call *call, cudnnBackendHeurMode_t mod
                               ? query(heuristic, CUDNN_ATTR_ENGINEHEUR_RESULTS,
                                       CUDNN_TYPE_BACKEND_DESCRIPTOR, CANDIDATE_LIMIT, candidates)
                               : 0;
-    const bool is_float32 = convolution_tensors_of(call).input->format.type == PARE_FLOAT32;
+    const conv_params *conv = call->params;
+    const bool is_float32 = conv->input.format.type == PARE_FLOAT32;
     for (int64_t i = 0; i < CANDIDATE_LIMIT; i++) {
         if (i < count && own->plan == NULL &&
             is_acceptable(candidates[i], is_float32, may_compile) &&
@@ -300,12 +301,12 @@ gpu_convolution *gpu_convolution_create(gpu *self, kernel_call *call) {
     return own;
 }
 
-void gpu_convolve(gpu *self, gpu_convolution *plan, const kernel_call *call) {
-    const convolution_tensors arrays = convolution_tensors_of(call);
-    if (plan->operands == NULL) {
-        void *addresses[] = {tensor_memory(arrays.input), tensor_memory(arrays.filters),
-                             tensor_memory(arrays.output)};
-        plan->operands = describe(
+void gpu_convolve(gpu *self, gpu_convolution *own, const kernel_call *call) {
+    const conv_params *conv = call->params;
+    if (own->operands == NULL) {
+        void *addresses[] = {tensor_memory(&conv->input), tensor_memory(&conv->filters),
+                             tensor_memory(&conv->output)};
+        own->operands = describe(
             self, CUDNN_BACKEND_VARIANT_PACK_DESCRIPTOR,
             SETTINGS(
                 {CUDNN_ATTR_VARIANT_PACK_DATA_POINTERS, CUDNN_TYPE_VOID_PTR, TENSOR_COUNT,
@@ -314,13 +315,13 @@ void gpu_convolve(gpu *self, gpu_convolution *plan, const kernel_call *call) {
                 {CUDNN_ATTR_VARIANT_PACK_WORKSPACE, CUDNN_TYPE_VOID_PTR, 1, &call->scratch}));
     }
     if (self->status == PARE_OK) {
-        cudnn_succeeds(self, cudnnBackendExecute(self->cudnn, plan->plan, plan->operands),
+        cudnn_succeeds(self, cudnnBackendExecute(self->cudnn, own->plan, own->operands),
                        "run a convolution");
     }
 }
 
-void gpu_convolution_free(void *plan) {
-    gpu_convolution *own = plan;
+void gpu_convolution_free(void *state) {
+    gpu_convolution *own = state;
     destroy(own->operands);
     destroy(own->plan);
     while (own->part_count > 0) {

@@ -254,21 +254,19 @@ void gpu_launch(gpu *self, body_number body, packing form, int64_t team_count, c
     }
 }
 
-/* cuBLAS reads by columns, so to it this is Y' = WEIGHTS' X'. */
-void gpu_multiply(gpu *self, const kernel_call *call) {
-    const int64_t *x = call->operands[ROLE_X].shape.dims;
-    const int64_t *y = call->operands[ROLE_Y].shape.dims;
-    const float beta = operand_memory(call, ROLE_BIAS) == NULL ? 0 : call->beta;
+/* cuBLAS reads by columns, so to it this is y' = weights' x'. */
+void gpu_multiply(gpu *self, const gemm_params *gemm) {
     if (self->status != PARE_OK) {
         return;
     }
     const cublasStatus_t status = cublasGemmEx(
-        self->cublas, call->transposes_weights ? CUBLAS_OP_T : CUBLAS_OP_N,
-        call->transposes_x ? CUBLAS_OP_T : CUBLAS_OP_N, (int)y[1], (int)y[0],
-        (int)x[call->transposes_x ? 0 : 1], &call->alpha, operand_memory(call, ROLE_WEIGHTS),
-        CUDA_R_32F, (int)call->operands[ROLE_WEIGHTS].shape.dims[1], operand_memory(call, ROLE_X),
-        CUDA_R_32F, (int)x[1], &beta, operand_memory(call, ROLE_Y), CUDA_R_32F, (int)y[1],
-        call->may_round ? CUBLAS_COMPUTE_32F_FAST_TF32 : CUBLAS_COMPUTE_32F, CUBLAS_GEMM_DEFAULT);
+        self->cublas, gemm->transposes_weights ? CUBLAS_OP_T : CUBLAS_OP_N,
+        gemm->transposes_x ? CUBLAS_OP_T : CUBLAS_OP_N, (int)gemm->columns, (int)gemm->rows,
+        (int)gemm->depth, &gemm->alpha, tensor_memory(&gemm->weights), CUDA_R_32F,
+        (int)gemm->weights.shape.dims[1], tensor_memory(&gemm->x), CUDA_R_32F,
+        (int)gemm->x.shape.dims[1], &gemm->beta, tensor_memory(&gemm->y), CUDA_R_32F,
+        (int)gemm->columns, gemm->may_round ? CUBLAS_COMPUTE_32F_FAST_TF32 : CUBLAS_COMPUTE_32F,
+        CUBLAS_GEMM_DEFAULT);
     cublas_succeeds(self, status, "multiply matrices");
 }
 
