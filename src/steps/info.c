@@ -1,12 +1,12 @@
 /* pare info: what this build can do on this machine. */
 #include "base/cpu.h"
+#include "device/check/check.h"
 #include "formats/text_table.h"
 #include "kernels/kernels.h"
 #include "models/architecture.h"
 #include "ops/op.h"
 #include "passes/import_only.h"
 #include "steps/device_option.h"
-#include "train/check/check.h"
 
 #define VALUE_COLUMN 15
 

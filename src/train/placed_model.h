@@ -1,54 +1,21 @@
-/* A compiled model, ready to run: on the CPU in the engine, and on another device in its back end.
- */
+/* A placed model's outputs, as the tasks read them. */
 #ifndef PARE_TRAIN_PLACED_MODEL_H
 #define PARE_TRAIN_PLACED_MODEL_H
 
-#include "device/program.h"
-#include "runtime/engine.h"
+#include "device/placed_model.h"
 #include "tasks/task.h"
 
-typedef struct placement {
-    const char *device; /* NULL for the CPU. */
-    int batch_size;
-    int thread_count;
-    const shape *input_shapes; /* One for each input, in place of batch_size; or NULL. */
+#include <string.h>
 
-    /* For another device than the CPU. */
-    train_precision precision;
-
-    /* Optional: changes the outputs of the model's inferred copy. */
-    void (*edit)(void *user, graph *network);
-    void *user;
-} placement;
-
-/* Starts as {0}. */
-typedef struct placed_model {
-    pare_context *context; /* NULL on another device. */
-    device_store store;
-    graph *network;
-    program *program;
-
-    /* On the host. */
-    tensor *inputs;
-    size_t input_count;
-    tensor *outputs;
-    size_t output_count;
-
-    const void **sources;
-    arena memory;
-} placed_model;
-
-/* Whether it has no 8-bit or low-bit layers, which only the CPU runs. */
-bool model_is_float(const model *subject);
-
-/* Borrows the engine. Release the model whether or not this succeeds. */
-pare_status placed_model_init(placed_model *self, const pare_engine *engine, const placement *where,
-                              pare_error *error);
-void placed_model_release(placed_model *self);
-
-/* Refreshes the outputs' data. Unless it is NULL, `first` stands in for the first input's. */
-pare_status placed_model_run(const placed_model *self, const float *first, pare_error *error);
-
-task_outputs placed_model_outputs(const placed_model *self);
+static inline task_outputs placed_model_outputs(const placed_model *self) {
+    if (self->context != NULL) {
+        return task_outputs_of(self->context);
+    }
+    task_outputs outputs = {.count = MIN(self->output_count, TASK_OUTPUT_LIMIT),
+                            .batch_size =
+                                self->input_count == 0 ? 1 : self->inputs[0].shape.dims[0]};
+    memcpy(outputs.tensors, self->outputs, outputs.count * sizeof(tensor));
+    return outputs;
+}
 
 #endif

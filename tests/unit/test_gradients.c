@@ -1,9 +1,10 @@
 /* The gradient rules, on the reference operators, against finite differences. */
+#include "device/check/cases.h"
 #include "graph/gradient.h"
 #include "ops/infer.h"
 #include "support/check.h"
-#include "train/check/cases.h"
 #include "train/schedule.h"
+#include "train/step_graph.h"
 
 #include <string.h>
 
@@ -21,10 +22,10 @@
 
 /* Runs the forward pass alone, on the inputs of the last evaluation. */
 static double loss_of(case_step *prepared) {
-    for (size_t i = 0; i <= prepared->step.loss->producer->index; i++) {
-        assert_ok(node_evaluate(prepared->step.clone.graph->nodes[i], &test_error));
+    for (size_t i = 0; i <= prepared->loss->producer->index; i++) {
+        assert_ok(node_evaluate(prepared->subject.graph->nodes[i], &test_error));
     }
-    return tensor_get(&prepared->step.loss->tensor, 0);
+    return tensor_get(&prepared->loss->tensor, 0);
 }
 
 static double slope_between(case_step *prepared, float *weight, float before, float after) {
@@ -68,7 +69,7 @@ static bool whole_slope_agrees(case_step *prepared, const tensor *weights, const
         expected += fabs(tensor_get(gradient, i));
     }
     const float *original =
-        arena_copy(&prepared->step.clone.graph->memory, weights->data, tensor_bytes(weights), 1);
+        arena_copy(&prepared->subject.graph->memory, weights->data, tensor_bytes(weights), 1);
     assert_non_null(original);
     if (expected < VANISHING_SUM) {
         const double change =
@@ -107,39 +108,42 @@ static void gradients_match_finite_differences(void **state) {
     (void)state;
     for (size_t i = 0; i < train_case_count; i++) {
         case_step prepared;
-        assert_ok(case_step_init(&train_cases[i], OPTIMIZER_SGD, &prepared, &test_error));
+        assert_ok(case_step_init(&train_cases[i], false, &prepared, &test_error));
         require(prepared.parameter_count >= 3, "%s: too few parameters", train_cases[i].name);
-        assert_ok(graph_evaluate(prepared.step.clone.graph, prepared.inputs, &test_error));
+        assert_ok(graph_evaluate(prepared.subject.graph, prepared.inputs, &test_error));
         for (size_t k = 0; k < prepared.parameter_count; k++) {
             check_parameter(train_cases[i].name, &prepared, k);
         }
-        case_step_release(&prepared);
+        model_release(&prepared.subject);
     }
 }
 
 static void a_gradient_that_is_a_tenth_off_is_caught(void **state) {
     (void)state;
     case_step prepared;
-    assert_ok(case_step_init(&train_cases[0], OPTIMIZER_SGD, &prepared, &test_error));
-    assert_ok(graph_evaluate(prepared.step.clone.graph, prepared.inputs, &test_error));
+    assert_ok(case_step_init(&train_cases[0], false, &prepared, &test_error));
+    assert_ok(graph_evaluate(prepared.subject.graph, prepared.inputs, &test_error));
     const tensor *gradient = &prepared.gradients[0]->tensor;
     for (int64_t i = 0; i < shape_count(&gradient->shape); i++) {
         tensor_set(gradient, i, 1.1 * tensor_get(gradient, i));
     }
     assert_false(whole_slope_agrees(&prepared, &prepared.parameters[0]->tensor, gradient));
-    case_step_release(&prepared);
+    model_release(&prepared.subject);
 }
 
 static size_t count_nodes(const train_case *source, const char *frozen, const op_def *op) {
-    train_case changed = *source;
-    changed.frozen = frozen;
-    case_step prepared;
-    assert_ok(case_step_init(&changed, OPTIMIZER_SGD, &prepared, &test_error));
+    model subject;
+    assert_ok(case_model_init(source, &subject, &test_error));
+    const train_step_options options = {
+        .batch_size = CASE_BATCH_SIZE, .frozen = &frozen, .frozen_count = frozen != NULL};
+    step_graph step;
+    assert_ok(step_graph_init(&step, &subject, &task_classify, &options, &test_error));
     size_t count = 0;
-    for (size_t i = 0; i < prepared.step.clone.graph->node_count; i++) {
-        count += prepared.step.clone.graph->nodes[i]->op == op;
+    for (size_t i = 0; i < step.clone.graph->node_count; i++) {
+        count += step.clone.graph->nodes[i]->op == op;
     }
-    case_step_release(&prepared);
+    step_graph_release(&step);
+    model_release(&subject);
     return count;
 }
 
@@ -147,6 +151,7 @@ static void nothing_flows_below_the_lowest_trained_layer(void **state) {
     (void)state;
     assert_int_equal(count_nodes(&train_cases[0], NULL, &op_conv_weight_gradient), 4);
     assert_int_equal(count_nodes(&train_cases[0], NULL, &op_conv_input_gradient), 3);
+    assert_int_equal(count_nodes(&train_cases[0], "stem", &op_conv_weight_gradient), 3);
     assert_int_equal(count_nodes(&train_cases[0], "s*", &op_conv_input_gradient), 2);
     assert_int_equal(count_nodes(&train_cases[0], "s*", &op_batch_statistics), 0);
     assert_int_equal(count_nodes(&train_cases[0], "[sf]*", &op_mean_gradient), 0);

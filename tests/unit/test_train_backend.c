@@ -2,10 +2,10 @@
  * has, and the GPU's on a simulated one. The shapes are small enough for an emulator. */
 #include "base/cpu.h"
 #include "device/backends.h"
+#include "device/check/cases.h"
+#include "device/check/check.h"
 #include "ops/op.h"
 #include "support/check.h"
-#include "train/check/cases.h"
-#include "train/check/check.h"
 #include "train/trainer.h"
 
 static void require_check_to_pass(const backend *kernels, unsigned features) {
@@ -108,11 +108,11 @@ static float loss_after_steps(const case_step *data, bool rebuilds, bool edits) 
 static void rebuilding_keeps_the_state_and_follows_edits(void **state) {
     (void)state;
     case_step data;
-    assert_ok(case_step_init(&train_cases[0], OPTIMIZER_SGD, &data, &test_error));
+    assert_ok(case_step_init(&train_cases[0], false, &data, &test_error));
     const float plain = loss_after_steps(&data, false, false);
     assert_true(loss_after_steps(&data, true, false) == plain);
     assert_true(fabsf(loss_after_steps(&data, true, true) - plain) > 1e-4F);
-    case_step_release(&data);
+    model_release(&data.subject);
 }
 
 int main(void) {

@@ -2,7 +2,7 @@
 #include "base/log.h"
 #include "compat/tao/tao.h"
 #include "device/backends.h"
-#include "train/placed_model.h"
+#include "device/placed_model.h"
 
 const char *tao_device(const model *subject) {
     const bool can_run = subject == NULL || model_is_float(subject);

@@ -1,10 +1,10 @@
 /* Shorthand for building the cases, with seeded weights. As in any graph, a failure shows only at
  * the end. */
-#ifndef PARE_TRAIN_CHECK_BUILDER_H
-#define PARE_TRAIN_CHECK_BUILDER_H
+#ifndef PARE_DEVICE_CHECK_BUILDER_H
+#define PARE_DEVICE_CHECK_BUILDER_H
 
+#include "device/check/cases.h"
 #include "ops/op.h"
-#include "train/check/cases.h"
 
 typedef struct conv_settings {
     const char *name;

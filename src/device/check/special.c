@@ -1,8 +1,8 @@
 /* Cases for the losses of detection and segmentation, for rounding, and for calibration. */
+#include "device/check/builder.h"
 #include "graph/binarize.h"
 #include "graph/gradient_ops.h"
 #include "graph/yolo_math.h"
-#include "train/check/builder.h"
 
 static graph_value *box_rows(case_builder *builder, graph_value *x, int row_count) {
     return APPLY(op_reshape, CONV(x, .filters = 2 * row_count, .kernel = 1, .has_bias = true),

@@ -1,9 +1,9 @@
 /* Tiny training steps, on which back ends and gradient rules are checked. */
-#ifndef PARE_TRAIN_CHECK_CASES_H
-#define PARE_TRAIN_CHECK_CASES_H
+#ifndef PARE_DEVICE_CHECK_CASES_H
+#define PARE_DEVICE_CHECK_CASES_H
 
 #include "base/random.h"
-#include "train/step_graph.h"
+#include "runtime/model.h"
 
 /* Odd, and enough for the back end to lay narrow maps out along the batch. */
 #define CASE_BATCH_SIZE 17
@@ -25,7 +25,7 @@ typedef struct train_case {
     bool freezes_statistics;
     bool has_teacher;
     bool is_restrained; /* Gradients are clipped, and the parameter "masked" has a mask. */
-    const char *frozen; /* A pattern, or NULL. */
+    const char *frozen; /* A shell pattern for the names of parameters, or NULL. */
 
     /* Optional: adds to the step what has no gradient. */
     void (*add_outputs)(case_builder *builder, graph_value *images);
@@ -41,20 +41,19 @@ extern const size_t special_case_count;
 /* Three layers whose shapes follow from the case's name. */
 graph_value *case_random_convolutions(case_builder *builder, graph_value *x);
 
-/* A case's model and its step, in which every parameter's gradient is an output. */
+/* A case's model made into a step of training, in which every parameter's gradient is an output. */
 typedef struct case_step {
     model subject;
-    step_graph step;
+    graph_value *loss;
     graph_value *parameters[CASE_PARAMETER_LIMIT];
     graph_value *gradients[CASE_PARAMETER_LIMIT];
     size_t parameter_count;
     const void *inputs[4]; /* Seeded data for the step's inputs. */
 } case_step;
 
-/* Release either whether or not this succeeds. */
+/* Release the model whether or not this succeeds. */
 pare_status case_model_init(const train_case *source, model *subject, pare_error *error);
-pare_status case_step_init(const train_case *source, optimizer_kind optimizer, case_step *out,
+pare_status case_step_init(const train_case *source, bool takes_adamw, case_step *out,
                            pare_error *error);
-void case_step_release(case_step *prepared);
 
 #endif

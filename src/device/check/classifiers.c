@@ -1,5 +1,5 @@
 /* Tiny classifiers that between them use every gradient rule and every fusion. */
-#include "train/check/builder.h"
+#include "device/check/builder.h"
 
 static graph_value *residual_network(case_builder *builder, graph_value *x, int width) {
     x = case_relu(
@@ -214,7 +214,7 @@ const train_case train_cases[] = {
     {"residual blocks of even widths", wide_residual, .channels = 1, .height = 4, .width = 4},
     {"frozen statistics", odd_residual, .channels = 1, .height = 4, .width = 5,
      .freezes_statistics = true},
-    {"a frozen stem", odd_residual, .channels = 1, .height = 4, .width = 4, .frozen = "stem"},
+    {"a frozen stem", odd_residual, .channels = 1, .height = 4, .width = 4, .frozen = "stem.*"},
     {"frozen scales", odd_residual, .channels = 1, .height = 4, .width = 4, .frozen = "s[ch]*"},
     {"batch norm without Relu", smooth_residual, .channels = 3, .height = 5, .width = 4},
     {"tiny maps", tiny_maps, .channels = 3, .height = 3, .width = 4},

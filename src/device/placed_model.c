@@ -1,14 +1,14 @@
 /* Runs an engine's graph wherever it is asked to. */
-#include "train/placed_model.h"
+#include "device/placed_model.h"
 
+#include "device/check/check.h"
 #include "device/device_name.h"
+#include "device/rewrites.h"
 #include "graph/binarize.h"
 #include "ops/infer.h"
 #include "ops/op.h"
 #include "ranks/ranks.h"
 #include "runtime/context.h"
-#include "train/check/first_use.h"
-#include "train/step_graph.h"
 
 bool model_is_float(const model *subject) {
     const graph *network = subject->graph;
@@ -72,7 +72,7 @@ static pare_status place_on_device(placed_model *self, const pare_engine *engine
         where->edit(where->user, network);
         TRY(graph_infer(network, error));
     }
-    TRY(graph_suit_kernels(network, error));
+    TRY(graph_suit_device(network, error));
     TRY(list_tensors(self, network, error));
     TRY(mirror(self, network->inputs, self->input_count, self->inputs, error));
     TRY(mirror(self, network->outputs, self->output_count, self->outputs, error));
@@ -119,15 +119,4 @@ pare_status placed_model_run(const placed_model *self, const float *first, pare_
         TRY(program_read(self->program, self->network->outputs[i], self->outputs[i].data, error));
     }
     return PARE_OK;
-}
-
-task_outputs placed_model_outputs(const placed_model *self) {
-    if (self->context != NULL) {
-        return task_outputs_of(self->context);
-    }
-    task_outputs outputs = {.count = MIN(self->output_count, TASK_OUTPUT_LIMIT),
-                            .batch_size =
-                                self->input_count == 0 ? 1 : self->inputs[0].shape.dims[0]};
-    memcpy(outputs.tensors, self->outputs, outputs.count * sizeof(tensor));
-    return outputs;
 }

@@ -1,13 +1,13 @@
 /* Runs the cases on a back end. */
-#include "train/check/check.h"
+#include "device/check/check.h"
 
 #include "base/cancel.h"
 #include "base/log.h"
+#include "device/check/cases.h"
 #include "device/program.h"
 #include "graph/gradient_ops.h"
 #include "ops/half.h"
 #include "ops/infer.h"
-#include "train/check/cases.h"
 
 #define FP32_TOLERANCE 2e-4
 #define BF16_TOLERANCE 0.04
@@ -35,14 +35,14 @@ static void round_to_bf16(void *data, const shape *dims) {
 /* Rounds the forward pass where a back end does; else a Relu or a maximum would now and then go
  * the other way, which in so few pixels hides any smaller fault. */
 static pare_status evaluate_in_bf16(const case_step *prepared, pare_error *error) {
-    const graph *network = prepared->step.clone.graph;
+    const graph *network = prepared->subject.graph;
     for (size_t i = 0; i < network->node_count; i++) {
         graph_node *node = network->nodes[i];
         TRY(node_evaluate(node, error));
         const graph_node *reader = value_sole_consumer(node->outputs[0]);
         const bool is_fused = node->op == &op_batch_normalization && reader != NULL &&
                               reader->op == &op_add && reader->inputs[0] == node->outputs[0];
-        if (i < prepared->step.loss->producer->index && !is_fused) {
+        if (i < prepared->loss->producer->index && !is_fused) {
             round_to_bf16(op_output(node)->data, &op_output(node)->shape);
         }
     }
@@ -68,7 +68,7 @@ typedef struct finding {
 
 /* The second run is the one that a GPU records and replays. */
 static pare_status run_twice(checker *self, finding *out, pare_error *error) {
-    graph *network = self->prepared.step.clone.graph;
+    graph *network = self->prepared.subject.graph;
     float **results = arena_allocate(&network->memory, 2 * network->output_count, sizeof *results);
     TRY(graph_check(network, error));
     for (size_t i = 0; i < 2 * network->output_count; i++) {
@@ -104,7 +104,7 @@ static pare_status judge(checker *self, const char *name, pare_type type, pare_e
     const double tolerance = type == PARE_BFLOAT16 ? BF16_TOLERANCE : FP32_TOLERANCE;
     finding found;
     self->store.activation_type = type;
-    TRY(program_create(&self->store, self->prepared.step.clone.graph, &self->compiled, error));
+    TRY(program_create(&self->store, self->prepared.subject.graph, &self->compiled, error));
     TRY(run_twice(self, &found, error));
     const program_summary summary = program_summarize(self->compiled);
     const bool has_passed = found.error < tolerance && found.repeats;
@@ -129,7 +129,7 @@ static pare_status check_precision(checker *self, const char *name, pare_type ty
 }
 
 static pare_status check_step(checker *self, const char *name, pare_error *error) {
-    graph *network = self->prepared.step.clone.graph;
+    graph *network = self->prepared.subject.graph;
     round_to_bf16((void *)self->prepared.inputs[0], &network->inputs[0]->tensor.shape);
     for (size_t i = 0; i < network->value_count; i++) {
         if (value_is_constant(network->values[i])) {
@@ -157,12 +157,11 @@ static pare_status check_case(checker *self, size_t number, pare_error *error) {
             : (train_case){name, case_random_convolutions, .channels = 1 + shapes % 2 * 2,
                            .height = 2 + shapes % 5, .width = 2 + shapes % 7};
     const bool takes_adamw = number < listed_count && number % 4 == 3;
-    pare_status status = case_step_init(&source, takes_adamw ? OPTIMIZER_ADAMW : OPTIMIZER_SGD,
-                                        &self->prepared, error);
+    pare_status status = case_step_init(&source, takes_adamw, &self->prepared, error);
     if (status == PARE_OK) {
         status = check_step(self, source.name, error);
     }
-    case_step_release(&self->prepared);
+    model_release(&self->prepared.subject);
     return status == PARE_OK ? cancel_check(error)
                              : error_prepend(error, status, "in the case '%s'", source.name);
 }

@@ -1,11 +1,10 @@
 /* Checks a device once, and remembers that in an empty file. */
-#include "train/check/first_use.h"
+#include "device/check/check.h"
 
 #include "base/crc32c.h"
 #include "base/file.h"
 #include "base/log.h"
 #include "device/backends.h"
-#include "train/check/check.h"
 
 #include <stdatomic.h>
 #include <stdlib.h>
