@@ -4,6 +4,7 @@
 #define PARE_DEVICE_KERNEL_MATH_H
 
 #include "graph/update_math.h"
+#include "kernels/activation.h"
 
 /* Batch norm and its gradient are both y = clamp(x a + addend b + c), with constants a, b and c for
  * each channel. In the gradient, dy takes the place of x, and x that of the addend. Any pointer but
@@ -37,6 +38,22 @@ SHARED_INLINE blend_constants blend_constants_of(const blend_operands *blend, in
     const float offset = -factor * blend->dbias[channel] * share - slope * blend->mean[channel];
     return (blend_constants){factor, slope, offset};
 }
+
+/* As gate_params. Any pointer but dy may be NULL. */
+typedef struct gate_operands {
+    const void *dy, *addend, *y, *x;
+    const float *mean;
+    void *dx;
+    float low, high; /* Both as y holds them. */
+} gate_operands;
+
+/* As map_params: with a range it rounds, and with dy it gives the gradient. */
+typedef struct map_operands {
+    const void *x, *dy;
+    void *output;
+    const float *range;
+    activation activation;
+} map_operands;
 
 /* As update_params: AdamW if it has squares, and else SGD. */
 typedef struct update_job {

@@ -1,7 +1,7 @@
 /* Builds a listing's instructions and slots, and places the slots in one workspace. */
 #include "device/listing.h"
 
-#include "graph/gradient_ops.h"
+#include "ops/op.h"
 
 #define NEVER_USED SIZE_MAX
 
@@ -165,9 +165,8 @@ pare_status listing_append_host(listing *self, pare_error *error) {
     }
     for (size_t i = 0; i < node->output_count; i++) {
         host->node.outputs[i] = host_value(self, node->outputs[i]);
-        tensors[node->input_count + i] = op_is_update(node->op)
-                                             ? tensors[i]
-                                             : listing_write(self, node->outputs[i], FORMAT_PLAIN);
+        tensors[node->input_count + i] =
+            node->op->is_update ? tensors[i] : listing_write(self, node->outputs[i], FORMAT_PLAIN);
     }
     listing_append(self, (instruction){INSTRUCTION_HOST, .host = host}, tensors, count);
     return PARE_OK;

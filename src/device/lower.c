@@ -106,7 +106,7 @@ static void settle_outputs(listing *self, const graph_node *node) {
     for (size_t i = 0; i < node->output_count; i++) {
         const shape *dims = &node->outputs[i]->tensor.shape;
         device_tensor *home = &self->places[node->outputs[i]->index].home;
-        if (op_is_update(node->op)) {
+        if (node->op->is_update) {
             *home = self->places[node->inputs[i]->index].home;
             stored_constant *updated = home->region == NULL ? NULL : slot_of(*home)->constant;
             if (updated != NULL) {

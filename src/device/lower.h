@@ -46,10 +46,6 @@ static inline int rank_of(const graph_value *value) {
     return value->tensor.shape.rank;
 }
 
-static inline float epsilon_of(const graph_node *node) {
-    return node_float(node, "epsilon", 1e-5F);
-}
-
 /* What kernels that slide a window take and give. */
 static inline device_format image_format(const listing *self) {
     return (device_format){DEVICE_LAYOUT_CHANNELS_LAST, self->store->activation_type, 0};

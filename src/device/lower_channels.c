@@ -123,7 +123,7 @@ bool lower_normalize(listing *self, const graph_node *node, kernel_kind kind) {
         norm.bias = read_plain(self, rest->inputs[2]);
         norm.mean = read_plain(self, rest->inputs[3]);
         norm.variance = read_plain(self, rest->inputs[4]);
-        norm.epsilon = epsilon_of(rest);
+        norm.epsilon = normalization_epsilon(rest);
     } else if (!take_over_bias(self, x, &norm)) {
         take_over_bias(self, addend, &norm);
     }
@@ -179,7 +179,7 @@ bool lower_channel_sum(listing *self, const graph_node *node, kernel_kind kind) 
         gate.variance = read_plain(self, node->inputs[3]);
         gate.x = listing_read(self, node->inputs[0], format);
         gate.dscale = write_plain(self, node->outputs[0]);
-        gate.epsilon = epsilon_of(node);
+        gate.epsilon = normalization_epsilon(node);
     }
     gate.dbias = write_plain(self, node->outputs[node->output_count - 1]);
     if (clamp != NULL) {
@@ -218,7 +218,7 @@ bool lower_normalize_gradient(listing *self, const graph_node *node, kernel_kind
         return false;
     }
     const device_format format = format_of(self, node->outputs[0]);
-    normalize_gradient_params norm = {.epsilon = epsilon_of(node)};
+    normalize_gradient_params norm = {.epsilon = normalization_epsilon(node)};
     norm.scale = read_plain(self, node->inputs[1]);
     norm.mean = read_plain(self, node->inputs[2]);
     norm.variance = read_plain(self, node->inputs[3]);

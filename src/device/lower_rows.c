@@ -29,11 +29,12 @@ bool lower_gemm(listing *self, const graph_node *node, kernel_kind kind) {
                          bias->shape.dims[bias->shape.rank - 1] != columns)) {
         return false;
     }
+    const gemm_attributes given = gemm_attributes_of(node);
     gemm_params gemm = {.columns = columns,
-                        .alpha = node_float(node, "alpha", 1),
-                        .beta = bias == NULL ? 0 : node_float(node, "beta", 1),
-                        .transposes_x = node_int(node, "transA", 0) != 0,
-                        .transposes_weights = node_int(node, "transB", 0) != 0,
+                        .alpha = given.alpha,
+                        .beta = bias == NULL ? 0 : given.beta,
+                        .transposes_x = given.transposes_a,
+                        .transposes_weights = given.transposes_b,
                         .may_round = self->store->activation_type == PARE_BFLOAT16};
     gemm.x = as_rows(read_plain(self, node->inputs[0]), rank_of(node->inputs[0]) - 1);
     gemm.weights = read_plain(self, node->inputs[1]);
@@ -94,7 +95,7 @@ bool lower_layer_norm(listing *self, const graph_node *node, kernel_kind kind) {
                 shape_count(&op_input(node, i)->shape) == shape_product(dims, axis, dims->rank);
     }
     if (fits) {
-        layer_norm_params norm = {.epsilon = epsilon_of(node)};
+        layer_norm_params norm = {.epsilon = normalization_epsilon(node)};
         norm.x = as_rows(read_plain(self, node->inputs[0]), axis);
         norm.scale = read_plain(self, node->inputs[1]);
         norm.bias = read_plain(self, node_input(node, 2));
@@ -109,7 +110,7 @@ bool lower_layer_norm_gradient(listing *self, const graph_node *node, kernel_kin
     if (shape_count(dims) == 0) {
         return false;
     }
-    layer_norm_gradient_params norm = {.epsilon = epsilon_of(node)};
+    layer_norm_gradient_params norm = {.epsilon = normalization_epsilon(node)};
     norm.x = as_rows(read_plain(self, node->inputs[0]), op_axis(node, -1, dims->rank));
     norm.scale = read_plain(self, node->inputs[1]);
     norm.dy = read_plain(self, node->inputs[2]);

@@ -10,7 +10,7 @@ static device_format filter_format(const listing *self, const graph_node *node) 
     const bool is_bare = self->store->backend->has_bare_convolutions;
     return (device_format){DEVICE_LAYOUT_FILTERS,
                            is_bare ? self->store->activation_type : PARE_FLOAT32,
-                           (int)node_int(node, "group", 1)};
+                           (int)conv_groups(node)};
 }
 
 /* Adds the node's bias, if it has one, in a call of its own. */

@@ -4,6 +4,7 @@
 
 #include "device/backend.h"
 #include "device/kernel_math.h"
+#include "ops/half.h"
 
 /* These two give NULL for a tensor that is left out. */
 static inline void *tensor_element(const device_tensor *array, int64_t index) {
@@ -71,6 +72,27 @@ static inline blend_operands blend_operands_of(const kernel_call *call) {
                             .epsilon = norm->epsilon,
                             .low = -INFINITY,
                             .high = INFINITY};
+}
+
+/* A clamped y holds the bound as it was rounded. */
+static inline float bound_in(const device_tensor *array, float bound) {
+    return array->format.type == PARE_BFLOAT16 ? bfloat16_widen(bfloat16_narrow(bound)) : bound;
+}
+
+static inline gate_operands gate_operands_of(const gate_params *gate) {
+    return (gate_operands){.dy = tensor_memory(&gate->dy),
+                           .addend = tensor_memory(&gate->addend),
+                           .y = tensor_memory(&gate->y),
+                           .x = tensor_memory(&gate->x),
+                           .mean = tensor_memory(&gate->mean),
+                           .dx = tensor_memory(&gate->dx),
+                           .low = bound_in(&gate->dy, gate->low),
+                           .high = bound_in(&gate->dy, gate->high)};
+}
+
+static inline map_operands map_operands_of(const map_params *map) {
+    return (map_operands){tensor_memory(&map->x), tensor_memory(&map->dy),
+                          tensor_memory(&map->output), tensor_memory(&map->range), map->activation};
 }
 
 static inline update_job update_job_of(const update_params *update) {

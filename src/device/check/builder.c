@@ -1,5 +1,5 @@
 /* Layers for the cases. */
-#include "device/check/builder.h"
+#include "device/check/cases.h"
 
 graph_value *case_random_constant(case_builder *builder, const char *name, shape dims, double low,
                                   double high) {

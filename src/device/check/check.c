@@ -1,13 +1,19 @@
-/* Runs the cases on a back end. */
+/* Runs the cases on a back end, on request and before its first use. */
 #include "device/check/check.h"
 
 #include "base/cancel.h"
+#include "base/crc32c.h"
+#include "base/file.h"
 #include "base/log.h"
+#include "device/backends.h"
 #include "device/check/cases.h"
 #include "device/program.h"
 #include "graph/gradient_ops.h"
 #include "ops/half.h"
 #include "ops/infer.h"
+
+#include <stdatomic.h>
+#include <stdlib.h>
 
 #define FP32_TOLERANCE 2e-4
 #define BF16_TOLERANCE 0.04
@@ -100,12 +106,14 @@ static pare_status run_twice(checker *self, finding *out, pare_error *error) {
     return PARE_OK;
 }
 
-static pare_status judge(checker *self, const char *name, pare_type type, pare_error *error) {
+static pare_status check_precision(checker *self, const char *name, pare_type type,
+                                   pare_error *error) {
     const double tolerance = type == PARE_BFLOAT16 ? BF16_TOLERANCE : FP32_TOLERANCE;
     finding found;
+    pare_status status;
     self->store.activation_type = type;
-    TRY(program_create(&self->store, self->prepared.subject.graph, &self->compiled, error));
-    TRY(run_twice(self, &found, error));
+    TRY_OR_DONE(program_create(&self->store, self->prepared.subject.graph, &self->compiled, error));
+    TRY_OR_DONE(run_twice(self, &found, error));
     const program_summary summary = program_summarize(self->compiled);
     const bool has_passed = found.error < tolerance && found.repeats;
     self->failed_count += !has_passed;
@@ -116,12 +124,7 @@ static pare_status judge(checker *self, const char *name, pare_type type, pare_e
                         json_finite(found.error), "tolerance", tolerance, "output", found.output,
                         "repeats", found.repeats, "host_nodes", (json_int_t)summary.host_count,
                         "slow_kernels", (json_int_t)summary.emulated_count));
-    return PARE_OK;
-}
-
-static pare_status check_precision(checker *self, const char *name, pare_type type,
-                                   pare_error *error) {
-    const pare_status status = judge(self, name, type, error);
+done:
     program_free(self->compiled);
     self->compiled = NULL;
     store_clear(&self->store);
@@ -198,21 +201,66 @@ static json_t *describe(const checker *self) {
 pare_status backend_check(const backend *kernels, const device_options *options, json_t **report,
                           pare_error *error) {
     checker self = {.rows = json_array(), .operators = json_object()};
-    pare_status status = store_init(&self.store, kernels, options, PRECISION_FP32, error);
+    pare_status status;
+    *report = NULL;
+    TRY_OR_DONE(store_init(&self.store, kernels, options, PRECISION_FP32, error));
     self.store.has_warned = true;
-    if (status == PARE_OK) {
-        status = check_all(&self, error);
-    }
-    *report = status == PARE_OK ? describe(&self) : NULL;
-    if (status == PARE_OK && *report == NULL) {
+    TRY_OR_DONE(check_all(&self, error));
+    *report = describe(&self);
+    if (*report == NULL) {
         status = error_out_of_memory(error);
-    } else if (status == PARE_OK && self.failed_count > 0) {
+    } else if (self.failed_count > 0) {
         status =
             error_set(error, PARE_FAILED, "%zu of %zu checks failed; do not train on this device",
                       self.failed_count, json_array_size(self.rows));
     }
+done:
     store_release(&self.store);
     json_decref(self.rows);
     json_decref(self.operators);
     return status;
+}
+
+/* The empty file that says that this release has passed the check on such a device. */
+static bool find_mark(const device_description *found, char path[PATH_MAX]) {
+    const char *cache = getenv("XDG_CACHE_HOME");
+    const bool has_cache = cache != NULL && *cache != '\0';
+    const char *root = has_cache ? cache : getenv("HOME");
+    return root != NULL &&
+           path_format(path, NULL, "%s%s/pare/checked/%s-%08x", root, has_cache ? "" : "/.cache",
+                       pare_version(), crc32c(found->text, strlen(found->text))) == PARE_OK;
+}
+
+static pare_status check_once(const backend *kernels, const device_options *options,
+                              pare_error *error) {
+    device_description found = {0};
+    char mark[PATH_MAX];
+    TRY(kernels->describe(&found, error));
+    log_warning("pare's CUDA back end has not yet been tried on a real GPU");
+    const bool has_mark = find_mark(&found, mark);
+    if (has_mark && path_exists(mark)) {
+        return PARE_OK;
+    }
+    log_note("so its operators are first compared with the CPU's, on %s", found.text);
+    json_t *report;
+    const pare_status status = backend_check(kernels, options, &report, error);
+    json_decref(report);
+    if (status != PARE_OK) {
+        return error_prepend(error, status, "`pare info --check cuda` does not pass");
+    }
+    if (has_mark) {
+        file_write(mark, "", 0, NULL); /* Without it, the check only runs again. */
+    }
+    return PARE_OK;
+}
+
+pare_status backend_load_checked(const char *device_name, const device_options *options,
+                                 const backend **out, pare_error *error) {
+    static atomic_bool has_passed;
+    TRY(backend_load(device_name, out, error));
+    if (!device_is_cpu(device_name) && !has_passed) {
+        TRY(check_once(*out, options, error));
+        has_passed = true;
+    }
+    return PARE_OK;
 }

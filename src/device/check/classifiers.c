@@ -1,5 +1,5 @@
 /* Tiny classifiers that between them use every gradient rule and every fusion. */
-#include "device/check/builder.h"
+#include "device/check/cases.h"
 
 static graph_value *residual_network(case_builder *builder, graph_value *x, int width) {
     x = case_relu(

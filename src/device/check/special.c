@@ -1,5 +1,5 @@
 /* Cases for the losses of detection and segmentation, for rounding, and for calibration. */
-#include "device/check/builder.h"
+#include "device/check/cases.h"
 #include "graph/binarize.h"
 #include "graph/gradient_ops.h"
 #include "graph/yolo_math.h"

@@ -69,24 +69,11 @@ void normalize_run(device *self, const kernel_call *call) {
     LAUNCH_PACKED(self, blend, split.form, split.team_count, &job);
 }
 
-/* A clamped y holds the bound as it was rounded. */
-static float bound_in(packing form, float bound) {
-    return form.is_bf16 ? bfloat16_widen(bfloat16_narrow(bound)) : bound;
-}
-
 void gate_and_sum_run(device *self, const kernel_call *call) {
     const gate_params *gate = call->params;
     const channel_split split = split_of(self, call);
-    const gate_job job = {.walk = split.walk,
-                          .dy = tensor_memory(&gate->dy),
-                          .addend = tensor_memory(&gate->addend),
-                          .y = tensor_memory(&gate->y),
-                          .x = tensor_memory(&gate->x),
-                          .mean = tensor_memory(&gate->mean),
-                          .dx = tensor_memory(&gate->dx),
-                          .low = bound_in(split.form, gate->low),
-                          .high = bound_in(split.form, gate->high),
-                          .parts = gate->dbias.region == NULL ? NULL : (float *)call->scratch};
+    const gate_job job = {split.walk, gate_operands_of(gate),
+                          gate->dbias.region == NULL ? NULL : (float *)call->scratch};
     LAUNCH_PACKED(self, gate, split.form, split.team_count, &job);
     if (job.parts != NULL) {
         launch_totals(self, call, &split,

@@ -4,12 +4,7 @@
 void map_run(device *self, const kernel_call *call) {
     const map_params *map = call->params;
     const packing form = packing_for(&map->x, element_count(&map->x));
-    const map_job job = {.count = pack_count(&map->x, form),
-                         .x = tensor_memory(&map->x),
-                         .dy = tensor_memory(&map->dy),
-                         .output = tensor_memory(&map->output),
-                         .rule = map->activation,
-                         .range = tensor_memory(&map->range)};
+    const map_job job = {pack_count(&map->x, form), map_operands_of(map)};
     LAUNCH_PACKED(self, map, form, teams_for(job.count), &job);
 }
 

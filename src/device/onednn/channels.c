@@ -85,7 +85,7 @@ static span chunk_span(const channel_split *split, int64_t chunk) {
 
 /* Runs the gate job, or else takes the moments of x. The two sums of channel c end up in
  * chunk_sums[c] and chunk_sums[channels + c]. */
-static void sum_channels(const device *self, const channel_split *split, const gate_job *job,
+static void sum_channels(const device *self, const channel_split *split, const gate_operands *job,
                          const void *x) {
     const int64_t channels = split->channels;
     const int64_t stride = table_stride(split);
@@ -148,38 +148,26 @@ void normalize_run(device *self, const kernel_call *call) {
         split.tables[2][c] = constants.offset;
     }
     repeat_tables(&split, TABLE_COUNT);
-    const blend_job job = {.x = blend.x,
-                           .addend = blend.addend,
-                           .y = blend.y,
-                           .x_factors = split.tables[0],
-                           .addend_factors = split.tables[1],
-                           .offsets = split.tables[2],
-                           .low = blend.low,
-                           .high = blend.high};
+    const blend_tables tables = {split.tables[0], split.tables[1], split.tables[2]};
 #pragma omp parallel for schedule(static) if (split.count > PARALLEL_ELEMENT_COUNT)
     for (int64_t chunk = 0; chunk < split.chunk_count; chunk++) {
-        split.loops->blend(&job, chunk_span(&split, chunk));
+        split.loops->blend(&blend, tables, chunk_span(&split, chunk));
     }
 }
 
 void gate_and_sum_run(device *self, const kernel_call *call) {
     const gate_params *gate = call->params;
     const channel_split split = split_of(self, call);
-    const float *mean = tensor_memory(&gate->mean);
+    gate_operands job = gate_operands_of(gate);
     for (int64_t c = 0; c < split.channels; c++) {
-        split.tables[0][c] = mean == NULL ? 0 : mean[c];
+        split.tables[0][c] = job.mean == NULL ? 0 : job.mean[c];
     }
     repeat_tables(&split, 1);
+    job.mean = split.tables[0];
 
     /* Reading dy in place of what is left out costs nothing, and saves variants of the loop. */
-    const gate_job job = {.dy = tensor_memory(&gate->dy),
-                          .addend = tensor_memory(&gate->addend),
-                          .y = tensor_memory(gate->y.region == NULL ? &gate->dy : &gate->y),
-                          .x = tensor_memory(gate->x.region == NULL ? &gate->dy : &gate->x),
-                          .dx = tensor_memory(&gate->dx),
-                          .centres = split.tables[0],
-                          .low = gate->low,
-                          .high = gate->high};
+    job.y = job.y == NULL ? job.dy : job.y;
+    job.x = job.x == NULL ? job.dy : job.x;
     sum_channels(self, &split, &job, NULL);
 
     const float *variance = tensor_memory(&gate->variance);

@@ -5,14 +5,7 @@
 
 void map_run(device *self, const kernel_call *call) {
     const map_params *map = call->params;
-    const float *range = tensor_memory(&map->range);
-    map_job job = {.x = tensor_memory(&map->x),
-                   .dy = tensor_memory(&map->dy),
-                   .output = tensor_memory(&map->output),
-                   .activation = map->activation};
-    if (range != NULL) {
-        job.grid = byte_grid_of(range[0], range[1]);
-    }
+    const map_operands job = map_operands_of(map);
     const loop_table *loops = loops_for(self, &map->x);
     const int64_t count = shape_count(&map->x.shape);
 #pragma omp parallel for schedule(static) if (count > PARALLEL_ELEMENT_COUNT)

@@ -56,7 +56,7 @@ static void moments(const void *data, const float *centres, span part, float *su
     }
 }
 
-SPECIALIZED void blend_case(blend_job job, span part, bool adds) {
+SPECIALIZED void blend_case(blend_operands job, blend_tables tables, span part, bool adds) {
     const element *x = job.x;
     const element *addend = job.addend;
     element *y = job.y;
@@ -64,9 +64,9 @@ SPECIALIZED void blend_case(blend_job job, span part, bool adds) {
         int64_t count = MIN(part.period, part.end - start);
 #pragma omp simd
         for (int64_t i = 0; i < count; i++) {
-            float value = widen(x[start + i]) * job.x_factors[i] + job.offsets[i];
+            float value = widen(x[start + i]) * tables.x_factors[i] + tables.offsets[i];
             if (adds) {
-                value += widen(addend[start + i]) * job.addend_factors[i];
+                value += widen(addend[start + i]) * tables.addend_factors[i];
             }
             /* In this form a NaN passes, and so reaches the loss. */
             value = value < job.low ? job.low : value;
@@ -75,38 +75,34 @@ SPECIALIZED void blend_case(blend_job job, span part, bool adds) {
     }
 }
 
-static void blend(const blend_job *job, span part) {
+static void blend(const blend_operands *job, blend_tables tables, span part) {
     if (job->addend != NULL) {
-        blend_case(*job, part, true);
+        blend_case(*job, tables, part, true);
     } else {
-        blend_case(*job, part, false);
+        blend_case(*job, tables, part, false);
     }
 }
 
-SPECIALIZED void gate_case(gate_job job, span part, float *sums, float *products, bool adds,
+SPECIALIZED void gate_case(gate_operands job, span part, float *sums, float *products, bool adds,
                            bool gates) {
     const element *dy = job.dy;
     const element *addend = job.addend;
     const element *y = job.y;
     const element *x = job.x;
     element *dx = job.dx;
-
-    /* A clamped y holds the bound as it was rounded. */
-    float low = widen(narrow(job.low));
-    float high = widen(narrow(job.high));
     for (int64_t start = part.begin; start < part.end; start += part.period) {
         int64_t count = MIN(part.period, part.end - start);
 #pragma omp simd
         for (int64_t i = 0; i < count; i++) {
-            float deviation = widen(x[start + i]) - job.centres[i];
+            float deviation = widen(x[start + i]) - job.mean[i];
             float gradient = widen(dy[start + i]);
             if (adds) {
                 gradient += widen(addend[start + i]);
             }
             if (gates) {
                 float output = widen(y[start + i]);
-                gradient = output <= low ? 0 : gradient;
-                gradient = output >= high ? 0 : gradient;
+                gradient = output <= job.low ? 0 : gradient;
+                gradient = output >= job.high ? 0 : gradient;
                 dx[start + i] = narrow(gradient);
             }
             sums[i] += gradient;
@@ -115,7 +111,7 @@ SPECIALIZED void gate_case(gate_job job, span part, float *sums, float *products
     }
 }
 
-static void gate(const gate_job *job, span part, float *sums, float *products) {
+static void gate(const gate_operands *job, span part, float *sums, float *products) {
     if (job->addend != NULL) {
         gate_case(*job, part, sums, products, true, true);
     } else if (job->dx != NULL) {
@@ -125,15 +121,17 @@ static void gate(const gate_job *job, span part, float *sums, float *products) {
     }
 }
 
-SPECIALIZED void map_case(map_job job, activation_kind kind, int64_t begin, int64_t end) {
+SPECIALIZED void map_case(map_operands job, activation_kind kind, int64_t begin, int64_t end) {
     const activation rule = {kind, job.activation.alpha, job.activation.beta};
     const element *x = job.x;
     const element *dy = job.dy;
     element *output = job.output;
+    const byte_grid grid =
+        kind == ACTIVATION_NONE ? byte_grid_of(job.range[0], job.range[1]) : (byte_grid){0};
     if (dy == NULL) {
         INDEPENDENT
         for (int64_t i = begin; i < end; i++) {
-            output[i] = narrow(kind == ACTIVATION_NONE ? byte_grid_round(job.grid, widen(x[i]))
+            output[i] = narrow(kind == ACTIVATION_NONE ? byte_grid_round(grid, widen(x[i]))
                                                        : activation_at(rule, widen(x[i])).value);
         }
         return;
@@ -141,12 +139,12 @@ SPECIALIZED void map_case(map_job job, activation_kind kind, int64_t begin, int6
     INDEPENDENT
     for (int64_t i = begin; i < end; i++) {
         output[i] =
-            narrow(kind == ACTIVATION_NONE ? byte_grid_gradient(job.grid, widen(x[i]), widen(dy[i]))
+            narrow(kind == ACTIVATION_NONE ? byte_grid_gradient(grid, widen(x[i]), widen(dy[i]))
                                            : activation_at(rule, widen(x[i])).slope * widen(dy[i]));
     }
 }
 
-static void map(const map_job *job, int64_t begin, int64_t end) {
+static void map(const map_operands *job, int64_t begin, int64_t end) {
 #pragma GCC unroll 16
     for (int kind = ACTIVATION_NONE; kind <= ACTIVATION_LEVELS; kind++) {
         if ((int)job->activation.kind == kind) {

@@ -15,38 +15,10 @@ typedef struct span {
     int64_t period;
 } span;
 
-/* y = clamp(x * x_factors + addend * addend_factors + offsets) */
-typedef struct blend_job {
-    const void *x;
-    const void *addend; /* May be NULL. */
-    void *y;
-    const float *x_factors;
-    const float *addend_factors;
-    const float *offsets;
-    float low;
-    float high;
-} blend_job;
-
-/* g = dy + addend where low < y < high; sums += g; products += g * (x - centres) */
-typedef struct gate_job {
-    const void *dy;
-    const void *addend; /* May be NULL. */
-    const void *y;
-    const void *x;
-    void *dx; /* Takes g. When NULL, g is dy. */
-    const float *centres;
-    float low;
-    float high;
-} gate_job;
-
-/* output = f(x), or dy f'(x). Without an activation, f rounds to the grid. */
-typedef struct map_job {
-    const void *x;
-    const void *dy; /* May be NULL. */
-    void *output;
-    activation activation;
-    byte_grid grid;
-} map_job;
+/* The constants of a blend, as tables over the channels. */
+typedef struct blend_tables {
+    const float *x_factors, *addend_factors, *offsets;
+} blend_tables;
 
 /* For one image. Forward reads `input` and writes `output`; a gradient goes the other way. */
 typedef struct pool_job {
@@ -66,10 +38,12 @@ typedef void update_loop(const update_job *job, int64_t begin, int64_t end);
 typedef struct loop_table {
     /* sums += x - centres; squares += (x - centres)^2 */
     void (*moments)(const void *x, const float *centres, span part, float *sums, float *squares);
-    void (*blend)(const blend_job *job, span part);
-    void (*gate)(const gate_job *job, span part, float *sums, float *products);
+    void (*blend)(const blend_operands *job, blend_tables tables, span part);
 
-    void (*map)(const map_job *job, int64_t begin, int64_t end);
+    /* sums += dx; products += dx * (x - mean), where the mean is a table, and y and x are there. */
+    void (*gate)(const gate_operands *job, span part, float *sums, float *products);
+
+    void (*map)(const map_operands *job, int64_t begin, int64_t end);
 
     /* Widens the range to hold the elements. */
     void (*extremes)(const void *x, int64_t count, float range[2]);

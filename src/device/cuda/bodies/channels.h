@@ -109,50 +109,43 @@ BODY void moments_body(const moments_job *job, int team, packing form) {
     write_part(walk, team, form, table, job->parts);
 }
 
-/* g = dy + addend where low < y < high; the sums of g, and of g (x - mean). All but dy may be NULL.
- */
+/* The parts, which may be NULL, take the sums of dx and of dx (x - mean). */
 typedef struct gate_job {
     column_walk walk;
-    const void *dy;
-    const void *addend;
-    const void *y;
-    const void *x;
-    const float *mean;
-    void *dx;
-    float low; /* Both as y holds them. */
-    float high;
+    gate_operands operands;
     float *parts;
 } gate_job;
 
 BODY void gate_body(const gate_job *job, int team, packing form) {
     TEAM_MEMORY lane_sums table;
     const column_walk *walk = &job->walk;
+    const gate_operands *gate = &job->operands;
     SHARE_OUT(lane, TEAM_SIZE) {
         const lane_path path = lane_path_of(walk, team, lane);
         float means[PACK_LIMIT];
         float sums[PACK_LIMIT] = {0};
         float products[PACK_LIMIT] = {0};
         EACH_IN_PACK(k, form) {
-            means[k] = job->mean == NULL ? 0 : job->mean[path.column * form.length + k];
+            means[k] = gate->mean == NULL ? 0 : gate->mean[path.column * form.length + k];
         }
         for (unsigned row = path.first_row; row < walk->row_count; row += path.row_step) {
             const unsigned at = pack_from_end(walk, path, row);
             const pack none = {{{{0}}}};
-            const pack dy = pack_load(form, job->dy, at);
-            const pack addend = job->addend == NULL ? none : pack_load(form, job->addend, at);
-            const pack y = job->y == NULL ? none : pack_load(form, job->y, at);
-            const pack x = job->x == NULL ? none : pack_load(form, job->x, at);
+            const pack dy = pack_load(form, gate->dy, at);
+            const pack addend = gate->addend == NULL ? none : pack_load(form, gate->addend, at);
+            const pack y = gate->y == NULL ? none : pack_load(form, gate->y, at);
+            const pack x = gate->x == NULL ? none : pack_load(form, gate->x, at);
             float gradients[PACK_LIMIT];
             EACH_IN_PACK(k, form) {
                 const float output = pack_get(form, y, k);
-                gradients[k] = output <= job->low || output >= job->high
+                gradients[k] = output <= gate->low || output >= gate->high
                                    ? 0
                                    : pack_get(form, dy, k) + pack_get(form, addend, k);
                 sums[k] += gradients[k];
                 products[k] = fmaf(gradients[k], pack_get(form, x, k) - means[k], products[k]);
             }
-            if (job->dx != NULL) {
-                pack_store(form, job->dx, at, gradients);
+            if (gate->dx != NULL) {
+                pack_store(form, gate->dx, at, gradients);
             }
         }
         EACH_IN_PACK(k, form) {

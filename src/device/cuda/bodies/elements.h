@@ -63,39 +63,35 @@ BODY void combine_body(const combine_job *job, int team) {
     }
 }
 
-/* output = f(x), or dy f'(x). With a range, f rounds to its grid. */
 typedef struct map_job {
     unsigned count; /* Of packs, as in the next two. */
-    const void *x;
-    const void *dy;
-    void *output;
-    activation rule;
-    const float *range;
+    map_operands operands;
 } map_job;
 
 BODY void map_body(const map_job *job, int team, packing form) {
     TEAM_MEMORY byte_grid grid;
-    if (job->range != NULL) {
+    const map_operands *map = &job->operands;
+    if (map->range != NULL) {
         if (FIRST_LANE == 0) {
-            grid = byte_grid_of(job->range[0], job->range[1]);
+            grid = byte_grid_of(map->range[0], map->range[1]);
         }
         team_wait();
     }
     EACH_ITEM(i, team, job->count) {
-        const pack x = pack_load(form, job->x, i);
-        const pack dy = job->dy == NULL ? x : pack_load(form, job->dy, i);
+        const pack x = pack_load(form, map->x, i);
+        const pack dy = map->dy == NULL ? x : pack_load(form, map->dy, i);
         float values[PACK_LIMIT];
         EACH_IN_PACK(k, form) {
             const float own = pack_get(form, x, k);
-            if (job->range == NULL) {
-                const tangent at = activation_at(job->rule, own);
-                values[k] = job->dy == NULL ? at.value : at.slope * pack_get(form, dy, k);
+            if (map->range == NULL) {
+                const tangent at = activation_at(map->activation, own);
+                values[k] = map->dy == NULL ? at.value : at.slope * pack_get(form, dy, k);
             } else {
-                values[k] = job->dy == NULL ? byte_grid_round(grid, own)
+                values[k] = map->dy == NULL ? byte_grid_round(grid, own)
                                             : byte_grid_gradient(grid, own, pack_get(form, dy, k));
             }
         }
-        pack_store(form, job->output, i, values);
+        pack_store(form, map->output, i, values);
     }
 }
 
