@@ -28,6 +28,7 @@ SHARED_INLINE blend_constants blend_constants_of(const blend_operands *blend, in
     if (blend->scale == NULL) {
         return (blend_constants){1, 1, bias};
     }
+    /* NOLINTBEGIN(clang-analyzer-core.NullDereference): the vectors are left out in groups. */
     const float rstd = 1 / sqrtf(blend->variance[channel] + blend->epsilon);
     const float factor = blend->scale[channel] * rstd;
     if (blend->dscale == NULL) {
@@ -36,6 +37,7 @@ SHARED_INLINE blend_constants blend_constants_of(const blend_operands *blend, in
     }
     const float slope = -factor * rstd * blend->dscale[channel] * share;
     const float offset = -factor * blend->dbias[channel] * share - slope * blend->mean[channel];
+    /* NOLINTEND(clang-analyzer-core.NullDereference) */
     return (blend_constants){factor, slope, offset};
 }
 

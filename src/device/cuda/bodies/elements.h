@@ -7,6 +7,7 @@
 #include "device/kernel_math.h"
 #include "graph/activation_math.h"
 #include "graph/rounding_math.h"
+#include "kernels/elements.h"
 
 #define WALK_RANK_LIMIT 8
 
