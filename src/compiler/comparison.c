@@ -104,12 +104,6 @@ static pare_status record(recording *self, observer *observe, pare_error *error)
     return self->memory.failed ? error_out_of_memory(error) : PARE_OK;
 }
 
-pare_status recording_init(recording *self, const model *subject, const sample_source *source,
-                           int thread_count, pare_error *error) {
-    const observation how = {.source = source, .thread_count = thread_count};
-    return recording_init_as(self, subject, &how, error);
-}
-
 static observation observation_of(const recording *self) {
     return (observation){.compiling = {.taps = self->judged.names, .tap_count = self->judged.count},
                          .source = self->source,
@@ -118,6 +112,7 @@ static observation observation_of(const recording *self) {
 
 static pare_status start_recording(recording *self, const model *subject, const observation *how,
                                    pare_error *error) {
+    self->output_count = self->judged.count > 0 ? self->judged.count : subject->graph->output_count;
     observer observe;
     pare_status status = observer_init_as(&observe, subject, how, error);
     if (status == PARE_OK) {
@@ -129,38 +124,21 @@ static pare_status start_recording(recording *self, const model *subject, const 
 
 pare_status recording_init_as(recording *self, const model *subject, const observation *how,
                               pare_error *error) {
-    *self = (recording){.source = how->source,
-                        .thread_count = how->thread_count,
-                        .output_count = subject->graph->output_count};
+    *self = (recording){.source = how->source, .thread_count = how->thread_count};
     return start_recording(self, subject, how, error);
 }
 
 pare_status recording_init_judged(recording *self, const model *subject,
                                   const judged_tensors *judged, const sample_source *source,
                                   int thread_count, pare_error *error) {
-    if (judged->count == 0) {
-        return recording_init(self, subject, source, thread_count, error);
-    }
-    *self = (recording){.source = source,
-                        .thread_count = thread_count,
-                        .judged = *judged,
-                        .output_count = judged->count};
+    *self = (recording){.source = source, .thread_count = thread_count, .judged = *judged};
     const observation how = observation_of(self);
     return start_recording(self, subject, &how, error);
 }
 
-pare_status recording_init_logits(recording *self, const model *subject, const char *name,
-                                  size_t class_count, const sample_source *source, int thread_count,
-                                  pare_error *error) {
-    *self = (recording){.source = source,
-                        .thread_count = thread_count,
-                        .class_count = class_count,
-                        .output_count = 1};
-    self->judged = (judged_tensors){arena_copy(&self->memory, &name, 1, sizeof name),
-                                    arena_allocate(&self->memory, 1, sizeof(bool)), 1};
-    const observation how = observation_of(self);
-    return self->memory.failed ? error_out_of_memory(error)
-                               : start_recording(self, subject, &how, error);
+pare_status recording_init(recording *self, const model *subject, const sample_source *source,
+                           int thread_count, pare_error *error) {
+    return recording_init_judged(self, subject, &(judged_tensors){0}, source, thread_count, error);
 }
 
 /* Adds p log(p / q) over rows of `width` logits. `room` holds two such rows. */
@@ -180,7 +158,7 @@ static void add_divergence(const float *wanted, const float *found, size_t row_c
 static pare_status compare(const recording *self, observer *observe, arena *scratch,
                            output_difference *worst, pare_error *error) {
     output_difference *sums = arena_allocate(scratch, self->output_count, sizeof *sums);
-    float *room = arena_allocate(scratch, 2 * self->class_count, sizeof *room);
+    float *room = arena_allocate(scratch, 2 * self->judged.logit_count, sizeof *room);
     if (scratch->failed) {
         return error_out_of_memory(error);
     }
@@ -192,13 +170,13 @@ static pare_status compare(const recording *self, observer *observe, arena *scra
             const tensor found = real_output(self, observe, i);
             const tensor *wanted = &self->outputs[batch * self->output_count + i];
             difference_add(&sums[i], wanted, &found);
-            if (self->class_count > 0) {
+            if (self->judged.logit_count > 0) {
                 add_divergence(wanted->data, found.data, observe->batch_item_count,
-                               self->class_count, room, &sums[i].divergence);
+                               self->judged.logit_count, room, &sums[i].divergence);
             }
         }
     }
-    for (size_t i = 0; i < self->judged.count; i++) {
+    for (size_t i = 0; i < self->judged.count && self->judged.is_probability != NULL; i++) {
         if (self->judged.is_probability[i]) {
             sums[i].squares = fmax(sums[i].squares, LEAST_SCORE * LEAST_SCORE * (double)item_count);
         }

@@ -2,7 +2,6 @@
 #ifndef PARE_COMPILER_COMPARISON_H
 #define PARE_COMPILER_COMPARISON_H
 
-#include "compiler/judged_tensors.h"
 #include "compiler/observer.h"
 
 /* Sums for one output. Starts as {0}. */
@@ -22,13 +21,29 @@ void difference_add(output_difference *sums, const tensor *wanted, const tensor 
  * integers that differ. */
 double difference_relative(const output_difference *sums);
 
+/* The tensors by whose error a changed model is best judged. They are its outputs, except that:
+ *   - An output that joins several parts counts part by part. A detector's boxes in pixels would
+ *     otherwise drown its scores.
+ *   - An output that is sorted or picked by its scores counts as it is before that, since a small
+ *     error puts its rows in another order. */
+typedef struct judged_tensors {
+    const char **names;
+    bool *is_probability; /* For each, whether it comes from a Sigmoid; or NULL. */
+    size_t count;
+    size_t logit_count; /* Above 0: the one tensor has rows of so many logits. */
+} judged_tensors;
+
+/* For an inferred graph, in whose arena the result lives. Only tensors that `changed` has too are
+ * chosen. */
+pare_status judged_tensors_find(graph *network, const graph *changed, judged_tensors *out,
+                                pare_error *error);
+
 /* A model's outputs on sample inputs. Starts as {0}. */
 typedef struct recording {
     arena memory;
     const sample_source *source;
     int thread_count;
     judged_tensors judged; /* With a count of 0, the model's outputs. */
-    size_t class_count;    /* Above 0: the one judged tensor has rows of so many logits. */
     size_t output_count;
     size_t batch_count; /* Fewer than the source's where the outputs are too large to keep. */
     tensor *outputs;    /* For each batch and output. */
@@ -45,11 +60,6 @@ pare_status recording_init_as(recording *self, const model *subject, const obser
 pare_status recording_init_judged(recording *self, const model *subject,
                                   const judged_tensors *judged, const sample_source *source,
                                   int thread_count, pare_error *error);
-
-/* The same for one tensor of logits, which gives each comparison its divergence. */
-pare_status recording_init_logits(recording *self, const model *subject, const char *name,
-                                  size_t class_count, const sample_source *source, int thread_count,
-                                  pare_error *error);
 
 /* Gives the sums of the output that differs most. Integers, such as indices, change by a tie, and
  * so count only for a model that gives no floats. */

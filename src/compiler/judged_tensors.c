@@ -1,5 +1,6 @@
-/* Walks back from the outputs, past the nodes that only join or pick their values. */
-#include "compiler/judged_tensors.h"
+/* Finds the judged tensors by walking back from the outputs, past the nodes that only join or pick
+ * their values. */
+#include "compiler/comparison.h"
 
 #include "ops/op.h"
 

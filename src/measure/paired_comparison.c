@@ -178,17 +178,16 @@ pare_status comparison_init_loss(paired_comparison *self, const model *baseline,
                                  const sample_source *samples, int thread_count,
                                  pare_error *error) {
     const graph *network = baseline->graph;
-    const graph_value *logits =
+    graph_value *logits =
         scores_kind(network) == SCORES_LOGITS ? network->outputs[0] : scores_softmax_input(network);
     if (!model_has_task(baseline, TASK_CLASSIFY) || logits == NULL) {
         self->distance = squared_error;
         return recording_init(&self->exact, baseline, samples, thread_count, error);
     }
-    size_t class_count;
-    TRY(scores_count(&network->outputs[0]->tensor, &class_count, error));
+    judged_tensors judged = {.names = &logits->name, .count = 1};
+    TRY(scores_count(&network->outputs[0]->tensor, &judged.logit_count, error));
     self->distance = mean_divergence;
-    return recording_init_logits(&self->exact, baseline, logits->name, class_count, samples,
-                                 thread_count, error);
+    return recording_init_judged(&self->exact, baseline, &judged, samples, thread_count, error);
 }
 
 pare_status comparison_score(void *comparison, const model *changed, double *out,

@@ -166,15 +166,15 @@ pare_status preprocess_trial_run(const trial_request *request, model *subject, p
     trial self = {request, .pass = {.path = request->path,
                                     .batch_size = BATCH_SIZE,
                                     .thread_count = request->thread_count}};
-    pare_status status = open_labelled_images(&self.pass, request->data_path, subject, error);
-    if (status == PARE_OK && self.pass.data == NULL) {
-        status = error_set(error, PARE_FAILED,
-                           "'%s' does not say how its images are prepared; " PREPROCESS_ADVICE,
-                           request->path);
-    }
-    if (status == PARE_OK) {
-        status = run_rounds(&self, subject, error);
-    }
+    pare_status status;
+    TRY_OR_DONE(open_labelled_images(&self.pass, request->data_path, subject, error));
+    status = self.pass.data != NULL
+                 ? run_rounds(&self, subject, error)
+                 : error_set(error, PARE_FAILED,
+                             "'%s' does not say how its images are prepared; " PREPROCESS_ADVICE,
+                             request->path);
+
+done:
     for (int i = 0; i < CONVENTION_COUNT; i++) {
         task_metrics_free(self.contenders[i].metrics);
     }

@@ -1,4 +1,6 @@
-/* Zeroing the weights w that read a channel changes the loss by about the sum of w dL/dw. The
+/* Scores channels by a first-order Taylor expansion of the loss.
+ *
+ * Zeroing the weights w that read a channel changes the loss by about the sum of w dL/dw. The
  * gradients come from training steps at a rate of zero. */
 #include "prune/taylor.h"
 

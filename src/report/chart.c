@@ -1,4 +1,4 @@
-/* The drawing is narrow, so that its text can still be read on a phone. */
+/* Draws a chart. It is narrow, so that its text can still be read on a phone. */
 #include "report/chart.h"
 
 #include "report/html.h"
@@ -12,7 +12,6 @@
 #define RIGHT (WIDTH - 14)
 #define TOP 12
 #define BOTTOM (HEIGHT - 42)
-#define COLOUR_COUNT 6
 
 /* Past this many, a curve is only its line. */
 #define DOT_LIMIT 80
@@ -115,7 +114,7 @@ static int compare_points(const void *first, const void *second) {
 
 static void write_series(const chart_point *points, size_t count, const axis *x, const axis *y,
                          FILE *out) {
-    fprintf(out, "\n<g class=c%zu><polyline points='", points->series % COLOUR_COUNT);
+    fprintf(out, "\n<g class=c%zu><polyline points='", points->series % CHART_COLOR_COUNT);
     for (size_t i = 0; i < count; i++) {
         if (points[i].is_joined) {
             fprintf(out, "%.1f,%.1f ", place(x, points[i].x), place(y, points[i].y));
@@ -167,7 +166,7 @@ static void write_figure(chart *self, FILE *out) {
     fputs("</svg><p class=legend>", out);
     for (size_t i = 0; i < self->point_count && self->series_count > 1; i++) {
         if (i == 0 || self->points[i].series != self->points[i - 1].series) {
-            fprintf(out, "<span><i class=c%zu></i>", self->points[i].series % COLOUR_COUNT);
+            fprintf(out, "<span><i class=c%zu></i>", self->points[i].series % CHART_COLOR_COUNT);
             html_write(out, "$</span> ", self->series_names[self->points[i].series]);
         }
     }

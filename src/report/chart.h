@@ -6,6 +6,9 @@
 
 #include <stdio.h>
 
+/* The page's style has this many, for the series in turn. */
+#define CHART_COLOR_COUNT 6
+
 typedef struct chart_point {
     double x;
     double y;

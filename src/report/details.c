@@ -1,4 +1,4 @@
-/* Tables scroll sideways by themselves, so the page never has to. */
+/* Writes a run's tables. They scroll sideways by themselves, so the page never has to. */
 #include "report/details.h"
 
 #include "report/html.h"

@@ -10,8 +10,6 @@
 #include <math.h>
 #include <string.h>
 
-#define COLOR_COUNT 6
-
 static const char style[] =
     ":root{color-scheme:light "
     "dark;--ink:#1c2330;--soft:#5b6577;--paper:#fff;--card:#f3f5f9;--line:#dde2ea}\n"
@@ -271,7 +269,7 @@ static bool write_precision_chart(const json_t *run, FILE *out) {
                                    json_integer_at(own, "boxes");
             rank += lead > 0 || (lead == 0 && k < i);
         }
-        if (json_array_size(points) > 0 && rank < COLOR_COUNT) {
+        if (json_array_size(points) > 0 && rank < CHART_COLOR_COUNT) {
             chart_add_series(&curves, json_text_at(own, "name"));
             for (size_t k = 0; k < json_array_size(points); k++) {
                 chart_add_point(&curves,

@@ -1,5 +1,5 @@
-/* A picture's file is named by the hash of its bytes. So no name is ever needed for two pictures,
- * and a file shows by itself whether pare wrote it. */
+/* Stores a report's pictures. Each file is named by the hash of its bytes, so no name is ever
+ * needed for two pictures, and a file shows by itself whether pare wrote it. */
 #include "report/pictures.h"
 
 #include "base/file.h"

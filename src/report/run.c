@@ -196,6 +196,7 @@ static void add_evaluation(gathering *job) {
     json_merge(&job->run, json_pack("{s:O*}", "evaluation", evaluation));
 }
 
+/* Sets job->run as report_page_save takes it. What its files no longer tell is left out. */
 static pare_status gather(gathering *job, const char *folder, pare_error *error) {
     TRY(path_resolve(folder, &job->memory, &job->folder, error));
     const char *title = basename(job->folder);
@@ -217,25 +218,15 @@ static pare_status gather(gathering *job, const char *folder, pare_error *error)
     return job->run == NULL || job->memory.failed ? error_out_of_memory(error) : PARE_OK;
 }
 
-/* Sets *out to a run as report_page_save takes it. What its files no longer tell is left out. */
-static pare_status report_gather(const step_def *const *table, const char *folder, json_t **out,
-                                 pare_error *error) {
-    gathering job = {.table = table};
-    const pare_status status = gather(&job, folder, error);
-    *out = status == PARE_OK ? json_incref(job.run) : NULL;
-    json_decref(job.run);
-    arena_release(&job.memory);
-    return status;
-}
-
 pare_status report_write(const step_def *const *table, const char *const *folders, size_t count,
                          const char *path, picture_place place, pare_error *error) {
     json_t *runs = json_array();
     pare_status status = PARE_OK;
     for (size_t i = 0; i < count && status == PARE_OK; i++) {
-        json_t *run;
-        status = report_gather(table, folders[i], &run, error);
-        json_push(&runs, run);
+        gathering job = {.table = table};
+        status = gather(&job, folders[i], error);
+        json_push(&runs, job.run);
+        arena_release(&job.memory);
     }
     if (status == PARE_OK) {
         status =

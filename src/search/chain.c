@@ -12,50 +12,39 @@
 typedef struct chain_writer {
     const search *job;
     FILE *out;
+    bool has_failed; /* For lack of memory. */
 } chain_writer;
 
-static const json_t *parent_of(const search *job, const json_t *candidate) {
-    return candidate_find(job->candidates, json_text_at(candidate, "parent"));
-}
-
-static bool is_aware(const json_t *candidate) {
-    return json_is_true(json_at(candidate, "training.qat"));
-}
-
 /* The step that makes a file, or NULL for the original. */
-static const char *float_step(const search *job, const json_t *candidate) {
-    while (candidate != NULL && (json_at(candidate, "training") == NULL || is_aware(candidate))) {
-        candidate = parent_of(job, candidate);
+static const char *float_step(const search *job, const candidate *item) {
+    while (item != NULL && (!item->is_trained || item->training.is_quantization_aware)) {
+        item = item->parent;
     }
-    return candidate == NULL
-               ? NULL
-               : arena_format(job->memory, "%s-train", json_text_at(candidate, "name"));
+    return item == NULL ? NULL : arena_format(job->memory, "%s-train", item->name);
 }
 
-static const char *onnx_step(const search *job, const json_t *candidate) {
-    if (strcmp(json_text_at(candidate, "precision"), "int8") != 0) {
-        return float_step(job, candidate);
-    }
-    return arena_format(job->memory, "%s-%s", json_text_at(candidate, "name"),
-                        is_aware(candidate) ? "train" : "quantize");
+static const char *onnx_step(const search *job, const candidate *item) {
+    return item->is_integer
+               ? arena_format(job->memory, "%s-%s", item->name,
+                              item->training.is_quantization_aware ? "train" : "quantize")
+               : float_step(job, item);
 }
 
 static const char *model_path(const search *job, const char *step) {
-    return step == NULL ? search_path(job, ORIGINAL_FILE)
-                        : search_path(job, ROUNDS_FOLDER "/%s/model.onnx", step);
+    return step == NULL ? search_path(job->folder, ORIGINAL_FILE)
+                        : search_path(job->folder, ROUNDS_FOLDER "/%s/model.onnx", step);
 }
 
-const char *candidate_float_path(const search *job, const json_t *candidate) {
-    return model_path(job, float_step(job, candidate));
+const char *candidate_float_path(const search *job, const candidate *item) {
+    return model_path(job, float_step(job, item));
 }
 
-const char *candidate_onnx_path(const search *job, const json_t *candidate) {
-    return model_path(job, onnx_step(job, candidate));
+const char *candidate_onnx_path(const search *job, const candidate *item) {
+    return model_path(job, onnx_step(job, item));
 }
 
-const char *candidate_engine_path(const search *job, const json_t *candidate) {
-    return search_path(job, ROUNDS_FOLDER "/%s-compile/model.engine",
-                       json_text_at(candidate, "name"));
+const char *candidate_engine_path(const search *job, const candidate *item) {
+    return search_path(job->folder, ROUNDS_FOLDER "/%s-compile/model.engine", item->name);
 }
 
 static void write_source(const chain_writer *self, const char *option, const char *step) {
@@ -66,10 +55,9 @@ static void write_source(const chain_writer *self, const char *option, const cha
     }
 }
 
-static void write_head(const chain_writer *self, const json_t *candidate, const char *ending,
+static void write_head(const chain_writer *self, const candidate *item, const char *ending,
                        const char *command, const char *source) {
-    fprintf(self->out, "\n  %s-%s:\n    command: %s\n", json_text_at(candidate, "name"), ending,
-            command);
+    fprintf(self->out, "\n  %s-%s:\n    command: %s\n", item->name, ending, command);
     write_source(self, "model", source);
 }
 
@@ -78,71 +66,74 @@ static void write_sample_options(const chain_writer *self) {
             self->job->has_labels ? "" : "    hold-out: true\n");
 }
 
-static void write_training(const chain_writer *self, const json_t *candidate, const char *ending,
+/* Takes over the options. */
+static void write_options(chain_writer *self, json_t *options) {
+    self->has_failed |= options == NULL;
+    pipeline_write_options(options, self->job->memory, self->out);
+    json_decref(options);
+}
+
+static void write_training(chain_writer *self, const candidate *item, const char *ending,
                            const char *source) {
-    write_head(self, candidate, ending, "train", source);
+    write_head(self, item, ending, "train", source);
     fputs("    data: ${data}\n", self->out);
-    write_source(self, "teacher",
-                 json_is_true(json_at(self->job->state, "int8_teaches")) ? "int8-quantize" : NULL);
-    pipeline_write_options(json_at(candidate, "training"), self->job->memory, self->out);
+    write_source(self, "teacher", self->job->int8_teaches ? "int8-quantize" : NULL);
+    write_options(self, candidate_train_options(item));
 }
 
 /* NOLINTNEXTLINE(misc-no-recursion): as deep as there were rounds. */
-static void write_making(const chain_writer *self, const json_t *candidate, bool is_probe) {
-    const json_t *parent = parent_of(self->job, candidate);
-    if (parent != NULL) {
-        write_making(self, parent, false);
+static void write_making(chain_writer *self, const candidate *item, bool is_probe) {
+    if (item->parent != NULL) {
+        write_making(self, item->parent, false);
     }
-    const char *source = float_step(self->job, parent);
-    const json_t *cut = json_at(candidate, "cut");
-    if (cut != NULL) {
-        write_head(self, candidate, "prune", "prune", source);
-        if (json_array_size(json_at(cut, "width")) > 0 || json_at(cut, "sparsity") != NULL) {
+    const char *source = float_step(self->job, item->parent);
+    if (cut_needs_pruning(&item->cut)) {
+        write_head(self, item, "prune", "prune", source);
+        if (item->cut.widths.count > 0 || item->cut.sparsity > 0) {
             write_sample_options(self);
         }
-        pipeline_write_options(cut, self->job->memory, self->out);
-        source = arena_format(self->job->memory, "%s-prune", json_text_at(candidate, "name"));
+        write_options(self, candidate_prune_options(item));
+        source = arena_format(self->job->memory, "%s-prune", item->name);
     }
     if (is_probe) {
-        write_training(self, candidate, "probe", source);
+        write_training(self, item, "probe", source);
         fprintf(self->out, "    epochs: %d\n    max-steps: %d\n", 100 * PROBE_STEPS, PROBE_STEPS);
-    } else if (json_at(candidate, "training") != NULL) {
-        write_training(self, candidate, "train", source);
+    } else if (item->is_trained) {
+        write_training(self, item, "train", source);
     }
 }
 
-static void write_quantizing(const chain_writer *self, const json_t *candidate) {
-    write_head(self, candidate, "quantize", "quantize", float_step(self->job, candidate));
+static void write_quantizing(const chain_writer *self, const candidate *item) {
+    write_head(self, item, "quantize", "quantize", float_step(self->job, item));
     write_sample_options(self);
 }
 
-pare_status chain_write(const search *job, const json_t *candidate, chain_end end, const char *path,
+pare_status chain_write(const search *job, const candidate *item, chain_end end, const char *path,
                         pare_error *error) {
     atomic_file file;
     TRY(atomic_file_open(&file, path, error));
-    const chain_writer self = {job, file.stream};
-    const json_t *first = candidate_find(job->candidates, "int8");
-    const bool is_original =
-        candidate == json_array_get(job->candidates, 0) || json_at(candidate, "parent") == NULL;
+    chain_writer self = {job, .out = file.stream};
+    const candidate *first = candidate_find(&job->candidates, "int8");
+    const bool is_original = item->parent == NULL;
     fprintf(file.stream, "# The steps by which `pare optimize` made '%s'.\nversion: %d\n",
-            json_text_at(candidate, "name"), PIPELINE_VERSION);
+            item->name, PIPELINE_VERSION);
     if (!is_original) {
         const char *data = pipeline_quote(job->data_path, job->memory);
         fprintf(file.stream, "\nparameters:\n  data: %s\n", data == NULL ? "" : data);
     }
     fputs("\nsteps:", file.stream);
-    if (!is_original && candidate != first && json_is_true(json_at(job->state, "int8_teaches"))) {
+    if (first != NULL && !is_original && item != first && job->int8_teaches) {
         write_quantizing(&self, first);
     }
-    write_making(&self, candidate, end == CHAIN_TO_PROBE);
+    write_making(&self, item, end == CHAIN_TO_PROBE);
     if (end == CHAIN_TO_ENGINE) {
-        if (strcmp(json_text_at(candidate, "precision"), "int8") == 0 && !is_aware(candidate)) {
-            write_quantizing(&self, candidate);
+        if (item->is_integer && !item->training.is_quantization_aware) {
+            write_quantizing(&self, item);
         }
-        write_head(&self, candidate, "compile", "compile", onnx_step(job, candidate));
-        fprintf(file.stream, "    threads: %d\n", (int)step_integer(job->call, "latency-threads"));
+        write_head(&self, item, "compile", "compile", onnx_step(job, item));
+        fprintf(file.stream, "    threads: %d\n", job->request->latency_threads);
     }
-    if (job->memory->failed) {
+    if (self.has_failed || job->memory->failed) {
         atomic_file_abandon(&file);
         return error_out_of_memory(error);
     }
@@ -153,19 +144,19 @@ pare_status chain_write(const search *job, const json_t *candidate, chain_end en
 static bool is_of_measured_candidate(const void *user, const char *step) {
     const search *job = user;
     const char *name = arena_format(job->memory, "%.*s", (int)(strrchr(step, '-') - step), step);
-    return name != NULL && candidate_find(job->candidates, name) != NULL;
+    return name != NULL && candidate_find(&job->candidates, name) != NULL;
 }
 
-pare_status chain_run(const search *job, const json_t *candidate, chain_end end, json_t **steps,
+pare_status chain_run(const search *job, const candidate *item, chain_end end, json_t **steps,
                       pare_error *error) {
-    const runner_options run = {.source = {.path = search_path(job, ".round.yaml"),
-                                           .run_folder = search_path(job, ROUNDS_FOLDER),
-                                           .table = step_peers(job->call)},
-                                .threads = step_text(job->call, "threads"),
+    const runner_options run = {.source = {.path = search_path(job->folder, ".round.yaml"),
+                                           .run_folder = search_path(job->folder, ROUNDS_FOLDER),
+                                           .table = job->request->folder.steps},
+                                .threads = job->request->folder.step_threads,
                                 .is_quiet = true,
                                 .is_settled = is_of_measured_candidate,
                                 .user = job};
-    TRY(chain_write(job, candidate, end, run.source.path, error));
+    TRY(chain_write(job, item, end, run.source.path, error));
     json_t *result;
     const pare_status status = pipeline_run(&run, &result, error);
     *steps = json_incref(json_at(result, "steps"));

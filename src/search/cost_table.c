@@ -1,5 +1,5 @@
-/* Times whole networks at random widths, in turns, and fits each layer's times. Alone, a layer
- * would find its weights in the cache; and one timing of each width would be mostly noise. */
+/* Fits each layer's cost to the times of whole networks at random widths, timed in turns. Alone, a
+ * layer would find its weights in the cache; and one timing of each width would be mostly noise. */
 #include "search/cost_table.h"
 
 #include "compiler/latency.h"

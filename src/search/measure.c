@@ -13,9 +13,11 @@
 /* More would narrow no interval enough to pay for their time. */
 #define IMAGE_LIMIT 20000
 
+/* A timing takes these seconds, or this share of the budget if that is less. */
 #define TIMING_SECONDS 2
+#define TIMING_SHARE 0.01
 
-static pare_status open_part(const search *job, test_set *images, dataset_split split,
+static pare_status open_part(const search *job, judged_images *images, dataset_split split,
                              dataset_half half, pare_error *error) {
     images->part =
         (dataset_options){.split = split,
@@ -37,6 +39,7 @@ pare_status search_open_data(search *job, pare_error *error) {
     const bool has_both =
         dataset_has_split(training, SPLIT_VAL) && dataset_has_split(training, SPLIT_TEST);
     job->has_labels = dataset_labels_fit(training, &job->original);
+    job->accuracy_key = job->has_labels ? job->task->metric->figure.key : "agreement";
     size_t count = 0;
     job->has_every_class = job->has_labels &&
                            task_count_classes(&job->original, &count, NULL) == PARE_OK &&
@@ -48,117 +51,107 @@ pare_status search_open_data(search *job, pare_error *error) {
         log_note(
             "the data has none of the model's classes, so the original's answers count as right");
     }
-    TRY(open_part(job, &job->chosen_on, SPLIT_VAL, has_both ? HALF_BOTH : HALF_FIRST, error));
-    return open_part(job, &job->unseen, has_both ? SPLIT_TEST : SPLIT_VAL,
+    TRY(open_part(job, &job->validation, SPLIT_VAL, has_both ? HALF_BOTH : HALF_FIRST, error));
+    return open_part(job, &job->test, has_both ? SPLIT_TEST : SPLIT_VAL,
                      has_both ? HALF_BOTH : HALF_SECOND, error);
 }
 
-static pare_status judge_engine(search *job, const test_set *images, const char *path,
-                                task_metrics **out, pare_error *error) {
+/* Runs an engine file over the images: as their baseline, or against it into *out. */
+static pare_status run_file(const search *job, judged_images *images, const char *path,
+                            task_metrics **out, pare_error *error) {
     image_pass pass;
-    const metrics_options options = {!job->has_labels, .baseline = images->baseline};
-    pare_status status = image_pass_open_other(&pass, path, BATCH_SIZE, error);
+    pare_status status;
+    TRY_OR_DONE(image_pass_open_other(&pass, path, BATCH_SIZE, error));
     pass.data = images->data;
-    pass.thread_count = step_threads(job->call);
+    pass.thread_count = job->request->model.thread_count;
     pass.limit = IMAGE_LIMIT;
-    if (status == PARE_OK) {
-        status = image_pass_measure(&pass, "measuring", &options, out, error);
-    }
+    status = out == NULL
+                 ? comparison_init(&images->original, &pass, "measuring", !job->has_labels, error)
+                 : comparison_measure(&images->original, &pass, "measuring", (metrics_options){0},
+                                      out, error);
+
+done:
     pare_engine_free(pass.engine);
     return status;
 }
 
-pare_status search_compare(search *job, test_set *images, const json_t *candidate, paired_drop *out,
-                           pare_error *error) {
-    if (images->baseline == NULL) {
-        TRY(judge_engine(job, images, search_path(job, ORIGINAL_FILE), &images->baseline, error));
+pare_status search_compare(const search *job, judged_images *images, const candidate *item,
+                           paired_drop *out, pare_error *error) {
+    const paired_comparison *original = &images->original;
+    if (original->baseline == NULL) {
+        TRY(run_file(job, images, search_path(job->folder, ORIGINAL_FILE), NULL, error));
     }
-    if (json_at(candidate, "parent") == NULL) {
-        TRY(job->task->metric->compare(images->baseline, images->baseline, out, error));
-        out->cautious = out->low = out->high = 0;
-        return PARE_OK;
+    if (item->parent == NULL) {
+        return comparison_drop(original, original->baseline, out, error);
     }
     task_metrics *metrics = NULL;
-    pare_status status =
-        judge_engine(job, images, candidate_engine_path(job, candidate), &metrics, error);
-    if (status == PARE_OK) {
-        status = job->task->metric->compare(images->baseline, metrics, out, error);
-    }
+    pare_status status;
+    TRY_OR_DONE(run_file(job, images, candidate_engine_path(job, item), &metrics, error));
+    TRY_OR_DONE(comparison_drop(original, metrics, out, error));
+
+done:
     task_metrics_free(metrics);
     return status;
 }
 
-const char *search_accuracy_key(const search *job) {
-    return job->has_labels ? job->task->metric->figure.key : "agreement";
-}
-
-static void scale_time(json_t *object, const char *path, double factor) {
-    json_real_set(json_at(object, path), factor * json_number_at(object, path));
-}
-
 /* The machine's speed drifts over the minutes between two rounds. So each candidate is timed in
- * turns with the first INT8 engine, and all latencies are scaled to that one's best median. */
-static pare_status time_engines(search *job, pare_engine **engines, pare_context **contexts,
-                                json_t *candidate, double *milliseconds, pare_error *error) {
-    const json_t *reference = candidate_find(job->candidates, "int8");
-    const json_t *const both[] = {candidate, reference == NULL ? json_array_get(job->candidates, 0)
-                                                               : reference};
-    const size_t count = both[1] == NULL ? 1 : 2;
-    for (size_t i = 0; i < count; i++) {
-        TRY(stored_engine_load(candidate_engine_path(job, both[i]), &engines[i], error));
-        TRY(pare_context_create(engines[i], 1, (int)step_integer(job->call, "latency-threads"),
-                                &contexts[i], error));
-        context_fill_inputs(contexts[i]);
+ * turns with a reference, and all latencies are scaled to that one's best median. `times` has the
+ * candidate's, and then the reference's. */
+static void set_latency(search *job, candidate *item, const candidate *reference,
+                        const latency *times) {
+    if (reference == NULL) {
+        item->latency_ms = 1000 * times[0].median;
+        return;
     }
-    latency times[2];
-    TRY(latency_in_turns(contexts, count, fmin(TIMING_SECONDS, job->budget_seconds / 100), 0, times,
-                         error));
-    const double factor =
-        count == 1 ? 1 : 1000 * times[1].median / json_number_at(both[1], "latency_ms.median");
-    for (size_t i = 0; i <= json_array_size(job->candidates) && factor < 1; i++) {
-        json_t *each =
-            i < json_array_size(job->candidates) ? json_array_get(job->candidates, i) : candidate;
-        scale_time(each, "latency_ms.median", factor);
-        scale_time(each, "predicted_ms", factor);
+    const double factor = fmin(1000 * times[1].median / reference->latency_ms, 1);
+    for (size_t i = 0; i < job->candidates.count; i++) {
+        job->candidates.items[i]->latency_ms *= factor;
+        job->candidates.items[i]->predicted_ms *= factor;
     }
-    *milliseconds =
-        times[0].median *
-        (count == 1 ? 1000 : json_number_at(both[1], "latency_ms.median") / times[1].median);
-    return PARE_OK;
+    item->predicted_ms *= factor;
+    item->latency_ms = reference->latency_ms * times[0].median / times[1].median;
 }
 
-static pare_status measure_speed(search *job, json_t *candidate, pare_error *error) {
+static pare_status measure_engine(search *job, candidate *item, pare_error *error) {
+    /* The reference is the first INT8 engine, and until that is there the original. */
+    const candidate_list *all = &job->candidates;
+    const candidate *const both[] = {item, all->count == 0 ? NULL : all->items[all->count > 1]};
+    const size_t count = both[1] == NULL ? 1 : 2;
     pare_engine *engines[2] = {NULL, NULL};
     pare_context *contexts[2] = {NULL, NULL};
-    double milliseconds = 0;
-    pare_status status = time_engines(job, engines, contexts, candidate, &milliseconds, error);
-    if (status == PARE_OK) {
-        status = model_infer_typical(&engines[0]->model, error);
+    latency times[2];
+    pare_status status;
+    for (size_t i = 0; i < count; i++) {
+        TRY_OR_DONE(stored_engine_load(candidate_engine_path(job, both[i]), &engines[i], error));
+        TRY_OR_DONE(
+            pare_context_create(engines[i], 1, job->request->latency_threads, &contexts[i], error));
+        context_fill_inputs(contexts[i]);
     }
-    if (status == PARE_OK) {
-        const graph_size size = graph_measure(engines[0]->model.graph);
-        json_t *figures = json_pack("{s:{s:f}, s:I, s:I, s:f, s:i}", "latency_ms", "median",
-                                    milliseconds, "params", (json_int_t)size.parameters, "macs",
-                                    (json_int_t)size.macs, "sparsity", graph_size_sparsity(size),
-                                    "size", engines[0]->model.preprocess.width);
-        status =
-            json_object_update_new(candidate, figures) == 0 ? PARE_OK : error_out_of_memory(error);
-    }
-    for (size_t i = 0; i < 2; i++) {
+    const double seconds = fmin(TIMING_SECONDS, TIMING_SHARE * job->request->budget_seconds);
+    TRY_OR_DONE(latency_in_turns(contexts, count, seconds, 0, times, error));
+    TRY_OR_DONE(model_infer_typical(&engines[0]->model, error));
+    set_latency(job, item, both[1], times);
+    const graph_size size = graph_measure(engines[0]->model.graph);
+    item->params = size.parameters;
+    item->macs = size.macs;
+    item->sparsity = graph_size_sparsity(size);
+    item->input_width = engines[0]->model.preprocess.width;
+
+done:
+    for (size_t i = 0; i < count; i++) {
         pare_context_free(contexts[i]);
         pare_engine_free(engines[i]);
     }
     return status;
 }
 
-pare_status search_measure(search *job, json_t *candidate, pare_error *error) {
+pare_status search_measure(search *job, candidate *item, pare_error *error) {
     paired_drop figures;
-    TRY(search_compare(job, &job->chosen_on, candidate, &figures, error));
-    const int64_t bytes = MAX(path_file_bytes(candidate_onnx_path(job, candidate)),
-                              path_file_bytes(candidate_engine_path(job, candidate)));
-    json_t *members =
-        json_pack("{s:f, s:f, s:f, s:I}", search_accuracy_key(job), figures.accuracy, "drop",
-                  figures.drop, "cautious_drop", figures.cautious, "file_bytes", (json_int_t)bytes);
-    return json_object_update_new(candidate, members) == 0 ? measure_speed(job, candidate, error)
-                                                           : error_out_of_memory(error);
+    TRY(search_compare(job, &job->validation, item, &figures, error));
+    item->accuracy = figures.accuracy;
+    item->drop = figures.drop;
+    item->cautious_drop = figures.cautious;
+    item->file_bytes = MAX(path_file_bytes(candidate_onnx_path(job, item)),
+                           path_file_bytes(candidate_engine_path(job, item)));
+    return measure_engine(job, item, error);
 }

@@ -1,5 +1,5 @@
-/* Channel scores compare only within a group. One trial cut of each group, run on data, says what
- * its scores are worth at the outputs. */
+/* Measures sensitivities by trial cuts. Channel scores compare only within a group, so one trial
+ * cut of each group, run on data, says what its scores are worth at the outputs. */
 #include "search/sensitivity.h"
 
 #include "compiler/latency.h"
@@ -19,7 +19,7 @@
 /* Beyond this, a model whose zeros would be refitted away counts as sparse. */
 #define DENSE_LIMIT 0.1
 
-const graph_node *group_spokesman(const channel_group *group, const bool *is_gone) {
+const graph_node *group_naming_layer(const channel_group *group, const bool *is_gone) {
     for (size_t i = 0; i < group->layer_count; i++) {
         const graph_node *layer = group->layers[i];
         if ((size_t)layer_filter_layout(layer).count == group->width &&
@@ -53,7 +53,7 @@ static pare_status try_group(pruner *cutter, sensitivity_table *table, size_t in
     }
     const double loss = pruner_loss(cutter, index, widths[index]);
     pare_status status = PARE_OK;
-    if (widths[index] < group->width && group_spokesman(group, NULL) != NULL) {
+    if (widths[index] < group->width && group_naming_layer(group, NULL) != NULL) {
         model copy = {0};
         double sensitivity = 0;
         status = pruner_cut_copy(cutter, widths, true, &copy, error);
@@ -73,19 +73,18 @@ static pare_status try_change(const pruner *cutter, const sensitivity_table *tab
                               double *out, pare_error *error) {
     model copy;
     TRY(model_clone(cutter->subject, CLONE_SHARE_CONSTANTS, &copy, error));
-    pare_status status = model_infer_typical(&copy, error);
-    if (status == PARE_OK) {
-        status = layer != NULL ? blocks_drop(copy.graph, &layer->name, 1, error)
-                               : model_make_trainable(&copy, side, error);
-    }
-    if (status == PARE_OK) {
-        status = sensitivity_on(table, &copy, source, out, error);
-    }
+    pare_status status;
+    TRY_OR_DONE(model_infer_typical(&copy, error));
+    TRY_OR_DONE(layer != NULL ? blocks_drop(copy.graph, &layer->name, 1, error)
+                              : model_make_trainable(&copy, side, error));
+    TRY_OR_DONE(sensitivity_on(table, &copy, source, out, error));
+
+done:
     model_release(&copy);
     return status;
 }
 
-static pare_status count_images(const pruner *cutter, const sensitivity_request *request,
+static pare_status count_images(const pruner *cutter, const trial_cut_request *request,
                                 size_t trial_count, size_t *out, pare_error *error) {
     double seconds;
     TRY(latency_glance(cutter->subject, request->thread_count, &seconds, error));
@@ -98,7 +97,7 @@ static pare_status count_images(const pruner *cutter, const sensitivity_request 
 }
 
 pare_status sensitivity_table_make(pruner *cutter, const cost_request *choices,
-                                   const sensitivity_request *request, sensitivity_table *out,
+                                   const trial_cut_request *request, sensitivity_table *out,
                                    pare_error *error) {
     channel_map *map = &cutter->report->map;
     TRY(blocks_find(cutter->network, &map->memory, &out->blocks, error));

@@ -7,12 +7,12 @@
 #include "prune/blocks.h"
 #include "search/cost_table.h"
 
-typedef struct sensitivity_request {
+typedef struct trial_cut_request {
     const sample_source *data;
     const sample_source *sized_data[SIDE_CHOICE_LIMIT]; /* The same images at the smaller sides. */
     double seconds; /* About what all the trials may take; it decides on how many images. */
     int thread_count;
-} sensitivity_request;
+} trial_cut_request;
 
 /* Must not move. Starts as {0}; release exact.memory. The rest lives in the pruner's map. */
 typedef struct sensitivity_table {
@@ -27,7 +27,7 @@ typedef struct sensitivity_table {
 } sensitivity_table;
 
 pare_status sensitivity_table_make(pruner *cutter, const cost_request *choices,
-                                   const sensitivity_request *request, sensitivity_table *out,
+                                   const trial_cut_request *request, sensitivity_table *out,
                                    pare_error *error);
 
 /* Of any other changed model. */
@@ -36,6 +36,6 @@ pare_status sensitivity_of(const sensitivity_table *table, const model *changed,
 
 /* A layer by which `pare prune --width` can name the group, but for the nodes that are gone; or
  * NULL. */
-const graph_node *group_spokesman(const channel_group *group, const bool *is_gone);
+const graph_node *group_naming_layer(const channel_group *group, const bool *is_gone);
 
 #endif

@@ -1,11 +1,8 @@
-/* The strategy of a search: which candidate is best, and what to try next.
- *
- * Candidates are JSON objects, which docs/formats.md describes. The first is the original, and the
- * second the same in INT8. */
+/* The strategy of a search: which candidate is best, and what to try next. */
 #ifndef PARE_SEARCH_STRATEGY_H
 #define PARE_SEARCH_STRATEGY_H
 
-#include "formats/json.h"
+#include "search/candidate.h"
 
 /* Infinite where there is none. */
 typedef struct search_limits {
@@ -14,18 +11,15 @@ typedef struct search_limits {
     double bytes;
 } search_limits;
 
-bool candidate_is_accurate(const search_limits *limits, const json_t *candidate);
-bool candidate_meets(const search_limits *limits, const json_t *candidate);
+bool candidate_is_accurate(const search_limits *limits, const candidate *item);
+bool candidate_meets(const search_limits *limits, const candidate *item);
 
 /* Of those that meet the limits the fastest, or without a limit on the drop the most accurate. If
  * none does, the nearest. */
-json_t *candidate_best(const search_limits *limits, const json_t *candidates);
+const candidate *candidate_best(const search_limits *limits, const candidate_list *all);
 
 /* Whether no other is both faster and more accurate. */
-bool candidate_is_on_front(const json_t *candidates, const json_t *candidate);
-
-/* NULL when there is none. */
-json_t *candidate_find(const json_t *candidates, const char *name);
+bool candidate_is_on_front(const candidate_list *all, const candidate *item);
 
 typedef enum round_kind {
     ROUND_NONE,
@@ -35,7 +29,7 @@ typedef enum round_kind {
 
 typedef struct round_choice {
     round_kind kind;
-    const json_t *parent;
+    const candidate *parent;
     double seconds;
 
     double share; /* Of the parent's latency, or of its bytes. */
@@ -47,7 +41,7 @@ typedef struct round_choice {
     bool is_quantization_aware;
 } round_choice;
 
-round_choice strategy_next_round(const search_limits *limits, const json_t *candidates,
+round_choice strategy_next_round(const search_limits *limits, const candidate_list *all,
                                  double budget_seconds, double seconds_left);
 
 #endif

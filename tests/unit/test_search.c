@@ -25,33 +25,30 @@ typedef struct made_up {
     bool drops_block;
 } made_up;
 
-static json_t *describe(const made_up *item) {
-    json_t *candidate = json_pack(
-        "{s:s, s:s*, s:s, s:{s:f}, s:f, s:f, s:f}", "name", item->name, "parent", item->parent,
-        "precision", item->is_float ? "fp32" : "int8", "latency_ms", "median", item->milliseconds,
-        "file_bytes", 1000 * item->milliseconds, "drop", 0.0, "cautious_drop", item->drop);
-    if (item->made_by != ROUNDED) {
-        json_merge(&candidate, json_pack("{s:{}}", "training"));
-    }
-    if (item->made_by == CUT) {
-        json_merge(&candidate, json_pack("{s:f}", "predicted_share", 0.5));
-    }
-    if (item->drops_block) {
-        json_merge(&candidate, json_pack("{s:{s:[s]}}", "cut", "drop-block", "layer1"));
-    }
-    return candidate;
+static void add_candidate(candidate_list *list, const made_up *item, arena *memory) {
+    static const char *block = "layer1";
+    const candidate made = {
+        .name = item->name,
+        .parent = item->parent == NULL ? NULL : candidate_find(list, item->parent),
+        .is_integer = !item->is_float,
+        .is_trained = item->made_by != ROUNDED,
+        .cut = {.share = item->made_by == CUT ? 0.5 : 0, .blocks = {&block, item->drops_block}},
+        .latency_ms = item->milliseconds,
+        .file_bytes = (json_int_t)(1000 * item->milliseconds),
+        .cautious_drop = item->drop};
+    candidate *copy = arena_copy(memory, &made, 1, sizeof made);
+    assert_ok(candidate_list_add(list, copy, memory, &test_error));
 }
 
 /* The original takes 10 ms, and its INT8 form 4. */
-static json_t *list_candidates(double int8_drop, const made_up *later) {
-    json_t *list = json_array();
-    json_push(&list, describe(&(made_up){"original", .milliseconds = 10, .is_float = true}));
-    json_push(&list,
-              describe(&(made_up){"int8", "original", 4, .made_by = ROUNDED, .drop = int8_drop}));
+static candidate_list list_candidates(double int8_drop, const made_up *later, arena *memory) {
+    candidate_list list = {0};
+    add_candidate(&list, &(made_up){"original", .milliseconds = 10, .is_float = true}, memory);
+    add_candidate(&list, &(made_up){"int8", "original", 4, .made_by = ROUNDED, .drop = int8_drop},
+                  memory);
     for (; later->name != NULL; later++) {
-        json_push(&list, describe(later));
+        add_candidate(&list, later, memory);
     }
-    assert_non_null(list);
     return list;
 }
 
@@ -217,10 +214,11 @@ static void the_next_round_follows_from_the_last_ones(void **state) {
          .kind = ROUND_NONE},
     };
     for (size_t i = 0; i < ARRAY_COUNT(cases); i++) {
-        json_t *list = list_candidates(cases[i].int8_drop, cases[i].later);
+        arena memory = {0};
+        const candidate_list list = list_candidates(cases[i].int8_drop, cases[i].later, &memory);
         const round_choice next =
-            strategy_next_round(&cases[i].limits, list, BUDGET_SECONDS, cases[i].seconds_left);
-        const char *parent = json_text_at(next.parent, "name");
+            strategy_next_round(&cases[i].limits, &list, BUDGET_SECONDS, cases[i].seconds_left);
+        const char *parent = next.parent == NULL ? "" : next.parent->name;
         require(next.kind == cases[i].kind, "%s: the kind is %d", cases[i].name, next.kind);
         require(next.kind == ROUND_NONE ||
                     (strcmp(parent, cases[i].parent) == 0 && next.seconds == cases[i].seconds &&
@@ -228,30 +226,32 @@ static void the_next_round_follows_from_the_last_ones(void **state) {
                 "%s: %g seconds from %s", cases[i].name, next.seconds, parent);
         require(next.kind != ROUND_CUT || fabs(next.share - cases[i].share) < 1e-6,
                 "%s: it keeps %g", cases[i].name, next.share);
-        json_decref(list);
+        arena_release(&memory);
     }
 }
 
 static void a_lever_that_missed_is_penalized(void **state) {
     (void)state;
-    json_t *list = list_candidates(
-        0,
-        (const made_up[]){{"a", "int8", 1, .made_by = CUT, .drop = 5, .drops_block = true}, {0}});
+    arena memory = {0};
+    const candidate_list list = list_candidates(
+        0, (const made_up[]){{"a", "int8", 1, .made_by = CUT, .drop = 5, .drops_block = true}, {0}},
+        &memory);
     const round_choice next =
-        strategy_next_round(&(search_limits)ONE_POINT, list, BUDGET_SECONDS, 500);
+        strategy_next_round(&(search_limits)ONE_POINT, &list, BUDGET_SECONDS, 500);
     require(next.block_penalty > 1 && next.side_penalty == 1, "the penalties are %g and %g",
             next.block_penalty, next.side_penalty);
-    json_decref(list);
+    arena_release(&memory);
 }
 
 static void zeros_wait_for_the_last_rounds(void **state) {
     (void)state;
-    json_t *list = list_candidates(0, &(made_up){0});
+    arena memory = {0};
+    const candidate_list list = list_candidates(0, &(made_up){0}, &memory);
     assert_false(
-        strategy_next_round(&(search_limits)ONE_POINT, list, BUDGET_SECONDS, 300).may_add_zeros);
+        strategy_next_round(&(search_limits)ONE_POINT, &list, BUDGET_SECONDS, 300).may_add_zeros);
     assert_true(
-        strategy_next_round(&(search_limits)ONE_POINT, list, BUDGET_SECONDS, 200).may_add_zeros);
-    json_decref(list);
+        strategy_next_round(&(search_limits)ONE_POINT, &list, BUDGET_SECONDS, 200).may_add_zeros);
+    arena_release(&memory);
 }
 
 static void the_best_keeps_the_bounds(void **state) {
@@ -273,14 +273,54 @@ static void the_best_keeps_the_bounds(void **state) {
         {{INFINITY, 0.5, INFINITY}, "c", false},
         {{0.7, 2, INFINITY}, "b", false},
     };
-    json_t *list = list_candidates(0.2, later);
+    arena memory = {0};
+    const candidate_list list = list_candidates(0.2, later, &memory);
     for (size_t i = 0; i < ARRAY_COUNT(cases); i++) {
-        const json_t *best = candidate_best(&cases[i].limits, list);
-        require(strcmp(json_text_at(best, "name"), cases[i].best) == 0 &&
+        const candidate *best = candidate_best(&cases[i].limits, &list);
+        require(strcmp(best->name, cases[i].best) == 0 &&
                     candidate_meets(&cases[i].limits, best) == cases[i].is_met,
-                "row %zu gives %s", i, json_text_at(best, "name"));
+                "row %zu gives %s", i, best->name);
     }
-    json_decref(list);
+    arena_release(&memory);
+}
+
+/* Each is a round as search.json has it: measured, or pending at one of its stages. */
+static void a_stored_candidate_is_written_back_as_it_was(void **state) {
+    (void)state;
+    static const char *const rounds[] = {
+        "{'cut': {'drop-block': ['add'], 'width': ['a=8', 'b=16']}, 'predicted_share': 0.5,"
+        " 'training': {'size': 96, 'seed': 1, 'threads': 2, 'validate': false, 'mixup': 0.2,"
+        " 'teacher-weight': 0.9, 'epochs': 2.5}, 'predicted_ms': 2.0, 'probed_pace': 0.25,"
+        " 'top1': 0.75, 'drop': -1.0, 'cautious_drop': 0.5, 'file_bytes': 9000, 'params': 7,"
+        " 'latency_ms': {'median': 2.25}, 'macs': 5000000000, 'sparsity': 0.0, 'size': 96}",
+        "{'cut': {'sparsity': 0.8, 'pattern': 'block4', 'ranking': 'layer', 'exclude': ['a']},"
+        " 'predicted_share': 0.7, 'training': {'seed': 2, 'threads': 1, 'unlabelled': true,"
+        " 'optimizer': 'sgd', 'flip': false}}",
+        "{'training': {'seed': 3, 'threads': 1, 'unlabelled': true, 'device': 'cuda', 'qat': true,"
+        " 'flip': true}}",
+    };
+    arena memory = {0};
+    const candidate_list list = list_candidates(0, &(made_up){0}, &memory);
+    for (size_t i = 0; i < ARRAY_COUNT(rounds); i++) {
+        char *text = arena_text(&memory, rounds[i]);
+        for (char *quote = text; (quote = strchr(quote, '\'')) != NULL;) {
+            *quote = '"';
+        }
+        json_t *stored =
+            json_pack("{s:s, s:s, s:s, s:f, s:f}", "name", "round1", "parent", "int8", "precision",
+                      "int8", "round_seconds", 100.0, "end_seconds", 130.0);
+        json_merge(&stored, json_loads(text, 0, NULL));
+        candidate *item;
+        assert_ok(candidate_from_json(stored, "top1", &list, &memory, &item, &test_error));
+        json_t *written = candidate_to_json(item, "top1");
+        require(item->parent == list.items[1] && json_equal(stored, written), "row %zu differs", i);
+        json_object_set_new(stored, "parent", json_string("lost"));
+        assert_fails(candidate_from_json(stored, "top1", &list, &memory, &item, &test_error),
+                     PARE_BAD_FILE, "has no parent");
+        json_decref(written);
+        json_decref(stored);
+    }
+    arena_release(&memory);
 }
 
 int main(void) {
@@ -289,6 +329,7 @@ int main(void) {
         cmocka_unit_test(a_lever_that_missed_is_penalized),
         cmocka_unit_test(zeros_wait_for_the_last_rounds),
         cmocka_unit_test(the_best_keeps_the_bounds),
+        cmocka_unit_test(a_stored_candidate_is_written_back_as_it_was),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -6,7 +6,6 @@
 #include "data/coco_results.h"
 #include "ranks/ranks.h"
 #include "tasks/decoders/decoder.h"
-#include "tasks/metrics/paired.h"
 
 /* What a metric has counted of one model on one data set. */
 typedef struct task_metrics task_metrics;
@@ -16,6 +15,25 @@ typedef struct accuracy_figure {
     const char *key;
     const char *title;
 } accuracy_figure;
+
+/* How much one model loses against another on the same images. Only the images on which the two
+ * differ tell them apart, so the interval is far narrower than those of the two accuracies.
+ * Accuracies are fractions, and drops are percentage points. */
+typedef struct paired_drop {
+    size_t image_count;
+    double baseline;
+    double accuracy;
+    double agreement; /* The share of equal answers; NaN where answers are never quite equal. */
+    double drop;
+    double low; /* The 95% confidence interval of the drop. */
+    double high;
+
+    /* For choosing on few images: a steadier estimate of the drop, plus its standard error. */
+    double cautious;
+} paired_drop;
+
+/* A new object with "images", "agreement", "drop" and "drop_interval". */
+json_t *paired_drop_describe(const paired_drop *figures);
 
 typedef struct metric_def {
     accuracy_figure figure; /* The one that a drop is counted in. */
@@ -104,6 +122,18 @@ pare_status task_metrics_share(task_metrics *metrics, pare_error *error);
 json_t *task_metrics_result(task_metrics *metrics);
 
 /* For the metrics themselves. */
+
+/* The standard errors that a 95% interval reaches to each side. */
+#define NORMAL_95 1.96
+
+/* A score for which each image counts so many times; NaN where there is nothing to score. */
+typedef double weighted_score(const void *tallies, const float *image_weights);
+
+/* For scores that are no mean over images. The interval is by the bootstrap, with the same draws
+ * for both models. */
+pare_status paired_drop_resample(weighted_score *score, const void *baseline, const void *changed,
+                                 const bool *is_counted, size_t count, paired_drop *out,
+                                 pare_error *error);
 
 /* A new array for the images with the most faults, the worst first, with their "image" and "index"
  * and the members of what `describe` gives. */

@@ -3,7 +3,7 @@
 #include "graph/gradient_ops.h"
 #include "models/ssd.h"
 #include "runtime/boxes.h"
-#include "tasks/objectives/anchors.h"
+#include "tasks/objectives/objective.h"
 
 #include <math.h>
 #include <stdlib.h>

@@ -93,6 +93,11 @@ void loss_add_term(graph *network, const loss_options *options, bool is_taught, 
 float softmax_strided(const float *logits, size_t stride, size_t row_count, float temperature,
                       float *out, size_t out_stride);
 
+/* What objective_detection does for a detector with anchors. */
+pare_status yolo_append_loss(model *subject, const loss_options *options, graph_value **loss,
+                             pare_error *error);
+void yolo_fill_targets(const target_sources *from, const tensor *targets);
+
 typedef pare_status head_replacer(model *subject, size_t class_count, uint64_t seed,
                                   pare_error *error);
 

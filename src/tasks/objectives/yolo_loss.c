@@ -2,7 +2,7 @@
 #include "graph/gradient_ops.h"
 #include "graph/yolo_math.h"
 #include "passes/decoding.h"
-#include "tasks/objectives/anchors.h"
+#include "tasks/objectives/objective.h"
 
 #include <string.h>
 

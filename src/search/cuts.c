@@ -1,6 +1,6 @@
-/* Greedily takes the cut that adds the least error for the cost that it saves. Zeros are a plan of
- * their own, as no channel can be removed after them. */
-#include "search/plan.h"
+/* Chooses cuts greedily: each time the one that adds the least error for the cost that it saves.
+ * Zeros are a choice of their own, as no channel can be removed after them. */
+#include "search/cuts.h"
 
 #include "graph/rules.h"
 #include "prune/sparsify.h"
@@ -40,17 +40,19 @@ typedef struct cut_move {
     size_t side;
 } cut_move;
 
-typedef struct planner {
-    const plan_request *request;
+typedef struct cut_search {
+    const cut_request *request;
+    arena *memory; /* For the result. */
     prune_report report;
     pruner cutter;
     cost_table costs;
     sensitivity_table sensitivities;
     double whole_cost;
     double recovery; /* From 0 to 1. */
-    double sensitivity_per_lack;
-    double (
-        *narrowings)[2]; /* By layer: how many times as many inputs and filters the original has. */
+    double sensitivity_per_deficit;
+
+    /* By layer: how many times as many inputs and filters the original has. */
+    double (*narrowings)[2];
 
     /* The choice so far. */
     size_t *widths;
@@ -60,15 +62,15 @@ typedef struct planner {
     /* What share_after worked out. */
     double *kept;
     bool *is_gone; /* By node index. */
-} planner;
+} cut_search;
 
 static const cut_move no_move = {NONE, 0, NONE, NONE};
 
-static size_t width_after(const planner *job, cut_move move, size_t group) {
+static size_t width_after(const cut_search *job, cut_move move, size_t group) {
     return group == move.group ? move.width : job->widths[group];
 }
 
-static double share_after(planner *job, cut_move move) {
+static double share_after(cut_search *job, cut_move move) {
     const channel_map *map = &job->report.map;
     const size_t node_count = job->cutter.network->node_count;
     memset(job->is_gone, 0, node_count * sizeof(bool));
@@ -92,22 +94,22 @@ static double share_after(planner *job, cut_move move) {
 
 /* How much more the layers lack of the original's widths. It grows ever faster, so that none
  * becomes a bottleneck, and each removed block counts for more than the one before it. */
-static double lack_of(const planner *job, size_t removed_block_count) {
-    double lack = 0;
+static double width_deficit(const cut_search *job, size_t removed_block_count) {
+    double deficit = 0;
     for (size_t i = 0; i < job->costs.layer_count; i++) {
         double shares[COST_TERM_COUNT];
         layer_features(&job->costs, i, job->kept, shares);
         for (size_t side = 0; side < 2; side++) {
-            lack += job->narrowings[i][side] *
-                    (job->is_gone[job->costs.layers[i].layer->index]
-                         ? (double)removed_block_count * (1 / REMOVED_WIDTH_SHARE - 1)
-                         : 1 / shares[1 + side] - 1);
+            deficit += job->narrowings[i][side] *
+                       (job->is_gone[job->costs.layers[i].layer->index]
+                            ? (double)removed_block_count * (1 / REMOVED_WIDTH_SHARE - 1)
+                            : 1 / shares[1 + side] - 1);
         }
     }
-    return lack;
+    return deficit;
 }
 
-static void find_narrowings(planner *job) {
+static void find_narrowings(cut_search *job) {
     const graph *original = job->request->original;
     for (size_t i = 0; i < job->costs.layer_count; i++) {
         const graph_node *layer = job->costs.layers[i].layer;
@@ -120,8 +122,8 @@ static void find_narrowings(planner *job) {
     }
 }
 
-/* Sets the two measures equal where every group is halved. */
-static void weigh_lack(planner *job) {
+/* Scales the deficit to the sensitivity, by comparing the two where every group is halved. */
+static void weigh_deficit(cut_search *job) {
     const channel_map *map = &job->report.map;
     double sensitivity = 0;
     for (size_t i = 0; i < map->group_count; i++) {
@@ -133,12 +135,13 @@ static void weigh_lack(planner *job) {
     }
     const double taught = PARAMETERS_PER_IMAGE * (double)job->request->image_count;
     job->recovery = sensitivity > 0 ? taught / (taught + (double)job->report.before.parameters) : 0;
-    job->sensitivity_per_lack = sensitivity > 0 ? LASTING_SHARE * sensitivity / lack_of(job, 0) : 0;
+    job->sensitivity_per_deficit =
+        sensitivity > 0 ? LASTING_SHARE * sensitivity / width_deficit(job, 0) : 0;
 }
 
 /* After share_after for the same move. No training brings back what a smaller input does not show.
  */
-static double sensitivity_after(const planner *job, cut_move move) {
+static double sensitivity_after(const cut_search *job, cut_move move) {
     const channel_map *map = &job->report.map;
     const size_t side = move.side != NONE ? move.side : job->side;
     double sensitivity = 0;
@@ -151,13 +154,13 @@ static double sensitivity_after(const planner *job, cut_move move) {
         }
     }
     for (size_t i = 0; i < map->group_count; i++) {
-        if (job->kept[i] < 1 && group_spokesman(map->groups[i], job->is_gone) != NULL) {
+        if (job->kept[i] < 1 && group_naming_layer(map->groups[i], job->is_gone) != NULL) {
             sensitivity += job->sensitivities.group_factors[i] *
                            pruner_loss(&job->cutter, i, width_after(job, move, i));
         }
     }
     sensitivity = pow(1 - job->recovery, 2) * sensitivity +
-                  job->recovery * job->sensitivity_per_lack * lack_of(job, removed_count);
+                  job->recovery * job->sensitivity_per_deficit * width_deficit(job, removed_count);
     return side == NONE ? sensitivity
                         : sensitivity + SIDE_DISCOUNT * job->request->side_penalty *
                                             job->sensitivities.side_sensitivities[side];
@@ -171,7 +174,7 @@ typedef struct move_search {
 } move_search;
 
 /* What a move saves beyond the goal does not count for it. */
-static void offer(planner *job, move_search *search, cut_move move) {
+static void offer(cut_search *job, move_search *search, cut_move move) {
     const double saved = search->share - fmax(share_after(job, move), job->request->share);
     const double price = (sensitivity_after(job, move) - search->sensitivity + 1e-9) / saved;
     if (saved > 1e-4 && price < search->best_price) {
@@ -180,7 +183,7 @@ static void offer(planner *job, move_search *search, cut_move move) {
     }
 }
 
-static bool take_best_move(planner *job) {
+static bool take_best_move(cut_search *job) {
     const channel_map *map = &job->report.map;
     move_search search = {.share = share_after(job, no_move), .best_price = INFINITY};
     search.sensitivity = sensitivity_after(job, no_move);
@@ -214,7 +217,7 @@ static bool take_best_move(planner *job) {
 }
 
 /* A large last move may have made room to give channels back. */
-static bool undo_worst_narrowing(planner *job) {
+static bool undo_worst_narrowing(cut_search *job) {
     const channel_map *map = &job->report.map;
     const double share = share_after(job, no_move);
     const double sensitivity = sensitivity_after(job, no_move);
@@ -237,37 +240,29 @@ static bool undo_worst_narrowing(planner *job) {
     return best.group != NONE;
 }
 
-static json_t *describe_cuts(planner *job) {
+static pare_status list_cuts(cut_search *job, cut_choice *out, pare_error *error) {
     const channel_map *map = &job->report.map;
-    const double share = share_after(job, no_move);
-    json_t *widths = json_array();
-    json_t *blocks = json_array();
+    const block_list *blocks = &job->sensitivities.blocks;
+    *out = (cut_choice){.share = share_after(job, no_move),
+                        .size = job->side == NONE ? 0 : job->request->costs.sides[job->side]};
     for (size_t i = 0; i < map->group_count; i++) {
-        const graph_node *layer = group_spokesman(map->groups[i], job->is_gone);
+        const graph_node *layer = group_naming_layer(map->groups[i], job->is_gone);
         if (job->kept[i] < 1 && layer != NULL) {
-            json_push(&widths, json_text(arena_format(&job->report.map.memory, "%s=%zu",
-                                                      layer->name, job->widths[i])));
+            const char *text = arena_format(job->memory, "%s=%zu", layer->name, job->widths[i]);
+            TRY(text_list_add(&out->widths, text, job->memory, error));
         }
     }
-    for (size_t i = 0; i < job->sensitivities.blocks.count; i++) {
+    for (size_t i = 0; i < blocks->count; i++) {
         if (job->is_block_gone[i]) {
-            json_push(&blocks, json_text(job->sensitivities.blocks.blocks[i].last->name));
+            const char *name = arena_text(job->memory, blocks->blocks[i].last->name);
+            TRY(text_list_add(&out->blocks, name, job->memory, error));
         }
     }
-    const bool has_cut = json_array_size(widths) + json_array_size(blocks) > 0;
-    json_t *plan = json_pack("{s:f, s:{s:o, s:o}}", "share", share, "cut", "drop-block", blocks,
-                             "width", widths);
-    if (!has_cut) {
-        json_object_del(plan, "cut");
-    }
-    if (job->side != NONE) {
-        json_merge(&plan, json_pack("{s:i}", "size", job->request->costs.sides[job->side]));
-    }
-    return plan;
+    return PARE_OK;
 }
 
 /* The share at a level. Lists the layers that stay dense. */
-static double sparse_share(planner *job, size_t level, const char **dense, size_t *dense_count) {
+static double sparse_share(cut_search *job, size_t level, const char **dense, size_t *dense_count) {
     double cost = 0;
     for (size_t i = 0; i < job->costs.group_count; i++) {
         job->kept[i] = 1;
@@ -285,8 +280,8 @@ static double sparse_share(planner *job, size_t level, const char **dense, size_
     return cost / job->whole_cost;
 }
 
-/* Replaces the plan if the fewest zeros that reach the goal add less error. */
-static pare_status consider_zeros(planner *job, double sensitivity_to_beat, json_t **plan,
+/* Replaces the choice if the fewest zeros that reach the goal add less error. */
+static pare_status consider_zeros(cut_search *job, double sensitivity_to_beat, cut_choice *out,
                                   pare_error *error) {
     const char **dense =
         arena_allocate(&job->report.map.memory, job->costs.layer_count, sizeof *dense);
@@ -313,23 +308,21 @@ static pare_status consider_zeros(planner *job, double sensitivity_to_beat, json
         status = sensitivity_of(&job->sensitivities, &copy, &sensitivity, error);
     }
     model_release(&copy);
+    TRY(status);
     if ((pow(1 - job->recovery, 2) + job->recovery * LASTING_SHARE) * sensitivity <
         sensitivity_to_beat) {
-        json_t *names = json_array();
+        *out = (cut_choice){.share = share, .sparsity = zeros.sparsity};
         for (size_t i = 0; i < zeros.excluded_count; i++) {
-            json_push(&names, json_text(dense[i]));
+            TRY(text_list_add(&out->dense_layers, arena_text(job->memory, dense[i]), job->memory,
+                              error));
         }
-        json_decref(*plan);
-        *plan =
-            json_pack("{s:f, s:{s:f, s:s, s:s, s:o}}", "share", share, "cut", "sparsity",
-                      zeros.sparsity, "pattern", "block4", "ranking", "layer", "exclude", names);
     }
-    return status;
+    return PARE_OK;
 }
 
-static pare_status make_plan(planner *job, model *subject, const prune_options *options,
-                             json_t **out, pare_error *error) {
-    const plan_request *request = job->request;
+static pare_status choose(cut_search *job, model *subject, const prune_options *options,
+                          cut_choice *out, pare_error *error) {
+    const cut_request *request = job->request;
     channel_map *map = &job->report.map;
     TRY(pruner_init(&job->cutter, subject, options, &job->report, error));
     TRY(cost_table_make(&job->cutter, &request->costs, &job->costs, error));
@@ -348,7 +341,7 @@ static pare_status make_plan(planner *job, model *subject, const prune_options *
         job->widths[i] = map->groups[i]->width;
     }
     find_narrowings(job);
-    weigh_lack(job);
+    weigh_deficit(job);
     job->whole_cost = share_after(job, no_move);
     while (share_after(job, no_move) > request->share && take_best_move(job)) {
     }
@@ -356,25 +349,19 @@ static pare_status make_plan(planner *job, model *subject, const prune_options *
     }
     const double sensitivity =
         share_after(job, no_move) > request->share ? INFINITY : sensitivity_after(job, no_move);
-    *out = describe_cuts(job);
-    TRY(request->costs.times_zeros ? consider_zeros(job, sensitivity, out, error) : PARE_OK);
-    return *out == NULL || map->memory.failed ? error_out_of_memory(error) : PARE_OK;
+    TRY(list_cuts(job, out, error));
+    return request->costs.times_zeros ? consider_zeros(job, sensitivity, out, error) : PARE_OK;
 }
 
-pare_status cut_plan_make(model *subject, const plan_request *request, json_t **out,
-                          pare_error *error) {
+pare_status cuts_choose(model *subject, const cut_request *request, arena *memory, cut_choice *out,
+                        pare_error *error) {
     const prune_options options = {.importance.kind = IMPORTANCE_ERROR,
                                    .min_filters = 8,
                                    .data = request->sensitivities.data,
                                    .thread_count = request->sensitivities.thread_count};
-    planner job = {.request = request, .whole_cost = 1, .side = NONE};
-    *out = NULL;
-    const pare_status status = make_plan(&job, subject, &options, out, error);
+    cut_search job = {request, memory, .whole_cost = 1, .side = NONE};
+    const pare_status status = choose(&job, subject, &options, out, error);
     arena_release(&job.sensitivities.exact.memory);
     arena_release(&job.report.map.memory);
-    if (status != PARE_OK) {
-        json_decref(*out);
-        *out = NULL;
-    }
     return status;
 }
