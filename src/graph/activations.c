@@ -2,6 +2,7 @@
 #include "graph/activations.h"
 
 #include "fuse/curve.h"
+#include "graph/edit.h"
 #include "ops/op.h"
 
 static const op_def *operator_of(activation_kind kind) {
@@ -21,10 +22,7 @@ void graph_join_activations(graph *network) {
         if (!curve_of_activation(node, &part, &rule) || part.node_count == 1) {
             continue;
         }
-        node->op = operator_of(rule.kind);
-        node->inputs[0] = network->values[part.source->index];
-        node->input_count = 1;
-        node->attribute_count = 0;
+        node_become(node, operator_of(rule.kind), network->values[part.source->index]);
         node_set_float(network, node, "alpha", rule.alpha);
         node_set_float(network, node, "beta", rule.beta);
         if (rule.kind == ACTIVATION_GELU_BY_TANH) {

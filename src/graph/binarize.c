@@ -3,7 +3,6 @@
 
 #include "graph/edit.h"
 #include "graph/rules.h"
-#include "ops/infer.h"
 
 #include <math.h>
 
@@ -96,6 +95,5 @@ pare_status graph_restore_binarize(graph *network, pare_error *error) {
     if (network->node_count == count) {
         return PARE_OK;
     }
-    TRY(graph_tidy(network, error));
-    return graph_infer(network, error);
+    return graph_refresh(network, error);
 }

@@ -2,7 +2,6 @@
 #include "graph/edit.h"
 
 #include "ops/infer.h"
-
 #include "ops/op.h"
 
 void graph_replace_uses(graph *network, graph_value *old, graph_value *replacement) {
@@ -13,8 +12,7 @@ void graph_replace_uses(graph *network, graph_value *old, graph_value *replaceme
         graph_node *reader = old->consumers[i];
         for (size_t k = 0; k < reader->input_count; k++) {
             if (reader->inputs[k] == old) {
-                reader->inputs[k] = replacement;
-                value_add_consumer(network, replacement, reader);
+                node_redirect_input(network, reader, k, replacement);
             }
         }
     }
@@ -37,10 +35,7 @@ void graph_bypass_node(graph *network, graph_node *node, graph_value *source) {
     if (output->is_output &&
         (producer == NULL || producer->outputs[0] != source || source->is_output)) {
         /* Both names must stay, so a copy has to. */
-        node->op = &op_identity;
-        node->inputs[0] = source;
-        node->input_count = 1;
-        node->attribute_count = 0;
+        node_become(node, &op_identity, source);
         return;
     }
     node->is_removed = true;
@@ -64,6 +59,20 @@ void node_replace_output(graph_node *node, graph_value *value) {
     value->producer = node;
 }
 
+void node_become(graph_node *node, const op_def *op, graph_value *input) {
+    if (node != NULL) {
+        node->op = op;
+        node->inputs[0] = input;
+        node->input_count = 1;
+        node->attribute_count = 0;
+    }
+}
+
+void node_redirect_input(graph *network, graph_node *node, size_t index, graph_value *source) {
+    node->inputs[index] = source;
+    value_add_consumer(network, source, node);
+}
+
 graph_value *node_own_constant(graph *network, graph_node *node, size_t index) {
     graph_value *value = node->inputs[index];
     const tensor *content = &value->tensor;
@@ -73,8 +82,7 @@ graph_value *node_own_constant(graph *network, graph_node *node, size_t index) {
         if (value == NULL) {
             return NULL;
         }
-        node->inputs[index] = value;
-        value_add_consumer(network, value, node);
+        node_redirect_input(network, node, index, value);
     } else if (!value->owns_data) {
         graph_set_constant(network, value, content->type, content->shape, content->data);
     }
@@ -195,6 +203,11 @@ pare_status graph_tidy(graph *network, pare_error *error) {
     }
     network->value_count = kept;
     return graph_check(network, error);
+}
+
+pare_status graph_refresh(graph *network, pare_error *error) {
+    TRY(graph_tidy(network, error));
+    return graph_infer(network, error);
 }
 
 pare_status node_fold_constant(graph_node *node, pare_error *error) {

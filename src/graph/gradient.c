@@ -175,14 +175,14 @@ static pare_status apply_rule(gradient_builder *builder, const graph_node *node,
         return PARE_OK;
     }
     const op_rules *rules = rules_of(node);
-    pare_status status =
-        rules->append_gradient == NULL
-            ? error_set(error, PARE_UNSUPPORTED,
-                        "this operator has no gradient yet; freeze the layers before it")
-            : rules->append_gradient(builder, node, error);
-    if (status != PARE_OK) {
-        return error_prepend(error, status, "cannot train through %s node '%s'", node->op->name,
-                             node->name);
+    if (rules->append_gradient != NULL) {
+        rules->append_gradient(builder, node);
+    } else {
+        builder->refusal = "this operator has no gradient yet; freeze the layers before it";
+    }
+    if (builder->refusal != NULL) {
+        return error_set(error, PARE_UNSUPPORTED, "cannot train through %s node '%s': %s",
+                         node->op->name, node->name, builder->refusal);
     }
     return graph_check(builder->network, error);
 }

@@ -26,7 +26,8 @@ pare_status graph_differentiate(graph *network, graph_value *loss, graph_value *
 
 struct gradient_builder {
     graph *network;
-    graph_value *dy; /* The gradient of the first output of the node whose rule is running. */
+    graph_value *dy;     /* The gradient of the first output of the node whose rule is running. */
+    const char *refusal; /* A rule that cannot handle its node says why here. */
     struct gradient_sum *sums;
 };
 

@@ -133,6 +133,13 @@ static inline bool op_is_update(const op_def *op) {
 
 /* For writing these operators. */
 
+/* The definition of one with so many inputs, all floats, whose output has the first one's shape. */
+#define LIKE_FIRST_INPUT(text, count, function)                                                    \
+    {                                                                                              \
+        .name = (text), .input_count = {.min = (count), .max = (count)},                           \
+        .infer = op_infer_like_input, .forward = (function)                                        \
+    }
+
 static inline void op_clear_output(const graph_node *node) {
     memset(op_output(node)->data, 0, tensor_bytes(op_output(node)));
 }

@@ -4,11 +4,12 @@
 #include "graph/binarize.h"
 #include "graph/rules.h"
 
-static int64_t count_zeros(const tensor *values) {
+int64_t tensor_count_zeros(const tensor *values) {
     int64_t count = shape_count(&values->shape);
     int64_t zeros = 0;
     for (int64_t i = 0; i < count; i++) {
-        zeros += tensor_get(values, i) == 0;
+        zeros += values->type == PARE_FLOAT32 ? ((const float *)values->data)[i] == 0
+                                              : tensor_get(values, i) == 0;
     }
     return zeros;
 }
@@ -36,7 +37,7 @@ graph_size node_measure(const graph_node *node) {
         size.parameters += shape_count(&stored->tensor.shape);
         if (i == 1 && rules_of(node)->filter_axis != NULL) {
             size.weights = shape_count(&stored->tensor.shape);
-            size.zeros = count_zeros(&stored->tensor);
+            size.zeros = tensor_count_zeros(&stored->tensor);
         }
     }
     return size;

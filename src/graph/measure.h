@@ -15,6 +15,8 @@ static inline double graph_size_sparsity(graph_size size) {
     return (double)size.zeros / (double)MAX(size.weights, 1);
 }
 
+int64_t tensor_count_zeros(const tensor *values);
+
 /* A parameter that several nodes share counts for the first. Both need an inferred graph. */
 graph_size node_measure(const graph_node *node);
 graph_size graph_measure(const graph *network);

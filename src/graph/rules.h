@@ -52,8 +52,7 @@ typedef struct op_rules {
 
     /* Appends the nodes that give the inputs' gradients from the output's; computes nothing.
      * NULL when the operator cannot be trained through. */
-    pare_status (*append_gradient)(gradient_builder *builder, const graph_node *node,
-                                   pare_error *error);
+    void (*append_gradient)(gradient_builder *builder, const graph_node *node);
 
     /* What it appends, for a function that several operators share. */
     const op_def *gradient_op;

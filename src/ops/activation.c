@@ -105,6 +105,13 @@ const op_def op_clip = {
     .is_elementwise = true,
 };
 
+/* The definition of an operator that is one of the kernels' activations. */
+#define ACTIVATION_OPERATOR(text, kind, function)                                                  \
+    {                                                                                              \
+        .name = (text), .input_count = {.min = 1, .max = 1}, .infer = op_infer_like_input,         \
+        .forward = (function), .activation = (kind)                                                \
+    }
+
 static float two_slopes(float x, float below_zero, float above_zero) {
     return x * (x < 0 ? below_zero : above_zero);
 }
@@ -113,13 +120,8 @@ static bool leaky_relu_forward(const graph_node *node) {
     return map_elements(node, two_slopes, activation_of(node).alpha, 1);
 }
 
-const op_def op_leaky_relu = {
-    .name = "LeakyRelu",
-    .input_count = {.min = 1, .max = 1},
-    .infer = op_infer_like_input,
-    .forward = leaky_relu_forward,
-    .activation = ACTIVATION_LEAKY_RELU,
-};
+const op_def op_leaky_relu =
+    ACTIVATION_OPERATOR("LeakyRelu", ACTIVATION_LEAKY_RELU, leaky_relu_forward);
 
 static float logistic(float x, float slope, float height) {
     return height / (1 + expf(-slope * x));
@@ -129,13 +131,7 @@ static bool sigmoid_forward(const graph_node *node) {
     return map_elements(node, logistic, 1, 1);
 }
 
-const op_def op_sigmoid = {
-    .name = "Sigmoid",
-    .input_count = {.min = 1, .max = 1},
-    .infer = op_infer_like_input,
-    .forward = sigmoid_forward,
-    .activation = ACTIVATION_SIGMOID,
-};
+const op_def op_sigmoid = ACTIVATION_OPERATOR("Sigmoid", ACTIVATION_SIGMOID, sigmoid_forward);
 
 static float hard_sigmoid(float x, float alpha, float beta) {
     return clamp(alpha * x + beta, 0, 1);
@@ -146,13 +142,8 @@ static bool hard_sigmoid_forward(const graph_node *node) {
     return map_elements(node, hard_sigmoid, rule.alpha, rule.beta);
 }
 
-const op_def op_hard_sigmoid = {
-    .name = "HardSigmoid",
-    .input_count = {.min = 1, .max = 1},
-    .infer = op_infer_like_input,
-    .forward = hard_sigmoid_forward,
-    .activation = ACTIVATION_HARD_SIGMOID,
-};
+const op_def op_hard_sigmoid =
+    ACTIVATION_OPERATOR("HardSigmoid", ACTIVATION_HARD_SIGMOID, hard_sigmoid_forward);
 
 static float hard_swish(float x, float alpha, float beta) {
     return x * hard_sigmoid(x, alpha, beta);
@@ -162,13 +153,8 @@ static bool hard_swish_forward(const graph_node *node) {
     return map_elements(node, hard_swish, 1.0F / 6, 0.5F);
 }
 
-const op_def op_hard_swish = {
-    .name = "HardSwish",
-    .input_count = {.min = 1, .max = 1},
-    .infer = op_infer_like_input,
-    .forward = hard_swish_forward,
-    .activation = ACTIVATION_HARD_SWISH,
-};
+const op_def op_hard_swish =
+    ACTIVATION_OPERATOR("HardSwish", ACTIVATION_HARD_SWISH, hard_swish_forward);
 
 static float elu(float x, float alpha, float slope) {
     return x < 0 ? alpha * expm1f(x) : slope * x;
@@ -200,13 +186,7 @@ static bool gelu_forward(const graph_node *node) {
                : map_elements(node, gelu, 0.5F, (float)M_SQRT1_2);
 }
 
-const op_def op_gelu = {
-    .name = "Gelu",
-    .input_count = {.min = 1, .max = 1},
-    .infer = op_infer_like_input,
-    .forward = gelu_forward,
-    .activation = ACTIVATION_GELU,
-};
+const op_def op_gelu = ACTIVATION_OPERATOR("Gelu", ACTIVATION_GELU, gelu_forward);
 
 static float swish(float x, float slope, float height) {
     return x * logistic(x, slope, height);
@@ -216,10 +196,4 @@ static bool swish_forward(const graph_node *node) {
     return map_elements(node, swish, activation_of(node).alpha, 1);
 }
 
-const op_def op_swish = {
-    .name = "Swish",
-    .input_count = {.min = 1, .max = 1},
-    .infer = op_infer_like_input,
-    .forward = swish_forward,
-    .activation = ACTIVATION_SWISH,
-};
+const op_def op_swish = ACTIVATION_OPERATOR("Swish", ACTIVATION_SWISH, swish_forward);

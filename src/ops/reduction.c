@@ -65,29 +65,12 @@ static bool reduce_forward(const graph_node *node) {
     return true;
 }
 
-const op_def op_reduce_max = {
-    .name = "ReduceMax",
-    .input_count = {.min = 1, .max = 2},
-    .shape_inputs = 1U << 1,
-    .infer = reduce_infer,
-    .forward = reduce_forward,
-    .is_reduction = true,
-};
+#define REDUCTION(text)                                                                            \
+    {                                                                                              \
+        .name = (text), .input_count = {.min = 1, .max = 2}, .shape_inputs = 1U << 1,              \
+        .infer = reduce_infer, .forward = reduce_forward, .is_reduction = true                     \
+    }
 
-const op_def op_reduce_mean = {
-    .name = "ReduceMean",
-    .input_count = {.min = 1, .max = 2},
-    .shape_inputs = 1U << 1,
-    .infer = reduce_infer,
-    .forward = reduce_forward,
-    .is_reduction = true,
-};
-
-const op_def op_reduce_sum = {
-    .name = "ReduceSum",
-    .input_count = {.min = 1, .max = 2},
-    .shape_inputs = 1U << 1,
-    .infer = reduce_infer,
-    .forward = reduce_forward,
-    .is_reduction = true,
-};
+const op_def op_reduce_max = REDUCTION("ReduceMax");
+const op_def op_reduce_mean = REDUCTION("ReduceMean");
+const op_def op_reduce_sum = REDUCTION("ReduceSum");

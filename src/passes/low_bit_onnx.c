@@ -10,12 +10,6 @@
 /* Factors that were rounded to float apart agree this well. */
 #define FACTOR_TOLERANCE 1e-6
 
-/* What makes the value, if that is one of this operator. Accepts NULL. */
-static graph_node *made_with(const graph_value *value, const op_def *op) {
-    graph_node *maker = value_producer(value);
-    return maker != NULL && maker->op == op && node_input(maker, 0) != NULL ? maker : NULL;
-}
-
 /* NAN unless that input is one constant number, which broadcasts to nothing larger. */
 static double number_at(const graph_node *node, size_t index) {
     const graph_value *value = node == NULL ? NULL : node_input(node, index);
@@ -29,8 +23,8 @@ static double number_at(const graph_node *node, size_t index) {
 static double skip_factors(graph_value **value) {
     double factor = 1;
     for (int count = 0; count < 2; count++) {
-        const graph_node *times = made_with(*value, &op_mul);
-        const graph_node *node = times != NULL ? times : made_with(*value, &op_div);
+        const graph_node *times = value_made_by(*value, &op_mul);
+        const graph_node *node = times != NULL ? times : value_made_by(*value, &op_div);
         const size_t side = times != NULL && isnan(number_at(node, 1)) ? 0 : 1;
         if (isnan(number_at(node, side))) {
             break;
@@ -41,31 +35,25 @@ static double skip_factors(graph_value **value) {
     return factor;
 }
 
-static void become(graph_node *node, const op_def *op, graph_value *input) {
-    node->op = op;
-    node->inputs[0] = input;
-    node->input_count = 1;
-    node->attribute_count = 0;
-}
-
 static void recognize_levels(graph *network, graph_node *last) {
     graph_value *value = last->outputs[0];
     const double spacing = skip_factors(&value);
-    const graph_node *floor_node = made_with(value, &op_floor);
-    const graph_node *raise = floor_node == NULL ? NULL : made_with(floor_node->inputs[0], &op_add);
+    const graph_node *floor_node = value_made_by(value, &op_floor);
+    const graph_node *raise =
+        floor_node == NULL ? NULL : value_made_by(floor_node->inputs[0], &op_add);
     const size_t side = number_at(raise, 1) == 0.5 ? 1 : 0;
     if (raise == NULL || number_at(raise, side) != 0.5) {
         return;
     }
     value = node_input(raise, 1 - side);
     const double factor = skip_factors(&value);
-    const graph_node *clip = made_with(value, &op_clip);
+    const graph_node *clip = value_made_by(value, &op_clip);
     const double top = number_at(clip, 2);
     const double steps = rint(top * factor);
     if (clip != NULL && number_at(clip, 1) == 0 && top > 0 && steps >= 1 && steps <= UINT8_MAX &&
         fabs(top * factor / steps - 1) < FACTOR_TOLERANCE &&
         fabs(spacing * factor - 1) < FACTOR_TOLERANCE) {
-        become(last, &op_levels, clip->inputs[0]);
+        node_become(last, &op_levels, clip->inputs[0]);
         node_set_float(network, last, "top", (float)top);
         node_set_int(network, last, "steps", (int64_t)steps);
     }
@@ -86,13 +74,13 @@ static int spared_axis(const graph_node *mean, int rank) {
 
 static void recognize_binarize(graph *network, graph_node *last) {
     const graph_node *signs =
-        last->op == &op_mul ? made_with(node_input(last, 0), &op_where) : NULL;
-    const graph_node *mean = made_with(node_input(last, 1), &op_reduce_mean);
+        last->op == &op_mul ? value_made_by(node_input(last, 0), &op_where) : NULL;
+    const graph_node *mean = value_made_by(node_input(last, 1), &op_reduce_mean);
     if (signs == NULL || mean == NULL) {
         return;
     }
-    const graph_node *test = made_with(signs->inputs[0], &op_less);
-    const graph_node *sizes = made_with(mean->inputs[0], &op_abs);
+    const graph_node *test = value_made_by(signs->inputs[0], &op_less);
+    const graph_node *sizes = value_made_by(mean->inputs[0], &op_abs);
     graph_value *weights = test == NULL ? NULL : test->inputs[0];
     if (!value_is_constant(weights) || sizes == NULL || sizes->inputs[0] != weights ||
         number_at(test, 1) != 0 || number_at(signs, 1) != -1 || number_at(signs, 2) != 1) {
@@ -100,7 +88,7 @@ static void recognize_binarize(graph *network, graph_node *last) {
     }
     const int axis = spared_axis(mean, weights->tensor.shape.rank);
     if (axis >= -1 && weights->tensor.shape.rank > 1) {
-        become(last, &op_binarize, weights);
+        node_become(last, &op_binarize, weights);
         if (axis >= 0) {
             node_set_int(network, last, "axis", axis);
         }
@@ -128,7 +116,7 @@ static graph_value *add_part(graph *network, const graph_node *node, const op_de
 
 /* The node itself becomes the last of its parts, and so keeps its name. */
 static void become_product(graph *network, graph_node *node, graph_value *a, graph_value *b) {
-    become(node, &op_mul, a);
+    node_become(node, &op_mul, a);
     node_set_input(network, node, 1, b);
 }
 

@@ -3,7 +3,6 @@
 #include "passes/opset.h"
 
 #include "graph/edit.h"
-#include "ops/infer.h"
 #include "ops/op.h"
 
 #include <math.h>
@@ -261,8 +260,7 @@ pare_status pass_restrict_to_opset(graph *network, int opset, pare_error *error)
     for (size_t i = 0; i < node_count; i++) {
         spell_out(network, network->nodes[i], opset);
     }
-    TRY(graph_tidy(network, error));
-    TRY(graph_infer(network, error));
+    TRY(graph_refresh(network, error));
     for (size_t i = 0; i < network->node_count; i++) {
         const graph_node *node = network->nodes[i];
         if (least_opset(node) > opset) {

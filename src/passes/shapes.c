@@ -115,40 +115,38 @@ static void fold_node(graph *network, graph_node *node, const finding *findings)
     }
 }
 
-static pare_status fold(graph *network, arena *scratch, pare_error *error) {
-    finding *findings = arena_allocate(scratch, network->value_count, sizeof *findings);
+pare_status pass_fold_shapes(graph *network, pare_error *error) {
+    arena scratch = {0};
+    pare_status status = PARE_OK;
+    finding *findings = arena_allocate(&scratch, network->value_count, sizeof *findings);
     for (size_t i = 0; i < network->value_count && findings != NULL; i++) {
         const graph_value *value = network->values[i];
         tensor *first = &findings[i].first;
         *first = value->tensor;
         first->data =
             value->kind == VALUE_COMPUTED && first->data != NULL && shape_count(&first->shape) <= 64
-                ? arena_copy(scratch, first->data, tensor_bytes(first), 1)
+                ? arena_copy(&scratch, first->data, tensor_bytes(first), 1)
                 : NULL;
     }
-    if (findings == NULL || scratch->failed) {
-        return error_out_of_memory(error);
+    if (findings == NULL || scratch.failed) {
+        status = error_out_of_memory(error);
+        goto done;
     }
     /* Sizes that the graph refuses say nothing. The last round is at the first sizes again. */
     for (size_t row = 0; row <= ARRAY_COUNT(probes); row++) {
         bind_probe(network, findings, row);
-        const pare_status status = graph_infer(network, error);
+        status = graph_infer(network, error);
         if (status == PARE_OK) {
             note_values(network, findings);
         } else if (status == PARE_OUT_OF_MEMORY) {
-            return status;
+            goto done;
         }
     }
     for (size_t i = 0; i < network->node_count; i++) {
         fold_node(network, network->nodes[i], findings);
     }
-    TRY(graph_tidy(network, error));
-    return graph_infer(network, error);
-}
-
-pare_status pass_fold_shapes(graph *network, pare_error *error) {
-    arena scratch = {0};
-    const pare_status status = fold(network, &scratch, error);
+    status = graph_refresh(network, error);
+done:
     arena_release(&scratch);
     return status;
 }
@@ -185,8 +183,7 @@ pare_status pass_free_batch(graph *network, pare_error *error) {
             free_target(network, network->nodes[i], batch_size);
         }
     }
-    TRY(graph_tidy(network, error));
-    return graph_infer(network, error);
+    return graph_refresh(network, error);
 }
 
 void pass_guard_shapes(graph *network) {

@@ -49,14 +49,10 @@ static void drop_repeat(graph *network, graph_node *node) {
     }
 }
 
-static void read_instead(graph *network, graph_node *node, graph_value *source) {
-    node->inputs[0] = source;
-    value_add_consumer(network, source, node);
-}
-
 static void join_transposes(graph *network, graph_node *node) {
-    const graph_node *before = node->op == &op_transpose ? node->inputs[0]->producer : NULL;
-    if (before == NULL || before->op != &op_transpose) {
+    const graph_node *before =
+        node->op == &op_transpose ? value_made_by(node->inputs[0], &op_transpose) : NULL;
+    if (before == NULL) {
         return;
     }
     int64_t order[RANK_LIMIT];
@@ -65,7 +61,7 @@ static void join_transposes(graph *network, graph_node *node) {
         order[axis] = transpose_source_axis(before, transpose_source_axis(node, axis));
     }
     node_set_ints(network, node, "perm", order, (size_t)rank);
-    read_instead(network, node, before->inputs[0]);
+    node_redirect_input(network, node, 0, before->inputs[0]);
 }
 
 /* A 0 in the target copies a size, which must not be one that the skipped view has changed. */
@@ -80,7 +76,7 @@ static void join_views(graph *network, graph_node *node) {
                     tensor_get(op_input(before, 1), i) == 0);
     }
     if (can_skip) {
-        read_instead(network, node, before->inputs[0]);
+        node_redirect_input(network, node, 0, before->inputs[0]);
     }
 }
 

@@ -6,7 +6,6 @@
 #include "ops/infer.h"
 #include "ops/strides.h"
 #include "ops/window.h"
-#include "passes/transposes.h"
 
 #include <string.h>
 
@@ -25,13 +24,12 @@ static void mean_to_pool(graph *network, graph_node *node) {
         !value_is_constant(node_input(node, 1)) || reduce_axes(node) != (1U << 2 | 1U << 3)) {
         return;
     }
-    bool keeps_axes = node_int(node, "keepdims", 1) != 0;
-    node->input_count = 1;
-    node->attribute_count = 0;
-    node->op = keeps_axes ? &op_global_average_pool : &op_flatten;
-    if (!keeps_axes) {
-        node->inputs[0] =
-            graph_apply(network, &op_global_average_pool, node->name, INPUTS(node->inputs[0]));
+    graph_value *x = node->inputs[0];
+    if (node_int(node, "keepdims", 1) != 0) {
+        node_become(node, &op_global_average_pool, x);
+    } else {
+        node_become(node, &op_flatten,
+                    graph_apply(network, &op_global_average_pool, node->name, INPUTS(x)));
     }
 }
 
@@ -66,8 +64,7 @@ static void fold_padding(graph *network, graph_node *node) {
                           frame.x.pad_begin + amounts.before[3], frame.y.pad_end + amounts.after[2],
                           frame.x.pad_end + amounts.after[3]};
         node_set_ints(network, node, "pads", pads, ARRAY_COUNT(pads));
-        node->inputs[0] = pad->inputs[0];
-        value_add_consumer(network, node->inputs[0], node);
+        node_redirect_input(network, node, 0, pad->inputs[0]);
     }
 }
 
@@ -148,8 +145,7 @@ static void fold_affine(graph *network, graph_node *node) {
 
 /* What makes this input of the node, if that is one of this operator. Accepts NULL. */
 static const graph_node *made_by(const graph_node *node, size_t input, const op_def *op) {
-    const graph_node *maker = node == NULL ? NULL : value_producer(node_input(node, input));
-    return maker != NULL && maker->op == op ? maker : NULL;
+    return node == NULL ? NULL : value_made_by(node_input(node, input), op);
 }
 
 static bool is_mean_of_rows(const graph_node *node) {
@@ -182,12 +178,125 @@ static void join_layer_normalization(graph *network, graph_node *node) {
     if (has_constant(scaled, row) && has_constant(node, row)) {
         node->op = &op_layer_normalization;
         node_set_input(network, node, 2, node->inputs[1]);
-        node->inputs[0] = centered->inputs[0];
-        node->inputs[1] = scaled->inputs[1];
-        value_add_consumer(network, node->inputs[0], node);
-        value_add_consumer(network, node->inputs[1], node);
+        node_redirect_input(network, node, 0, centered->inputs[0]);
+        node_redirect_input(network, node, 1, scaled->inputs[1]);
         node_set_float(network, node, "epsilon", (float)tensor_get(op_input(raised, 1), 0));
     }
+}
+
+static const int64_t to_channels_last[] = {0, 2, 3, 1};
+static const int64_t to_channels_first[] = {0, 3, 1, 2};
+
+static bool transposes_by(const graph_node *node, const int64_t order[4]) {
+    bool fits = node != NULL && node->op == &op_transpose && op_output(node)->shape.rank == 4;
+    for (int axis = 0; fits && axis < 4; axis++) {
+        fits = transpose_source_axis(node, axis) == order[axis];
+    }
+    return fits;
+}
+
+/* Its other inputs are settings, some of which name axes. */
+static bool reads_one_image(const graph_node *node) {
+    return node->op->is_reduction || node->op == &op_pad;
+}
+
+static bool can_sink_through(const graph_node *node) {
+    if (reads_one_image(node)) {
+        return transposes_by(node->inputs[0]->producer, to_channels_last) &&
+               value_is_constant(node_input(node, 1)) && node_input(node, 3) == NULL &&
+               (op_output(node)->shape.rank == 4 || reduce_axes(node) == (1U << 1 | 1U << 2));
+    }
+    bool converts = node->op == &op_quantize_linear || node->op == &op_dequantize_linear;
+    bool fits =
+        (op_is_elementwise(node->op) || node->op == &op_concat) && op_output(node)->shape.rank == 4;
+    bool has_image = false;
+    for (size_t i = 0; fits && i < node->input_count; i++) {
+        const graph_value *input = node->inputs[i];
+        if (value_is_constant(input)) {
+            fits = !converts || shape_count(&input->tensor.shape) == 1;
+        } else if (input != NULL) {
+            fits = has_image = transposes_by(input->producer, to_channels_last);
+        }
+    }
+    return fits && has_image;
+}
+
+static graph_value *apply_transpose(graph *network, const char *name, graph_value *input,
+                                    const int64_t order[4]) {
+    graph_value *output = graph_apply(network, &op_transpose, name, INPUTS(input));
+    node_set_ints(network, value_producer(output), "perm", order, 4);
+    return output;
+}
+
+static pare_status transpose_constant(graph *network, graph_value **constant, pare_error *error) {
+    const tensor *given = &(*constant)->tensor;
+    shape dims = SHAPE(1, 1, 1, 1);
+    for (int axis = 0; axis < given->shape.rank; axis++) {
+        dims.dims[4 - given->shape.rank + axis] = given->shape.dims[axis];
+    }
+    const char *name = (*constant)->name;
+    *constant = apply_transpose(network, name,
+                                graph_add_constant(network, name, given->type, dims, given->data),
+                                to_channels_first);
+    TRY(graph_check(network, error));
+    return node_infer((*constant)->producer, error);
+}
+
+static void move_axes(graph *network, graph_node *node) {
+    shape list = {0};
+    for (int i = 0; i < 8 && node->op == &op_pad; i++) {
+        list.dims[list.rank++] =
+            tensor_get_integer(op_input(node, 1), i / 4 * 4 + to_channels_first[i % 4]);
+    }
+    for (int axis = 0; axis < 4 && node->op->is_reduction; axis++) {
+        if ((reduce_axes(node) >> to_channels_first[axis] & 1) != 0) {
+            list.dims[list.rank++] = axis;
+        }
+    }
+    if (reads_one_image(node)) {
+        node->inputs[1] = graph_add_constant(network, node->inputs[1]->name, PARE_INT64,
+                                             SHAPE(list.rank), list.dims);
+    } else if (node->op == &op_concat) {
+        node_set_int(network, node, "axis", to_channels_last[op_axis(node, 0, 4)]);
+    }
+}
+
+static pare_status sink_through(graph *network, graph_node *node, pare_error *error) {
+    move_axes(network, node);
+    for (size_t i = 0; i < (reads_one_image(node) ? 1 : node->input_count); i++) {
+        graph_value *input = node->inputs[i];
+        if (input != NULL && !value_is_constant(input)) {
+            node_redirect_input(network, node, i, input->producer->inputs[0]);
+        } else if (input != NULL && shape_count(&input->tensor.shape) > 1) {
+            TRY(transpose_constant(network, &node->inputs[i], error));
+        }
+    }
+    graph_value *old = node->outputs[0];
+    if (old->tensor.shape.rank == 4) {
+        graph_value *moved = graph_add_value(network, old->name);
+        node_replace_output(node, moved);
+        node_replace_output(
+            value_producer(apply_transpose(network, node->name, moved, to_channels_last)), old);
+    }
+    TRY(graph_check(network, error));
+    return node_infer(node, error);
+}
+
+/* Each transposition to NHWC sinks through the nodes that can work in either layout, until it meets
+ * the one that undoes it. Those that are left cost the engine nothing, but they would keep it from
+ * fusing. */
+static pare_status remove_transposes(graph *network, pare_error *error) {
+    size_t node_count = network->node_count;
+    for (size_t i = 0; i < node_count; i++) {
+        graph_node *node = network->nodes[i];
+        if (can_sink_through(node)) {
+            TRY(sink_through(network, node, error));
+        } else if (transposes_by(node, to_channels_first) && !node->outputs[0]->is_output &&
+                   transposes_by(node->inputs[0]->producer, to_channels_last)) {
+            graph_bypass_node(network, node, node->inputs[0]->producer->inputs[0]);
+        }
+    }
+    return graph_refresh(network, error);
 }
 
 pare_status pass_simplify(model *subject, pare_error *error) {
@@ -202,7 +311,7 @@ pare_status pass_simplify(model *subject, pare_error *error) {
     graph *network = subject->graph;
     TRY(graph_tidy(network, error));
     TRY(model_infer_typical(subject, error));
-    TRY(pass_remove_transposes(network, error));
+    TRY(remove_transposes(network, error));
     size_t node_count = network->node_count;
     for (size_t i = 0; i < node_count; i++) {
         graph_node *node = network->nodes[i];
@@ -212,6 +321,5 @@ pare_status pass_simplify(model *subject, pare_error *error) {
         }
         TRY(graph_check(network, error));
     }
-    TRY(graph_tidy(network, error));
-    return graph_infer(network, error);
+    return graph_refresh(network, error);
 }

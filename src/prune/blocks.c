@@ -4,7 +4,6 @@
 #include "graph/edit.h"
 #include "graph/layer.h"
 #include "graph/names.h"
-#include "ops/infer.h"
 
 #include <math.h>
 #include <string.h>
@@ -81,35 +80,30 @@ static void drop_block(graph *network, const residual_block *block) {
     }
 }
 
-static pare_status drop_listed(graph *network, const block_list *list, const char *const *layers,
-                               size_t count, pare_error *error) {
-    for (size_t k = 0; k < count; k++) {
-        size_t i = 0;
-        while (i < list->count && !has_layer(network, &list->blocks[i], layers[k])) {
-            i++;
-        }
-        if (i == list->count) {
-            return error_set(
-                error, PARE_INVALID_ARGUMENT,
-                "no residual block has a layer '%s' in its branch; `pare analyze` lists the layers",
-                layers[k]);
-        }
-        if (!list->blocks[i].sum->is_removed) {
-            drop_block(network, &list->blocks[i]);
-        }
-    }
-    TRY(graph_tidy(network, error));
-    return graph_infer(network, error);
-}
-
 pare_status blocks_drop(graph *network, const char *const *layers, size_t count,
                         pare_error *error) {
     arena memory = {0};
     block_list list;
-    pare_status status = blocks_find(network, &memory, &list, error);
-    if (status == PARE_OK) {
-        status = drop_listed(network, &list, layers, count, error);
+    pare_status status = PARE_OK;
+    TRY_OR_DONE(blocks_find(network, &memory, &list, error));
+    for (size_t k = 0; k < count; k++) {
+        size_t i = 0;
+        while (i < list.count && !has_layer(network, &list.blocks[i], layers[k])) {
+            i++;
+        }
+        if (i == list.count) {
+            status = error_set(
+                error, PARE_INVALID_ARGUMENT,
+                "no residual block has a layer '%s' in its branch; `pare analyze` lists the layers",
+                layers[k]);
+            goto done;
+        }
+        if (!list.blocks[i].sum->is_removed) {
+            drop_block(network, &list.blocks[i]);
+        }
     }
+    status = graph_refresh(network, error);
+done:
     arena_release(&memory);
     return status;
 }

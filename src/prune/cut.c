@@ -3,7 +3,6 @@
 
 #include "graph/edit.h"
 #include "graph/rules.h"
-#include "ops/infer.h"
 
 #include <math.h>
 #include <string.h>
@@ -130,6 +129,5 @@ pare_status cut_channels(const channel_map *map, graph *network, const bool *is_
             cut_axis(value, axis, channel_map_axis(map, value, axis), INT64_MAX, is_dropped);
         }
     }
-    TRY(graph_tidy(network, error));
-    return graph_infer(network, error);
+    return graph_refresh(network, error);
 }

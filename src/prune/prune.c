@@ -345,23 +345,22 @@ pare_status prune_channels(model *subject, const prune_options *options, prune_r
     return PARE_OK;
 }
 
-/* A copy's map numbers its channels as the source's does. */
-static pare_status cut_copy(const pruner *job, bool refits, model *copy, channel_map *map,
-                            pare_error *error) {
-    TRY(model_clone(job->subject, CLONE_COPY_CONSTANTS, copy, error));
-    TRY(model_infer_typical(copy, error));
-    TRY(channel_map_build(map, copy->graph, error));
-    TRY(refits ? refit_copy(&job->readers, job->report->is_dropped, copy->graph, error) : PARE_OK);
-    return cut_channels(map, copy->graph, job->report->is_dropped, error);
-}
-
 pare_status pruner_cut_copy(pruner *job, const size_t *widths, bool refits, model *out,
                             pare_error *error) {
     for (size_t i = 0; i < job->report->map.group_count; i++) {
         keep_best(job, i, widths[i]);
     }
+
+    /* The copy's map numbers its channels as the source's does. */
     channel_map map = {0};
-    const pare_status status = cut_copy(job, refits, out, &map, error);
+    pare_status status = PARE_OK;
+    TRY_OR_DONE(model_clone(job->subject, CLONE_COPY_CONSTANTS, out, error));
+    TRY_OR_DONE(model_infer_typical(out, error));
+    TRY_OR_DONE(channel_map_build(&map, out->graph, error));
+    TRY_OR_DONE(refits ? refit_copy(&job->readers, job->report->is_dropped, out->graph, error)
+                       : PARE_OK);
+    status = cut_channels(&map, out->graph, job->report->is_dropped, error);
+done:
     arena_release(&map.memory);
     return status;
 }

@@ -69,29 +69,28 @@ static pare_status observe_batch(observing *self, size_t number, pare_error *err
     return PARE_OK;
 }
 
-static pare_status observe(observing *self, const model *subject, pare_error *error) {
-    const device_observer *how = self->how;
-    const placement where = {how->device, .input_shapes = &how->source->batch_shape,
-                             .precision = PRECISION_FP32, .edit = summarize_taps, .user = self};
-    TRY(sample_source_check(how->source, subject->graph, error));
-    TRY(compile_model(subject, &(compile_options){.taps = how->taps, .tap_count = how->tap_count},
-                      &self->engine, error));
-    TRY(placed_model_init(&self->placed, self->engine, &where, error));
-    pare_status status = PARE_OK;
-    progress bar;
-    progress_start(&bar, how->label, 0, (int64_t)how->source->batch_count);
-    for (size_t i = 0; i < how->source->batch_count && status == PARE_OK; i++) {
-        status = observe_batch(self, i, error);
-        progress_update(&bar, (int64_t)i + 1, NULL);
-    }
-    progress_finish(&bar);
-    return status == PARE_OK ? sample_count_check(self->image_count, error) : status;
-}
-
 pare_status device_observer_run(const model *subject, const device_observer *how,
                                 size_t *image_count, pare_error *error) {
     observing self = {.how = how};
-    const pare_status status = observe(&self, subject, error);
+    pare_status status = PARE_OK;
+    const placement where = {how->device, .input_shapes = &how->source->batch_shape,
+                             .precision = PRECISION_FP32, .edit = summarize_taps, .user = &self};
+    TRY_OR_DONE(sample_source_check(how->source, subject->graph, error));
+    TRY_OR_DONE(compile_model(subject,
+                              &(compile_options){.taps = how->taps, .tap_count = how->tap_count},
+                              &self.engine, error));
+    TRY_OR_DONE(placed_model_init(&self.placed, self.engine, &where, error));
+    progress bar;
+    progress_start(&bar, how->label, 0, (int64_t)how->source->batch_count);
+    for (size_t i = 0; i < how->source->batch_count && status == PARE_OK; i++) {
+        status = observe_batch(&self, i, error);
+        progress_update(&bar, (int64_t)i + 1, NULL);
+    }
+    progress_finish(&bar);
+    if (status == PARE_OK) {
+        status = sample_count_check(self.image_count, error);
+    }
+done:
     *image_count = self.image_count;
     placed_model_release(&self.placed);
     pare_engine_free(self.engine);

@@ -272,8 +272,8 @@ static void cost_tensor(const equalizer *job, const graph_value *value, const fl
             const double step = grid.scale * inverse;
             const value_range kept = {range.low * inverse, range.high * inverse};
             group->costs[trial] +=
-                channel->weight *
-                (step * step / 12 + clipping_error(job->profile, record, &channel->telling, kept));
+                channel->weight * (step * step / 12 +
+                                   clipping_error(job->profile, record, &channel->effective, kept));
         }
     }
 }
@@ -382,7 +382,7 @@ static void widen_range(const equalizer *job, const graph_value *value) {
     value_range fixed = record->range;
     bool has_free_channel = false;
     for (size_t i = 0; record->channels != NULL && i < record->channel_count; i++) {
-        const channel_statistics *channel = &job->importance[value->index][i].telling;
+        const channel_statistics *channel = &job->importance[value->index][i].effective;
         if (group_of(job, value, i)->limit < 1) {
             fixed = range_union(fixed, (value_range){channel->low, channel->high});
         } else {

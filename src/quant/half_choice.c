@@ -87,11 +87,13 @@ static void round_tensor(void *user, const observed_tensor *made) {
     }
 }
 
-static pare_status simulate(const half_choice *choice, model *copy, double *out,
-                            pare_error *error) {
-    graph *network = copy->graph;
-    TRY(model_infer_typical(copy, error));
-    TRY(pass_narrow(network, choice->is_half, error));
+static pare_status measure(const half_choice *choice, double *out, pare_error *error) {
+    model copy;
+    TRY(model_clone(choice->subject, CLONE_SHARE_CONSTANTS, &copy, error));
+    pare_status status = PARE_OK;
+    graph *network = copy.graph;
+    TRY_OR_DONE(model_infer_typical(&copy, error));
+    TRY_OR_DONE(pass_narrow(network, choice->is_half, error));
     const char **taps = arena_allocate(&network->memory, network->value_count, sizeof *taps);
     observation how = {
         {.taps = taps}, {.see = round_tensor}, choice->exact->source, choice->exact->thread_count};
@@ -103,17 +105,11 @@ static pare_status simulate(const half_choice *choice, model *copy, double *out,
         }
     }
     pass_widen_halves(network);
-    TRY(graph_tidy(network, error));
+    TRY_OR_DONE(graph_tidy(network, error));
     output_difference worst;
-    TRY(recording_compare_as(choice->exact, copy, &how, &worst, error));
+    TRY_OR_DONE(recording_compare_as(choice->exact, &copy, &how, &worst, error));
     *out = difference_relative(&worst);
-    return PARE_OK;
-}
-
-static pare_status measure(const half_choice *choice, double *out, pare_error *error) {
-    model copy;
-    TRY(model_clone(choice->subject, CLONE_SHARE_CONSTANTS, &copy, error));
-    const pare_status status = simulate(choice, &copy, out, error);
+done:
     model_release(&copy);
     return status;
 }

@@ -156,7 +156,7 @@ static void pass_curve(const estimator *job, const graph_value *output) {
         channel->weight += job->tensors[output->index][has_same_channels ? i : 0].weight *
                            (mean_squared_slope(&result->curve, &input) + LEAST_SLOPE);
         if (source->feeds_only_curve) {
-            confine(&channel->telling, unsaturated);
+            confine(&channel->effective, unsaturated);
         }
     }
 }
@@ -188,7 +188,7 @@ static void confine_term(const estimator *job, const graph_node *node, size_t in
         return;
     }
     for (size_t i = 0; i < own->channel_count; i++) {
-        confine(&job->tensors[addend->index][i].telling,
+        confine(&job->tensors[addend->index][i].effective,
                 (value_range){-fmaxf(other->channels[i].high, 0), INFINITY});
     }
 }
@@ -268,7 +268,7 @@ channel_importance **importance_estimate(const graph *network, const quant_profi
         const tensor_profile *record = &profile->tensors[i];
         job.tensors[i] = arena_allocate(memory, record->channel_count, sizeof **job.tensors);
         for (size_t k = 0; k < record->channel_count && !memory->failed; k++) {
-            job.tensors[i][k].telling = profile_channel(record, k);
+            job.tensors[i][k].effective = profile_channel(record, k);
         }
         if (!memory->failed && stands_for_output(&job, network->values[i])) {
             seed(&job, network->values[i]);
@@ -319,8 +319,8 @@ value_range importance_best_range(const quant_profile *profile, const tensor_pro
     value_range whole = {0, 0};
     double total = 0;
     for (size_t i = 0; i < record->channel_count; i++) {
-        whole =
-            range_union(whole, (value_range){channels[i].telling.low, channels[i].telling.high});
+        whole = range_union(whole,
+                            (value_range){channels[i].effective.low, channels[i].effective.high});
         total += channels[i].weight;
     }
     value_range trials[TRIAL_COUNT];
@@ -331,7 +331,7 @@ value_range importance_best_range(const quant_profile *profile, const tensor_pro
         const value_range kept = trials[trial] =
             (value_range){whole.low * share, whole.high * share};
         for (size_t i = 0; i < record->channel_count; i++) {
-            const channel_statistics *channel = &channels[i].telling;
+            const channel_statistics *channel = &channels[i].effective;
             low_costs[trial] +=
                 channels[i].weight *
                 clipping_error(profile, record, channel, (value_range){kept.low, INFINITY});

@@ -11,7 +11,7 @@ typedef struct channel_importance {
 
     /* Its statistics without the values that its readers cannot tell apart, such as those far
      * below zero before a SiLU. */
-    channel_statistics telling;
+    channel_statistics effective;
 } channel_importance;
 
 /* Gives a list for each activation, by value index. NULL when out of memory. */

@@ -100,14 +100,9 @@ static bool is_rectifier(const graph_node *node, graph_value **input) {
 }
 
 static void make_levels(const low_bit_job *job, graph_node *node, graph_value *input) {
-    if (node != NULL) {
-        node->op = &op_levels;
-        node->inputs[0] = input;
-        node->input_count = 1;
-        node->attribute_count = 0;
-        node_set_float(job->network, node, "top", job->options->activation_top);
-        node_set_int(job->network, node, "steps", (1 << job->options->activation_bits) - 1);
-    }
+    node_become(node, &op_levels, input);
+    node_set_float(job->network, node, "top", job->options->activation_top);
+    node_set_int(job->network, node, "steps", (1 << job->options->activation_bits) - 1);
 }
 
 /* Nothing says that a tensor on a shortcut suits the levels, so a new batch norm puts it there:

@@ -378,41 +378,39 @@ static pare_status report(const quant_plan *plan, const rounder *jobs, size_t co
     return PARE_OK;
 }
 
-static pare_status round_layers(const model *subject, quant_plan *plan, const sample_source *source,
-                                int thread_count, arena *scratch, pare_error *error) {
+pare_status quant_round_layers(const model *subject, quant_plan *plan, const sample_source *source,
+                               int thread_count, pare_error *error) {
+    arena scratch = {0};
+    pare_status status = PARE_OK;
     graph *network = subject->graph;
     plan->layers = arena_allocate(&network->memory, network->node_count, sizeof *plan->layers);
-    rounder *jobs = arena_allocate(scratch, network->node_count, sizeof *jobs);
-    input_statistics *windows = arena_allocate(scratch, network->node_count, sizeof *windows);
+    rounder *jobs = arena_allocate(&scratch, network->node_count, sizeof *jobs);
+    input_statistics *windows = arena_allocate(&scratch, network->node_count, sizeof *windows);
     size_t count = 0;
 
     /* The last layers are the largest, and so should start first. */
-    for (size_t i = network->node_count; i-- > 0 && plan->layers != NULL && !scratch->failed;) {
+    for (size_t i = network->node_count; i-- > 0 && plan->layers != NULL && !scratch.failed;) {
         if (plan->places.runs_in_integers[i] && layer_is_quantizable(network->nodes[i])) {
-            rounder_init(&jobs[count], plan, network->nodes[i], &network->memory, scratch);
+            rounder_init(&jobs[count], plan, network->nodes[i], &network->memory, &scratch);
             windows[count].layer = network->nodes[i];
             jobs[count].windows = &windows[count];
             count++;
         }
     }
-    if (scratch->failed || network->memory.failed) {
-        return error_out_of_memory(error);
+    if (scratch.failed || network->memory.failed) {
+        status = error_out_of_memory(error);
+        goto done;
     }
     if (plan->scheme->rounding == ROUND_ADAPTIVE) {
-        TRY(layers_sample_inputs(windows, count, SAMPLE_WINDOWS, subject, source, thread_count,
-                                 scratch, error));
+        TRY_OR_DONE(layers_sample_inputs(windows, count, SAMPLE_WINDOWS, subject, source,
+                                         thread_count, &scratch, error));
     }
     thread_pool *pool;
-    TRY(thread_pool_create(thread_count, &pool, error));
+    TRY_OR_DONE(thread_pool_create(thread_count, &pool, error));
     parallel_for(pool, count, round_task, jobs);
     thread_pool_free(pool);
-    return report(plan, jobs, count, error);
-}
-
-pare_status quant_round_layers(const model *subject, quant_plan *plan, const sample_source *source,
-                               int thread_count, pare_error *error) {
-    arena scratch = {0};
-    const pare_status status = round_layers(subject, plan, source, thread_count, &scratch, error);
+    status = report(plan, jobs, count, error);
+done:
     arena_release(&scratch);
     return status;
 }

@@ -124,26 +124,6 @@ static pare_status read_scope(resolver *owner, const yaml_value *map, variable_s
     return status;
 }
 
-static pare_status read_text(char *text, size_t size, const char *path, const char *arguments,
-                             arena *memory, json_t **modifiers, pare_error *error) {
-    if (path_has_extension(path, ".md")) {
-        TRY(keep_front_matter(text, &size, path, error));
-    }
-    const yaml_value *root;
-    resolver owner = {.memory = memory};
-    TRY(yaml_parse(text, size, path, memory, &root, error));
-    if (arguments != NULL) {
-        TRY(resolver_override(&owner, arguments, root, error));
-    }
-    pare_status status = read_scope(&owner, root, NULL, modifiers, error);
-    if (status != PARE_OK) {
-        return error_prepend(error, status, "%s:%d", path, owner.line);
-    }
-    return json_array_size(*modifiers) > 0
-               ? PARE_OK
-               : error_set(error, PARE_BAD_FILE, "'%s' has no modifiers", path);
-}
-
 pare_status document_read(const char *path, const char *arguments, json_t **modifiers,
                           pare_error *error) {
     char *text;
@@ -152,7 +132,23 @@ pare_status document_read(const char *path, const char *arguments, json_t **modi
     TRY(yaml_load_text(path, &text, &size, error));
     arena memory = {0};
     *modifiers = json_array();
-    pare_status status = read_text(text, size, path, arguments, &memory, modifiers, error);
+    pare_status status = PARE_OK;
+    if (path_has_extension(path, ".md")) {
+        TRY_OR_DONE(keep_front_matter(text, &size, path, error));
+    }
+    const yaml_value *root;
+    resolver owner = {.memory = &memory};
+    TRY_OR_DONE(yaml_parse(text, size, path, &memory, &root, error));
+    if (arguments != NULL) {
+        TRY_OR_DONE(resolver_override(&owner, arguments, root, error));
+    }
+    status = read_scope(&owner, root, NULL, modifiers, error);
+    if (status != PARE_OK) {
+        error_format_prefix(error, "%s:%d", path, owner.line);
+    } else if (json_array_size(*modifiers) == 0) {
+        status = error_set(error, PARE_BAD_FILE, "'%s' has no modifiers", path);
+    }
+done:
     arena_release(&memory);
     free(text);
     if (status != PARE_OK) {

@@ -15,18 +15,10 @@ typedef struct mask_update {
     arena memory;
 } mask_update;
 
-static int64_t count_zeros(const tensor *weights) {
-    int64_t zeros = 0;
-    for (int64_t i = 0, count = shape_count(&weights->shape); i < count; i++) {
-        zeros += ((const float *)weights->data)[i] == 0;
-    }
-    return zeros;
-}
-
 void masking_count_zeros(const modifier *item, const graph *network) {
     for (size_t i = 0; i < item->parameter_count; i++) {
         item->parameters[i].first_zeros =
-            count_zeros(&graph_find_value(network, item->parameters[i].name)->tensor);
+            tensor_count_zeros(&graph_find_value(network, item->parameters[i].name)->tensor);
     }
 }
 

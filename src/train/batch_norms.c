@@ -92,7 +92,6 @@ pare_status batch_norms_restore(model *subject, train_step_options *options, are
 typedef struct measurement {
     observer observe;
     loader *batches;
-    const name_map *chosen;
     size_t batch_size;
     size_t image_size;
     graph_node **norms;
@@ -141,47 +140,44 @@ static void set_statistics(const graph_node *norm, const double *moments, double
     }
 }
 
-static pare_status measure(measurement *job, model *subject, int thread_count, arena *memory,
-                           pare_error *error) {
-    TRY(model_infer(subject, 1, error));
+pare_status batch_norms_measure(model *subject, const name_map *chosen, loader *batches,
+                                int batch_size, int thread_count, pare_error *error) {
+    measurement job = {.batches = batches, .batch_size = (size_t)batch_size};
+    arena memory = {0};
+    pare_status status = PARE_OK;
+    TRY_OR_DONE(model_infer(subject, 1, error));
     const graph *network = subject->graph;
-    const char **taps = arena_allocate(memory, network->node_count, sizeof *taps);
-    job->norms = arena_allocate(memory, network->node_count, sizeof(graph_node *));
-    job->moments = arena_allocate(memory, network->node_count, sizeof *job->moments);
+    const char **taps = arena_allocate(&memory, network->node_count, sizeof *taps);
+    job.norms = arena_allocate(&memory, network->node_count, sizeof(graph_node *));
+    job.moments = arena_allocate(&memory, network->node_count, sizeof *job.moments);
     size_t count = 0;
-    for (size_t i = 0; i < network->node_count && !memory->failed; i++) {
+    for (size_t i = 0; i < network->node_count && !memory.failed; i++) {
         graph_node *node = network->nodes[i];
         if (node->op == &op_batch_normalization &&
-            (job->chosen == NULL || name_map_get(job->chosen, node->name) != NULL)) {
-            job->norms[count] = node;
-            job->moments[count] =
-                arena_allocate(memory, 2 * (size_t)op_output(node)->shape.dims[1], sizeof(double));
+            (chosen == NULL || name_map_get(chosen, node->name) != NULL)) {
+            job.norms[count] = node;
+            job.moments[count] =
+                arena_allocate(&memory, 2 * (size_t)op_output(node)->shape.dims[1], sizeof(double));
             taps[count++] = node->inputs[0]->name;
         }
     }
-    if (memory->failed) {
-        return error_out_of_memory(error);
+    if (memory.failed) {
+        status = error_out_of_memory(error);
+        goto done;
     }
     const size_t image_count =
-        MIN(loader_image_count(job->batches), loader_batch_count(job->batches) * job->batch_size);
+        MIN(loader_image_count(batches), loader_batch_count(batches) * job.batch_size);
     const sample_source source = {.batch_shape = network->inputs[0]->tensor.shape,
                                   .batch_count = MIN(image_count, IMAGE_COUNT),
                                   .read = read_image,
-                                  .user = job};
-    job->image_size = (size_t)shape_count(&source.batch_shape);
-    TRY(observer_init(&job->observe, subject, taps, count, &source, thread_count, error));
-    TRY(observer_pass(&job->observe, "measuring batch norm", add_moments, job, error));
+                                  .user = &job};
+    job.image_size = (size_t)shape_count(&source.batch_shape);
+    TRY_OR_DONE(observer_init(&job.observe, subject, taps, count, &source, thread_count, error));
+    TRY_OR_DONE(observer_pass(&job.observe, "measuring batch norm", add_moments, &job, error));
     for (size_t i = 0; i < count; i++) {
-        set_statistics(job->norms[i], job->moments[i], (double)job->observe.item_count);
+        set_statistics(job.norms[i], job.moments[i], (double)job.observe.item_count);
     }
-    return PARE_OK;
-}
-
-pare_status batch_norms_measure(model *subject, const name_map *chosen, loader *batches,
-                                int batch_size, int thread_count, pare_error *error) {
-    measurement job = {.batches = batches, .chosen = chosen, .batch_size = (size_t)batch_size};
-    arena memory = {0};
-    pare_status status = measure(&job, subject, thread_count, &memory, error);
+done:
     observer_release(&job.observe);
     arena_release(&memory);
     return status;

@@ -15,12 +15,7 @@ static bool clamp_gradient_forward(const graph_node *node) {
     return true;
 }
 
-const op_def op_clamp_gradient = {
-    .name = "ClampGradient",
-    .input_count = {.min = 2, .max = 2},
-    .infer = op_infer_like_input,
-    .forward = clamp_gradient_forward,
-};
+const op_def op_clamp_gradient = LIKE_FIRST_INPUT("ClampGradient", 2, clamp_gradient_forward);
 
 activation activation_of_gradient(const graph_node *node) {
     return (activation){(activation_kind)node_int(node, "kind", ACTIVATION_NONE),
@@ -36,38 +31,30 @@ static bool activation_gradient_forward(const graph_node *node) {
     return true;
 }
 
-const op_def op_activation_gradient = {
-    .name = "ActivationGradient",
-    .input_count = {.min = 2, .max = 2},
-    .infer = op_infer_like_input,
-    .forward = activation_gradient_forward,
-};
+const op_def op_activation_gradient =
+    LIKE_FIRST_INPUT("ActivationGradient", 2, activation_gradient_forward);
 
 /* The output tells where the clamp acted, so the input need not be kept. */
-static pare_status clamp_append_gradient(gradient_builder *builder, const graph_node *node,
-                                         pare_error *error) {
+static void clamp_append_gradient(gradient_builder *builder, const graph_node *node) {
     float low;
     float high;
     if (!clamp_bounds(node, &low, &high)) {
-        return error_set(error, PARE_UNSUPPORTED, "its bounds are not constants");
+        builder->refusal = "its bounds are not constants";
+        return;
     }
     graph_node *gradient = gradient_add_node(builder, node->inputs[0], &op_clamp_gradient,
                                              INPUTS(node->outputs[0], builder->dy));
     node_set_float(builder->network, gradient, "low", low);
     node_set_float(builder->network, gradient, "high", high);
-    return PARE_OK;
 }
 
-static pare_status smooth_append_gradient(gradient_builder *builder, const graph_node *node,
-                                          pare_error *error) {
-    (void)error;
+static void smooth_append_gradient(gradient_builder *builder, const graph_node *node) {
     const activation rule = activation_of(node);
     graph_node *gradient = gradient_add_node(builder, node->inputs[0], &op_activation_gradient,
                                              INPUTS(node->inputs[0], builder->dy));
     node_set_int(builder->network, gradient, "kind", rule.kind);
     node_set_float(builder->network, gradient, "alpha", rule.alpha);
     node_set_float(builder->network, gradient, "beta", rule.beta);
-    return PARE_OK;
 }
 
 /* For each operator that has an activation's kind and no row of its own. */

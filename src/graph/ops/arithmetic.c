@@ -24,16 +24,10 @@ static bool broadcast_gradient_forward(const graph_node *node) {
     return true;
 }
 
-const op_def op_broadcast_gradient = {
-    .name = "BroadcastGradient",
-    .input_count = {.min = 2, .max = 2},
-    .infer = op_infer_like_input,
-    .forward = broadcast_gradient_forward,
-};
+const op_def op_broadcast_gradient =
+    LIKE_FIRST_INPUT("BroadcastGradient", 2, broadcast_gradient_forward);
 
-static pare_status add_append_gradient(gradient_builder *builder, const graph_node *node,
-                                       pare_error *error) {
-    (void)error;
+static void add_append_gradient(gradient_builder *builder, const graph_node *node) {
     for (size_t i = 0; i < node->input_count; i++) {
         graph_value *term = builder->dy;
         if (node->op == &op_sub && i == 1) {
@@ -41,32 +35,25 @@ static pare_status add_append_gradient(gradient_builder *builder, const graph_no
         }
         gradient_add_broadcast(builder, node, node->inputs[i], term);
     }
-    return PARE_OK;
 }
 
 /* A term that nothing wants is dropped when the graph is tidied. */
-static pare_status mul_append_gradient(gradient_builder *builder, const graph_node *node,
-                                       pare_error *error) {
-    (void)error;
+static void mul_append_gradient(gradient_builder *builder, const graph_node *node) {
     for (size_t i = 0; i < 2; i++) {
         graph_value *term = gradient_apply(builder, node->inputs[i], &op_mul,
                                            INPUTS(builder->dy, node->inputs[1 - i]));
         gradient_add_broadcast(builder, node, node->inputs[i], term);
     }
-    return PARE_OK;
 }
 
 /* For y = a / b: da = dy / b, and db = -da y. */
-static pare_status div_append_gradient(gradient_builder *builder, const graph_node *node,
-                                       pare_error *error) {
-    (void)error;
+static void div_append_gradient(gradient_builder *builder, const graph_node *node) {
     graph_value *a = node->inputs[0];
     graph_value *b = node->inputs[1];
     graph_value *da = gradient_apply(builder, a, &op_div, INPUTS(builder->dy, b));
     graph_value *product = gradient_apply(builder, b, &op_mul, INPUTS(da, node->outputs[0]));
     gradient_add_broadcast(builder, node, a, da);
     gradient_add_broadcast(builder, node, b, gradient_apply(builder, b, &op_neg, INPUTS(product)));
-    return PARE_OK;
 }
 
 const op_rules arithmetic_rules[] = {

@@ -57,12 +57,8 @@ static bool conv_gradient_forward(const graph_node *node) {
     return true;
 }
 
-const op_def op_conv_input_gradient = {
-    .name = "ConvInputGradient",
-    .input_count = {.min = 3, .max = 3},
-    .infer = op_infer_like_input,
-    .forward = conv_gradient_forward,
-};
+const op_def op_conv_input_gradient =
+    LIKE_FIRST_INPUT("ConvInputGradient", 3, conv_gradient_forward);
 
 static pare_status weight_gradient_infer(const graph_node *node, pare_error *error) {
     (void)error;
@@ -86,9 +82,7 @@ static void append_bias_gradient(gradient_builder *builder, const graph_node *no
 
 /* The bias comes first, as its sum can share a pass with the node that made dy; the weights come
  * last, so that their update finds the gradient in the cache. */
-static pare_status conv_append_gradient(gradient_builder *builder, const graph_node *node,
-                                        pare_error *error) {
-    (void)error;
+static void conv_append_gradient(gradient_builder *builder, const graph_node *node) {
     append_bias_gradient(builder, node);
     const op_def *ops[] = {&op_conv_input_gradient, &op_conv_weight_gradient};
     for (size_t i = 0; i < 2; i++) {
@@ -97,15 +91,14 @@ static pare_status conv_append_gradient(gradient_builder *builder, const graph_n
                               INPUTS(node->inputs[0], node->inputs[1], builder->dy));
         node_copy_attributes(builder->network, gradient, node);
     }
-    return PARE_OK;
 }
 
 /* ConvTranspose is the input gradient of a Conv, so x and dy change places. */
-static pare_status transpose_append_gradient(gradient_builder *builder, const graph_node *node,
-                                             pare_error *error) {
+static void transpose_append_gradient(gradient_builder *builder, const graph_node *node) {
     const window frame = window_of(node);
     if (!window_fits_convolution(&frame)) {
-        return error_set(error, PARE_UNSUPPORTED, "its output is padded by its stride or more");
+        builder->refusal = "its output is padded by its stride or more";
+        return;
     }
     append_bias_gradient(builder, node);
     graph *network = builder->network;
@@ -121,7 +114,6 @@ static pare_status transpose_append_gradient(gradient_builder *builder, const gr
         node_set_ints(network, gradient, "dilations",
                       (int64_t[]){frame.y.dilation, frame.x.dilation}, 2);
     }
-    return PARE_OK;
 }
 
 /* Each input channel takes its own outputs with it, and its group. */

@@ -75,12 +75,8 @@ static bool cross_entropy_gradient_forward(const graph_node *node) {
     return true;
 }
 
-const op_def op_cross_entropy_gradient = {
-    .name = "CrossEntropyGradient",
-    .input_count = {.min = 3, .max = 3},
-    .infer = op_infer_like_input,
-    .forward = cross_entropy_gradient_forward,
-};
+const op_def op_cross_entropy_gradient =
+    LIKE_FIRST_INPUT("CrossEntropyGradient", 3, cross_entropy_gradient_forward);
 
 /* The classes of one place. */
 typedef struct place {
@@ -188,12 +184,8 @@ static bool dense_cross_entropy_gradient_forward(const graph_node *node) {
     return true;
 }
 
-const op_def op_dense_cross_entropy_gradient = {
-    .name = "DenseCrossEntropyGradient",
-    .input_count = {.min = 3, .max = 3},
-    .infer = op_infer_like_input,
-    .forward = dense_cross_entropy_gradient_forward,
-};
+const op_def op_dense_cross_entropy_gradient =
+    LIKE_FIRST_INPUT("DenseCrossEntropyGradient", 3, dense_cross_entropy_gradient_forward);
 
 static int64_t count_from(const float *losses, int64_t count, float least) {
     int64_t found = 0;
@@ -260,12 +252,7 @@ static bool hard_negatives_forward(const graph_node *node) {
     return true;
 }
 
-const op_def op_hard_negatives = {
-    .name = "HardNegatives",
-    .input_count = {.min = 2, .max = 2},
-    .infer = op_infer_like_input,
-    .forward = hard_negatives_forward,
-};
+const op_def op_hard_negatives = LIKE_FIRST_INPUT("HardNegatives", 2, hard_negatives_forward);
 
 /* Returns the sum, and sets the gradient unless that is NULL. */
 static double smooth_l1(const graph_node *node, float factor, float *gradient) {
@@ -303,12 +290,8 @@ static bool smooth_l1_gradient_forward(const graph_node *node) {
     return true;
 }
 
-const op_def op_smooth_l1_gradient = {
-    .name = "SmoothL1Gradient",
-    .input_count = {.min = 4, .max = 4},
-    .infer = op_infer_like_input,
-    .forward = smooth_l1_gradient_forward,
-};
+const op_def op_smooth_l1_gradient =
+    LIKE_FIRST_INPUT("SmoothL1Gradient", 4, smooth_l1_gradient_forward);
 
 static bool yolo_loss_forward(const graph_node *node) {
     const int64_t *dims = node->inputs[0]->tensor.shape.dims;
@@ -347,22 +330,14 @@ const op_def op_yolo_loss = {
     .forward = yolo_loss_forward,
 };
 
-const op_def op_yolo_loss_gradient = {
-    .name = "YoloLossGradient",
-    .input_count = {.min = 5, .max = 5},
-    .infer = op_infer_like_input,
-    .forward = yolo_loss_forward,
-};
+const op_def op_yolo_loss_gradient = LIKE_FIRST_INPUT("YoloLossGradient", 5, yolo_loss_forward);
 
 /* Only the first input has a gradient; the others are targets. */
-static pare_status loss_append_gradient(gradient_builder *builder, const graph_node *node,
-                                        pare_error *error) {
-    (void)error;
+static void loss_append_gradient(gradient_builder *builder, const graph_node *node) {
     graph_node *gradient = gradient_add_node(builder, node->inputs[0], rules_of(node)->gradient_op,
                                              node->inputs, node->input_count);
     node_set_input(builder->network, gradient, node->input_count, builder->dy);
     node_copy_attributes(builder->network, gradient, node);
-    return PARE_OK;
 }
 
 const op_rules loss_rules[] = {

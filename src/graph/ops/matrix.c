@@ -24,9 +24,7 @@ static graph_value *multiply(gradient_builder *builder, const graph_value *named
 }
 
 /* For y = alpha a b + beta c: da = alpha dy b', and db = alpha a' dy. */
-static pare_status gemm_append_gradient(gradient_builder *builder, const graph_node *node,
-                                        pare_error *error) {
-    (void)error;
+static void gemm_append_gradient(gradient_builder *builder, const graph_node *node) {
     const gemm_attributes gemm = gemm_attributes_of(node);
     const factor a = {node->inputs[0], gemm.transposes_a};
     const factor b = {node->inputs[1], gemm.transposes_b};
@@ -49,16 +47,15 @@ static pare_status gemm_append_gradient(gradient_builder *builder, const graph_n
         gradient_add(builder, b.matrix,
                      multiply(builder, b.matrix, transposed(a), dy, gemm.alpha, b.is_transposed));
     }
-    return PARE_OK;
 }
 
 /* All leading axes of the first input count as rows. */
-static pare_status matmul_append_gradient(gradient_builder *builder, const graph_node *node,
-                                          pare_error *error) {
+static void matmul_append_gradient(gradient_builder *builder, const graph_node *node) {
     graph_value *a = node->inputs[0];
     graph_value *b = node->inputs[1];
     if (b->tensor.shape.rank != 2) {
-        return error_set(error, PARE_UNSUPPORTED, "its second input is not a matrix");
+        builder->refusal = "its second input is not a matrix";
+        return;
     }
     const int64_t *dims = b->tensor.shape.dims;
     const factor dy = {gradient_reshape(builder, node->outputs[0], builder->dy, SHAPE(-1, dims[1])),
@@ -71,7 +68,6 @@ static pare_status matmul_append_gradient(gradient_builder *builder, const graph
         const factor columns = {gradient_reshape(builder, a, a, SHAPE(-1, dims[0])), true};
         gradient_add(builder, b, multiply(builder, b, columns, dy, 1, false));
     }
-    return PARE_OK;
 }
 
 static int gemm_filter_axis(const graph_node *node) {

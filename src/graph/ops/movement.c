@@ -9,6 +9,12 @@ static pare_status infer_like_first(const graph_node *node, pare_error *error) {
     return op_set_output(node, PARE_FLOAT32, node->inputs[0]->tensor.shape);
 }
 
+#define SPREADING_GRADIENT(text, least, function)                                                  \
+    {                                                                                              \
+        .name = (text), .input_count = {.min = (least), .max = GRADIENT_INPUT + 1},                \
+        .infer = infer_like_first, .forward = (function)                                           \
+    }
+
 static bool slice_gradient_forward(const graph_node *node) {
     graph_node slice = *node;
     slice.input_count = GRADIENT_INPUT;
@@ -35,12 +41,7 @@ static bool slice_gradient_forward(const graph_node *node) {
     return true;
 }
 
-const op_def op_slice_gradient = {
-    .name = "SliceGradient",
-    .input_count = {.min = 3, .max = GRADIENT_INPUT + 1},
-    .infer = infer_like_first,
-    .forward = slice_gradient_forward,
-};
+const op_def op_slice_gradient = SPREADING_GRADIENT("SliceGradient", 3, slice_gradient_forward);
 
 static bool gather_gradient_forward(const graph_node *node) {
     const shape *dims = &op_output(node)->shape;
@@ -64,12 +65,7 @@ static bool gather_gradient_forward(const graph_node *node) {
     return true;
 }
 
-const op_def op_gather_gradient = {
-    .name = "GatherGradient",
-    .input_count = {.min = 2, .max = GRADIENT_INPUT + 1},
-    .infer = infer_like_first,
-    .forward = gather_gradient_forward,
-};
+const op_def op_gather_gradient = SPREADING_GRADIENT("GatherGradient", 2, gather_gradient_forward);
 
 /* Spreads the part of dy under one index of each earlier axis, and returns where that part ends. */
 static const float *spread(const resize_mapping *mapping, int axis, const float *dy, float share,
@@ -96,12 +92,7 @@ static bool resize_gradient_forward(const graph_node *node) {
     return true;
 }
 
-const op_def op_resize_gradient = {
-    .name = "ResizeGradient",
-    .input_count = {.min = 1, .max = GRADIENT_INPUT + 1},
-    .infer = infer_like_first,
-    .forward = resize_gradient_forward,
-};
+const op_def op_resize_gradient = SPREADING_GRADIENT("ResizeGradient", 1, resize_gradient_forward);
 
 static int rank_of(const graph_node *node) {
     return op_output(node)->shape.rank;
@@ -122,9 +113,7 @@ static joint joint_of(const graph_node *node) {
                : (joint){node->inputs[0], node->outputs, node->output_count, axis};
 }
 
-static pare_status concat_append_gradient(gradient_builder *builder, const graph_node *node,
-                                          pare_error *error) {
-    (void)error;
+static void concat_append_gradient(gradient_builder *builder, const graph_node *node) {
     const joint join = joint_of(node);
     int64_t end = 0;
     for (size_t i = 0; i < join.count; i++) {
@@ -134,12 +123,9 @@ static pare_status concat_append_gradient(gradient_builder *builder, const graph
                           INPUTS(builder->dy, starts, gradient_list(builder, SHAPE(end)),
                                  gradient_list(builder, SHAPE(join.axis))));
     }
-    return PARE_OK;
 }
 
-static pare_status split_append_gradient(gradient_builder *builder, const graph_node *node,
-                                         pare_error *error) {
-    (void)error;
+static void split_append_gradient(gradient_builder *builder, const graph_node *node) {
     graph *network = builder->network;
     const joint join = joint_of(node);
     graph_value *joined = gradient_apply(builder, join.whole, &op_concat, NULL, 0);
@@ -153,7 +139,6 @@ static pare_status split_append_gradient(gradient_builder *builder, const graph_
         node_set_input(network, value_producer(joined), i, term);
     }
     gradient_add(builder, join.whole, joined);
-    return PARE_OK;
 }
 
 static void joint_link_channels(channel_links *links, const graph_node *node) {
@@ -183,14 +168,11 @@ static axis_route concat_route_axis(const graph_node *node, size_t input, int ax
 }
 
 /* For Slice, Gather and Resize. */
-static pare_status spreading_append_gradient(gradient_builder *builder, const graph_node *node,
-                                             pare_error *error) {
-    (void)error;
+static void spreading_append_gradient(gradient_builder *builder, const graph_node *node) {
     graph_node *gradient = gradient_add_node(builder, node->inputs[0], rules_of(node)->gradient_op,
                                              node->inputs, node->input_count);
     node_set_input(builder->network, gradient, GRADIENT_INPUT, builder->dy);
     node_copy_attributes(builder->network, gradient, node);
-    return PARE_OK;
 }
 
 static void pin_both_sides(channel_links *links, const graph_node *node, int axis) {
@@ -249,9 +231,7 @@ static void resize_link_channels(channel_links *links, const graph_node *node) {
     }
 }
 
-static pare_status transpose_append_gradient(gradient_builder *builder, const graph_node *node,
-                                             pare_error *error) {
-    (void)error;
+static void transpose_append_gradient(gradient_builder *builder, const graph_node *node) {
     int64_t inverse[RANK_LIMIT];
     for (int axis = 0; axis < rank_of(node); axis++) {
         inverse[transpose_source_axis(node, axis)] = axis;
@@ -259,7 +239,6 @@ static pare_status transpose_append_gradient(gradient_builder *builder, const gr
     node_set_ints(builder->network,
                   gradient_add_node(builder, node->inputs[0], &op_transpose, INPUTS(builder->dy)),
                   "perm", inverse, (size_t)rank_of(node));
-    return PARE_OK;
 }
 
 static void transpose_link_channels(channel_links *links, const graph_node *node) {
@@ -286,10 +265,10 @@ static bool pads_with_zeros(const graph_node *node) {
 }
 
 /* Padding by the opposite amounts undoes it. */
-static pare_status pad_append_gradient(gradient_builder *builder, const graph_node *node,
-                                       pare_error *error) {
+static void pad_append_gradient(gradient_builder *builder, const graph_node *node) {
     if (strcmp(node_text(node, "mode", "constant"), "constant") != 0) {
-        return error_set(error, PARE_UNSUPPORTED, "it does not pad with a constant");
+        builder->refusal = "it does not pad with a constant";
+        return;
     }
     const tensor *pads = op_input(node, 1);
     graph_value *opposite =
@@ -299,7 +278,6 @@ static pare_status pad_append_gradient(gradient_builder *builder, const graph_no
     }
     gradient_add_node(builder, node->inputs[0], &op_pad,
                       INPUTS(builder->dy, opposite, NULL, node_input(node, 3)));
-    return PARE_OK;
 }
 
 static void pad_link_channels(channel_links *links, const graph_node *node) {
@@ -322,11 +300,8 @@ static axis_route pad_route_axis(const graph_node *node, size_t input, int axis)
     return (axis_route){keeps_length ? axis : NO_AXIS, amounts.before[axis]};
 }
 
-static pare_status expand_append_gradient(gradient_builder *builder, const graph_node *node,
-                                          pare_error *error) {
-    (void)error;
+static void expand_append_gradient(gradient_builder *builder, const graph_node *node) {
     gradient_add_broadcast(builder, node, node->inputs[0], builder->dy);
-    return PARE_OK;
 }
 
 static void expand_link_channels(channel_links *links, const graph_node *node) {
@@ -341,9 +316,7 @@ static void expand_link_channels(channel_links *links, const graph_node *node) {
 }
 
 /* Each undoes the other; but SpaceToDepth has no form with the channels first. */
-static pare_status blocks_append_gradient(gradient_builder *builder, const graph_node *node,
-                                          pare_error *error) {
-    (void)error;
+static void blocks_append_gradient(gradient_builder *builder, const graph_node *node) {
     graph_value *x = node->inputs[0];
     const int64_t side = node_int(node, "blocksize", 1);
     if (strcmp(node_text(node, "mode", "DCR"), "CRD") != 0) {
@@ -351,7 +324,7 @@ static pare_status blocks_append_gradient(gradient_builder *builder, const graph
             builder->network,
             gradient_add_node(builder, x, rules_of(node)->gradient_op, INPUTS(builder->dy)),
             "blocksize", side);
-        return PARE_OK;
+        return;
     }
     const int64_t *dims = x->tensor.shape.dims;
     graph_value *blocks =
@@ -361,16 +334,13 @@ static pare_status blocks_append_gradient(gradient_builder *builder, const graph
     node_set_ints(builder->network, value_producer(blocks), "perm", (int64_t[]){0, 1, 3, 5, 2, 4},
                   6);
     gradient_add(builder, x, gradient_reshape(builder, x, blocks, x->tensor.shape));
-    return PARE_OK;
 }
 
 #define KEEPS_RANGE .quant_rule = QUANT_KEEP_RANGE, .sign_rule = SIGN_KEPT
-#define PAD_RULES                                                                                  \
-    &op_pad, pad_append_gradient, .link_channels = pad_link_channels, .route_axis = pad_route_axis
+#define PAD_RULES .link_channels = pad_link_channels, .route_axis = pad_route_axis
 #define RESIZE_RULES                                                                               \
-    &op_resize, spreading_append_gradient, .gradient_op = &op_resize_gradient,                     \
-                                           .link_channels = resize_link_channels,                  \
-                                           .scale_rule = SCALE_PASSES, KEEPS_RANGE
+    .gradient_op = &op_resize_gradient, .link_channels = resize_link_channels,                     \
+    .scale_rule = SCALE_PASSES, KEEPS_RANGE
 
 const op_rules movement_rules[] = {
     {&op_concat, concat_append_gradient, .link_channels = joint_link_channels,
@@ -382,14 +352,15 @@ const op_rules movement_rules[] = {
      .link_channels = slice_link_channels, KEEPS_RANGE, .move_rule = MOVE_PICKS},
     {&op_gather, spreading_append_gradient, .gradient_op = &op_gather_gradient,
      .move_rule = MOVE_PICKS},
-    {RESIZE_RULES, .applies = resizes_to_nearest, .move_rule = MOVE_PICKS},
-    {RESIZE_RULES},
+    {&op_resize, spreading_append_gradient, RESIZE_RULES, .applies = resizes_to_nearest,
+     .move_rule = MOVE_PICKS},
+    {&op_resize, spreading_append_gradient, RESIZE_RULES},
     {&op_transpose, transpose_append_gradient, .link_channels = transpose_link_channels,
      .route_axis = transpose_route_axis, KEEPS_RANGE, .scale_rule = SCALE_PASSES,
      .move_rule = MOVE_PICKS},
-    {PAD_RULES, .applies = pads_with_zeros, .quant_rule = QUANT_KEEP_RANGE,
-     .scale_rule = SCALE_PASSES, .move_rule = MOVE_PADS},
-    {PAD_RULES},
+    {&op_pad, pad_append_gradient, PAD_RULES, .applies = pads_with_zeros,
+     .quant_rule = QUANT_KEEP_RANGE, .scale_rule = SCALE_PASSES, .move_rule = MOVE_PADS},
+    {&op_pad, pad_append_gradient, PAD_RULES},
     {&op_expand, expand_append_gradient, .link_channels = expand_link_channels,
      .move_rule = MOVE_PICKS},
     {&op_tile, .move_rule = MOVE_PICKS},

@@ -105,9 +105,7 @@ const op_def op_batch_norm_input_gradient = {
 };
 
 /* With the batch's own statistics, the input's gradient takes in the path through them too. */
-static pare_status batch_normalization_append_gradient(gradient_builder *builder,
-                                                       const graph_node *node, pare_error *error) {
-    (void)error;
+static void batch_normalization_append_gradient(gradient_builder *builder, const graph_node *node) {
     graph *network = builder->network;
     graph_value *x = node->inputs[0];
     graph_value *scale = node->inputs[1];
@@ -132,7 +130,6 @@ static pare_status batch_normalization_append_gradient(gradient_builder *builder
         node);
     gradient_add(builder, scale, dscale);
     gradient_add(builder, bias, dbias);
-    return PARE_OK;
 }
 
 static void batch_normalization_link_channels(channel_links *links, const graph_node *node) {
@@ -199,14 +196,14 @@ const op_def op_layer_norm_gradient = {
     .forward = layer_gradient_forward,
 };
 
-static pare_status layer_normalization_append_gradient(gradient_builder *builder,
-                                                       const graph_node *node, pare_error *error) {
+static void layer_normalization_append_gradient(gradient_builder *builder, const graph_node *node) {
     const shape *dims = &op_output(node)->shape;
     const shape *scale = &op_input(node, 1)->shape;
     graph_value *bias = node_input(node, 2);
     if (shape_count(scale) != shape_product(dims, op_axis(node, -1, dims->rank), dims->rank) ||
         (bias != NULL && !shape_equal(&bias->tensor.shape, scale))) {
-        return error_set(error, PARE_UNSUPPORTED, "its scale and bias are not one row each");
+        builder->refusal = "its scale and bias are not one row each";
+        return;
     }
     graph *network = builder->network;
     graph_value *dx = gradient_apply(builder, node->inputs[0], &op_layer_norm_gradient,
@@ -218,7 +215,6 @@ static pare_status layer_normalization_append_gradient(gradient_builder *builder
         node_add_output(network, value_producer(dx), term);
         gradient_add(builder, node_input(node, i), term);
     }
-    return PARE_OK;
 }
 
 /* Each output depends on all the inputs along the normalized axes. */

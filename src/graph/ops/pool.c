@@ -54,19 +54,9 @@ static bool pool_gradient_forward(const graph_node *node) {
     return true;
 }
 
-const op_def op_max_pool_gradient = {
-    .name = "MaxPoolGradient",
-    .input_count = {.min = 3, .max = 3},
-    .infer = op_infer_like_input,
-    .forward = pool_gradient_forward,
-};
-
-const op_def op_average_pool_gradient = {
-    .name = "AveragePoolGradient",
-    .input_count = {.min = 2, .max = 2},
-    .infer = op_infer_like_input,
-    .forward = pool_gradient_forward,
-};
+const op_def op_max_pool_gradient = LIKE_FIRST_INPUT("MaxPoolGradient", 3, pool_gradient_forward);
+const op_def op_average_pool_gradient =
+    LIKE_FIRST_INPUT("AveragePoolGradient", 2, pool_gradient_forward);
 
 static bool mean_gradient_forward(const graph_node *node) {
     const shape *dims = &op_output(node)->shape;
@@ -83,32 +73,21 @@ static bool mean_gradient_forward(const graph_node *node) {
     return true;
 }
 
-const op_def op_mean_gradient = {
-    .name = "MeanGradient",
-    .input_count = {.min = 2, .max = 2},
-    .infer = op_infer_like_input,
-    .forward = mean_gradient_forward,
-};
+const op_def op_mean_gradient = LIKE_FIRST_INPUT("MeanGradient", 2, mean_gradient_forward);
 
-static pare_status pool_append_gradient(gradient_builder *builder, const graph_node *node,
-                                        pare_error *error) {
-    (void)error;
+static void pool_append_gradient(gradient_builder *builder, const graph_node *node) {
     graph_value *inputs[] = {node->inputs[0], builder->dy, node->outputs[0]};
     const op_def *op = rules_of(node)->gradient_op;
     graph_node *gradient = gradient_add_node(builder, inputs[0], op, inputs, op->input_count.max);
     node_copy_attributes(builder->network, gradient, node);
-    return PARE_OK;
 }
 
-static pare_status mean_append_gradient(gradient_builder *builder, const graph_node *node,
-                                        pare_error *error) {
-    (void)error;
+static void mean_append_gradient(gradient_builder *builder, const graph_node *node) {
     graph_value *x = node->inputs[0];
     unsigned image_axes = (1U << x->tensor.shape.rank) - 4;
     node_set_int(builder->network,
                  gradient_add_node(builder, x, &op_mean_gradient, INPUTS(x, builder->dy)),
                  "axis_mask", node->op == &op_reduce_mean ? reduce_axes(node) : image_axes);
-    return PARE_OK;
 }
 
 static void pool_link_channels(channel_links *links, const graph_node *node) {

@@ -15,19 +15,9 @@ static bool fake_quantize_forward(const graph_node *node) {
     return true;
 }
 
-const op_def op_fake_quantize = {
-    .name = "FakeQuantize",
-    .input_count = {.min = 2, .max = 2},
-    .infer = op_infer_like_input,
-    .forward = fake_quantize_forward,
-};
-
-const op_def op_fake_quantize_gradient = {
-    .name = "FakeQuantizeGradient",
-    .input_count = {.min = 3, .max = 3},
-    .infer = op_infer_like_input,
-    .forward = fake_quantize_forward,
-};
+const op_def op_fake_quantize = LIKE_FIRST_INPUT("FakeQuantize", 2, fake_quantize_forward);
+const op_def op_fake_quantize_gradient =
+    LIKE_FIRST_INPUT("FakeQuantizeGradient", 3, fake_quantize_forward);
 
 /* Scaling a filter does not change how it rounds, so this holds after batch norm is folded too. */
 static bool filters_forward(const graph_node *node) {
@@ -50,12 +40,7 @@ static bool filters_forward(const graph_node *node) {
     return true;
 }
 
-const op_def op_fake_quantize_filters = {
-    .name = "FakeQuantizeFilters",
-    .input_count = {.min = 1, .max = 1},
-    .infer = op_infer_like_input,
-    .forward = filters_forward,
-};
+const op_def op_fake_quantize_filters = LIKE_FIRST_INPUT("FakeQuantizeFilters", 1, filters_forward);
 
 static bool observe_forward(const graph_node *node) {
     float low = 0;
@@ -77,20 +62,14 @@ const op_def op_observe_range = {
     .is_update = true,
 };
 
-static pare_status fake_quantize_append_gradient(gradient_builder *builder, const graph_node *node,
-                                                 pare_error *error) {
-    (void)error;
+static void fake_quantize_append_gradient(gradient_builder *builder, const graph_node *node) {
     gradient_add_node(builder, node->inputs[0], &op_fake_quantize_gradient,
                       INPUTS(node->inputs[0], node->inputs[1], builder->dy));
-    return PARE_OK;
 }
 
 /* The straight-through estimator: weights learn as if they were not rounded. */
-static pare_status weights_append_gradient(gradient_builder *builder, const graph_node *node,
-                                           pare_error *error) {
-    (void)error;
+static void weights_append_gradient(gradient_builder *builder, const graph_node *node) {
     gradient_add(builder, node->inputs[0], builder->dy);
-    return PARE_OK;
 }
 
 const op_rules rounding_rules[] = {

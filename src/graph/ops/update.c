@@ -73,16 +73,5 @@ const op_def op_adamw_update = {
     .is_update = true,
 };
 
-const op_def op_send_gradient = {
-    .name = "SendGradient",
-    .input_count = {.min = 1, .max = 1},
-    .infer = op_infer_like_input,
-    .forward = op_copy_input,
-};
-
-const op_def op_receive_gradient = {
-    .name = "ReceiveGradient",
-    .input_count = {.min = 1, .max = 1},
-    .infer = op_infer_like_input,
-    .forward = op_copy_input,
-};
+const op_def op_send_gradient = LIKE_FIRST_INPUT("SendGradient", 1, op_copy_input);
+const op_def op_receive_gradient = LIKE_FIRST_INPUT("ReceiveGradient", 1, op_copy_input);

@@ -33,15 +33,12 @@ const op_def op_dropout_mask = {
     .forward = mask_forward,
 };
 
-static pare_status view_append_gradient(gradient_builder *builder, const graph_node *node,
-                                        pare_error *error) {
-    (void)error;
+static void view_append_gradient(gradient_builder *builder, const graph_node *node) {
     graph_value *x = node->inputs[0];
     bool keeps_shape = shape_equal(&x->tensor.shape, &op_output(node)->shape);
     gradient_add(builder, x,
                  keeps_shape ? builder->dy
                              : gradient_reshape(builder, x, builder->dy, x->tensor.shape));
-    return PARE_OK;
 }
 
 /* The axis of the output that starts where this one of the input does, and is a multiple of it, as
