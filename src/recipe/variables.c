@@ -217,7 +217,7 @@ static pare_status parse_named(parser *state, size_t length, double *out, pare_e
     if (!accept(state, "(")) {
         return read_number(state->scope, name, out, error);
     }
-    double arguments[ARGUMENT_LIMIT] = {0};
+    double arguments[ARGUMENT_LIMIT];
     size_t count = 0;
     do {
         TRY(parse_sum(state, &arguments[count++], error));
@@ -226,6 +226,7 @@ static pare_status parse_named(parser *state, size_t length, double *out, pare_e
 }
 
 static pare_status parse_atom(parser *state, double *out, pare_error *error) {
+    *out = 0;
     if (accept(state, "(")) {
         TRY(parse_sum(state, out, error));
         return accept(state, ")") ? PARE_OK : unexpected(state, error);
