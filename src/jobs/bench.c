@@ -6,10 +6,10 @@
 #include "base/thread_pool.h"
 #include "compiler/latency.h"
 #include "device/backends.h"
+#include "device/placed_model.h"
 #include "graph/measure.h"
 #include "jobs/input_shapes.h"
 #include "models/image_input.h"
-#include "train/placed_model.h"
 
 #include <string.h>
 #include <sys/utsname.h>
@@ -150,7 +150,7 @@ static pare_status decode_answers(void *user, pare_error *error) {
         TRY(pare_context_mask(job->placed.context, row, job->mask, FRAME_WIDTH, FRAME_HEIGHT,
                               FRAME_WIDTH, error));
     }
-    task_outputs outputs = placed_model_outputs(&job->placed);
+    task_outputs outputs = task_outputs_placed(&job->placed);
     for (size_t row = 0; row < (size_t)job->batch_size && asks_task; row++) {
         json_t *answer;
         TRY(task_answer(engine_model(job->engine), &outputs, row, ANSWER_COUNT, &job->found,

@@ -4,8 +4,8 @@
 #include "base/cancel.h"
 #include "base/file.h"
 #include "base/log.h"
+#include "device/placed_model.h"
 #include "ops/infer.h"
-#include "train/placed_model.h"
 
 void image_pass_release(image_pass *pass) {
     dataset_free(pass->data);
@@ -47,7 +47,7 @@ static pare_status run_batches(image_pass *pass, const placed_model *placed, loa
         TRY(loader_get(source, 0, i, &images, error));
         if (images->count > 0) {
             TRY(placed_model_run(placed, images->images, error));
-            const task_outputs outputs = placed_model_outputs(placed);
+            const task_outputs outputs = task_outputs_placed(placed);
             TRY(visit(user, &outputs, images, error));
         }
         pass->image_count += images->count;

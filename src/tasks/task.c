@@ -3,17 +3,8 @@
 
 #include <string.h>
 
-static pare_status append_class_loss(model *subject, const loss_options *options,
-                                     graph_value **loss, pare_error *error) {
-    return objective_classification.append_loss(subject, options, loss, error);
-}
-
-const task_def task_classify = {TASK_CLASSIFY,
-                                TRUTH_LABEL,
-                                &decoder_scores,
-                                &metric_accuracy,
-                                .objective = &objective_classification,
-                                .append_loss = append_class_loss};
+const task_def task_classify = {TASK_CLASSIFY, TRUTH_LABEL, &decoder_scores, &metric_accuracy,
+                                .objective = &objective_classification};
 
 static const task_def *const task_table[] = {
     &task_classify,

@@ -13,10 +13,6 @@ typedef struct task_def {
     const metric_def *metric;
     const objective_def *objective; /* NULL for a task that cannot be trained. */
     const char *missing_objective;  /* Then this completes the sentence "training needs ...". */
-
-    /* Its objective's, or a loss of the caller's own in a task that has only this member. */
-    pare_status (*append_loss)(model *subject, const loss_options *options, graph_value **loss,
-                               pare_error *error);
 } task_def;
 
 /* A classifier is the backbone for other tasks, and so is known outside the table. */

@@ -2,8 +2,7 @@
 #include "train/step_graph.h"
 
 #include "base/name_map.h"
-#include "graph/activations.h"
-#include "graph/binarize.h"
+#include "device/rewrites.h"
 #include "graph/edit.h"
 #include "graph/gradient.h"
 #include "ops/infer.h"
@@ -98,38 +97,6 @@ static pare_status choose_parameters(const step_builder *builder, graph_value **
                : error_set(error, PARE_INVALID_ARGUMENT, "freezing leaves nothing to train");
 }
 
-static const char *suffixed(graph *network, const graph_value *value, const char *suffix) {
-    return arena_format(&network->memory, "%s.%s", value->name, suffix);
-}
-
-static void append_average(graph *network, graph_value *average, graph_value *latest, double keep,
-                           double take) {
-    graph_value *next = graph_apply(network, &op_moving_average, suffixed(network, average, "next"),
-                                    INPUTS(average, latest));
-    node_set_float(network, value_producer(next), "keep", (float)keep);
-    node_set_float(network, value_producer(next), "take", (float)take);
-    graph_add_output(network, next);
-}
-
-static void use_batch_statistics(graph *network, graph_node *node, bool tracks) {
-    graph_value *x = node->inputs[0];
-    graph_value *running_mean = node->inputs[3];
-    graph_value *running_variance = node->inputs[4];
-    graph_value *mean =
-        graph_apply(network, &op_batch_statistics, suffixed(network, x, "mean"), INPUTS(x));
-    graph_value *variance = graph_add_value(network, suffixed(network, x, "variance"));
-    node_add_output(network, value_producer(mean), variance);
-    node_set_input(network, node, 3, mean);
-    node_set_input(network, node, 4, variance);
-    if (tracks) {
-        /* As in PyTorch, the running variance is the unbiased one. */
-        const double keep = node_float(node, "momentum", 0.9F);
-        const double size = (double)shape_count(&x->tensor.shape) / (double)x->tensor.shape.dims[1];
-        append_average(network, running_mean, mean, keep, 1 - keep);
-        append_average(network, running_variance, variance, keep, (1 - keep) * size / (size - 1));
-    }
-}
-
 /* Leaves as outputs only `output`, `also` if it is one, and the updates; and puts batch norm in
  * training mode. */
 static pare_status end_at(graph *network, graph_value *output, graph_value *also,
@@ -151,14 +118,8 @@ static pare_status end_at(graph *network, graph_value *output, graph_value *also
     const size_t node_count = options->freezes_statistics ? 0 : network->node_count;
     for (size_t i = 0; i < node_count; i++) {
         graph_node *node = network->nodes[i];
-        if (node->op != &op_batch_normalization || !value_is_constant(node->inputs[3]) ||
-            !value_is_constant(node->inputs[4]) || step_options_freeze(options, node->inputs[1])) {
-            continue;
-        }
-        /* One number for each channel has no spread to normalize by. */
-        const shape *dims = &node->inputs[0]->tensor.shape;
-        if (shape_count(dims) > dims->dims[1]) {
-            use_batch_statistics(network, node, tracks);
+        if (node_can_use_batch_statistics(node) && !step_options_freeze(options, node->inputs[1])) {
+            node_use_batch_statistics(network, node, tracks);
         }
     }
     return graph_tidy(network, error);
@@ -216,12 +177,6 @@ static void add_masks(const step_builder *builder) {
     }
 }
 
-static bool holds_filters(const graph_value *parameter) {
-    const graph_node *reader = parameter->consumers[0];
-    return reader->op == &op_fake_quantize_filters || reader->op == &op_binarize ||
-           (rules_of(reader)->filter_axis != NULL && reader->inputs[1] == parameter);
-}
-
 static pare_status append_update(void *user, graph_value *parameter, graph_value *gradient,
                                  pare_error *error) {
     const step_builder *builder = user;
@@ -232,39 +187,20 @@ static pare_status append_update(void *user, graph_value *parameter, graph_value
             TRY(hooks->gradient_ready(hooks->user, network, parameter, &gradient, error));
         }
     }
-    if (builder->options->gradient_limit > 0) {
-        const float limit = (float)builder->options->gradient_limit;
-        graph_value *low =
-            graph_add_constant(network, "limit", PARE_FLOAT32, (shape){0}, &(float){-limit});
-        graph_value *high = graph_add_constant(network, "limit", PARE_FLOAT32, (shape){0}, &limit);
-        gradient = graph_apply(network, &op_clip, suffixed(network, parameter, "clipped"),
-                               INPUTS(gradient, low, high));
-    }
-    const bool is_adamw = builder->options->optimizer == OPTIMIZER_ADAMW;
-    graph_value *inputs[6] = {parameter, add_state(builder, parameter, "momentum")};
-    size_t count = 2;
-    if (is_adamw) {
-        inputs[count++] = add_state(builder, parameter, "squares");
-    }
-    inputs[count] = gradient;
-    inputs[count + 1] = builder->rates;
-    inputs[count + 2] = step_graph_find_state(builder->step, parameter->name, "pruned");
-    TRY(graph_check(network, error));
-
-    graph_node *update =
-        graph_add_node(network, is_adamw ? &op_adamw_update : &op_sgd_update, parameter->name,
-                       inputs, count + 2 + (inputs[count + 2] != NULL));
-    for (size_t i = 0; i < count; i++) {
-        graph_value *next = graph_add_value(network, suffixed(network, inputs[i], "next"));
-        node_add_output(network, update, next);
-        graph_add_output(network, next);
-    }
-    node_set_int(network, update, "is_regularized",
-                 holds_filters(parameter) &&
-                     name_map_get(&builder->options->unregularized, parameter->name) == NULL);
-    if (is_adamw && name_map_get(&builder->options->rate_multiplied, parameter->name) != NULL) {
-        node_set_float(network, update, "rate_factor", RATE_MULTIPLIER);
-    }
+    const train_step_options *options = builder->options;
+    const bool is_adamw = options->optimizer == OPTIMIZER_ADAMW;
+    const bool is_multiplied = name_map_get(&options->rate_multiplied, parameter->name) != NULL;
+    parameter_update update = {
+        .weights = parameter,
+        .gradient = gradient,
+        .rates = builder->rates,
+        .pruned = step_graph_find_state(builder->step, parameter->name, "pruned"),
+        .gradient_limit = (float)options->gradient_limit,
+        .rate_factor = is_adamw && is_multiplied ? RATE_MULTIPLIER : 1,
+        .is_unregularized = name_map_get(&options->unregularized, parameter->name) != NULL};
+    update.momentum = add_state(builder, parameter, "momentum");
+    update.squares = is_adamw ? add_state(builder, parameter, "squares") : NULL;
+    graph_append_update(network, update);
     return graph_check(network, error);
 }
 
@@ -273,7 +209,7 @@ static pare_status send_gradient(void *user, graph_value *parameter, graph_value
     step_builder *builder = user;
     graph *network = builder->network;
     graph_value *ticket = graph_apply(network, &op_send_gradient,
-                                      suffixed(network, parameter, "sent"), INPUTS(gradient));
+                                      suffixed_name(network, parameter, "sent"), INPUTS(gradient));
     builder->sent =
         arena_grow(&network->memory, builder->sent, builder->sent_count, sizeof *builder->sent);
     if (builder->sent != NULL) {
@@ -292,65 +228,13 @@ static pare_status append_backward(step_builder *builder, graph_value *const *pa
                             builder, error));
     for (size_t i = 0; i < builder->sent_count; i++) {
         graph_value *parameter = builder->sent[i].parameter;
-        graph_value *mean =
-            graph_apply(network, &op_receive_gradient, suffixed(network, parameter, "received"),
-                        INPUTS(builder->sent[i].ticket));
+        graph_value *mean = graph_apply(network, &op_receive_gradient,
+                                        suffixed_name(network, parameter, "received"),
+                                        INPUTS(builder->sent[i].ticket));
         TRY(graph_check(network, error));
         TRY(append_update(builder, parameter, mean, error));
     }
     return PARE_OK;
-}
-
-/* In an inferred graph, each Dropout becomes a product with a random mask. */
-static void activate_dropouts(const step_builder *builder) {
-    graph *network = builder->network;
-    for (size_t i = 0, count = network->node_count; i < count; i++) {
-        graph_node *node = network->nodes[i];
-        const tensor *given = op_input(node, 1);
-        if (node->op != &op_dropout || node->output_count > 1 ||
-            (given != NULL && given->data == NULL)) {
-            continue;
-        }
-        const double ratio = given == NULL ? 0.5 : tensor_get(given, 0);
-        const shape *dims = &op_output(node)->shape;
-        if (ratio > 0 && ratio < 1) {
-            graph_value *mask =
-                graph_apply(network, &op_dropout_mask, suffixed(network, node->outputs[0], "mask"),
-                            INPUTS(builder->rates));
-            node_set_ints(network, value_producer(mask), "shape", dims->dims, (size_t)dims->rank);
-            node_set_float(network, value_producer(mask), "ratio", (float)ratio);
-            node_set_int(network, value_producer(mask), "seed", builder->options->seed);
-            node->op = &op_mul;
-            node->input_count = 1;
-            node_set_input(network, node, 1, mask);
-        }
-    }
-}
-
-/* Inference works out only short lists of integers. At one batch size, long ones are known too. */
-static pare_status fold_indices(graph *network, pare_error *error) {
-    for (size_t i = 0; i < network->node_count; i++) {
-        graph_node *node = network->nodes[i];
-        const tensor *output = op_output(node);
-        bool folds = output->type == PARE_INT64 && output->data == NULL && node->output_count == 1;
-        for (size_t k = 0; k < node->input_count; k++) {
-            const tensor *input = op_input(node, k);
-            folds &= input == NULL || (input->type == PARE_INT64 && input->data != NULL);
-        }
-        if (folds) {
-            TRY(node_evaluate(node, error));
-            graph_set_constant(network, node->outputs[0], PARE_INT64, output->shape, output->data);
-            node->is_removed = true;
-        }
-    }
-    return graph_check(network, error);
-}
-
-pare_status graph_suit_kernels(graph *network, pare_error *error) {
-    TRY(fold_indices(network, error));
-    graph_join_activations(network);
-    TRY(graph_tidy(network, error));
-    return graph_infer(network, error);
 }
 
 pare_status step_graph_adapt(model *copy, const train_step_options *options, step_graph *step,
@@ -364,7 +248,7 @@ pare_status step_graph_adapt(model *copy, const train_step_options *options, ste
             TRY(graph_infer(copy->graph, error));
         }
     }
-    return graph_suit_kernels(copy->graph, error);
+    return graph_suit_device(copy->graph, error);
 }
 
 pare_status step_graph_init(step_graph *step, const model *subject, const task_def *task,
@@ -373,15 +257,14 @@ pare_status step_graph_init(step_graph *step, const model *subject, const task_d
     TRY(model_clone(subject, CLONE_SHARE_CONSTANTS, &step->clone, error));
     TRY(step_graph_adapt(&step->clone, options, step, error));
     graph *network = step->clone.graph;
-    TRY((task->objective == NULL ? task->append_loss : task->objective->append_loss)(
-        &step->clone, &options->loss, &step->loss, error));
+    TRY(task->objective->append_loss(&step->clone, &options->loss, &step->loss, error));
     step_builder builder = {
         .step = step,
         .network = network,
         .options = options,
         .rates = graph_add_input(network, "rates", PARE_FLOAT32, SHAPE(UPDATE_RATE_COUNT)),
     };
-    activate_dropouts(&builder);
+    graph_activate_dropouts(network, builder.rates, options->seed);
     step->scores = options->keeps_scores ? network->outputs[0] : NULL;
     TRY(end_at(network, step->loss, step->scores, options, true, error));
     TRY(model_infer(&step->clone, options->batch_size, error));

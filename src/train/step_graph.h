@@ -59,9 +59,6 @@ void step_graph_release(step_graph *step);
 graph_value *step_graph_add_state(step_graph *step, const char *name, const char *role, shape dims);
 graph_value *step_graph_find_state(const step_graph *step, const char *name, const char *role);
 
-/* Fixes an inferred graph's indices at its present shapes, and joins its activations. */
-pare_status graph_suit_kernels(graph *network, pare_error *error);
-
 /* Infers a copy of the model, lets the hooks edit it, and suits it to the kernels. */
 pare_status step_graph_adapt(model *copy, const train_step_options *options, step_graph *step,
                              pare_error *error);

@@ -31,7 +31,7 @@ pare_status teacher_init(teacher *self, const pare_engine *engine, const preproc
                            : SHAPE(batch_size, own->channels, own->height, own->width);
     where.input_shapes = &dims;
     TRY(placed_model_init(&self->placed, engine, &where, error));
-    self->outputs = placed_model_outputs(&self->placed);
+    self->outputs = task_outputs_placed(&self->placed);
     return PARE_OK;
 }
 

@@ -2,7 +2,8 @@
 #ifndef PARE_TRAIN_TEACHER_H
 #define PARE_TRAIN_TEACHER_H
 
-#include "train/placed_model.h"
+#include "device/placed_model.h"
+#include "tasks/decoders/decoder.h"
 
 /* Starts as {0}. */
 typedef struct teacher {

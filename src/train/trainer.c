@@ -4,11 +4,11 @@
 #include "base/cancel.h"
 #include "base/cpu.h"
 #include "base/log.h"
+#include "device/check/check.h"
 #include "device/exchange.h"
 #include "graph/edit.h"
 #include "ops/infer.h"
 #include "ranks/ranks.h"
-#include "train/check/first_use.h"
 
 #include <string.h>
 

@@ -1,7 +1,10 @@
 /* What all decoders share. */
 #include "tasks/decoders/decoder.h"
 
+#include "device/placed_model.h"
 #include "runtime/answers.h"
+
+#include <string.h>
 
 task_outputs task_outputs_of(const pare_context *context) {
     const pare_tensor *input = pare_context_input(context, 0);
@@ -13,6 +16,17 @@ task_outputs task_outputs_of(const pare_context *context) {
         }
         outputs.tensors[outputs.count] = tensor_of_public(output);
     }
+    return outputs;
+}
+
+task_outputs task_outputs_placed(const placed_model *placed) {
+    if (placed->context != NULL) {
+        return task_outputs_of(placed->context);
+    }
+    task_outputs outputs = {.count = MIN(placed->output_count, TASK_OUTPUT_LIMIT),
+                            .batch_size =
+                                placed->input_count == 0 ? 1 : placed->inputs[0].shape.dims[0]};
+    memcpy(outputs.tensors, placed->outputs, outputs.count * sizeof(tensor));
     return outputs;
 }
 

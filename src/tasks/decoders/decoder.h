@@ -18,8 +18,11 @@ typedef struct task_outputs {
     int64_t batch_size; /* Of the input that gave them. */
 } task_outputs;
 
-/* The outputs of a context. Every run of it refreshes their data. */
+struct placed_model;
+
+/* The outputs of a context, or of a model on any device. Every run refreshes their data. */
 task_outputs task_outputs_of(const pare_context *context);
+task_outputs task_outputs_placed(const struct placed_model *placed);
 
 /* One image's part of an output, with a batch axis of 1; or all of an output that has no such axis.
  */
