@@ -1,8 +1,6 @@
 /* Simplifies and lowers a model's graph, and tunes the engine. */
 #include "compiler/compile.h"
 
-#include "compiler/integer_products.h"
-#include "compiler/low_bit.h"
 #include "compiler/lower.h"
 #include "graph/edit.h"
 #include "passes/simplify.h"
@@ -34,17 +32,15 @@ pare_status compile_model(const model *source, const compile_options *options, p
         return error_out_of_memory(error);
     }
     engine->allows_bfloat16 = options->allows_bfloat16;
-    pare_status status = model_clone(source, CLONE_COPY_CONSTANTS, &engine->model, error);
-    if (status == PARE_OK) {
-        status = lower(&engine->model, options, error);
-    }
-    if (status == PARE_OK && options->tune) {
-        status = engine_tune(engine, &options->tuning, error);
-    }
-    if (status != PARE_OK) {
-        pare_engine_free(engine);
-        return status;
+    pare_status status = PARE_OK;
+    TRY_OR_DONE(model_clone(source, CLONE_COPY_CONSTANTS, &engine->model, error));
+    TRY_OR_DONE(lower(&engine->model, options, error));
+    if (options->tune) {
+        TRY_OR_DONE(engine_tune(engine, &options->tuning, error));
     }
     *out = engine;
-    return PARE_OK;
+    engine = NULL;
+done:
+    pare_engine_free(engine);
+    return status;
 }

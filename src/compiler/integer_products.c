@@ -1,7 +1,8 @@
-/* The input's zero point is known only at run time. So the layer multiplies the raw bytes, padded
+/* Brings ConvInteger and MatMulInteger onto the engine's integer layers.
+ *
+ * The input's zero point is known only at run time. So the layer multiplies the raw bytes, padded
  * with that zero point, and the zero point times each filter's sum is taken off afterwards. */
-#include "compiler/integer_products.h"
-
+#include "compiler/lower.h"
 #include "graph/edit.h"
 #include "ops/infer.h"
 #include "ops/op.h"

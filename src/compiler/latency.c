@@ -14,6 +14,7 @@
 #define AUTOMATIC_RUN_LIMIT 20000
 
 #define TURN_COUNT 20
+#define GLANCE_SECONDS 0.03
 
 #define PEAK_ROWS 24
 #define PEAK_WORDS 96
@@ -151,7 +152,8 @@ static pare_status run_peak_trial(void *user, pare_error *error) {
 pare_status latency_measure_peak(const kernel_set *kernels, product_kind kind, double *out,
                                  pare_error *error) {
     static const size_t offsets[PEAK_ROWS] = {0};
-    size_t columns = (size_t)kernels->lanes * kernels->panel_vectors;
+    const tile_shape *tile = &kernels->products[kind].tile;
+    size_t columns = (size_t)tile->lanes * tile->panel_vectors;
     char *memory = memory_allocate_aligned((PEAK_WORDS + PEAK_ROWS) * columns, WORD_BYTES);
     if (memory == NULL) {
         return error_out_of_memory(error);
@@ -164,7 +166,7 @@ pare_status latency_measure_peak(const kernel_set *kernels, product_kind kind, d
                          .segment_count = 1,
                          .word_count = PEAK_WORDS,
                          .weights = memory,
-                         .vector_count = kernels->panel_vectors,
+                         .vector_count = tile->panel_vectors,
                          .sums = memory + PEAK_WORDS * columns * WORD_BYTES,
                          .upcoming = memory}};
     latency times = {0};
@@ -227,16 +229,14 @@ pare_status latency_glance(const model *subject, int thread_count, double *secon
     pare_engine *engine;
     pare_context *context = NULL;
     latency times = {0};
-    pare_status status = compile_model(subject, &(compile_options){0}, &engine, error);
-    if (status == PARE_OK) {
-        const context_options options = {.thread_count = thread_count, .input_shapes = shapes};
-        status = context_create(engine, &options, &context, error);
-    }
-    if (status == PARE_OK) {
-        context_fill_inputs(context);
-        const timed_work work = {run_context, context, .warmup_count = 1, .seconds = 0.03};
-        status = latency_measure(&work, &times, error);
-    }
+    const context_options options = {.thread_count = thread_count, .input_shapes = shapes};
+    pare_status status = PARE_OK;
+    TRY_OR_DONE(compile_model(subject, &(compile_options){0}, &engine, error));
+    TRY_OR_DONE(context_create(engine, &options, &context, error));
+    context_fill_inputs(context);
+    const timed_work work = {run_context, context, .warmup_count = 1, .seconds = GLANCE_SECONDS};
+    status = latency_measure(&work, &times, error);
+done:
     *seconds = times.min;
     pare_context_free(context);
     pare_engine_free(engine);

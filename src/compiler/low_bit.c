@@ -1,14 +1,15 @@
-/* Binary weights are known by their values, so it does not matter how a file made them, or whether
+/* Gives a low-bit graph the form that the engine's binary kernels take.
+ *
+ * Binary weights are known by their values, so it does not matter how a file made them, or whether
  * batch norm was folded into them: a negative scale turns the signs round, and one of zero leaves a
  * magnitude of zero. */
-#include "compiler/low_bit.h"
-
+#include "compiler/lower.h"
 #include "graph/binarize.h"
 #include "graph/edit.h"
 #include "graph/rules.h"
 #include "ops/infer.h"
 #include "ops/levels.h"
-#include "runtime/layers/binary.h"
+#include "runtime/layers/convolution.h"
 
 #include <math.h>
 

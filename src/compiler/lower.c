@@ -1,4 +1,6 @@
-/* The kernels take uint8, so int8 activations are raised by 128. Operators that only move or pick
+/* Rewrites a quantized graph so that more of it runs on bytes.
+ *
+ * The kernels take uint8, so int8 activations are raised by 128. Operators that only move or pick
  * values are then taken out from between their conversions. */
 #include "compiler/lower.h"
 

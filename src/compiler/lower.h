@@ -1,10 +1,19 @@
-/* Rewrites a quantized graph so that more of it runs on bytes. No result changes. */
+/* Rewrites a graph into the forms that the engine's layers take. Each pass takes an inferred graph,
+ * and leaves it so. */
 #ifndef PARE_COMPILER_LOWER_H
 #define PARE_COMPILER_LOWER_H
 
 #include "ops/graph.h"
 
-/* The graph must be inferred, and is so again afterwards. */
+/* Levels come to give codes, and weights of one magnitude in each filter become signs, both behind
+ * DequantizeLinear. */
+pare_status lower_low_bit(graph *network, pare_error *error);
+
+/* Rewrites each ConvInteger and MatMulInteger with constant weights whose sums are cast to floats,
+ * as dynamic quantization has them. */
+pare_status lower_integer_products(graph *network, pare_error *error);
+
+/* Makes more of a quantized graph run on bytes. No result changes. */
 pare_status lower_quantization(graph *network, pare_error *error);
 
 #endif

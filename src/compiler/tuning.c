@@ -1,4 +1,6 @@
-/* Layers are timed inside whole runs, not by themselves: alone, a layer would find its weights in
+/* Times the methods that could compute each layer, and records the fastest.
+ *
+ * Layers are timed inside whole runs, not by themselves: alone, a layer would find its weights in
  * the cache, and the methods with the largest weights would look better than they are. */
 #include "compiler/tuning.h"
 
@@ -40,19 +42,20 @@ static pare_status trial_start(trial *candidate, const pare_engine *engine,
     return candidate->least_seconds == NULL ? error_out_of_memory(error) : PARE_OK;
 }
 
-/* The mean over the layers of one shape, from the first of them on. */
-static double seconds_for_shape(const trial *candidate, size_t first) {
-    const char *key = context_operation(candidate->context, first)->shape_key;
-    double total = 0;
+/* The mean over the layers of one shape. They are found by their key, as trials whose methods have
+ * other layouts also have other reorders between them. */
+static layer_timing timing_of_shape(const trial *candidate, const char *key) {
+    layer_timing timing = {0};
     size_t count = 0;
-    for (size_t i = first; i < context_operation_count(candidate->context); i++) {
-        const char *other = context_operation(candidate->context, i)->shape_key;
-        if (other != NULL && strcmp(key, other) == 0) {
-            total += candidate->least_seconds[i];
-            count++;
+    for (size_t i = 0; i < context_operation_count(candidate->context); i++) {
+        const operation_info *info = context_operation(candidate->context, i);
+        if (info->shape_key != NULL && strcmp(key, info->shape_key) == 0) {
+            timing.method = count++ == 0 ? info->method : timing.method;
+            timing.seconds += candidate->least_seconds[i];
         }
     }
-    return total / (double)count;
+    timing.seconds /= (double)count;
+    return timing;
 }
 
 static void record_fastest(timing_cache *cache, const trial *trials, size_t trial_count) {
@@ -63,11 +66,8 @@ static void record_fastest(timing_cache *cache, const trial *trials, size_t tria
         }
         layer_timing best = {.seconds = INFINITY};
         for (size_t k = 0; k < trial_count; k++) {
-            double seconds = seconds_for_shape(&trials[k], i);
-            if (seconds < best.seconds) {
-                best.method = context_operation(trials[k].context, i)->method;
-                best.seconds = seconds;
-            }
+            const layer_timing timing = timing_of_shape(&trials[k], key);
+            best = timing.seconds < best.seconds ? timing : best;
         }
         const char *kept_key = arena_text(&cache->memory, key);
         layer_timing *kept = arena_copy(&cache->memory, &best, 1, sizeof best);

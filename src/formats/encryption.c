@@ -3,7 +3,7 @@
 
 #include "base/bytes.h"
 #include "base/file.h"
-#include "runtime/engine_format.h"
+#include "runtime/file/engine_format.h"
 
 #include <sodium.h>
 #include <stdlib.h>

@@ -93,23 +93,4 @@ typedef struct tally_scaling {
     float high;
 } tally_scaling;
 
-/* Only the inputs have a stride; residuals and outputs are dense. */
-typedef struct binary_kernels {
-    binary_form_kernels forms[BINARY_FORM_COUNT];
-
-    /* A packed code counts the bounds that its tally exceeds. Those are CODE_LIMIT rows, which like
-     * the tallies' are whole pairs of vectors; past the last column they are INT16_MAX. */
-    void (*threshold)(const int16_t *tallies, block_size size, const int16_t *bounds,
-                      uint8_t *output);
-    void (*scale)(const int16_t *tallies, block_size size, const tally_scaling *rule,
-                  const float *residual, float *output);
-
-    /* codes = floor(clamp(input, 0, top) * factor + 0.5), a byte each; 0 for a NaN. */
-    void (*round)(const float *input, size_t count, float top, float factor, uint8_t *codes);
-
-    /* Between dense rows of bytes and packed ones. */
-    void (*pack)(const uint8_t *codes, size_t row_count, size_t channel_count, uint8_t *packed);
-    void (*unpack)(const uint8_t *packed, size_t row_count, size_t channel_count, uint8_t *codes);
-} binary_kernels;
-
 #endif

@@ -1,4 +1,4 @@
-/* The contracts of the kernels that work on elements, or along one axis. */
+/* What the kernels of list.h take that work on elements, along one axis, or on windows. */
 #ifndef PARE_KERNELS_ELEMENTS_H
 #define PARE_KERNELS_ELEMENTS_H
 
@@ -19,10 +19,6 @@ typedef struct block_size {
     size_t columns;
     size_t stride;
 } block_size;
-
-/* output = input / scale, rounded. */
-typedef void quantize_fn(const float *input, size_t count, float scale, const rounding *rule,
-                         uint8_t *output);
 
 /* An element stands for float * factor, or for (byte - zero_point) * factor. */
 typedef struct number_format {
@@ -62,21 +58,28 @@ typedef struct combine_block {
     void *output;
 } combine_block;
 
-typedef void combine_fn(const combine_block *block);
+typedef struct pool_tap {
+    size_t offset; /* In bytes, from the start of a row. */
+    float weight;
+} pool_tap;
 
-/* For both, the output may be the input. An activation is within 1e-6 of the larger of its result
- * and 1. */
-typedef void activate_fn(const activation *rule, const float *input, block_size size,
-                         float *output);
-typedef void look_up_fn(const uint8_t table[256], const uint8_t *input, block_size size,
-                        uint8_t *output);
+/* One row of output. Its pixel x comes from taps[tap_starts[x] .. tap_starts[x + 1] - 1] in each of
+ * the input rows; there is at least one of each. */
+typedef struct pool_row {
+    const char *const *rows;
+    const float *row_weights;
+    size_t row_count;
+    const pool_tap *taps;
+    const uint32_t *tap_starts;
+    size_t width;
+    size_t channel_count;
+    char *output;
 
-/* Down each column. The output may be the input. */
-typedef void softmax_fn(const float *input, block_size size, float *output);
-
-/* Along each row: (x - mean) / sqrt(variance + epsilon) * scales + biases. */
-typedef void normalize_fn(const float *input, block_size size, float epsilon, const float *scales,
-                          const float *biases, float *output);
+    /* A maximum ignores these and the weights. */
+    number_format format;
+    bool writes_bytes;
+    rounding rule;
+} pool_row;
 
 /* The rows of a table of statistics. Steps are the squared differences within pairs of rows. */
 enum {
@@ -88,11 +91,5 @@ enum {
     STATISTIC_STEPS,
     STATISTIC_COUNT
 };
-
-/* Adds each column to the figures that the table, size.columns wide, holds for it already. */
-typedef void statistics_fn(const float *input, block_size size, float *table);
-
-/* output[column * output_stride + row] = input[row * size.stride + column] */
-typedef void transpose_fn(const void *input, block_size size, void *output, size_t output_stride);
 
 #endif

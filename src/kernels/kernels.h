@@ -1,5 +1,4 @@
-/* Microkernels: one table of them for each instruction set. The five headers below give their
- * contracts.
+/* Microkernels: one table of them for each instruction set. The headers below give their contracts.
  *
  * Images are dense and channels-last, of float32 or uint8. A kernel never allocates, cannot fail
  * and writes only what its contract says, but it may read up to KERNEL_SLACK_BYTES past the end of
@@ -11,27 +10,38 @@
 #include "base/error.h"
 #include "kernels/binary.h"
 #include "kernels/elements.h"
+#include "kernels/list.h"
 #include "kernels/products.h"
 #include "kernels/sparse.h"
-#include "kernels/windows.h"
 
 #define KERNEL_SLACK_BYTES 64
 
-/* The operations that differ between float images and byte images. */
+#define KERNEL_MEMBER(name, group, ...) void (*name)(__VA_ARGS__);
+
 typedef struct element_kernels {
-    winograd_input_fn *winograd_input;
-    winograd_output_fn *winograd_output;
-    pool_fn *maximum;
-    sum_pixels_fn *sum_pixels;
-    transpose_fn *transpose;
+    ELEMENT_KERNEL_LIST(KERNEL_MEMBER)
 } element_kernels;
 
-/* NULL where the instruction set has nothing for a kind. */
+/* The sums that a product keeps in registers. panels.h cuts and packs weights to fit. */
+typedef struct tile_shape {
+    int lanes;               /* Columns in a vector. */
+    int panel_vectors;       /* At most. */
+    int paired_vector_limit; /* Panels of up to this many vectors may have a paired tail. */
+    int rows;                /* For the widest panel. */
+    int narrow_rows;         /* For the others. */
+} tile_shape;
+
+/* One kind of product. `multiply` is NULL where the instruction set has nothing for it. */
 typedef struct product_kernels {
     unsigned needs; /* cpu_feature bits beyond the set's. */
+    tile_shape tile;
+
+    /* What it takes off each input, where the instruction is one for signed bytes. */
+    int input_offset;
+
     multiply_fn *multiply;
-    depthwise_fn *depthwise;
-    spread_fn *spread;
+    void (*depthwise)(const depthwise_product *job);
+    void (*spread)(const spread_block *block);
 
     /* Turns `count` elements of an image, bytes or floats, into those of this kind. */
     void (*convert)(const void *input, size_t count, void *output);
@@ -41,29 +51,16 @@ typedef struct kernel_set {
     const char *name;
     unsigned needs;    /* cpu_feature bits. */
     int lanes;         /* 32-bit elements in a vector. */
-    int panel_vectors; /* The widest product. */
-
-    int paired_vector_limit;
-
-    /* What PRODUCT_BYTES takes off each input, where the instruction is one for signed bytes. */
-    int byte_offset;
+    int panel_vectors; /* A panel for the kernels of list.h. No product's is wider. */
 
     product_kernels products[PRODUCT_KIND_COUNT];
-    depthwise_square_fn *depthwise_square; /* May be NULL. */
-    const sparse_kernels *sparse;          /* May be NULL. */
-    binary_kernels binary;
-    finish_fn *finish;
+    void (*depthwise_square)(const depthwise_square *job); /* May be NULL. */
+    const sparse_kernels *sparse;                          /* May be NULL. */
+    binary_form_kernels binary_forms[BINARY_FORM_COUNT];
+
     element_kernels floats;
     element_kernels bytes;
-    pool_fn *blend;
-
-    quantize_fn *quantize;
-    combine_fn *combine;
-    activate_fn *activate;
-    look_up_fn *look_up;
-    softmax_fn *softmax;
-    normalize_fn *normalize;
-    statistics_fn *statistics;
+    KERNEL_LIST(KERNEL_MEMBER)
 } kernel_set;
 
 /* Fastest first. The engine takes the first that the CPU can run; tests take every such one. */

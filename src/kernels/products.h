@@ -57,11 +57,6 @@ typedef struct destination {
     const char *residual; /* NULL, or the same place in a tensor like the output. */
 } destination;
 
-/* Row r of the sums, which is whole vectors and at most a panel wide, goes to pixel pixels[r], or
- * to pixel r if that is NULL. */
-typedef void finish_fn(const destination *to, const void *sums, const uint32_t *pixels,
-                       size_t row_count);
-
 /* sums[r][c] = the sum over segments s and words k of
  *     input[row_offsets[r] + segment_offsets[s]][k] * weights[s][k][c]
  * for each row r and each of vector_count * lanes columns c. Offsets count bytes. */
@@ -123,8 +118,6 @@ typedef struct depthwise_product {
     size_t output_row_bytes;
 } depthwise_product;
 
-typedef void depthwise_fn(const depthwise_product *job);
-
 /* Packs pixels first_pixel .. of one vector of byte channels into words, row after row. */
 typedef struct spread_block {
     const char *const *rows; /* Pixel 0 of each; NULL for a row of padding. */
@@ -137,8 +130,6 @@ typedef struct spread_block {
     size_t word_count;
     void *output;
 } spread_block;
-
-typedef void spread_fn(const spread_block *block);
 
 /* A shorter way for the commonest depthwise layer: 3 x 3 on bytes, with a bounded epilogue that
  * writes bytes and has no residual. */
@@ -153,19 +144,5 @@ typedef struct depthwise_square {
     const int8_t *weights; /* [3][3][channels] */
     destination to;        /* All the channels. */
 } depthwise_square;
-
-typedef void depthwise_square_fn(const depthwise_square *job);
-
-/* Winograd's transforms of one tile.
- *
- * The input transform reads one pixel pointer for each point, and writes the channels of point p,
- * rounded up to whole vectors, at output + p * point_bytes. Bytes become int16. */
-typedef void winograd_input_fn(winograd_kind kind, const void *const *pixels, size_t channel_count,
-                               char *output, size_t point_bytes);
-
-/* The output transform reads vector_count vectors of point p at input + p * point_bytes, and writes
- * the top left height x width sums, in that order and densely. Integer sums come out exact. */
-typedef void winograd_output_fn(winograd_kind kind, const char *input, size_t point_bytes,
-                                int vector_count, int height, int width, void *sums);
 
 #endif

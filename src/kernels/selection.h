@@ -3,6 +3,7 @@
 #ifndef PARE_KERNELS_SELECTION_H
 #define PARE_KERNELS_SELECTION_H
 
+#include "kernels/list.h"
 #include "kernels/products.h"
 
 #ifndef KEPT_GROUPS
@@ -11,22 +12,7 @@
 #define KEPT_TILES(kind) UINT64_MAX
 #endif
 
-/* Each serves only layers or methods that a library then leaves out with it. */
-typedef enum kernel_group {
-    GROUP_POOL = 1 << 0,
-    GROUP_SUM_PIXELS = 1 << 1,
-    GROUP_SOFTMAX = 1 << 2,
-    GROUP_NORMALIZE = 1 << 3,
-    GROUP_STATISTICS = 1 << 4,
-    GROUP_WINOGRAD = 1 << 5,
-    GROUP_SQUARE = 1 << 6,
-    GROUP_SPARSE = 1 << 7,
-    GROUP_CODES = 1 << 8,
-    GROUP_LOOKUP = 1 << 9,
-    GROUP_POPCOUNT = 1 << 10,
-} kernel_group;
-
-#define IF_KEPT(group, kernel) ((KEPT_GROUPS & (group)) != 0 ? (kernel) : NULL)
+#define IF_KEPT(group, kernel) ((KEPT_GROUPS & (group)) == (group) ? (kernel) : NULL)
 
 #define TILE_ROW_LIMIT 8
 

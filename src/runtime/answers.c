@@ -3,7 +3,7 @@
 
 #include <math.h>
 
-/* A plan holds sides as floats, which count no further. */
+/* A geometry holds sides as floats, which count no further. */
 #define ANSWER_SIDE_LIMIT (1 << 24)
 
 pare_status answer_reader_init(answer_reader *self, const model *subject, const tensor *outputs,
@@ -51,8 +51,8 @@ pare_status answer_check_numbers(const tensor *output, int64_t batch_size, int64
     return PARE_OK;
 }
 
-static pare_status plan_answer(const answer_reader *self, int row, int width, int height,
-                               resize_plan *out, pare_error *error) {
+static pare_status answer_geometry(const answer_reader *self, int row, int width, int height,
+                                   resize_plan *out, pare_error *error) {
     if (row < 0 || row >= self->outputs[0].shape.dims[0]) {
         return error_set(error, PARE_INVALID_ARGUMENT, "a batch of %d has no index %d",
                          (int)self->outputs[0].shape.dims[0], row);
@@ -74,9 +74,9 @@ pare_status answer_reader_boxes(answer_reader *self, int row, int width, int hei
     if (self->finder.class_count == 0) {
         return error_set(error, PARE_UNSUPPORTED, "the model is no detector, so it has no boxes");
     }
-    resize_plan plan;
-    TRY(plan_answer(self, row, width, height, &plan, error));
-    box_finder_run(&self->finder, self->outputs, (size_t)row, &plan);
+    resize_plan geometry;
+    TRY(answer_geometry(self, row, width, height, &geometry, error));
+    box_finder_run(&self->finder, self->outputs, (size_t)row, &geometry);
     *boxes = self->finder.boxes;
     *count = self->finder.count;
     return PARE_OK;
@@ -87,13 +87,13 @@ pare_status answer_reader_mask(answer_reader *self, int row, uint8_t *classes, i
     if (self->winners == NULL) {
         return error_set(error, PARE_UNSUPPORTED, "the model is no segmenter, so it has no mask");
     }
-    resize_plan plan;
-    TRY(plan_answer(self, row, width, height, &plan, error));
+    resize_plan geometry;
+    TRY(answer_geometry(self, row, width, height, &geometry, error));
     if (classes == NULL || row_bytes < (size_t)width) {
         return error_set(error, PARE_INVALID_ARGUMENT, "the mask has no room for rows of %d pixels",
                          width);
     }
-    score_map_classify(&self->map, score_map_row(&self->map, self->outputs, (size_t)row), &plan,
+    score_map_classify(&self->map, score_map_row(&self->map, self->outputs, (size_t)row), &geometry,
                        self->winners, classes, row_bytes);
     return PARE_OK;
 }

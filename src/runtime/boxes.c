@@ -190,7 +190,8 @@ static float source_position(float share, const resize_axis *axis) {
     return (float)CLAMP(scaled / (double)axis->scaled, 0, 1) * axis->end;
 }
 
-void box_finder_run(box_finder *self, const tensor *outputs, size_t row, const resize_plan *plan) {
+void box_finder_run(box_finder *self, const tensor *outputs, size_t row,
+                    const resize_plan *geometry) {
     const float *places = (const float *)outputs[0].data + row * 4 * self->default_count;
     const float *scores = (const float *)outputs[1].data +
                           row * (size_t)outputs[1].shape.dims[1] * self->default_count;
@@ -202,10 +203,10 @@ void box_finder_run(box_finder *self, const tensor *outputs, size_t row, const r
     self->count = 0;
     for (size_t i = 0, count = ranking_finish(all); i < count; i++) {
         const pare_box box = corners_at(self, places, (size_t)all->items[i].index);
-        self->boxes[self->count] = (pare_box){source_position(box.left, &plan->x),
-                                              source_position(box.top, &plan->y),
-                                              source_position(box.right, &plan->x),
-                                              source_position(box.bottom, &plan->y),
+        self->boxes[self->count] = (pare_box){source_position(box.left, &geometry->x),
+                                              source_position(box.top, &geometry->y),
+                                              source_position(box.right, &geometry->x),
+                                              source_position(box.bottom, &geometry->y),
                                               all->items[i].score,
                                               all->items[i].class_index};
         self->count += box_area(&self->boxes[self->count]) > 0;

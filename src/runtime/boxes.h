@@ -23,7 +23,9 @@ pare_status detector_class_count(const detector_spec *spec, const tensor *output
 pare_status box_finder_init(box_finder *self, const detector_spec *spec, const tensor *outputs,
                             size_t output_count, arena *memory, pare_error *error);
 
-/* Sets `boxes` and `count` for one row of a batch, whose image came to the input by this plan. */
-void box_finder_run(box_finder *self, const tensor *outputs, size_t row, const resize_plan *plan);
+/* Sets `boxes` and `count` for one row of a batch, whose image came to the input by this geometry.
+ */
+void box_finder_run(box_finder *self, const tensor *outputs, size_t row,
+                    const resize_plan *geometry);
 
 #endif

@@ -7,7 +7,6 @@
 #include "ops/op.h"
 #include "runtime/answers.h"
 #include "runtime/plan_memory.h"
-#include "runtime/planner.h"
 
 #include <inttypes.h>
 #include <stdlib.h>

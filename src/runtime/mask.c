@@ -87,22 +87,22 @@ static uint8_t class_between(const score_map *map, const float *scores, const ui
     return (uint8_t)winner;
 }
 
-void score_map_classify(const score_map *map, const float *scores, const resize_plan *plan,
+void score_map_classify(const score_map *map, const float *scores, const resize_plan *geometry,
                         uint8_t *winners, uint8_t *classes, size_t row_bytes) {
     if (map->pixel_stride == 1) {
         find_winners(map, scores, 1, winners);
     } else {
         find_winners(map, scores, map->pixel_stride, winners);
     }
-    const int width = (int)plan->x.end;
+    const int width = (int)geometry->x.end;
     for (int first = 0; first < width; first += MASK_STRETCH) {
         const int count = MIN(width - first, MASK_STRETCH);
         cell_pair columns[MASK_STRETCH];
         for (int i = 0; i < count; i++) {
-            columns[i] = cells_of_pixel(first + i, &plan->x, map->width);
+            columns[i] = cells_of_pixel(first + i, &geometry->x, map->width);
         }
-        for (int row = 0; row < (int)plan->y.end; row++) {
-            const cell_pair y = cells_of_pixel(row, &plan->y, map->height);
+        for (int row = 0; row < (int)geometry->y.end; row++) {
+            const cell_pair y = cells_of_pixel(row, &geometry->y, map->height);
             uint8_t *line = classes + (size_t)row * row_bytes + first;
             for (int i = 0; i < count; i++) {
                 line[i] = y.first < 0 || columns[i].first < 0

@@ -55,9 +55,9 @@ static inline float score_map_blend(const score_map *map, const float *scores, i
     return above + (below - above) * y.share;
 }
 
-/* Gives each pixel of the image that came to the input by this plan the class whose interpolated
- * score is best. `winners` is scratch, with a byte for each pixel of the map. */
-void score_map_classify(const score_map *map, const float *scores, const resize_plan *plan,
+/* Gives each pixel of the image that came to the input by this geometry the class whose
+ * interpolated score is best. `winners` is scratch, with a byte for each pixel of the map. */
+void score_map_classify(const score_map *map, const float *scores, const resize_plan *geometry,
                         uint8_t *winners, uint8_t *classes, size_t row_bytes);
 
 #endif

@@ -31,7 +31,6 @@ typedef struct buffer {
     size_t first_use; /* Stages. */
     size_t last_use;
     size_t read_count;
-    size_t offset;
     void *data; /* A constant has it from the start, the others once the plan is complete. */
 } buffer;
 
@@ -116,8 +115,12 @@ struct plan {
     char *scratch;
 };
 
-/* For layers. First take the inputs, then the output, then add the operation. Each yields NULL when
- * memory runs out, which plan_build reports. */
+/* The caller sets the members from `graph` to `tap_observer`, and releases `memory` whatever
+ * happens. Afterwards the graph's inputs and outputs have their data, and no run reads the
+ * engine's. */
+pare_status plan_build(plan *work, pare_error *error);
+
+/* The rest is for emitting. When memory runs out, each yields NULL, and plan_build reports it. */
 
 /* The value in a layout. Adds an operation to reorder it if it is not yet at hand in that one. */
 const buffer *plan_read(plan *work, const graph_value *value, layout wanted);
@@ -130,9 +133,17 @@ const buffer *plan_constant(plan *work, size_t bytes);
 /* The operation's state is a copy of `state`. */
 void plan_add(plan *work, operation next, const void *state, size_t state_bytes);
 
+/* The same for one that is only its tasks. */
+void plan_add_tasks(plan *work, operation_info info, parallel_task *task, size_t task_count,
+                    const void *state, size_t state_bytes);
+
 /* The same for an operation whose tasks are just bands of its rows. */
 void plan_add_rows(plan *work, operation_info info, row_rule rows, const void *state,
                    size_t state_bytes);
+
+/* Replaces each series of such operations that is faster together with one. Comes after the last
+ * layer, and before memory is given out. */
+void plan_join_strips(plan *work);
 
 bool plan_has(const plan *work, const graph_value *value, layout wanted);
 

@@ -84,40 +84,40 @@ static void centre_between_margins(resize_axis *axis, double scaled) {
 }
 
 resize_plan preprocess_plan(const preprocess_spec *spec, int image_width, int image_height) {
-    resize_plan plan = {
+    resize_plan geometry = {
         .x = {.end = (float)image_width, .scaled = spec->width, .count = spec->width},
         .y = {.end = (float)image_height, .scaled = spec->height, .count = spec->height},
         .filter = spec->filter,
         .channels = spec->channels,
     };
     if (spec->rule == RESIZE_STRETCH) {
-        return plan;
+        return geometry;
     }
     if (spec->rule == RESIZE_LETTERBOX) {
         const double factor =
             fmin((double)spec->width / image_width, (double)spec->height / image_height);
-        centre_between_margins(&plan.x, image_width * factor);
-        centre_between_margins(&plan.y, image_height * factor);
-        memset(plan.margin, LETTERBOX_GREY, sizeof plan.margin);
-        return plan;
+        centre_between_margins(&geometry.x, image_width * factor);
+        centre_between_margins(&geometry.y, image_height * factor);
+        memset(geometry.margin, LETTERBOX_GREY, sizeof geometry.margin);
+        return geometry;
     }
     double cover_width = floor(spec->width / spec->crop_fraction);
     double cover_height = floor(spec->height / spec->crop_fraction);
     if (spec->rule == RESIZE_SQUASH) {
-        keep_middle(&plan.x, (int64_t)cover_width);
-        keep_middle(&plan.y, (int64_t)cover_height);
+        keep_middle(&geometry.x, (int64_t)cover_width);
+        keep_middle(&geometry.y, (int64_t)cover_height);
     } else if (cover_width == cover_height) {
         /* torchvision's Resize, which rounds the longer side down. */
         int shorter = MIN(image_width, image_height);
-        keep_middle(&plan.x, (int64_t)cover_width * image_width / shorter);
-        keep_middle(&plan.y, (int64_t)cover_height * image_height / shorter);
+        keep_middle(&geometry.x, (int64_t)cover_width * image_width / shorter);
+        keep_middle(&geometry.y, (int64_t)cover_height * image_height / shorter);
     } else {
         /* timm's ResizeKeepRatio. */
         double ratio = fmin(image_width / cover_width, image_height / cover_height);
-        keep_middle(&plan.x, llrint(image_width / ratio));
-        keep_middle(&plan.y, llrint(image_height / ratio));
+        keep_middle(&geometry.x, llrint(image_width / ratio));
+        keep_middle(&geometry.y, llrint(image_height / ratio));
     }
-    return plan;
+    return geometry;
 }
 
 /* Inlined with constant strides, so that the loop vectorizes. */
@@ -186,9 +186,9 @@ pare_status preprocess_image(const preprocess_spec *spec, const image_view *imag
                          "the image is %dx%d, and --max-image-side was %d when this was compiled",
                          image->width, image->height, scratch->side_limit);
     }
-    resize_plan plan = preprocess_plan(spec, image->width, image->height);
+    resize_plan geometry = preprocess_plan(spec, image->width, image->height);
     image_view resized;
-    TRY(preprocess_resize(&plan, image, scratch, &resized, error));
+    TRY(preprocess_resize(&geometry, image, scratch, &resized, error));
     preprocess_normalize(spec, &resized, output);
     return PARE_OK;
 }

@@ -112,7 +112,7 @@ resize_plan preprocess_plan(const preprocess_spec *spec, int image_width, int im
 
 /* Gives the bytes of Pillow's convert(), resize(box=) and crop(), and computes only those that are
  * kept. *out lies in the scratch memory, or in the image if no pixel has to change. */
-pare_status preprocess_resize(const resize_plan *plan, const image_view *image,
+pare_status preprocess_resize(const resize_plan *geometry, const image_view *image,
                               preprocess_scratch *scratch, image_view *out, pare_error *error);
 
 /* For an image that has the specification's size and channel count already. */

@@ -234,17 +234,19 @@ static resize_axis without_margins(resize_axis axis) {
     return axis;
 }
 
-static image_view add_margins(const resize_plan *plan, const image_view *source, uint8_t *pixels) {
+static image_view add_margins(const resize_plan *geometry, const image_view *source,
+                              uint8_t *pixels) {
     const size_t channels = (size_t)source->channels;
-    const image_view result = dense_view(pixels, plan->x.count, plan->y.count, source->channels);
+    const image_view result =
+        dense_view(pixels, geometry->x.count, geometry->y.count, source->channels);
     for (size_t i = 0; i < result.row_bytes; i++) {
-        pixels[i] = plan->margin[i % channels];
+        pixels[i] = geometry->margin[i % channels];
     }
     for (size_t y = 1; y < (size_t)result.height; y++) {
         memcpy(pixels + y * result.row_bytes, pixels, result.row_bytes);
     }
-    uint8_t *corner = pixels + (size_t)MAX(-plan->y.first, 0) * result.row_bytes +
-                      (size_t)MAX(-plan->x.first, 0) * channels;
+    uint8_t *corner = pixels + (size_t)MAX(-geometry->y.first, 0) * result.row_bytes +
+                      (size_t)MAX(-geometry->x.first, 0) * channels;
     for (size_t y = 0; y < (size_t)source->height; y++) {
         memcpy(corner + y * result.row_bytes, source->pixels + y * source->row_bytes,
                (size_t)source->width * channels);
@@ -258,10 +260,10 @@ static bool axis_fits(const resize_axis *axis, int source_size) {
            axis->first < axis->scaled;
 }
 
-static pare_status check_request(const resize_plan *plan, const image_view *image,
+static pare_status check_request(const resize_plan *geometry, const image_view *image,
                                  pare_error *error) {
     TRY(image_view_check(image, error));
-    if (!axis_fits(&plan->x, image->width) || !axis_fits(&plan->y, image->height)) {
+    if (!axis_fits(&geometry->x, image->width) || !axis_fits(&geometry->y, image->height)) {
         return error_set(error, PARE_INVALID_ARGUMENT, "the crop lies outside the %dx%d image",
                          image->width, image->height);
     }
@@ -319,26 +321,26 @@ static pare_status divide_scratch(preprocess_scratch *scratch, const size_t size
     return PARE_OK;
 }
 
-pare_status preprocess_resize(const resize_plan *plan, const image_view *image,
+pare_status preprocess_resize(const resize_plan *geometry, const image_view *image,
                               preprocess_scratch *scratch, image_view *out, pare_error *error) {
-    TRY(check_request(plan, image, error));
-    const resize_axis x = without_margins(plan->x);
-    const resize_axis y = without_margins(plan->y);
-    const bool has_margins = x.count < plan->x.count || y.count < plan->y.count;
-    axis_pass across = pass_measure(&x, plan->filter, image->width);
-    axis_pass down = pass_measure(&y, plan->filter, image->height);
+    TRY(check_request(geometry, image, error));
+    const resize_axis x = without_margins(geometry->x);
+    const resize_axis y = without_margins(geometry->y);
+    const bool has_margins = x.count < geometry->x.count || y.count < geometry->y.count;
+    axis_pass across = pass_measure(&x, geometry->filter, image->width);
+    axis_pass down = pass_measure(&y, geometry->filter, image->height);
 
     /* The order of the passes shows in the rounding, so it is Pillow's. */
-    int64_t height_lost = image->height - plan->y.scaled;
-    bool is_down_first = height_lost > 0 && height_lost > 2 * (image->width - plan->x.scaled);
+    int64_t height_lost = image->height - geometry->y.scaled;
+    bool is_down_first = height_lost > 0 && height_lost > 2 * (image->width - geometry->x.scaled);
 
     /* The passes work on one channel whenever either end is grey. */
-    size_t channels = (size_t)MIN(image->channels, plan->channels);
+    size_t channels = (size_t)MIN(image->channels, geometry->channels);
     size_t last_bytes = channels * x.count * y.count;
     size_t across_bytes = is_down_first ? last_bytes : channels * x.count * down.window.count;
     size_t down_bytes = is_down_first ? channels * across.window.count * y.count : last_bytes;
-    bool to_grey = plan->channels < image->channels;
-    bool to_rgb = plan->channels > image->channels;
+    bool to_grey = geometry->channels < image->channels;
+    bool to_rgb = geometry->channels > image->channels;
     size_t sizes[PART_COUNT] = {
         [PART_GREY] = to_grey ? (size_t)across.window.count * down.window.count : 0,
         [PART_X_TABLE] = table_bytes(&across),
@@ -346,7 +348,8 @@ pare_status preprocess_resize(const resize_plan *plan, const image_view *image,
         [PART_Y_TABLE] = table_bytes(&down),
         [PART_DOWN] = down.is_copy ? 0 : down_bytes,
         [PART_RGB] = to_rgb ? 3 * last_bytes : 0,
-        [PART_FRAMED] = has_margins ? (size_t)plan->channels * plan->x.count * plan->y.count : 0,
+        [PART_FRAMED] =
+            has_margins ? (size_t)geometry->channels * geometry->x.count * geometry->y.count : 0,
     };
     uint8_t *parts[PART_COUNT];
     TRY(divide_scratch(scratch, sizes, parts, error));
@@ -370,6 +373,6 @@ pare_status preprocess_resize(const resize_plan *plan, const image_view *image,
     if (to_rgb) {
         view = convert_channels(&view, parts[PART_RGB]);
     }
-    *out = has_margins ? add_margins(plan, &view, parts[PART_FRAMED]) : view;
+    *out = has_margins ? add_margins(geometry, &view, parts[PART_FRAMED]) : view;
     return PARE_OK;
 }

@@ -1,5 +1,5 @@
-/* Works on lines, which clang-format's layout allows: only a declaration at file scope starts in
- * the first column with a small letter. */
+/* Joins embedded files. It works on lines, which clang-format's layout allows: only a label, or a
+ * declaration at file scope, starts in the first column with a small letter. */
 #include "compiler/library/amalgam.h"
 
 #include "compiler/library/embedded.h"
@@ -9,8 +9,8 @@
 
 #define NAME_MARK "@NAME@"
 
-/* These loop over pixels themselves; the others leave that to the kernels. */
-#define BUSY_FILES "runtime/preprocess.c runtime/resize.c runtime/boxes.c runtime/mask.c"
+/* These files of the runtime loop over pixels themselves; the others leave that to the kernels. */
+#define BUSY_FILES "/preprocess.c /resize.c /boxes.c /mask.c"
 
 static bool starts_with(const char *text, const char *start) {
     return strncmp(text, start, strlen(start)) == 0;
@@ -60,6 +60,7 @@ static void write_static_line(const amalgam *self, const char *line) {
     static const char *const unchanged[] = {"static ", "typedef ", "struct ", "enum ", "extern \""};
     static const char *const replaced[] = {"extern ", "PARE_API "};
     bool declares = islower((unsigned char)line[0]) || starts_with(line, "PARE_API ");
+    declares &= line[strcspn(line, " :\n")] != ':';
     for (size_t i = 0; i < ARRAY_COUNT(unchanged); i++) {
         declares &= !starts_with(line, unchanged[i]);
     }
@@ -109,7 +110,8 @@ void amalgam_add_folder(amalgam *self, const char *folder, const char *except) {
     for (const embedded_file *file = embedded_files; file->path != NULL; file++) {
         if (starts_with(file->path, folder) && strcmp(strrchr(file->path, '.'), ".c") == 0 &&
             (except == NULL || strcmp(file->path, except) != 0)) {
-            const bool is_busy = strstr(BUSY_FILES, file->path) != NULL;
+            const bool is_busy = starts_with(file->path, "runtime/") &&
+                                 strstr(BUSY_FILES, strrchr(file->path, '/')) != NULL;
             fputs(is_busy ? "FOR_SPEED\n" : "", self->out);
             amalgam_add(self, file->path);
             fputs(is_busy ? "END_FOR_SPEED\n" : "", self->out);

@@ -82,6 +82,7 @@ static void write_runtime(source_job *job, amalgam *text) {
     if (!request->has_threads) {
         amalgam_add(text, TEMPLATES "serial_pool.c.in");
     }
+    amalgam_add(text, "kernels/panels.c");
     amalgam_add_folder(text, "ops/", NULL);
     amalgam_add_folder(text, "fuse/", NULL);
     amalgam_add_folder(text, "runtime/", NULL);
@@ -160,8 +161,8 @@ static void write_kernels(source_job *job, amalgam *text) {
         text->out,
         "_Static_assert(LANES == %d && PANEL_VECTORS == %d && PAIRED_VECTOR_LIMIT == %d &&\n"
         "    TILE_ROWS(PANEL_VECTORS) == %d && TILE_ROWS(1) == %d, \"traced as other kernels\");\n",
-        set->lanes, set->panel_vectors, set->paired_vector_limit, set->tile_rows,
-        set->narrow_tile_rows);
+        set->tile.lanes, set->tile.panel_vectors, set->tile.paired_vector_limit, set->tile.rows,
+        set->tile.narrow_rows);
 }
 
 static void write_sparse_kernels(source_job *job, amalgam *text) {

@@ -13,49 +13,40 @@
 #define OWN_ARCHITECTURE ""
 #endif
 
-static const instruction_set portable = {.name = "portable",
-                                         .lanes = 4,
-                                         .panel_vectors = 2,
-                                         .tile_rows = 4,
-                                         .narrow_tile_rows = 4,
-                                         .has_popcount = true};
+static const instruction_set portable = {
+    .name = "portable",
+    .tile = {.lanes = 4, .panel_vectors = 2, .rows = 4, .narrow_rows = 4},
+    .has_popcount = true};
 
-static const instruction_set avx2 = {.name = "avx2",
-                                     .features = "avx2,fma",
-                                     .machine = "__x86_64__",
-                                     .lanes = 8,
-                                     .panel_vectors = 2,
-                                     .tile_rows = 6,
-                                     .narrow_tile_rows = 8,
-                                     .bundle_filters = 1,
-                                     .adds_byte_pairs = true,
-                                     .has_lookup = true};
+static const instruction_set avx2 = {
+    .name = "avx2",
+    .features = "avx2,fma",
+    .machine = "__x86_64__",
+    .tile = {.lanes = 8, .panel_vectors = 2, .rows = 6, .narrow_rows = 8},
+    .bundle_filters = 1,
+    .adds_byte_pairs = true,
+    .has_lookup = true};
 
-static const instruction_set avx512 = {.name = "avx512",
-                                       .features =
-                                           "avx512f,avx512bw,avx512dq,avx512vl,avx512vnni,fma",
-                                       .machine = "__x86_64__",
-                                       .lanes = 16,
-                                       .panel_vectors = 4,
-                                       .paired_vector_limit = 3,
-                                       .tile_rows = 6,
-                                       .narrow_tile_rows = 8,
-                                       .bundle_filters = 2,
-                                       .has_depthwise_square = true,
-                                       .has_bytes = true,
-                                       .has_bfloat16 = true,
-                                       .has_lookup = true,
-                                       .has_popcount = true};
+static const instruction_set avx512 = {
+    .name = "avx512",
+    .features = "avx512f,avx512bw,avx512dq,avx512vl,avx512vnni,fma",
+    .machine = "__x86_64__",
+    .tile =
+        {.lanes = 16, .panel_vectors = 4, .paired_vector_limit = 3, .rows = 6, .narrow_rows = 8},
+    .bundle_filters = 2,
+    .has_depthwise_square = true,
+    .has_bytes = true,
+    .has_bfloat16 = true,
+    .has_lookup = true,
+    .has_popcount = true};
 
-static const instruction_set neon = {.name = "neon",
-                                     .machine = "__aarch64__",
-                                     .lanes = 4,
-                                     .panel_vectors = 4,
-                                     .tile_rows = 6,
-                                     .narrow_tile_rows = 8,
-                                     .has_bytes = true,
-                                     .may_lack_bytes = true,
-                                     .has_lookup = true};
+static const instruction_set neon = {
+    .name = "neon",
+    .machine = "__aarch64__",
+    .tile = {.lanes = 4, .panel_vectors = 4, .rows = 6, .narrow_rows = 8},
+    .has_bytes = true,
+    .may_lack_bytes = true,
+    .has_lookup = true};
 
 /* The AVX-512 kernels need VNNI, which level 4 does not promise. */
 static const library_target targets[] = {

@@ -12,12 +12,8 @@ typedef struct instruction_set {
     const char *name;     /* That of its folder in kernels/. */
     const char *features; /* As the `target` attribute names them; or NULL. */
     const char *machine;  /* The compiler's macro for the architecture; or NULL for any. */
-    int lanes;
-    int panel_vectors;
-    int paired_vector_limit;
-    int tile_rows;        /* For the widest panel. */
-    int narrow_tile_rows; /* For the others. */
-    int bundle_filters;   /* 0 without sparse kernels. */
+    tile_shape tile;
+    int bundle_filters; /* 0 without sparse kernels. */
     bool adds_byte_pairs;
     bool has_depthwise_square;
     bool has_bytes;

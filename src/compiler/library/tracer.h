@@ -17,7 +17,6 @@ typedef struct kernel_trace {
 typedef struct tracer {
     kernel_set kernels;
     sparse_kernels sparse;
-    const instruction_set *set;
     kernel_trace trace;
 } tracer;
 

@@ -22,14 +22,11 @@ extern const sparse_kernels sparse_avx512;
 const kernel_set kernels_avx512 = {
     .name = "avx512",
     .needs = CPU_AVX2 | CPU_AVX512 | CPU_AVX512_VNNI,
-    .products[PRODUCT_BYTES] = {.multiply = multiply_bytes,
-                                .depthwise = depthwise_bytes,
-                                .spread = spread_bytes},
-    .products[PRODUCT_BFLOAT16] = {CPU_AVX512_BF16, multiply_bfloat16,
+    BYTE_KERNELS(CPU_BASELINE, 0),
+    .products[PRODUCT_BFLOAT16] = {CPU_AVX512_BF16, GENERIC_TILE, .multiply = multiply_bfloat16,
                                    .convert = narrow_to_bfloat16},
     .depthwise_square = IF_KEPT(GROUP_SQUARE, depthwise_square_bytes),
     .sparse = &sparse_avx512,
     LOOKUP_KERNELS,
     POPCOUNT_KERNELS(CPU_AVX512_POPCOUNT),
-    GENERIC_KERNELS,
-};
+    GENERIC_KERNELS};

@@ -22,28 +22,28 @@ static void depthwise_bytes(const depthwise_product *job) {
 static void spread_bytes(const spread_block *block) {
     spread(PRODUCT_BYTES, *block);
 }
+
+#define BYTE_KERNELS(features, offset)                                                             \
+    .products[PRODUCT_BYTES] = {features,        GENERIC_TILE, offset, multiply_bytes,             \
+                                depthwise_bytes, spread_bytes, NULL}
 #endif
 
-/* The part of a kernel_set's initializer that all sets share. */
+#define GENERIC_TILE                                                                               \
+    { LANES, PANEL_VECTORS, PAIRED_VECTOR_LIMIT, TILE_ROWS(PANEL_VECTORS), TILE_ROWS(1) }
+
+#define KERNEL_ROW(name, group, ...) .name = IF_KEPT(group, name),
+#define ELEMENT_KERNEL_ROW(name, group, ...)                                                       \
+    .floats.name = IF_KEPT(group, name##_floats), .bytes.name = IF_KEPT(group, name##_bytes),
+
+/* The end of a kernel_set's initializer, which all sets share. */
 #define GENERIC_KERNELS                                                                            \
-    .lanes = LANES, .panel_vectors = PANEL_VECTORS, .paired_vector_limit = PAIRED_VECTOR_LIMIT,    \
-    .products[PRODUCT_FLOAT] = {.multiply = multiply_floats, .depthwise = depthwise_floats},       \
-    .products[PRODUCT_INT16] = {CPU_BASELINE, multiply_shorts, depthwise_shorts, spread_shorts,    \
-                                widen},                                                            \
-    .finish = finish,                                                                              \
-    .floats = {IF_KEPT(GROUP_WINOGRAD, winograd_input_floats),                                     \
-               IF_KEPT(GROUP_WINOGRAD, winograd_output_floats),                                    \
-               IF_KEPT(GROUP_POOL, maximum_floats), IF_KEPT(GROUP_SUM_PIXELS, sum_pixels_floats),  \
-               transpose_floats},                                                                  \
-    .bytes = {IF_KEPT(GROUP_WINOGRAD, winograd_input_bytes),                                       \
-              IF_KEPT(GROUP_WINOGRAD, winograd_output_ints), IF_KEPT(GROUP_POOL, maximum_bytes),   \
-              IF_KEPT(GROUP_SUM_PIXELS, sum_pixels_bytes), transpose_bytes},                       \
-    .blend = IF_KEPT(GROUP_POOL, blend), .quantize = quantize, .combine = combine,                 \
-    .activate = activate, .look_up = look_up, .softmax = IF_KEPT(GROUP_SOFTMAX, softmax),          \
-    .normalize = IF_KEPT(GROUP_NORMALIZE, normalize),                                              \
-    .statistics = IF_KEPT(GROUP_STATISTICS, statistics),                                           \
-    .binary.threshold = IF_KEPT(GROUP_CODES, threshold_tallies),                                   \
-    .binary.scale = IF_KEPT(GROUP_CODES, scale_tallies),                                           \
-    .binary.round = IF_KEPT(GROUP_CODES, round_to_codes),                                          \
-    .binary.pack = IF_KEPT(GROUP_CODES, pack_codes),                                               \
-    .binary.unpack = IF_KEPT(GROUP_CODES, unpack_codes)
+    .lanes = LANES, .panel_vectors = PANEL_VECTORS,                                                \
+    .products[PRODUCT_FLOAT] = {.tile = GENERIC_TILE,                                              \
+                                .multiply = multiply_floats,                                       \
+                                .depthwise = depthwise_floats},                                    \
+    .products[PRODUCT_INT16] = {.tile = GENERIC_TILE,                                              \
+                                .multiply = multiply_shorts,                                       \
+                                .depthwise = depthwise_shorts,                                     \
+                                .spread = spread_shorts,                                           \
+                                .convert = widen},                                                 \
+    KERNEL_LIST(KERNEL_ROW) ELEMENT_KERNEL_LIST(ELEMENT_KERNEL_ROW)

@@ -117,7 +117,7 @@ INLINE void lookup_tile(const binary_product *job, size_t first, int pixels, int
 DEFINE_BINARY_MULTIPLY(multiply_by_lookup, lookup_tile, LOOKUP_PIXELS)
 
 #define LOOKUP_KERNELS                                                                             \
-    .binary.forms[BINARY_LOOKUP] = {CPU_BASELINE, IF_KEPT(GROUP_LOOKUP, stage_offsets),            \
+    .binary_forms[BINARY_LOOKUP] = {CPU_BASELINE, IF_KEPT(GROUP_LOOKUP, stage_offsets),            \
                                     IF_KEPT(GROUP_LOOKUP, multiply_by_lookup)}
 #endif
 
@@ -173,7 +173,7 @@ INLINE void popcount_tile(const binary_product *job, size_t first, int pixels, i
 DEFINE_BINARY_MULTIPLY(multiply_by_popcount, popcount_tile, POPCOUNT_PIXELS)
 
 #define POPCOUNT_KERNELS(features)                                                                 \
-    .binary.forms[BINARY_POPCOUNT] = {features, IF_KEPT(GROUP_POPCOUNT, stage_planes),             \
+    .binary_forms[BINARY_POPCOUNT] = {features, IF_KEPT(GROUP_POPCOUNT, stage_planes),             \
                                       IF_KEPT(GROUP_POPCOUNT, multiply_by_popcount)}
 #endif
 

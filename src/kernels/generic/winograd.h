@@ -116,7 +116,7 @@ static void winograd_output_floats(winograd_kind kind, const char *input, size_t
     winograd_output(false, kind, input, point_bytes, vector_count, height, width, sums);
 }
 
-static void winograd_output_ints(winograd_kind kind, const char *input, size_t point_bytes,
-                                 int vector_count, int height, int width, void *sums) {
+static void winograd_output_bytes(winograd_kind kind, const char *input, size_t point_bytes,
+                                  int vector_count, int height, int width, void *sums) {
     winograd_output(true, kind, input, point_bytes, vector_count, height, width, sums);
 }

@@ -114,11 +114,8 @@ INLINE void store_narrowed(uint8_t *target, ints vector, size_t count) {
 
 #include "kernels/generic/all.h"
 
-const kernel_set kernels_neon = {
-    .name = "neon",
-    .needs = CPU_NEON,
-    .byte_offset = 128,
-    .products[PRODUCT_BYTES] = {CPU_NEON_DOT, multiply_bytes, depthwise_bytes, spread_bytes, NULL},
-    LOOKUP_KERNELS,
-    GENERIC_KERNELS,
-};
+const kernel_set kernels_neon = {.name = "neon",
+                                 .needs = CPU_NEON,
+                                 BYTE_KERNELS(CPU_NEON_DOT, 128),
+                                 LOOKUP_KERNELS,
+                                 GENERIC_KERNELS};

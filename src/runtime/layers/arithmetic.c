@@ -1,5 +1,6 @@
 /* Element-wise work that no other layer could take in: arithmetic with broadcasting, batch norm,
  * activations, and conversions between floats and bytes. It runs in the layout at hand. */
+#include "fuse/patterns.h"
 #include "ops/op.h"
 #include "runtime/layers/layers.h"
 #include "runtime/layers/walk.h"
@@ -9,20 +10,10 @@
 /* With at most this many channels, a quantized input is taken to be an image for a convolution. */
 #define PLANE_LIMIT 4
 
-static const struct {
-    const op_def *op;
-    combination kind;
-    const char *method;
-} combinations[] = {
-    {NULL, COMBINE_FIRST, "convert"},
-    {&op_add, COMBINE_ADD, "add"},
-    {&op_sub, COMBINE_SUBTRACT, "subtract"},
-    {&op_mul, COMBINE_MULTIPLY, "multiply"},
-    {&op_div, COMBINE_DIVIDE, "divide"},
-    {&op_max, COMBINE_MAXIMUM, "maximum"},
-    {&op_min, COMBINE_MINIMUM, "minimum"},
-    {&op_prelu, COMBINE_SLOPE, "slope"},
-    {&op_batch_normalization, COMBINE_AFFINE, "affine"},
+static const char *const combination_methods[] = {
+    [COMBINE_FIRST] = "convert",     [COMBINE_ADD] = "add",       [COMBINE_SUBTRACT] = "subtract",
+    [COMBINE_MULTIPLY] = "multiply", [COMBINE_DIVIDE] = "divide", [COMBINE_MAXIMUM] = "maximum",
+    [COMBINE_MINIMUM] = "minimum",   [COMBINE_SLOPE] = "slope",   [COMBINE_AFFINE] = "affine",
 };
 
 typedef struct arithmetic_job {
@@ -66,69 +57,23 @@ static void arithmetic_task(void *state, size_t task, int worker) {
     walk_part(&job->path, task, job->task_count, combine_piece, job);
 }
 
-/* The row of the table for a node that this layer can compute, or else 0. */
-static size_t combination_row(const graph_node *node) {
-    size_t row = ARRAY_COUNT(combinations) - 1;
-    while (row > 0 && (node == NULL || combinations[row].op != node->op)) {
-        row--;
-    }
-    bool is_affine = combinations[row].kind == COMBINE_AFFINE;
-    bool fits = row > 0 && (is_affine || node->input_count == 2) &&
-                op_require_floats(node, NULL) == PARE_OK;
-    for (size_t i = 1; fits && is_affine && i < node->input_count; i++) {
-        fits = node->inputs[i]->tensor.data != NULL;
-    }
-    return fits ? row : 0;
-}
-
-/* Models that take pixels as they are cast them first, which is to dequantize with a scale of 1. */
-static operand numbers_behind(const graph_value *value) {
-    const graph_node *maker = value->producer;
-    if (maker != NULL && maker->op == &op_cast && value->tensor.type == PARE_FLOAT32 &&
-        maker->inputs[0]->tensor.type == PARE_UINT8) {
-        return (operand){.value = maker->inputs[0], .is_quantized = true, .scale = 1};
-    }
-    return operand_behind(value);
-}
-
-static bool arithmetic_match(layer_match *found) {
-    const chain *fused = &found->chain;
-    size_t row = combination_row(fused->core);
-    if (row == 0) {
-        found->inputs[0] = numbers_behind(fused->start);
-        return !fused->has_curve && (fused->core != found->last || found->inputs[0].is_quantized);
-    }
-    for (size_t i = 0; i < (combinations[row].kind == COMBINE_AFFINE ? 1 : 2); i++) {
-        found->inputs[i] = numbers_behind(fused->core->inputs[i]);
-    }
-    return !fused->has_curve;
-}
-
 /* A tensor's steps along the axes of the output that it is broadcast to. */
 static strides steps_in(const shape *dims, layout chosen, int rank) {
     return dims->rank == rank ? layout_strides(dims, chosen) : strides_broadcast(dims, rank);
 }
 
-/* False if the kernels cannot go through the terms in that layout. */
-static bool find_path(arithmetic_job *job, const layer_match *found, layout chosen) {
+/* Through the output, and then the terms. */
+static walk arithmetic_path(const graph_match *found, layout chosen) {
     const shape *dims = &op_output(found->last)->shape;
     strides steps[WALK_TENSOR_LIMIT] = {layout_strides(dims, chosen)};
     size_t count = 1;
     for (; count <= 2 && found->inputs[count - 1].value != NULL; count++) {
         steps[count] = steps_in(&found->inputs[count - 1].value->tensor.shape, chosen, dims->rank);
     }
-    for (; count <= TERM_LIMIT && job->form.kind == COMBINE_AFFINE; count++) {
+    for (; count <= TERM_LIMIT && combination_of(found->chain.core) == COMBINE_AFFINE; count++) {
         steps[count].steps[1] = 1;
     }
-    job->path = walk_of(dims, steps, count);
-    bool fits = true;
-    for (size_t i = 0; i + 1 < count; i++) {
-        term *next = &job->form.terms[i];
-        next->is_repeated = walk_column_step(&job->path, i + 1) == 0;
-        next->row_bytes = walk_row_step(&job->path, i + 1) * element_bytes(next->format.is_bytes);
-        fits &= walk_column_step(&job->path, i + 1) <= 1;
-    }
-    return fits;
+    return walk_of(dims, steps, count);
 }
 
 static void add_affine_terms(plan *work, arithmetic_job *job, const graph_node *node) {
@@ -143,7 +88,7 @@ static void add_affine_terms(plan *work, arithmetic_job *job, const graph_node *
 }
 
 /* Sums and products of bytes take the output's scale into their factors, to spare the division. */
-static combine_block describe_arithmetic(const layer_match *found, combination kind) {
+static combine_block describe_arithmetic(const graph_match *found, combination kind) {
     const operand *output = &found->chain.output;
     combine_block form = {.kind = kind,
                           .divisor = operand_format(output).factor,
@@ -161,7 +106,7 @@ static combine_block describe_arithmetic(const layer_match *found, combination k
     return form;
 }
 
-static const graph_value *largest_input(const layer_match *found) {
+static const graph_value *largest_input(const graph_match *found) {
     const graph_value *a = found->inputs[0].value;
     const graph_value *b = found->inputs[1].value;
     return b != NULL && b->tensor.data == NULL &&
@@ -171,42 +116,61 @@ static const graph_value *largest_input(const layer_match *found) {
                : a;
 }
 
-static void arithmetic_plan(plan *work, const layer_match *found) {
-    size_t row = combination_row(found->chain.core);
+static void arithmetic_assign(schedule *order, planned_layer *self) {
+    const graph_match *found = self->match;
     const graph_value *largest = largest_input(found);
     const shape *dims = &op_output(found->last)->shape;
-    layout chosen = largest->tensor.shape.rank == 4 && dims->rank == 4
-                        ? plan_layout_of(work, largest)
-                        : LAYOUT_PLAIN;
-    if (row == 0 && !found->inputs[0].is_quantized && found->chain.output.is_quantized &&
-        dims->rank == 4 && chosen == LAYOUT_PLAIN && dims->dims[1] <= PLANE_LIMIT) {
-        plan_quantize_planes(work, largest, &found->chain);
+    if (largest->tensor.shape.rank != 4 || dims->rank != 4) {
+        return;
+    }
+    if (schedule_layout_at_hand(order, largest) == LAYOUT_PLAIN) {
+        if (combination_of(found->chain.core) == COMBINE_FIRST && !found->inputs[0].is_quantized &&
+            found->chain.output.is_quantized && dims->dims[1] <= PLANE_LIMIT) {
+            self->outputs[0].layout = LAYOUT_CHANNELS_LAST;
+        }
         return;
     }
 
-    arithmetic_job job = {.kernels = work->kernels,
-                          .form = describe_arithmetic(found, combinations[row].kind),
-                          .activation = found->chain.activation,
-                          .task_count = plan_task_count(work, (size_t)shape_count(dims), SIZE_MAX)};
-    if (!find_path(&job, found, chosen)) {
-        chosen = LAYOUT_PLAIN;
-        find_path(&job, found, chosen);
+    /* Along a row, the kernel takes a term's elements one after another, or repeats one. */
+    const walk path = arithmetic_path(found, LAYOUT_CHANNELS_LAST);
+    bool fits = true;
+    for (size_t i = 1; i < path.tensor_count; i++) {
+        fits &= walk_column_step(&path, i) <= 1;
     }
-    for (size_t i = 0; i < 2 && found->inputs[i].value != NULL; i++) {
-        job.terms[i] = plan_read(work, found->inputs[i].value, chosen);
-    }
-    if (job.form.kind == COMBINE_AFFINE) {
-        add_affine_terms(work, &job, found->chain.core);
-    }
-    job.output = plan_write(work, found->last->outputs[0], chosen);
-    bool activates = !chain_only_rounds(&found->chain) || isfinite(found->chain.low) ||
-                     isfinite(found->chain.high);
-    operation_info info = {.name = (row > 0 ? found->chain.core : found->last)->name,
-                           .method =
-                               row == 0 && activates ? "activation" : combinations[row].method,
-                           .is_integer = job.form.writes_bytes};
-    plan_add(work, (operation){.info = info, .task = arithmetic_task, .task_count = job.task_count},
-             &job, sizeof job);
+    assign_layout(self, fits ? LAYOUT_CHANNELS_LAST : LAYOUT_PLAIN);
 }
 
-const layer_type arithmetic_layer = {"arithmetic", arithmetic_match, arithmetic_plan};
+static void arithmetic_emit(plan *work, const planned_layer *self) {
+    if (self->inputs[0].layout != self->outputs[0].layout) {
+        quantize_planes_emit(work, self);
+        return;
+    }
+    const graph_match *found = self->match;
+    const combination kind = combination_of(found->chain.core);
+    const size_t count = (size_t)shape_count(&op_output(found->last)->shape);
+    arithmetic_job job = {.kernels = work->kernels,
+                          .form = describe_arithmetic(found, kind),
+                          .activation = found->chain.activation,
+                          .terms = {self->inputs[0].memory, self->inputs[1].memory},
+                          .output = self->outputs[0].memory,
+                          .path = arithmetic_path(found, self->outputs[0].layout),
+                          .task_count = plan_task_count(work, count, SIZE_MAX)};
+    for (size_t i = 1; i < job.path.tensor_count; i++) {
+        term *next = &job.form.terms[i - 1];
+        next->is_repeated = walk_column_step(&job.path, i) == 0;
+        next->row_bytes = walk_row_step(&job.path, i) * element_bytes(next->format.is_bytes);
+    }
+    if (kind == COMBINE_AFFINE) {
+        add_affine_terms(work, &job, found->chain.core);
+    }
+    const bool only_activates =
+        kind == COMBINE_FIRST && (!chain_only_rounds(&found->chain) || isfinite(found->chain.low) ||
+                                  isfinite(found->chain.high));
+    operation_info info = {.name = (kind == COMBINE_FIRST ? found->last : found->chain.core)->name,
+                           .method = only_activates ? "activation" : combination_methods[kind],
+                           .is_integer = job.form.writes_bytes};
+    plan_add_tasks(work, info, arithmetic_task, job.task_count, &job, sizeof job);
+}
+
+const layer_type arithmetic_layer = {"arithmetic", match_arithmetic, arithmetic_assign,
+                                     arithmetic_emit};

@@ -1,7 +1,8 @@
 /* The mean of whole images. */
+#include "fuse/patterns.h"
+#include "kernels/panels.h"
 #include "ops/op.h"
 #include "runtime/layers/layers.h"
-#include "runtime/layers/panels.h"
 
 /* Below this many pixels, a sum of bytes fits an int32. */
 #define PIXEL_LIMIT (1 << 23)
@@ -40,41 +41,36 @@ static void average_task(void *state, size_t task, int worker) {
     }
 }
 
-/* The axis of the channels, or 0 for a node that is no such mean. */
-static int channel_axis(const graph_node *node) {
-    if (node == NULL || (node->op != &op_global_average_pool && node->op != &op_reduce_mean) ||
-        node->inputs[0]->tensor.shape.rank != 4 || op_output(node)->type != PARE_FLOAT32) {
-        return 0;
-    }
-    unsigned axes = node->op == &op_reduce_mean ? reduce_axes(node) : 1U << 2 | 1U << 3;
-    return axes == (1U << 2 | 1U << 3) ? 1 : axes == (1U << 1 | 1U << 2) ? 3 : 0;
-}
-
 static size_t pixel_count(const graph_node *node) {
     return (size_t)(shape_count(&node->inputs[0]->tensor.shape) /
                     shape_count(&op_output(node)->shape));
 }
 
-static bool average_match(layer_match *found) {
-    const graph_node *core = found->chain.core;
-    if (channel_axis(core) == 0 || !chain_only_rounds(&found->chain)) {
-        return false;
-    }
-    found->inputs[0] = operand_behind(core->inputs[0]);
-    return pixel_count(core) > 0 && pixel_count(core) < PIXEL_LIMIT &&
-           (found->inputs[0].is_quantized || !found->chain.output.is_quantized);
+static bool average_match(graph_match *found) {
+    return match_image_mean(found) && pixel_count(found->chain.core) > 0 &&
+           pixel_count(found->chain.core) < PIXEL_LIMIT;
 }
 
-static void average_plan(plan *work, const layer_match *found) {
+static void average_assign(schedule *order, planned_layer *self) {
+    (void)order;
+    const bool has_channels_last = image_mean_channel_axis(self->match->chain.core) == 3;
+    assign_layout(self, has_channels_last ? LAYOUT_PLAIN : LAYOUT_CHANNELS_LAST);
+}
+
+static void average_emit(plan *work, const planned_layer *self) {
+    const graph_match *found = self->match;
     const graph_node *core = found->chain.core;
     const operand *input = &found->inputs[0];
     const operand *output = &found->chain.output;
     const shape *dims = &input->value->tensor.shape;
+    const size_t channels = (size_t)dims->dims[image_mean_channel_axis(core)];
     average_job job = {.work = work,
+                       .input = self->inputs[0].memory,
+                       .output = self->outputs[0].memory,
                        .input_type = input->value->tensor.type,
                        .pixels = pixel_count(core),
                        .panels =
-                           panel_set_of(work->kernels, (size_t)dims->dims[channel_axis(core)])};
+                           panel_set_of(&work->kernels->products[PRODUCT_FLOAT], channels, 0, 0)};
     size_t padded = job.panels.vector_count * job.panels.lanes;
     int32_t *biases = arena_allocate(&work->memory, padded, sizeof *biases);
     float *multipliers = arena_allocate(&work->memory, padded, sizeof *multipliers);
@@ -90,18 +86,13 @@ static void average_plan(plan *work, const layer_match *found) {
                           .multipliers = input->is_quantized ? multipliers : NULL,
                           .writes_bytes = output->is_quantized,
                           .output = chain_rounding(&found->chain)};
-    layout chosen = channel_axis(core) == 1 ? LAYOUT_CHANNELS_LAST : LAYOUT_PLAIN;
-    job.input = plan_read(work, input->value, chosen);
-    job.output = plan_write(work, output->value, chosen);
     job.block_count = plan_task_count(work, job.pixels * padded, job.panels.count);
-    plan_reserve_scratch(work, job.panels.lanes * work->kernels->panel_vectors * WORD_BYTES);
-    plan_add(
-        work,
-        (operation){
-            .info = {.name = core->name, .method = "average", .is_integer = input->is_quantized},
-            .task = average_task,
-            .task_count = (size_t)dims->dims[0] * job.block_count},
-        &job, sizeof job);
+    plan_reserve_scratch(work, job.panels.widest * WORD_BYTES);
+    const operation_info info = {
+        .name = core->name, .method = "average", .is_integer = input->is_quantized};
+    plan_add_tasks(work, info, average_task, (size_t)dims->dims[0] * job.block_count, &job,
+                   sizeof job);
 }
 
-const layer_type global_average_layer = {"global_average", average_match, average_plan};
+const layer_type global_average_layer = {"global_average", average_match, average_assign,
+                                         average_emit};

@@ -1,9 +1,10 @@
 /* Rounds floats to codes, packs those, and unpacks them. */
+#include "fuse/linear.h"
 #include "ops/levels.h"
-#include "runtime/layers/binary.h"
+#include "runtime/layers/layers.h"
 
 typedef struct codes_job {
-    const binary_kernels *kernels;
+    const kernel_set *kernels;
     size_t width;
     size_t channels;
     level_scale scale;
@@ -15,7 +16,7 @@ static void add_code_rows(plan *work, codes_job job, const graph_value *value, l
                           const char *method, row_rule rows) {
     const shape *own = &value->tensor.shape;
     const shape dims = chosen == LAYOUT_PLAIN ? SHAPE(1, 1, 1, shape_count(own)) : *own;
-    job.kernels = &work->kernels->binary;
+    job.kernels = work->kernels;
     job.channels = (size_t)dims.dims[1];
     job.width = rows.width = (size_t)dims.dims[3];
     rows.images = (size_t)dims.dims[0];
@@ -34,7 +35,7 @@ static void repack_rows(const void *state, const strip *rows, int worker) {
     const size_t row_bytes =
         job->width * (job->packs ? packed_bytes(job->channels) : job->channels);
     for (int y = rows->first; y < rows->end; y++) {
-        (job->packs ? job->kernels->pack : job->kernels->unpack)(
+        (job->packs ? job->kernels->pack_codes : job->kernels->unpack_codes)(
             (uint8_t *)image_row(&rows->input, y), job->width, job->channels,
             (uint8_t *)rows->output + (size_t)(y - rows->first) * row_bytes);
     }
@@ -52,27 +53,29 @@ static void round_rows(const void *state, const strip *rows, int worker) {
     const codes_job *job = state;
     const size_t count = job->width * job->channels;
     for (int y = rows->first; y < rows->end; y++) {
-        job->kernels->round((float *)image_row(&rows->input, y), count, job->scale.top,
-                            job->scale.factor,
-                            (uint8_t *)rows->output + (size_t)(y - rows->first) * count);
+        job->kernels->round_to_codes((float *)image_row(&rows->input, y), count, job->scale.top,
+                                     job->scale.factor,
+                                     (uint8_t *)rows->output + (size_t)(y - rows->first) * count);
     }
 }
 
-static bool levels_match(layer_match *found) {
+static bool levels_match(graph_match *found) {
     return found->last->op == &op_levels && op_output(found->last)->type == PARE_UINT8;
 }
 
-static void levels_plan(plan *work, const layer_match *found) {
-    const graph_node *node = found->last;
-    const graph_value *codes = node->outputs[0];
-    const layout chosen =
-        codes->tensor.shape.rank == 4 ? plan_layout_of(work, node->inputs[0]) : LAYOUT_PLAIN;
-    row_rule rows = {.run = round_rows, .input = plan_read(work, node->inputs[0], chosen)};
-    rows.output = plan_write(work, codes, chosen);
-    add_code_rows(work, (codes_job){.scale = level_scale_of(node)}, codes, chosen, "levels", rows);
-    if (node_int(node, PACKING_ATTRIBUTE, 0) != 0 && codes->tensor.shape.rank == 4) {
-        plan_read(work, codes, LAYOUT_PACKED);
+static void levels_assign(schedule *order, planned_layer *self) {
+    if (self->outputs[0].value->tensor.shape.rank == 4) {
+        assign_layout_at_hand(order, self);
+        self->packs_output = node_int(self->match->last, PACKING_ATTRIBUTE, 0) != 0;
     }
 }
 
-const layer_type levels_layer = {"levels", levels_match, levels_plan};
+static void levels_emit(plan *work, const planned_layer *self) {
+    const layer_port *codes = &self->outputs[0];
+    add_code_rows(
+        work, (codes_job){.scale = level_scale_of(self->match->last)}, codes->value, codes->layout,
+        "levels",
+        (row_rule){.run = round_rows, .input = self->inputs[0].memory, .output = codes->memory});
+}
+
+const layer_type levels_layer = {"levels", levels_match, levels_assign, levels_emit};

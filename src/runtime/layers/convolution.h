@@ -2,11 +2,13 @@
 #ifndef PARE_RUNTIME_LAYERS_CONVOLUTION_H
 #define PARE_RUNTIME_LAYERS_CONVOLUTION_H
 
+#include "fuse/linear.h"
+#include "kernels/panels.h"
 #include "runtime/layers/layers.h"
-#include "runtime/layers/panels.h"
 
 /* A dense layer is a 1x1 convolution of one image that is one pixel wide. */
 typedef struct convolution {
+    /* What a method is chosen by. */
     const plan *work;
     window frame;
     size_t images;
@@ -14,25 +16,28 @@ typedef struct convolution {
     size_t filters;
     size_t groups;
     bool is_integer;
+    bool is_binary; /* Its input is codes, and its weights are single bits. */
+    bool has_residual;
     uint8_t zero_point; /* The input's, which is what padding holds. */
 
-    /* These three are valid only while the layer is planned. The weights are floats or int8:
-     * [filters][channels / groups][kernel height][kernel width]. */
-    const void *weights;
-    const int16_t *weight_shifts; /* NULL, or for each filter what to add to its weights. */
-    const int32_t *weight_sums;
-
-    const struct binary_rule *binary; /* Likewise; NULL unless its weights are single bits. */
-
-    double density; /* See sparse_density. */
+    /* The share of the weights' words that are not zero, from a sample; 1 where that is most. */
+    double density;
 
     /* For integers: no sum of products of raw bytes is larger than this, whatever the input. */
     int64_t largest_sum;
 
     epilogue rule;
-    activation activation; /* After the epilogue; so is the table, which may be NULL. */
-    const uint8_t *table;
+    activation activation; /* After the epilogue; so is the table. */
 
+    /* These last only while the plan is built. */
+    const int16_t *weight_shifts; /* NULL, or for each filter what to add to its weights. */
+    const int32_t *weight_sums;
+    const graph_match *match;
+
+    /* The rest is set when the layer is emitted. The weights last only until it is. They are floats
+     * or int8: [filters][channels / groups][kernel height][kernel width]. */
+    const void *weights;
+    const uint8_t *table; /* May be NULL. */
     const buffer *input;
     const buffer *residual;
     const buffer *output;
@@ -48,17 +53,38 @@ typedef struct convolution_method {
     void (*prepare)(plan *work, const convolution *layer, int variant, operation_info *info);
 
     int variant; /* Passed to both. */
+
+    /* The layouts of the input, and of the output and the residual. Only binary layers are read
+     * packed, and the codes that they give are written so whatever this says. */
+    layout reads;
+    layout writes;
 } convolution_method;
 
 extern const convolution_method bfloat16_method, depthwise_method, depthwise_square_method,
     direct_method, lookup_method, popcount_method, sparse_deep_method, sparse_method,
     winograd2_method, winograd4_method, winograd_folded_method, winograd_strided_method;
 
-/* Sets the frame and the counts. */
-void convolution_read_geometry(const graph_node *node, convolution *layer);
+/* Whether the binary methods take a Conv of this shape. */
+bool binary_takes_shape(const graph_node *conv);
 
-/* Picks the method for a layer that is otherwise complete, and lets that add the operation. */
-void convolution_add_operation(plan *work, const graph_node *core, convolution *layer);
+/* filters.c: sets what the choice of a method needs to know of the weights. For filters of one tap,
+ * that leaves out largest_sum and rule.is_bounded. */
+void filters_survey(schedule *order, convolution *layer);
+
+/* Sets the weights, in `scratch`, and the rest of the epilogue. False when out of memory. */
+bool filters_read(plan *work, arena *scratch, convolution *layer);
+
+/* Says that the stored weights need take no memory for now. */
+void filters_evict(const convolution *layer);
+
+/* transposed.c: the window of the ordinary convolution that computes a ConvTranspose. */
+window transposed_window(const window *frame);
+
+/* The place in a stored kernel of one phase's tap of that convolution; -1 where it is zero. */
+int64_t transposed_tap(const window *frame, size_t phase, size_t tap);
+
+/* Adds the operation that makes the layer's output from that convolution's, its temporary. */
+void transposed_interleave(plan *work, const planned_layer *self);
 
 /* Whether the depthwise methods take the layer, in which case no other is worth trying. */
 bool convolution_is_depthwise(const convolution *layer);

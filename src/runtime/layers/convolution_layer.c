@@ -1,14 +1,15 @@
-/* Fuses a convolution or dense layer with what follows it, and picks its method. */
+/* The layers that are convolutions: float, integer and binary ones, and dense layers. */
 #include "runtime/layers/convolution.h"
 
-#include "ops/op.h"
-#include "runtime/layers/parameters.h"
-#include "runtime/layers/sparse_weights.h"
-#include "runtime/layers/transposed.h"
+#include "ops/levels.h"
 
 #include <math.h>
 #include <stdio.h>
 #include <string.h>
+
+/* The ordinary convolution that computes a ConvTranspose may have this many times its taps. With
+ * strides or dilations far past the kernel, it would be nearly all zeros. */
+#define TRANSPOSED_GROWTH_LIMIT 16.0
 
 /* An emitted library has zeros in place of those that it leaves out. */
 static const convolution_method *const convolution_methods[] = {
@@ -16,84 +17,61 @@ static const convolution_method *const convolution_methods[] = {
     &winograd_folded_method, &depthwise_square_method, &depthwise_method, &bfloat16_method,
     &sparse_method,          &sparse_deep_method,      &lookup_method,    &popcount_method};
 
+/* A planned layer's details. */
+typedef struct method_choice {
+    convolution layer;
+    const convolution_method *method;
+    operation_info info;
+} method_choice;
+
 const char *context_method_name(size_t index) {
     return index < ARRAY_COUNT(convolution_methods) ? convolution_methods[index]->name : NULL;
-}
-
-/* MatMul has no bias, so exporters add one. */
-static const graph_node *core_under_bias(const graph_node *node, const graph_value **bias) {
-    for (size_t side = 0; side < 2 && node->op == &op_add; side++) {
-        const graph_node *maker = private_producer(node->inputs[side]);
-        if (maker != NULL && maker->op == &op_matmul &&
-            shape_equal(&op_output(maker)->shape, &op_output(node)->shape) &&
-            parameters_are_constant(maker, node->inputs[1 - side])) {
-            *bias = node->inputs[1 - side];
-            return maker;
-        }
-    }
-    *bias = node_input(node, 2);
-    return node;
-}
-
-/* Sets the layer's input. A chain that ends in bytes must be computed in integers. */
-static bool match_core(layer_match *found, const chain *fused) {
-    if (fused->core == NULL) {
-        return false;
-    }
-    found->inner = *fused;
-    const graph_node *core = found->inner.core = core_under_bias(fused->core, &found->bias);
-    if (!parameters_are_constant(core, found->bias)) {
-        return false;
-    }
-    found->inputs[0] = operand_behind(core->inputs[0]);
-    if (parameters_suit_integers(core, found->bias, &found->inputs[0])) {
-        return true;
-    }
-    found->inputs[0] = (operand){.value = core->inputs[0]};
-    return !fused->output.is_quantized;
-}
-
-/* The sum of this term, if a convolution makes it, and the other, which is the residual. */
-static bool match_term(layer_match *found, const graph_value *own, const graph_value *other) {
-    bool is_quantized = found->chain.output.is_quantized;
-    operand made = is_quantized ? operand_behind(own) : (operand){.value = own};
-    found->inputs[1] = is_quantized ? operand_behind(other) : (operand){.value = other};
-    if (private_producer(own) == NULL || private_producer(made.value) == NULL ||
-        made.is_quantized != is_quantized || found->inputs[1].is_quantized != is_quantized) {
-        return false;
-    }
-    chain inner = chain_ending_at(made.value->producer);
-    return chain_only_rounds(&inner) && inner.output.is_quantized == is_quantized &&
-           inner.output.scale == made.scale && inner.output.zero_point == made.zero_point &&
-           match_core(found, &inner) && found->inner.core->op != &op_conv_transpose;
-}
-
-static bool convolution_match(layer_match *found) {
-    const graph_node *core = found->chain.core;
-    return match_core(found, &found->chain) ||
-           (core != NULL && is_plain_sum(core) &&
-            (match_term(found, core->inputs[0], core->inputs[1]) ||
-             match_term(found, core->inputs[1], core->inputs[0])));
 }
 
 static bool is_dense(const graph_node *node) {
     return node->op == &op_gemm || node->op == &op_matmul;
 }
 
-void convolution_read_geometry(const graph_node *node, convolution *layer) {
-    const shape *input = &node->inputs[0]->tensor.shape;
-    layer->filters = parameters_filter_count(node);
-    if (is_dense(node)) {
-        layer->channels = (size_t)input->dims[input->rank - 1];
-        layer->groups = layer->images = 1;
-        layer->frame = (window){window_axis_of_rows(shape_product(input, 0, input->rank - 1)),
-                                window_axis_of_rows(1)};
-        return;
+/* All but what depends on the weights' values. */
+static convolution describe_convolution(const plan *work, const graph_match *found) {
+    const graph_node *core = found->inner.core;
+    const shape *dims = &core->inputs[0]->tensor.shape;
+    const operand *residual = &found->inputs[LINEAR_RESIDUAL];
+    const operand *output = &found->chain.output;
+    convolution layer = {.work = work,
+                         .match = found,
+                         .filters = linear_output_channels(core),
+                         .is_integer = found->inputs[LINEAR_INPUT].is_quantized,
+                         .has_residual = residual->value != NULL,
+                         .zero_point = (uint8_t)found->inputs[LINEAR_INPUT].zero_point,
+                         .density = 1,
+                         .rule = {.writes_bytes = output->is_quantized,
+                                  .is_bounded = true,
+                                  .inner = chain_rounding(&found->inner),
+                                  .output = chain_rounding(&found->chain)},
+                         .activation = found->chain.activation};
+    if (residual->is_quantized) {
+        const quantized_sum sum = {found->inner.output.scale / output->scale,
+                                   residual->scale / output->scale, residual->zero_point};
+        layer.rule.sum = sum;
+        layer.rule.is_bounded = (sum.a_ratio + sum.b_ratio) * 256 < ROUNDING_LIMIT;
     }
-    layer->images = (size_t)input->dims[0];
-    layer->channels = (size_t)input->dims[1];
-    layer->groups = (size_t)node_int(node, "group", 1);
-    layer->frame = node->op == &op_conv ? window_of(node) : transposed_window(node);
+    if (is_dense(core)) {
+        layer.channels = (size_t)dims->dims[dims->rank - 1];
+        layer.groups = layer.images = 1;
+        layer.frame = (window){window_axis_of_rows(shape_product(dims, 0, dims->rank - 1)),
+                               window_axis_of_rows(1)};
+        return layer;
+    }
+    layer.images = (size_t)dims->dims[0];
+    layer.channels = (size_t)dims->dims[1];
+    layer.groups = (size_t)node_int(core, "group", 1);
+    layer.frame = window_of(core);
+    if (core->op == &op_conv_transpose) {
+        layer.filters *= (size_t)layer.frame.y.stride * layer.frame.x.stride;
+        layer.frame = transposed_window(&layer.frame);
+    }
+    return layer;
 }
 
 static const char *shape_key_of(plan *work, const convolution *layer) {
@@ -105,13 +83,14 @@ static const char *shape_key_of(plan *work, const convolution *layer) {
     }
     return arena_format(
         &work->memory, "%s %s %zux%dx%d %zu>%zu/%zu k%dx%d s%dx%d d%dx%d%s", work->kernels->name,
-        layer->binary != NULL ? "w1a2"
-        : layer->is_integer   ? "int8"
-                              : "fp32",
+        layer->is_binary    ? "w1a2"
+        : layer->is_integer ? "int8"
+                            : "fp32",
         layer->images, y->output, x->output, layer->channels, layer->filters, layer->groups,
         y->kernel, x->kernel, y->stride, x->stride, y->dilation, x->dilation, zeros);
 }
 
+/* The one that was asked for, if it can compute the layer; else the one with the least estimate. */
 static const convolution_method *choose_method(plan *work, const convolution *layer,
                                                operation_info *info) {
     const char *asked = work->forced_method != NULL
@@ -121,8 +100,7 @@ static const convolution_method *choose_method(plan *work, const convolution *la
     double least = INFINITY;
     for (size_t i = 0; i < ARRAY_COUNT(convolution_methods); i++) {
         const convolution_method *method = convolution_methods[i];
-        const bool is_binary = method == &lookup_method || method == &popcount_method;
-        if (method->name == NULL || is_binary != (layer->binary != NULL)) {
+        if (method->name == NULL || (method->reads == LAYOUT_PACKED) != layer->is_binary) {
             continue;
         }
         double cycles = method->estimate(layer, method->variant);
@@ -136,70 +114,105 @@ static const convolution_method *choose_method(plan *work, const convolution *la
         }
     }
     work->parts.methods |= 1U << best;
-    work->parts.has_integer_products |= layer->is_integer && layer->binary == NULL;
+    work->parts.has_integer_products |= layer->is_integer && !layer->is_binary;
     return convolution_methods[best];
 }
 
-void convolution_add_operation(plan *work, const graph_node *core, convolution *layer) {
-    operation_info info = {.name = core->name,
-                           .shape_key = shape_key_of(work, layer),
-                           .is_integer = layer->is_integer,
-                           .macs = core->op->count_macs(core)};
-    if (info.shape_key == NULL) {
+/* Chooses the method, and takes the layouts from it. */
+static void assign_method(schedule *order, planned_layer *self, const convolution *layer) {
+    const graph_node *core = self->match->inner.core;
+    method_choice choice = {.layer = *layer,
+                            .info = {.name = core->name,
+                                     .shape_key = shape_key_of(order->work, layer),
+                                     .is_integer = layer->is_integer,
+                                     .is_binary = layer->is_binary,
+                                     .macs = core->op->count_macs(core)}};
+    if (choice.info.shape_key == NULL) {
         return;
     }
-    const convolution_method *method = choose_method(work, layer, &info);
-    info.method = method->name;
-    method->prepare(work, layer, method->variant, &info);
-    for (size_t i = 0; i < layer->filters && info.product == PRODUCT_BYTES; i++) {
-        ((uint32_t *)layer->rule.biases)[i] +=
-            (uint32_t)work->kernels->byte_offset * (uint32_t)layer->weight_sums[i];
+    choice.method = choose_method(order->work, layer, &choice.info);
+    choice.info.method = choice.method->name;
+    self->details = arena_copy(&order->memory, &choice, 1, sizeof choice);
+
+    /* The tensors of a dense layer have their channels last as they are. */
+    if (!is_dense(core)) {
+        assign_layout(self, choice.method->writes);
+        self->inputs[LINEAR_INPUT].layout = choice.method->reads;
     }
 }
 
-static void convolution_plan(plan *work, const layer_match *found) {
-    const graph_node *core = found->inner.core;
-    const operand *input = &found->inputs[0];
-    const operand *residual = &found->inputs[1];
-    const operand *output = &found->chain.output;
-    convolution layer = {.work = work,
-                         .is_integer = input->is_quantized,
-                         .zero_point = (uint8_t)input->zero_point,
-                         .rule = {.writes_bytes = output->is_quantized,
-                                  .is_bounded = true,
-                                  .inner = chain_rounding(&found->inner),
-                                  .output = chain_rounding(&found->chain)},
-                         .activation = found->chain.activation,
-                         .table = found->chain.has_curve ? plan_table(work, found->last) : NULL};
-    convolution_read_geometry(core, &layer);
-    if (residual->is_quantized) {
-        layer.rule.sum = (quantized_sum){.a_ratio = found->inner.output.scale / output->scale,
-                                         .b_ratio = residual->scale / output->scale,
-                                         .b_zero_point = residual->zero_point};
-        layer.rule.is_bounded =
-            (layer.rule.sum.a_ratio + layer.rule.sum.b_ratio) * 256 < ROUNDING_LIMIT;
-    }
-    layout chosen = is_dense(core) ? LAYOUT_PLAIN : LAYOUT_CHANNELS_LAST;
-    if (residual->value != NULL) {
-        layer.residual = plan_read(work, residual->value, chosen);
-    }
-    layer.input = plan_read(work, input->value, chosen);
-    layer.output = core->op == &op_conv_transpose
-                       ? plan_temporary(work, layer.images * layer.frame.y.output *
-                                                  convolution_rows(&layer).output_row_bytes)
-                       : plan_write(work, found->last->outputs[0], chosen);
+/* For a choice whose layer has its weights. */
+static void emit_method(plan *work, const planned_layer *self, method_choice *choice) {
+    convolution *layer = &choice->layer;
+    layer->input = self->inputs[LINEAR_INPUT].memory;
+    layer->residual = self->inputs[LINEAR_RESIDUAL].memory;
+    layer->output = self->temporary != NULL ? self->temporary : self->outputs[0].memory;
+    layer->table = self->match->chain.has_curve ? plan_table(work, self->match->last) : NULL;
+    choice->method->prepare(work, layer, choice->method->variant, &choice->info);
 
+    /* The biases put back what the kernel takes off its inputs. */
+    const uint32_t offset = (uint32_t)work->kernels->products[choice->info.product].input_offset;
+    for (size_t i = 0; i < layer->filters && offset != 0; i++) {
+        ((uint32_t *)layer->rule.biases)[i] += offset * (uint32_t)layer->weight_sums[i];
+    }
+}
+
+static bool transposes_well(const graph_node *node) {
+    const window frame = window_of(node);
+    const window ordinary = transposed_window(&frame);
+    return (double)frame.y.stride * frame.x.stride * ordinary.y.kernel * ordinary.x.kernel <=
+           TRANSPOSED_GROWTH_LIMIT * frame.y.kernel * frame.x.kernel;
+}
+
+static bool convolution_match(graph_match *found) {
+    return match_linear(found) &&
+           (found->inner.core->op != &op_conv_transpose || transposes_well(found->inner.core));
+}
+
+static void convolution_assign(schedule *order, planned_layer *self) {
+    convolution layer = describe_convolution(order->work, self->match);
+    filters_survey(order, &layer);
+    assign_method(order, self, &layer);
+    if (self->match->inner.core->op == &op_conv_transpose) {
+        self->temporary_bytes =
+            layer.images * layer.frame.y.output * convolution_rows(&layer).output_row_bytes;
+    }
+}
+
+static void convolution_emit(plan *work, const planned_layer *self) {
+    method_choice *choice = self->details;
     arena scratch = {0};
-    if (parameters_read(work, &scratch, found, &layer)) {
-        layer.density = sparse_density(&layer);
-        convolution_add_operation(work, core, &layer);
+    if (filters_read(work, &scratch, &choice->layer)) {
+        emit_method(work, self, choice);
     }
-    if (core->op == &op_conv_transpose) {
-        transposed_interleave(work, core, layer.output, found->last->outputs[0]);
+    if (self->temporary != NULL) {
+        transposed_interleave(work, self);
     }
-    parameters_evict(work, core);
+    filters_evict(&choice->layer);
     work->memory.failed |= scratch.failed;
     arena_release(&scratch);
 }
 
-const layer_type convolution_layer = {"convolution", convolution_match, convolution_plan};
+const layer_type convolution_layer = {"convolution", convolution_match, convolution_assign,
+                                      convolution_emit};
+
+static bool binary_match(graph_match *found) {
+    return match_binary(found) && binary_takes_shape(found->inner.core);
+}
+
+static void binary_assign(schedule *order, planned_layer *self) {
+    convolution layer = describe_convolution(order->work, self->match);
+    layer.is_binary = true;
+    assign_method(order, self, &layer);
+    if (self->match->last->op == &op_levels) {
+        self->outputs[0].layout = LAYOUT_PACKED;
+    }
+}
+
+static void binary_emit(plan *work, const planned_layer *self) {
+    method_choice *choice = self->details;
+    choice->layer.weights = op_input(self->match->inner.core->inputs[1]->producer, 0)->data;
+    emit_method(work, self, choice);
+}
+
+const layer_type binary_layer = {"binary", binary_match, binary_assign, binary_emit};

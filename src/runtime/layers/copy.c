@@ -14,18 +14,17 @@ typedef struct copy_piece {
     region ends[2];
     walk path;
     size_t element_bytes;
-    transpose_fn *transpose; /* Set where the target's columns are the source's rows. */
+    const element_kernels *transposer; /* Set where the target's columns are the source's rows. */
 } copy_piece;
 
-region region_to_read(plan *work, const graph_value *value) {
-    layout chosen = plan_layout_of(work, value);
-    return (region){plan_read(work, value, chosen), 0,
-                    layout_strides(&value->tensor.shape, chosen)};
+shape port_shape(const layer_port *whole) {
+    const shape *dims = &whole->value->tensor.shape;
+    return whole->layout == LAYOUT_PACKED ? shape_when_packed(dims) : *dims;
 }
 
-region region_to_write(plan *work, const graph_value *value, layout chosen) {
-    return (region){plan_write(work, value, chosen), 0,
-                    layout_strides(&value->tensor.shape, chosen)};
+region port_region(const layer_port *whole) {
+    const shape dims = port_shape(whole);
+    return (region){whole->memory, 0, layout_strides(&dims, whole->layout)};
 }
 
 void copy_list_add(copy_list *list, const shape *dims, region source, region target) {
@@ -36,11 +35,11 @@ void copy_list_add(copy_list *list, const shape *dims, region source, region tar
                         .path = walk_of(dims, (strides[]){target.steps, source.steps}, 2),
                         .element_bytes = type_bytes(list->type)};
     walk *path = &piece.path;
-    for (int axis = 0; axis + 1 < path->dims.rank && piece.transpose == NULL; axis++) {
+    for (int axis = 0; axis + 1 < path->dims.rank && piece.transposer == NULL; axis++) {
         if (path->steps[SOURCE].steps[axis] == 1 && walk_column_step(path, SOURCE) > 1 &&
             walk_column_step(path, TARGET) == 1) {
             walk_choose_rows(path, axis);
-            piece.transpose = element_kernels_for(list->work, list->type)->transpose;
+            piece.transposer = element_kernels_for(list->work, list->type);
         }
     }
     copy_piece *all = arena_grow(&list->work->memory, list->pieces, list->piece_count, sizeof *all);
@@ -75,9 +74,10 @@ static void visit_block(const void *state, const walk_block *block) {
         starts[i] = (char *)piece->ends[i].memory->data +
                     (piece->ends[i].first + block->offsets[i]) * bytes;
     }
-    if (piece->transpose != NULL) {
+    if (piece->transposer != NULL) {
         block_size size = {block->columns, block->rows, (size_t)walk_column_step(path, SOURCE)};
-        piece->transpose(starts[SOURCE], size, starts[TARGET], (size_t)walk_row_step(path, TARGET));
+        piece->transposer->transpose(starts[SOURCE], size, starts[TARGET],
+                                     (size_t)walk_row_step(path, TARGET));
         return;
     }
     for (int64_t row = 0; row < (int64_t)block->rows; row++) {
@@ -97,13 +97,10 @@ static void copy_task(void *state, size_t task, int worker) {
     }
 }
 
-void copy_list_plan(copy_list *list, const char *name) {
+void copy_list_emit(copy_list *list, const char *name) {
     list->task_count =
         plan_task_count(list->work, list->element_count * type_bytes(list->type) / 4, SIZE_MAX);
-    plan_add(list->work,
-             (operation){
-                 .info = {.name = name, .method = "copy", .is_integer = list->type != PARE_FLOAT32},
-                 .task = copy_task,
-                 .task_count = list->task_count},
-             list, sizeof *list);
+    const operation_info info = {
+        .name = name, .method = "copy", .is_integer = list->type != PARE_FLOAT32};
+    plan_add_tasks(list->work, info, copy_task, list->task_count, list, sizeof *list);
 }

@@ -11,15 +11,14 @@ typedef struct region {
     strides steps;
 } region;
 
-/* A whole value: in the layout at hand, and in a new buffer. */
-region region_to_read(plan *work, const graph_value *value);
-region region_to_write(plan *work, const graph_value *value, layout chosen);
+/* The shape of a port's elements in memory, where a byte of packed codes is one element. */
+shape port_shape(const layer_port *whole);
+region port_region(const layer_port *whole);
 
 /* Set `work` and `type`, which must be movable, and leave the rest zero. */
 typedef struct copy_list {
     plan *work;
     pare_type type;
-    bool is_packed; /* Its elements are bytes of packed codes. */
     struct copy_piece *pieces;
     size_t piece_count;
     size_t element_count;
@@ -30,6 +29,6 @@ typedef struct copy_list {
 void copy_list_add(copy_list *list, const shape *dims, region source, region target);
 
 /* Adds the list's operation. */
-void copy_list_plan(copy_list *list, const char *name);
+void copy_list_emit(copy_list *list, const char *name);
 
 #endif

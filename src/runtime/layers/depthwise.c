@@ -229,4 +229,6 @@ static void depthwise_prepare(plan *work, const convolution *layer, int variant,
     plan_add_rows(work, *info, rows, &job, sizeof job);
 }
 
-const convolution_method depthwise_method = {"depthwise", depthwise_estimate, depthwise_prepare, 0};
+const convolution_method depthwise_method = {"depthwise",          depthwise_estimate,
+                                             depthwise_prepare,    0,
+                                             LAYOUT_CHANNELS_LAST, LAYOUT_CHANNELS_LAST};

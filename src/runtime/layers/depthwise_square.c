@@ -18,7 +18,7 @@ static double square_estimate(const convolution *layer, int variant) {
     bool fits = layer->work->kernels->depthwise_square != NULL && convolution_is_depthwise(layer) &&
                 convolution_product(layer) == PRODUCT_BYTES && frame->y.kernel == 3 &&
                 frame->x.kernel == 3 && frame->x.dilation == 1 && layer->rule.writes_bytes &&
-                layer->rule.is_bounded && layer->residual == NULL;
+                layer->rule.is_bounded && !layer->has_residual;
     return fits ? 0 : INFINITY;
 }
 
@@ -71,5 +71,5 @@ static void square_prepare(plan *work, const convolution *layer, int variant,
     plan_add_rows(work, *info, rows, &job, sizeof job);
 }
 
-const convolution_method depthwise_square_method = {"depthwise3x3", square_estimate, square_prepare,
-                                                    0};
+const convolution_method depthwise_square_method = {
+    "depthwise3x3", square_estimate, square_prepare, 0, LAYOUT_CHANNELS_LAST, LAYOUT_CHANNELS_LAST};

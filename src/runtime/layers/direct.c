@@ -26,9 +26,7 @@ typedef struct direct_job {
     bool copies_input;
     size_t row_bytes; /* Of the image, or of its padded copy. */
 
-    size_t segment_count;
     size_t segment_taps;
-    size_t word_count;
     size_t *segment_offsets;
 
     /* For a layer that maps pixel to pixel, and so takes its batch as one image: those of any run.
@@ -36,7 +34,6 @@ typedef struct direct_job {
     size_t *pixel_offsets;
 
     panel_set panels; /* Of one group. */
-    size_t column_bytes;
     char *weights;
 
     bool is_large; /* Its output has several panels, and is too much for the cache. */
@@ -67,25 +64,16 @@ static direct_job describe_direct(const convolution *layer, int variant) {
     job.row_bytes = layer->channels * job.element_bytes *
                     (job.copies_input ? window_extent(&frame->x) : frame->x.input);
     job.segment_taps = layer->groups == 1 && frame->x.dilation == 1 ? frame->x.kernel : 1;
-    job.segment_count = (size_t)frame->y.kernel * frame->x.kernel / job.segment_taps;
     size_t segment_bytes = job.segment_taps * (layer->channels / layer->groups) * job.element_bytes;
-    job.word_count = (size_t)divide_up((int64_t)segment_bytes, WORD_BYTES);
-    job.panels = panel_set_of(layer->work->kernels, layer->filters / layer->groups);
-    job.column_bytes = job.segment_count * job.word_count * WORD_BYTES;
+    job.panels = panel_set_of(job.kernels, layer->filters / layer->groups,
+                              (size_t)frame->y.kernel * frame->x.kernel / job.segment_taps,
+                              (size_t)divide_up((int64_t)segment_bytes, WORD_BYTES));
     return job;
 }
 
-static size_t group_weight_bytes(const direct_job *job) {
-    return job->panels.vector_count * job->panels.lanes * job->column_bytes;
-}
-
 static char *panel_weights(const direct_job *job, size_t group, const panel *columns) {
-    return job->weights + group * group_weight_bytes(job) +
-           columns->first_filter * job->column_bytes;
-}
-
-static bool pairs_tail(const direct_job *job, const panel *columns) {
-    return panel_pairs_tail(job->layer.work->kernels, columns, job->segment_count, job->word_count);
+    return job->weights + group * job->panels.bytes +
+           columns->first_filter * job->panels.column_bytes;
 }
 
 /* Half a word of bf16 would take in a neighbour's bits, which may be NaN. */
@@ -102,7 +90,7 @@ static double direct_estimate(const convolution *layer, int variant) {
     }
     direct_job job = describe_direct(layer, variant);
     double pixels = (double)layer->images * layer->frame.y.output * layer->frame.x.output;
-    double weight_bytes = (double)(layer->groups * group_weight_bytes(&job));
+    double weight_bytes = (double)(layer->groups * job.panels.bytes);
     return product_cycles(pixels * weight_bytes / (double)(job.panels.lanes * WORD_BYTES),
                           weight_bytes);
 }
@@ -196,23 +184,23 @@ static void convolve(const direct_job *job, size_t image_index, const image_rows
                      span pixels, span indices, char *output, int worker) {
     const convolution *layer = &job->layer;
     product next = {.segment_offsets = job->segment_offsets,
-                    .segment_count = job->segment_count,
-                    .word_count = job->word_count,
+                    .segment_count = job->panels.segment_count,
+                    .word_count = job->panels.word_count,
                     .fetches_destination =
                         job->is_large && (layer->residual != NULL || layer->output->bytes > 0)};
     gather_input(job, image, pixels, plan_scratch(layer->work, worker), &next);
     const char *input = next.input;
-    const char *weights_end = job->weights + layer->groups * group_weight_bytes(job);
+    const char *weights_end = job->weights + layer->groups * job->panels.bytes;
     size_t first_pixel = image_index * layer->frame.y.output * layer->frame.x.output + pixels.first;
     destination all = {0};
     for (size_t index = indices.first; index < indices.end; index++) {
         size_t group = index / job->panels.count;
         panel columns = panel_of(&job->panels, index % job->panels.count);
-        size_t panel_bytes = columns.columns * job->column_bytes;
+        size_t panel_bytes = columns.columns * job->panels.column_bytes;
         next.input = input + group * (layer->channels / layer->groups) * job->element_bytes;
         next.weights = panel_weights(job, group, &columns);
         next.vector_count = columns.vector_count;
-        next.has_paired_tail = pairs_tail(job, &columns);
+        next.has_paired_tail = columns.has_paired_tail;
         next.to = convolution_destination(layer, first_pixel, output,
                                           group * job->panels.filters + columns.first_filter,
                                           columns.filter_count);
@@ -287,10 +275,10 @@ static void copy_weights(const direct_job *job, size_t filter, size_t first, siz
 /* Puts a filter in the order of its segments: channels last, each segment padded to whole words. */
 static void arrange_filter(const direct_job *job, size_t filter, char *column) {
     size_t channels = job->layer.channels / job->layer.groups;
-    size_t taps = job->segment_count * job->segment_taps;
+    size_t taps = job->panels.segment_count * job->segment_taps;
     for (size_t index = 0; index < taps; index++) {
         copy_weights(job, filter, filter * channels * taps + index, taps, channels,
-                     column + index / job->segment_taps * job->word_count * WORD_BYTES +
+                     column + index / job->segment_taps * job->panels.word_count * WORD_BYTES +
                          index % job->segment_taps * channels * job->element_bytes);
     }
 }
@@ -298,26 +286,23 @@ static void arrange_filter(const direct_job *job, size_t filter, char *column) {
 static void pack_weights(plan *work, direct_job *job) {
     const convolution *layer = &job->layer;
     arena scratch = {0};
-    size_t widest = job->panels.lanes * work->kernels->panel_vectors;
-    char *filters = arena_allocate(&scratch, widest * job->column_bytes + KERNEL_SLACK_BYTES, 1);
-    job->weights = arena_allocate(&work->memory,
-                                  layer->groups * group_weight_bytes(job) + KERNEL_SLACK_BYTES, 1);
+    char *filters = arena_allocate(
+        &scratch, job->panels.widest * job->panels.column_bytes + KERNEL_SLACK_BYTES, 1);
+    job->weights =
+        arena_allocate(&work->memory, layer->groups * job->panels.bytes + KERNEL_SLACK_BYTES, 1);
     work->memory.failed |= scratch.failed;
-    size_t words = job->column_bytes / WORD_BYTES;
+    size_t words = job->panels.column_bytes / WORD_BYTES;
     for (size_t index = 0; !work->memory.failed && index < layer->groups * job->panels.count;
          index++) {
         size_t group = index / job->panels.count;
         panel columns = panel_of(&job->panels, index % job->panels.count);
         for (size_t i = 0; i < columns.filter_count; i++) {
             arrange_filter(job, group * job->panels.filters + columns.first_filter + i,
-                           filters + i * job->column_bytes);
+                           filters + i * job->panels.column_bytes);
         }
         work->kernels->floats.transpose(filters, (block_size){columns.filter_count, words, words},
                                         panel_weights(job, group, &columns), columns.columns);
-        if (pairs_tail(job, &columns)) {
-            panel_pair_weights(&columns, job->segment_count, job->word_count,
-                               panel_weights(job, group, &columns));
-        }
+        panel_pack(&job->panels, &columns, panel_weights(job, group, &columns));
     }
     arena_release(&scratch);
 }
@@ -334,7 +319,7 @@ static size_t lay_out_tasks(plan *work, direct_job *job) {
                                 divide_up((int64_t)pixels, TASK_PIXEL_LIMIT));
     blocks = MIN(blocks, (size_t)divide_up((int64_t)pixels, TASK_LEAST_PIXELS));
     bool splits_weights =
-        layer->groups * group_weight_bytes(job) > input_bytes &&
+        layer->groups * job->panels.bytes > input_bytes &&
         (layer->groups > 1 || panel_set_share_out(&job->panels, (size_t)work->thread_count));
     task_grid grid = task_grid_of(work, images, pixels, blocks, layer->groups * job->panels.count,
                                   splits_weights);
@@ -364,8 +349,8 @@ static void direct_prepare(plan *work, const convolution *layer, int variant,
                            operation_info *info) {
     const window *frame = &layer->frame;
     direct_job job = describe_direct(layer, variant);
-    job.segment_offsets = arena_allocate(&work->memory, job.segment_count, sizeof(size_t));
-    for (size_t i = 0; job.segment_offsets != NULL && i < job.segment_count; i++) {
+    job.segment_offsets = arena_allocate(&work->memory, job.panels.segment_count, sizeof(size_t));
+    for (size_t i = 0; job.segment_offsets != NULL && i < job.panels.segment_count; i++) {
         size_t first_tap = i * job.segment_taps;
         job.segment_offsets[i] =
             first_tap / frame->x.kernel * frame->y.dilation * job.row_bytes +
@@ -381,11 +366,13 @@ static void direct_prepare(plan *work, const convolution *layer, int variant,
                       .task_count = task_count,
                       .rows = convolution_rows(layer)};
     next.rows.run = direct_rows;
-    next.rows.weight_bytes = layer->groups * group_weight_bytes(&job);
+    next.rows.weight_bytes = layer->groups * job.panels.bytes;
     next.rows.needs_whole_input = !job.copies_input && job.pixel_offsets == NULL;
     plan_add(work, next, &job, sizeof job);
 }
 
-const convolution_method direct_method = {"direct", direct_estimate, direct_prepare, EXACT};
-const convolution_method bfloat16_method = {"bfloat16", direct_estimate, direct_prepare,
-                                            ROUNDED_TO_BFLOAT16};
+const convolution_method direct_method = {"direct", direct_estimate,      direct_prepare,
+                                          EXACT,    LAYOUT_CHANNELS_LAST, LAYOUT_CHANNELS_LAST};
+const convolution_method bfloat16_method = {"bfloat16",           direct_estimate,
+                                            direct_prepare,       ROUNDED_TO_BFLOAT16,
+                                            LAYOUT_CHANNELS_LAST, LAYOUT_CHANNELS_LAST};

@@ -63,28 +63,24 @@ static void round_task(void *state, size_t task, int worker) {
     }
 }
 
-static bool dynamic_match(layer_match *found) {
+static bool dynamic_match(graph_match *found) {
     return found->last->op == &op_dynamic_quantize_linear;
 }
 
-static void dynamic_plan(plan *work, const layer_match *found) {
-    const graph_node *node = found->last;
-    const layout chosen = plan_layout_of(work, node->inputs[0]);
+static void dynamic_emit(plan *work, const planned_layer *self) {
+    const graph_node *node = self->match->last;
     dynamic_job job = {.kernels = work->kernels,
-                       .input = plan_read(work, node->inputs[0], chosen),
+                       .input = self->inputs[0].memory,
                        .count = (size_t)shape_count(&op_output(node)->shape)};
     job.task_count = plan_task_count(work, job.count, job.count);
     job.parts = arena_allocate(&work->memory, job.task_count, sizeof *job.parts);
     for (size_t i = 0; i < ARRAY_COUNT(job.outputs); i++) {
-        job.outputs[i] = plan_write(work, node->outputs[i], i == 0 ? chosen : LAYOUT_PLAIN);
+        job.outputs[i] = self->outputs[i].memory;
     }
-    operation next = {.info = {.name = node->name, .method = "extremes"},
-                      .task = statistics_task,
-                      .task_count = job.task_count};
-    plan_add(work, next, &job, sizeof job);
-    next.info.method = "quantize";
-    next.task = round_task;
-    plan_add(work, next, &job, sizeof job);
+    operation_info info = {.name = node->name, .method = "extremes"};
+    plan_add_tasks(work, info, statistics_task, job.task_count, &job, sizeof job);
+    info.method = "quantize";
+    plan_add_tasks(work, info, round_task, job.task_count, &job, sizeof job);
 }
 
-const layer_type dynamic_layer = {"dynamic", dynamic_match, dynamic_plan};
+const layer_type dynamic_layer = {"dynamic", dynamic_match, assign_layout_at_hand, dynamic_emit};

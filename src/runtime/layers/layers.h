@@ -1,40 +1,82 @@
-/* The kinds of layer that run on the kernels. Each is a file here and a row in planner.c. */
+/* The kinds of layer that run on the kernels, and what they see of the planner's three phases. Each
+ * kind is a file here and a row in plan/planner.c. */
 #ifndef PARE_RUNTIME_LAYERS_LAYERS_H
 #define PARE_RUNTIME_LAYERS_LAYERS_H
 
-#include "fuse/chain.h"
+#include "fuse/match.h"
 #include "runtime/plan.h"
 
 typedef struct layer_type layer_type;
 
-/* Nodes that run as one operation. */
-typedef struct layer_match {
-    const layer_type *type;
-    const graph_node *last;
-    chain chain;
+/* A tensor that a layer reads or writes. */
+typedef struct layer_port {
+    const graph_value *value; /* NULL for an input that is left out. */
+    layout layout;            /* Assigned in phase 2. */
+    const buffer *memory;     /* Given in phase 3, before the layer emits. */
+} layer_port;
 
-    /* What it reads when it runs; weights are not among them. If none is set, the inputs of `last`.
-     */
-    operand inputs[2];
+/* A match on its way to becoming operations. */
+typedef struct planned_layer {
+    const layer_type *type; /* NULL for a node that runs on its reference code. */
+    const graph_match *match;
+    layer_port *inputs; /* One for each of the match's. */
+    layer_port *outputs;
 
-    /* For a convolution: its own chain, which is the one before a fused sum; and its bias. */
-    chain inner;
-    const graph_value *bias;
-} layer_match;
+    /* Phase 2 may set these. */
+    bool is_view;           /* Its first output is its first input's memory, and nothing runs. */
+    bool packs_output;      /* Its first output is also packed at once. */
+    size_t temporary_bytes; /* For a result between two of its own operations. */
+    void *details;          /* The type's own, such as its method. */
 
+    const buffer *temporary; /* Given in phase 3. */
+} planned_layer;
+
+/* The layers of a plan in the order in which they run. It lasts only while the plan is built. */
+typedef struct schedule {
+    plan *work;
+    arena memory;
+    planned_layer *layers;
+    size_t layer_count;
+
+    /* In phase 2, by value index: a bit for each layout that the layers so far leave it in. */
+    uint8_t *layouts;
+} schedule;
+
+/* A lack of memory shows in the schedule's arena or the plan's. */
 struct layer_type {
     const char *name;
 
-    /* Given `last` and its chain, says whether this type can compute it, and sets the rest. */
-    bool (*match)(layer_match *found);
+    /* Phase 1: a pattern of fuse/, and the limits of the kernels. */
+    match_pattern *match;
 
-    /* Adds its operations. A failure shows in the plan's arena. */
-    void (*plan)(plan *work, const layer_match *found);
+    /* Phase 2: chooses the method, and sets the layout of each port. NULL leaves them all plain.
+     * An input that is not at hand in its port's layout costs a reorder. */
+    void (*assign)(schedule *order, planned_layer *self);
+
+    /* Phase 3: packs the weights, and adds the operations. */
+    void (*emit)(plan *work, const planned_layer *self);
 };
 
 extern const layer_type arithmetic_layer, binary_layer, convolution_layer, copy_layer,
     dynamic_layer, global_average_layer, levels_layer, matmul_layer, normalization_layer,
-    pool_layer, shuffle_layer, softmax_layer, table_layer, view_layer;
+    pool_layer, softmax_layer, table_layer, view_layer;
+
+/* Phase 2, and what layers may call during it. */
+pare_status schedule_assign(schedule *order, pare_error *error);
+
+bool schedule_has(const schedule *order, const graph_value *value, layout wanted);
+
+/* Plain or channels-last, whichever the value is read in with less work. */
+layout schedule_layout_at_hand(const schedule *order, const graph_value *value);
+
+/* Gives all the layer's ports one layout. */
+void assign_layout(planned_layer *self, layout chosen);
+
+/* The `assign` of a layer that works in any layout: it keeps that of its first input. */
+void assign_layout_at_hand(schedule *order, planned_layer *self);
+
+/* Phase 3, and what layers share during it. */
+pare_status schedule_emit(const schedule *order, pare_error *error);
 
 /* Adds the operation that copies a value from one layout's buffer to the other's. */
 void plan_reorder(plan *work, const graph_value *value, const buffer *source, const buffer *target,
@@ -43,8 +85,8 @@ void plan_reorder(plan *work, const graph_value *value, const buffer *source, co
 /* Adds the operation that packs channels-last codes, or unpacks them. */
 void plan_repack(plan *work, const graph_value *value, const buffer *source, layout wanted);
 
-/* Adds the operation that quantizes the planes of an image and interleaves them. */
-void plan_quantize_planes(plan *work, const graph_value *input, const chain *fused);
+/* Emits a layer that quantizes the planes of an image and interleaves them. */
+void quantize_planes_emit(plan *work, const planned_layer *self);
 
 /* The table of the curve that ends in this node, in the plan's arena. */
 const uint8_t *plan_table(plan *work, const graph_node *last);

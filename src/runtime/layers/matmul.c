@@ -1,9 +1,9 @@
 /* Products of two computed matrices, as in attention. They run in float, and each task packs its
- * own panel of the second. */
+ * own panel of the second, without a paired tail. */
+#include "kernels/panels.h"
 #include "ops/matrix.h"
 #include "ops/op.h"
 #include "runtime/layers/layers.h"
-#include "runtime/layers/panels.h"
 
 #include <math.h>
 #include <string.h>
@@ -50,33 +50,30 @@ static void matmul_task(void *state, size_t task, int worker) {
         .upcoming = (char *)packed});
 }
 
-static bool matmul_match(layer_match *found) {
+static bool matmul_match(graph_match *found) {
     return found->last->op == &op_matmul && op_output(found->last)->type == PARE_FLOAT32;
 }
 
-static void matmul_plan(plan *work, const layer_match *found) {
-    const graph_node *node = found->last;
-    matmul_job job = {.work = work, .rule.output = {-INFINITY, INFINITY, 0}};
+static void matmul_emit(plan *work, const planned_layer *self) {
+    const graph_node *node = self->match->last;
+    matmul_job job = {.work = work,
+                      .factors = {self->inputs[0].memory, self->inputs[1].memory},
+                      .output = self->outputs[0].memory,
+                      .rule.output = {-INFINITY, INFINITY, 0}};
     matrix_product_read(node, &job.sizes, NULL);
-    job.panels = panel_set_of(work->kernels, (size_t)job.sizes.columns);
-    size_t row_bytes = job.panels.lanes * work->kernels->panel_vectors * sizeof(float);
+    job.panels = panel_set_of(&work->kernels->products[PRODUCT_FLOAT], (size_t)job.sizes.columns, 1,
+                              (size_t)job.sizes.depth);
+    size_t row_bytes = job.panels.widest * sizeof(float);
     job.rule.biases = arena_allocate(&work->memory, row_bytes, 1);
     job.row_offsets = arena_allocate(&work->memory, (size_t)job.sizes.rows, sizeof(size_t));
     for (int64_t row = 0; row < job.sizes.rows && job.row_offsets != NULL; row++) {
         job.row_offsets[row] = (size_t)(row * job.sizes.depth) * sizeof(float);
     }
-    for (size_t i = 0; i < 2; i++) {
-        job.factors[i] = plan_read(work, node->inputs[i], LAYOUT_PLAIN);
-    }
-    job.output = plan_write(work, node->outputs[0], LAYOUT_PLAIN);
     plan_reserve_scratch(work, (size_t)job.sizes.depth * row_bytes);
-    plan_add(
-        work,
-        (operation){
-            .info = {.name = node->name, .method = "matmul", .macs = node->op->count_macs(node)},
-            .task = matmul_task,
-            .task_count = (size_t)shape_count(&job.sizes.stack) * job.panels.count},
-        &job, sizeof job);
+    const operation_info info = {
+        .name = node->name, .method = "matmul", .macs = node->op->count_macs(node)};
+    plan_add_tasks(work, info, matmul_task,
+                   (size_t)shape_count(&job.sizes.stack) * job.panels.count, &job, sizeof job);
 }
 
-const layer_type matmul_layer = {"matmul", matmul_match, matmul_plan};
+const layer_type matmul_layer = {"matmul", matmul_match, NULL, matmul_emit};

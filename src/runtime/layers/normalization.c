@@ -65,30 +65,29 @@ static int64_t length_along_axis(const graph_node *node) {
     return dims->dims[op_axis(node, -1, dims->rank)];
 }
 
-static bool softmax_match(layer_match *found) {
+static bool softmax_match(graph_match *found) {
     return found->last->op == &op_softmax && length_along_axis(found->last) <= SOFTMAX_LENGTH_LIMIT;
 }
 
-static void softmax_plan(plan *work, const layer_match *found) {
-    const graph_node *node = found->last;
+static void softmax_emit(plan *work, const planned_layer *self) {
+    const graph_node *node = self->match->last;
     const shape *dims = &op_output(node)->shape;
-    layout chosen = plan_layout_of(work, node->inputs[0]);
-    int64_t step = layout_strides(dims, chosen).steps[op_axis(node, -1, dims->rank)];
-    axis_job job = {
-        .work = work, .length = (size_t)length_along_axis(node), .inner = (size_t)MAX(step, 1)};
+    int64_t step =
+        layout_strides(dims, self->inputs[0].layout).steps[op_axis(node, -1, dims->rank)];
+    axis_job job = {.work = work,
+                    .input = self->inputs[0].memory,
+                    .output = self->outputs[0].memory,
+                    .length = (size_t)length_along_axis(node),
+                    .inner = (size_t)MAX(step, 1)};
     job.outer = (size_t)shape_count(dims) / (job.length * job.inner);
     job.task_count = plan_task_count(work, 4 * (size_t)shape_count(dims), job.outer * job.inner);
-    job.input = plan_read(work, node->inputs[0], chosen);
-    job.output = plan_write(work, node->outputs[0], chosen);
     plan_reserve_scratch(work, block_rows(&job) * job.length * sizeof(float));
-    plan_add(work,
-             (operation){.info = {.name = node->name, .method = "softmax"},
-                         .task = job.inner == 1 ? softmax_rows_task : softmax_columns_task,
-                         .task_count = job.task_count},
-             &job, sizeof job);
+    const operation_info info = {.name = node->name, .method = "softmax"};
+    plan_add_tasks(work, info, job.inner == 1 ? softmax_rows_task : softmax_columns_task,
+                   job.task_count, &job, sizeof job);
 }
 
-const layer_type softmax_layer = {"softmax", softmax_match, softmax_plan};
+const layer_type softmax_layer = {"softmax", softmax_match, assign_layout_at_hand, softmax_emit};
 
 static void normalization_task(void *state, size_t task, int worker) {
     (void)worker;
@@ -100,7 +99,7 @@ static void normalization_task(void *state, size_t task, int worker) {
                                   (float *)job->output->data + rows.first * job->length);
 }
 
-static bool normalization_match(layer_match *found) {
+static bool normalization_match(graph_match *found) {
     const graph_node *node = found->last;
     const shape *dims = &op_output(node)->shape;
     bool fits = node->op == &op_layer_normalization && node->output_count == 1 &&
@@ -112,24 +111,24 @@ static bool normalization_match(layer_match *found) {
     return fits;
 }
 
-static void normalization_plan(plan *work, const layer_match *found) {
-    const graph_node *node = found->last;
+static void normalization_emit(plan *work, const planned_layer *self) {
+    const graph_node *node = self->match->last;
     size_t count = (size_t)shape_count(&op_output(node)->shape);
     axis_job job = {.work = work,
+                    .input = self->inputs[0].memory,
+                    .scales = self->inputs[1].memory,
+                    .biases = self->inputs[2].memory,
+                    .output = self->outputs[0].memory,
                     .length = (size_t)length_along_axis(node),
                     .epsilon = node_float(node, "epsilon", 1e-5F)};
     job.outer = count / job.length;
     job.task_count = plan_task_count(work, count, job.outer);
-    job.input = plan_read(work, node->inputs[0], LAYOUT_PLAIN);
-    job.scales = plan_read(work, node->inputs[1], LAYOUT_PLAIN);
-    job.biases = node_input(node, 2) == NULL ? plan_constant(work, job.length * sizeof(float))
-                                             : plan_read(work, node->inputs[2], LAYOUT_PLAIN);
-    job.output = plan_write(work, node->outputs[0], LAYOUT_PLAIN);
-    plan_add(work,
-             (operation){.info = {.name = node->name, .method = "layer_norm"},
-                         .task = normalization_task,
-                         .task_count = job.task_count},
-             &job, sizeof job);
+    if (job.biases == NULL) {
+        job.biases = plan_constant(work, job.length * sizeof(float));
+    }
+    const operation_info info = {.name = node->name, .method = "layer_norm"};
+    plan_add_tasks(work, info, normalization_task, job.task_count, &job, sizeof job);
 }
 
-const layer_type normalization_layer = {"normalization", normalization_match, normalization_plan};
+const layer_type normalization_layer = {"normalization", normalization_match, NULL,
+                                        normalization_emit};

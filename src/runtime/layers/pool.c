@@ -1,4 +1,5 @@
 /* Pooling and resizing. Each output pixel comes from some taps along each image axis. */
+#include "fuse/patterns.h"
 #include "ops/op.h"
 #include "ops/resize.h"
 #include "runtime/layers/layers.h"
@@ -12,7 +13,7 @@ typedef struct axis_taps {
 
 typedef struct pool_job {
     const plan *work;
-    pool_fn *kernel;
+    void (*kernel)(const pool_row *row);
     pool_row form;
     axis_taps y; /* Its offsets count rows. */
     size_t row_limit;
@@ -40,9 +41,6 @@ static void pool_rows(const void *state, const strip *rows, int worker) {
 
 /* The axis of the image's rows: 2, or 1 for a Resize in an NHWC model; 0 if it is neither. */
 static int row_axis(const graph_node *node) {
-    if (op_output(node)->shape.rank != 4) {
-        return 0;
-    }
     if (node->op != &op_resize) {
         return 2;
     }
@@ -100,32 +98,24 @@ static bool always_touches_input(const window_axis *axis) {
            axis->dilation <= axis->input && (int64_t)axis->output * axis->kernel <= INT32_MAX;
 }
 
-static bool blends(const graph_node *node) {
-    return node->op == &op_average_pool ||
-           (node->op == &op_resize && resize_mapping_of(node).is_linear);
-}
-
-static bool pool_match(layer_match *found) {
+static bool pool_match(graph_match *found) {
     const graph_node *core = found->chain.core;
-    if (core == NULL || !chain_only_rounds(&found->chain) ||
-        (core->op != &op_max_pool && core->op != &op_average_pool && core->op != &op_resize &&
-         core->op != &op_global_max_pool) ||
-        row_axis(core) == 0) {
+    if (!match_pool(found) || row_axis(core) == 0) {
         return false;
     }
-    window frame = frame_of(core);
-    if (core->op != &op_resize &&
-        !(always_touches_input(&frame.y) && always_touches_input(&frame.x))) {
-        return false;
-    }
-    pare_type type = op_output(core)->type;
-    found->inputs[0] =
-        blends(core) ? operand_behind(core->inputs[0]) : (operand){.value = core->inputs[0]};
-    return blends(core) ? type == PARE_FLOAT32
-                        : core == found->last && (type == PARE_FLOAT32 || type == PARE_UINT8);
+    const window frame = frame_of(core);
+    return core->op == &op_resize ||
+           (always_touches_input(&frame.y) && always_touches_input(&frame.x));
 }
 
-static void pool_plan(plan *work, const layer_match *found) {
+static void pool_assign(schedule *order, planned_layer *self) {
+    (void)order;
+    assign_layout(self,
+                  row_axis(self->match->chain.core) == 2 ? LAYOUT_CHANNELS_LAST : LAYOUT_PLAIN);
+}
+
+static void pool_emit(plan *work, const planned_layer *self) {
+    const graph_match *found = self->match;
     const graph_node *core = found->chain.core;
     const tensor *input = &found->inputs[0].value->tensor;
     const tensor *output = op_output(found->last);
@@ -135,8 +125,8 @@ static void pool_plan(plan *work, const layer_match *found) {
     size_t pixel_bytes = channels * type_bytes(input->type);
     axis_taps x = taps_of(work, core, &frame.x, axis + 1, pixel_bytes);
     pool_job job = {.work = work,
-                    .kernel = blends(core) ? work->kernels->blend
-                                           : element_kernels_for(work, input->type)->maximum,
+                    .kernel = pool_blends(core) ? work->kernels->blend
+                                                : element_kernels_for(work, input->type)->maximum,
                     .form = {.taps = x.taps,
                              .tap_starts = x.starts,
                              .width = (size_t)frame.x.output,
@@ -150,18 +140,17 @@ static void pool_plan(plan *work, const layer_match *found) {
     job.form.format.factor /= operand_format(&found->chain.output).factor;
     plan_reserve_scratch(work, job.row_limit * (sizeof(char *) + sizeof(float)));
 
-    layout chosen = axis == 2 ? LAYOUT_CHANNELS_LAST : LAYOUT_PLAIN;
     row_rule rows = {.run = pool_rows,
-                     .input = plan_read(work, found->inputs[0].value, chosen),
+                     .input = self->inputs[0].memory,
+                     .output = self->outputs[0].memory,
                      .images = (size_t)input->shape.dims[0],
                      .y = frame.y,
                      .width = job.form.width,
                      .input_row_bytes = frame.x.input * pixel_bytes,
                      .output_row_bytes = job.output_row_bytes,
                      .needs_whole_input = core->op == &op_resize};
-    rows.output = plan_write(work, found->last->outputs[0], chosen);
     const char *method = core->op == &op_resize ? "resize"
-                         : blends(core)         ? "average_pool"
+                         : pool_blends(core)    ? "average_pool"
                                                 : "max_pool";
     plan_add_rows(work,
                   (operation_info){.name = core->name,
@@ -170,4 +159,4 @@ static void pool_plan(plan *work, const layer_match *found) {
                   rows, &job, sizeof job);
 }
 
-const layer_type pool_layer = {"pool", pool_match, pool_plan};
+const layer_type pool_layer = {"pool", pool_match, pool_assign, pool_emit};

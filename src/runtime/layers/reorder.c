@@ -88,15 +88,15 @@ void plan_reorder(plan *work, const graph_value *value, const buffer *source, co
                            .needs_whole_output = separates});
 }
 
-void plan_quantize_planes(plan *work, const graph_value *input, const chain *fused) {
-    reorder_job job = {.planes = plan_read(work, input, LAYOUT_PLAIN),
+void quantize_planes_emit(plan *work, const planned_layer *self) {
+    const chain *fused = &self->match->chain;
+    reorder_job job = {.planes = self->inputs[0].memory,
                        .element_bytes = sizeof(float),
                        .quantizes = true,
                        .scale = fused->output.scale,
                        .rule = chain_rounding(fused)};
-    plan_reserve_scratch(work, (size_t)input->tensor.shape.dims[1] * BLOCK_PIXELS);
-    add_reorder(work, job, fused->output.value,
-                (row_rule){.run = interleave_rows,
-                           .input = job.planes,
-                           .output = plan_write(work, fused->output.value, LAYOUT_CHANNELS_LAST)});
+    plan_reserve_scratch(work, (size_t)fused->output.value->tensor.shape.dims[1] * BLOCK_PIXELS);
+    add_reorder(
+        work, job, fused->output.value,
+        (row_rule){.run = interleave_rows, .input = job.planes, .output = self->outputs[0].memory});
 }

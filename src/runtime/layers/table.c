@@ -1,6 +1,6 @@
 /* Any function from bytes to bytes, as a table: quantized activations, and changes of scale. */
 #include "fuse/curve.h"
-#include "ops/op.h"
+#include "fuse/patterns.h"
 #include "runtime/layers/layers.h"
 
 typedef struct table_job {
@@ -30,25 +30,16 @@ static void table_task(void *state, size_t task, int worker) {
                           (block_size){1, count, count}, (uint8_t *)job->output->data + part.first);
 }
 
-static bool table_match(layer_match *found) {
-    found->inputs[0].value = found->chain.output.value;
-    return found->chain.has_curve;
-}
-
-static void table_plan(plan *work, const layer_match *found) {
-    const graph_value *input = found->inputs[0].value;
-    layout chosen = plan_layout_of(work, input);
+static void table_emit(plan *work, const planned_layer *self) {
+    const graph_node *last = self->match->last;
     table_job job = {.kernels = work->kernels,
-                     .table = plan_table(work, found->last),
-                     .count = tensor_bytes(&input->tensor)};
+                     .table = plan_table(work, last),
+                     .input = self->inputs[0].memory,
+                     .output = self->outputs[0].memory,
+                     .count = tensor_bytes(&self->inputs[0].value->tensor)};
     job.task_count = plan_task_count(work, job.count / 4, job.count);
-    job.input = plan_read(work, input, chosen);
-    job.output = plan_write(work, found->last->outputs[0], chosen);
-    plan_add(work,
-             (operation){.info = {.name = found->last->name, .method = "table", .is_integer = true},
-                         .task = table_task,
-                         .task_count = job.task_count},
-             &job, sizeof job);
+    const operation_info info = {.name = last->name, .method = "table", .is_integer = true};
+    plan_add_tasks(work, info, table_task, job.task_count, &job, sizeof job);
 }
 
-const layer_type table_layer = {"table", table_match, table_plan};
+const layer_type table_layer = {"table", match_table, assign_layout_at_hand, table_emit};

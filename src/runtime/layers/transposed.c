@@ -1,8 +1,10 @@
-/* Along one axis, input i and tap t add to output i * stride + t * dilation - pad. With that plus
+/* A transposed convolution of stride s is an ordinary one with s x s times the filters, one set for
+ * each phase of the output, whose results are then interleaved. Its filters are ordered
+ * [group][phase][filter].
+ *
+ * Along one axis, input i and tap t add to output i * stride + t * dilation - pad. With that plus
  * the pad written as q * stride + phase, output q of a phase reads inputs q, q - 1 and so on. */
-#include "runtime/layers/transposed.h"
-
-#include "ops/op.h"
+#include "runtime/layers/convolution.h"
 #include "runtime/layers/copy.h"
 
 static int tap_count_of(const window_axis *axis) {
@@ -21,46 +23,36 @@ static window_axis ordinary_axis(const window_axis *axis) {
     return result;
 }
 
-window transposed_window(const graph_node *node) {
-    window frame = window_of(node);
-    return (window){ordinary_axis(&frame.y), ordinary_axis(&frame.x)};
+window transposed_window(const window *frame) {
+    return (window){ordinary_axis(&frame->y), ordinary_axis(&frame->x)};
 }
 
-size_t transposed_phase_count(const graph_node *node) {
-    window frame = window_of(node);
-    return (size_t)frame.y.stride * frame.x.stride;
+/* The stored tap that a phase has at this tap of the ordinary convolution, or -1. */
+static int stored_tap(const window_axis *axis, int phase, int tap) {
+    const int place = (tap_count_of(axis) - 1 - tap) * axis->stride + phase;
+    return place % axis->dilation == 0 && place / axis->dilation < axis->kernel
+               ? place / axis->dilation
+               : -1;
 }
 
-void transposed_gather(const graph_node *node, const tensor *stored, const tensor *filters) {
-    window frame = window_of(node);
-    window ordinary = transposed_window(node);
-    const int64_t *dims = stored->shape.dims;
-    int64_t channels = dims[0] / node_int(node, "group", 1);
-    for (int64_t i = 0; i < shape_count(&stored->shape); i++) {
-        int64_t x = i % dims[3] * frame.x.dilation;
-        int64_t y = i / dims[3] % dims[2] * frame.y.dilation;
-        int64_t kernel = i / (dims[2] * dims[3]);
-        int64_t channel = kernel / dims[1];
-        int64_t phase =
-            (channel / channels * frame.y.stride + y % frame.y.stride) * frame.x.stride +
-            x % frame.x.stride;
-        int64_t target = (phase * dims[1] + kernel % dims[1]) * channels + channel % channels;
-        target = (target + 1) * ordinary.y.kernel - 1 - y / frame.y.stride;
-        target = (target + 1) * ordinary.x.kernel - 1 - x / frame.x.stride;
-        tensor_copy_element(filters, target, stored, i);
-    }
+int64_t transposed_tap(const window *frame, size_t phase, size_t tap) {
+    const int width = tap_count_of(&frame->x);
+    const int y = stored_tap(&frame->y, (int)(phase / frame->x.stride), (int)(tap / width));
+    const int x = stored_tap(&frame->x, (int)(phase % frame->x.stride), (int)(tap % width));
+    return y < 0 || x < 0 ? -1 : (int64_t)y * frame->x.kernel + x;
 }
 
-void transposed_interleave(plan *work, const graph_node *node, const buffer *phases,
-                           const graph_value *output) {
+void transposed_interleave(plan *work, const planned_layer *self) {
+    const graph_node *node = self->match->inner.core;
+    const graph_value *output = self->outputs[0].value;
     window frame = window_of(node);
-    window ordinary = transposed_window(node);
+    window ordinary = transposed_window(&frame);
     int64_t groups = node_int(node, "group", 1);
     int64_t filters = output->tensor.shape.dims[1] / groups;
-    int64_t phase_count = (int64_t)transposed_phase_count(node);
+    int64_t phase_count = (int64_t)frame.y.stride * frame.x.stride;
     int64_t pixel = groups * phase_count * filters;
     int64_t row = ordinary.x.output * pixel;
-    region whole = region_to_write(work, output, LAYOUT_CHANNELS_LAST);
+    region whole = port_region(&self->outputs[0]);
     const int64_t *steps = whole.steps.steps;
     copy_list list = {.work = work, .type = output->tensor.type};
     for (int64_t i = 0; i < phase_count; i++) {
@@ -69,7 +61,7 @@ void transposed_interleave(plan *work, const graph_node *node, const buffer *pha
         int64_t padded_y = y + frame.y.pad_begin;
         int64_t padded_x = x + frame.x.pad_begin;
         int64_t phase = padded_y % frame.y.stride * frame.x.stride + padded_x % frame.x.stride;
-        region source = {phases,
+        region source = {self->temporary,
                          (padded_y / frame.y.stride - first_place_of(&frame.y)) * row +
                              (padded_x / frame.x.stride - first_place_of(&frame.x)) * pixel +
                              phase * filters,
@@ -84,5 +76,5 @@ void transposed_interleave(plan *work, const graph_node *node, const buffer *pha
                              divide_up(MAX(frame.x.input - x, 0), frame.x.stride), groups, filters),
                       source, target);
     }
-    copy_list_plan(&list, node->name);
+    copy_list_emit(&list, node->name);
 }

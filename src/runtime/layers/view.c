@@ -5,7 +5,7 @@
 
 #include <string.h>
 
-static bool view_match(layer_match *found) {
+static bool view_match(graph_match *found) {
     const graph_node *node = found->last;
     found->inputs[0].value = node->inputs[0];
     return (node->op->is_view && node->output_count == 1) ||
@@ -28,38 +28,45 @@ static strides transposed_strides(const graph_node *node, layout source) {
     return moved;
 }
 
-static void plan_transpose(plan *work, const graph_node *node) {
-    const graph_value *input = node->inputs[0];
-    const graph_value *output = node->outputs[0];
+/* Looks for two layouts in which the input and the output are the same bytes. */
+static void assign_transpose(const schedule *order, planned_layer *self) {
+    layer_port *input = &self->inputs[0];
+    layer_port *output = &self->outputs[0];
     for (layout from = 0; from <= LAYOUT_CHANNELS_LAST; from++) {
-        strides steps = transposed_strides(node, from);
-        for (layout to = 0; to <= LAYOUT_CHANNELS_LAST && plan_has(work, input, from); to++) {
-            strides wanted = layout_strides(&output->tensor.shape, to);
+        strides steps = transposed_strides(self->match->last, from);
+        for (layout to = 0; to <= LAYOUT_CHANNELS_LAST && schedule_has(order, input->value, from);
+             to++) {
+            strides wanted = layout_strides(&output->value->tensor.shape, to);
             if (memcmp(&steps, &wanted, sizeof steps) == 0) {
-                plan_alias(work, output, to, input, from);
+                input->layout = from;
+                output->layout = to;
+                self->is_view = true;
                 return;
             }
         }
     }
-    layout from = plan_layout_of(work, input);
-    region source = {plan_read(work, input, from), 0, transposed_strides(node, from)};
-    copy_list list = {.work = work, .type = output->tensor.type};
-    copy_list_add(&list, &output->tensor.shape, source,
-                  region_to_write(work, output, LAYOUT_PLAIN));
-    copy_list_plan(&list, node->name);
+    input->layout = schedule_layout_at_hand(order, input->value);
 }
 
-static void view_plan(plan *work, const layer_match *found) {
-    const graph_value *input = found->inputs[0].value;
-    const graph_value *output = found->last->outputs[0];
-    if (found->last->op == &op_transpose) {
-        plan_transpose(work, found->last);
+static void view_assign(schedule *order, planned_layer *self) {
+    const graph_node *node = self->match->last;
+    if (node->op == &op_transpose) {
+        assign_transpose(order, self);
         return;
     }
-    layout shared = keeps_channels(&input->tensor.shape, &output->tensor.shape)
-                        ? plan_layout_of(work, input)
-                        : LAYOUT_PLAIN;
-    plan_alias(work, output, shared, input, shared);
+    self->is_view = true;
+    if (keeps_channels(&op_input(node, 0)->shape, &op_output(node)->shape)) {
+        assign_layout_at_hand(order, self);
+    }
 }
 
-const layer_type view_layer = {"view", view_match, view_plan};
+/* For a transposition that is no view. */
+static void transpose_emit(plan *work, const planned_layer *self) {
+    const graph_node *node = self->match->last;
+    region source = {self->inputs[0].memory, 0, transposed_strides(node, self->inputs[0].layout)};
+    copy_list list = {.work = work, .type = op_output(node)->type};
+    copy_list_add(&list, &op_output(node)->shape, source, port_region(&self->outputs[0]));
+    copy_list_emit(&list, node->name);
+}
+
+const layer_type view_layer = {"view", view_match, view_assign, transpose_emit};

@@ -1,7 +1,7 @@
 /* Orders and merges axes, and cuts walks into parts. */
 #include "runtime/layers/walk.h"
 
-#include "runtime/plan.h"
+#include "base/span.h"
 
 /* Parts of a row start at whole vectors of any type. */
 #define COLUMN_GRAIN 64

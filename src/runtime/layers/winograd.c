@@ -37,11 +37,10 @@ typedef struct winograd_job {
     size_t point_count;
     size_t tile_columns;
     size_t image_tiles;
-    size_t word_count;
     size_t tile_bytes; /* One point of one transformed tile. */
-    panel_set panels;
-    char *weights; /* [panel][point][word][column] */
-    char *padding; /* One pixel of it. */
+    panel_set panels;  /* Of one point. */
+    char *weights;     /* [panel][point][word][column] */
+    char *padding;     /* One pixel of it. */
     size_t *tile_offsets;
 
     task_grid grid;
@@ -51,6 +50,10 @@ typedef struct winograd_job {
     size_t products_at;
     size_t sums_at;
 } winograd_job;
+
+static product_kind product_of(const convolution *layer) {
+    return layer->is_integer ? PRODUCT_INT16 : PRODUCT_FLOAT;
+}
 
 static winograd_job describe_winograd(const convolution *layer, winograd_kind kind) {
     const kernel_set *kernels = layer->work->kernels;
@@ -64,18 +67,18 @@ static winograd_job describe_winograd(const convolution *layer, winograd_kind ki
                         .point_count = (size_t)form->side * form->side};
     job.tile_columns = (size_t)divide_up(layer->frame.x.output, size);
     job.image_tiles = job.tile_columns * (size_t)divide_up(layer->frame.y.output, size);
-    job.word_count = layer->is_integer ? (job.channels + 1) / 2 : job.channels;
-    job.tile_bytes = (size_t)round_up((int64_t)job.word_count, kernels->lanes) * WORD_BYTES;
-    job.panels = panel_set_of(kernels, layer->filters);
+    const size_t word_count = layer->is_integer ? (job.channels + 1) / 2 : job.channels;
+    job.tile_bytes = (size_t)round_up((int64_t)word_count, kernels->lanes) * WORD_BYTES;
+    job.panels = panel_set_of(&kernels->products[product_of(layer)], layer->filters, 1, word_count);
     return job;
 }
 
-static size_t column_bytes(const winograd_job *job) {
-    return job->point_count * job->word_count * WORD_BYTES;
+static char *winograd_panel_weights(const winograd_job *job, const panel *columns) {
+    return job->weights + columns->first_filter * job->point_count * job->panels.column_bytes;
 }
 
 static size_t weight_bytes(const winograd_job *job) {
-    return job->panels.vector_count * job->panels.lanes * column_bytes(job);
+    return job->point_count * job->panels.bytes;
 }
 
 static bool suits_axis(const window_axis *axis, winograd_kind kind) {
@@ -109,7 +112,7 @@ static double winograd_estimate(const convolution *layer, int variant) {
     double input_vectors = (double)job.tile_bytes / (double)(job.panels.lanes * WORD_BYTES);
     double output_vectors = (double)job.panels.vector_count;
     double point_cycles = job.size == 2 ? 3 : 4;
-    return product_cycles(points * (double)job.word_count * output_vectors,
+    return product_cycles(points * (double)job.panels.word_count * output_vectors,
                           (double)weight_bytes(&job)) +
            points * (input_vectors + output_vectors) * point_cycles;
 }
@@ -140,10 +143,6 @@ static void step_to_next_tile(const winograd_job *job, tile_place *place) {
 
 static const element_kernels *transforms_of(const convolution *layer) {
     return element_kernels_for(layer->work, layer->is_integer ? PARE_UINT8 : PARE_FLOAT32);
-}
-
-static product_kind product_of(const convolution *layer) {
-    return layer->is_integer ? PRODUCT_INT16 : PRODUCT_FLOAT;
 }
 
 typedef float folded_pixel[4 * FOLDED_CHANNEL_LIMIT];
@@ -201,24 +200,20 @@ static void transform_tiles(const winograd_job *job, span tiles, char *target) {
     }
 }
 
-static bool winograd_pairs_tail(const winograd_job *job, const panel *columns) {
-    return panel_pairs_tail(job->layer.work->kernels, columns, 1, job->word_count);
-}
-
 static void multiply_points(const winograd_job *job, const panel *columns, size_t tile_count,
                             char *scratch) {
     static const size_t no_offset = 0;
-    size_t point_bytes = job->word_count * columns->columns * WORD_BYTES;
-    const char *weights = job->weights + columns->first_filter * column_bytes(job);
+    size_t point_bytes = columns->columns * job->panels.column_bytes;
+    const char *weights = winograd_panel_weights(job, columns);
     const char *weights_end = job->weights + weight_bytes(job);
     multiply_fn *multiply = job->layer.work->kernels->products[product_of(&job->layer)].multiply;
     product next = {.row_offsets = job->tile_offsets,
                     .row_count = tile_count,
                     .segment_offsets = &no_offset,
                     .segment_count = 1,
-                    .word_count = job->word_count,
+                    .word_count = job->panels.word_count,
                     .vector_count = columns->vector_count,
-                    .has_paired_tail = winograd_pairs_tail(job, columns)};
+                    .has_paired_tail = columns->has_paired_tail};
     for (size_t point = 0; point < job->point_count; point++, weights += point_bytes) {
         next.input = scratch + job->inputs_at + point * job->input_point_bytes;
         next.weights = weights;
@@ -341,13 +336,13 @@ static void transform_filters(const winograd_job *job, const panel *columns, siz
 }
 
 static void pack_panel(const winograd_job *job, const panel *columns) {
-    char *weights = job->weights + columns->first_filter * column_bytes(job);
+    char *weights = winograd_panel_weights(job, columns);
     bool is_integer = job->layer.is_integer;
     float points[POINT_LIMIT][COLUMN_LIMIT] = {{0}};
     for (size_t channel = 0; channel < job->channels; channel++) {
         transform_filters(job, columns, channel, points);
         for (size_t point = 0; point < job->point_count; point++) {
-            size_t word = point * job->word_count + (is_integer ? channel / 2 : channel);
+            size_t word = point * job->panels.word_count + (is_integer ? channel / 2 : channel);
             char *target = weights + word * columns->columns * WORD_BYTES;
             if (!is_integer) {
                 memcpy(target, points[point], columns->filter_count * sizeof(float));
@@ -359,8 +354,9 @@ static void pack_panel(const winograd_job *job, const panel *columns) {
             }
         }
     }
-    if (winograd_pairs_tail(job, columns)) {
-        panel_pair_weights(columns, job->point_count, job->word_count, weights);
+    for (size_t point = 0; point < job->point_count; point++) {
+        panel_pack(&job->panels, columns,
+                   weights + point * columns->columns * job->panels.column_bytes);
     }
 }
 
@@ -379,7 +375,7 @@ static void lay_out_tiles(plan *work, winograd_job *job) {
     job->grid = task_grid_of(work, 1, tiles, blocks, job->panels.count, splits_weights);
 
     size_t block_tiles = (size_t)divide_up((int64_t)tiles, (int64_t)job->grid.row_blocks);
-    size_t row_bytes = job->panels.lanes * work->kernels->panel_vectors * WORD_BYTES;
+    size_t row_bytes = job->panels.widest * WORD_BYTES;
     job->input_point_bytes = point_stride(block_tiles * job->tile_bytes);
     job->product_point_bytes = point_stride(block_tiles * row_bytes);
     size_t total = 0;
@@ -410,18 +406,19 @@ static void winograd_prepare(plan *work, const convolution *layer, int variant,
     }
 
     info->product = product_of(layer);
-    plan_add(work,
-             (operation){.info = *info,
-                         .task = winograd_task,
-                         .task_count = job.grid.row_blocks * job.grid.panel_blocks},
-             &job, sizeof job);
+    plan_add_tasks(work, *info, winograd_task, job.grid.row_blocks * job.grid.panel_blocks, &job,
+                   sizeof job);
 }
 
-const convolution_method winograd2_method = {"winograd2", winograd_estimate, winograd_prepare,
-                                             WINOGRAD_2};
-const convolution_method winograd4_method = {"winograd4", winograd_estimate, winograd_prepare,
-                                             WINOGRAD_4};
-const convolution_method winograd_strided_method = {"winograd_strided", winograd_estimate,
-                                                    winograd_prepare, WINOGRAD_STRIDED};
-const convolution_method winograd_folded_method = {"winograd_folded", winograd_estimate,
-                                                   winograd_prepare, WINOGRAD_WIDE};
+const convolution_method winograd2_method = {"winograd2",          winograd_estimate,
+                                             winograd_prepare,     WINOGRAD_2,
+                                             LAYOUT_CHANNELS_LAST, LAYOUT_CHANNELS_LAST};
+const convolution_method winograd4_method = {"winograd4",          winograd_estimate,
+                                             winograd_prepare,     WINOGRAD_4,
+                                             LAYOUT_CHANNELS_LAST, LAYOUT_CHANNELS_LAST};
+const convolution_method winograd_strided_method = {"winograd_strided",   winograd_estimate,
+                                                    winograd_prepare,     WINOGRAD_STRIDED,
+                                                    LAYOUT_CHANNELS_LAST, LAYOUT_CHANNELS_LAST};
+const convolution_method winograd_folded_method = {"winograd_folded",    winograd_estimate,
+                                                   winograd_prepare,     WINOGRAD_WIDE,
+                                                   LAYOUT_CHANNELS_LAST, LAYOUT_CHANNELS_LAST};

@@ -2,7 +2,7 @@
 #include "base/crc32c.h"
 #include "base/file.h"
 #include "runtime/engine.h"
-#include "runtime/engine_format.h"
+#include "runtime/file/engine_format.h"
 
 #include <errno.h>
 #include <stdlib.h>

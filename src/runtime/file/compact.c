@@ -1,5 +1,5 @@
 /* One bit for each block, and then the blocks whose bit is set. */
-#include "runtime/compact.h"
+#include "runtime/file/compact.h"
 
 #include <stdlib.h>
 #include <string.h>

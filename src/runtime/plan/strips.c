@@ -1,6 +1,9 @@
-/* A task makes a band of the last operation's rows. Before each strip, it asks the operation before
+/* Runs neighbouring operations together, a strip of rows at a time, so that the large images
+ * between them never leave the cache.
+ *
+ * A task makes a band of the last operation's rows. Before each strip, it asks the operation before
  * for the rows that it still lacks, and so on; those lie in rings that hold just enough of them. */
-#include "runtime/strips.h"
+#include "runtime/plan.h"
 
 #define MEMBER_LIMIT 12
 

@@ -2,9 +2,9 @@
 #include "base/bytes.h"
 #include "base/crc32c.h"
 #include "ops/op.h"
-#include "runtime/compact.h"
 #include "runtime/engine.h"
-#include "runtime/engine_format.h"
+#include "runtime/file/compact.h"
+#include "runtime/file/engine_format.h"
 
 #include <stdlib.h>
 #include <string.h>

@@ -1,6 +1,6 @@
 /* The constants of the engine file, which docs/formats.md describes. */
-#ifndef PARE_RUNTIME_ENGINE_FORMAT_H
-#define PARE_RUNTIME_ENGINE_FORMAT_H
+#ifndef PARE_RUNTIME_FILE_ENGINE_FORMAT_H
+#define PARE_RUNTIME_FILE_ENGINE_FORMAT_H
 
 #include <stdint.h>
 

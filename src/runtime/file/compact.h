@@ -1,7 +1,7 @@
 /* Constants that are mostly zeros, or all 1 and -1, as an engine file stores them.
  * docs/formats.md has the layout. */
-#ifndef PARE_RUNTIME_COMPACT_H
-#define PARE_RUNTIME_COMPACT_H
+#ifndef PARE_RUNTIME_FILE_COMPACT_H
+#define PARE_RUNTIME_FILE_COMPACT_H
 
 #include "base/bytes.h"
 #include "ops/graph.h"

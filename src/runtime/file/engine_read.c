@@ -3,9 +3,9 @@
 #include "base/bytes.h"
 #include "ops/infer.h"
 #include "ops/op.h"
-#include "runtime/compact.h"
 #include "runtime/engine.h"
-#include "runtime/engine_format.h"
+#include "runtime/file/compact.h"
+#include "runtime/file/engine_format.h"
 
 #include <stdio.h>
 #include <stdlib.h>

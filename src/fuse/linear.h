@@ -1,0 +1,53 @@
+/* The patterns of linear layers: a Conv, ConvTranspose, Gemm or MatMul with constant weights, and
+ * what follows it. In a match, `inner.core` is that node. */
+#ifndef PARE_FUSE_LINEAR_H
+#define PARE_FUSE_LINEAR_H
+
+#include "fuse/match.h"
+
+/* The compiler gives a Conv this attribute when its input is codes of 0 to CODE_LIMIT, its weights
+ * are 1 and -1, each behind DequantizeLinear, and it has a shape that the kernels take. */
+#define BINARY_ATTRIBUTE "is_binary"
+
+/* And a Levels node this one when such a Conv reads its codes, which are then packed at once. */
+#define PACKING_ATTRIBUTE "is_packed"
+
+/* The inputs of these matches. The residual may have no value. */
+enum {
+    LINEAR_RESIDUAL,
+    LINEAR_INPUT
+};
+
+/* A layer, its bias and its chain; or the sum of that and a residual, and the sum's chain. The
+ * input is quantized if the layer can be computed in int32 without overflow. */
+bool match_linear(graph_match *found);
+
+/* A binary Conv and the rounding to codes after it; or, where it gives floats, a residual and an
+ * activation. */
+bool match_binary(graph_match *found);
+
+/* A constant whose element i stands for (stored[i] - zero_points[c]) * scales[c], where c is its
+ * index along `axis`. Floats have no scales. */
+typedef struct scaled_constant {
+    const tensor *stored;
+    const tensor *scales;
+    const tensor *zero_points;
+    int axis;
+} scaled_constant;
+
+/* False for a value that is neither a constant nor one behind DequantizeLinear. */
+bool scaled_constant_of(const graph_value *value, scaled_constant *out);
+float scaled_constant_scale(const scaled_constant *source, size_t filter);
+int64_t scaled_constant_zero_point(const scaled_constant *source, size_t filter);
+
+/* The axis of the weights along which they can have scales. A grouped ConvTranspose uses those
+ * again for each group. */
+int linear_filter_axis(const graph_node *node);
+size_t linear_output_channels(const graph_node *node);
+
+/* One output channel's bias: as a number, and in units of the integer sums. A bias stored with
+ * that very scale comes back as it was stored. */
+double linear_bias(const graph_match *found, size_t channel);
+double linear_integer_bias(const graph_match *found, size_t channel, float sum_scale);
+
+#endif

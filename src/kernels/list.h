@@ -1,0 +1,88 @@
+/* The generic kernels that every instruction set has, with their contracts. The members of a
+ * kernel_set, each set's table, the tracer's stand-ins and what an emitted library keeps are all
+ * made from these rows:
+ *
+ *     KERNEL(the function in generic/, its group, its parameters...)
+ *
+ * The kernels that multiply by weights differ from set to set: see kernels.h. */
+#ifndef PARE_KERNELS_LIST_H
+#define PARE_KERNELS_LIST_H
+
+/* An emitted library keeps or drops a group as a whole. So each must serve only layers or methods
+ * that the library then leaves out with it. */
+typedef enum kernel_group {
+    GROUP_ALWAYS = 0,
+    GROUP_POOL = 1 << 0,
+    GROUP_SUM_PIXELS = 1 << 1,
+    GROUP_SOFTMAX = 1 << 2,
+    GROUP_NORMALIZE = 1 << 3,
+    GROUP_STATISTICS = 1 << 4,
+    GROUP_WINOGRAD = 1 << 5,
+    GROUP_SQUARE = 1 << 6,
+    GROUP_SPARSE = 1 << 7,
+    GROUP_CODES = 1 << 8,
+    GROUP_LOOKUP = 1 << 9,
+    GROUP_POPCOUNT = 1 << 10,
+} kernel_group;
+
+#define KERNEL_LIST(KERNEL)                                                                        \
+    /* Row r of the sums, which is whole vectors and at most a panel wide, goes to pixel           \
+     * pixels[r], or to pixel r if that is NULL. */                                                \
+    KERNEL(finish, GROUP_ALWAYS, const destination *to, const void *sums, const uint32_t *pixels,  \
+           size_t row_count)                                                                       \
+    /* output = input / scale, rounded. */                                                         \
+    KERNEL(quantize, GROUP_ALWAYS, const float *input, size_t count, float scale,                  \
+           const rounding *rule, uint8_t *output)                                                  \
+    KERNEL(combine, GROUP_ALWAYS, const combine_block *block)                                      \
+    /* Within 1e-6 of the larger of its result and 1. The output may be the input. */              \
+    KERNEL(activate, GROUP_ALWAYS, const activation *rule, const float *input, block_size size,    \
+           float *output)                                                                          \
+    /* The output may be the input. */                                                             \
+    KERNEL(look_up, GROUP_ALWAYS, const uint8_t table[256], const uint8_t *input, block_size size, \
+           uint8_t *output)                                                                        \
+    /* The weighted sum of the taps. */                                                            \
+    KERNEL(blend, GROUP_POOL, const pool_row *job)                                                 \
+    /* Down each column. The output may be the input. */                                           \
+    KERNEL(softmax, GROUP_SOFTMAX, const float *input, block_size size, float *output)             \
+    /* Along each row: (x - mean) / sqrt(variance + epsilon) * scales + biases. */                 \
+    KERNEL(normalize, GROUP_NORMALIZE, const float *input, block_size size, float epsilon,         \
+           const float *scales, const float *biases, float *output)                                \
+    /* Adds each column to the figures that the table, size.columns wide, has for it. */           \
+    KERNEL(statistics, GROUP_STATISTICS, const float *input, block_size size, float *table)        \
+    /* A packed code counts the bounds that its tally exceeds. Those are CODE_LIMIT rows, which    \
+     * like the tallies' are whole pairs of vectors; past the last column they are INT16_MAX.      \
+     * Here and in the next, only the tallies have a stride. */                                    \
+    KERNEL(threshold_tallies, GROUP_CODES, const int16_t *tallies, block_size size,                \
+           const int16_t *bounds, uint8_t *output)                                                 \
+    KERNEL(scale_tallies, GROUP_CODES, const int16_t *tallies, block_size size,                    \
+           const tally_scaling *rule, const float *residual, float *output)                        \
+    /* codes = floor(clamp(input, 0, top) * factor + 0.5), a byte each; 0 for a NaN. */            \
+    KERNEL(round_to_codes, GROUP_CODES, const float *input, size_t count, float top, float factor, \
+           uint8_t *codes)                                                                         \
+    /* Between dense rows of bytes and packed ones. */                                             \
+    KERNEL(pack_codes, GROUP_CODES, const uint8_t *codes, size_t row_count, size_t channel_count,  \
+           uint8_t *packed)                                                                        \
+    KERNEL(unpack_codes, GROUP_CODES, const uint8_t *packed, size_t row_count,                     \
+           size_t channel_count, uint8_t *codes)
+
+/* Those that come in two, for images of floats and of bytes: NAME_floats and NAME_bytes. */
+#define ELEMENT_KERNEL_LIST(KERNEL)                                                                \
+    /* output[column * output_stride + row] = input[row * size.stride + column] */                 \
+    KERNEL(transpose, GROUP_ALWAYS, const void *input, block_size size, void *output,              \
+           size_t output_stride)                                                                   \
+    /* The largest of the taps. */                                                                 \
+    KERNEL(maximum, GROUP_POOL, const pool_row *job)                                               \
+    /* The sum of each column, of at most a panel; `sums` holds a whole one. Floats are then       \
+     * multiplied by `factor`; bytes give int32 and ignore it. */                                  \
+    KERNEL(sum_pixels, GROUP_SUM_PIXELS, const void *input, block_size size, float factor,         \
+           void *sums)                                                                             \
+    /* Transforms one tile. Reads one pixel pointer for each point, and writes the channels of     \
+     * point p, rounded up to whole vectors, at output + p * point_bytes. Bytes become int16. */   \
+    KERNEL(winograd_input, GROUP_WINOGRAD, winograd_kind kind, const void *const *pixels,          \
+           size_t channel_count, char *output, size_t point_bytes)                                 \
+    /* Reads vector_count vectors of point p at input + p * point_bytes, and writes the top left   \
+     * height x width sums, in that order and densely. Integer sums come out exact. */             \
+    KERNEL(winograd_output, GROUP_WINOGRAD, winograd_kind kind, const char *input,                 \
+           size_t point_bytes, int vector_count, int height, int width, void *sums)
+
+#endif
