@@ -148,12 +148,12 @@ static bool match_term(graph_match *found, const graph_value *own, const graph_v
     operand made = is_quantized ? operand_behind(own) : (operand){.value = own};
     found->inputs[LINEAR_RESIDUAL] =
         is_quantized ? operand_behind(other) : (operand){.value = other};
-    if (private_producer(own) == NULL || private_producer(made.value) == NULL ||
-        made.is_quantized != is_quantized ||
+    const graph_node *maker = private_producer(made.value);
+    if (private_producer(own) == NULL || maker == NULL || made.is_quantized != is_quantized ||
         found->inputs[LINEAR_RESIDUAL].is_quantized != is_quantized) {
         return false;
     }
-    chain inner = chain_ending_at(made.value->producer);
+    chain inner = chain_ending_at(maker);
     return chain_only_rounds(&inner) && inner.output.is_quantized == is_quantized &&
            inner.output.scale == made.scale && inner.output.zero_point == made.zero_point &&
            match_core(found, &inner) && found->inner.core->op != &op_conv_transpose;

@@ -65,6 +65,18 @@ static int64_t tap_start(const stored_filters *set, size_t filter, size_t tap) {
     return place < 0 ? -1 : (int64_t)kernel * set->frame.y.kernel * set->frame.x.kernel + place;
 }
 
+/* As the kernels will get it: a float layer's weights are dequantized. */
+static bool weight_is_zero(const stored_filters *set, const convolution *layer, size_t filter,
+                           size_t index) {
+    const double stored = tensor_get(set->source.stored, (int64_t)index);
+    if (set->source.scales == NULL) {
+        return stored == 0;
+    }
+    return stored == (double)zero_point_of(set, filter) ||
+           (!layer->is_integer &&
+            scaled_constant_scale(&set->source, filter % set->stored_count) == 0);
+}
+
 /* A word is one float, or the bytes of four adjacent channels. */
 static double sample_density(const stored_filters *set, const convolution *layer) {
     const size_t word_channels = layer->is_integer ? WORD_BYTES : 1;
@@ -77,11 +89,10 @@ static double sample_density(const stored_filters *set, const convolution *layer
         const size_t filter = place / words / set->taps;
         const int64_t start = tap_start(set, filter, place / words % set->taps);
         const size_t first = place % words * word_channels;
+        const size_t end = start < 0 ? first : MIN(first + word_channels, set->channels);
         bool is_zero = true;
-        for (size_t c = first;
-             is_zero && start >= 0 && c < MIN(first + word_channels, set->channels); c++) {
-            is_zero = tensor_get(set->source.stored, start + (int64_t)(c * set->channel_step)) ==
-                      (double)zero_point_of(set, filter);
+        for (size_t c = first; c < end && is_zero; c++) {
+            is_zero = weight_is_zero(set, layer, filter, (size_t)start + c * set->channel_step);
         }
         found += !is_zero;
         if (i + 1 == FIRST_SAMPLE_COUNT && found > FIRST_SAMPLE_COUNT * 7 / 8) {

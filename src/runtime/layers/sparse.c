@@ -253,7 +253,8 @@ static uint32_t excess_of(uint32_t word) {
            (abs(bytes[2] + bytes[3]) > PAIR_LIMIT ? word & 0xFF0000 : 0);
 }
 
-static size_t list_entries(const packer *job, size_t filter, span squares, entry *entries) {
+static size_t list_entries(const packer *job, size_t filter, span squares,
+                           entry *restrict entries) {
     const convolution *layer = job->layer;
     const size_t lanes = (size_t)layer->work->kernels->lanes;
     const bool splits = layer->is_integer && job->kernels->adds_byte_pairs;
@@ -261,7 +262,7 @@ static size_t list_entries(const packer *job, size_t filter, span squares, entry
     for (size_t square = squares.first; square < squares.end; square++) {
         size_t tap = square / job->packed->tap_squares;
         size_t first = square % job->packed->tap_squares * lanes;
-        for (size_t i = 0; i < MIN(lanes, tap_words(layer) - first); i++) {
+        for (size_t i = 0, end = MIN(lanes, tap_words(layer) - first); i < end; i++) {
             uint32_t word = word_of(layer, filter, tap, first + i);
             if (word == 0) {
                 continue;

@@ -298,7 +298,11 @@ static void read_tap(const winograd_job *job, const panel *columns, size_t chann
     }
     size_t step = layer->channels * kernel * kernel;
     size_t index = columns->first_filter * step + (channel * kernel + y) * kernel + x;
-    for (size_t i = 0; i < columns->filter_count && y < kernel && x < kernel; i++, index += step) {
+    if (y >= kernel || x >= kernel) {
+        memset(taps, 0, columns->filter_count * sizeof *taps);
+        return;
+    }
+    for (size_t i = 0; i < columns->filter_count; i++, index += step) {
         taps[i] = layer->is_integer ? (float)((const int8_t *)layer->weights)[index]
                                     : ((const float *)layer->weights)[index];
     }
@@ -313,24 +317,30 @@ static void weigh_taps(const int16_t *factors, float taps[WINOGRAD_TAP_LIMIT][CO
     }
 }
 
+/* Each entry is for all a panel's filters. Taps that a form does not have stay zero. */
+typedef struct filter_stages {
+    float taps[WINOGRAD_TAP_LIMIT][WINOGRAD_TAP_LIMIT][COLUMN_LIMIT]; /* g, as [x][y] */
+    float row[WINOGRAD_TAP_LIMIT][COLUMN_LIMIT];                      /* One row of G g */
+    float points[POINT_LIMIT][COLUMN_LIMIT];                          /* G g G' */
+} filter_stages;
+
 /* G g G' for one input channel of all a panel's filters. Floats hold the integers exactly. */
 static void transform_filters(const winograd_job *job, const panel *columns, size_t channel,
-                              float points[POINT_LIMIT][COLUMN_LIMIT]) {
+                              filter_stages *stages) {
     const winograd_form *form = job->form;
-    float taps[WINOGRAD_TAP_LIMIT][WINOGRAD_TAP_LIMIT][COLUMN_LIMIT] = {{{0}}}; /* [x][y] */
     for (int i = 0; i < form->taps * form->taps; i++) {
         read_tap(job, columns, channel, i / form->taps, i % form->taps,
-                 taps[i % form->taps][i / form->taps]);
+                 stages->taps[i % form->taps][i / form->taps]);
     }
-    float row[WINOGRAD_TAP_LIMIT][COLUMN_LIMIT] = {{0}};
     for (int y = 0; y < form->side; y++) {
         for (int x = 0; x < form->taps; x++) {
-            weigh_taps(form->filter_transform[y], taps[x], columns->filter_count, 1, row[x]);
+            weigh_taps(form->filter_transform[y], stages->taps[x], columns->filter_count, 1,
+                       stages->row[x]);
         }
         for (int x = 0; x < form->side; x++) {
-            weigh_taps(form->filter_transform[x], row, columns->filter_count,
+            weigh_taps(form->filter_transform[x], stages->row, columns->filter_count,
                        job->layer.is_integer ? 1 : 1 / (float)form->gain,
-                       points[y * form->side + x]);
+                       stages->points[y * form->side + x]);
         }
     }
 }
@@ -338,18 +348,18 @@ static void transform_filters(const winograd_job *job, const panel *columns, siz
 static void pack_panel(const winograd_job *job, const panel *columns) {
     char *weights = winograd_panel_weights(job, columns);
     bool is_integer = job->layer.is_integer;
-    float points[POINT_LIMIT][COLUMN_LIMIT] = {{0}};
+    filter_stages stages = {0};
     for (size_t channel = 0; channel < job->channels; channel++) {
-        transform_filters(job, columns, channel, points);
+        transform_filters(job, columns, channel, &stages);
         for (size_t point = 0; point < job->point_count; point++) {
             size_t word = point * job->panels.word_count + (is_integer ? channel / 2 : channel);
             char *target = weights + word * columns->columns * WORD_BYTES;
             if (!is_integer) {
-                memcpy(target, points[point], columns->filter_count * sizeof(float));
+                memcpy(target, stages.points[point], columns->filter_count * sizeof(float));
                 continue;
             }
             for (size_t i = 0; i < columns->filter_count; i++) {
-                ((uint32_t *)target)[i] |= ((uint32_t)(int32_t)points[point][i] & 0xFFFF)
+                ((uint32_t *)target)[i] |= ((uint32_t)(int32_t)stages.points[point][i] & 0xFFFF)
                                            << (channel % 2 * 16);
             }
         }
