@@ -50,9 +50,10 @@ const char *candidate_change_text(const candidate *self, arena *memory) {
     return self->is_integer ? "int8" : "fp32";
 }
 
-/* For json_pack's "o*", which leaves out a member that is NULL. */
-static json_t *unless_zero(double number) {
-    return number == 0 ? NULL : json_real(number);
+static void add_unless_zero(json_t **object, const char *key, double number) {
+    if (number != 0) {
+        json_merge(object, json_pack("{s:f}", key, number));
+    }
 }
 
 static json_t *describe_texts(const text_list *list) {
@@ -74,27 +75,31 @@ json_t *candidate_prune_options(const candidate *self) {
 
 json_t *candidate_train_options(const candidate *self) {
     const training_choice *how = &self->training;
-    json_t *options = json_pack("{s:o*, s:I, s:i}", "size",
-                                self->cut.size > 0 ? json_integer(self->cut.size) : NULL, "seed",
-                                how->seed, "threads", how->thread_count);
+    json_t *options =
+        self->cut.size > 0 ? json_pack("{s:i}", "size", self->cut.size) : json_object();
+    json_merge(&options, json_pack("{s:I, s:i}", "seed", how->seed, "threads", how->thread_count));
     json_merge(&options, how->teacher_weight > 0 ? json_pack("{s:b, s:f}", "validate", false,
                                                              "teacher-weight", how->teacher_weight)
                                                  : json_pack("{s:b}", "unlabelled", true));
-    json_merge(&options,
-               json_pack("{s:s*, s:o*, s:s*, s:o*, s:o*, s:o*}", "device", how->device, "qat",
-                         how->is_quantization_aware ? json_true() : NULL, "optimizer",
-                         how->uses_sgd ? "sgd" : NULL, "mixup", unless_zero(how->mixup), "epochs",
-                         unless_zero(how->epochs), "flip",
-                         how->flips.is_set ? json_boolean(how->flips.value) : NULL));
+    json_merge(&options, json_pack("{s:s*, s:o*, s:s*}", "device", how->device, "qat",
+                                   how->is_quantization_aware ? json_true() : NULL, "optimizer",
+                                   how->uses_sgd ? "sgd" : NULL));
+    add_unless_zero(&options, "mixup", how->mixup);
+    add_unless_zero(&options, "epochs", how->epochs);
+    if (how->flips.is_set) {
+        json_merge(&options, json_pack("{s:b}", "flip", how->flips.value));
+    }
     return options;
 }
 
 json_t *candidate_figures(const candidate *self, const char *accuracy_key) {
-    return json_pack("{s:f, s:f, s:f, s:I, s:I, s:f, s:i, s:I, s:{s:f}, s:o*}", accuracy_key,
-                     self->accuracy, "drop", self->drop, "cautious_drop", self->cautious_drop,
-                     "params", self->params, "macs", self->macs, "sparsity", self->sparsity, "size",
-                     self->input_width, "file_bytes", self->file_bytes, "latency_ms", "median",
-                     self->latency_ms, "predicted_ms", unless_zero(self->predicted_ms));
+    json_t *figures =
+        json_pack("{s:f, s:f, s:f, s:I, s:I, s:f, s:i, s:I, s:{s:f}}", accuracy_key, self->accuracy,
+                  "drop", self->drop, "cautious_drop", self->cautious_drop, "params", self->params,
+                  "macs", self->macs, "sparsity", self->sparsity, "size", self->input_width,
+                  "file_bytes", self->file_bytes, "latency_ms", "median", self->latency_ms);
+    add_unless_zero(&figures, "predicted_ms", self->predicted_ms);
+    return figures;
 }
 
 json_t *candidate_to_json(const candidate *self, const char *accuracy_key) {
@@ -105,13 +110,13 @@ json_t *candidate_to_json(const candidate *self, const char *accuracy_key) {
         json_merge(&stored, json_pack("{s:o}", "cut", candidate_prune_options(self)));
     }
     if (self->is_trained) {
-        json_merge(&stored, json_pack("{s:o*, s:o, s:f, s:f, s:o*, s:o*}", "predicted_share",
-                                      unless_zero(self->cut.share), "training",
-                                      candidate_train_options(self), "round_seconds",
-                                      self->round_seconds, "end_seconds", self->end_seconds,
-                                      "predicted_ms", unless_zero(self->predicted_ms),
-                                      "probed_pace", unless_zero(self->probed_pace)));
+        json_merge(&stored, json_pack("{s:o, s:f, s:f}", "training", candidate_train_options(self),
+                                      "round_seconds", self->round_seconds, "end_seconds",
+                                      self->end_seconds));
     }
+    add_unless_zero(&stored, "predicted_share", self->cut.share);
+    add_unless_zero(&stored, "predicted_ms", self->predicted_ms);
+    add_unless_zero(&stored, "probed_pace", self->probed_pace);
     if (self->latency_ms > 0) {
         json_merge(&stored, candidate_figures(self, accuracy_key));
     }

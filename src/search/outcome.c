@@ -57,13 +57,15 @@ static json_t *describe_stages(const search *job) {
     json_t *stages = json_array();
     for (size_t i = 0; i < job->candidates.count; i++) {
         const candidate *item = job->candidates.items[i];
-        json_t *row = json_pack("{s:s, s:o, s:s, s:b, s:b, s:o*, s:s*}", "stage", item->name,
-                                "model", json_text(candidate_engine_path(job, item)), "change",
+        json_t *row = json_pack("{s:s, s:o, s:s, s:b, s:b, s:s*}", "stage", item->name, "model",
+                                json_text(candidate_engine_path(job, item)), "change",
                                 candidate_change_text(item, job->memory), "meets",
                                 candidate_meets(&job->request->limits, item), "is_on_front",
-                                candidate_is_on_front(&job->candidates, item), "epochs",
-                                item->is_trained ? json_real(item->training.epochs) : NULL,
-                                "parent", item->parent == NULL ? NULL : item->parent->name);
+                                candidate_is_on_front(&job->candidates, item), "parent",
+                                item->parent == NULL ? NULL : item->parent->name);
+        if (item->is_trained) {
+            json_merge(&row, json_pack("{s:f}", "epochs", item->training.epochs));
+        }
         json_merge(&row, candidate_figures(item, job->accuracy_key));
         json_push(&stages, row);
     }
