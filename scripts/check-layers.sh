@@ -5,7 +5,7 @@ set -euo pipefail
 cd "$(dirname "$0")/../src"
 
 layers=(base kernels ops fuse runtime ranks numeric graph formats passes compiler device data models
-    tasks train measure prune quant recipe jobs serve workflow report search compat steps api cli
+    tasks measure train prune quant recipe jobs serve workflow report search compat steps api cli
     generate)
 
 status=0
@@ -22,6 +22,11 @@ for ((i = 0; i + 1 < ${#layers[@]}; i++)); do
         status=1
     fi
 done
+
+if grep -rn '^#include "prune/' quant >&2; then
+    echo "src/prune and src/quant are siblings, and neither may include the other" >&2
+    status=1
+fi
 
 # Each line is a module and one that it includes, in alphabetical order: a circle gives a line twice.
 circles=$(grep -rE --include='*.[ch]' '^#include "' . |

@@ -3,8 +3,7 @@
 
 #include "api/steps.h"
 #include "models/model_file.h"
-#include "steps/analysis.h"
-#include "steps/model_input.h"
+#include "steps/options.h"
 #include "tasks/task.h"
 #include "workflow/call.h"
 
@@ -55,7 +54,8 @@ static json_t *describe_values(graph_value *const *values, size_t count) {
     for (size_t i = 0; i < count; i++) {
         json_push(&list, json_pack("{s:o, s:s, s:o}", "name", json_text(values[i]->name), "type",
                                    type_name(values[i]->tensor.type), "shape",
-                                   analysis_shape(&values[i]->declared)));
+                                   json_integers(values[i]->declared.dims,
+                                                 (size_t)values[i]->declared.rank)));
     }
     return list;
 }

@@ -1,6 +1,6 @@
 /* Finds the judged tensors by walking back from the outputs, past the nodes that only join or pick
  * their values. */
-#include "compiler/comparison.h"
+#include "compiler/recording.h"
 
 #include "ops/op.h"
 

@@ -40,8 +40,8 @@ static resize_axis place_crop(double length, int image_size, int output_size,
 
 /* The crop of Szegedy et al. (2015): a uniform area and a log-uniform aspect ratio. */
 static void choose_crop(double min_area, const image *picture, random_stream *random,
-                        resize_plan *plan) {
-    double aspect = (double)plan->x.count / plan->y.count;
+                        resize_geometry *geometry) {
+    double aspect = (double)geometry->x.count / geometry->y.count;
     double width = INFINITY;
     double height = INFINITY;
     for (int i = 0; i < CROP_ATTEMPTS && (width > picture->width || height > picture->height);
@@ -56,17 +56,17 @@ static void choose_crop(double min_area, const image *picture, random_stream *ra
         width = fmin(picture->width, picture->height * aspect * ASPECT_RANGE);
         height = fmin(picture->height, picture->width / aspect * ASPECT_RANGE);
     }
-    plan->x = place_crop(width, picture->width, plan->x.count, random);
-    plan->y = place_crop(height, picture->height, plan->y.count, random);
+    geometry->x = place_crop(width, picture->width, geometry->x.count, random);
+    geometry->y = place_crop(height, picture->height, geometry->y.count, random);
 }
 
 static void choose_window(double min_side, const image *picture, random_stream *random,
-                          resize_plan *plan) {
+                          resize_geometry *geometry) {
     const double scale =
-        random_uniform(random, min_side, 1) *
-        fmin((double)picture->width / plan->x.count, (double)picture->height / plan->y.count);
-    plan->x = place_crop(scale * plan->x.count, picture->width, plan->x.count, random);
-    plan->y = place_crop(scale * plan->y.count, picture->height, plan->y.count, random);
+        random_uniform(random, min_side, 1) * fmin((double)picture->width / geometry->x.count,
+                                                   (double)picture->height / geometry->y.count);
+    geometry->x = place_crop(scale * geometry->x.count, picture->width, geometry->x.count, random);
+    geometry->y = place_crop(scale * geometry->y.count, picture->height, geometry->y.count, random);
 }
 
 /* Moves a pixel away from the base by a factor. */
@@ -118,19 +118,19 @@ static void jitter_in_any_order(double jitter, random_stream *random, image *pic
     }
 }
 
-static pare_status crop_around_boxes(double min_area, const sample *source, resize_plan plan,
-                                     random_stream *random, preprocess_scratch *scratch,
-                                     sample *out, pare_error *error) {
+static pare_status crop_around_boxes(double min_area, const sample *source,
+                                     resize_geometry geometry, random_stream *random,
+                                     preprocess_scratch *scratch, sample *out, pare_error *error) {
     const pare_box crop = augment_choose_box_crop(source, sqrt(min_area), random);
-    plan.x = (resize_axis){crop.left, crop.right, plan.x.count, 0, plan.x.count};
-    plan.y = (resize_axis){crop.top, crop.bottom, plan.y.count, 0, plan.y.count};
+    geometry.x = (resize_axis){crop.left, crop.right, geometry.x.count, 0, geometry.x.count};
+    geometry.y = (resize_axis){crop.top, crop.bottom, geometry.y.count, 0, geometry.y.count};
     sample_reset(out, source->label);
     for (size_t i = 0; i < source->box_count; i++) {
         if (source->boxes[i].is_crowd || box_has_centre_in(&source->boxes[i], &crop)) {
             TRY(sample_add_box(out, source->boxes[i], error));
         }
     }
-    return sample_resize_picture(source, &plan, scratch, out, error);
+    return sample_resize_picture(source, &geometry, scratch, out, error);
 }
 
 static int draw_shift(int limit, random_stream *random) {
@@ -140,16 +140,18 @@ static int draw_shift(int limit, random_stream *random) {
 pare_status augment_sample(const augment_options *options, const preprocess_spec *spec,
                            const sample *source, random_stream *random, preprocess_scratch *scratch,
                            sample *out, pare_error *error) {
-    resize_plan plan = preprocess_plan(spec, source->picture.width, source->picture.height);
+    resize_geometry geometry =
+        preprocess_geometry(spec, source->picture.width, source->picture.height);
     if (options->min_crop_area > 0 && options->is_for_boxes) {
-        TRY(crop_around_boxes(options->min_crop_area, source, plan, random, scratch, out, error));
+        TRY(crop_around_boxes(options->min_crop_area, source, geometry, random, scratch, out,
+                              error));
     } else {
         if (options->min_crop_area > 0) {
-            choose_crop(options->min_crop_area, &source->picture, random, &plan);
+            choose_crop(options->min_crop_area, &source->picture, random, &geometry);
         } else if (options->min_crop_side > 0) {
-            choose_window(options->min_crop_side, &source->picture, random, &plan);
+            choose_window(options->min_crop_side, &source->picture, random, &geometry);
         }
-        TRY(sample_resize(source, &plan, scratch, out, error));
+        TRY(sample_resize(source, &geometry, scratch, out, error));
     }
 
     if (options->color_jitter > 0 && options->is_for_boxes) {

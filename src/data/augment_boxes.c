@@ -1,7 +1,7 @@
 /* Crops around boxes, and changes of hue. */
 #include "data/augment_boxes.h"
 
-#include "runtime/detector.h"
+#include "runtime/image/detector.h"
 
 #include <math.h>
 

@@ -168,8 +168,9 @@ static pare_status crop(const parameter_numbers *values, const augmentor_work *w
         axes[i] = (resize_axis){0, (float)own[i], scaled, draw_up_to(scaled - count, work->random),
                                 count};
     }
-    const resize_plan plan = {axes[1], axes[0], FILTER_NEAREST, .channels = picture->channels};
-    TRY(sample_resize(work->item, &plan, work->scratch, work->spare, error));
+    const resize_geometry geometry = {axes[1], axes[0], FILTER_NEAREST,
+                                      .channels = picture->channels};
+    TRY(sample_resize(work->item, &geometry, work->scratch, work->spare, error));
     take_spare(work);
     return PARE_OK;
 }

@@ -112,7 +112,7 @@ static void draw_by_weight(batch_maker *maker, random_stream *random) {
     }
 }
 
-void batch_plan(batch_maker *maker, uint64_t epoch, size_t number, batch_draft *draft) {
+void batch_order(batch_maker *maker, uint64_t epoch, size_t number, batch_draft *draft) {
     const loader_options *options = &maker->options;
     if (options->shuffle && (!maker->has_order || maker->order_epoch != epoch)) {
         random_stream random = random_open(options->seed, "shuffle", epoch, 0);

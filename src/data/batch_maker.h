@@ -51,7 +51,7 @@ size_t batch_place_in_whole(const batch_maker *maker, size_t place);
 
 /* A batch is planned, by one thread at a time; each of its places is filled, by any thread; and
  * then it is finished, which sets its result. */
-void batch_plan(batch_maker *maker, uint64_t epoch, size_t number, batch_draft *draft);
+void batch_order(batch_maker *maker, uint64_t epoch, size_t number, batch_draft *draft);
 pare_status batch_fill_place(const batch_maker *maker, const batch_draft *draft, size_t place,
                              batch_tools *tools, pare_error *error);
 void batch_finish(const batch_maker *maker, batch_draft *draft);

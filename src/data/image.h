@@ -2,7 +2,7 @@
 #ifndef PARE_DATA_IMAGE_H
 #define PARE_DATA_IMAGE_H
 
-#include "runtime/preprocess.h"
+#include "runtime/image/preprocess.h"
 
 /* A larger image is refused from its header, with PARE_UNSUPPORTED. */
 #define IMAGE_PIXEL_LIMIT 210000000

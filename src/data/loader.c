@@ -48,7 +48,7 @@ struct loader {
     size_t head;
     size_t planned_count; /* Slots in use, from the head. */
     size_t busy_count;    /* Threads that are working on a claim. */
-    uint64_t next_epoch;  /* The batch to plan next. */
+    uint64_t next_epoch;  /* The batch to order next. */
     size_t next_number;
     bool is_stopping;
 };
@@ -149,7 +149,7 @@ static void plan_ahead(loader *source) {
     while (source->planned_count < source->slot_count && source->next_number < batch_count) {
         slot *target = slot_at(source, source->planned_count++);
         *target = (slot){.draft = target->draft, .failed_place = SIZE_MAX};
-        batch_plan(&source->maker, source->next_epoch, source->next_number++, &target->draft);
+        batch_order(&source->maker, source->next_epoch, source->next_number++, &target->draft);
         if (source->next_number == batch_count && source->maker.options.shuffle) {
             source->next_epoch++;
             source->next_number = 0;

@@ -149,13 +149,13 @@ static void describe(const image_view *pixels, bool is_mirrored, float *out) {
 
 pare_status mirror_features_measure(const image *picture, pare_box box, preprocess_scratch *scratch,
                                     mirror_features *out, pare_error *error) {
-    const resize_plan plan = {.x = {box.left, box.right, SIDE, 0, SIDE},
-                              .y = {box.top, box.bottom, SIDE, 0, SIDE},
-                              .filter = FILTER_BILINEAR,
-                              .channels = 3};
+    const resize_geometry geometry = {.x = {box.left, box.right, SIDE, 0, SIDE},
+                                      .y = {box.top, box.bottom, SIDE, 0, SIDE},
+                                      .filter = FILTER_BILINEAR,
+                                      .channels = 3};
     const image_view whole = image_as_view(picture);
     image_view pixels;
-    TRY(preprocess_resize(&plan, &whole, scratch, &pixels, error));
+    TRY(preprocess_resize(&geometry, &whole, scratch, &pixels, error));
     memset(out, 0, sizeof *out);
     const float width = (float)picture->width;
     const float height = (float)picture->height;

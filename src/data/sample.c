@@ -71,11 +71,11 @@ static axis_map map_of_resize(const resize_axis *axis) {
     return (axis_map){scale, -axis->begin * scale - (double)axis->first};
 }
 
-static pare_status resize_image(const image *source, const resize_plan *plan,
+static pare_status resize_image(const image *source, const resize_geometry *geometry,
                                 preprocess_scratch *scratch, image *out, pare_error *error) {
     image_view whole = image_as_view(source);
     image_view resized;
-    TRY(preprocess_resize(plan, &whole, scratch, &resized, error));
+    TRY(preprocess_resize(geometry, &whole, scratch, &resized, error));
     TRY(image_reserve(out, resized.width, resized.height, resized.channels, error));
     size_t row_bytes = image_as_view(out).row_bytes;
     for (int y = 0; y < out->height; y++) {
@@ -84,27 +84,27 @@ static pare_status resize_image(const image *source, const resize_plan *plan,
     return PARE_OK;
 }
 
-pare_status sample_resize(const sample *source, const resize_plan *plan,
+pare_status sample_resize(const sample *source, const resize_geometry *geometry,
                           preprocess_scratch *scratch, sample *out, pare_error *error) {
     sample_reset(out, source->label);
     for (size_t i = 0; i < source->box_count; i++) {
         TRY(sample_add_box(out, source->boxes[i], error));
     }
-    return sample_resize_picture(source, plan, scratch, out, error);
+    return sample_resize_picture(source, geometry, scratch, out, error);
 }
 
-pare_status sample_resize_picture(const sample *source, const resize_plan *plan,
+pare_status sample_resize_picture(const sample *source, const resize_geometry *geometry,
                                   preprocess_scratch *scratch, sample *out, pare_error *error) {
-    TRY(resize_image(&source->picture, plan, scratch, &out->picture, error));
+    TRY(resize_image(&source->picture, geometry, scratch, &out->picture, error));
     if (source->mask.width > 0) {
-        resize_plan nearest = {.x = plan->x,
-                               .y = plan->y,
-                               .filter = FILTER_NEAREST,
-                               .channels = 1,
-                               .margin = {MASK_IGNORED}};
+        resize_geometry nearest = {.x = geometry->x,
+                                   .y = geometry->y,
+                                   .filter = FILTER_NEAREST,
+                                   .channels = 1,
+                                   .margin = {MASK_IGNORED}};
         TRY(resize_image(&source->mask, &nearest, scratch, &out->mask, error));
     }
-    move_boxes(out, map_of_resize(&plan->x), map_of_resize(&plan->y));
+    move_boxes(out, map_of_resize(&geometry->x), map_of_resize(&geometry->y));
     return PARE_OK;
 }
 

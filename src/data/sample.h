@@ -4,7 +4,7 @@
 #define PARE_DATA_SAMPLE_H
 
 #include "data/image.h"
-#include "runtime/mask.h"
+#include "runtime/image/mask.h"
 
 #define LABEL_NONE (-1)
 
@@ -48,12 +48,12 @@ void sample_hand_over_truth(sample *from, sample *to);
 
 /* Each transform clips boxes to the new picture and drops those that nothing is left of. */
 
-/* Makes `out`, another sample, by the plan. The mask takes its nearest pixel. */
-pare_status sample_resize(const sample *source, const resize_plan *plan,
+/* Makes `out`, another sample, by the geometry. The mask takes its nearest pixel. */
+pare_status sample_resize(const sample *source, const resize_geometry *geometry,
                           preprocess_scratch *scratch, sample *out, pare_error *error);
 
 /* The same, but with the boxes that `out` has, which are in the source's pixels. */
-pare_status sample_resize_picture(const sample *source, const resize_plan *plan,
+pare_status sample_resize_picture(const sample *source, const resize_geometry *geometry,
                                   preprocess_scratch *scratch, sample *out, pare_error *error);
 
 /* A picture of this size, whose place (x, y) shows the source at

@@ -13,10 +13,10 @@ pare_status thumbnail_of(const image_view *picture, arena *memory, const char **
                                     .channels = picture->channels,
                                     .rule = RESIZE_CENTER_CROP,
                                     .crop_fraction = 1};
-    const resize_plan plan = preprocess_plan(&square, picture->width, picture->height);
+    const resize_geometry geometry = preprocess_geometry(&square, picture->width, picture->height);
     preprocess_scratch scratch = {0};
     image_view small;
-    pare_status status = preprocess_resize(&plan, picture, &scratch, &small, error);
+    pare_status status = preprocess_resize(&geometry, picture, &scratch, &small, error);
     if (status == PARE_OK) {
         status = png_encode_base64(&small, NULL, memory, out, error);
     }

@@ -127,10 +127,6 @@ extern const op_def op_observe_range;
 extern const op_def op_sgd_update;   /* weights, momentum, gradient, rates, [pruned] */
 extern const op_def op_adamw_update; /* weights, momentum, squares, gradient, rates, [pruned] */
 
-static inline bool op_is_update(const op_def *op) {
-    return op->is_update;
-}
-
 /* For writing these operators. */
 
 /* The definition of one with so many inputs, all floats, whose output has the first one's shape. */

@@ -3,7 +3,7 @@
 #ifndef PARE_GRAPH_YOLO_MATH_H
 #define PARE_GRAPH_YOLO_MATH_H
 
-#include "runtime/detector.h"
+#include "runtime/image/detector.h"
 
 #define YOLO_TRUTH_FLOATS 6
 

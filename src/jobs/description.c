@@ -4,7 +4,7 @@
 #include "base/log.h"
 #include "data/labels.h"
 #include "measure/preprocess_trial.h"
-#include "models/ssd.h"
+#include "models/families/ssd.h"
 #include "tasks/task.h"
 
 #include <string.h>

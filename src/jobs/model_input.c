@@ -7,7 +7,7 @@
 #include "device/backends.h"
 #include "graph/rules.h"
 #include "jobs/input_shapes.h"
-#include "models/architecture.h"
+#include "models/families/architecture.h"
 #include "models/model_file.h"
 #include "ops/infer.h"
 #include "tasks/task.h"

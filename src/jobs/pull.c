@@ -2,8 +2,8 @@
 #include "jobs/pull.h"
 
 #include "base/log.h"
+#include "models/import/pretrained.h"
 #include "models/model_file.h"
-#include "models/pretrained.h"
 
 /* A classifier's weights may have been trained on any pixels, so none are stored for them. A
  * detector's checkpoint comes from one program, whose pixels are known; and a backbone is still to

@@ -4,7 +4,7 @@
 
 #include "formats/json.h"
 #include "jobs/description.h"
-#include "models/architecture.h"
+#include "models/families/architecture.h"
 
 typedef struct pull_request {
     model_request model; /* Its path is a name on the hub, a file of weights or their folder. */

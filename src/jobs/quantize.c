@@ -34,7 +34,7 @@ typedef struct quantization {
     prepared_model source;
     const sample_source *samples; /* NULL without data. */
     quant_scheme scheme;
-    quant_plan plan;
+    quant_choices choices;
     paired_comparison meter;
     float_search search;
     model quantized;
@@ -114,23 +114,23 @@ static void drop_empty_ranges(const graph *network, const quant_profile *profile
 static pare_status make_plan(quantization *job, pare_error *error) {
     graph *network = job->source.model.graph;
     quant_profile *profile = &job->source.profile;
-    quant_plan plan = {.profile = profile, .scheme = &job->scheme};
+    quant_choices choices = {.profile = profile, .scheme = &job->scheme};
     if (!job->scheme.is_dynamic) {
         drop_empty_ranges(network, profile);
     }
-    TRY(quant_place(network, profile, &job->scheme, job->is_excluded, &plan.places, error));
+    TRY(quant_place(network, profile, &job->scheme, job->is_excluded, &choices.places, error));
     bool has_layer = false;
     for (size_t i = 0; i < network->node_count; i++) {
-        has_layer |= plan.places.runs_in_integers[i];
+        has_layer |= choices.places.runs_in_integers[i];
     }
     if (!has_layer) {
         return error_set(error, PARE_INVALID_ARGUMENT, "no layer is left to quantize");
     }
     if (VALUE_OR(job->request->equalizes, true) && !job->scheme.is_dynamic) {
-        TRY(quant_equalize(network, profile, &job->scheme, &plan.places, error));
+        TRY(quant_equalize(network, profile, &job->scheme, &choices.places, error));
     }
-    TRY(quant_round_layers(&job->source.model, &plan, job->samples, job->thread_count, error));
-    job->plan = plan;
+    TRY(quant_round_layers(&job->source.model, &choices, job->samples, job->thread_count, error));
+    job->choices = choices;
     return PARE_OK;
 }
 
@@ -150,7 +150,7 @@ static pare_status choose_checked_inputs(quantization *job, pare_error *error) {
 
 static pare_status assemble(quantization *job, pare_error *error) {
     model_release(&job->quantized);
-    return quant_assemble_copy(&job->source.model, &job->plan, job->is_excluded, &job->quantized,
+    return quant_assemble_copy(&job->source.model, &job->choices, job->is_excluded, &job->quantized,
                                error);
 }
 
@@ -165,7 +165,7 @@ static pare_status measure_error(void *exact, const model *candidate, double *pe
 /* The search leaves the fewest layers in float that keep what `measure` gives within the limit. */
 static pare_status search_float_layers(quantization *job, pare_error *error) {
     job->search.layer_errors = job->errors;
-    TRY(float_search_run(&job->search, &job->source.model, &job->plan, job->is_excluded, error));
+    TRY(float_search_run(&job->search, &job->source.model, &job->choices, job->is_excluded, error));
     job->is_excluded = job->search.trials[job->search.best].is_excluded;
     TRY(assemble(job, error));
     return recording_compare(&job->exact, &job->quantized, &job->difference, error);
@@ -232,7 +232,7 @@ static pare_status warn_if_slower(const quantization *job, pare_error *error) {
 }
 
 static bool is_quantized(const quantization *job, const bool *is_excluded, size_t index) {
-    return job->plan.layers[index].integers != NULL && !is_excluded[index];
+    return job->choices.layers[index].integers != NULL && !is_excluded[index];
 }
 
 static json_t *list_float_layers(const quantization *job, const bool *is_excluded) {
@@ -252,7 +252,7 @@ static json_t *describe_layers(const quantization *job) {
     const double *sensitivities = job->search.sensitivities;
     json_t *layers = json_array();
     for (size_t i = 0; i < network->node_count; i++) {
-        if (job->plan.layers[i].integers == NULL) {
+        if (job->choices.layers[i].integers == NULL) {
             continue;
         }
         json_t *entry =
@@ -330,7 +330,7 @@ static pare_status quantize(quantization *job, json_t **result, pare_error *erro
     TRY(find_ranges(job, error));
     TRY(choose_checked_inputs(job, error));
     TRY(make_plan(job, error));
-    TRY(quant_layer_errors(source, &job->plan, job->samples, job->thread_count, job->errors,
+    TRY(quant_layer_errors(source, &job->choices, job->samples, job->thread_count, job->errors,
                            error));
     TRY(check_and_mend(job, error));
     TRY(model_save(&job->quantized, request->output_path, error));

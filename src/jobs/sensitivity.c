@@ -1,5 +1,5 @@
 /* Prunes one layer at a time to each level for its loss, and all layers at once for their times. */
-#include "jobs/sensitivity.h"
+#include "jobs/analyze.h"
 
 #include "base/cancel.h"
 #include "base/log.h"

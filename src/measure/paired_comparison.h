@@ -6,7 +6,7 @@
 #ifndef PARE_MEASURE_PAIRED_COMPARISON_H
 #define PARE_MEASURE_PAIRED_COMPARISON_H
 
-#include "compiler/comparison.h"
+#include "compiler/recording.h"
 #include "measure/image_pass.h"
 #include "measure/sample_input.h"
 

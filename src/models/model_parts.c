@@ -4,7 +4,7 @@
 #include "base/file.h"
 #include "base/mapped_file.h"
 #include "formats/onnx.h"
-#include "models/side_config.h"
+#include "models/import/side_config.h"
 
 #include <string.h>
 

@@ -7,7 +7,7 @@
 
 #include "base/cancel.h"
 #include "graph/layer.h"
-#include "train/layer_sampler.h"
+#include "measure/layer_sampler.h"
 
 #include <math.h>
 

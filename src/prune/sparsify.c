@@ -10,8 +10,8 @@
 #include "base/log.h"
 #include "graph/layer.h"
 #include "graph/names.h"
+#include "measure/layer_sampler.h"
 #include "passes/parameters.h"
-#include "train/layer_sampler.h"
 
 #include <math.h>
 #include <stdatomic.h>

@@ -3,7 +3,7 @@
 
 #include "base/cancel.h"
 #include "base/log.h"
-#include "train/placed_model.h"
+#include "device/placed_model.h"
 
 typedef struct summary {
     size_t tap;

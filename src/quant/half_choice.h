@@ -2,7 +2,7 @@
 #ifndef PARE_QUANT_HALF_CHOICE_H
 #define PARE_QUANT_HALF_CHOICE_H
 
-#include "compiler/comparison.h"
+#include "compiler/recording.h"
 
 /* The caller sets the first two. The rest lives in the model's graph, which must be inferred. */
 typedef struct half_choice {

@@ -9,8 +9,8 @@
 
 #define MEASURED_IMAGES 8
 
-static bool is_integer_layer(const quant_plan *plan, size_t index) {
-    return plan->places.runs_in_integers[index] && plan->layers[index].integers != NULL;
+static bool is_integer_layer(const quant_choices *choices, size_t index) {
+    return choices->places.runs_in_integers[index] && choices->layers[index].integers != NULL;
 }
 
 static double mean_square(const tensor_profile *record) {
@@ -27,26 +27,26 @@ static double relative_error(double noise, const tensor_profile *result) {
 }
 
 /* Of an element that is not zero. A dynamic range is guessed from the channels' spread. */
-static double rounding_noise(const quant_plan *plan, const graph_value *value) {
+static double rounding_noise(const quant_choices *choices, const graph_value *value) {
     const double step =
-        placement_rounds(&plan->places, value)
-            ? placement_grid(&plan->places, plan->profile, plan->scheme, value).scale
-            : 16 * sqrt(mean_square(profile_of(plan->profile, value))) / UINT8_MAX;
+        placement_rounds(&choices->places, value)
+            ? placement_grid(&choices->places, choices->profile, choices->scheme, value).scale
+            : 16 * sqrt(mean_square(profile_of(choices->profile, value))) / UINT8_MAX;
     return step * step / 12;
 }
 
-static double estimate(const quant_plan *plan, const graph_node *node, arena *scratch) {
+static double estimate(const quant_choices *choices, const graph_node *node, arena *scratch) {
     const layer_view layer = layer_view_of(node);
     const graph_value *result = node_clamped_output(node);
-    const tensor_profile *record = profile_of(plan->profile, result);
-    const channel_statistics *inputs = layer_input_statistics(plan->profile, node, scratch);
-    const double input_noise = rounding_noise(plan, node->inputs[0]);
+    const tensor_profile *record = profile_of(choices->profile, result);
+    const channel_statistics *inputs = layer_input_statistics(choices->profile, node, scratch);
+    const double input_noise = rounding_noise(choices, node->inputs[0]);
     const double output_noise =
-        placement_rounds(&plan->places, result) ? rounding_noise(plan, result) : 0;
+        placement_rounds(&choices->places, result) ? rounding_noise(choices, result) : 0;
     double noise = 0;
     double power = 0;
     for (size_t filter = 0; filter < layer.filters && inputs != NULL; filter++) {
-        double own = plan->layers[node->index].noise + output_noise;
+        double own = choices->layers[node->index].noise + output_noise;
         for (size_t channel = 0; channel < layer.channels; channel++) {
             const float *kernel = layer.weights + layer_kernel_at(&layer, filter, channel);
             const channel_statistics *input =
@@ -102,26 +102,26 @@ static graph_value *repeat_on_twin(graph *network, graph_value *value, const gra
 }
 
 /* Returns the twin's result less the layer's. */
-static graph_value *add_twin(graph *network, const quant_plan *plan, const graph_node *layer,
+static graph_value *add_twin(graph *network, const quant_choices *choices, const graph_node *layer,
                              graph_value *result) {
     graph_value *clamped = node_clamped_output(layer);
     graph_value *twin;
-    if (plan->scheme->is_dynamic) {
-        twin = quant_add_dynamic_layer(network, plan, layer);
+    if (choices->scheme->is_dynamic) {
+        twin = quant_add_dynamic_layer(network, choices, layer);
     } else {
         twin = copy_node(network, layer,
-                         quant_round_tensor(network, plan, layer->inputs[0], layer->inputs[0]));
-        quant_replace_parameters(network, plan, value_producer(twin), layer);
+                         quant_round_tensor(network, choices, layer->inputs[0], layer->inputs[0]));
+        quant_replace_parameters(network, choices, value_producer(twin), layer);
     }
     twin = repeat_on_twin(network, clamped, layer->outputs[0], twin);
-    if (placement_rounds(&plan->places, clamped)) {
-        twin = quant_round_tensor(network, plan, twin, clamped);
+    if (placement_rounds(&choices->places, clamped)) {
+        twin = quant_round_tensor(network, choices, twin, clamped);
     }
     twin = repeat_on_twin(network, result, clamped, twin);
     return graph_apply(network, &op_sub, "difference", INPUTS(twin, result));
 }
 
-static pare_status measure(model *copy, const quant_plan *plan, const sample_source *source,
+static pare_status measure(model *copy, const quant_choices *choices, const sample_source *source,
                            int thread_count, double *errors, pare_error *error) {
     TRY(model_infer_typical(copy, error));
     graph *network = copy->graph;
@@ -133,11 +133,11 @@ static pare_status measure(model *copy, const quant_plan *plan, const sample_sou
         arena_allocate(&network->memory, 2 * node_count, sizeof(tensor_profile *));
     size_t count = 0;
     for (size_t i = 0; i < node_count && !network->memory.failed; i++) {
-        if (is_integer_layer(plan, i)) {
+        if (is_integer_layer(choices, i)) {
             graph_value *result =
-                activated(network, plan->profile, node_clamped_output(network->nodes[i]));
-            const graph_value *difference = add_twin(network, plan, network->nodes[i], result);
-            records[2 * i] = records[2 * i + 1] = *profile_of(plan->profile, result);
+                activated(network, choices->profile, node_clamped_output(network->nodes[i]));
+            const graph_value *difference = add_twin(network, choices, network->nodes[i], result);
+            records[2 * i] = records[2 * i + 1] = *profile_of(choices->profile, result);
             records[2 * i + 1].name = difference == NULL ? NULL : difference->name;
             observed[count++] = &records[2 * i];
             observed[count++] = &records[2 * i + 1];
@@ -152,7 +152,7 @@ static pare_status measure(model *copy, const quant_plan *plan, const sample_sou
                                         .thread_count = thread_count};
     TRY(statistics_gather(copy, &request, &network->memory, &(size_t){0}, error));
     for (size_t i = 0; i < node_count; i++) {
-        if (is_integer_layer(plan, i)) {
+        if (is_integer_layer(choices, i)) {
             const tensor_profile *difference = &records[2 * i + 1];
             errors[i] = difference->has_range
                             ? relative_error(mean_square(difference), &records[2 * i])
@@ -162,20 +162,20 @@ static pare_status measure(model *copy, const quant_plan *plan, const sample_sou
     return PARE_OK;
 }
 
-pare_status quant_layer_errors(const model *subject, const quant_plan *plan,
+pare_status quant_layer_errors(const model *subject, const quant_choices *choices,
                                const sample_source *source, int thread_count, double *errors,
                                pare_error *error) {
     if (source != NULL) {
         model copy;
         TRY(model_clone(subject, CLONE_SHARE_CONSTANTS, &copy, error));
-        const pare_status status = measure(&copy, plan, source, thread_count, errors, error);
+        const pare_status status = measure(&copy, choices, source, thread_count, errors, error);
         model_release(&copy);
         return status;
     }
     arena scratch = {0};
     for (size_t i = 0; i < subject->graph->node_count; i++) {
-        if (is_integer_layer(plan, i)) {
-            errors[i] = estimate(plan, subject->graph->nodes[i], &scratch);
+        if (is_integer_layer(choices, i)) {
+            errors[i] = estimate(choices, subject->graph->nodes[i], &scratch);
         }
     }
     const bool has_failed = scratch.failed;

@@ -5,9 +5,9 @@
 
 #include "quant/rounding.h"
 
-/* For the float model that the plan was made for. Sets the errors, by node index, of the layers
+/* For the float model that the choices were made for. Sets the errors, by node index, of the layers
  * that run in integers. Without a source they are estimated from the profile. */
-pare_status quant_layer_errors(const model *subject, const quant_plan *plan,
+pare_status quant_layer_errors(const model *subject, const quant_choices *choices,
                                const sample_source *source, int thread_count, double *errors,
                                pare_error *error);
 

@@ -11,11 +11,12 @@ static const char *suffixed(graph *network, const char *name, const char *suffix
     return arena_format(&network->memory, "%s_%s", name, suffix);
 }
 
-graph_value *quant_round_tensor(graph *network, const quant_plan *plan, graph_value *floats,
+graph_value *quant_round_tensor(graph *network, const quant_choices *choices, graph_value *floats,
                                 const graph_value *placed_like) {
     const char *name = placed_like->name;
-    const byte_grid grid = placement_grid(&plan->places, plan->profile, plan->scheme, placed_like);
-    const bool is_signed = plan->scheme->has_signed_activations;
+    const byte_grid grid =
+        placement_grid(&choices->places, choices->profile, choices->scheme, placed_like);
+    const bool is_signed = choices->scheme->has_signed_activations;
     const uint8_t bits = (uint8_t)((int)grid.zero_point - (is_signed ? SIGN_OFFSET : 0));
     graph_value *scale = graph_add_constant(network, suffixed(network, name, "scale"), PARE_FLOAT32,
                                             (shape){0}, &grid.scale);
@@ -29,8 +30,8 @@ graph_value *quant_round_tensor(graph *network, const quant_plan *plan, graph_va
                        INPUTS(integers, scale, zero_point));
 }
 
-static void add_pair(graph *network, const quant_plan *plan, graph_value *value) {
-    const bool is_made_as_integer = plan->places.tensors[value->index].is_made_as_integer;
+static void add_pair(graph *network, const quant_choices *choices, graph_value *value) {
+    const bool is_made_as_integer = choices->places.tensors[value->index].is_made_as_integer;
     graph_value *floats = value;
     if (is_made_as_integer && value->is_output) {
         floats = graph_add_value(network, suffixed(network, value->name, "float"));
@@ -40,7 +41,7 @@ static void add_pair(graph *network, const quant_plan *plan, graph_value *value)
             floats->producer = value->producer;
         }
     }
-    graph_value *restored = quant_round_tensor(network, plan, floats, value);
+    graph_value *restored = quant_round_tensor(network, choices, floats, value);
     if (floats != value) {
         node_replace_output(value_producer(restored), value);
         return;
@@ -49,7 +50,7 @@ static void add_pair(graph *network, const quant_plan *plan, graph_value *value)
         graph_node *reader = value->consumers[i];
         for (size_t k = 0; k < reader->input_count; k++) {
             if (reader->inputs[k] == value &&
-                (is_made_as_integer || plan->places.runs_in_integers[reader->index])) {
+                (is_made_as_integer || choices->places.runs_in_integers[reader->index])) {
                 reader->inputs[k] = restored;
             }
         }
@@ -79,18 +80,18 @@ static graph_value *dequantize(graph *network, const char *name, graph_value *in
     return restored;
 }
 
-static graph_value *add_bias(graph *network, const quant_plan *plan, const graph_node *layer,
+static graph_value *add_bias(graph *network, const quant_choices *choices, const graph_node *layer,
                              shape scale_dims) {
-    const rounded_layer *rounded = &plan->layers[layer->index];
+    const rounded_layer *rounded = &choices->layers[layer->index];
     const size_t count = layer_view_of(layer).filters;
     const char *name = node_input(layer, 2) != NULL ? layer->inputs[2]->name
                                                     : suffixed(network, layer->name, "bias");
-    if (!scheme_has_integer_biases(plan->scheme)) {
+    if (!scheme_has_integer_biases(choices->scheme)) {
         return graph_add_constant(network, suffixed(network, name, "corrected"), PARE_FLOAT32,
                                   SHAPE((int64_t)count), rounded->biases);
     }
     const float input_scale =
-        placement_grid(&plan->places, plan->profile, plan->scheme, layer->inputs[0]).scale;
+        placement_grid(&choices->places, choices->profile, choices->scheme, layer->inputs[0]).scale;
     float *scales = arena_allocate(&network->memory, count, sizeof *scales);
     graph_value *integers = graph_add_constant(network, suffixed(network, name, "quantized"),
                                                PARE_INT32, SHAPE((int64_t)count), NULL);
@@ -102,17 +103,17 @@ static graph_value *add_bias(graph *network, const quant_plan *plan, const graph
     return dequantize(network, name, integers, scale_dims, scales, 0, 0);
 }
 
-void quant_replace_parameters(graph *network, const quant_plan *plan, graph_node *layer,
+void quant_replace_parameters(graph *network, const quant_choices *choices, graph_node *layer,
                               const graph_node *rounded_like) {
-    const rounded_layer *rounded = &plan->layers[rounded_like->index];
-    const shape dims = plan->scheme->has_one_weight_scale
+    const rounded_layer *rounded = &choices->layers[rounded_like->index];
+    const shape dims = choices->scheme->has_one_weight_scale
                            ? (shape){0}
                            : SHAPE((int64_t)layer_view_of(rounded_like).filters);
     graph_value *weights = dequantize(
-        network, rounded_like->inputs[1]->name, quant_add_integers(network, plan, rounded_like),
+        network, rounded_like->inputs[1]->name, quant_add_integers(network, choices, rounded_like),
         dims, rounded->scales, rounded->zero_point, layer_view_of(rounded_like).filter_axis);
     if (rounded->biases != NULL) {
-        node_set_input(network, layer, 2, add_bias(network, plan, rounded_like, dims));
+        node_set_input(network, layer, 2, add_bias(network, choices, rounded_like, dims));
     }
     node_set_input(network, layer, 1, weights);
 }
@@ -139,8 +140,9 @@ static graph_node *quantizer_of(graph *network, graph_value *floats) {
 }
 
 /* MatMulInteger has no transB. */
-static void transpose_integers(const quant_plan *plan, const graph_node *layer, tensor *integers) {
-    const rounded_layer *rounded = &plan->layers[layer->index];
+static void transpose_integers(const quant_choices *choices, const graph_node *layer,
+                               tensor *integers) {
+    const rounded_layer *rounded = &choices->layers[layer->index];
     const int64_t filters = integers->shape.dims[0];
     const int64_t size = integers->shape.dims[1];
     integers->shape = SHAPE(size, filters);
@@ -152,18 +154,18 @@ static void transpose_integers(const quant_plan *plan, const graph_node *layer, 
 
 /* DynamicQuantizeLinear, ConvInteger or MatMulInteger, Cast, Mul and Add: the form that ONNX
  * Runtime writes and fuses. */
-graph_value *quant_add_dynamic_layer(graph *network, const quant_plan *plan,
+graph_value *quant_add_dynamic_layer(graph *network, const quant_choices *choices,
                                      const graph_node *layer) {
     const char *name = layer->name;
-    const rounded_layer *rounded = &plan->layers[layer->index];
+    const rounded_layer *rounded = &choices->layers[layer->index];
     const layer_view view = layer_view_of(layer);
     const graph_node *input = quantizer_of(network, layer->inputs[0]);
-    graph_value *integers = quant_add_integers(network, plan, layer);
+    graph_value *integers = quant_add_integers(network, choices, layer);
     if (input == NULL || integers == NULL) {
         return NULL;
     }
     if (!view.has_window && view.filter_axis == 0) {
-        transpose_integers(plan, layer, &integers->tensor);
+        transpose_integers(choices, layer, &integers->tensor);
     }
     graph_value *zero_point =
         graph_add_constant(network, suffixed(network, layer->inputs[1]->name, "zero_point"),
@@ -182,7 +184,7 @@ graph_value *quant_add_dynamic_layer(graph *network, const quant_plan *plan,
     per_filter.rank = integers->tensor.shape.rank - 1;
     graph_value *scales = graph_add_constant(
         network, suffixed(network, layer->inputs[1]->name, "scale"), PARE_FLOAT32,
-        plan->scheme->has_one_weight_scale ? (shape){0} : per_filter, rounded->scales);
+        choices->scheme->has_one_weight_scale ? (shape){0} : per_filter, rounded->scales);
     scales = graph_apply(network, &op_mul, suffixed(network, name, "scales"),
                          INPUTS(input->outputs[1], scales));
     floats =
@@ -195,43 +197,44 @@ graph_value *quant_add_dynamic_layer(graph *network, const quant_plan *plan,
     return graph_apply(network, &op_add, suffixed(network, name, "biased"), INPUTS(floats, biases));
 }
 
-/* For the model that the plan was made for, or an inferred clone of it. The plan does not fit that
- * model afterwards. */
-static pare_status quant_assemble(model *subject, const quant_plan *plan, pare_error *error) {
+/* For the model that the choices was made for, or an inferred clone of it. The choices does not fit
+ * that model afterwards. */
+static pare_status quant_assemble(model *subject, const quant_choices *choices, pare_error *error) {
     graph *network = subject->graph;
     const size_t node_count = network->node_count;
     for (size_t i = 0; i < node_count; i++) {
         graph_node *node = network->nodes[i];
-        if (!plan->places.runs_in_integers[i] || plan->layers[i].integers == NULL) {
+        if (!choices->places.runs_in_integers[i] || choices->layers[i].integers == NULL) {
             continue;
         }
-        if (plan->scheme->is_dynamic) {
-            node_replace_output(value_producer(quant_add_dynamic_layer(network, plan, node)),
+        if (choices->scheme->is_dynamic) {
+            node_replace_output(value_producer(quant_add_dynamic_layer(network, choices, node)),
                                 node->outputs[0]);
             node->is_removed = true;
         } else {
-            quant_replace_parameters(network, plan, node, node);
+            quant_replace_parameters(network, choices, node, node);
         }
         TRY(graph_check(network, error));
     }
-    for (size_t i = 0; i < plan->profile->tensor_count; i++) {
-        if (placement_rounds(&plan->places, network->values[i])) {
-            add_pair(network, plan, network->values[i]);
+    for (size_t i = 0; i < choices->profile->tensor_count; i++) {
+        if (placement_rounds(&choices->places, network->values[i])) {
+            add_pair(network, choices, network->values[i]);
         }
     }
-    if (plan->scheme->target != TARGET_TENSORRT && !plan->scheme->is_dynamic) {
+    if (choices->scheme->target != TARGET_TENSORRT && !choices->scheme->is_dynamic) {
         pass_guard_shapes(network);
     }
     TRY(graph_tidy(network, error));
     return model_infer_typical(subject, error);
 }
 
-pare_status quant_assemble_copy(const model *subject, const quant_plan *plan,
+pare_status quant_assemble_copy(const model *subject, const quant_choices *choices,
                                 const bool *is_excluded, model *out, pare_error *error) {
-    quant_plan own = *plan;
+    quant_choices own = *choices;
     TRY(model_clone(subject, CLONE_SHARE_CONSTANTS, out, error));
     TRY(model_infer_typical(out, error));
-    TRY(quant_place(out->graph, plan->profile, plan->scheme, is_excluded, &own.places, error));
+    TRY(quant_place(out->graph, choices->profile, choices->scheme, is_excluded, &own.places,
+                    error));
     return quant_assemble(out, &own, error);
 }
 
@@ -246,8 +249,8 @@ pare_status quantize_for_timing(model *subject, pare_error *error) {
 
 pare_status quantize_model(model *subject, const quant_profile *profile, const quant_scheme *scheme,
                            const bool *is_excluded, pare_error *error) {
-    quant_plan plan = {.profile = profile, .scheme = scheme};
-    TRY(quant_place(subject->graph, profile, scheme, is_excluded, &plan.places, error));
-    TRY(quant_round_layers(subject, &plan, NULL, 1, error));
-    return quant_assemble(subject, &plan, error);
+    quant_choices choices = {.profile = profile, .scheme = scheme};
+    TRY(quant_place(subject->graph, profile, scheme, is_excluded, &choices.places, error));
+    TRY(quant_round_layers(subject, &choices, NULL, 1, error));
+    return quant_assemble(subject, &choices, error);
 }

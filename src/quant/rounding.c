@@ -12,8 +12,8 @@
 #include "quant/rounding.h"
 
 #include "base/log.h"
+#include "measure/layer_sampler.h"
 #include "ops/window.h"
-#include "train/layer_sampler.h"
 
 /* Leaves the other half of an int32 for the sum of products. */
 #define BIAS_LIMIT 0x1p30
@@ -40,7 +40,7 @@ typedef struct integer_bounds {
 } integer_bounds;
 
 typedef struct rounder {
-    const quant_plan *plan;
+    const quant_choices *choices;
     const graph_node *node;
     layer_view layer;
     rounded_layer *result;
@@ -85,20 +85,20 @@ static void find_extremes(rounder *job) {
 /* The integer bias counts in steps of the input's scale times the filter's, and must fit. Another
  * placement may give the input its own range, so the smaller scale counts. */
 static double least_scale(const rounder *job, size_t filter) {
-    const quant_plan *plan = job->plan;
+    const quant_choices *choices = job->choices;
     const graph_value *input = job->node->inputs[0];
-    if (job->result->biases == NULL || !scheme_has_integer_biases(plan->scheme)) {
+    if (job->result->biases == NULL || !scheme_has_integer_biases(choices->scheme)) {
         return LEAST_SCALE;
     }
     const double input_scale =
-        fminf(placement_grid(&plan->places, plan->profile, plan->scheme, input).scale,
-              scheme_grid(plan->scheme, profile_of(plan->profile, input)->range).scale);
+        fminf(placement_grid(&choices->places, choices->profile, choices->scheme, input).scale,
+              scheme_grid(choices->scheme, profile_of(choices->profile, input)->range).scale);
     return fmax(fabsf(job->result->biases[filter]) / (input_scale * BIAS_LIMIT), LEAST_SCALE);
 }
 
 /* Returns the sum of the scales' squares. */
 static double set_scales(rounder *job, int zero_point) {
-    const int limit = scheme_weight_limit(job->plan->scheme);
+    const int limit = scheme_weight_limit(job->choices->scheme);
     job->bounds = (integer_bounds){(float)MAX(-limit - zero_point, -INT16_MAX),
                                    (float)MIN(limit - zero_point, INT16_MAX)};
     job->result->zero_point = zero_point;
@@ -112,18 +112,18 @@ static double set_scales(rounder *job, int zero_point) {
     }
     double sum = 0;
     for (size_t i = 0; i < job->layer.filters; i++) {
-        scales[i] = job->plan->scheme->has_one_weight_scale ? largest : scales[i];
+        scales[i] = job->choices->scheme->has_one_weight_scale ? largest : scales[i];
         sum += (double)scales[i] * scales[i];
     }
     return sum;
 }
 
 static void choose_scales(rounder *job) {
-    const int limit = scheme_weight_limit(job->plan->scheme);
+    const int limit = scheme_weight_limit(job->choices->scheme);
     int best = 0;
     double least = set_scales(job, 0);
     for (int i = -ZERO_POINT_TRIALS;
-         i <= ZERO_POINT_TRIALS && job->plan->scheme->has_asymmetric_weights; i++) {
+         i <= ZERO_POINT_TRIALS && job->choices->scheme->has_asymmetric_weights; i++) {
         const int zero_point = (limit - 1) * i / ZERO_POINT_TRIALS;
         const double trial = set_scales(job, zero_point);
         best = trial < least ? zero_point : best;
@@ -201,11 +201,12 @@ static double mean_error(const rounder *job, size_t filter) {
  * another's error, so that noise is added. Unless the bias takes up the mean error, the means count
  * too. */
 static void factor_hessian(const rounder *job) {
-    const quant_plan *plan = job->plan;
+    const quant_choices *choices = job->choices;
     const graph_value *input = job->node->inputs[0];
-    const float step = placement_rounds(&plan->places, input)
-                           ? placement_grid(&plan->places, plan->profile, plan->scheme, input).scale
-                           : 0;
+    const float step =
+        placement_rounds(&choices->places, input)
+            ? placement_grid(&choices->places, choices->profile, choices->scheme, input).scale
+            : 0;
     const gram *covariance = &job->windows->covariance;
     const size_t size = covariance->values.rows;
     float *hessian = covariance->values.floats;
@@ -283,7 +284,7 @@ static void round_adaptively(rounder *job) {
 static void round_task(void *argument, size_t index, int worker) {
     (void)worker;
     rounder *job = (rounder *)argument + index;
-    const quant_scheme *scheme = job->plan->scheme;
+    const quant_scheme *scheme = job->choices->scheme;
     const layer_view *layer = &job->layer;
     rounded_layer *result = job->result;
     find_extremes(job);
@@ -323,7 +324,7 @@ static void describe_taps(rounder *job, bool is_measured) {
                                          share_inside(&frame.x, (int)tap % frame.x.kernel)
                                    : 1.0F / (float)MAX(frame.y.stride * frame.x.stride, 1);
     }
-    const bool balances = is_conv && job->plan->scheme->rounding != ROUND_NEAREST;
+    const bool balances = is_conv && job->choices->scheme->rounding != ROUND_NEAREST;
     for (size_t i = 0; i < layer_input_count(&job->layer); i++) {
         const float next_door = is_measured ? job->inputs[i].correlation : GUESSED_CORRELATION;
         job->inputs[i].correlation =
@@ -331,18 +332,18 @@ static void describe_taps(rounder *job, bool is_measured) {
     }
 }
 
-static void rounder_init(rounder *job, const quant_plan *plan, const graph_node *node,
+static void rounder_init(rounder *job, const quant_choices *choices, const graph_node *node,
                          arena *memory, arena *scratch) {
     const layer_view layer = layer_view_of(node);
-    const bool is_measured = profile_of(plan->profile, node->inputs[0])->channels != NULL &&
-                             layer_reads_channels(plan->profile, node);
-    *job = (rounder){.plan = plan,
+    const bool is_measured = profile_of(choices->profile, node->inputs[0])->channels != NULL &&
+                             layer_reads_channels(choices->profile, node);
+    *job = (rounder){.choices = choices,
                      .node = node,
                      .layer = layer,
-                     .result = &plan->layers[node->index],
-                     .inputs = layer_input_statistics(plan->profile, node, scratch),
+                     .result = &choices->layers[node->index],
+                     .inputs = layer_input_statistics(choices->profile, node, scratch),
                      .corrects_biases =
-                         plan->scheme->corrects_biases && is_measured && layer.takes_bias,
+                         choices->scheme->corrects_biases && is_measured && layer.takes_bias,
                      .extremes = arena_allocate(scratch, layer.filters, sizeof(value_range)),
                      .shares = arena_allocate(scratch, layer.taps, sizeof(float)),
                      .carried = arena_allocate(scratch, layer.taps, sizeof(float))};
@@ -360,7 +361,7 @@ static void rounder_init(rounder *job, const quant_plan *plan, const graph_node 
     }
 }
 
-static pare_status report(const quant_plan *plan, const rounder *jobs, size_t count,
+static pare_status report(const quant_choices *choices, const rounder *jobs, size_t count,
                           pare_error *error) {
     for (const rounder *job = jobs; job < jobs + count; job++) {
         if (job->lacks_memory) {
@@ -370,7 +371,7 @@ static pare_status report(const quant_plan *plan, const rounder *jobs, size_t co
             return error_set(error, PARE_BAD_FILE, "the weights of '%s' are not finite",
                              job->node->name);
         }
-        if (job->empty_count > 0 && !plan->scheme->is_quiet) {
+        if (job->empty_count > 0 && !choices->scheme->is_quiet) {
             log_warning("'%s' has %zu filter%s of all zeros", job->node->inputs[1]->name,
                         job->empty_count, job->empty_count == 1 ? "" : "s");
         }
@@ -378,20 +379,21 @@ static pare_status report(const quant_plan *plan, const rounder *jobs, size_t co
     return PARE_OK;
 }
 
-pare_status quant_round_layers(const model *subject, quant_plan *plan, const sample_source *source,
-                               int thread_count, pare_error *error) {
+pare_status quant_round_layers(const model *subject, quant_choices *choices,
+                               const sample_source *source, int thread_count, pare_error *error) {
     arena scratch = {0};
     pare_status status = PARE_OK;
     graph *network = subject->graph;
-    plan->layers = arena_allocate(&network->memory, network->node_count, sizeof *plan->layers);
+    choices->layers =
+        arena_allocate(&network->memory, network->node_count, sizeof *choices->layers);
     rounder *jobs = arena_allocate(&scratch, network->node_count, sizeof *jobs);
     input_statistics *windows = arena_allocate(&scratch, network->node_count, sizeof *windows);
     size_t count = 0;
 
     /* The last layers are the largest, and so should start first. */
-    for (size_t i = network->node_count; i-- > 0 && plan->layers != NULL && !scratch.failed;) {
-        if (plan->places.runs_in_integers[i] && layer_is_quantizable(network->nodes[i])) {
-            rounder_init(&jobs[count], plan, network->nodes[i], &network->memory, &scratch);
+    for (size_t i = network->node_count; i-- > 0 && choices->layers != NULL && !scratch.failed;) {
+        if (choices->places.runs_in_integers[i] && layer_is_quantizable(network->nodes[i])) {
+            rounder_init(&jobs[count], choices, network->nodes[i], &network->memory, &scratch);
             windows[count].layer = network->nodes[i];
             jobs[count].windows = &windows[count];
             count++;
@@ -401,7 +403,7 @@ pare_status quant_round_layers(const model *subject, quant_plan *plan, const sam
         status = error_out_of_memory(error);
         goto done;
     }
-    if (plan->scheme->rounding == ROUND_ADAPTIVE) {
+    if (choices->scheme->rounding == ROUND_ADAPTIVE) {
         TRY_OR_DONE(layers_sample_inputs(windows, count, SAMPLE_WINDOWS, subject, source,
                                          thread_count, &scratch, error));
     }
@@ -409,16 +411,17 @@ pare_status quant_round_layers(const model *subject, quant_plan *plan, const sam
     TRY_OR_DONE(thread_pool_create(thread_count, &pool, error));
     parallel_for(pool, count, round_task, jobs);
     thread_pool_free(pool);
-    status = report(plan, jobs, count, error);
+    status = report(choices, jobs, count, error);
 done:
     arena_release(&scratch);
     return status;
 }
 
-graph_value *quant_add_integers(graph *network, const quant_plan *plan, const graph_node *layer) {
-    const rounded_layer *rounded = &plan->layers[layer->index];
+graph_value *quant_add_integers(graph *network, const quant_choices *choices,
+                                const graph_node *layer) {
+    const rounded_layer *rounded = &choices->layers[layer->index];
     const graph_value *weights = layer->inputs[1];
-    const bool is_wide = plan->scheme->has_wide_weights;
+    const bool is_wide = choices->scheme->has_wide_weights;
     graph_value *integers =
         graph_add_constant(network, arena_format(&network->memory, "%s_quantized", weights->name),
                            is_wide ? PARE_INT16 : PARE_INT8, weights->tensor.shape, NULL);

@@ -1,4 +1,4 @@
-/* Turns layers' weights into integers, which completes the plan of a model's quantization. */
+/* Turns layers' weights into integers, which completes the choices of a model's quantization. */
 #ifndef PARE_QUANT_ROUNDING_H
 #define PARE_QUANT_ROUNDING_H
 
@@ -17,19 +17,20 @@ typedef struct rounded_layer {
 } rounded_layer;
 
 /* All that is decided about a prepared model's quantization. */
-typedef struct quant_plan {
+typedef struct quant_choices {
     const quant_profile *profile;
     const quant_scheme *scheme;
     quant_placement places;
     rounded_layer *layers; /* By node index. They also serve a placement with fewer layers. */
-} quant_plan;
+} quant_choices;
 
-/* Fills in plan->layers, in the graph's arena. Only adaptive rounding needs the source. A weight of
- * zero stays zero. Warns of filters that are all zeros. */
-pare_status quant_round_layers(const model *subject, quant_plan *plan, const sample_source *source,
-                               int thread_count, pare_error *error);
+/* Fills in choices->layers, in the graph's arena. Only adaptive rounding needs the source. A weight
+ * of zero stays zero. Warns of filters that are all zeros. */
+pare_status quant_round_layers(const model *subject, quant_choices *choices,
+                               const sample_source *source, int thread_count, pare_error *error);
 
 /* A layer's rounded weights as a constant of the scheme's type, with the zero point added. */
-graph_value *quant_add_integers(graph *network, const quant_plan *plan, const graph_node *layer);
+graph_value *quant_add_integers(graph *network, const quant_choices *choices,
+                                const graph_node *layer);
 
 #endif

@@ -15,7 +15,7 @@
 typedef struct searcher {
     float_search *search;
     const model *subject;
-    const quant_plan *plan;
+    const quant_choices *choices;
     size_t node_count;
     size_t *layers; /* Node indices, the most sensitive first. */
     size_t layer_count;
@@ -34,7 +34,7 @@ static pare_status measure_alone(searcher *job, size_t layer, pare_error *error)
     model candidate;
     output_difference worst = {0};
     pare_status status =
-        quant_assemble_copy(job->subject, job->plan, job->is_excluded, &candidate, error);
+        quant_assemble_copy(job->subject, job->choices, job->is_excluded, &candidate, error);
     if (status == PARE_OK) {
         status = recording_compare(&job->search->exact, &candidate, &worst, error);
     }
@@ -82,7 +82,7 @@ static pare_status run_trial(searcher *job, bool *is_met, pare_error *error) {
     TRY(graph_check(job->subject->graph, error));
     model candidate;
     pare_status status =
-        quant_assemble_copy(job->subject, job->plan, job->is_excluded, &candidate, error);
+        quant_assemble_copy(job->subject, job->choices, job->is_excluded, &candidate, error);
     if (status == PARE_OK) {
         status = search->measure(search->user, &candidate, &trial.drop, error);
     }
@@ -134,20 +134,21 @@ static pare_status search_counts(searcher *job, pare_error *error) {
     return PARE_OK;
 }
 
-pare_status float_search_run(float_search *search, const model *subject, const quant_plan *plan,
-                             const bool *is_excluded, pare_error *error) {
+pare_status float_search_run(float_search *search, const model *subject,
+                             const quant_choices *choices, const bool *is_excluded,
+                             pare_error *error) {
     graph *network = subject->graph;
     const size_t count = network->node_count;
     searcher job = {.search = search,
                     .subject = subject,
-                    .plan = plan,
+                    .choices = choices,
                     .node_count = count,
                     .layers = arena_allocate(&network->memory, count, sizeof(size_t)),
                     .is_excluded = arena_copy(&network->memory, is_excluded, count, sizeof(bool))};
     search->sensitivities = arena_allocate(&network->memory, count, sizeof(double));
     TRY(graph_check(network, error));
     for (size_t i = 0; i < count; i++) {
-        if (plan->layers[i].integers != NULL) {
+        if (choices->layers[i].integers != NULL) {
             job.layers[job.layer_count++] = i;
         }
     }

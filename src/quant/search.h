@@ -2,7 +2,7 @@
 #ifndef PARE_QUANT_SEARCH_H
 #define PARE_QUANT_SEARCH_H
 
-#include "compiler/comparison.h"
+#include "compiler/recording.h"
 #include "quant/rounding.h"
 
 typedef struct float_trial {
@@ -33,8 +33,9 @@ typedef struct float_search {
     double *sensitivities;
 } float_search;
 
-/* The plan was placed with `is_excluded`. At least one layer stays quantized in every trial. */
-pare_status float_search_run(float_search *search, const model *subject, const quant_plan *plan,
-                             const bool *is_excluded, pare_error *error);
+/* The choices were placed with `is_excluded`. At least one layer stays quantized in every trial. */
+pare_status float_search_run(float_search *search, const model *subject,
+                             const quant_choices *choices, const bool *is_excluded,
+                             pare_error *error);
 
 #endif

@@ -8,7 +8,7 @@
 #include <string.h>
 
 typedef struct mask_update {
-    const recipe *plan;
+    const recipe *parsed;
     const modifier *item;
     trainer *student;
     int64_t step;
@@ -24,10 +24,10 @@ void masking_count_zeros(const modifier *item, const graph *network) {
 
 static bool another_masks(const mask_update *job, const char *name) {
     bool found = false;
-    for (const modifier *other = job->plan->modifiers;
-         other < job->plan->modifiers + job->plan->count; other++) {
+    for (const modifier *other = job->parsed->modifiers;
+         other < job->parsed->modifiers + job->parsed->count; other++) {
         const bool is_masking =
-            other != job->item && timeline_is_masking(job->plan, other, job->step);
+            other != job->item && timeline_is_masking(job->parsed, other, job->step);
         for (size_t i = 0; is_masking && i < other->parameter_count; i++) {
             found |= strcmp(other->parameters[i].name, name) == 0;
         }
@@ -49,12 +49,12 @@ static void install(const mask_update *job, const char *name, const mask_target 
 static pare_status choose(const mask_update *job, const mask_target *targets, size_t first,
                           size_t count, pare_error *error) {
     const modifier *item = job->item;
-    if (!timeline_is_masking(job->plan, item, job->step) &&
-        !(item->kind == MODIFIER_GRADUAL && job->step == timeline_step(job->plan, item->end))) {
+    if (!timeline_is_masking(job->parsed, item, job->step) &&
+        !(item->kind == MODIFIER_GRADUAL && job->step == timeline_step(job->parsed, item->end))) {
         return PARE_OK;
     }
     if (item->kind != MODIFIER_CONSTANT) {
-        const double sparsity = timeline_sparsity(job->plan, item, first, count, job->step);
+        const double sparsity = timeline_sparsity(job->parsed, item, first, count, job->step);
         return sparsity == 0 ? PARE_OK
                              : masks_choose(targets, count, item->pattern, sparsity,
                                             !item->is_global && count > 1, error);
@@ -88,10 +88,10 @@ static pare_status update_group(mask_update *job, size_t first, size_t count, pa
             return error_set(error, PARE_FAILED,
                              "%s:%d: '%s' would lose all its weights; leave it out of 'params', "
                              "prune each layer by itself, or lower the sparsity",
-                             job->plan->path, job->item->line, parameters[i].name);
+                             job->parsed->path, job->item->line, parameters[i].name);
         }
         install(job, parameters[i].name, &targets[i]);
-        if (!timeline_is_masking(job->plan, job->item, job->step)) {
+        if (!timeline_is_masking(job->parsed, job->item, job->step)) {
             /* It has made its last cut, and lets go. */
             memset(targets[i].pruned, 0, (size_t)parameters[i].size * sizeof(float));
             install(job, parameters[i].name, &targets[i]);
@@ -110,10 +110,10 @@ static void clear_momentum(const step_graph *step) {
 
 static pare_status update_modifier(mask_update *job, pare_error *error) {
     const modifier *item = job->item;
-    if (job->step == timeline_step(job->plan, item->start)) {
+    if (job->step == timeline_step(job->parsed, item->start)) {
         masking_count_zeros(item, job->student->subject->graph);
     }
-    if (item->resets_momentum && !timeline_is_masking(job->plan, item, job->step)) {
+    if (item->resets_momentum && !timeline_is_masking(job->parsed, item, job->step)) {
         clear_momentum(&job->student->step);
     }
     for (size_t first = 0, end = 0; first < item->parameter_count; first = end) {
@@ -128,12 +128,13 @@ static pare_status update_modifier(mask_update *job, pare_error *error) {
     return PARE_OK;
 }
 
-pare_status masking_update(recipe *plan, trainer *student, int64_t step, pare_error *error) {
+pare_status masking_update(recipe *parsed, trainer *student, int64_t step, pare_error *error) {
     bool has_changed = false;
-    for (size_t i = 0; i < plan->count; i++) {
+    for (size_t i = 0; i < parsed->count; i++) {
         mask_update job = {
-            .plan = plan, .item = &plan->modifiers[i], .student = student, .step = step};
-        if (!modifier_holds_masks(job.item) || timeline_last_update(plan, job.item, step) != step) {
+            .parsed = parsed, .item = &parsed->modifiers[i], .student = student, .step = step};
+        if (!modifier_holds_masks(job.item) ||
+            timeline_last_update(parsed, job.item, step) != step) {
             continue;
         }
         if (!has_changed) {

@@ -29,12 +29,12 @@ static pare_status draw_pair(illustrator *self, pare_error *error) {
     const preprocess_spec small = {.width = (int)ceil(whole->width * factor),
                                    .height = (int)ceil(whole->height * factor),
                                    .channels = 3};
-    const resize_plan plan = preprocess_plan(&small, whole->width, whole->height);
+    const resize_geometry geometry = preprocess_geometry(&small, whole->width, whole->height);
     TRY(image_reserve(&self->pair, 2 * (int64_t)small.width, small.height, 3, error));
     for (size_t side = 0; side < 2; side++) {
         sample *half = &self->halves[side];
         const task_outputs outputs = task_outputs_of(self->context);
-        TRY(sample_resize(&self->source, &plan, &self->scratch, half, error));
+        TRY(sample_resize(&self->source, &geometry, &self->scratch, half, error));
         TRY(side == 0
                 ? PARE_OK
                 : self->pass.task->decoder->locate(self->pass.subject, &outputs, 0, half, error));

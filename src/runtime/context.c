@@ -5,8 +5,8 @@
 #include "base/cpu.h"
 #include "ops/infer.h"
 #include "ops/op.h"
-#include "runtime/answers.h"
-#include "runtime/plan_memory.h"
+#include "runtime/image/answers.h"
+#include "runtime/plan/memory.h"
 
 #include <inttypes.h>
 #include <stdlib.h>

@@ -3,8 +3,8 @@
 #define PARE_RUNTIME_MODEL_H
 
 #include "ops/graph.h"
-#include "runtime/detector.h"
-#include "runtime/preprocess.h"
+#include "runtime/image/detector.h"
+#include "runtime/image/preprocess.h"
 
 #define TASK_CLASSIFY "classify"
 #define TASK_DETECT "detect"

@@ -3,7 +3,7 @@
 #ifndef PARE_SEARCH_SENSITIVITY_H
 #define PARE_SEARCH_SENSITIVITY_H
 
-#include "compiler/comparison.h"
+#include "compiler/recording.h"
 #include "prune/blocks.h"
 #include "search/cost_table.h"
 

@@ -1,13 +1,8 @@
 /* pare analyze: a table of a model's layers. */
+#include "jobs/analyze.h"
 #include "base/file.h"
 #include "formats/text_table.h"
-#include "graph/measure.h"
-#include "ops/infer.h"
-#include "ops/op.h"
-#include "steps/analysis.h"
-#include "steps/model_input.h"
-
-#include <string.h>
+#include "steps/options.h"
 
 static const step_option options[] = {
     ANY_MODEL_OPTIONS,
@@ -62,88 +57,17 @@ static pare_status analyze_check(const step_call *call, pare_error *error) {
     return step_refuse_unused(call, NAMES("subset", "strict"), "--data", error);
 }
 
-static json_t *describe_layers(const graph *network, int64_t batch_size) {
-    json_t *layers = json_array();
-    for (size_t i = 0; i < network->node_count; i++) {
-        const graph_node *node = network->nodes[i];
-        if (!analysis_lists(node)) {
-            continue;
-        }
-        graph_size size = node_measure(node);
-        json_push(&layers,
-                  json_pack("{s:o, s:I, s:s, s:o, s:I, s:I, s:f}", "name", json_text(node->name),
-                            "filters", (json_int_t)analysis_filters(node), "op", node->op->name,
-                            "shape", analysis_shape(&op_output(node)->shape), "params",
-                            (json_int_t)size.parameters, "macs",
-                            (json_int_t)(size.macs / batch_size), "sparsity",
-                            graph_size_sparsity(size)));
-    }
-    return layers;
-}
-
-static json_t *describe_ports(graph_value *const *values, size_t count) {
-    json_t *ports = json_array();
-    for (size_t i = 0; i < count; i++) {
-        json_push(&ports, json_pack("{s:o, s:o}", "name", json_text(values[i]->name), "shape",
-                                    analysis_shape(&values[i]->tensor.shape)));
-    }
-    return ports;
-}
-
-static pare_status analyze_model(step_call *call, const char *path, bool is_baseline,
-                                 model *subject, json_t **result, pare_error *error) {
-    TRY(model_infer_typical(subject, error));
-    const graph *network = subject->graph;
-    int64_t batch_size = MAX(graph_fixed_batch_size(network), 1);
-    graph_size size = graph_measure(network);
-    *result = json_pack(
-        "{s:o, s:I, s:I, s:f, s:I, s:o, s:o, s:o, s:o}", "model", json_text(path), "params",
-        (json_int_t)size.parameters, "macs", (json_int_t)(size.macs / batch_size), "sparsity",
-        graph_size_sparsity(size), "file_bytes", (json_int_t)path_file_bytes(path), "inputs",
-        describe_ports(network->inputs, network->input_count), "outputs",
-        describe_ports(network->outputs, network->output_count), "layers",
-        describe_layers(network, batch_size), "descriptions", analysis_describe(network));
-    if (step_flag(call, "sensitivity") && !is_baseline) {
-        json_t *sensitivity;
-        TRY(sensitivity_measure(call, subject, &sensitivity, error));
-        json_merge(result, json_pack("{s:o}", "sensitivity", sensitivity));
-    }
-    return PARE_OK;
-}
-
-static pare_status analyze_file(step_call *call, const char *option, json_t **result,
-                                pare_error *error) {
-    const char *path = step_text(call, option);
-    if (path_has_extension(path, ".json")) {
-        return analysis_load(path, result, error);
-    }
-    model subject;
-    const bool is_baseline = strcmp(option, "compare") == 0;
-    any_model_request request = step_any_model_request(call);
-    request = is_baseline ? any_model_baseline(&request, path) : request;
-    TRY(model_open_any(&request, &subject, error));
-    const pare_status status = analyze_model(call, path, is_baseline, &subject, result, error);
-    model_release(&subject);
-    return status == PARE_OK ? PARE_OK : error_prepend(error, status, "cannot analyze '%s'", path);
-}
-
 static pare_status analyze_run(step_call *call, json_t **result, pare_error *error) {
-    json_t *own = NULL;
-    json_t *baseline = NULL;
-    pare_status status = analyze_file(call, "model", &own, error);
-    if (status == PARE_OK && step_given(call, "compare")) {
-        status = analyze_file(call, "compare", &baseline, error);
-    }
-    if (status == PARE_OK && step_given(call, "output")) {
-        status = analysis_save(own, step_text(call, "output"), error);
-    }
-    if (status == PARE_OK && baseline != NULL) {
-        json_merge(&own, analysis_compare(own, baseline));
-    }
-    *result = status == PARE_OK ? json_incref(own) : NULL;
-    json_decref(own);
-    json_decref(baseline);
-    return status;
+    sensitivity_request sensitivity = {.model = step_model_request(call),
+                                       .samples = step_sample_request(call),
+                                       .pattern_name = step_text(call, "pattern"),
+                                       .levels = step_numbers(call, "levels")};
+    TRY(step_memory(call)->failed ? error_out_of_memory(error)
+                                  : step_pattern(call, &sensitivity.pattern, error));
+    const analyze_request request = {step_any_model_request(call),
+                                     step_flag(call, "sensitivity") ? &sensitivity : NULL,
+                                     step_text(call, "compare"), step_text(call, "output")};
+    return job_analyze(&request, result, error);
 }
 
 static void render_row(text_table *table, const json_t *layer, const char *kind,
@@ -200,6 +124,35 @@ static void render_layers(const json_t *result, FILE *out) {
     for (size_t i = 0; i < json_array_size(layers); i++) {
         const json_t *layer = json_array_get(layers, i);
         render_row(&table, layer, json_text_at(layer, "op"), macs);
+    }
+    text_table_finish(&table, out);
+}
+
+static void sensitivity_render(const json_t *sensitivity, FILE *out) {
+    const json_t *layers = json_at(sensitivity, "layers");
+    const json_t *first_levels = json_at(layers, "0.levels");
+    const bool has_loss = json_is_number(json_at(first_levels, "0.loss"));
+    fprintf(out, "\nWith %s zeros in one layer: %s, and the ms saved in %s\n",
+            json_text_at(sensitivity, "pattern"),
+            has_loss ? "the loss" : "the share of its squared weights lost (--data gives the loss)",
+            json_text_at(sensitivity, "precision"));
+    text_table table = {0};
+    text_table_columns(&table, NAMES("<layer", ">dense ms"));
+    for (size_t i = 0; i < json_array_size(first_levels); i++) {
+        char heading[48];
+        snprintf(heading, sizeof heading, ">at %g%%",
+                 100 * json_number_at(json_array_get(first_levels, i), "sparsity"));
+        text_table_columns(&table, NAMES(heading, ">saved"));
+    }
+    for (size_t layer = 0; layer < json_array_size(layers); layer++) {
+        const json_t *item = json_array_get(layers, layer);
+        text_table_cell(&table, "%s", json_text_at(item, "name"));
+        text_table_cell(&table, "%.3f", json_number_at(item, "dense_ms"));
+        for (size_t i = 0; i < json_array_size(first_levels); i++) {
+            const json_t *level = json_array_get(json_at(item, "levels"), i);
+            text_table_cell(&table, "%.4f", json_number_at(level, has_loss ? "loss" : "norm_lost"));
+            text_table_cell(&table, "%.3f", json_number_at(level, "saved_ms"));
+        }
     }
     text_table_finish(&table, out);
 }

@@ -2,8 +2,7 @@
 #include "jobs/bench.h"
 #include "base/file.h"
 #include "formats/text_table.h"
-#include "steps/device_option.h"
-#include "steps/model_input.h"
+#include "steps/options.h"
 
 static const step_option options[] = {
     ANY_MODEL_OPTIONS,

@@ -1,6 +1,5 @@
 /* pare calibrate: measures the ranges that quantization needs. */
-#include "steps/calibration.h"
-#include "steps/model_input.h"
+#include "steps/options.h"
 
 static const step_option options[] = {
     MODEL_FILE_OPTION,

@@ -2,14 +2,11 @@
 #include "jobs/compile.h"
 #include "compiler/library/source.h"
 #include "formats/text_table.h"
-#include "steps/model_input.h"
+#include "steps/options.h"
 
 static const step_option options[] = {
-    {.name = "model",
-     .type = OPTION_INPUT,
-     .is_positional = true,
-     .is_required = true,
-     .help = "an ONNX file; for a library or source, also an engine"},
+    REQUIRED_ARGUMENT("model", OPTION_INPUT,
+                      "an ONNX file; for a library or source, also an engine"),
     OUTPUT_FILE_OPTION("model.engine",
                        "the engine file to write, or the folder for a library or source"),
     {.name = "emit",

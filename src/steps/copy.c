@@ -3,11 +3,7 @@
 #include "workflow/step.h"
 
 static const step_option options[] = {
-    {.name = "source",
-     .type = OPTION_INPUT,
-     .is_positional = true,
-     .is_required = true,
-     .help = "a file or a folder"},
+    REQUIRED_ARGUMENT("source", OPTION_INPUT, "a file or a folder"),
     {.name = "output",
      .letter = 'o',
      .type = OPTION_OUTPUT,

@@ -17,13 +17,10 @@ static const step_option options[] = {
      .is_positional = true,
      .is_required = true,
      .help = "what to do"},
-    {.name = "source",
-     .type = OPTION_INPUT_OR_NAME,
-     .is_positional = true,
-     .is_required = true,
-     .help = "a data set's folder or data.yaml; to pull, imagenette, imagenette-320, "
-             "imagenette-160, or the URL "
-             "of a tar or zip archive"},
+    REQUIRED_ARGUMENT("source", OPTION_INPUT_OR_NAME,
+                      "a data set's folder or data.yaml; to pull, imagenette, imagenette-320, "
+                      "imagenette-160, or the URL "
+                      "of a tar or zip archive"),
     {.name = "output",
      .letter = 'o',
      .type = OPTION_OUTPUT,

@@ -2,15 +2,11 @@
 #include "base/log.h"
 #include "models/model_file.h"
 #include "serve/repository.h"
-#include "steps/model_input.h"
-#include "steps/served_name.h"
+#include "steps/options.h"
 
 static const step_option options[] = {
-    {.name = "model",
-     .type = OPTION_INPUT,
-     .is_positional = true,
-     .is_required = true,
-     .help = "an ONNX file; or an engine, which only `pare serve` runs"},
+    REQUIRED_ARGUMENT("model", OPTION_INPUT,
+                      "an ONNX file; or an engine, which only `pare serve` runs"),
     {.name = "repository",
      .type = OPTION_OUTPUT,
      .is_required = true,

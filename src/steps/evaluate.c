@@ -2,14 +2,12 @@
 #include "jobs/evaluate.h"
 #include "base/file.h"
 #include "formats/text_table.h"
-#include "steps/model_input.h"
+#include "steps/options.h"
 
 static const step_option options[] = {
-    {.name = "model",
-     .type = OPTION_INPUT,
-     .is_positional = true,
-     .is_required = true,
-     .help = "an ONNX or engine file; or a .json file of any detector's boxes, as COCO's results"},
+    REQUIRED_ARGUMENT(
+        "model", OPTION_INPUT,
+        "an ONNX or engine file; or a .json file of any detector's boxes, as COCO's results"),
     {.name = "data",
      .type = OPTION_INPUT,
      .is_required = true,

@@ -1,7 +1,7 @@
 /* pare experiment: Blueoil's workflow, as a thin layer over pare's own jobs. */
 #include "compat/blueoil/experiment.h"
 #include "compiler/library/target.h"
-#include "steps/option_values.h"
+#include "steps/options.h"
 #include "steps/table.h"
 #include "workflow/call.h"
 

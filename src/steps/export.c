@@ -3,14 +3,10 @@
 #include "formats/text_table.h"
 #include "passes/normalize.h"
 #include "passes/opset.h"
-#include "steps/model_input.h"
+#include "steps/options.h"
 
 static const step_option options[] = {
-    {.name = "model",
-     .type = OPTION_INPUT,
-     .is_positional = true,
-     .is_required = true,
-     .help = "an ONNX file, or a TensorFlow frozen graph"},
+    REQUIRED_ARGUMENT("model", OPTION_INPUT, "an ONNX file, or a TensorFlow frozen graph"),
     OUTPUT_FILE_OPTION("model.onnx", "the ONNX file to write"),
     {.name = "precision",
      .type = OPTION_CHOICE,

@@ -11,11 +11,9 @@
 #define FIGURE_NAMES "mean", "median", "min", "max", "p90"
 
 static const step_option options[] = {
-    {.name = "source",
-     .type = OPTION_INPUT,
-     .is_positional = true,
-     .is_required = true,
-     .help = "a text that names its figures, as in 'mean = 1.57 ms'; or a list of measurements"},
+    REQUIRED_ARGUMENT(
+        "source", OPTION_INPUT,
+        "a text that names its figures, as in 'mean = 1.57 ms'; or a list of measurements"),
     {.name = "line", .type = OPTION_TEXT, .help = "read only the lines that hold this text"},
     {0},
 };

@@ -3,10 +3,10 @@
 #include "device/check/check.h"
 #include "formats/text_table.h"
 #include "kernels/kernels.h"
-#include "models/architecture.h"
+#include "models/families/architecture.h"
 #include "ops/op.h"
 #include "passes/import_only.h"
-#include "steps/device_option.h"
+#include "steps/options.h"
 
 #define VALUE_COLUMN 15
 

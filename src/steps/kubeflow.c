@@ -5,11 +5,7 @@
 #include <unistr.h>
 
 static const step_option options[] = {
-    {.name = "pipeline",
-     .type = OPTION_INPUT,
-     .is_positional = true,
-     .is_required = true,
-     .help = "a pipeline file"},
+    REQUIRED_ARGUMENT("pipeline", OPTION_INPUT, "a pipeline file"),
     {.name = "output",
      .letter = 'o',
      .type = OPTION_OUTPUT,

@@ -3,7 +3,7 @@
 #include "base/cpu.h"
 #include "formats/text_table.h"
 #include "report/page.h"
-#include "steps/model_input.h"
+#include "steps/options.h"
 #include "workflow/quantity.h"
 #include "workflow/run_folder.h"
 
@@ -145,7 +145,7 @@ static void optimize_render(const json_t *result, FILE *out) {
 
 const step_def step_optimize = {
     .name = "optimize",
-    .version = 1,
+    .version = 2,
     .summary = "Find the fastest model within a budget of accuracy, latency or size",
     .example = "model.onnx --data flowers --max-drop 1 -o out",
     .options = options,

@@ -1,7 +1,7 @@
 /* pare predict: a model's answers for images, or its outputs for raw tensors. */
 #include "jobs/predict/predict.h"
 #include "formats/text_table.h"
-#include "steps/model_input.h"
+#include "steps/options.h"
 
 #include <math.h>
 #include <string.h>

@@ -1,8 +1,7 @@
 /* pare prune: removes whole channels, or sets weights to zero. */
 #include "jobs/prune.h"
 #include "formats/text_table.h"
-#include "steps/model_input.h"
-#include "steps/pattern_option.h"
+#include "steps/options.h"
 #include "workflow/option.h"
 
 #include <math.h>

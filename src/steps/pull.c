@@ -1,14 +1,12 @@
 /* pare pull: pretrained weights become an ONNX model. */
 #include "jobs/pull.h"
-#include "steps/description_options.h"
+#include "steps/options.h"
 
 static const step_option options[] = {
-    {.name = "model",
-     .type = OPTION_INPUT_OR_NAME,
-     .is_positional = true,
-     .is_required = true,
-     .help = "a name on the hub, such as timm/resnet18.a1_in1k; a .safetensors or .pth file; or a "
-             "folder with config.json and model.safetensors"},
+    REQUIRED_ARGUMENT(
+        "model", OPTION_INPUT_OR_NAME,
+        "a name on the hub, such as timm/resnet18.a1_in1k; a .safetensors or .pth file; or a "
+        "folder with config.json and model.safetensors"),
     {.name = "output",
      .letter = 'o',
      .type = OPTION_OUTPUT,

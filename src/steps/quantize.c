@@ -1,7 +1,7 @@
 /* pare quantize: a float model becomes an integer one, in standard ONNX. */
 #include "jobs/quantize.h"
 #include "formats/text_table.h"
-#include "steps/calibration.h"
+#include "steps/options.h"
 
 static const step_option options[] = {
     MODEL_FILE_OPTION,

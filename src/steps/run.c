@@ -8,12 +8,9 @@
 #include "workflow/stages.h"
 
 static const step_option options[] = {
-    {.name = "pipeline",
-     .type = OPTION_INPUT,
-     .is_positional = true,
-     .is_required = true,
-     .help =
-         "a YAML file, such as 'pare init' writes; with --text, the folder that it would be in"},
+    REQUIRED_ARGUMENT(
+        "pipeline", OPTION_INPUT,
+        "a YAML file, such as 'pare init' writes; with --text, the folder that it would be in"),
     {.name = "workdir",
      .type = OPTION_OUTPUT,
      .help = "the run folder; by default NAME.run, beside NAME.yaml"},

@@ -2,8 +2,7 @@
 #include "base/thread_pool.h"
 #include "formats/encryption.h"
 #include "serve/server.h"
-#include "steps/model_input.h"
-#include "steps/served_name.h"
+#include "steps/options.h"
 #include "workflow/quantity.h"
 
 #include <ctype.h>
@@ -16,11 +15,7 @@
 #define USUAL_INSTANCE_COUNT 4
 
 static const step_option options[] = {
-    {.name = "model",
-     .type = OPTION_INPUT,
-     .is_positional = true,
-     .is_required = true,
-     .help = "an ONNX file, an engine, or a repository's folder"},
+    REQUIRED_ARGUMENT("model", OPTION_INPUT, "an ONNX file, an engine, or a repository's folder"),
     {.name = "host",
      .type = OPTION_TEXT,
      .fallback = "127.0.0.1",

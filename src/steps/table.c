@@ -1,31 +1,10 @@
 /* The table of steps. Each is defined in the file of its name. */
 #include "steps/table.h"
 
-extern const step_def step_analyze;
-extern const step_def step_bench;
-extern const step_def step_calibrate;
-extern const step_def step_compile;
-extern const step_def step_copy;
-extern const step_def step_dataset;
-extern const step_def step_deploy;
-extern const step_def step_evaluate;
-extern const step_def step_execute;
-extern const step_def step_experiment;
-extern const step_def step_export;
-extern const step_def step_figures;
-extern const step_def step_info;
-extern const step_def step_init;
-extern const step_def step_kubeflow;
-extern const step_def step_optimize;
-extern const step_def step_predict;
-extern const step_def step_prune;
-extern const step_def step_pull;
-extern const step_def step_quantize;
-extern const step_def step_report;
-extern const step_def step_run;
-extern const step_def step_serve;
-extern const step_def step_train;
-extern const step_def step_tune;
+extern const step_def step_analyze, step_bench, step_calibrate, step_compile, step_copy,
+    step_dataset, step_deploy, step_evaluate, step_execute, step_experiment, step_export,
+    step_figures, step_info, step_init, step_kubeflow, step_optimize, step_predict, step_prune,
+    step_pull, step_quantize, step_report, step_run, step_serve, step_train, step_tune;
 
 const step_def *const step_table[] = {
     &step_optimize, &step_init,    &step_run,     &step_tune,   &step_experiment, &step_kubeflow,

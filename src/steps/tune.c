@@ -1,17 +1,14 @@
 /* pare tune: a search over the options of a command or a pipeline. */
 #include "search/tune.h"
 #include "formats/text_table.h"
-#include "steps/option_values.h"
+#include "steps/options.h"
 #include "workflow/run_folder.h"
 
 #include <string.h>
 
 static const step_option options[] = {
-    {.name = "subject",
-     .type = OPTION_INPUT_OR_NAME,
-     .is_positional = true,
-     .is_required = true,
-     .help = "a command, such as train, or a pipeline file"},
+    REQUIRED_ARGUMENT("subject", OPTION_INPUT_OR_NAME,
+                      "a command, such as train, or a pipeline file"),
     {.name = "output",
      .letter = 'o',
      .type = OPTION_OUTPUT,

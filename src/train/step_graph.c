@@ -109,7 +109,7 @@ static pare_status end_at(graph *network, graph_value *output, graph_value *also
     for (size_t i = 0; i < output_count; i++) {
         outputs[i]->is_output = false;
         if (outputs[i] == also ||
-            (outputs[i]->producer != NULL && op_is_update(outputs[i]->producer->op))) {
+            (outputs[i]->producer != NULL && outputs[i]->producer->op->is_update)) {
             graph_add_output(network, outputs[i]);
         }
     }

@@ -19,28 +19,28 @@ static const struct relation {
     {">=", false, true, true},  {"<", true, false, false}, {">", false, false, true},
 };
 
-static pare_status parse(pipeline *plan, const pipeline_setting *setting, char *text,
+static pare_status parse(pipeline *flow, const pipeline_setting *setting, char *text,
                          pipeline_condition *out, pare_error *error) {
     for (size_t i = 0; i < ARRAY_COUNT(relations) && out->relation == NULL; i++) {
         char *sign = strstr(text, relations[i].sign);
         if (sign != NULL) {
             out->relation = &relations[i];
             *sign = '\0';
-            TRY(pipeline_parse_text(plan, setting, text_trim(sign + strlen(relations[i].sign)),
+            TRY(pipeline_parse_text(flow, setting, text_trim(sign + strlen(relations[i].sign)),
                                     &out->right, error));
         }
     }
-    return pipeline_parse_text(plan, setting, text_trim(text), &out->left, error);
+    return pipeline_parse_text(flow, setting, text_trim(text), &out->left, error);
 }
 
-pare_status conditions_parse(pipeline *plan, pipeline_step *step, pare_error *error) {
+pare_status conditions_parse(pipeline *flow, pipeline_step *step, pare_error *error) {
     const pipeline_setting *setting = &step->condition_texts;
-    step->conditions = arena_allocate(&plan->memory, setting->text_count, sizeof *step->conditions);
+    step->conditions = arena_allocate(&flow->memory, setting->text_count, sizeof *step->conditions);
     for (size_t i = 0; i < setting->text_count; i++) {
-        char *text = arena_text(&plan->memory, setting->texts[i]);
+        char *text = arena_text(&flow->memory, setting->texts[i]);
         const pare_status status = text == NULL || step->conditions == NULL
                                        ? error_out_of_memory(error)
-                                       : parse(plan, setting, text, &step->conditions[i], error);
+                                       : parse(flow, setting, text, &step->conditions[i], error);
         if (status != PARE_OK) {
             return error_prepend(error, status, "%s", setting->origin);
         }

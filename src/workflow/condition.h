@@ -5,7 +5,7 @@
 #include "workflow/pipeline.h"
 
 /* Makes the step's conditions from their texts. */
-pare_status conditions_parse(pipeline *plan, pipeline_step *step, pare_error *error);
+pare_status conditions_parse(pipeline *flow, pipeline_step *step, pare_error *error);
 
 /* Whether all hold. One that waits for a result does, for now. An error starts with its origin. */
 pare_status conditions_hold(const pipeline_step *step, arena *memory, bool *out, pare_error *error);

@@ -2,7 +2,7 @@
 #include "workflow/option.h"
 
 #include "base/file.h"
-#include "models/architecture.h"
+#include "models/families/architecture.h"
 
 #include <ctype.h>
 #include <errno.h>

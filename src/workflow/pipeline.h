@@ -91,11 +91,11 @@ typedef struct pipeline_source {
 /* Reads the file, checks all that can be known before a step runs, and writes nothing. Release
  * the pipeline whether or not this succeeds. */
 pare_status pipeline_load(const pipeline_source *source, pipeline *out, pare_error *error);
-void pipeline_release(pipeline *plan);
+void pipeline_release(pipeline *flow);
 
-pare_status pipeline_find_step(const pipeline *plan, const char *name, pipeline_step **out,
+pare_status pipeline_find_step(const pipeline *flow, const char *name, pipeline_step **out,
                                pare_error *error);
-pare_status pipeline_find_parameter(const pipeline *plan, const char *name,
+pare_status pipeline_find_parameter(const pipeline *flow, const char *name,
                                     pipeline_parameter **out, pare_error *error);
 
 static inline pipeline_setting *pipeline_setting_of(const pipeline_step *step,
@@ -105,6 +105,6 @@ static inline pipeline_setting *pipeline_setting_of(const pipeline_step *step,
 
 /* The second half of pipeline_load: parses every value, checks the options and the paths, and puts
  * the steps in order. */
-pare_status pipeline_check(pipeline *plan, pare_error *error);
+pare_status pipeline_check(pipeline *flow, pare_error *error);
 
 #endif

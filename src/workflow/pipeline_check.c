@@ -17,7 +17,7 @@ typedef struct written_path {
 } written_path;
 
 typedef struct checker {
-    pipeline *plan;
+    pipeline *flow;
     written_path *written;
     size_t written_count;
     size_t ordered_count;
@@ -27,8 +27,8 @@ typedef pare_status option_visitor(checker *state, pipeline_step *step, const st
                                    pare_error *error);
 
 static pare_status visit_options(checker *state, option_visitor *visit, pare_error *error) {
-    for (size_t i = 0; i < state->plan->step_count; i++) {
-        pipeline_step *step = &state->plan->steps[i];
+    for (size_t i = 0; i < state->flow->step_count; i++) {
+        pipeline_step *step = &state->flow->steps[i];
         const step_option *option;
         for (size_t j = 0; (option = step_option_at(step->def, j)) != NULL; j++) {
             pare_status status = visit(state, step, option, error);
@@ -43,7 +43,7 @@ static pare_status visit_options(checker *state, option_visitor *visit, pare_err
 
 static pare_status parse_option(checker *state, pipeline_step *step, const step_option *option,
                                 pare_error *error) {
-    TRY(pipeline_parse_values(state->plan, step, option, error));
+    TRY(pipeline_parse_values(state->flow, step, option, error));
     size_t count = pipeline_setting_of(step, option)->value_count;
     if (count == 0 && option->is_required) {
         return error_set(error, PARE_INVALID_ARGUMENT, "step '%s' needs a value for '%s': %s",
@@ -61,7 +61,7 @@ static pare_status parse_option(checker *state, pipeline_step *step, const step_
 
 static pare_status add_written(checker *state, const char *path, pipeline_step *writer,
                                pare_error *error) {
-    state->written = arena_grow(&state->plan->memory, state->written, state->written_count,
+    state->written = arena_grow(&state->flow->memory, state->written, state->written_count,
                                 sizeof *state->written);
     if (state->written == NULL) {
         return error_out_of_memory(error);
@@ -88,13 +88,13 @@ static pare_status check_output(checker *state, pipeline_step *step, const step_
                              "an output's path cannot refer to another step");
         }
         const char *path;
-        TRY(path_resolve(setting->values[i]->text, &state->plan->memory, &path, error));
+        TRY(path_resolve(setting->values[i]->text, &state->flow->memory, &path, error));
         if (path_is_within(path, step->folder) || setting->origin == NULL) {
             continue;
         }
-        if (path_is_within(path, state->plan->run_folder) ||
-            path_is_within(state->plan->run_folder, path) ||
-            path_is_same_file(path, state->plan->path)) {
+        if (path_is_within(path, state->flow->run_folder) ||
+            path_is_within(state->flow->run_folder, path) ||
+            path_is_same_file(path, state->flow->path)) {
             return error_set(error, PARE_INVALID_ARGUMENT,
                              "'%s' overlaps the run folder or the pipeline file; give another path",
                              path);
@@ -112,7 +112,7 @@ static pare_status check_output(checker *state, pipeline_step *step, const step_
 static pare_status add_need(checker *state, pipeline_step *step, pipeline_step *needed,
                             pare_error *error) {
     step->needs =
-        arena_grow(&state->plan->memory, step->needs, step->need_count, sizeof(pipeline_step *));
+        arena_grow(&state->flow->memory, step->needs, step->need_count, sizeof(pipeline_step *));
     if (step->needs == NULL) {
         return error_out_of_memory(error);
     }
@@ -121,9 +121,9 @@ static pare_status add_need(checker *state, pipeline_step *step, pipeline_step *
 }
 
 /* Whether an input that is missing now could be there when the step starts, or not be needed. */
-static bool may_appear(const pipeline *plan, const pipeline_step *step) {
-    bool may = plan->is_for_elsewhere || step->condition_texts.text_count > 0;
-    for (const pipeline_step *earlier = plan->steps; earlier < step; earlier++) {
+static bool may_appear(const pipeline *flow, const pipeline_step *step) {
+    bool may = flow->is_for_elsewhere || step->condition_texts.text_count > 0;
+    for (const pipeline_step *earlier = flow->steps; earlier < step; earlier++) {
         may |= earlier->def->touches_any_file;
     }
     return may;
@@ -142,10 +142,10 @@ static pare_status need_writer(checker *state, pipeline_step *step, pipeline_ste
 
 static pare_status add_input(checker *state, pipeline_step *step, const char *path,
                              pare_error *error) {
-    arena *memory = &state->plan->memory;
+    arena *memory = &state->flow->memory;
     text_list parts = {0};
-    TRY(text_list_add(&state->plan->inputs, path, memory, error));
-    if (state->written_count > state->plan->step_count) {
+    TRY(text_list_add(&state->flow->inputs, path, memory, error));
+    if (state->written_count > state->flow->step_count) {
         TRY(input_list_parts(path, memory, &parts, error));
     }
     for (size_t i = 0; i < parts.count; i++) {
@@ -163,14 +163,14 @@ static pare_status check_plain_input(checker *state, pipeline_step *step, const 
                                      const char *text, pare_error *error) {
     if (text[0] == '/') {
         const char *path;
-        TRY(path_resolve(text, &state->plan->memory, &path, error));
+        TRY(path_resolve(text, &state->flow->memory, &path, error));
         pipeline_step *writer = find_writer(state, path);
         if (writer != NULL) {
             return need_writer(state, step, writer, text, error);
         }
         TRY(option->is_outside_key ? PARE_OK : add_input(state, step, text, error));
     }
-    return may_appear(state->plan, step) ? PARE_OK : option_check_input(option, text, error);
+    return may_appear(state->flow, step) ? PARE_OK : option_check_input(option, text, error);
 }
 
 static pare_status add_references(checker *state, pipeline_step *step, const value_piece *piece,
@@ -202,13 +202,13 @@ static pare_status check_sources(checker *state, pipeline_step *step, const step
 }
 
 static pare_status check_conditions(checker *state, pipeline_step *step, pare_error *error) {
-    TRY(conditions_parse(state->plan, step, error));
+    TRY(conditions_parse(state->flow, step, error));
     for (size_t i = 0; i < step->condition_texts.text_count; i++) {
         TRY(add_references(state, step, step->conditions[i].left, error));
         TRY(add_references(state, step, step->conditions[i].right, error));
     }
     bool may_hold;
-    return conditions_hold(step, &state->plan->memory, &may_hold, error);
+    return conditions_hold(step, &state->flow->memory, &may_hold, error);
 }
 
 typedef enum visit_mark {
@@ -219,21 +219,21 @@ typedef enum visit_mark {
 
 static pare_status order_step(checker *state, pipeline_step *step, visit_mark *marks,
                               pare_error *error) {
-    pipeline *plan = state->plan;
-    if (marks[step - plan->steps] == MARK_ORDERED) {
+    pipeline *flow = state->flow;
+    if (marks[step - flow->steps] == MARK_ORDERED) {
         return PARE_OK;
     }
-    marks[step - plan->steps] = MARK_OPEN;
+    marks[step - flow->steps] = MARK_OPEN;
     for (size_t i = 0; i < step->need_count; i++) {
-        if (marks[step->needs[i] - plan->steps] == MARK_OPEN) {
+        if (marks[step->needs[i] - flow->steps] == MARK_OPEN) {
             return error_set(error, PARE_INVALID_ARGUMENT,
                              "%s: step '%s' refers to '%s', which cannot run before it",
                              step->origin, step->name, step->needs[i]->name);
         }
         TRY(order_step(state, step->needs[i], marks, error));
     }
-    marks[step - plan->steps] = MARK_ORDERED;
-    plan->order[state->ordered_count++] = step;
+    marks[step - flow->steps] = MARK_ORDERED;
+    flow->order[state->ordered_count++] = step;
     return PARE_OK;
 }
 
@@ -272,13 +272,13 @@ static pare_status refuse_key_in_arguments(const pipeline_step *step, pare_error
 }
 
 /* A cluster's workflow sets every parameter, whether or not it is used. */
-static pare_status check_parameters(const pipeline *plan, pare_error *error) {
-    for (size_t i = 0; i < plan->parameter_count; i++) {
-        const pipeline_parameter *parameter = &plan->parameters[i];
+static pare_status check_parameters(const pipeline *flow, pare_error *error) {
+    for (size_t i = 0; i < flow->parameter_count; i++) {
+        const pipeline_parameter *parameter = &flow->parameters[i];
         if (parameter->is_used) {
             continue;
         }
-        if (parameter->setting.is_overridden && !plan->is_detached) {
+        if (parameter->setting.is_overridden && !flow->is_detached) {
             return error_set(error, PARE_INVALID_ARGUMENT,
                              "%s would change nothing, as no step uses that parameter",
                              parameter->setting.origin);
@@ -289,29 +289,29 @@ static pare_status check_parameters(const pipeline *plan, pare_error *error) {
     return PARE_OK;
 }
 
-pare_status pipeline_check(pipeline *plan, pare_error *error) {
-    checker state = {.plan = plan};
-    for (size_t i = 0; i < plan->step_count; i++) {
-        TRY(add_written(&state, plan->steps[i].folder, &plan->steps[i], error));
+pare_status pipeline_check(pipeline *flow, pare_error *error) {
+    checker state = {.flow = flow};
+    for (size_t i = 0; i < flow->step_count; i++) {
+        TRY(add_written(&state, flow->steps[i].folder, &flow->steps[i], error));
     }
     TRY(visit_options(&state, parse_option, error));
     TRY(visit_options(&state, check_output, error));
     TRY(visit_options(&state, check_sources, error));
-    for (size_t i = 0; i < plan->step_count; i++) {
-        TRY(check_conditions(&state, &plan->steps[i], error));
+    for (size_t i = 0; i < flow->step_count; i++) {
+        TRY(check_conditions(&state, &flow->steps[i], error));
     }
 
-    visit_mark *marks = arena_allocate(&plan->memory, plan->step_count, sizeof *marks);
-    plan->order = arena_allocate(&plan->memory, plan->step_count, sizeof(pipeline_step *));
-    if (marks == NULL || plan->order == NULL) {
+    visit_mark *marks = arena_allocate(&flow->memory, flow->step_count, sizeof *marks);
+    flow->order = arena_allocate(&flow->memory, flow->step_count, sizeof(pipeline_step *));
+    if (marks == NULL || flow->order == NULL) {
         return error_out_of_memory(error);
     }
-    for (size_t i = 0; i < plan->step_count; i++) {
-        TRY(order_step(&state, &plan->steps[i], marks, error));
-        TRY(check_call(&plan->steps[i], error));
-        if (plan->steps[i].def->touches_any_file) {
-            TRY(refuse_key_in_arguments(&plan->steps[i], error));
+    for (size_t i = 0; i < flow->step_count; i++) {
+        TRY(order_step(&state, &flow->steps[i], marks, error));
+        TRY(check_call(&flow->steps[i], error));
+        if (flow->steps[i].def->touches_any_file) {
+            TRY(refuse_key_in_arguments(&flow->steps[i], error));
         }
     }
-    return check_parameters(plan, error);
+    return check_parameters(flow, error);
 }

@@ -16,14 +16,14 @@
 #define COMMAND_KEY "command"
 
 typedef struct pipeline_reader {
-    pipeline *plan;
+    pipeline *flow;
     const step_def *const *table;
     const char *origin; /* Of what is being read, for errors. */
 } pipeline_reader;
 
 static void move_to(pipeline_reader *reader, const yaml_entry *entry) {
-    const char *path = reader->plan->path;
-    const char *origin = arena_format(&reader->plan->memory, "%s:%d", path, entry->line);
+    const char *path = reader->flow->path;
+    const char *origin = arena_format(&reader->flow->memory, "%s:%d", path, entry->line);
     reader->origin = origin == NULL ? path : origin;
 }
 
@@ -38,9 +38,9 @@ static pare_status check_name(const char *name, pare_error *error) {
     return PARE_OK;
 }
 
-static pare_status add_text(pipeline *plan, pipeline_setting *setting, const char *text,
+static pare_status add_text(pipeline *flow, pipeline_setting *setting, const char *text,
                             pare_error *error) {
-    setting->texts = arena_grow(&plan->memory, setting->texts, setting->text_count, sizeof text);
+    setting->texts = arena_grow(&flow->memory, setting->texts, setting->text_count, sizeof text);
     if (setting->texts == NULL) {
         return error_out_of_memory(error);
     }
@@ -63,7 +63,7 @@ static pare_status read_setting(pipeline_reader *reader, const yaml_entry *entry
             return error_set(error, PARE_INVALID_ARGUMENT,
                              "'%s' takes a plain value or a list of them", entry->key);
         }
-        TRY(add_text(reader->plan, setting, item->text, error));
+        TRY(add_text(reader->flow, setting, item->text, error));
     }
     return PARE_OK;
 }
@@ -82,20 +82,20 @@ static pare_status require_map(const yaml_entry *entry, const char *content, par
 
 static pare_status read_parameters(pipeline_reader *reader, const yaml_entry *section,
                                    pare_error *error) {
-    pipeline *plan = reader->plan;
+    pipeline *flow = reader->flow;
     move_to(reader, section);
     TRY(require_map(section, "name: value", error));
-    plan->parameters =
-        arena_allocate(&plan->memory, section->value->count, sizeof *plan->parameters);
-    if (plan->parameters == NULL) {
+    flow->parameters =
+        arena_allocate(&flow->memory, section->value->count, sizeof *flow->parameters);
+    if (flow->parameters == NULL) {
         return error_out_of_memory(error);
     }
     for (size_t i = 0; i < section->value->count; i++) {
         const yaml_entry *entry = &section->value->entries[i];
         move_to(reader, entry);
         TRY(check_name(entry->key, error));
-        plan->parameters[plan->parameter_count++].name = entry->key;
-        TRY(read_setting(reader, entry, &plan->parameters[i].setting, error));
+        flow->parameters[flow->parameter_count++].name = entry->key;
+        TRY(read_setting(reader, entry, &flow->parameters[i].setting, error));
     }
     return PARE_OK;
 }
@@ -120,7 +120,7 @@ static pare_status read_command(pipeline_reader *reader, const yaml_entry *entry
 
 static pare_status read_step(pipeline_reader *reader, const yaml_entry *entry, pipeline_step *step,
                              pare_error *error) {
-    pipeline *plan = reader->plan;
+    pipeline *flow = reader->flow;
     move_to(reader, entry);
     step->name = entry->key;
     step->origin = reader->origin;
@@ -128,9 +128,9 @@ static pare_status read_step(pipeline_reader *reader, const yaml_entry *entry, p
     TRY(require_map(entry, "option: value", error));
     TRY(read_command(reader, entry, &step->def, error));
     step->table = reader->table;
-    step->folder = arena_format(&plan->memory, "%s/%s", plan->run_folder, step->name);
+    step->folder = arena_format(&flow->memory, "%s/%s", flow->run_folder, step->name);
     step->settings =
-        arena_allocate(&plan->memory, step_option_count(step->def), sizeof *step->settings);
+        arena_allocate(&flow->memory, step_option_count(step->def), sizeof *step->settings);
     if (step->folder == NULL || step->settings == NULL) {
         return error_out_of_memory(error);
     }
@@ -151,16 +151,16 @@ static pare_status read_step(pipeline_reader *reader, const yaml_entry *entry, p
 
 static pare_status read_steps(pipeline_reader *reader, const yaml_entry *section,
                               pare_error *error) {
-    pipeline *plan = reader->plan;
+    pipeline *flow = reader->flow;
     move_to(reader, section);
     TRY(require_map(section, "name:", error));
-    plan->steps = arena_allocate(&plan->memory, section->value->count, sizeof *plan->steps);
-    if (plan->steps == NULL) {
+    flow->steps = arena_allocate(&flow->memory, section->value->count, sizeof *flow->steps);
+    if (flow->steps == NULL) {
         return error_out_of_memory(error);
     }
     for (size_t i = 0; i < section->value->count; i++) {
-        TRY(read_step(reader, &section->value->entries[i], &plan->steps[i], error));
-        plan->step_count++;
+        TRY(read_step(reader, &section->value->entries[i], &flow->steps[i], error));
+        flow->step_count++;
     }
     return PARE_OK;
 }
@@ -203,8 +203,8 @@ static pare_status read_sections(pipeline_reader *reader, const yaml_value *root
                              entry->key, guess_phrase(&guess, "").text);
         }
     }
-    if (version == NULL || reader->plan->step_count == 0) {
-        reader->origin = reader->plan->path;
+    if (version == NULL || reader->flow->step_count == 0) {
+        reader->origin = reader->flow->path;
         return error_set(error, PARE_BAD_FILE,
                          "a pipeline needs 'version: %d' and 'steps:'; 'pare init' writes one",
                          PIPELINE_VERSION);
@@ -213,19 +213,19 @@ static pare_status read_sections(pipeline_reader *reader, const yaml_value *root
 }
 
 /* `target` is "parameter" or "step.option", and gets cut at its dot. */
-static pare_status find_target(const pipeline *plan, char *target, pipeline_setting **setting,
+static pare_status find_target(const pipeline *flow, char *target, pipeline_setting **setting,
                                bool *is_list, pare_error *error) {
     const char *name = strsep(&target, ".");
     if (target == NULL) {
         pipeline_parameter *parameter;
-        TRY(pipeline_find_parameter(plan, name, &parameter, error));
+        TRY(pipeline_find_parameter(flow, name, &parameter, error));
         *setting = &parameter->setting;
         *is_list = false;
         return PARE_OK;
     }
     pipeline_step *step;
     const step_option *option;
-    TRY(pipeline_find_step(plan, name, &step, error));
+    TRY(pipeline_find_step(flow, name, &step, error));
     if (strcmp(target, CONDITION_KEY) == 0) {
         *setting = &step->condition_texts;
         *is_list = true;
@@ -239,10 +239,10 @@ static pare_status find_target(const pipeline *plan, char *target, pipeline_sett
 
 static pare_status apply_override(pipeline_reader *reader, const char *override,
                                   pare_error *error) {
-    pipeline *plan = reader->plan;
-    char *value = arena_text(&plan->memory, override);
+    pipeline *flow = reader->flow;
+    char *value = arena_text(&flow->memory, override);
     char *target = strsep(&value, "=");
-    const char *origin = target == NULL ? NULL : arena_format(&plan->memory, "--set %s", target);
+    const char *origin = target == NULL ? NULL : arena_format(&flow->memory, "--set %s", target);
     if (origin == NULL) {
         return error_out_of_memory(error);
     }
@@ -253,7 +253,7 @@ static pare_status apply_override(pipeline_reader *reader, const char *override,
     }
     pipeline_setting *setting;
     bool is_list;
-    TRY(find_target(plan, target, &setting, &is_list, error));
+    TRY(find_target(flow, target, &setting, &is_list, error));
 
     /* A workflow passes every parameter, and its default may be empty text. */
     if (*value == '\0' && setting->text_count == 1 && setting->texts[0][0] == '\0') {
@@ -262,24 +262,24 @@ static pare_status apply_override(pipeline_reader *reader, const char *override,
     if (!is_list || !setting->is_overridden) {
         *setting = (pipeline_setting){.origin = origin, .is_overridden = true};
     }
-    return *value == '\0' ? PARE_OK : add_text(plan, setting, value, error);
+    return *value == '\0' ? PARE_OK : add_text(flow, setting, value, error);
 }
 
-static pare_status locate(pipeline *plan, const pipeline_source *source, pare_error *error) {
+static pare_status locate(pipeline *flow, const pipeline_source *source, pare_error *error) {
     const char *run_folder = source->run_folder;
     if (run_folder == NULL) {
-        run_folder = path_default_run_folder(source->path, &plan->memory);
+        run_folder = path_default_run_folder(source->path, &flow->memory);
     }
-    plan->path = arena_text(&plan->memory, source->path);
-    char *copy = arena_text(&plan->memory, source->path);
-    if (copy == NULL || run_folder == NULL || plan->path == NULL) {
+    flow->path = arena_text(&flow->memory, source->path);
+    char *copy = arena_text(&flow->memory, source->path);
+    if (copy == NULL || run_folder == NULL || flow->path == NULL) {
         return error_out_of_memory(error);
     }
-    plan->is_detached = source->folder != NULL;
-    plan->is_for_elsewhere = source->is_for_elsewhere;
-    TRY(path_resolve(plan->is_detached ? source->folder : dirname(copy), &plan->memory,
-                     &plan->folder, error));
-    return path_resolve(run_folder, &plan->memory, &plan->run_folder, error);
+    flow->is_detached = source->folder != NULL;
+    flow->is_for_elsewhere = source->is_for_elsewhere;
+    TRY(path_resolve(flow->is_detached ? source->folder : dirname(copy), &flow->memory,
+                     &flow->folder, error));
+    return path_resolve(run_folder, &flow->memory, &flow->run_folder, error);
 }
 
 pare_status pipeline_load(const pipeline_source *source, pipeline *out, pare_error *error) {
@@ -290,7 +290,7 @@ pare_status pipeline_load(const pipeline_source *source, pipeline *out, pare_err
                                           &out->memory, &root, error));
     TRY(locate(out, source, error));
 
-    pipeline_reader reader = {.plan = out, .table = source->table, .origin = out->path};
+    pipeline_reader reader = {.flow = out, .table = source->table, .origin = out->path};
     pare_status status = read_sections(&reader, root, error);
     for (size_t i = 0; status == PARE_OK && i < source->override_count; i++) {
         status = apply_override(&reader, source->overrides[i], error);

@@ -13,7 +13,7 @@
 #define VALUE_BYTE_LIMIT 16384
 
 typedef struct value_parser {
-    pipeline *plan;
+    pipeline *flow;
     size_t reference_count;
     value_piece *first;
     value_piece *last;
@@ -21,7 +21,7 @@ typedef struct value_parser {
 } value_parser;
 
 static pare_status add_piece(value_parser *parser, value_piece piece, pare_error *error) {
-    value_piece *stored = arena_copy(&parser->plan->memory, &piece, 1, sizeof piece);
+    value_piece *stored = arena_copy(&parser->flow->memory, &piece, 1, sizeof piece);
     if (stored == NULL || piece.text == NULL) {
         return error_out_of_memory(error);
     }
@@ -48,7 +48,7 @@ static pare_status add_plain(value_parser *parser, const pipeline_setting *setti
         return error_set(error, PARE_UNSUPPORTED, "the value is longer than %d bytes",
                          VALUE_BYTE_LIMIT);
     }
-    const char *whole = arena_format(&parser->plan->memory, "%s%.*s", before, (int)length, text);
+    const char *whole = arena_format(&parser->flow->memory, "%s%.*s", before, (int)length, text);
     if (joins && whole != NULL) {
         parser->last->text = whole;
         return PARE_OK;
@@ -100,12 +100,12 @@ static pare_status parse_reference(value_parser *parser, char *inside, pare_erro
     const char *name = strsep(&inside, ".");
     if (inside != NULL) {
         value_piece piece = {.text = inside};
-        TRY(pipeline_find_step(parser->plan, name, &piece.source, error));
+        TRY(pipeline_find_step(parser->flow, name, &piece.source, error));
         TRY(check_part(&piece, error));
         return add_piece(parser, piece, error);
     }
     pipeline_parameter *parameter;
-    TRY(pipeline_find_parameter(parser->plan, name, &parameter, error));
+    TRY(pipeline_find_parameter(parser->flow, name, &parameter, error));
     parameter->is_used = true;
     if (parameter->setting.text_count != 1) {
         return error_set(error, PARE_INVALID_ARGUMENT,
@@ -125,7 +125,7 @@ static pare_status parse_text(value_parser *parser, const pipeline_setting *sett
                              "a '${' is not closed; for those two characters write '${$}{'");
         }
         char *inside =
-            arena_format(&parser->plan->memory, "%.*s", (int)(end - start - 2), start + 2);
+            arena_format(&parser->flow->memory, "%.*s", (int)(end - start - 2), start + 2);
         if (inside == NULL) {
             return error_out_of_memory(error);
         }
@@ -143,11 +143,11 @@ static pare_status anchor_path(value_parser *parser, const step_option *option, 
     if (!is_path || first->source != NULL || first->text[0] == '/' || first->text[0] == '\0') {
         return PARE_OK;
     }
-    const char *folder = parser->plan->folder;
-    if (parser->starts_on_command_line && !parser->plan->is_detached) {
-        TRY(path_resolve(".", &parser->plan->memory, &folder, error));
+    const char *folder = parser->flow->folder;
+    if (parser->starts_on_command_line && !parser->flow->is_detached) {
+        TRY(path_resolve(".", &parser->flow->memory, &folder, error));
     }
-    const char *path = arena_format(&parser->plan->memory, "%s/%s", folder, first->text);
+    const char *path = arena_format(&parser->flow->memory, "%s/%s", folder, first->text);
     if (path == NULL) {
         return error_out_of_memory(error);
     }
@@ -159,10 +159,10 @@ static pare_status anchor_path(value_parser *parser, const step_option *option, 
     return PARE_OK;
 }
 
-static pare_status add_value(pipeline *plan, pipeline_setting *target, value_piece *value,
+static pare_status add_value(pipeline *flow, pipeline_setting *target, value_piece *value,
                              pare_error *error) {
     target->values =
-        arena_grow(&plan->memory, target->values, target->value_count, sizeof(value_piece *));
+        arena_grow(&flow->memory, target->values, target->value_count, sizeof(value_piece *));
     if (target->values == NULL) {
         return error_out_of_memory(error);
     }
@@ -171,12 +171,12 @@ static pare_status add_value(pipeline *plan, pipeline_setting *target, value_pie
 }
 
 /* The parameter of a text that is only "${parameter}", or NULL. */
-static pipeline_parameter *sole_parameter(const pipeline *plan, const char *text) {
+static pipeline_parameter *sole_parameter(const pipeline *flow, const char *text) {
     char name[128];
     int length = 0;
     pipeline_parameter *parameter = NULL;
     if (sscanf(text, "${%127[^.}]}%n", name, &length) == 1 && length > 0 && text[length] == '\0') {
-        pipeline_find_parameter(plan, name, &parameter, NULL);
+        pipeline_find_parameter(flow, name, &parameter, NULL);
     }
     return parameter;
 }
@@ -186,7 +186,7 @@ static pare_status parse_setting(value_parser *parser, const pipeline_setting *s
                                  const step_option *option, pipeline_setting *target,
                                  pare_error *error) {
     for (size_t i = 0; i < setting->text_count; i++) {
-        pipeline_parameter *parameter = sole_parameter(parser->plan, setting->texts[i]);
+        pipeline_parameter *parameter = sole_parameter(parser->flow, setting->texts[i]);
         if (parameter != NULL) {
             parameter->is_used = true;
             TRY(count_reference(parser, error));
@@ -199,38 +199,38 @@ static pare_status parse_setting(value_parser *parser, const pipeline_setting *s
             TRY(add_piece(parser, (value_piece){.text = ""}, error));
         }
         TRY(anchor_path(parser, option, error));
-        TRY(add_value(parser->plan, target, parser->first, error));
+        TRY(add_value(parser->flow, target, parser->first, error));
     }
     return PARE_OK;
 }
 
-pare_status pipeline_parse_values(pipeline *plan, pipeline_step *step, const step_option *option,
+pare_status pipeline_parse_values(pipeline *flow, pipeline_step *step, const step_option *option,
                                   pare_error *error) {
     pipeline_setting *setting = pipeline_setting_of(step, option);
-    value_parser parser = {.plan = plan};
+    value_parser parser = {.flow = flow};
     TRY(parse_setting(&parser, setting, option, setting, error));
     if (setting->value_count > 1 && !option->is_list) {
         return error_set(error, PARE_INVALID_ARGUMENT, "'%s' takes one value, not a list",
                          option->name);
     }
     if (setting->value_count == 0 && option->is_working_folder) {
-        TRY(add_piece(&parser, (value_piece){.text = plan->folder}, error));
+        TRY(add_piece(&parser, (value_piece){.text = flow->folder}, error));
         setting->origin = step->origin;
-        return add_value(plan, setting, parser.first, error);
+        return add_value(flow, setting, parser.first, error);
     }
     if (setting->value_count == 0 && option->file_name != NULL) {
-        const char *path = arena_format(&plan->memory, "%s/%s", step->folder, option->file_name);
+        const char *path = arena_format(&flow->memory, "%s/%s", step->folder, option->file_name);
         TRY(add_piece(&parser, (value_piece){.text = path}, error));
         setting->origin = NULL;
-        return add_value(plan, setting, parser.first, error);
+        return add_value(flow, setting, parser.first, error);
     }
     return PARE_OK;
 }
 
-pare_status pipeline_parse_text(pipeline *plan, const pipeline_setting *setting, const char *text,
+pare_status pipeline_parse_text(pipeline *flow, const pipeline_setting *setting, const char *text,
                                 value_piece **out, pare_error *error) {
-    value_parser parser = {.plan = plan};
-    pipeline_parameter *parameter = sole_parameter(plan, text);
+    value_parser parser = {.flow = flow};
+    pipeline_parameter *parameter = sole_parameter(flow, text);
     if (parameter != NULL && parameter->setting.text_count == 0) {
         parameter->is_used = true;
         text = "";

@@ -5,12 +5,12 @@
 #include "workflow/pipeline.h"
 
 /* Makes the values of one option from its texts, and gives an output its default path. */
-pare_status pipeline_parse_values(pipeline *plan, pipeline_step *step, const step_option *option,
+pare_status pipeline_parse_values(pipeline *flow, pipeline_step *step, const step_option *option,
                                   pare_error *error);
 
 /* For text that is no option's. A parameter without a value gives empty text, if it is all of it.
  */
-pare_status pipeline_parse_text(pipeline *plan, const pipeline_setting *setting, const char *text,
+pare_status pipeline_parse_text(pipeline *flow, const pipeline_setting *setting, const char *text,
                                 value_piece **out, pare_error *error);
 
 /* Fills in the references. *text is NULL for a value that waits for a result. */

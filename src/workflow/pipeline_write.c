@@ -71,13 +71,13 @@ static pare_status write_option(const step_option *option, const pipeline_settin
     return PARE_OK;
 }
 
-static pare_status write_steps(const pipeline *plan, arena *memory, FILE *out, pare_error *error) {
+static pare_status write_steps(const pipeline *flow, arena *memory, FILE *out, pare_error *error) {
     fprintf(out,
             "# The pipeline as pare %s ran it. Options in comments were left at their defaults.\n"
             "version: %d\nsteps:\n",
             pare_version(), PIPELINE_VERSION);
-    for (size_t i = 0; i < plan->step_count; i++) {
-        const pipeline_step *step = &plan->steps[i];
+    for (size_t i = 0; i < flow->step_count; i++) {
+        const pipeline_step *step = &flow->steps[i];
         fprintf(out, "  \"%s\":\n    command: %s\n", step->name, step->def->name);
         for (size_t j = 0; j < step->condition_texts.text_count; j++) {
             const char *text = condition_source_text(&step->conditions[j], memory);
@@ -94,11 +94,11 @@ static pare_status write_steps(const pipeline *plan, arena *memory, FILE *out, p
     return PARE_OK;
 }
 
-pare_status pipeline_save_resolved(const pipeline *plan, const char *path, pare_error *error) {
+pare_status pipeline_save_resolved(const pipeline *flow, const char *path, pare_error *error) {
     atomic_file file;
     TRY(atomic_file_open(&file, path, error));
     arena memory = {0};
-    pare_status status = write_steps(plan, &memory, file.stream, error);
+    pare_status status = write_steps(flow, &memory, file.stream, error);
     arena_release(&memory);
     if (status == PARE_OK) {
         status = atomic_file_commit(&file, error);

@@ -6,7 +6,7 @@
 
 /* Writes the pipeline with its parameters and overrides filled in and its paths absolute, so that
  * it runs the same from anywhere. Secrets are left out. */
-pare_status pipeline_save_resolved(const pipeline *plan, const char *path, pare_error *error);
+pare_status pipeline_save_resolved(const pipeline *flow, const char *path, pare_error *error);
 
 /* Any bytes, as a value that a pipeline reads back unchanged. NULL when out of memory. */
 const char *pipeline_quote(const char *text, arena *memory);

@@ -34,7 +34,7 @@ typedef enum step_start {
 
 typedef struct runner {
     const runner_options *options;
-    pipeline plan;
+    pipeline flow;
     const char *resolved_source; /* The pipeline file's path. */
     json_t *reports;
     pipeline_step *only;
@@ -63,8 +63,8 @@ static pare_status list_ignored(const runner *run, attempt *current, text_list *
     arena *memory = &current->call.memory;
     TRY(text_list_add(ignored, run->resolved_source, memory, error));
     bool is_later = false;
-    for (size_t i = 0; i < run->plan.step_count; i++) {
-        const pipeline_step *step = run->plan.order[i];
+    for (size_t i = 0; i < run->flow.step_count; i++) {
+        const pipeline_step *step = run->flow.order[i];
         is_later |= step == current->step;
         for (size_t k = 0; is_later && k < step_option_count(step->def); k++) {
             const pipeline_setting *setting = &step->settings[k];
@@ -308,7 +308,7 @@ static pare_status run_attempt(runner *run, size_t number, attempt *current, par
     TRY(prepare(run, current, run->options->threads, error));
     TRY(choose_start(run, current, &start, error));
     if (!run->options->is_quiet) {
-        log_note("[%zu/%zu] %s%s", number, run->plan.step_count, current->step->name,
+        log_note("[%zu/%zu] %s%s", number, run->flow.step_count, current->step->name,
                  words[start].note);
     }
     if (start != START_SKIPPED) {
@@ -323,7 +323,7 @@ static pare_status run_attempt(runner *run, size_t number, attempt *current, par
 static pare_status take_earlier_result(runner *run, attempt *current, pare_error *error) {
     if (!has_finished(current)) {
         return error_set(error, PARE_FAILED, "it has not finished in '%s'; run it first",
-                         run->plan.run_folder);
+                         run->flow.run_folder);
     }
     char threads[24];
     bool are_intact;
@@ -344,7 +344,7 @@ static pare_status decide_if_left_out(runner *run, pipeline_step *step, pare_err
         step->is_left_out |= step->needs[i]->is_left_out;
     }
     bool is_wanted = false;
-    TRY(step->is_left_out ? PARE_OK : conditions_hold(step, &run->plan.memory, &is_wanted, error));
+    TRY(step->is_left_out ? PARE_OK : conditions_hold(step, &run->flow.memory, &is_wanted, error));
     step->is_left_out = !is_wanted;
     return PARE_OK;
 }
@@ -359,7 +359,7 @@ static pare_status visit_step(runner *run, size_t number, attempt *current, pare
     if (step->is_left_out) {
         if (is_to_run && !run->options->is_quiet) {
             log_note("[%zu/%zu] %s: left out, as a condition does not hold", number,
-                     run->plan.step_count, step->name);
+                     run->flow.step_count, step->name);
         }
         report(run, current, "left out");
         return PARE_OK;
@@ -372,13 +372,13 @@ static pare_status visit_step(runner *run, size_t number, attempt *current, pare
 
 /* By the steps' places in the file: those that a run of one step must look at. */
 static bool *find_involved(runner *run) {
-    const pipeline *plan = &run->plan;
-    bool *is_involved = arena_allocate(&run->plan.memory, plan->step_count, sizeof(bool));
-    for (size_t i = plan->step_count; i-- > 0 && is_involved != NULL;) {
-        const pipeline_step *step = plan->order[i];
-        is_involved[step - plan->steps] |= run->only == NULL || run->only == step;
+    const pipeline *flow = &run->flow;
+    bool *is_involved = arena_allocate(&run->flow.memory, flow->step_count, sizeof(bool));
+    for (size_t i = flow->step_count; i-- > 0 && is_involved != NULL;) {
+        const pipeline_step *step = flow->order[i];
+        is_involved[step - flow->steps] |= run->only == NULL || run->only == step;
         for (size_t k = 0; k < step->need_count; k++) {
-            is_involved[step->needs[k] - plan->steps] |= is_involved[step - plan->steps];
+            is_involved[step->needs[k] - flow->steps] |= is_involved[step - flow->steps];
         }
     }
     return is_involved;
@@ -389,10 +389,10 @@ static pare_status run_steps(runner *run, pare_error *error) {
     if (is_involved == NULL) {
         return error_out_of_memory(error);
     }
-    for (size_t i = 0; i < run->plan.step_count; i++) {
-        attempt current = {.step = run->plan.order[i]};
+    for (size_t i = 0; i < run->flow.step_count; i++) {
+        attempt current = {.step = run->flow.order[i]};
         pare_status status = cancel_check(error);
-        if (status == PARE_OK && is_involved[current.step - run->plan.steps]) {
+        if (status == PARE_OK && is_involved[current.step - run->flow.steps]) {
             status = visit_step(run, i + 1, &current, error);
         }
         step_call_release(&current.call);
@@ -411,42 +411,42 @@ static pare_status run_steps(runner *run, pare_error *error) {
 
 static pare_status save_configuration(const runner *run, pare_error *error) {
     char path[PATH_MAX];
-    TRY(path_format(path, error, "%s/" RUN_RESOLVED_NAME, run->plan.run_folder));
-    if (!path_is_same_file(path, run->plan.path)) {
-        return pipeline_save_resolved(&run->plan, path, error);
+    TRY(path_format(path, error, "%s/" RUN_RESOLVED_NAME, run->flow.run_folder));
+    if (!path_is_same_file(path, run->flow.path)) {
+        return pipeline_save_resolved(&run->flow, path, error);
     }
     if (run->options->source.override_count > 0) {
         return error_set(error, PARE_INVALID_ARGUMENT,
-                         "--set would change '%s' itself; run a copy of it", run->plan.path);
+                         "--set would change '%s' itself; run a copy of it", run->flow.path);
     }
     return PARE_OK;
 }
 
 static pare_status run_locked(runner *run, json_t **result, pare_error *error) {
     char result_path[PATH_MAX];
-    TRY(path_format(result_path, error, "%s/" RUN_SEARCH_NAME, run->plan.run_folder));
+    TRY(path_format(result_path, error, "%s/" RUN_SEARCH_NAME, run->flow.run_folder));
     if (path_exists(result_path)) {
         return error_set(
             error, PARE_INVALID_ARGUMENT,
             "'%s' holds a search, whose result a run would replace; give another folder",
-            run->plan.run_folder);
+            run->flow.run_folder);
     }
-    TRY(path_format(result_path, error, "%s/" RUN_RESULT_NAME, run->plan.run_folder));
-    TRY(path_resolve(run->plan.path, &run->plan.memory, &run->resolved_source, error));
+    TRY(path_format(result_path, error, "%s/" RUN_RESULT_NAME, run->flow.run_folder));
+    TRY(path_resolve(run->flow.path, &run->flow.memory, &run->resolved_source, error));
     TRY(save_configuration(run, error));
     TRY(path_remove(result_path, error));
     double start_seconds = clock_seconds();
     TRY(run_steps(run, error));
 
     if (run->only != NULL) {
-        *result = json_pack("{s:o, s:f, s:O}", "workdir", json_text(run->plan.run_folder),
+        *result = json_pack("{s:o, s:f, s:O}", "workdir", json_text(run->flow.run_folder),
                             "seconds", clock_seconds() - start_seconds, "steps", run->reports);
         return PARE_OK;
     }
     json_t *stages;
-    TRY(stages_collect(&run->plan, &stages, error));
+    TRY(stages_collect(&run->flow, &stages, error));
     *result =
-        json_pack("{s:o, s:f, s:o, s:O}", "workdir", json_text(run->plan.run_folder), "seconds",
+        json_pack("{s:o, s:f, s:o, s:O}", "workdir", json_text(run->flow.run_folder), "seconds",
                   clock_seconds() - start_seconds, "stages", stages, "steps", run->reports);
     return json_save(*result, result_path, error);
 }
@@ -455,14 +455,14 @@ pare_status pipeline_run(const runner_options *options, json_t **result, pare_er
     *result = NULL;
     runner run = {.options = options, .reports = json_array()};
     int locks[2];
-    pare_status status = pipeline_load(&options->source, &run.plan, error);
+    pare_status status = pipeline_load(&options->source, &run.flow, error);
     if (status == PARE_OK && options->only != NULL) {
-        status = pipeline_find_step(&run.plan, options->only, &run.only, error);
+        status = pipeline_find_step(&run.flow, options->only, &run.only, error);
     }
     if (status == PARE_OK) {
         status = run.only == NULL
-                     ? run_folder_open(run.plan.run_folder, locks, error)
-                     : run_folder_open_step(run.plan.run_folder, options->only, locks, error);
+                     ? run_folder_open(run.flow.run_folder, locks, error)
+                     : run_folder_open_step(run.flow.run_folder, options->only, locks, error);
     }
     if (status == PARE_OK) {
         status = run_locked(&run, result, error);
@@ -471,6 +471,6 @@ pare_status pipeline_run(const runner_options *options, json_t **result, pare_er
         }
     }
     json_decref(run.reports);
-    pipeline_release(&run.plan);
+    pipeline_release(&run.flow);
     return status;
 }

@@ -31,9 +31,9 @@ typedef struct stage_list {
     json_t *rows;
 } stage_list;
 
-static const char *stage_name(const pipeline *plan, const char *path) {
-    for (size_t i = 0; i < plan->step_count; i++) {
-        const pipeline_step *step = &plan->steps[i];
+static const char *stage_name(const pipeline *flow, const char *path) {
+    for (size_t i = 0; i < flow->step_count; i++) {
+        const pipeline_step *step = &flow->steps[i];
         const step_option *option;
         for (size_t j = 0; (option = step_option_at(step->def, j)) != NULL; j++) {
             if (option->type == OPTION_OUTPUT && step->settings[j].value_count > 0 &&
@@ -46,7 +46,7 @@ static const char *stage_name(const pipeline *plan, const char *path) {
 }
 
 /* `model` is a path, or an architecture's name. */
-static pare_status find_row(const pipeline *plan, stage_list *list, const char *model, json_t **row,
+static pare_status find_row(const pipeline *flow, stage_list *list, const char *model, json_t **row,
                             pare_error *error) {
     const char *identity;
     TRY(path_resolve(model, &list->memory, &identity, error));
@@ -55,7 +55,7 @@ static pare_status find_row(const pipeline *plan, stage_list *list, const char *
     }
     struct stat info;
     json_t *size = stat(model, &info) == 0 ? json_integer(info.st_size) : NULL;
-    *row = json_pack("{s:o, s:o, s:o*}", "stage", json_text(stage_name(plan, model)), "model",
+    *row = json_pack("{s:o, s:o, s:o*}", "stage", json_text(stage_name(flow, model)), "model",
                      json_text(model), "file_bytes", size);
     json_push(&list->rows, *row);
     if (list->rows == NULL || !name_map_put(&list->rows_by_path, &list->memory, identity, *row)) {
@@ -74,25 +74,25 @@ static pare_status copy_figures(const json_t *result, json_t *row, pare_error *e
     return PARE_OK;
 }
 
-static pare_status add_step(const pipeline *plan, const pipeline_step *step, stage_list *list,
+static pare_status add_step(const pipeline *flow, const pipeline_step *step, stage_list *list,
                             pare_error *error) {
     step_call call;
     bool is_complete;
     json_t *row;
     pare_status status = pipeline_make_call(step, &call, &is_complete, error);
     if (status == PARE_OK) {
-        status = find_row(plan, list, step_text(&call, step->def->measured_option), &row, error);
+        status = find_row(flow, list, step_text(&call, step->def->measured_option), &row, error);
     }
     step_call_release(&call);
     return status == PARE_OK ? copy_figures(step->result, row, error) : status;
 }
 
-pare_status stages_collect(const pipeline *plan, json_t **stages, pare_error *error) {
+pare_status stages_collect(const pipeline *flow, json_t **stages, pare_error *error) {
     stage_list list = {.rows = json_array()};
     pare_status status = list.rows == NULL ? error_out_of_memory(error) : PARE_OK;
-    for (size_t i = 0; status == PARE_OK && i < plan->step_count; i++) {
-        if (plan->order[i]->def->measured_option != NULL && !plan->order[i]->is_left_out) {
-            status = add_step(plan, plan->order[i], &list, error);
+    for (size_t i = 0; status == PARE_OK && i < flow->step_count; i++) {
+        if (flow->order[i]->def->measured_option != NULL && !flow->order[i]->is_left_out) {
+            status = add_step(flow, flow->order[i], &list, error);
         }
     }
     arena_release(&list.memory);

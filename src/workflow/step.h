@@ -2,8 +2,7 @@
  * interface all derive from the declaration. For example:
  *
  *     static const step_option options[] = {
- *         {.name = "model", .type = OPTION_INPUT, .is_positional = true, .is_required = true,
- *          .help = "an ONNX file"},
+ *         REQUIRED_ARGUMENT("model", OPTION_INPUT, "an ONNX file"),
  *         {.name = "output", .letter = 'o', .type = OPTION_OUTPUT, .is_required = true,
  *          .file_name = "model.onnx", .help = "the file to write"},
  *         {.name = "rounds", .type = OPTION_INTEGER, .min = 1, .fallback = "3", .help = "..."},
@@ -67,6 +66,13 @@ typedef struct step_option {
     bool is_verbatim;       /* An output whose bytes are a copy, or another program's. */
     bool is_shared; /* An output that others add to. The step's part is its result's "path". */
 } step_option;
+
+/* The row of an option that must be given, and needs no name on the command line. */
+#define REQUIRED_ARGUMENT(title, kind, description)                                                \
+    {                                                                                              \
+        .name = (title), .type = (kind), .is_positional = true, .is_required = true,               \
+        .help = (description)                                                                      \
+    }
 
 /* One use of a step: the values of its options. */
 typedef struct step_call step_call;

@@ -5,7 +5,7 @@
 #include "formats/json.h"
 #include "formats/npy.h"
 #include "formats/safetensors.h"
-#include "models/architecture.h"
+#include "models/families/architecture.h"
 #include "models/model_file.h"
 
 #include <stdlib.h>
@@ -44,8 +44,8 @@ static preprocess_spec spec_of(const json_t *job) {
 }
 
 static pare_status resize(const json_t *job, sample *item, pare_error *error) {
-    resize_plan plan = {axis_of(json_at(job, "x")), axis_of(json_at(job, "y")),
-                        .filter = integer(job, "filter"), .channels = integer(job, "channels")};
+    resize_geometry plan = {axis_of(json_at(job, "x")), axis_of(json_at(job, "y")),
+                            .filter = integer(job, "filter"), .channels = integer(job, "channels")};
     preprocess_scratch scratch = {0};
     sample resized = {0};
     pare_status status = sample_resize(item, &plan, &scratch, &resized, error);

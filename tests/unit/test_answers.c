@@ -1,6 +1,6 @@
 /* Boxes and masks from random outputs, against the plainest way to find them. */
 #include "base/random.h"
-#include "runtime/answers.h"
+#include "runtime/image/answers.h"
 #include "support/check.h"
 
 #include <math.h>

@@ -1,7 +1,7 @@
 /* Built-in architectures. tests/python/test_pull.py compares them with PyTorch's. */
 #include "support/check.h"
 
-#include "models/architecture.h"
+#include "models/families/architecture.h"
 #include "ops/op.h"
 
 #include <inttypes.h>

@@ -5,7 +5,7 @@
 
 #include "formats/json.h"
 #include "jobs/low_bit.h"
-#include "models/architecture.h"
+#include "models/families/architecture.h"
 
 #define CONFIGURATION_NAME "config.yaml"
 

@@ -12,11 +12,7 @@
 #include <string.h>
 
 static const step_option options[] = {
-    {.name = "model",
-     .type = OPTION_INPUT,
-     .is_positional = true,
-     .is_required = true,
-     .help = "an .etlt or ONNX file"},
+    REQUIRED_ARGUMENT("model", OPTION_INPUT, "an .etlt or ONNX file"),
     {.name = "dimensions",
      .letter = 'd',
      .type = OPTION_INTEGER,

@@ -4,7 +4,7 @@
 
 #include "graph/edit.h"
 #include "graph/layer.h"
-#include "models/backbone.h"
+#include "models/families/backbone.h"
 #include "ops/op.h"
 
 #include <math.h>

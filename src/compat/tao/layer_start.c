@@ -3,7 +3,7 @@
 
 #include "compat/tao/network.h"
 #include "graph/layer.h"
-#include "models/layers.h"
+#include "models/families/layers.h"
 #include "ops/op.h"
 
 #include <math.h>

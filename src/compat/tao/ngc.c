@@ -8,11 +8,8 @@
 #include <string.h>
 
 static const step_option options[] = {
-    {.name = "target",
-     .type = OPTION_TEXT,
-     .is_positional = true,
-     .is_required = true,
-     .help = "such as nvidia/tao/pretrained_classification:resnet18"},
+    REQUIRED_ARGUMENT("target", OPTION_TEXT,
+                      "such as nvidia/tao/pretrained_classification:resnet18"),
     {.name = "dest", .type = OPTION_TEXT, .fallback = ".", .help = "the folder to download into"},
     {.name = "org", .type = OPTION_TEXT, .help = NO_EFFECT},
     {.name = "team", .type = OPTION_TEXT, .help = NO_EFFECT},

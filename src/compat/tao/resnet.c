@@ -4,8 +4,8 @@
 
 #include "compat/tao/spec.h"
 #include "graph/edit.h"
-#include "models/layers.h"
-#include "models/resnet.h"
+#include "models/families/families.h"
+#include "models/families/layers.h"
 #include "ops/op.h"
 
 #include <stdio.h>

@@ -4,7 +4,7 @@
 #define PARE_COMPAT_TAO_SPEC_H
 
 #include "formats/json.h"
-#include "runtime/preprocess.h"
+#include "runtime/image/preprocess.h"
 
 typedef enum spec_use {
     SPEC_FOR_INPUT, /* Only what makes the model's input is checked. */

@@ -4,7 +4,7 @@
 
 #include "base/file.h"
 #include "base/log.h"
-#include "runtime/detector.h"
+#include "runtime/image/detector.h"
 
 #include <inttypes.h>
 #include <math.h>

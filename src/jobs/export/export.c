@@ -3,9 +3,9 @@
 
 #include "base/file.h"
 #include "graph/binarize.h"
+#include "graph/measure.h"
 #include "models/model_file.h"
 #include "ops/infer.h"
-#include "ops/op.h"
 #include "passes/decoding.h"
 #include "passes/half.h"
 #include "passes/opset.h"
@@ -44,15 +44,6 @@ typedef struct export_job {
     double error;
 } export_job;
 
-static bool is_quantized(const graph *network) {
-    bool has_integers = false;
-    for (size_t i = 0; i < network->node_count; i++) {
-        has_integers |= network->nodes[i]->op == &op_dequantize_linear ||
-                        network->nodes[i]->op == &op_dynamic_quantize_linear;
-    }
-    return has_integers || graph_is_low_bit(network);
-}
-
 static pare_status rewrite(export_job *job, pare_error *error) {
     const export_request *request = job->request;
     TRY(model_clone(&job->source, CLONE_SHARE_CONSTANTS, &job->exported, error));
@@ -62,7 +53,8 @@ static pare_status rewrite(export_job *job, pare_error *error) {
     if (request->opset != 0) {
         TRY(pass_restrict_to_opset(job->exported.graph, request->opset, error));
     }
-    const bool has_integers = is_quantized(job->exported.graph);
+    const bool has_integers =
+        graph_is_quantized(job->exported.graph) || graph_is_low_bit(job->exported.graph);
     if (has_integers && request->precision != EXPORT_FP32) {
         return error_set(error, PARE_UNSUPPORTED,
                          "it is quantized; half precision is for float models");

@@ -31,13 +31,13 @@ static pare_status refuse_overruled(const train_job *job, pare_error *error) {
         {"temperature", MODIFIER_DISTILLATION, request->temperature.is_set},
     };
     for (size_t i = 0; i < ARRAY_COUNT(members); i++) {
-        const modifier *first = recipe_find(&job->plan, members[i].kind);
+        const modifier *first = recipe_find(&job->recipe, members[i].kind);
         if (members[i].is_set && first != NULL &&
             (first->start == 0 || first->kind == MODIFIER_DISTILLATION)) {
             return error_set(error, PARE_INVALID_ARGUMENT,
                              "--%s would have no effect, as the %s at %s:%d sets that; leave it "
                              "out, and change the recipe or its --recipe-args",
-                             members[i].option, first->type, job->plan.path, first->line);
+                             members[i].option, first->type, job->recipe.path, first->line);
         }
     }
     return PARE_OK;
@@ -45,50 +45,51 @@ static pare_status refuse_overruled(const train_job *job, pare_error *error) {
 
 static pare_status check_against_recipe(const train_job *job, pare_error *error) {
     TRY(refuse_overruled(job, error));
-    const recipe *plan = &job->plan;
-    for (size_t i = 0; i < plan->count && !plan->has_teacher; i++) {
-        const modifier *item = &plan->modifiers[i];
+    const recipe *parsed = &job->recipe;
+    for (size_t i = 0; i < parsed->count && !parsed->has_teacher; i++) {
+        const modifier *item = &parsed->modifiers[i];
         if (item->kind == MODIFIER_DISTILLATION && item->first > 0) {
             return error_set(error, PARE_FAILED,
                              "%s:%d: the recipe distils, but there is no teacher; give --teacher "
                              "MODEL or --teacher self, or set its hardness to 0",
-                             plan->path, item->line);
+                             parsed->path, item->line);
         }
     }
     return PARE_OK;
 }
 
 /* Comments and layout may change between a run and its resumption. */
-static json_t *recipe_fingerprint(const recipe *plan) {
+static json_t *recipe_fingerprint(const recipe *parsed) {
     json_t *parts = json_array();
-    for (size_t i = 0; i < json_array_size(plan->document); i++) {
-        const json_t *item = json_array_get(plan->document, i);
+    for (size_t i = 0; i < json_array_size(parsed->document); i++) {
+        const json_t *item = json_array_get(parsed->document, i);
         json_push(&parts, json_pack("[O, O]", json_at(item, "type"), json_at(item, "fields")));
     }
-    json_t *text = plan->document == NULL ? json_null() : json_string(json_fingerprint(parts).text);
+    json_t *text =
+        parsed->document == NULL ? json_null() : json_string(json_fingerprint(parts).text);
     json_decref(parts);
     return text;
 }
 
 static pare_status plan_quantization(train_job *job, pare_error *error) {
-    recipe *plan = &job->plan;
+    recipe *parsed = &job->recipe;
     const double epochs = job->loop.schedule.epochs;
     const bool is_added =
-        job->request->is_quantization_aware && recipe_find(plan, MODIFIER_QUANTIZATION) == NULL;
+        job->request->is_quantization_aware && recipe_find(parsed, MODIFIER_QUANTIZATION) == NULL;
     train_job_record(job, "qat", is_added ? json_true() : json_null());
     if (is_added) {
-        const double last_epoch = (double)(plan->total_steps - 1) / (double)plan->epoch_steps;
+        const double last_epoch = (double)(parsed->total_steps - 1) / (double)parsed->epoch_steps;
         const double start =
             job->is_from_scratch ? MIN(SCRATCH_FLOAT_SHARE * epochs, last_epoch) : 0;
-        TRY(recipe_add_quantization(plan, start, epochs - QAT_FROZEN_SHARE * (epochs - start),
+        TRY(recipe_add_quantization(parsed, start, epochs - QAT_FROZEN_SHARE * (epochs - start),
                                     error));
     }
-    const modifier *first = recipe_find(plan, MODIFIER_QUANTIZATION);
-    if (first != NULL && timeline_step(plan, first->start) >= plan->total_steps) {
+    const modifier *first = recipe_find(parsed, MODIFIER_QUANTIZATION);
+    if (first != NULL && timeline_step(parsed, first->start) >= parsed->total_steps) {
         return error_set(
             error, PARE_FAILED,
-            "%s:%d: quantization starts at epoch %g, when training is over; add epochs", plan->path,
-            first->line, first->start);
+            "%s:%d: quantization starts at epoch %g, when training is over; add epochs",
+            parsed->path, first->line, first->start);
     }
     return PARE_OK;
 }
@@ -102,7 +103,7 @@ static pare_status plan_gradual_pruning(train_job *job, pare_error *error) {
                          "--prune-epochs %g is more than the %g epochs of training", epochs,
                          all_epochs);
     }
-    if (recipe_has_masks(&job->plan)) {
+    if (recipe_has_masks(&job->recipe)) {
         return error_set(
             error, PARE_INVALID_ARGUMENT,
             "--keep-macs cannot go with masks; remove channels first and make weights zero "
@@ -117,43 +118,43 @@ static pare_status plan_gradual_pruning(train_job *job, pare_error *error) {
                     .thread_count = request->model.thread_count},
         .batches = {.source = job->loop.batches,
                     .count = (size_t)MIN(
-                        job->plan.epoch_steps,
+                        job->recipe.epoch_steps,
                         divide_up(TAYLOR_IMAGE_COUNT, (int64_t)job->batching.batch_size)),
                     .batch_size = batch_size,
                     .preprocess = job->subject.preprocess},
-        .step_count = MIN(timeline_step(&job->plan, epochs), job->plan.total_steps)};
+        .step_count = MIN(timeline_step(&job->recipe, epochs), job->recipe.total_steps)};
     train_job_record(job, "prune-epochs", json_real(epochs));
     train_job_record(job, "importance", json_string(NAMES(TRAIN_IMPORTANCE_NAMES)[kind]));
     job->hooks[job->options.step.hook_count++] = gradual_pruning_hooks(&job->pruning);
     return gradual_pruning_start(&job->pruning, &job->subject, error);
 }
 
-pare_status train_job_plan(train_job *job, pare_error *error) {
-    recipe *plan = &job->plan;
-    plan->epoch_steps = (int64_t)loader_batch_count(job->loop.batches);
-    plan->total_steps = train_loop_step_count(&job->loop);
-    plan->has_teacher = job->loop.teacher != NULL;
-    plan->freezes_statistics = job->options.step.freezes_statistics;
-    train_job_record(job, "recipe", recipe_fingerprint(plan));
+pare_status train_job_add_compression(train_job *job, pare_error *error) {
+    recipe *parsed = &job->recipe;
+    parsed->epoch_steps = (int64_t)loader_batch_count(job->loop.batches);
+    parsed->total_steps = train_loop_step_count(&job->loop);
+    parsed->has_teacher = job->loop.teacher != NULL;
+    parsed->freezes_statistics = job->options.step.freezes_statistics;
+    train_job_record(job, "recipe", recipe_fingerprint(parsed));
     TRY(check_against_recipe(job, error));
 
     TRY(model_infer(&job->subject, 2, error));
-    TRY(recipe_select(plan, job->subject.graph, error));
+    TRY(recipe_select(parsed, job->subject.graph, error));
     TRY(plan_quantization(job, error));
     if (graph_is_low_bit(job->subject.graph) &&
-        (recipe_find(plan, MODIFIER_QUANTIZATION) != NULL || recipe_has_masks(plan) ||
+        (recipe_find(parsed, MODIFIER_QUANTIZATION) != NULL || recipe_has_masks(parsed) ||
          job->request->keep_macs.is_set)) {
         return error_set(error, PARE_INVALID_ARGUMENT,
                          "a low-bit model is neither pruned nor quantized again; prune the float "
                          "model, and then train it with --bits");
     }
     if (job->request->low_bit.bits != NULL && level_easing_helps(job->subject.graph)) {
-        job->easing.step_count = plan->total_steps;
+        job->easing.step_count = parsed->total_steps;
         job->hooks[job->options.step.hook_count++] = level_easing_hooks(&job->easing);
     }
     size_t sparse_count = 0;
     if (!job->request->frees_zeros) {
-        TRY(recipe_keep_zeros(plan, job->subject.graph, &sparse_count, error));
+        TRY(recipe_keep_zeros(parsed, job->subject.graph, &sparse_count, error));
     }
     train_job_record(job, "keep-zeros", sparse_count > 0 ? json_true() : json_null());
     if (sparse_count > 0) {
@@ -165,9 +166,9 @@ pare_status train_job_plan(train_job *job, pare_error *error) {
     if (is_gradual) {
         TRY(plan_gradual_pruning(job, error));
     }
-    if (plan->count > 0) {
-        job->hooks[job->options.step.hook_count++] = recipe_hooks(plan);
-        job->hooks[job->options.step.hook_count++] = aware_training_hooks(&plan->aware);
+    if (parsed->count > 0) {
+        job->hooks[job->options.step.hook_count++] = recipe_hooks(parsed);
+        job->hooks[job->options.step.hook_count++] = aware_training_hooks(&parsed->aware);
     }
     return PARE_OK;
 }
@@ -197,7 +198,7 @@ static pare_status save_output(const train_job *job, const model *trained, pare_
 
 static pare_status save_quantized(train_job *job, model *quantized, json_t *result,
                                   pare_error *error) {
-    TRY(aware_training_export(&job->plan.aware, &job->trainer, quantized, error));
+    TRY(aware_training_export(&job->recipe.aware, &job->trainer, quantized, error));
     TRY(save_output(job, quantized, error));
     const char *key = job->task->metric->figure.key;
     if (!json_is_number(json_object_get(result, key))) {
@@ -219,11 +220,11 @@ pare_status train_job_save(train_job *job, json_t *result, pare_error *error) {
     json_t *figures =
         json_pack("{s:I, s:I, s:I, s:f, s:b}", "binary_layers", binary_count, "params",
                   (json_int_t)size.parameters, "macs", (json_int_t)size.macs, "sparsity",
-                  graph_size_sparsity(size), "quantized", job->plan.aware.is_on);
+                  graph_size_sparsity(size), "quantized", job->recipe.aware.is_on);
     if (json_object_update_new(result, figures) != 0) {
         return error_out_of_memory(error);
     }
-    if (!job->plan.aware.is_on) {
+    if (!job->recipe.aware.is_on) {
         return save_output(job, &job->subject, error);
     }
     model quantized = {0};

@@ -1,4 +1,4 @@
-/* The result of a dry run: the plan, and what happens when. */
+/* The result of a dry run: the recipe, and what happens when. */
 #include "jobs/train/job.h"
 #include "recipe/masking.h"
 #include "recipe/timeline.h"
@@ -7,15 +7,15 @@
 #define EVEN_POINT_LIMIT 20
 
 /* Over all the parameters that the recipe ever masks. */
-static json_t *planned_sparsity(const recipe *plan, int64_t step) {
+static json_t *planned_sparsity(const recipe *parsed, int64_t step) {
     json_t *zeros = json_object();
     json_t *sizes = json_object();
-    for (size_t place = 0; place < plan->count; place++) {
-        const modifier *item = &plan->modifiers[place];
+    for (size_t place = 0; place < parsed->count; place++) {
+        const modifier *item = &parsed->modifiers[place];
         for (size_t i = 0; modifier_holds_masks(item) && i < item->parameter_count; i++) {
             const selected_parameter *parameter = &item->parameters[i];
-            const double share = timeline_is_masking(plan, item, step)
-                                     ? timeline_sparsity(plan, item, i, 1, step)
+            const double share = timeline_is_masking(parsed, item, step)
+                                     ? timeline_sparsity(parsed, item, i, 1, step)
                                      : 0;
             const double earlier = json_number_value(json_object_get(zeros, parameter->name));
             json_object_set_new_nocheck(zeros, parameter->name,
@@ -37,26 +37,26 @@ static json_t *planned_sparsity(const recipe *plan, int64_t step) {
 }
 
 static json_t *describe_point(const train_job *job, double epoch) {
-    const recipe *plan = &job->plan;
+    const recipe *parsed = &job->recipe;
     double rate = schedule_rate(&job->loop.schedule, epoch);
-    if (plan->count == 0) {
+    if (parsed->count == 0) {
         return json_pack("{s:f, s:f}", "epoch", epoch, "lr", rate);
     }
-    const int64_t step = timeline_step(plan, epoch);
-    const modifier *quantization = recipe_find(plan, MODIFIER_QUANTIZATION);
+    const int64_t step = timeline_step(parsed, epoch);
+    const modifier *quantization = recipe_find(parsed, MODIFIER_QUANTIZATION);
     return json_pack("{s:f, s:f, s:f, s:o, s:b}", "epoch", epoch, "lr",
-                     timeline_setting(plan, MODIFIER_RATE, step, rate), "weight_decay",
-                     timeline_setting(plan, MODIFIER_DECAY, step, job->loop.weight_decay),
-                     "sparsity", planned_sparsity(plan, step), "quantized",
-                     quantization != NULL && timeline_is_active(plan, quantization, step));
+                     timeline_setting(parsed, MODIFIER_RATE, step, rate), "weight_decay",
+                     timeline_setting(parsed, MODIFIER_DECAY, step, job->loop.weight_decay),
+                     "sparsity", planned_sparsity(parsed, step), "quantized",
+                     quantization != NULL && timeline_is_active(parsed, quantization, step));
 }
 
 static double next_point(const train_job *job, double epoch) {
     const double epochs = job->loop.schedule.epochs;
     const double stride = epochs < 4 ? epochs / 10 : ceil(2 * epochs / EVEN_POINT_LIMIT) / 2;
     double next = (floor(epoch / stride + 1e-9) + 1) * stride;
-    for (size_t i = 0; i < 2 * job->plan.count; i++) {
-        const modifier *item = &job->plan.modifiers[i / 2];
+    for (size_t i = 0; i < 2 * job->recipe.count; i++) {
+        const modifier *item = &job->recipe.modifiers[i / 2];
         const double edge = i % 2 == 0 ? item->start : item->end;
         next = edge > epoch + 1e-9 ? fmin(next, edge) : next;
     }
@@ -74,10 +74,10 @@ static json_t *describe_schedule(const train_job *job) {
     return points;
 }
 
-static json_t *describe_modifiers(const recipe *plan) {
+static json_t *describe_modifiers(const recipe *parsed) {
     json_t *list = json_array();
-    for (size_t i = 0; i < plan->count; i++) {
-        const modifier *item = &plan->modifiers[i];
+    for (size_t i = 0; i < parsed->count; i++) {
+        const modifier *item = &parsed->modifiers[i];
         json_t *names = json_array();
         for (size_t k = 0; k < item->parameter_count; k++) {
             json_push(&names, json_text(item->parameters[k].name));
@@ -90,8 +90,8 @@ static json_t *describe_modifiers(const recipe *plan) {
 }
 
 json_t *train_job_describe(train_job *job) {
-    for (size_t i = 0; i < job->plan.count; i++) {
-        masking_count_zeros(&job->plan.modifiers[i], job->subject.graph);
+    for (size_t i = 0; i < job->recipe.count; i++) {
+        masking_count_zeros(&job->recipe.modifiers[i], job->subject.graph);
     }
     const program_summary step = program_summarize(job->trainer.step_program);
     const size_t validation_count =
@@ -105,5 +105,5 @@ json_t *train_job_describe(train_job *job) {
         (json_int_t)train_loop_step_count(&job->loop), "precision", train_job_precision(job),
         "kernels", (json_int_t)step.kernel_count, "host_nodes", (json_int_t)step.host_count,
         "workspace_bytes", (json_int_t)step.workspace_bytes, "settings", job->settings, "schedule",
-        describe_schedule(job), "modifiers", describe_modifiers(&job->plan));
+        describe_schedule(job), "modifiers", describe_modifiers(&job->recipe));
 }

@@ -125,12 +125,12 @@ static pare_status start_afresh(train_files *self, const train_job *job, pare_er
     }
     self->earlier_checkpoint = checkpoint_facts(self);
     TRY(snapshots_clear(job->snapshots.folder, error));
-    if (job->plan.document == NULL) {
+    if (job->recipe.document == NULL) {
         return folder_remove_file(job->log.folder, RECIPE_NAME, error);
     }
     char path[PATH_MAX];
     TRY(path_format(path, error, "%s/" RECIPE_NAME, job->log.folder));
-    return document_write(job->plan.document, path, error);
+    return document_write(job->recipe.document, path, error);
 }
 
 pare_status train_files_begin(train_files *self, const train_job *job, pare_error *error) {

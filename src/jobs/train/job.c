@@ -7,10 +7,10 @@
 #include "formats/encryption.h"
 #include "graph/binarize.h"
 #include "jobs/model_input.h"
-#include "models/architecture.h"
+#include "models/families/architecture.h"
 #include "models/fingerprint.h"
 #include "models/image_input.h"
-#include "models/pretrained.h"
+#include "models/import/pretrained.h"
 #include "ranks/ranks.h"
 #include "train/batch_norms.h"
 #include "train/checkpoint.h"
@@ -294,7 +294,7 @@ static pare_status name_folders(train_job *job, pare_error *error) {
 pare_status train_job_open(train_job *job, pare_error *error) {
     TRY(name_folders(job, error));
     if (job->request->recipe_path != NULL) {
-        TRY(recipe_read(&job->plan, job->request->recipe_path, job->request->recipe_arguments,
+        TRY(recipe_read(&job->recipe, job->request->recipe_path, job->request->recipe_arguments,
                         error));
     }
     TRY(open_model(job, error));
@@ -320,7 +320,7 @@ pare_status train_job_open(train_job *job, pare_error *error) {
         job->hooks[step->hook_count++] = run_log_hooks(&job->log);
     }
     TRY(name_model(job, model_make_low_bit(&job->request->low_bit, &job->subject, error), error));
-    TRY(train_job_plan(job, error));
+    TRY(train_job_add_compression(job, error));
     if (job->snapshots.step_gap > 0 && rank_is_lead()) {
         job->hooks[step->hook_count++] = snapshots_hooks(&job->snapshots);
     }
@@ -331,7 +331,7 @@ pare_status train_job_open(train_job *job, pare_error *error) {
     TRY(train_job_check_ranks(job, error));
 
     /* A checkpoint holds the state of the last step that was taken. */
-    TRY(recipe_configure(&job->plan, job->subject.graph,
+    TRY(recipe_configure(&job->recipe, job->subject.graph,
                          MAX(json_integer_at(job->resumed, "step") - 1, 0), step, error));
     job->loop.trainer = &job->trainer;
     TRY(name_model(job, trainer_init(&job->trainer, &job->subject, job->task, &job->options, error),
@@ -372,7 +372,7 @@ void train_job_release(train_job *job) {
     loader_free(job->loop.batches);
     loader_free(job->loop.validation_batches);
     trainer_release(&job->trainer);
-    recipe_release(&job->plan);
+    recipe_release(&job->recipe);
     teacher_release(&job->teacher);
     pare_engine_free(job->teacher_engine);
     dataset_free(job->data);

@@ -46,7 +46,7 @@ typedef struct train_job {
     pare_engine *teacher_engine;
     teacher teacher;
 
-    recipe plan;
+    recipe recipe;
     gradual_pruning pruning;
     level_easing easing;
 
@@ -80,7 +80,7 @@ pare_status train_job_suit_data(train_job *job, pare_error *error);
 
 /* Sets up the recipe, quantization and gradual pruning, for a settled job whose loaders are open.
  */
-pare_status train_job_plan(train_job *job, pare_error *error);
+pare_status train_job_add_compression(train_job *job, pare_error *error);
 
 /* Takes the checkpoint's state and model, if the job is to go on from one. Fails rather than let
  * the job replace another run's unfinished checkpoint. */

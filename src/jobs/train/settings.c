@@ -101,7 +101,7 @@ static optimizer_kind choose_optimizer(train_job *job) {
     bool is_adamw = job->request->optimizer.is_set
                         ? job->request->optimizer.value == OPTIMIZER_ADAMW
                         : !suits_sgd(job) && !job->request->peak_rate.is_set &&
-                              recipe_find(&job->plan, MODIFIER_RATE) == NULL;
+                              recipe_find(&job->recipe, MODIFIER_RATE) == NULL;
     train_job_record(job, "optimizer", json_string(is_adamw ? "adamw" : "sgd"));
     return is_adamw ? OPTIMIZER_ADAMW : OPTIMIZER_SGD;
 }
@@ -154,7 +154,7 @@ static double default_epochs(const train_job *job) {
 static pare_status restore_batch_norms(train_job *job, pare_error *error) {
     if (!job->request->leaves_batch_norm_folded && !job->is_built_in &&
         !job->options.step.freezes_statistics &&
-        recipe_find(&job->plan, MODIFIER_TRAINABLE) == NULL) {
+        recipe_find(&job->recipe, MODIFIER_TRAINABLE) == NULL) {
         TRY(model_infer(&job->subject, 2, error));
         TRY(batch_norms_restore(&job->subject, &job->options.step, &job->memory,
                                 &job->restored_norm_count, error));
@@ -252,12 +252,12 @@ pare_status train_job_settle(train_job *job, pare_error *error) {
     rates->kind = (schedule_kind)choice(job, "schedule", NAMES(SCHEDULE_NAMES),
                                         VALUE_OR(job->request->schedule, SCHEDULE_COSINE));
     rates->epochs = number_or(job, "epochs", job->request->epochs,
-                              job->plan.epochs > 0 ? job->plan.epochs : default_epochs(job));
-    if (rates->epochs < job->plan.epochs) {
+                              job->recipe.epochs > 0 ? job->recipe.epochs : default_epochs(job));
+    if (rates->epochs < job->recipe.epochs) {
         return error_set(error, PARE_INVALID_ARGUMENT,
                          "--epochs %g would cut the recipe's %g short; change it with "
                          "--recipe-args, or stop early with --max-steps",
-                         rates->epochs, job->plan.epochs);
+                         rates->epochs, job->recipe.epochs);
     }
     rates->peak_rate = number_or(job, "lr", job->request->peak_rate, default_rate(job));
     rates->warmup_epochs =

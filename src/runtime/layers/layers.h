@@ -4,7 +4,7 @@
 #define PARE_RUNTIME_LAYERS_LAYERS_H
 
 #include "fuse/match.h"
-#include "runtime/plan.h"
+#include "runtime/plan/plan.h"
 
 typedef struct layer_type layer_type;
 

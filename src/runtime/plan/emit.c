@@ -2,7 +2,7 @@
  * of method and layout is already made. */
 #include "ops/op.h"
 #include "runtime/layers/layers.h"
-#include "runtime/plan_memory.h"
+#include "runtime/plan/memory.h"
 
 /* Some microseconds of work. */
 #define ELEMENTS_PER_TASK 16384

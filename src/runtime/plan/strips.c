@@ -3,7 +3,7 @@
  *
  * A task makes a band of the last operation's rows. Before each strip, it asks the operation before
  * for the rows that it still lacks, and so on; those lie in rings that hold just enough of them. */
-#include "runtime/plan.h"
+#include "runtime/plan/plan.h"
 
 #define MEMBER_LIMIT 12
 

@@ -1,5 +1,5 @@
 /* Decodes a detector's outputs into boxes in the source image's pixels. */
-#include "runtime/answers.h"
+#include "runtime/image/answers.h"
 #include "tasks/decoders/decoder.h"
 
 static pare_status boxes_count_classes(const model *subject, const task_outputs *outputs,

@@ -2,7 +2,7 @@
 #include "tasks/decoders/decoder.h"
 
 #include "device/placed_model.h"
-#include "runtime/answers.h"
+#include "runtime/image/answers.h"
 
 #include <string.h>
 

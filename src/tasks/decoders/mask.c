@@ -1,7 +1,7 @@
 /* Decodes a segmenter's map of scores into a mask of the source image's size. */
 #include "ops/op.h"
 #include "ops/resize.h"
-#include "runtime/answers.h"
+#include "runtime/image/answers.h"
 #include "tasks/decoders/decoder.h"
 
 static pare_status mask_count_classes(const model *subject, const task_outputs *outputs,

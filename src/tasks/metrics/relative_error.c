@@ -1,5 +1,5 @@
 /* How far each output is from a baseline's, as a share of its root mean square. */
-#include "compiler/comparison.h"
+#include "compiler/recording.h"
 #include "tasks/metrics/metric.h"
 
 #include <math.h>

@@ -3,7 +3,7 @@
 #include "graph/edit.h"
 #include "graph/gradient_ops.h"
 #include "graph/rules.h"
-#include "models/backbone.h"
+#include "models/families/backbone.h"
 #include "ops/infer.h"
 #include "tasks/decoders/scores.h"
 #include "tasks/objectives/objective.h"

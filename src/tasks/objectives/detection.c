@@ -1,8 +1,8 @@
 /* Trains a detector: SSD's head, its matching and loss, and the same from a teacher's answers. A
  * detector with anchors gets the loss of yolo_loss.c. */
 #include "graph/gradient_ops.h"
-#include "models/ssd.h"
-#include "runtime/boxes.h"
+#include "models/families/ssd.h"
+#include "runtime/image/boxes.h"
 #include "tasks/objectives/objective.h"
 
 #include <math.h>

@@ -6,9 +6,9 @@
 #include "graph/edit.h"
 #include "graph/gradient_ops.h"
 #include "graph/rules.h"
-#include "models/unet.h"
+#include "models/families/unet.h"
 #include "ops/resize.h"
-#include "runtime/answers.h"
+#include "runtime/image/answers.h"
 #include "tasks/objectives/objective.h"
 
 #include <float.h>

@@ -57,19 +57,19 @@ typedef struct cluster_task {
     bool wants_gpus;
 } cluster_task;
 
-typedef struct cluster_plan {
+typedef struct cluster_tasks {
     cluster_settings settings;
     arena memory;
     const char *text;
     json_t *parameters; /* Those that a run may set, with their defaults. */
     cluster_task *tasks;
     size_t task_count;
-} cluster_plan;
+} cluster_tasks;
 
-/* Release the plan whether or not this succeeds. */
-pare_status cluster_plan_init(cluster_plan *self, const pipeline *plan,
-                              const cluster_settings *settings, pare_error *error);
-void cluster_plan_release(cluster_plan *self);
+/* Release it whether or not this succeeds. */
+pare_status cluster_tasks_init(cluster_tasks *self, const pipeline *flow,
+                               const cluster_settings *settings, pare_error *error);
+void cluster_tasks_release(cluster_tasks *self);
 
 /* Fails for text in which Kubernetes or Argo would replace something. */
 pare_status cluster_check_literal(const char *what, const char *text, pare_error *error);
@@ -81,16 +81,16 @@ const char *cluster_name_of(const char *text, arena *memory);
 
 /* pare's arguments. A parameter's value is its name between the two texts; with none, its default.
  */
-json_t *cluster_task_arguments(const cluster_plan *self, const cluster_task *task,
+json_t *cluster_task_arguments(const cluster_tasks *self, const cluster_task *task,
                                const char *before, const char *after);
 
 /* Kubernetes's own forms: a container without its command, and a pod's volumes. */
-json_t *cluster_container(const cluster_plan *self, const cluster_task *task);
-json_t *cluster_volumes(const cluster_plan *self);
+json_t *cluster_container(const cluster_tasks *self, const cluster_task *task);
+json_t *cluster_volumes(const cluster_tasks *self);
 
 /* Each is an array of YAML documents. */
-json_t *cluster_kubeflow_v2(const cluster_plan *self);
-json_t *cluster_argo_workflow(const cluster_plan *self);
-json_t *cluster_mpi_job(const cluster_plan *self, const cluster_task *task, int worker_count);
+json_t *cluster_kubeflow_v2(const cluster_tasks *self);
+json_t *cluster_argo_workflow(const cluster_tasks *self);
+json_t *cluster_mpi_job(const cluster_tasks *self, const cluster_task *task, int worker_count);
 
 #endif

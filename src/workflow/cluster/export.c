@@ -21,24 +21,24 @@ static bool trains(const pipeline_step *step) {
     return strcmp(step->def->name, "train") == 0;
 }
 
-static pare_status choose_gpu_steps(const cluster_request *request, const pipeline *plan,
+static pare_status choose_gpu_steps(const cluster_request *request, const pipeline *flow,
                                     bool *wants_gpus, pare_error *error) {
     const size_t count = request->gpu_steps.count;
     for (size_t i = 0; i < count; i++) {
         pipeline_step *step;
-        TRY(pipeline_find_step(plan, request->gpu_steps.items[i], &step, error));
-        wants_gpus[step - plan->steps] = true;
+        TRY(pipeline_find_step(flow, request->gpu_steps.items[i], &step, error));
+        wants_gpus[step - flow->steps] = true;
     }
     bool has_any = count > 0 || request->settings.gpus == NULL;
-    for (size_t i = 0; i < plan->step_count && count == 0 && request->settings.gpus != NULL; i++) {
+    for (size_t i = 0; i < flow->step_count && count == 0 && request->settings.gpus != NULL; i++) {
         const step_option *device;
-        wants_gpus[i] = trains(&plan->steps[i]);
+        wants_gpus[i] = trains(&flow->steps[i]);
         has_any |= wants_gpus[i];
         if (wants_gpus[i] &&
-            step_find_option(plan->steps[i].def, "device", "", &device, NULL) == PARE_OK &&
-            pipeline_setting_of(&plan->steps[i], device)->value_count == 0) {
+            step_find_option(flow->steps[i].def, "device", "", &device, NULL) == PARE_OK &&
+            pipeline_setting_of(&flow->steps[i], device)->value_count == 0) {
             log_warning("step '%s' gets a GPU, but trains on the CPU unless it has 'device: cuda'",
-                        plan->steps[i].name);
+                        flow->steps[i].name);
         }
     }
     return has_any ? PARE_OK
@@ -47,27 +47,27 @@ static pare_status choose_gpu_steps(const cluster_request *request, const pipeli
 }
 
 /* An input off the volume may be in the image, but an output there would end with its pod. */
-static pare_status check_paths_outside(pipeline *plan, pare_error *error) {
-    for (const pipeline_step *step = plan->steps; step < plan->steps + plan->step_count; step++) {
+static pare_status check_paths_outside(pipeline *flow, pare_error *error) {
+    for (const pipeline_step *step = flow->steps; step < flow->steps + flow->step_count; step++) {
         const step_option *option;
         for (size_t i = 0; (option = step_option_at(step->def, i)) != NULL; i++) {
             for (size_t k = 0; k < step->settings[i].value_count &&
                                (option_is_input(option) || option->type == OPTION_OUTPUT);
                  k++) {
                 const value_piece *value = step->settings[i].values[k];
-                const char *path = plan->folder;
+                const char *path = flow->folder;
                 TRY(value->source == NULL && value->text[0] == '/'
-                        ? path_resolve(value->text, &plan->memory, &path, error)
+                        ? path_resolve(value->text, &flow->memory, &path, error)
                         : PARE_OK);
-                if (!path_is_within(path, plan->folder) && option->type == OPTION_OUTPUT) {
+                if (!path_is_within(path, flow->folder) && option->type == OPTION_OUTPUT) {
                     return error_set(error, PARE_FAILED,
                                      "step '%s' writes '%s', which would be lost with its pod; "
                                      "give a path on the volume at '%s'",
-                                     step->name, path, plan->folder);
+                                     step->name, path, flow->folder);
                 }
-                if (!path_is_within(path, plan->folder)) {
+                if (!path_is_within(path, flow->folder)) {
                     log_warning("step '%s' uses '%s', which is not on the volume at '%s'",
-                                step->name, path, plan->folder);
+                                step->name, path, flow->folder);
                 }
             }
         }
@@ -75,10 +75,10 @@ static pare_status check_paths_outside(pipeline *plan, pare_error *error) {
     return PARE_OK;
 }
 
-static pare_status make_mpi_job(const cluster_request *request, const pipeline *plan,
-                                const cluster_plan *cluster, json_t **out, pare_error *error) {
+static pare_status make_mpi_job(const cluster_request *request, const pipeline *flow,
+                                const cluster_tasks *cluster, json_t **out, pare_error *error) {
     pipeline_step *wanted = NULL;
-    TRY(request->mpi_step != NULL ? pipeline_find_step(plan, request->mpi_step, &wanted, error)
+    TRY(request->mpi_step != NULL ? pipeline_find_step(flow, request->mpi_step, &wanted, error)
                                   : PARE_OK);
     const cluster_task *task = cluster->tasks;
     while (task->step != NULL && (wanted == NULL ? !trains(task->step) : task->step != wanted)) {
@@ -115,12 +115,12 @@ static pare_status save_workflow(const void *documents, const char *path, pare_e
                                          : yaml_save_documents(documents, path, error);
 }
 
-static pare_status write_workflow(const cluster_request *request, const pipeline *plan,
-                                  const cluster_plan *cluster, const char *output,
+static pare_status write_workflow(const cluster_request *request, const pipeline *flow,
+                                  const cluster_tasks *cluster, const char *output,
                                   pare_error *error) {
     json_t *documents = NULL;
     if (request->format == CLUSTER_MPI_JOB) {
-        TRY(make_mpi_job(request, plan, cluster, &documents, error));
+        TRY(make_mpi_job(request, flow, cluster, &documents, error));
     } else {
         documents =
             (request->format == CLUSTER_V2 ? cluster_kubeflow_v2 : cluster_argo_workflow)(cluster);
@@ -140,8 +140,8 @@ pare_status cluster_export(const cluster_request *request, json_t **result, pare
     TRY(path_format(stem, error, "%.*s", path_stem_length(path), path));
 
     arena memory = {0};
-    pipeline plan = {0};
-    cluster_plan cluster = {0};
+    pipeline flow = {0};
+    cluster_tasks cluster = {0};
     bool wants_gpus[PIPELINE_STEP_LIMIT] = {0};
     const char *output = request->output_path != NULL
                              ? request->output_path
@@ -159,18 +159,18 @@ pare_status cluster_export(const cluster_request *request, json_t **result, pare
     source.is_for_elsewhere = true;
 
     pare_status status;
-    TRY_OR_DONE(memory.failed ? error_out_of_memory(error) : pipeline_load(&source, &plan, error));
-    TRY_OR_DONE(check_paths_outside(&plan, error));
-    TRY_OR_DONE(choose_gpu_steps(request, &plan, wants_gpus, error));
-    TRY_OR_DONE(cluster_plan_init(&cluster, &plan, &settings, error));
-    TRY_OR_DONE(write_workflow(request, &plan, &cluster, output, error));
+    TRY_OR_DONE(memory.failed ? error_out_of_memory(error) : pipeline_load(&source, &flow, error));
+    TRY_OR_DONE(check_paths_outside(&flow, error));
+    TRY_OR_DONE(choose_gpu_steps(request, &flow, wants_gpus, error));
+    TRY_OR_DONE(cluster_tasks_init(&cluster, &flow, &settings, error));
+    TRY_OR_DONE(write_workflow(request, &flow, &cluster, output, error));
     *result =
         json_pack("{s:o, s:s, s:s, s:s, s:s}", "output", json_text(output), "format", format,
                   "name", settings.name, "mount", settings.mount, "workdir", settings.run_folder);
 
 done:
-    cluster_plan_release(&cluster);
-    pipeline_release(&plan);
+    cluster_tasks_release(&cluster);
+    pipeline_release(&flow);
     arena_release(&memory);
     return status;
 }

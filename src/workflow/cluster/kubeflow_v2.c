@@ -14,7 +14,7 @@ typedef enum parameter_use {
 } parameter_use;
 
 /* The member `key` with the parameters, or no member where there are none. */
-static json_t *parameters_member(const cluster_plan *self, const char *key, parameter_use use) {
+static json_t *parameters_member(const cluster_tasks *self, const char *key, parameter_use use) {
     if (json_object_size(self->parameters) == 0) {
         return json_object();
     }
@@ -32,13 +32,13 @@ static json_t *parameters_member(const cluster_plan *self, const char *key, para
     return json_pack("{s:{s:o}}", key, "parameters", all);
 }
 
-static json_t *describe_component(const cluster_plan *self, const cluster_task *task) {
+static json_t *describe_component(const cluster_tasks *self, const cluster_task *task) {
     json_t *component = json_pack("{s:s+}", "executorLabel", "exec-", task->name);
     json_merge(&component, parameters_member(self, "inputDefinitions", DECLARE_FOR_COMPONENT));
     return component;
 }
 
-static json_t *describe_executor(const cluster_plan *self, const cluster_task *task) {
+static json_t *describe_executor(const cluster_tasks *self, const cluster_task *task) {
     const cluster_settings *settings = &self->settings;
     json_t *resources = json_pack("{s:s*, s:s*}", "resourceCpuLimit", settings->cpus,
                                   "resourceMemoryLimit", settings->memory);
@@ -53,7 +53,7 @@ static json_t *describe_executor(const cluster_plan *self, const cluster_task *t
 }
 
 /* Kubeflow's cache cannot see the volume. */
-static json_t *describe_task(const cluster_plan *self, const cluster_task *task) {
+static json_t *describe_task(const cluster_tasks *self, const cluster_task *task) {
     json_t *entry = json_pack("{s:{s:s}, s:{s:s+}, s:{s:b}, s:O*}", "taskInfo", "name", task->name,
                               "componentRef", "name", "comp-", task->name, "cachingOptions",
                               "enableCache", false, "dependentTasks",
@@ -63,7 +63,7 @@ static json_t *describe_task(const cluster_plan *self, const cluster_task *task)
 }
 
 /* As the SDK does, it names things in the old way and the new. */
-static json_t *describe_platform(const cluster_plan *self, const cluster_task *task) {
+static json_t *describe_platform(const cluster_tasks *self, const cluster_task *task) {
     (void)task;
     const cluster_settings *settings = &self->settings;
     json_t *entry = json_pack("{s:[{s:s, s:s, s:{s:{s:s}}}]}", "pvcMount", "mountPath",
@@ -78,8 +78,8 @@ static json_t *describe_platform(const cluster_plan *self, const cluster_task *t
     return entry;
 }
 
-static json_t *by_task(const cluster_plan *self, const char *prefix,
-                       json_t *(*describe)(const cluster_plan *, const cluster_task *)) {
+static json_t *by_task(const cluster_tasks *self, const char *prefix,
+                       json_t *(*describe)(const cluster_tasks *, const cluster_task *)) {
     json_t *all = json_object();
     for (size_t i = 0; i < self->task_count; i++) {
         json_merge(&all, json_pack("{s+:o}", prefix, self->tasks[i].name,
@@ -88,7 +88,7 @@ static json_t *by_task(const cluster_plan *self, const char *prefix,
     return all;
 }
 
-json_t *cluster_kubeflow_v2(const cluster_plan *self) {
+json_t *cluster_kubeflow_v2(const cluster_tasks *self) {
     json_t *root = parameters_member(self, "inputDefinitions", DECLARE_FOR_PIPELINE);
     json_merge(&root, json_pack("{s:{s:o}}", "dag", "tasks", by_task(self, "", describe_task)));
     json_t *pipeline_document =

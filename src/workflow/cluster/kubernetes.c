@@ -5,7 +5,7 @@
 
 #include <stdlib.h>
 
-json_t *cluster_container(const cluster_plan *self, const cluster_task *task) {
+json_t *cluster_container(const cluster_tasks *self, const cluster_task *task) {
     const cluster_settings *settings = &self->settings;
     json_t *container = json_pack("{s:s, s:s, s:[{s:s, s:s}]}", "image", settings->image,
                                   "workingDir", settings->mount, "volumeMounts", "name",
@@ -23,7 +23,7 @@ json_t *cluster_container(const cluster_plan *self, const cluster_task *task) {
     return container;
 }
 
-json_t *cluster_volumes(const cluster_plan *self) {
+json_t *cluster_volumes(const cluster_tasks *self) {
     const cluster_settings *settings = &self->settings;
     return settings->claim != NULL
                ? json_pack("[{s:s, s:{s:s}}]", "name", CLUSTER_VOLUME, "persistentVolumeClaim",
@@ -33,7 +33,7 @@ json_t *cluster_volumes(const cluster_plan *self) {
 }
 
 /* What Kubeflow's pages show of the pipeline, as JSON in a string. */
-static json_t *describe_inputs(const cluster_plan *self) {
+static json_t *describe_inputs(const cluster_tasks *self) {
     json_t *inputs = json_array();
     const char *name;
     json_t *value;
@@ -49,7 +49,7 @@ static json_t *describe_inputs(const cluster_plan *self) {
     return string;
 }
 
-static json_t *argo_template(const cluster_plan *self, const cluster_task *task) {
+static json_t *argo_template(const cluster_tasks *self, const cluster_task *task) {
     json_t *container = cluster_container(self, task);
     json_merge(&container,
                json_pack("{s:[s], s:o}", "command", "pare", "args",
@@ -61,7 +61,7 @@ static json_t *argo_template(const cluster_plan *self, const cluster_task *task)
                      "pipelines.kubeflow.org/max_cache_staleness", "P0D", "container", container);
 }
 
-json_t *cluster_argo_workflow(const cluster_plan *self) {
+json_t *cluster_argo_workflow(const cluster_tasks *self) {
     json_t *parameters = json_array();
     const char *name;
     json_t *value;
@@ -91,14 +91,14 @@ json_t *cluster_argo_workflow(const cluster_plan *self) {
 }
 
 /* Takes over the container. */
-static json_t *replicas(const cluster_plan *self, int count, const char *name, json_t *container) {
+static json_t *replicas(const cluster_tasks *self, int count, const char *name, json_t *container) {
     json_merge(&container, json_pack("{s:s}", "name", name));
     return json_pack("{s:i, s:{s:{s:[o], s:o}}}", "replicas", count, "template", "spec",
                      "containers", container, "volumes", cluster_volumes(self));
 }
 
 /* A worker without a command runs sshd, which passes on none of its pod's environment. */
-json_t *cluster_mpi_job(const cluster_plan *self, const cluster_task *task, int worker_count) {
+json_t *cluster_mpi_job(const cluster_tasks *self, const cluster_task *task, int worker_count) {
     json_t *command = json_pack("[s, s, s, o, s, s]", "mpirun", "--allow-run-as-root", "-n",
                                 json_sprintf("%d", worker_count), "--bind-to", "none");
     if (self->settings.key_secret != NULL) {

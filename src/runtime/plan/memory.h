@@ -1,0 +1,14 @@
+/* Places a plan's buffers. */
+#ifndef PARE_RUNTIME_PLAN_MEMORY_H
+#define PARE_RUNTIME_PLAN_MEMORY_H
+
+#include "runtime/plan/plan.h"
+
+/* Gives every buffer and the scratch their memory. Buffers that are never in use at once share. */
+pare_status plan_allocate(plan *work, pare_error *error);
+
+/* Has runs read an input from other memory, or from its own again. Refuses one that is an output
+ * too. */
+bool plan_move_input(plan *work, const graph_value *input, void *data);
+
+#endif
