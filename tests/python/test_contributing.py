@@ -112,10 +112,17 @@ def test_an_activation_takes_five_files(tree, pare):
     write_classifier(tree / "relu.onnx", classes=["a", "b"])
     assert len(methods) == len(methods_of(pare, "relu.onnx"))  # It is fused, as a ReLU is.
 
-    train = "train Softsign.onnx --data images --epochs 2 --batch-size 4 --precision fp32"
+    options = "--data images --epochs 2 --batch-size 4 --precision fp32"
     for device in ("cpu", "cuda"):
-        assert pare(f"{train} --device {device} --dry-run -o none.onnx")["plan"]["host_nodes"] == 0
-        pare(f"{train} --device {device} -o {device}.onnx")
+        own, with_relu = (
+            pare(f"train {name} {options} --device {device} --dry-run -o none.onnx")["plan"]
+            for name in ("Softsign.onnx", "relu.onnx")
+        )
+        assert (own["kernels"], own["host_nodes"]) == (
+            with_relu["kernels"],
+            with_relu["host_nodes"],
+        )
+        pare(f"train Softsign.onnx {options} --device {device} -o {device}.onnx")
     before, on_cpu, on_gpu = (
         next(to_array(t) for t in onnx.load(tree / name).graph.initializer if t.name == "filters")
         for name in ("Softsign.onnx", "cpu.onnx", "cuda.onnx")
