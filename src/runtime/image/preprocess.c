@@ -45,13 +45,19 @@ pare_status preprocess_check(const preprocess_spec *spec, pare_error *error) {
         return error_set(error, PARE_INVALID_ARGUMENT,
                          "the input must have 1 or 3 channels, not %d", spec->channels);
     }
-    if ((unsigned)spec->rule > RESIZE_SQUASH || (unsigned)spec->filter > FILTER_LINEAR) {
+    if ((unsigned)spec->rule > RESIZE_NONE || (unsigned)spec->filter > FILTER_LINEAR) {
         return error_set(error, PARE_INVALID_ARGUMENT, "the resize rule or filter is unknown");
     }
     if ((spec->rule == RESIZE_CENTER_CROP || spec->rule == RESIZE_SQUASH) &&
         !(spec->crop_fraction >= LEAST_CROP_FRACTION && spec->crop_fraction <= 1)) {
         return error_set(error, PARE_INVALID_ARGUMENT, "the crop fraction must be %g to 1, not %g",
                          LEAST_CROP_FRACTION, spec->crop_fraction);
+    }
+    if (MIN(spec->longer_side_limit, spec->side_step) < 0 ||
+        MAX(spec->longer_side_limit, spec->side_step) > PREPROCESS_SIDE_LIMIT) {
+        return error_set(error, PARE_INVALID_ARGUMENT,
+                         "the longer side's limit and the sides' step must be 0 to %d pixels",
+                         PREPROCESS_SIDE_LIMIT);
     }
     for (int c = 0; c < spec->channels; c++) {
         if (!isfinite(spec->mean[c]) || !isfinite(spec->scale[c])) {
@@ -78,9 +84,66 @@ static void keep_middle(resize_axis *axis, int64_t scaled) {
 }
 
 /* As in Ultralytics, an odd number of spare pixels leaves the larger margin at the far end. */
-static void centre_between_margins(resize_axis *axis, double scaled) {
+static void centre_between_margins(resize_axis *axis, double scaled, int side_step) {
     axis->scaled = CLAMP(llrint(scaled), 1, axis->count);
+    if (side_step > 0) {
+        axis->count = (int)(axis->scaled + (axis->count - axis->scaled) % side_step);
+    }
     axis->first = -((axis->count - axis->scaled) / 2);
+}
+
+preprocess_spec preprocess_at_fixed_size(const preprocess_spec *spec) {
+    preprocess_spec fixed = *spec;
+    fixed.rule = spec->rule >= RESIZE_SHORTER_SIDE ? RESIZE_STRETCH : spec->rule;
+    fixed.longer_side_limit = 0;
+    fixed.side_step = 0;
+    return fixed;
+}
+
+typedef struct image_sides {
+    double width;
+    double height;
+} image_sides;
+
+/* As in transformers, the longer side is rounded down, and an image whose shorter side is right
+ * already stays as it is. */
+static image_sides sides_by_shorter(const preprocess_spec *spec, image_sides image) {
+    const double shorter = fmin(image.width, image.height);
+    const double longer = fmax(image.width, image.height);
+    double goal = MIN(spec->width, spec->height);
+    if (spec->longer_side_limit > 0 && longer / shorter * goal > spec->longer_side_limit) {
+        goal = spec->longer_side_limit * shorter / longer;
+    }
+    if (rint(goal) == shorter) {
+        return image;
+    }
+    const double scaled_longer = floor(goal * longer / shorter);
+    return image.width < image.height ? (image_sides){rint(goal), scaled_longer}
+                                      : (image_sides){scaled_longer, rint(goal)};
+}
+
+static image_sides sides_following(const preprocess_spec *spec, image_sides image) {
+    const double across = spec->width / image.width;
+    const double down = spec->height / image.height;
+    if (spec->rule == RESIZE_SHORTER_SIDE) {
+        return sides_by_shorter(spec, image);
+    }
+    if (spec->rule == RESIZE_FIT) {
+        const double factor = fmin(across, down);
+        return (image_sides){floor(image.width * factor), floor(image.height * factor)};
+    }
+    if (spec->rule == RESIZE_LEAST_CHANGE) {
+        const double factor = fabs(1 - across) < fabs(1 - down) ? across : down;
+        return (image_sides){image.width * factor, image.height * factor};
+    }
+    return image;
+}
+
+/* A side that is too long stays so, for preprocess_resize to refuse. */
+static void keep_whole(resize_axis *axis, double scaled, int side_step) {
+    const double step = MAX(side_step, 1);
+    axis->count = (int)fmin(fmax(rint(scaled / step), 1) * step, PREPROCESS_SIDE_LIMIT + 1);
+    axis->scaled = axis->count;
 }
 
 resize_geometry preprocess_geometry(const preprocess_spec *spec, int image_width,
@@ -97,9 +160,15 @@ resize_geometry preprocess_geometry(const preprocess_spec *spec, int image_width
     if (spec->rule == RESIZE_LETTERBOX) {
         const double factor =
             fmin((double)spec->width / image_width, (double)spec->height / image_height);
-        centre_between_margins(&geometry.x, image_width * factor);
-        centre_between_margins(&geometry.y, image_height * factor);
+        centre_between_margins(&geometry.x, image_width * factor, spec->side_step);
+        centre_between_margins(&geometry.y, image_height * factor, spec->side_step);
         memset(geometry.margin, LETTERBOX_GREY, sizeof geometry.margin);
+        return geometry;
+    }
+    if (spec->rule >= RESIZE_SHORTER_SIDE) {
+        const image_sides sides = sides_following(spec, (image_sides){image_width, image_height});
+        keep_whole(&geometry.x, sides.width, spec->side_step);
+        keep_whole(&geometry.y, sides.height, spec->side_step);
         return geometry;
     }
     double cover_width = floor(spec->width / spec->crop_fraction);

@@ -10,6 +10,13 @@ typedef enum resize_rule {
     RESIZE_CENTER_CROP = 1, /* Scale evenly to cover size / crop_fraction; take the middle. */
     RESIZE_LETTERBOX = 2,   /* Scale evenly to fit inside; centre that on LETTERBOX_GREY. */
     RESIZE_SQUASH = 3,      /* Stretch to size / crop_fraction; take the middle. */
+
+    /* For a model of dynamic height and width, whose input then has a size that follows the image.
+     * Each keeps the aspect ratio, and the whole picture. */
+    RESIZE_SHORTER_SIDE = 4, /* That goes to MIN(width, height), unless longer_side_limit binds. */
+    RESIZE_FIT = 5,          /* To the largest size within width x height. */
+    RESIZE_LEAST_CHANGE = 6, /* To the width or to the height, whichever scales it less. */
+    RESIZE_NONE = 7,         /* As it is. Width x height serves where there is no image. */
 } resize_rule;
 
 typedef enum resize_filter {
@@ -38,6 +45,12 @@ typedef struct preprocess_spec {
     resize_rule rule;
     resize_filter filter;
     double crop_fraction;
+    int longer_side_limit; /* For RESIZE_SHORTER_SIDE; 0 for none. */
+
+    /* Unless this is 0, a size that follows the image is rounded to a multiple of it. A letterbox
+     * then follows the image too: its margins are reduced modulo this. */
+    int side_step;
+
     bool is_bgr;
     bool is_channels_last; /* The model takes [N, H, W, C], not [N, C, H, W]. */
 
@@ -82,6 +95,15 @@ pare_status preprocess_check(const preprocess_spec *spec, pare_error *error);
 /* Sets the mean and scale that most pretrained models use; for grey, the average of the three. */
 void preprocess_set_imagenet_statistics(preprocess_spec *spec);
 
+/* Whether the size of the input depends on the image. preprocess_geometry gives it. */
+static inline bool preprocess_follows_image(const preprocess_spec *spec) {
+    return spec->rule >= RESIZE_SHORTER_SIDE ||
+           (spec->rule == RESIZE_LETTERBOX && spec->side_step > 0);
+}
+
+/* The nearest specification that gives width x height for every image. */
+preprocess_spec preprocess_at_fixed_size(const preprocess_spec *spec);
+
 /* Resizes, crops and normalizes one image into width * height * channels floats. */
 pare_status preprocess_image(const preprocess_spec *spec, const image_view *image,
                              preprocess_scratch *scratch, float *output, pare_error *error);
@@ -107,7 +129,8 @@ typedef struct resize_geometry {
     uint8_t margin[3]; /* The margins' colour. */
 } resize_geometry;
 
-/* What a checked specification does to an image of this size, by timm's arithmetic. */
+/* What a checked specification does to an image of this size, by the arithmetic of timm,
+ * transformers and Ultralytics. The input is x.count by y.count. */
 resize_geometry preprocess_geometry(const preprocess_spec *spec, int image_width, int image_height);
 
 /* Gives the bytes of Pillow's convert(), resize(box=) and crop(), and computes only those that are
