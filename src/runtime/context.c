@@ -278,7 +278,7 @@ pare_status pare_context_mask(pare_context *context, int batch_index, uint8_t *c
 pare_status pare_context_set_thresholds(pare_context *context, float score, float overlap,
                                         pare_error *error) {
     detector_spec spec = context->answers.finder.spec;
-    if (spec.map_count == 0) {
+    if (context->answers.finder.class_count == 0) {
         return error_set(error, PARE_UNSUPPORTED, "only a detector has thresholds");
     }
     spec.score_threshold = score;
@@ -316,6 +316,10 @@ size_t context_operation_count(const pare_context *context) {
 
 const operation_info *context_operation(const pare_context *context, size_t index) {
     return &context->plan.operations[index].info;
+}
+
+answer_reader *context_answers(pare_context *context) {
+    return &context->answers;
 }
 
 const pare_engine *context_engine(const pare_context *context) {

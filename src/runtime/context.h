@@ -93,6 +93,9 @@ typedef struct plan_parts {
 plan_parts context_parts(const pare_context *context);
 const char *context_layer_name(size_t index);
 
+/* What reads its boxes and masks. */
+struct answer_reader *context_answers(pare_context *context);
+
 const pare_engine *context_engine(const pare_context *context);
 const kernel_set *context_kernels(const pare_context *context);
 int context_thread_count(const pare_context *context);

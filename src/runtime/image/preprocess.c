@@ -45,7 +45,7 @@ pare_status preprocess_check(const preprocess_spec *spec, pare_error *error) {
         return error_set(error, PARE_INVALID_ARGUMENT,
                          "the input must have 1 or 3 channels, not %d", spec->channels);
     }
-    if ((unsigned)spec->rule > RESIZE_NONE || (unsigned)spec->filter > FILTER_LINEAR) {
+    if ((unsigned)spec->rule > RESIZE_CORNER || (unsigned)spec->filter > FILTER_LINEAR) {
         return error_set(error, PARE_INVALID_ARGUMENT, "the resize rule or filter is unknown");
     }
     if ((spec->rule == RESIZE_CENTER_CROP || spec->rule == RESIZE_SQUASH) &&
@@ -94,7 +94,7 @@ static void centre_between_margins(resize_axis *axis, double scaled, int side_st
 
 preprocess_spec preprocess_at_fixed_size(const preprocess_spec *spec) {
     preprocess_spec fixed = *spec;
-    fixed.rule = spec->rule >= RESIZE_SHORTER_SIDE ? RESIZE_STRETCH : spec->rule;
+    fixed.rule = resize_rule_sets_size(spec->rule) ? RESIZE_STRETCH : spec->rule;
     fixed.longer_side_limit = 0;
     fixed.side_step = 0;
     return fixed;
@@ -157,15 +157,21 @@ resize_geometry preprocess_geometry(const preprocess_spec *spec, int image_width
     if (spec->rule == RESIZE_STRETCH) {
         return geometry;
     }
-    if (spec->rule == RESIZE_LETTERBOX) {
+    if (spec->rule == RESIZE_LETTERBOX || spec->rule == RESIZE_CORNER) {
         const double factor =
             fmin((double)spec->width / image_width, (double)spec->height / image_height);
-        centre_between_margins(&geometry.x, image_width * factor, spec->side_step);
-        centre_between_margins(&geometry.y, image_height * factor, spec->side_step);
+        if (spec->rule == RESIZE_CORNER) {
+            /* YOLOX rounds down. */
+            geometry.x.scaled = CLAMP((int64_t)(image_width * factor), 1, spec->width);
+            geometry.y.scaled = CLAMP((int64_t)(image_height * factor), 1, spec->height);
+        } else {
+            centre_between_margins(&geometry.x, image_width * factor, spec->side_step);
+            centre_between_margins(&geometry.y, image_height * factor, spec->side_step);
+        }
         memset(geometry.margin, LETTERBOX_GREY, sizeof geometry.margin);
         return geometry;
     }
-    if (spec->rule >= RESIZE_SHORTER_SIDE) {
+    if (resize_rule_sets_size(spec->rule)) {
         const image_sides sides = sides_following(spec, (image_sides){image_width, image_height});
         keep_whole(&geometry.x, sides.width, spec->side_step);
         keep_whole(&geometry.y, sides.height, spec->side_step);

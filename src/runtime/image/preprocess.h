@@ -17,6 +17,8 @@ typedef enum resize_rule {
     RESIZE_FIT = 5,          /* To the largest size within width x height. */
     RESIZE_LEAST_CHANGE = 6, /* To the width or to the height, whichever scales it less. */
     RESIZE_NONE = 7,         /* As it is. Width x height serves where there is no image. */
+
+    RESIZE_CORNER = 8, /* As a letterbox, with the margins below and to the right. */
 } resize_rule;
 
 typedef enum resize_filter {
@@ -95,9 +97,13 @@ pare_status preprocess_check(const preprocess_spec *spec, pare_error *error);
 /* Sets the mean and scale that most pretrained models use; for grey, the average of the three. */
 void preprocess_set_imagenet_statistics(preprocess_spec *spec);
 
+static inline bool resize_rule_sets_size(resize_rule rule) {
+    return rule >= RESIZE_SHORTER_SIDE && rule <= RESIZE_NONE;
+}
+
 /* Whether the size of the input depends on the image. preprocess_geometry gives it. */
 static inline bool preprocess_follows_image(const preprocess_spec *spec) {
-    return spec->rule >= RESIZE_SHORTER_SIDE ||
+    return resize_rule_sets_size(spec->rule) ||
            (spec->rule == RESIZE_LETTERBOX && spec->side_step > 0);
 }
 
