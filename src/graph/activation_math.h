@@ -88,7 +88,7 @@ ACTIVATION_INLINE tangent activation_at(activation rule, float x) {
                                        1.5957691F * (1 + 3 * 0.044715F * x * x)));
     case ACTIVATION_LEVELS:
         return levels_of(x, level_scale_make(rule.alpha, (int)rule.beta));
-    case ACTIVATION_NONE:
+    default:
         break;
     }
     return (tangent){x, 1};

@@ -197,3 +197,13 @@ static bool swish_forward(const graph_node *node) {
 }
 
 const op_def op_swish = ACTIVATION_OPERATOR("Swish", ACTIVATION_SWISH, swish_forward);
+
+static float mish(float x, float slope, float height) {
+    return height * x * tanhf(log1pf(expf(slope * x)));
+}
+
+static bool mish_forward(const graph_node *node) {
+    return map_elements(node, mish, 1, 1);
+}
+
+const op_def op_mish = ACTIVATION_OPERATOR("Mish", ACTIVATION_NONE, mish_forward);

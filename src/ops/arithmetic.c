@@ -15,19 +15,45 @@ typedef enum arithmetic_kind {
     MAXIMUM,
     MINIMUM,
     SLOPE,
-    EQUAL,
+    BITS_AND, /* These five take only integers and truth values. */
+    BITS_OR,
+    BITS_XOR,
+    SHIFT_LEFT,
+    SHIFT_RIGHT,
+    EQUAL, /* From here on, they give truth values. */
     GREATER,
+    GREATER_OR_EQUAL,
     LESS,
+    LESS_OR_EQUAL,
 } arithmetic_kind;
 
 static arithmetic_kind operation_of(const graph_node *node) {
     static const struct {
         const op_def *op;
         arithmetic_kind kind;
-    } table[] = {{&op_add, ADD},      {&op_sum, ADD},         {&op_sub, SUBTRACT},
-                 {&op_mul, MULTIPLY}, {&op_div, DIVIDE},      {&op_pow, POWER},
-                 {&op_max, MAXIMUM},  {&op_min, MINIMUM},     {&op_prelu, SLOPE},
-                 {&op_equal, EQUAL},  {&op_greater, GREATER}, {&op_less, LESS}};
+    } table[] = {{&op_add, ADD},
+                 {&op_sum, ADD},
+                 {&op_sub, SUBTRACT},
+                 {&op_mul, MULTIPLY},
+                 {&op_div, DIVIDE},
+                 {&op_pow, POWER},
+                 {&op_max, MAXIMUM},
+                 {&op_min, MINIMUM},
+                 {&op_prelu, SLOPE},
+                 {&op_equal, EQUAL},
+                 {&op_greater, GREATER},
+                 {&op_less, LESS},
+                 {&op_greater_or_equal, GREATER_OR_EQUAL},
+                 {&op_less_or_equal, LESS_OR_EQUAL},
+                 {&op_and, BITS_AND},
+                 {&op_or, BITS_OR},
+                 {&op_xor, BITS_XOR},
+                 {&op_bitwise_and, BITS_AND},
+                 {&op_bitwise_or, BITS_OR},
+                 {&op_bitwise_xor, BITS_XOR}};
+    if (node->op == &op_bit_shift) {
+        return node_text(node, "direction", "LEFT")[0] == 'L' ? SHIFT_LEFT : SHIFT_RIGHT;
+    }
     if (node->op == &op_mod) {
         return node_int(node, "fmod", 0) != 0 ? REMAINDER : MODULO;
     }
@@ -60,8 +86,14 @@ static pare_status infer_joint_shape(const graph_node *node, size_t first_typed,
 static pare_status arithmetic_infer(const graph_node *node, pare_error *error) {
     shape dims;
     TRY(infer_joint_shape(node, node->op == &op_pow ? 1 : 0, &dims, error));
-    return op_set_output(
-        node, operation_of(node) >= EQUAL ? PARE_BOOL : node->inputs[0]->tensor.type, dims);
+    const arithmetic_kind kind = operation_of(node);
+    const pare_type type = node->inputs[0]->tensor.type;
+    int direction;
+    TRY(op_read_choice(node, "direction", NAMES("LEFT", "RIGHT"), &direction, error));
+    if (kind >= BITS_AND && kind <= SHIFT_RIGHT && type_is_float(type)) {
+        return error_set(error, PARE_BAD_FILE, "it does not take %s", type_name(type));
+    }
+    return op_set_output(node, kind >= EQUAL ? PARE_BOOL : type, dims);
 }
 
 /* For float32, the double result rounds to just what float arithmetic gives. */
@@ -91,6 +123,10 @@ static double combine_reals(arithmetic_kind kind, double a, double b) {
         return a == b;
     case GREATER:
         return a > b;
+    case GREATER_OR_EQUAL:
+        return a >= b;
+    case LESS_OR_EQUAL:
+        return a <= b;
     default:
         return a < b;
     }
@@ -116,10 +152,24 @@ static int64_t combine_integers(arithmetic_kind kind, int64_t a, int64_t b) {
         return MAX(a, b);
     case MINIMUM:
         return MIN(a, b);
+    case BITS_AND:
+        return a & b;
+    case BITS_OR:
+        return a | b;
+    case BITS_XOR:
+        return a ^ b;
+    case SHIFT_LEFT:
+        return (uint64_t)b < 64 ? (int64_t)((uint64_t)a << b) : 0;
+    case SHIFT_RIGHT:
+        return a >> MIN((uint64_t)b, 63);
     case EQUAL:
         return a == b;
     case GREATER:
         return a > b;
+    case GREATER_OR_EQUAL:
+        return a >= b;
+    case LESS_OR_EQUAL:
+        return a <= b;
     default:
         return a < b;
     }
@@ -175,18 +225,27 @@ static bool arithmetic_forward(const graph_node *node) {
     }
 
 const op_def op_add = ARITHMETIC_OPERATOR("Add", 2, 2, true);
+const op_def op_and = ARITHMETIC_OPERATOR("And", 2, 2, false);
+const op_def op_bit_shift = ARITHMETIC_OPERATOR("BitShift", 2, 2, false);
+const op_def op_bitwise_and = ARITHMETIC_OPERATOR("BitwiseAnd", 2, 2, false);
+const op_def op_bitwise_or = ARITHMETIC_OPERATOR("BitwiseOr", 2, 2, false);
+const op_def op_bitwise_xor = ARITHMETIC_OPERATOR("BitwiseXor", 2, 2, false);
 const op_def op_div = ARITHMETIC_OPERATOR("Div", 2, 2, true);
 const op_def op_equal = ARITHMETIC_OPERATOR("Equal", 2, 2, false);
 const op_def op_greater = ARITHMETIC_OPERATOR("Greater", 2, 2, false);
+const op_def op_greater_or_equal = ARITHMETIC_OPERATOR("GreaterOrEqual", 2, 2, false);
 const op_def op_less = ARITHMETIC_OPERATOR("Less", 2, 2, false);
+const op_def op_less_or_equal = ARITHMETIC_OPERATOR("LessOrEqual", 2, 2, false);
 const op_def op_max = ARITHMETIC_OPERATOR("Max", 1, SIZE_MAX, true);
 const op_def op_min = ARITHMETIC_OPERATOR("Min", 1, SIZE_MAX, true);
 const op_def op_mod = ARITHMETIC_OPERATOR("Mod", 2, 2, false);
 const op_def op_mul = ARITHMETIC_OPERATOR("Mul", 2, 2, true);
+const op_def op_or = ARITHMETIC_OPERATOR("Or", 2, 2, false);
 const op_def op_pow = ARITHMETIC_OPERATOR("Pow", 2, 2, true);
 const op_def op_prelu = ARITHMETIC_OPERATOR("PRelu", 2, 2, true);
 const op_def op_sub = ARITHMETIC_OPERATOR("Sub", 2, 2, true);
 const op_def op_sum = ARITHMETIC_OPERATOR("Sum", 1, SIZE_MAX, false);
+const op_def op_xor = ARITHMETIC_OPERATOR("Xor", 2, 2, false);
 
 static pare_status where_infer(const graph_node *node, pare_error *error) {
     shape dims;
@@ -200,11 +259,20 @@ static bool where_forward(const graph_node *node) {
     for (size_t i = 0; i < 3; i++) {
         layouts[i] = strides_broadcast(&node->inputs[i]->tensor.shape, dims->rank);
     }
-    for (int64_t i = 0; i < shape_count(dims); i++) {
-        size_t side =
-            tensor_get(&node->inputs[0]->tensor, strides_offset(&layouts[0], dims, i)) != 0 ? 1 : 2;
-        tensor_copy_element(op_output(node), i, &node->inputs[side]->tensor,
-                            strides_offset(&layouts[side], dims, i));
+    const int64_t length = shape_row_length(dims);
+    for (int64_t row = 0; row < shape_count(dims); row += length) {
+        int64_t starts[3];
+        int64_t steps[3];
+        for (size_t i = 0; i < 3; i++) {
+            starts[i] = strides_offset(&layouts[i], dims, row);
+            steps[i] = strides_row_step(&layouts[i], dims);
+        }
+        for (int64_t i = 0; i < length; i++) {
+            size_t side =
+                tensor_get(&node->inputs[0]->tensor, starts[0] + i * steps[0]) != 0 ? 1 : 2;
+            tensor_copy_element(op_output(node), row + i, &node->inputs[side]->tensor,
+                                starts[side] + i * steps[side]);
+        }
     }
     return true;
 }

@@ -47,55 +47,6 @@ const op_def op_concat = {
     .forward = concat_forward,
 };
 
-static pare_status gather_infer(const graph_node *node, pare_error *error) {
-    const tensor *input = &node->inputs[0]->tensor;
-    const tensor *indices = &node->inputs[1]->tensor;
-    int axis;
-    TRY(op_resolve_axis(node_int(node, "axis", 0), input->shape.rank, &axis, error));
-    if (indices->type != PARE_INT64 && indices->type != PARE_INT32) {
-        return error_set(error, PARE_BAD_FILE, "its indices are %s", type_name(indices->type));
-    }
-    if (input->shape.rank - 1 + indices->shape.rank > RANK_LIMIT) {
-        return error_set(error, PARE_UNSUPPORTED, "the limit is %d dimensions", RANK_LIMIT);
-    }
-    shape dims = input->shape;
-    dims.rank = axis;
-    for (int i = 0; i < indices->shape.rank; i++) {
-        dims.dims[dims.rank++] = indices->shape.dims[i];
-    }
-    for (int i = axis + 1; i < input->shape.rank; i++) {
-        dims.dims[dims.rank++] = input->shape.dims[i];
-    }
-    return op_set_output(node, input->type, dims);
-}
-
-static bool gather_forward(const graph_node *node) {
-    const tensor *input = &node->inputs[0]->tensor;
-    const tensor *indices = &node->inputs[1]->tensor;
-    int axis = op_axis(node, 0, input->shape.rank);
-    int64_t size = input->shape.dims[axis];
-    size_t bytes = bytes_from_axis(input, axis + 1);
-    char *next = op_output(node)->data;
-    for (int64_t outer = 0; outer < shape_product(&input->shape, 0, axis); outer++) {
-        for (int64_t i = 0; i < shape_count(&indices->shape); i++, next += bytes) {
-            int64_t index = tensor_get_integer(indices, i);
-            if (index < -size || index >= size) {
-                return false;
-            }
-            index += index < 0 ? size : 0;
-            memcpy(next, (char *)input->data + (outer * size + index) * bytes, bytes);
-        }
-    }
-    return true;
-}
-
-const op_def op_gather = {
-    .name = "Gather",
-    .input_count = {.min = 2, .max = 2},
-    .infer = gather_infer,
-    .forward = gather_forward,
-};
-
 int transpose_source_axis(const graph_node *node, int axis) {
     const int64_t *order;
     int rank = node->inputs[0]->tensor.shape.rank;

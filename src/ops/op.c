@@ -99,6 +99,14 @@ pare_status op_resolve_axis(int64_t axis, int rank, int *resolved, pare_error *e
     return PARE_OK;
 }
 
+pare_status op_append_axis(shape *dims, int64_t size, pare_error *error) {
+    if (dims->rank >= RANK_LIMIT) {
+        return error_set(error, PARE_UNSUPPORTED, "the limit is %d dimensions", RANK_LIMIT);
+    }
+    dims->dims[dims->rank++] = size;
+    return PARE_OK;
+}
+
 int op_axis(const graph_node *node, int64_t fallback, int rank) {
     int64_t axis = node_int(node, "axis", fallback);
     return (int)(axis < 0 ? axis + rank : axis);

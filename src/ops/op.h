@@ -44,7 +44,8 @@ struct op_def {
      */
     activation_kind activation;
 
-    /* The inferred length of the output's first axis is a bound, and forward sets the real one. */
+    /* The inferred length of one axis of the output is a bound. forward sets the real one, and
+     * leaves no gaps in the data. */
     bool has_varying_length;
 
     bool reads_only_shapes; /* forward needs no input's data. */
@@ -61,22 +62,28 @@ struct op_def {
  * op_table. */
 /* clang-format off */
 #define EACH_OPERATOR(X) \
-    X(op_abs), X(op_add), X(op_argmax), X(op_average_pool), X(op_batch_normalization), \
-    X(op_cast), X(op_ceil), X(op_clip), X(op_concat), X(op_constant), X(op_constant_of_shape), \
-    X(op_conv), X(op_conv_integer), X(op_conv_transpose), X(op_depth_to_space), \
-    X(op_dequantize_linear), X(op_div), X(op_dropout), X(op_dynamic_quantize_linear), X(op_elu), \
-    X(op_equal), X(op_erf), X(op_exp), X(op_expand), X(op_flatten), X(op_floor), X(op_gather), \
-    X(op_gelu), X(op_gemm), X(op_global_average_pool), X(op_global_max_pool), X(op_greater), \
-    X(op_hard_sigmoid), X(op_hard_swish), X(op_identity), X(op_instance_normalization), \
-    X(op_layer_normalization), X(op_leaky_relu), X(op_less), X(op_levels), X(op_log), \
-    X(op_log_softmax), X(op_lrn), X(op_matmul), X(op_matmul_integer), X(op_max), X(op_max_pool), \
-    X(op_min), X(op_mod), X(op_mul), X(op_neg), X(op_non_max_suppression), X(op_not), X(op_pad), \
-    X(op_pow), X(op_prelu), X(op_quantize_linear), X(op_range), X(op_reciprocal), \
-    X(op_reduce_max), X(op_reduce_mean), X(op_reduce_sum), X(op_relu), X(op_reshape), \
-    X(op_resize), X(op_round), X(op_shape), X(op_sigmoid), X(op_sign), X(op_slice), \
-    X(op_softmax), X(op_softplus), X(op_space_to_depth), X(op_split), X(op_sqrt), X(op_squeeze), \
-    X(op_sub), X(op_sum), X(op_swish), X(op_tanh), X(op_tile), X(op_top_k), X(op_transpose), \
-    X(op_unsqueeze), X(op_where)
+    X(op_abs), X(op_acos), X(op_acosh), X(op_add), X(op_and), X(op_argmax), X(op_argmin), \
+    X(op_asin), X(op_asinh), X(op_atan), X(op_atanh), X(op_average_pool), \
+    X(op_batch_normalization), X(op_bit_shift), X(op_bitwise_and), X(op_bitwise_not), \
+    X(op_bitwise_or), X(op_bitwise_xor), X(op_cast), X(op_ceil), X(op_clip), X(op_compress), \
+    X(op_concat), X(op_constant), X(op_constant_of_shape), X(op_conv), X(op_conv_integer), \
+    X(op_conv_transpose), X(op_cos), X(op_cosh), X(op_depth_to_space), X(op_dequantize_linear), \
+    X(op_div), X(op_dropout), X(op_dynamic_quantize_linear), X(op_elu), X(op_equal), X(op_erf), \
+    X(op_exp), X(op_expand), X(op_flatten), X(op_floor), X(op_gather), X(op_gather_elements), \
+    X(op_gather_nd), X(op_gelu), X(op_gemm), X(op_global_average_pool), X(op_global_max_pool), \
+    X(op_greater), X(op_greater_or_equal), X(op_grid_sample), X(op_hard_sigmoid), \
+    X(op_hard_swish), X(op_identity), X(op_instance_normalization), X(op_is_inf), X(op_is_nan), \
+    X(op_layer_normalization), X(op_leaky_relu), X(op_less), X(op_less_or_equal), X(op_levels), \
+    X(op_log), X(op_log_softmax), X(op_lrn), X(op_matmul), X(op_matmul_integer), X(op_max), \
+    X(op_max_pool), X(op_min), X(op_mish), X(op_mod), X(op_mul), X(op_neg), \
+    X(op_non_max_suppression), X(op_non_zero), X(op_not), X(op_or), X(op_pad), X(op_pow), \
+    X(op_prelu), X(op_quantize_linear), X(op_range), X(op_reciprocal), X(op_reduce_max), \
+    X(op_reduce_mean), X(op_reduce_min), X(op_reduce_prod), X(op_reduce_sum), X(op_relu), \
+    X(op_reshape), X(op_resize), X(op_round), X(op_scatter_elements), X(op_scatter_nd), \
+    X(op_shape), X(op_sigmoid), X(op_sign), X(op_sin), X(op_sinh), X(op_slice), X(op_softmax), \
+    X(op_softplus), X(op_space_to_depth), X(op_split), X(op_sqrt), X(op_squeeze), X(op_sub), \
+    X(op_sum), X(op_swish), X(op_tanh), X(op_tile), X(op_top_k), X(op_transpose), X(op_unsqueeze), \
+    X(op_where), X(op_xor)
 /* clang-format on */
 
 #define OPERATOR_NAME(symbol) symbol
@@ -131,6 +138,9 @@ pare_status op_read_choice(const graph_node *node, const char *name, const char 
 
 /* Turns an axis in -rank .. rank - 1 into one in 0 .. rank - 1. */
 pare_status op_resolve_axis(int64_t axis, int rank, int *resolved, pare_error *error);
+
+/* Fails if the shape has RANK_LIMIT axes already. */
+pare_status op_append_axis(shape *dims, int64_t size, pare_error *error);
 
 /* The node's "axis" attribute, counted from the front. For nodes that were inferred. */
 int op_axis(const graph_node *node, int64_t fallback, int rank);

@@ -1,4 +1,4 @@
-/* ArgMax, TopK and NonMaxSuppression: they pick the best, and say where those are. */
+/* ArgMax, ArgMin, TopK and NonMaxSuppression: they pick the best, and say where those are. */
 #include "ops/op.h"
 
 #include <math.h>
@@ -19,25 +19,79 @@ static lane lane_of(const tensor *values, int axis, int64_t index) {
 }
 
 /* NaN ranks last. */
-static double lane_key(const lane *line, int64_t position) {
-    return fmax(line->sign * tensor_get(line->values, line->first + position * line->step),
-                -INFINITY);
+static inline double lane_key(const lane *line, int64_t position) {
+    const int64_t index = line->first + position * line->step;
+    const double key = line->sign * (line->values->type == PARE_FLOAT32
+                                         ? ((const float *)line->values->data)[index]
+                                         : tensor_get(line->values, index));
+    return isnan(key) ? -INFINITY : key;
 }
 
-/* The best position that ranks after `previous`, which is -1 at first; of equals, the earlier ranks
- * first. This needs no memory, at the price of a pass for each pick. */
-static int64_t next_best(const lane *line, int64_t previous) {
-    double limit = previous < 0 ? INFINITY : lane_key(line, previous);
-    int64_t best = -1;
-    double best_key = 0;
-    for (int64_t i = 0; i < line->length; i++) {
-        double key = lane_key(line, i);
-        if ((key < limit || (key == limit && i > previous)) && (best < 0 || key > best_key)) {
-            best = i;
-            best_key = key;
+/* Of equals, the earlier ranks first. */
+static inline bool ranks_before(const lane *line, int64_t a, int64_t b) {
+    const double a_key = lane_key(line, a);
+    const double b_key = lane_key(line, b);
+    return a_key > b_key || (a_key == b_key && a < b);
+}
+
+/* Positions in a lane, `step` apart in memory. While they are collected they form a heap, with the
+ * worst at its root. */
+typedef struct ranking {
+    int64_t *positions;
+    int64_t step;
+    int64_t count;
+} ranking;
+
+/* Puts a position into the heap in place of its root. */
+static void ranking_replace_worst(const ranking *heap, const lane *line, int64_t position) {
+    int64_t *slots = heap->positions;
+    const int64_t step = heap->step;
+    int64_t hole = 0;
+    for (int64_t child = 1; child < heap->count; child = 2 * hole + 1) {
+        if (child + 1 < heap->count) {
+            child += ranks_before(line, slots[child * step], slots[(child + 1) * step]);
         }
+        if (!ranks_before(line, position, slots[child * step])) {
+            break;
+        }
+        slots[hole * step] = slots[child * step];
+        hole = child;
     }
-    return best;
+    slots[hole * step] = position;
+}
+
+static void ranking_add(ranking *heap, const lane *line, int64_t position) {
+    int64_t *slots = heap->positions;
+    int64_t hole = heap->count++;
+    while (hole > 0 && ranks_before(line, slots[(hole - 1) / 2 * heap->step], position)) {
+        slots[hole * heap->step] = slots[(hole - 1) / 2 * heap->step];
+        hole = (hole - 1) / 2;
+    }
+    slots[hole * heap->step] = position;
+}
+
+/* Lists, best first, up to `limit` positions that rank after `previous`, which is -1 at first.
+ * Keys up to `floor` are left out; NaN leaves out none. */
+static void ranking_fill(ranking *best, const lane *line, int64_t limit, int64_t previous,
+                         double floor) {
+    best->count = 0;
+    for (int64_t i = 0; i < line->length && limit > 0; i++) {
+        if (lane_key(line, i) <= floor || (previous >= 0 && !ranks_before(line, previous, i))) {
+            continue;
+        }
+        if (best->count < limit) {
+            ranking_add(best, line, i);
+        } else {
+            ranking_replace_worst(best, line, i);
+        }
+        floor = best->count == limit ? lane_key(line, best->positions[0]) : floor;
+    }
+    for (ranking heap = *best; heap.count > 1;) {
+        const int64_t worst = heap.positions[0];
+        heap.count--;
+        ranking_replace_worst(&heap, line, heap.positions[heap.count * heap.step]);
+        heap.positions[heap.count * heap.step] = worst;
+    }
 }
 
 static pare_status argmax_infer(const graph_node *node, pare_error *error) {
@@ -62,18 +116,30 @@ static bool argmax_forward(const graph_node *node) {
     bool takes_last = node_int(node, "select_last_index", 0) != 0;
     for (int64_t i = 0; i < shape_count(&op_output(node)->shape); i++) {
         lane line = lane_of(input, axis, i);
-        if (takes_last) {
-            line.first += (line.length - 1) * line.step;
-            line.step = -line.step;
+        line.sign = node->op == &op_argmin ? -1 : 1;
+        int64_t best = 0;
+        double best_key = lane_key(&line, 0);
+        for (int64_t k = 1; k < line.length; k++) {
+            const double key = lane_key(&line, k);
+            if (key > best_key || (takes_last && key == best_key)) {
+                best = k;
+                best_key = key;
+            }
         }
-        int64_t best = next_best(&line, -1);
-        tensor_set_integer(op_output(node), i, takes_last ? line.length - 1 - best : best);
+        ((int64_t *)op_output(node)->data)[i] = best;
     }
     return true;
 }
 
 const op_def op_argmax = {
     .name = "ArgMax",
+    .input_count = {.min = 1, .max = 1},
+    .infer = argmax_infer,
+    .forward = argmax_forward,
+};
+
+const op_def op_argmin = {
+    .name = "ArgMin",
     .input_count = {.min = 1, .max = 1},
     .infer = argmax_infer,
     .forward = argmax_forward,
@@ -103,11 +169,11 @@ static bool top_k_forward(const graph_node *node) {
         lane from = lane_of(input, axis, i);
         lane to = lane_of(output, axis, i);
         from.sign = node_int(node, "largest", 1) ? 1 : -1;
-        for (int64_t rank = 0, pick = -1; rank < count; rank++) {
-            pick = next_best(&from, pick);
+        ranking best = {(int64_t *)node->outputs[1]->tensor.data + to.first, to.step, 0};
+        ranking_fill(&best, &from, count, -1, NAN);
+        for (int64_t rank = 0; rank < count; rank++) {
             tensor_copy_element(output, to.first + rank * to.step, input,
-                                from.first + pick * from.step);
-            tensor_set_integer(&node->outputs[1]->tensor, to.first + rank * to.step, pick);
+                                from.first + best.positions[rank * to.step] * from.step);
         }
     }
     return true;
@@ -169,33 +235,49 @@ static float overlap(const float *a, const float *b, bool is_centered) {
     return shared > 0 ? shared / (areas[0] + areas[1] - shared) : 0;
 }
 
-static bool suppression_forward(const graph_node *node) {
-    const tensor *scores = &node->inputs[1]->tensor;
-    int64_t(*rows)[3] = op_output(node)->data;
-    bool is_centered = node_int(node, "center_point_box", 0) != 0;
-    float overlap_limit = (float)optional_number(node, 3, 0);
-    double score_floor = optional_number(node, 4, -INFINITY);
-    int64_t class_count = scores->shape.dims[1];
-    int64_t limit = class_box_limit(node);
+/* The candidates are ranked so many at a time, as there is no memory to rank them all. */
+#define CANDIDATE_BATCH 512
+
+/* Writes the boxes that one class keeps into the last column of rows, and returns how many. */
+static int64_t suppress_class(const graph_node *node, const lane *scores, const float *boxes,
+                              int64_t (*rows)[3]) {
+    const bool is_centered = node_int(node, "center_point_box", 0) != 0;
+    const float overlap_limit = (float)optional_number(node, 3, 0);
+    const double score_floor = optional_number(node, 4, -INFINITY);
+    const int64_t limit = class_box_limit(node);
+    int64_t positions[CANDIDATE_BATCH];
+    ranking candidates = {positions, 1, CANDIDATE_BATCH};
     int64_t count = 0;
-    for (int64_t i = 0; i < shape_product(&scores->shape, 0, 2); i++) {
-        lane line = lane_of(scores, 2, i);
-        const float *boxes =
-            (float *)node->inputs[0]->tensor.data + i / class_count * line.length * 4;
-        int64_t first = count;
-        for (int64_t pick = next_best(&line, -1);
-             pick >= 0 && count - first < limit && lane_key(&line, pick) > score_floor;
-             pick = next_best(&line, pick)) {
-            int64_t kept = first;
+    for (int64_t pick = -1; count < limit && candidates.count == CANDIDATE_BATCH;) {
+        ranking_fill(&candidates, scores, CANDIDATE_BATCH, pick, score_floor);
+        for (int64_t i = 0; i < candidates.count && count < limit; i++) {
+            pick = positions[i];
+            int64_t kept = 0;
             while (kept < count && overlap(boxes + 4 * pick, boxes + 4 * rows[kept][2],
                                            is_centered) <= overlap_limit) {
                 kept++;
             }
             if (kept == count) {
-                rows[count][0] = i / class_count;
-                rows[count][1] = i % class_count;
                 rows[count++][2] = pick;
             }
+        }
+    }
+    return count;
+}
+
+static bool suppression_forward(const graph_node *node) {
+    const tensor *scores = &node->inputs[1]->tensor;
+    int64_t(*rows)[3] = op_output(node)->data;
+    const int64_t class_count = scores->shape.dims[1];
+    int64_t count = 0;
+    for (int64_t i = 0; i < shape_product(&scores->shape, 0, 2); i++) {
+        const lane line = lane_of(scores, 2, i);
+        const float *boxes =
+            (float *)node->inputs[0]->tensor.data + i / class_count * line.length * 4;
+        const int64_t end = count + suppress_class(node, &line, boxes, rows + count);
+        for (; count < end; count++) {
+            rows[count][0] = i / class_count;
+            rows[count][1] = i % class_count;
         }
     }
     op_output(node)->shape.dims[0] = count;

@@ -67,22 +67,23 @@ static bool gather_gradient_forward(const graph_node *node) {
 
 const op_def op_gather_gradient = SPREADING_GRADIENT("GatherGradient", 2, gather_gradient_forward);
 
-/* Spreads the part of dy under one index of each earlier axis, and returns where that part ends. */
-static const float *spread(const resize_mapping *mapping, int axis, const float *dy, float share,
-                           float *dx) {
+/* Spreads the part of dy under one index of each earlier axis. */
+static void spread(const resize_mapping *mapping, int axis, const float *dy, float share,
+                   float *dx) {
     if (axis == mapping->input.rank) {
         *dx += share * *dy;
-        return dy + 1;
+        return;
     }
     const int64_t step = shape_product(&mapping->input, axis + 1, mapping->input.rank);
+    const int64_t dy_step = shape_product(&mapping->output, axis + 1, mapping->output.rank);
     for (int64_t i = 0; i < mapping->output.dims[axis]; i++) {
-        const resize_taps taps = resize_taps_of(mapping, axis, i);
-        if (taps.weight != 0) {
-            spread(mapping, axis + 1, dy, share * taps.weight, dx + taps.second * step);
+        const resize_span taps = resize_span_of(mapping, axis, i);
+        for (int64_t k = 0; k < taps.count; k++) {
+            spread(mapping, axis + 1, dy + i * dy_step,
+                   share * (float)resize_weight(mapping, axis, &taps, k),
+                   dx + (taps.first + k) * step);
         }
-        dy = spread(mapping, axis + 1, dy, share * (1 - taps.weight), dx + taps.first * step);
     }
-    return dy;
 }
 
 static bool resize_gradient_forward(const graph_node *node) {
@@ -208,6 +209,15 @@ static void slice_link_channels(channel_links *links, const graph_node *node) {
     }
 }
 
+static bool resizes_a_crop(const graph_node *node) {
+    return strcmp(node_text(node, "coordinate_transformation_mode", ""), "tf_crop_and_resize") == 0;
+}
+
+/* It overshoots, so the output can leave the input's range. */
+static bool resizes_cubically(const graph_node *node) {
+    return strcmp(node_text(node, "mode", ""), "cubic") == 0;
+}
+
 static bool resizes_to_nearest(const graph_node *node) {
     return strcmp(node_text(node, "mode", "nearest"), "nearest") == 0;
 }
@@ -219,7 +229,7 @@ static void resize_link_channels(channel_links *links, const graph_node *node) {
     const int64_t size_count =
         op_input(node, 3) == NULL ? 0 : shape_count(&op_input(node, 3)->shape);
     for (int axis = 0; axis < rank_of(node); axis++) {
-        if (mapping.scales[axis] == 1) {
+        if (mapping.scales[axis] == 1 && resize_keeps_axis(&mapping, axis)) {
             channels_tie(links, node->inputs[0], axis, node->outputs[0], axis);
         } else {
             pin_both_sides(links, node, axis);
@@ -340,7 +350,7 @@ static void blocks_append_gradient(gradient_builder *builder, const graph_node *
 #define PAD_RULES .link_channels = pad_link_channels, .route_axis = pad_route_axis
 #define RESIZE_RULES                                                                               \
     .gradient_op = &op_resize_gradient, .link_channels = resize_link_channels,                     \
-    .scale_rule = SCALE_PASSES, KEEPS_RANGE
+    .scale_rule = SCALE_PASSES
 
 const op_rules movement_rules[] = {
     {&op_concat, concat_append_gradient, .link_channels = joint_link_channels,
@@ -352,9 +362,11 @@ const op_rules movement_rules[] = {
      .link_channels = slice_link_channels, KEEPS_RANGE, .move_rule = MOVE_PICKS},
     {&op_gather, spreading_append_gradient, .gradient_op = &op_gather_gradient,
      .move_rule = MOVE_PICKS},
-    {&op_resize, spreading_append_gradient, RESIZE_RULES, .applies = resizes_to_nearest,
-     .move_rule = MOVE_PICKS},
-    {&op_resize, spreading_append_gradient, RESIZE_RULES},
+    {&op_resize, .applies = resizes_a_crop, .link_channels = resize_link_channels},
+    {&op_resize, spreading_append_gradient, RESIZE_RULES, .applies = resizes_cubically},
+    {&op_resize, spreading_append_gradient, RESIZE_RULES, KEEPS_RANGE,
+     .applies = resizes_to_nearest, .move_rule = MOVE_PICKS},
+    {&op_resize, spreading_append_gradient, RESIZE_RULES, KEEPS_RANGE},
     {&op_transpose, transpose_append_gradient, .link_channels = transpose_link_channels,
      .route_axis = transpose_route_axis, KEEPS_RANGE, .scale_rule = SCALE_PASSES,
      .move_rule = MOVE_PICKS},
