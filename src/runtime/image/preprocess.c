@@ -78,9 +78,10 @@ void preprocess_set_imagenet_statistics(preprocess_spec *spec) {
 }
 
 /* Python rounds a half to the even number, as llrint does. */
-static void keep_middle(resize_axis *axis, int64_t scaled) {
+static void keep_middle(const preprocess_spec *spec, resize_axis *axis, int64_t scaled) {
     axis->scaled = MAX(scaled, axis->count);
-    axis->first = llrint((double)(axis->scaled - axis->count) / 2);
+    const int64_t spare = axis->scaled - axis->count;
+    axis->first = spec->crop_rounds_down ? spare / 2 : llrint((double)spare / 2);
 }
 
 /* As in Ultralytics, an odd number of spare pixels leaves the larger margin at the far end. */
@@ -180,18 +181,18 @@ resize_geometry preprocess_geometry(const preprocess_spec *spec, int image_width
     double cover_width = floor(spec->width / spec->crop_fraction);
     double cover_height = floor(spec->height / spec->crop_fraction);
     if (spec->rule == RESIZE_SQUASH) {
-        keep_middle(&geometry.x, (int64_t)cover_width);
-        keep_middle(&geometry.y, (int64_t)cover_height);
+        keep_middle(spec, &geometry.x, (int64_t)cover_width);
+        keep_middle(spec, &geometry.y, (int64_t)cover_height);
     } else if (cover_width == cover_height) {
         /* torchvision's Resize, which rounds the longer side down. */
         int shorter = MIN(image_width, image_height);
-        keep_middle(&geometry.x, (int64_t)cover_width * image_width / shorter);
-        keep_middle(&geometry.y, (int64_t)cover_height * image_height / shorter);
+        keep_middle(spec, &geometry.x, (int64_t)cover_width * image_width / shorter);
+        keep_middle(spec, &geometry.y, (int64_t)cover_height * image_height / shorter);
     } else {
         /* timm's ResizeKeepRatio. */
         double ratio = fmin(image_width / cover_width, image_height / cover_height);
-        keep_middle(&geometry.x, llrint(image_width / ratio));
-        keep_middle(&geometry.y, llrint(image_height / ratio));
+        keep_middle(spec, &geometry.x, llrint(image_width / ratio));
+        keep_middle(spec, &geometry.y, llrint(image_height / ratio));
     }
     return geometry;
 }

@@ -47,6 +47,8 @@ typedef struct preprocess_spec {
     resize_rule rule;
     resize_filter filter;
     double crop_fraction;
+    bool
+        crop_rounds_down; /* An odd spare pixel is cut below or on the right, as in transformers. */
     int longer_side_limit; /* For RESIZE_SHORTER_SIDE; 0 for none. */
 
     /* Unless this is 0, a size that follows the image is rounded to a multiple of it. A letterbox
