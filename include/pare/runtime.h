@@ -29,7 +29,7 @@ PARE_API void pare_engine_free(pare_engine *engine);
 /* The name of a class, owned by the engine, or NULL when it has none for this index. */
 PARE_API const char *pare_engine_class_name(const pare_engine *engine, size_t index);
 
-/* "classify", "detect", "segment" or "raw"; NULL when the engine does not say. */
+/* Such as "classify", "detect", "segment", "embed" or "raw"; NULL when the engine does not say. */
 PARE_API const char *pare_engine_task(const pare_engine *engine);
 
 /* Plans the engine for this CPU and a batch size. A thread_count of 0 takes every core.
@@ -79,6 +79,19 @@ PARE_API pare_status pare_context_boxes(pare_context *context, int batch_index, 
  * model did not see, because it crops its images, are 255. */
 PARE_API pare_status pare_context_mask(pare_context *context, int batch_index, uint8_t *classes,
                                        int width, int height, size_t row_bytes, pare_error *error);
+
+/* The embedding, each label's probability, or a regression's numbers. With NULL for `values` it
+ * only gives their count. */
+PARE_API pare_status pare_context_values(const pare_context *context, int batch_index,
+                                         float *values, size_t capacity, size_t *count,
+                                         pare_error *error);
+
+/* The picture or map of the task "image". Call it with NULL for both arrays to learn its form. Then
+ * either or both may have room for width * height * channels: `pixels` gets 0 to 255, and `values`
+ * the model's own numbers. */
+PARE_API pare_status pare_context_picture(const pare_context *context, int batch_index, int width,
+                                          int height, pare_picture *form, uint8_t *pixels,
+                                          float *values, pare_error *error);
 
 /* Replaces a detector's own thresholds, both from 0 to 1. A box needs more than this score, and is
  * dropped if its intersection over union with a better one of its class reaches the overlap. */

@@ -61,4 +61,13 @@ typedef struct pare_box {
     int32_t class_index;
 } pare_box;
 
+/* The form of a picture or map that a model gives. Its rows are dense. */
+typedef struct pare_picture {
+    int width;
+    int height;
+    int channels; /* 1, or 3 for RGB. */
+    float black;  /* The values of the first channel that became 0 and 255. */
+    float white;
+} pare_picture;
+
 #endif

@@ -104,6 +104,26 @@ def _array_for(info: TensorInfo, given: ArrayLike) -> NDArray[Any]:
     return converted
 
 
+def _values_of(context: ctypes.c_void_p) -> NDArray[np.float32]:
+    count = ctypes.c_size_t()
+    call("context_values", context, 0, None, 0, ctypes.byref(count))
+    values = np.empty(count.value, np.float32)
+    call("context_values", context, 0, values.ctypes.data, values.size, ctypes.byref(count))
+    return values
+
+
+def _picture_of(
+    context: ctypes.c_void_p, width: int, height: int, form: Mapping[str, int]
+) -> dict[str, NDArray[Any]]:
+    """Gives "picture", and for one channel the model's own numbers as "map"."""
+    is_map = form["channels"] == 1
+    shape = (form["height"], form["width"]) + (() if is_map else (form["channels"],))
+    pixels, values = np.empty(shape, np.uint8), np.empty(shape if is_map else 0, np.float32)
+    arrays = pixels.ctypes.data, values.ctypes.data if is_map else None
+    call("context_picture", context, 0, width, height, (ctypes.c_int * 5)(), *arrays)
+    return {"picture": pixels} | ({"map": values} if is_map else {})
+
+
 class Engine:
     """A model that is ready to run: an engine file, or ONNX, which is compiled without tuning.
 
@@ -201,8 +221,8 @@ class Engine:
     def predict(
         self, image: str | os.PathLike[str] | bytes | _Picture | ArrayLike, top: int | None = None
     ) -> dict[str, Any]:
-        """Gives what `pare predict` does: classes, boxes, shares with an array as "mask", or
-        raw outputs with an array as their "values".
+        """Gives what `pare predict` does: classes, boxes, labels or numbers. A "mask", an
+        "embedding", a "picture" or "map", all labels' "scores" and raw "values" are arrays.
 
         The image is a path, a file's bytes, a Pillow image, or uint8 rows of grey or RGB.
         """
@@ -214,6 +234,8 @@ class Engine:
             rows = pixels.ctypes.data, width, height, channels, width * channels
             call("context_set_image", context, 0, *rows)
             call("context_run", context)
+            if self.task == "embed" and top is None:
+                return {"embedding": _values_of(context)}
             # Raw values may be millions, and come much faster as arrays than through JSON.
             wants_arrays = self.task == "raw" and top is None
             count = 1 if wants_arrays else min(top or 0, _INT_LIMIT)
@@ -227,4 +249,8 @@ class Engine:
             if self.task == "segment":
                 mask = answer["mask"] = np.empty((height, width), np.uint8)
                 call("context_mask", context, 0, mask.ctypes.data, width, height, width)
+            if self.task == "multilabel":
+                answer["scores"] = _values_of(context)
+            if self.task == "image":
+                answer |= _picture_of(context, width, height, answer["result"])
             return answer

@@ -189,3 +189,7 @@ pare_status npy_write(const char *path, const tensor *array, pare_error *error) 
     }
     return atomic_file_commit(&file, error);
 }
+
+void npy_write_table_header(FILE *stream, size_t row_count, size_t column_count) {
+    write_header(stream, "f4", &SHAPE((int64_t)row_count, (int64_t)column_count));
+}

@@ -153,7 +153,8 @@ static pare_status decode_answers(void *user, pare_error *error) {
     task_outputs outputs = task_outputs_placed(&job->placed);
     for (size_t row = 0; row < (size_t)job->batch_size && asks_task; row++) {
         json_t *answer;
-        TRY(task_answer(engine_model(job->engine), &outputs, row, ANSWER_COUNT, &job->found,
+        TRY(task_answer(engine_model(job->engine), &outputs, row,
+                        MIN(ANSWER_COUNT, job->task->decoder->usual_top_count), &job->found,
                         &answer, error));
         json_decref(answer);
     }

@@ -52,9 +52,12 @@ static pare_status check_baseline(const image_pass *baseline, const image_pass *
                                "'%s' and '%s' need the same number of outputs, and at most %d",
                                pass->path, baseline->path, TASK_OUTPUT_LIMIT);
     }
-    for (size_t i = 0; i < subject->class_count; i++) {
-        if (subject->class_count != dataset_class_count(pass->data) ||
-            strcmp(subject->class_names[i], dataset_class_names(pass->data)[i]) != 0) {
+    const bool has_labels = pass->task->truth != TRUTH_NONE;
+    const size_t count = has_labels ? dataset_class_count(pass->data) : pass->subject->class_count;
+    const char *const *names =
+        has_labels ? dataset_class_names(pass->data) : pass->subject->class_names;
+    for (size_t i = 0; i < subject->class_count && (has_labels || count > 0); i++) {
+        if (subject->class_count != count || strcmp(subject->class_names[i], names[i]) != 0) {
             return error_set(error, PARE_FAILED,
                              "'%s' has other classes than '%s', or another order", baseline->path,
                              pass->path);
@@ -79,6 +82,11 @@ static pare_status run_model(evaluation *job, pare_error *error) {
     const task_def *task = job->pass.task;
     TRY(refuse_if_set(request->results_path != NULL && task->truth != TRUTH_BOXES, "results",
                       "a detector", error));
+    if (task->metric->lose != NULL && request->baseline_path == NULL) {
+        return error_set(error, PARE_UNSUPPORTED,
+                         "the task %s is measured against another model; give that with --compare",
+                         task->name);
+    }
     if (task->truth == TRUTH_NONE && request->baseline_path == NULL) {
         return error_set(error, PARE_UNSUPPORTED,
                          "nothing says what the outputs of '%s' mean (its task is %s), so it has "

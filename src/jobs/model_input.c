@@ -178,7 +178,8 @@ pare_status image_pass_open_baseline(image_pass *pass, const model_request *requ
     model *subject = &pass->engine->model;
     pass->subject = subject;
     if (other->task->decoder->gives_tensors ||
-        (subject->task == NULL && other->task == &task_classify)) {
+        (subject->task == NULL &&
+         (other->task == &task_classify || other->task->truth == TRUTH_NONE))) {
         subject->task = other->task->name;
     }
     if (subject->preprocess.channels == 0) {

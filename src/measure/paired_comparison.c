@@ -5,6 +5,7 @@
 #include "compiler/compile.h"
 #include "models/image_input.h"
 #include "ops/infer.h"
+#include "runtime/context.h"
 #include "tasks/decoders/scores.h"
 
 #include <math.h>
@@ -26,6 +27,7 @@ static pare_status run_beside(measurement *self, size_t index, pare_error *error
                                picture.channels, picture.row_bytes, error));
     TRY(pare_context_run(self->beside, error));
     self->metrics->baseline_outputs = task_outputs_of(self->beside);
+    self->metrics->baseline_model = engine_model(context_engine(self->beside));
     return PARE_OK;
 }
 
@@ -156,6 +158,15 @@ pare_status comparison_init_drop(paired_comparison *self, const model *baseline,
     if (dataset_labels_fit(samples->images, baseline)) {
         return init_with_labels(self, baseline, data, error);
     }
+    const task_def *task;
+    TRY(task_of(baseline, &task, error));
+    if (task->metric->lose != NULL) {
+        self->baseline_points = 100;
+        self->metric = task->metric->loses_root ? "fidelity" : task->metric->figure.key;
+        self->by_answers = task->metric;
+        self->recorded = baseline;
+        return recording_init(&self->exact, baseline, &samples->source, data->thread_count, error);
+    }
     log_note(
         "the data has none of the model's classes, so the float model's answers count as right");
     self->baseline_points = 100;
@@ -190,9 +201,38 @@ pare_status comparison_init_loss(paired_comparison *self, const model *baseline,
     return recording_init_judged(&self->exact, baseline, &judged, samples, thread_count, error);
 }
 
+/* The task's own loss against the recorded outputs. */
+static pare_status lose_answers(const paired_comparison *self, const model *changed, double *points,
+                                pare_error *error) {
+    const recording *exact = &self->exact;
+    answer_loss sum = {0};
+    observer observe;
+    pare_status status;
+    TRY_OR_DONE(
+        observer_init(&observe, changed, NULL, 0, exact->source, exact->thread_count, error));
+    for (size_t i = 0; i < exact->batch_count; i++) {
+        TRY_OR_DONE(observer_run_batch(&observe, i, error));
+        const task_outputs outputs = task_outputs_of(observe.context);
+        for (size_t row = 0; row < observe.batch_item_count; row++) {
+            const answer_source wanted = {self->recorded, &exact->outputs[i * exact->output_count],
+                                          outputs.count, row};
+            const answer_source found = task_source(changed, &outputs, row);
+            TRY_OR_DONE(answer_loss_add(self->by_answers, &wanted, &found, &sum, error));
+        }
+    }
+    *points = answer_loss_points(self->by_answers, sum);
+
+done:
+    observer_release(&observe);
+    return status;
+}
+
 pare_status comparison_score(void *comparison, const model *changed, double *out,
                              pare_error *error) {
     paired_comparison *self = comparison;
+    if (self->by_answers != NULL) {
+        return lose_answers(self, changed, out, error);
+    }
     if (self->distance == NULL) {
         double points = 0;
         TRY(measure_points(self, changed, &points, error));

@@ -26,6 +26,8 @@ typedef struct paired_comparison {
 
     /* On sample inputs. */
     double (*distance)(const output_difference *worst);
+    const metric_def *by_answers; /* In its place, one with `lose`; and the recorded model. */
+    const model *recorded;
     recording exact;
 } paired_comparison;
 
@@ -50,9 +52,9 @@ pare_status comparison_drop(const paired_comparison *self, task_metrics *changed
 /* For the variants of a model in memory. Each of the first two prepares for the third. */
 
 /* The drop in percentage points. Where the labels fit the model, it is that of the task's figure on
- * the validation split. Otherwise it is the loss of "agreement" with a classifier's own answers, or
- * else of "fidelity", which is the relative error of the judged tensors. `samples` were opened from
- * `data`. */
+ * the validation split. A task whose answers are numbers or pictures has its own loss. Otherwise it
+ * is the loss of "agreement" with a classifier's own answers, or else of "fidelity", which is the
+ * relative error of the judged tensors. `samples` were opened from `data`. */
 pare_status comparison_init_drop(paired_comparison *self, const model *baseline,
                                  const sample_request *data, const sample_input *samples,
                                  const judged_tensors *judged, pare_error *error);

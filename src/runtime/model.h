@@ -9,6 +9,10 @@
 #define TASK_CLASSIFY "classify"
 #define TASK_DETECT "detect"
 #define TASK_SEGMENT "segment"
+#define TASK_EMBED "embed"
+#define TASK_MULTILABEL "multilabel"
+#define TASK_REGRESS "regress"
+#define TASK_IMAGE "image"
 #define TASK_RAW "raw"
 
 /* A metadata entry that is not pare's own, and is passed on as it came. */
@@ -36,6 +40,12 @@ pare_status model_clone(const model *source, clone_mode mode, model *out, pare_e
 
 /* Only by the name that the model has; tasks/task.h finds the task of one without. */
 bool model_has_task(const model *subject, const char *task);
+
+/* Whether its answer is a list of numbers. */
+static inline bool model_has_values(const model *subject) {
+    return model_has_task(subject, TASK_EMBED) || model_has_task(subject, TASK_MULTILABEL) ||
+           model_has_task(subject, TASK_REGRESS);
+}
 
 /* Copies the names. */
 pare_status model_set_classes(model *subject, const char *const *names, size_t count,

@@ -1,4 +1,4 @@
-/* Takes an image file, and answers with classes, boxes or a mask. */
+/* Takes an image file, and gives its task's answer. */
 #include "data/drawing.h"
 #include "data/png_file.h"
 #include "formats/text.h"
@@ -89,6 +89,18 @@ static pare_status add_mask(const image *mask, arena *memory, json_t **answer, p
     return PARE_OK;
 }
 
+static pare_status add_picture(const inference *self, const answer_source *source, json_t **answer,
+                               pare_error *error) {
+    image picture;
+    const char *file;
+    TRY(task_read_picture(source, self->width, self->height, &self->call->memory, &picture, NULL,
+                          error));
+    const image_view view = image_as_view(&picture);
+    TRY(png_encode_base64(&view, NULL, &self->call->memory, &file, error));
+    json_merge(answer, json_pack("{s:s}", "picture", file));
+    return PARE_OK;
+}
+
 pare_status image_request_answer(inference *self, pare_error *error) {
     const model *subject = engine_model(self->served->engine);
     task_outputs outputs = {.count = MIN(subject->graph->output_count, TASK_OUTPUT_LIMIT),
@@ -101,6 +113,10 @@ pare_status image_request_answer(inference *self, pare_error *error) {
     drop_weak_boxes(json_object_get(decoded, "boxes"), self->least_score);
     if (status == PARE_OK && found.mask.width > 0) {
         status = add_mask(&found.mask, &self->call->memory, &decoded, error);
+    }
+    if (status == PARE_OK && model_has_task(subject, TASK_IMAGE)) {
+        const answer_source source = task_source(subject, &outputs, 0);
+        status = add_picture(self, &source, &decoded, error);
     }
     sample_release(&found);
     json_t *answer = inference_heading(self);

@@ -35,7 +35,8 @@ static pare_status read_for_output(served_model *self, const model_source *sourc
     const shape *dims = &output->tensor.shape;
     const size_t count = (size_t)shape_product(dims, dims->rank > 1, dims->rank);
     const bool has_classes =
-        index == 0 && (subject->task == NULL || model_has_task(subject, TASK_CLASSIFY));
+        index == 0 && (subject->task == NULL || model_has_task(subject, TASK_CLASSIFY) ||
+                       model_has_task(subject, TASK_MULTILABEL));
     const bool is_stored = has_classes && subject->class_count > 0;
     const char *file = triton_config_label_file(source->config, output->name);
     text_list *names = &self->labels[index];

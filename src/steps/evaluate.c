@@ -4,6 +4,8 @@
 #include "formats/text_table.h"
 #include "steps/options.h"
 
+#include <math.h>
+
 static const step_option options[] = {
     REQUIRED_ARGUMENT(
         "model", OPTION_INPUT,
@@ -210,9 +212,36 @@ static void render_raw(const json_t *result, FILE *out) {
             share_text(result, "relative_error").text, json_text_at(result, "baseline.model"));
 }
 
+static void render_closeness(const json_t *result, FILE *out) {
+    fprintf(out, "Against %s: ", json_text_at(result, "baseline.model"));
+    if (json_at(result, "cosine") != NULL) {
+        fprintf(out, "cosine %.4f (least %.4f), %s of the %lld nearest neighbours kept",
+                json_number_at(result, "cosine"), json_number_at(result, "least_cosine"),
+                share_text(result, "neighbours_kept").text, json_integer_at(result, "neighbours"));
+    } else if (json_at(result, "labels_kept") != NULL) {
+        fprintf(out, "%s of the labels kept (F1), scores off by %.3g on average",
+                share_text(result, "labels_kept").text, json_number_at(result, "mean_error"));
+    } else {
+        if (json_at(result, "psnr") != NULL) {
+            fprintf(out, "PSNR %.1f dB, ",
+                    json_is_number(json_at(result, "psnr")) ? json_number_at(result, "psnr")
+                                                            : INFINITY);
+        }
+        fprintf(out, "relative error %s, mean error %.3g, largest %.3g",
+                share_text(result, "relative_error").text, json_number_at(result, "mean_error"),
+                json_number_at(result, "largest_error"));
+    }
+    fprintf(out, "\nA drop of %.2f points (95%% interval %.2f to %.2f)",
+            json_number_at(result, "drop"), json_number_at(result, "drop_interval.0"),
+            json_number_at(result, "drop_interval.1"));
+}
+
 static void evaluate_render(const json_t *result, FILE *out) {
-    const bool is_raw = json_at(result, "outputs") != NULL;
-    (is_raw                            ? render_raw
+    const bool is_close =
+        json_at(result, "cosine") != NULL || json_at(result, "mean_error") != NULL;
+    const bool is_raw = is_close || json_at(result, "outputs") != NULL;
+    (is_close                          ? render_closeness
+     : is_raw                          ? render_raw
      : json_at(result, "map") != NULL  ? render_detector
      : json_at(result, "miou") != NULL ? render_segmenter
                                        : render_classifier)(result, out);
@@ -245,11 +274,12 @@ const step_def step_evaluate = {
     .options = options,
     .run = evaluate_run,
     .render = evaluate_render,
-    .result_keys = NAMES("images", "skipped", "top1", "top5", "top_k", "cross_entropy", "map",
-                         "map50", "map75", "map_small", "map_medium", "map_large", "recall1",
-                         "recall10", "recall100", "recall_small", "recall_medium", "recall_large",
-                         "miou", "pixel_accuracy", "classes", "confusion", "mistakes", "drop",
-                         "drop_interval", "agreement", "baseline", "relative_error"),
+    .result_keys =
+        NAMES("images", "skipped", "top1", "top5", "top_k", "cross_entropy", "map", "map50",
+              "map75", "map_small", "map_medium", "map_large", "recall1", "recall10", "recall100",
+              "recall_small", "recall_medium", "recall_large", "miou", "pixel_accuracy", "classes",
+              "confusion", "mistakes", "drop", "drop_interval", "agreement", "baseline",
+              "relative_error", "cosine", "neighbours_kept", "labels_kept", "mean_error", "psnr"),
     .measured_option = "model",
     .is_cacheable = true,
     .ranks = RANKS_SHARE,

@@ -120,7 +120,8 @@ static inline pare_status step_pattern(const step_call *call, mask_pattern *out,
          .help = "the filter for resizing"},                                                       \
         {.name = "task",                                                                           \
          .type = OPTION_CHOICE,                                                                    \
-         .choices = NAMES(TASK_CLASSIFY, TASK_DETECT, TASK_SEGMENT, TASK_RAW),                     \
+         .choices = NAMES(TASK_CLASSIFY, TASK_DETECT, TASK_SEGMENT, TASK_EMBED, TASK_MULTILABEL,   \
+                          TASK_REGRESS, TASK_IMAGE, TASK_RAW),                                     \
          .help = "what the model's outputs are for; a detector's must be SSD300's"},               \
         {.name = "score-threshold",                                                                \
          .type = OPTION_NUMBER,                                                                    \

@@ -125,20 +125,23 @@ static void render_answers(const json_t *answers, double shown_score, FILE *out)
     text_table_finish(&table, out);
 }
 
-static void render_raw_output(text_table *table, const json_t *output) {
-    char dims[sizeof(shape_label)] = "";
-    json_dumpb(json_at(output, "shape"), dims, sizeof dims - 1, 0);
-    const json_t *values = json_at(output, "values");
+static void render_first_values(text_table *table, const json_t *values) {
     char numbers[SHOWN_RAW_VALUES * 24] = "";
     for (size_t i = 0; i < MIN(json_array_size(values), SHOWN_RAW_VALUES); i++) {
         const json_t *value = json_array_get(values, i);
         snprintf(strchr(numbers, '\0'), 24, "%.5g ",
                  json_is_number(value) ? json_number_value(value) : INFINITY);
     }
-    text_table_cell(table, "%s", json_text_at(output, "name"));
-    text_table_cell(table, "%s", dims);
     text_table_cell(table, "%s%s", numbers,
                     json_array_size(values) > SHOWN_RAW_VALUES ? "..." : "");
+}
+
+static void render_raw_output(text_table *table, const json_t *output) {
+    char dims[sizeof(shape_label)] = "";
+    json_dumpb(json_at(output, "shape"), dims, sizeof dims - 1, 0);
+    text_table_cell(table, "%s", json_text_at(output, "name"));
+    text_table_cell(table, "%s", dims);
+    render_first_values(table, json_at(output, "values"));
 }
 
 static void render_raw_answers(const json_t *answers, FILE *out) {
@@ -153,8 +156,30 @@ static void render_raw_answers(const json_t *answers, FILE *out) {
         }
     }
     text_table_finish(&table, out);
-    fputs("These are the raw outputs. For a classifier or a segmenter, give --task or --labels.\n",
-          out);
+    fputs("These are the raw outputs. --task or --labels says what they mean.\n", out);
+}
+
+static void render_values(const json_t *answers, FILE *out) {
+    const bool embeds = json_at(answers, "0.embedding") != NULL;
+    text_table table = {0};
+    text_table_columns(&table, embeds ? NAMES("<image", ">length", "<embedding")
+                                      : NAMES("<image", "<name", ">value"));
+    for (size_t i = 0; i < json_array_size(answers); i++) {
+        const json_t *answer = json_array_get(answers, i);
+        const json_t *values = json_at(answer, embeds ? "embedding" : "values");
+        for (size_t k = 0; k < (embeds ? 1 : json_array_size(values)); k++) {
+            text_table_cell(&table, "%s", k == 0 ? json_text_at(answer, "image") : "");
+            if (embeds) {
+                text_table_cell(&table, "%zu", json_array_size(values));
+                render_first_values(&table, values);
+            } else {
+                text_table_cell(&table, "%s", json_text_at(json_array_get(values, k), "name"));
+                text_table_cell(&table, "%.6g", json_number_at(json_array_get(values, k), "value"));
+            }
+        }
+    }
+    text_table_finish(&table, out);
+    fputs(embeds ? "-o writes them all to embeddings.npy.\n" : "", out);
 }
 
 static void render_tensors(const json_t *outputs, FILE *out) {
@@ -177,6 +202,13 @@ static void predict_render(const json_t *result, FILE *out) {
         render_tensors(json_at(result, "outputs"), out);
     } else if (json_at(result, "predictions.0.outputs") != NULL) {
         render_raw_answers(json_at(result, "predictions"), out);
+    } else if (json_at(result, "predictions.0.embedding") != NULL ||
+               json_at(result, "predictions.0.values") != NULL) {
+        render_values(json_at(result, "predictions"), out);
+    } else if (json_at(result, "embeddings") != NULL) {
+        fprintf(out, "Wrote the embeddings of %lld images to %s; %s has each row's image\n",
+                json_integer_at(result, "images"), json_text_at(result, "embeddings"),
+                json_text_at(result, "csv"));
     } else if (json_at(result, "predictions") != NULL) {
         render_answers(json_at(result, "predictions"), json_number_at(result, "shown_score"), out);
     } else {
@@ -198,6 +230,6 @@ const step_def step_predict = {
     .check = predict_check,
     .run = predict_run,
     .render = predict_render,
-    .result_keys = NAMES("images", "skipped", "coco_results"),
+    .result_keys = NAMES("images", "skipped", "coco_results", "embeddings"),
     .is_cacheable = true,
 };

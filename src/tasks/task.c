@@ -3,6 +3,8 @@
 
 #include <string.h>
 
+#define NOT_TRAINED(what) "a classifier, a detector or a segmenter, and this model " what
+
 const task_def task_classify = {TASK_CLASSIFY, TRUTH_LABEL, &decoder_scores, &metric_accuracy,
                                 .objective = &objective_classification};
 
@@ -12,6 +14,14 @@ static const task_def *const task_table[] = {
                       .objective = &objective_detection},
     &(const task_def){TASK_SEGMENT, TRUTH_MASK, &decoder_mask, &metric_overlap,
                       .objective = &objective_segmentation},
+    &(const task_def){TASK_EMBED, TRUTH_NONE, &decoder_embedding, &metric_cosine,
+                      .missing_objective = NOT_TRAINED("embeds")},
+    &(const task_def){TASK_MULTILABEL, TRUTH_NONE, &decoder_labels, &metric_labels_kept,
+                      .missing_objective = NOT_TRAINED("gives several labels")},
+    &(const task_def){TASK_REGRESS, TRUTH_NONE, &decoder_numbers, &metric_number_error,
+                      .missing_objective = NOT_TRAINED("gives numbers")},
+    &(const task_def){TASK_IMAGE, TRUTH_NONE, &decoder_picture, &metric_psnr,
+                      .missing_objective = NOT_TRAINED("gives a picture")},
     &(const task_def){TASK_RAW, TRUTH_NONE, &decoder_tensors, &metric_relative_error,
                       .missing_objective =
                           "to know what the model's outputs mean, and nothing says so (its task is "
@@ -94,6 +104,10 @@ pare_status task_answer(const model *subject, const task_outputs *outputs, size_
     *out = NULL;
     TRY(task_of(subject, &task, error));
     const decoder_def *decoder = task->decoder;
+    if (decoder->usual_top_count == 0 && top_count > 0) {
+        return error_set(error, PARE_INVALID_ARGUMENT,
+                         "the task %s ranks nothing, so it takes no top count", task->name);
+    }
     TRY(decoder_check_outputs(decoder, subject, outputs, &class_count, error));
     TRY(decoder->locate == NULL ? task_check_numbers(outputs, row, error)
                                 : decoder->locate(subject, outputs, row, found, error));

@@ -90,6 +90,8 @@ static void write_runtime(source_job *job, amalgam *text) {
     const model *subject = engine_model(request->engine);
     fprintf(text->out, "\n#define IS_DETECTOR %d\n#define IS_SEGMENTER %d",
             model_has_task(subject, TASK_DETECT), model_has_task(subject, TASK_SEGMENT));
+    fprintf(text->out, "\n#define HAS_VALUES %d\n#define HAS_PICTURE %d", model_has_values(subject),
+            model_has_task(subject, TASK_IMAGE));
     fprintf(text->out,
             "\n#define ENGINE_BYTES %zu\n#define IMAGE_SIDE_LIMIT %d\n#define KERNEL_SETS",
             job->engine.size, request->image_side_limit);

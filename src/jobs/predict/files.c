@@ -11,6 +11,7 @@
 
 #define CSV_NAME "predictions.csv"
 #define JSON_NAME "predictions.json"
+#define EMBEDDINGS_NAME "embeddings.npy"
 #define RESULTS_NAME "coco_results.json"
 
 pare_status prediction_files_open(prediction_files *self, text_span inputs, pare_error *error) {
@@ -153,9 +154,110 @@ static pare_status save_outputs(prediction_files *self, const prediction_source 
     return PARE_OK;
 }
 
+/* The row of predictions.csv has the image, and then a column for each of these. */
+static void write_wide_row(const prediction_files *self, const json_t *answer, const json_t *names,
+                           const json_t *cells) {
+    csv_writer csv = {.stream = self->csv.stream};
+    for (int is_heading = self->answer_count == 0; is_heading >= 0; is_heading--) {
+        csv_write_text(&csv, is_heading ? "image" : json_text_at(answer, "image"));
+        for (size_t i = 0; i < json_array_size(cells); i++) {
+            const json_t *cell = json_array_get(is_heading ? names : cells, i);
+            if (json_is_string(cell)) {
+                csv_write_text(&csv, json_string_value(cell));
+            } else {
+                csv_write_number(&csv, json_is_number(cell) ? json_number_value(cell) : NAN);
+            }
+        }
+        csv_end_row(&csv);
+    }
+}
+
+static pare_status add_embedding(prediction_files *self, const float *values, size_t count,
+                                 json_t *answer, pare_error *error) {
+    if (self->embeddings.stream == NULL) {
+        char path[PATH_MAX];
+        TRY(path_format(path, error, "%s/" EMBEDDINGS_NAME, self->output.draft));
+        TRY(atomic_file_open(&self->embeddings, path, error));
+        npy_write_table_header(self->embeddings.stream, 0, count);
+        self->embedding_length = count;
+    }
+    fwrite(values, sizeof *values, count, self->embeddings.stream);
+    json_object_del(answer, "embedding");
+    return json_object_set_new(answer, "row", json_integer((json_int_t)self->answer_count)) == 0
+               ? PARE_OK
+               : error_out_of_memory(error);
+}
+
+/* A map also goes into an .npy file, since its numbers may mean more than 256 greys show. */
+static pare_status add_picture(prediction_files *self, const prediction_source *from,
+                               const answer_source *source, arena *memory, json_t *answer,
+                               pare_error *error) {
+    const char *stem = claim_stem(self, from->index);
+    const bool is_map = json_integer_at(answer, "result.channels") == 1;
+    image picture;
+    float *values = NULL;
+    TRY(stem == NULL
+            ? error_out_of_memory(error)
+            : task_read_picture(source, from->found->picture.width, from->found->picture.height,
+                                memory, &picture, is_map ? &values : NULL, error));
+    TRY(save_picture(self, "picture", stem, &picture, NULL, answer, error));
+    if (!is_map) {
+        return PARE_OK;
+    }
+    char name[PATH_MAX];
+    char path[PATH_MAX];
+    TRY(path_format(name, error, "maps/%s.npy", stem));
+    TRY(path_format(path, error, "%s/%s", self->output.draft, name));
+    TRY(npy_write(path, &(tensor){PARE_FLOAT32, SHAPE(picture.height, picture.width), values},
+                  error));
+    TRY(output_folder_check(&self->output, name, error));
+    return set_path(self, answer, "map", name, error);
+}
+
+/* For an answer of numbers or a picture. */
+static pare_status add_values(prediction_files *self, const prediction_source *from, json_t *answer,
+                              pare_error *error) {
+    const model *subject = self->pass->subject;
+    const answer_source source = task_source(subject, from->outputs, from->row);
+    arena memory = {0};
+    json_t *names = json_array();
+    json_t *cells = json_array();
+    float *values = NULL;
+    size_t count = 0;
+    pare_status status;
+    TRY_OR_DONE(model_has_values(subject)
+                    ? task_read_values(&source, &memory, &values, &count, error)
+                    : add_picture(self, from, &source, &memory, answer, error));
+    if (model_has_task(subject, TASK_EMBED)) {
+        TRY_OR_DONE(add_embedding(self, values, count, answer, error));
+        count = 0;
+    }
+    for (const char *const *key = NAMES("row", "picture", "map"); *key != NULL; key++) {
+        if (json_at(answer, *key) != NULL) {
+            json_push(&names, json_string(*key));
+            json_push(&cells, json_incref(json_at(answer, *key)));
+        }
+    }
+    for (size_t i = 0; i < count; i++) {
+        json_push(&names, self->answer_count == 0 ? task_value_name(&source, i) : json_null());
+        json_push(&cells, json_finite(values[i]));
+    }
+    TRY_OR_DONE(names == NULL || cells == NULL ? error_out_of_memory(error) : PARE_OK);
+    write_wide_row(self, answer, names, cells);
+
+done:
+    json_decref(names);
+    json_decref(cells);
+    arena_release(&memory);
+    return status;
+}
+
 pare_status prediction_files_add(prediction_files *self, const prediction_source *from,
                                  json_t *answer, pare_error *error) {
-    if (self->pass->task->decoder->gives_tensors) {
+    const bool lists_things = self->pass->task->decoder->answer_keys != NULL;
+    if (!lists_things) {
+        TRY(add_values(self, from, answer, error));
+    } else if (self->pass->task->decoder->gives_tensors) {
         TRY(save_outputs(self, from, answer, error));
     } else if (self->pass->task->decoder->locate != NULL) {
         TRY(save_pictures(self, from->index, answer, from->found, error));
@@ -163,7 +265,9 @@ pare_status prediction_files_add(prediction_files *self, const prediction_source
     if (self->results.file.stream != NULL) {
         results_writer_add(&self->results, self->pass->data, from->index, from->found);
     }
-    write_rows(self, answer);
+    if (lists_things) {
+        write_rows(self, answer);
+    }
     FILE *stream = self->json.stream;
     fputs(self->answer_count++ == 0 ? "\n" : ",\n", stream);
 
@@ -182,12 +286,20 @@ pare_status prediction_files_commit(prediction_files *self, json_t **result, par
         TRY(results_writer_commit(&self->results, error));
         TRY(set_path(self, *result, "coco_results", RESULTS_NAME, error));
     }
+    if (self->embeddings.stream != NULL) {
+        fseek(self->embeddings.stream, 0,
+              SEEK_SET); /* Unlike rewind, it keeps an earlier failure. */
+        npy_write_table_header(self->embeddings.stream, self->answer_count, self->embedding_length);
+        TRY(atomic_file_commit(&self->embeddings, error));
+        TRY(set_path(self, *result, "embeddings", EMBEDDINGS_NAME, error));
+    }
     return output_folder_commit(&self->output, error);
 }
 
 void prediction_files_release(prediction_files *self) {
     atomic_file_abandon(&self->json);
     atomic_file_abandon(&self->csv);
+    atomic_file_abandon(&self->embeddings);
     atomic_file_abandon(&self->results.file);
     output_folder_release(&self->output);
     arena_release(&self->memory);

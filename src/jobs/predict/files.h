@@ -18,6 +18,8 @@ typedef struct prediction_files {
     atomic_file json;
     atomic_file csv;
     results_writer results;
+    atomic_file embeddings;
+    size_t embedding_length;
     size_t answer_count;
     arena memory;
     name_map stems; /* Those that pictures and masks have taken. */

@@ -28,9 +28,15 @@ static pare_status count_raw_values(prediction *state, const task_outputs *outpu
         state->raw_value_count +=
             (double)image_count * (double)MIN((size_t)shape_count(&part.shape), state->top_count);
     }
+    if (model_has_values(state->pass.subject) && state->files.folder == NULL) {
+        const answer_source source = task_source(state->pass.subject, outputs, 0);
+        size_t count;
+        TRY(answer_values(&source, NULL, &count, error));
+        state->raw_value_count += state->top_count > 0 ? 0 : (double)(image_count * count);
+    }
     if (state->raw_value_count > RAW_VALUE_LIMIT) {
         return error_set(error, PARE_FAILED,
-                         "the raw outputs are over %.0f numbers; -o writes them to files",
+                         "the outputs are over %.0f numbers; -o writes them to files",
                          RAW_VALUE_LIMIT);
     }
     return PARE_OK;
@@ -77,7 +83,7 @@ static pare_status open_images(const predict_request *request, image_pass *pass,
         return dataset_open_images(request->images.items, request->images.count, wanted.is_strict,
                                    &pass->data, error);
     }
-    if (pass->task->decoder->locate != NULL) {
+    if (pass->task->decoder->locate != NULL && pass->task->truth != TRUTH_NONE) {
         wanted.truth = pass->task->truth;
         wanted.class_names = pass->subject->class_names;
         wanted.class_count = pass->subject->class_count;
@@ -90,7 +96,13 @@ static pare_status predict_images(prediction *state, const predict_request *requ
     image_pass *pass = &state->pass;
     const char *folder = request->output_folder;
     TRY(image_pass_open(pass, &request->pass, error));
-    if (pass->task->decoder->locate == NULL || folder == NULL) {
+    if (model_has_task(pass->subject, TASK_IMAGE) && folder == NULL) {
+        return error_set(error, PARE_INVALID_ARGUMENT,
+                         "the model gives pictures; name a folder for them with -o");
+    }
+    TRY(refuse_if_set(request->top_count > 0 && pass->task->decoder->usual_top_count == 0, "top",
+                      "classes, boxes or raw outputs", error));
+    if (pass->task->truth == TRUTH_NONE || pass->task->decoder->locate == NULL || folder == NULL) {
         TRY(refuse_if_set(request->draws.is_set, "pictures", "-o, and a detector or segmenter",
                           error));
     }

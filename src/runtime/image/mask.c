@@ -37,8 +37,7 @@ cell_pair cell_pair_at(float place, int cell_count) {
     return (cell_pair){first, MIN(first + 1, cell_count - 1), centre - (float)first};
 }
 
-/* `first` is negative for a pixel that the crop left out. */
-static cell_pair cells_of_pixel(int pixel, const resize_axis *axis, int cell_count) {
+cell_pair cells_of_pixel(int pixel, const resize_axis *axis, int cell_count) {
     const double scaled = (pixel + 0.5) / axis->end * (double)axis->scaled - (double)axis->first;
     return scaled < 0 || scaled > axis->count
                ? (cell_pair){.first = -1}

@@ -42,6 +42,9 @@ typedef struct cell_pair {
 /* Those around a place, which is a share of the whole axis. */
 cell_pair cell_pair_at(float place, int cell_count);
 
+/* Those around a pixel of the source image. `first` is negative for one that the crop left out. */
+cell_pair cells_of_pixel(int pixel, const resize_axis *axis, int cell_count);
+
 /* One class's score between four cells. */
 static inline float score_map_blend(const score_map *map, const float *scores, int class_index,
                                     cell_pair x, cell_pair y) {

@@ -4,9 +4,9 @@
 
 #include "data/loader.h"
 #include "formats/json.h"
-#include "runtime/model.h"
+#include "runtime/image/values.h"
 
-#define TASK_OUTPUT_LIMIT 16
+#define TASK_OUTPUT_LIMIT ANSWER_OUTPUT_LIMIT
 
 /* Boxes that score less count for mAP, but are not worth a person's look. */
 #define SHOWN_SCORE 0.3
@@ -31,7 +31,7 @@ tensor task_output_row(const task_outputs *outputs, size_t index, size_t row);
 /* Fails if the outputs for that row of the batch hold NaN. */
 pare_status task_check_numbers(const task_outputs *outputs, size_t row, pare_error *error);
 
-/* Only `describe` and the two members after it are required. `subject` may be an engine's model. */
+/* Only `describe` is required. `subject` may be an engine's model. */
 typedef struct decoder_def {
     /* A new object with the answer for one row of a batch, as docs/commands.md gives it under
      * `predict`; or NULL when out of memory. `found` is what `locate` set, and top_count limits the
@@ -39,9 +39,10 @@ typedef struct decoder_def {
     json_t *(*describe)(const model *subject, const task_outputs *outputs, size_t row,
                         const sample *found, size_t top_count);
 
-    /* The member of that object which lists things, and then their members. Ends with NULL. */
+    /* The member of that object which lists things, and then their members. Ends with NULL.
+     * It is NULL itself for an answer of numbers or a picture. */
     const char *const *answer_keys;
-    size_t usual_top_count; /* Unless the user gives one. */
+    size_t usual_top_count; /* Unless the user gives one; 0 for an answer that ranks nothing. */
 
     /* Whether the graph of a model that names no task shows that this is its decoder. */
     pare_status (*recognize)(const model *subject, bool *is_recognized, pare_error *error);
@@ -65,7 +66,8 @@ typedef struct decoder_def {
     bool gives_tensors;
 } decoder_def;
 
-extern const decoder_def decoder_scores, decoder_boxes, decoder_mask, decoder_tensors;
+extern const decoder_def decoder_scores, decoder_boxes, decoder_mask, decoder_labels,
+    decoder_embedding, decoder_numbers, decoder_picture, decoder_tensors;
 
 /* Fails unless the outputs can be decoded, and have as many classes as the model names.
  * *class_count is 0 for a decoder without classes. */
@@ -79,5 +81,22 @@ pare_status decoder_count_classes(const decoder_def *decoder, const model *subje
 
 /* A class without a name is called by its index. */
 json_t *task_class_name(const model *subject, size_t index);
+
+static inline answer_source task_source(const model *subject, const task_outputs *outputs,
+                                        size_t row) {
+    return (answer_source){subject, outputs->tensors, outputs->count, row};
+}
+
+/* answer_values into `memory`. */
+pare_status task_read_values(const answer_source *source, arena *memory, float **values,
+                             size_t *count, pare_error *error);
+
+/* What a regressor calls one of those: its class name, or else its output's name and its place
+ * there. */
+json_t *task_value_name(const answer_source *source, size_t index);
+
+/* answer_picture for an image of this size, into `memory`. `values` may be NULL. */
+pare_status task_read_picture(const answer_source *source, int width, int height, arena *memory,
+                              image *picture, float **values, pare_error *error);
 
 #endif

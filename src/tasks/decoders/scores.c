@@ -1,4 +1,5 @@
-/* Decodes a classifier's scores into its best classes. */
+/* Decodes the scores of a classifier into its best classes, and of a multi-label model into its
+ * labels. */
 #include "tasks/decoders/scores.h"
 
 #include "graph/gradient.h"
@@ -12,68 +13,8 @@
 /* ImageNet's classes; TensorFlow's models put a background before them. */
 #define IMAGENET_CLASS_COUNT 1000
 
-/* The node that computes a value, behind those that only reshape or round it. */
-static const graph_node *source_node(const graph_value *value) {
-    const graph_node *node = value->producer;
-    while (node != NULL && (node->op->is_view || node->op == &op_cast ||
-                            node->op == &op_quantize_linear || node->op == &op_dequantize_linear)) {
-        node = node->inputs[0]->producer;
-    }
-    return node;
-}
-
 static const graph_node *final_node(const graph *network) {
-    return source_node(network->outputs[0]);
-}
-
-static bool comes_from(const graph_value *value, const op_def *op) {
-    const graph_node *node = source_node(value);
-    return node != NULL && node->op == op;
-}
-
-static bool is_one_number(const graph_value *value) {
-    return value_is_constant(value) && shape_count(&value->tensor.shape) == 1;
-}
-
-/* If the node gives probabilities whenever it is given them, the input that has them; or NULL. */
-static const graph_value *passed_scores(const graph_node *node) {
-    const op_def *op = node->op;
-    if (op == &op_clip || op == &op_transpose || op == &op_slice || op == &op_gather ||
-        op == &op_reduce_mean || op == &op_global_average_pool) {
-        return node->inputs[0];
-    }
-    /* An ensemble adds the probabilities of its members, and divides by their number. */
-    if ((op == &op_add || op == &op_sum) && !value_is_constant(node->inputs[0]) &&
-        !value_is_constant(node->inputs[node->input_count - 1])) {
-        return node->inputs[0];
-    }
-    if ((op == &op_mul || op == &op_div) && is_one_number(node->inputs[1])) {
-        return node->inputs[0];
-    }
-    return op == &op_mul && is_one_number(node->inputs[0]) ? node->inputs[1] : NULL;
-}
-
-static bool ends_a_softmax(const graph_node *node) {
-    return node->op == &op_softmax ||
-           (node->op == &op_exp && comes_from(node->inputs[0], &op_log_softmax)) ||
-           (node->op == &op_div && comes_from(node->inputs[0], &op_exp) &&
-            comes_from(node->inputs[1], &op_reduce_sum));
-}
-
-score_kind scores_kind(const graph *network) {
-    bool is_part = false; /* Some of a softmax's shares no longer add up to a whole. */
-    for (const graph_node *node = final_node(network); node != NULL;) {
-        if (node->op == &op_sigmoid || node->op == &op_hard_sigmoid) {
-            return SCORES_SEPARATE;
-        }
-        if (ends_a_softmax(node)) {
-            return is_part ? SCORES_SEPARATE : SCORES_SHARES;
-        }
-        is_part |= node->op == &op_slice || node->op == &op_gather;
-        const graph_value *scores = passed_scores(node);
-        node = scores == NULL ? NULL : source_node(scores);
-    }
-    return SCORES_LOGITS;
+    return value_source_node(network->outputs[0]);
 }
 
 graph_value *scores_softmax_input(const graph *network) {
@@ -137,7 +78,7 @@ static pare_status scores_check(const model *subject, const task_outputs *output
     if (score_row_length(&outputs->tensors[0]) == 1) {
         return error_set(error, PARE_UNSUPPORTED,
                          "the model gives one score, and a classifier chooses among several; "
-                         "--task raw shows it as it is");
+                         "give --task multilabel for a yes or no, or --task regress for a number");
     }
     return PARE_OK;
 }
@@ -217,5 +158,45 @@ const decoder_def decoder_scores = {
     .usual_top_count = 5,
     .recognize = scores_recognize,
     .check = scores_check,
+    .count_classes = scores_count_classes,
+};
+
+static json_t *labels_describe(const model *subject, const task_outputs *outputs, size_t row,
+                               const sample *found, size_t top_count) {
+    (void)found;
+    const answer_source source = task_source(subject, outputs, row);
+    arena memory = {0};
+    float *probabilities;
+    size_t count = 0;
+    json_t *answer = NULL;
+    const pare_status status = task_read_values(&source, &memory, &probabilities, &count, NULL);
+    size_t *order = arena_allocate(&memory, count, sizeof *order);
+    if (status == PARE_OK && order != NULL) {
+        size_t present_count = 0;
+        for (size_t i = 0; i < count; i++) {
+            present_count += probabilities[i] >= LABEL_THRESHOLD;
+        }
+        top_count = MIN(top_count == SIZE_MAX ? MAX(present_count, decoder_scores.usual_top_count)
+                                              : top_count,
+                        count);
+        rank_best(probabilities, count, MAX(MAX(top_count, present_count), 1), order);
+        json_t *labels = json_array();
+        json_t *top = json_array();
+        for (size_t i = 0; i < present_count; i++) {
+            json_push(&labels, task_class_name(subject, order[i]));
+        }
+        for (size_t i = 0; i < top_count; i++) {
+            json_push(&top, describe_class(subject, probabilities, order[i]));
+        }
+        answer = json_pack("{s:o, s:o}", "labels", labels, "top", top);
+    }
+    arena_release(&memory);
+    return answer;
+}
+
+/* By default "top" has all the labels that are present, and at least as many as a classifier's. */
+const decoder_def decoder_labels = {
+    .describe = labels_describe,
+    .usual_top_count = SIZE_MAX,
     .count_classes = scores_count_classes,
 };

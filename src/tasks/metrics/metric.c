@@ -54,7 +54,7 @@ pare_status task_metrics_add_row(task_metrics *metrics, const task_outputs *outp
         metrics->class_count = count;
         TRY(metrics->def->start(metrics, error));
     }
-    if (count != metrics->class_count) {
+    if (count != metrics->class_count && !metrics->def->runs_beside_baseline) {
         return error_set(error, PARE_FAILED,
                          "the model gives %zu scores and names no classes, but the data has %zu "
                          "classes; train it on this data first",

@@ -35,6 +35,12 @@ typedef struct paired_drop {
 /* A new object with "images", "agreement", "drop" and "drop_interval". */
 json_t *paired_drop_describe(const paired_drop *figures);
 
+/* How far answers that are numbers lie from a baseline's. Images add up. */
+typedef struct answer_loss {
+    double lost;
+    double whole;
+} answer_loss;
+
 typedef struct metric_def {
     accuracy_figure figure; /* The one that a drop is counted in. */
 
@@ -61,10 +67,20 @@ typedef struct metric_def {
     /* In place of `compare`, for answers that are too large to keep: the baseline runs beside the
      * model, `add` reads metrics->baseline_outputs, and the result is the distance between them. */
     bool runs_beside_baseline;
+
+    /* For answers that are numbers: the loss of one image's. The drop is 100 times lost / whole
+     * over all images, or with loses_root 100 times the root of that. */
+    bool loses_root;
+    answer_loss (*lose)(const float *wanted, const float *found, size_t count);
 } metric_def;
 
-extern const metric_def metric_accuracy, metric_average_precision, metric_overlap,
-    metric_relative_error;
+extern const metric_def metric_accuracy, metric_average_precision, metric_overlap, metric_cosine,
+    metric_labels_kept, metric_number_error, metric_psnr, metric_relative_error;
+
+/* For a metric with `lose`: adds one image's loss, and gives the points that a sum stands for. */
+pare_status answer_loss_add(const metric_def *def, const answer_source *wanted,
+                            const answer_source *found, answer_loss *sum, pare_error *error);
+double answer_loss_points(const metric_def *def, answer_loss sum);
 
 typedef struct metrics_options {
     /* Answers count as right instead: the baseline's, or without one the model's own. */
@@ -91,6 +107,7 @@ struct task_metrics {
 
     sample found;                  /* What the decoder located in the image in hand. */
     task_outputs baseline_outputs; /* For the same image, in row 0. */
+    const model *baseline_model;   /* Whose outputs those are. */
     void *state;                   /* The metric's own, in the arena. */
 };
 
