@@ -4,6 +4,8 @@
 
 #include "runtime/model.h"
 
+#include <stdio.h>
+
 typedef struct onnx_source {
     const uint8_t *bytes;
     size_t size;
@@ -25,9 +27,9 @@ pare_status onnx_list_external_data(const uint8_t *bytes, size_t size, arena *me
 /* The canonical opset, or the first later one that has all that an inferred graph uses. */
 int onnx_usual_opset(const graph *network);
 
-/* The bytes of a graph whose nodes have the opset's forms, and the model's plain properties. Values
- * need their types, and each output its declared shape. */
-pare_status onnx_pack(const model *subject, int version, arena *memory, const uint8_t **out,
-                      size_t *out_size, pare_error *error);
+/* Writes a graph whose nodes have the opset's forms, and the model's plain properties. Values
+ * need their types, and each output its declared shape. A failure to write stays on the stream. */
+pare_status onnx_write(const model *subject, int version, arena *memory, FILE *stream,
+                       pare_error *error);
 
 #endif

@@ -185,8 +185,19 @@ int onnx_usual_opset(const graph *network) {
     return opset;
 }
 
-pare_status onnx_pack(const model *subject, int version, arena *memory, const uint8_t **out,
-                      size_t *out_size, pare_error *error) {
+typedef struct stream_buffer {
+    ProtobufCBuffer base;
+    FILE *stream;
+} stream_buffer;
+
+static void append_to_stream(ProtobufCBuffer *buffer, size_t size, const uint8_t *data) {
+    if (size > 0) {
+        fwrite(data, 1, size, ((stream_buffer *)buffer)->stream);
+    }
+}
+
+pare_status onnx_write(const model *subject, int version, arena *memory, FILE *stream,
+                       pare_error *error) {
     /* The first opset of each version of the file format, from 7 on. */
     static const int first_opsets[] = {12, 15, 19, 21, 23, 24, 25};
     for (size_t i = 0; i < subject->graph->node_count; i++) {
@@ -229,12 +240,7 @@ pare_status onnx_pack(const model *subject, int version, arena *memory, const ui
     if (size > FILE_BYTES_LIMIT) {
         return error_set(error, PARE_UNSUPPORTED, "ONNX files end at 2 GiB");
     }
-    uint8_t *bytes = arena_allocate(memory, size, 1);
-    if (bytes == NULL) {
-        return error_out_of_memory(error);
-    }
-    onnx__model_proto__pack(&message, bytes);
-    *out = bytes;
-    *out_size = size;
+    stream_buffer buffer = {{append_to_stream}, stream};
+    onnx__model_proto__pack_to_buffer(&message, &buffer.base);
     return PARE_OK;
 }

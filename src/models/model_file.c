@@ -149,7 +149,7 @@ pare_status model_declare_outputs(model *subject, pare_error *error) {
     return model_infer_typical(subject, error);
 }
 
-static pare_status pack_copy(model *copy, model_form *form, byte_span *out, pare_error *error) {
+static pare_status write_copy(model *copy, model_form *form, FILE *stream, pare_error *error) {
     pass_spell_low_bit(copy->graph);
     TRY(graph_tidy(copy->graph, error));
     TRY(graph_check_parameters(copy->graph, error));
@@ -161,22 +161,41 @@ static pare_status pack_copy(model *copy, model_form *form, byte_span *out, pare
     TRY(pass_encode_for_opset(copy->graph, form->opset, error));
     TRY(ultralytics_refresh(copy, error));
     TRY(metadata_encode(copy, error));
-    return onnx_pack(copy, form->opset, &copy->graph->memory, &out->data, &out->size, error);
+    return onnx_write(copy, form->opset, &copy->graph->memory, stream, error);
 }
 
 pare_status model_save_as(const model *subject, model_form form, const char *path,
                           pare_error *error) {
     model copy;
     TRY(model_clone(subject, CLONE_SHARE_CONSTANTS, &copy, error));
-    byte_span content;
-    pare_status status = pack_copy(&copy, &form, &content, error);
-    if (status != PARE_OK) {
+
+    /* Unless they are to be encrypted, the bytes go straight to the file, and take no memory. */
+    const bool encrypts = form.is_encrypted || path_is_for_encryption(path);
+    atomic_file file = {0};
+    char *bytes = NULL;
+    size_t size = 0;
+    FILE *held = encrypts ? open_memstream(&bytes, &size) : NULL;
+    pare_status status;
+    TRY_OR_DONE(!encrypts      ? atomic_file_open(&file, path, error)
+                : held == NULL ? error_out_of_memory(error)
+                               : PARE_OK);
+    if ((status = write_copy(&copy, &form, encrypts ? held : file.stream, error)) != PARE_OK) {
         error_format_prefix(error, "cannot write '%s'", path);
-    } else if (form.is_encrypted || path_is_for_encryption(path)) {
-        status = encryption_write(path, ENCRYPTED_MODEL, content, form.attachment, error);
+    } else if (!encrypts) {
+        status = atomic_file_commit(&file, error);
+    } else if (fflush(held) != 0 || ferror(held)) {
+        status = error_out_of_memory(error);
     } else {
-        status = file_write(path, content.data, content.size, error);
+        status = encryption_write(path, ENCRYPTED_MODEL, (byte_span){(const uint8_t *)bytes, size},
+                                  form.attachment, error);
     }
+
+done:
+    if (held != NULL) {
+        fclose(held);
+    }
+    free(bytes);
+    atomic_file_abandon(&file);
     model_release(&copy);
     return status;
 }

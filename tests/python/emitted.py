@@ -73,6 +73,36 @@ class Context:
         self.check("mask", self.handle, 0, data, width, height, row_bytes)
         return rows[:, :width]
 
+    def values(self):
+        count = ctypes.c_size_t()
+        self.check("values", self.handle, 0, None, ctypes.c_size_t(0), ctypes.byref(count))
+        values = np.zeros(count.value, np.float32)
+        self.check(
+            "values",
+            self.handle,
+            0,
+            ctypes.c_void_p(values.ctypes.data),
+            count,
+            ctypes.byref(count),
+        )
+        return values
+
+    def picture(self, width, height):
+        form = (ctypes.c_int * 5)()
+        self.check("picture", self.handle, 0, width, height, form, None, None)
+        pixels = np.zeros((form[1], form[0], form[2]), np.uint8)
+        self.check(
+            "picture",
+            self.handle,
+            0,
+            width,
+            height,
+            form,
+            ctypes.c_void_p(pixels.ctypes.data),
+            None,
+        )
+        return pixels
+
 
 def library_context(path, dims, threads=1):
     return Context(ctypes.CDLL(path), path.stem.removeprefix("lib"), dims, threads)

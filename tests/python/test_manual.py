@@ -14,6 +14,7 @@ from onnx import TensorProto, helper
 from PIL import Image
 from small_classifier import save_graph, write_classifier, write_images
 from tao_support import write_spec
+from test_other_tasks import write_foreign
 
 pytestmark = pytest.mark.slow
 
@@ -102,6 +103,7 @@ def write_models(folder):
     os.link(folder / "tiny.onnx", folder / "flowers.onnx")
     os.link(folder / "model.engine", folder / "flowers.engine")
     write_classifier(folder / "caffe.onnx", classes=["a", "b"], is_described=False)
+    write_foreign(folder / "encoder.onnx", "vector")
     (folder / "names.txt").write_text("a\nb\n")
     write_sum(folder / "yunet.onnx", ["x"], [1, 3, "height", "width"])
     write_sum(folder / "two-inputs.onnx", ["left", "right"], [1, 3, "height", "width"])
