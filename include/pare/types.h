@@ -71,3 +71,26 @@ typedef struct pare_picture {
 } pare_picture;
 
 #endif
+
+/* These have a guard of their own, since the header of a library that an earlier release emitted
+ * has the types above, and lacks them. */
+#ifndef PARE_BOX_DETAILS_H
+#define PARE_BOX_DETAILS_H
+
+/* A point of an object, such as a wrist. */
+typedef struct pare_keypoint {
+    float x;
+    float y;
+    float score; /* How likely it is to be visible; 1 from a model that does not say. */
+} pare_keypoint;
+
+/* A box that is turned clockwise about its centre, x and y, by an angle in radians. */
+typedef struct pare_oriented_box {
+    float x;
+    float y;
+    float width;
+    float height;
+    float angle;
+} pare_oriented_box;
+
+#endif

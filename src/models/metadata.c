@@ -1,4 +1,4 @@
-/* The task, classes, preprocessing and default boxes as text. */
+/* The task, classes, preprocessing and detector as text. */
 #include "models/metadata.h"
 
 #include "formats/json.h"
@@ -13,6 +13,11 @@ static const char *const rule_names[] = {[RESIZE_STRETCH] = "stretch",
                                          [RESIZE_CENTER_CROP] = "center_crop",
                                          [RESIZE_LETTERBOX] = "letterbox",
                                          [RESIZE_SQUASH] = "squash",
+                                         [RESIZE_SHORTER_SIDE] = "shorter_side",
+                                         [RESIZE_FIT] = "fit",
+                                         [RESIZE_LEAST_CHANGE] = "least_change",
+                                         [RESIZE_NONE] = "none",
+                                         [RESIZE_CORNER] = "corner",
                                          NULL};
 static const char *const filter_names[] = {[FILTER_BILINEAR] = "bilinear",
                                            [FILTER_BICUBIC] = "bicubic",
@@ -21,6 +26,11 @@ static const char *const filter_names[] = {[FILTER_BILINEAR] = "bilinear",
                                            NULL};
 static const char *const color_names[] = {"rgb", "bgr", "gray", NULL};
 static const char *const layout_names[] = {"nchw", "nhwc", NULL};
+static const char *const extra_names[] = {[EXTRA_NONE] = "none",
+                                          [EXTRA_MASK] = "mask",
+                                          [EXTRA_KEYPOINTS] = "keypoints",
+                                          [EXTRA_ANGLE] = "angle",
+                                          NULL};
 
 enum {
     COLOR_RGB,
@@ -55,10 +65,11 @@ pare_status metadata_decode_preprocess(model *subject, json_t *root, pare_error 
     json_t *mean;
     json_t *scale;
     json_error_t problem;
-    if (json_unpack_ex(root, &problem, 0, "{s:i, s:i, s:s, s:s, s:s, s:s, s:F, s:o, s:o}", "width",
-                       &spec->width, "height", &spec->height, "color", &texts[0], "layout",
+    if (json_unpack_ex(root, &problem, 0, "{s:i, s:i, s:s, s:s, s:s, s:s, s:F, s:o, s:o, s?i, s?i}",
+                       "width", &spec->width, "height", &spec->height, "color", &texts[0], "layout",
                        &texts[1], "resize", &texts[2], "filter", &texts[3], "crop_fraction",
-                       &spec->crop_fraction, "mean", &mean, "scale", &scale) != 0) {
+                       &spec->crop_fraction, "mean", &mean, "scale", &scale, "longer_side_limit",
+                       &spec->longer_side_limit, "side_step", &spec->side_step) != 0) {
         return error_set(error, PARE_BAD_FILE, "%s", problem.text);
     }
     int color;
@@ -102,7 +113,38 @@ static pare_status decode_classes(model *subject, json_t *root, pare_error *erro
     return model_set_classes(subject, names, count, error);
 }
 
+static pare_status decode_head(model *subject, json_t *root, pare_error *error) {
+    const char *name = json_text_at(root, "head");
+    detector_head head = HEAD_YOLOV5;
+    while (head < HEAD_COUNT && strcmp(head_form_of(head)->name, name) != 0) {
+        head++;
+    }
+    if (head == HEAD_COUNT) {
+        return error_set(error, PARE_BAD_FILE, "'%s' is not a known head", name);
+    }
+    detector_spec *spec = &subject->detector;
+    *spec = detector_of_head(head);
+    const char *extra_name = extra_names[EXTRA_NONE];
+    double score = spec->score_threshold;
+    double overlap = spec->overlap_threshold;
+    json_error_t problem;
+    if (json_unpack_ex(root, &problem, 0, "{s?s, s?[i, i], s?F, s?F, s?i}", "extra", &extra_name,
+                       "keypoints", &spec->keypoint_count, &spec->keypoint_size, "score_threshold",
+                       &score, "nms_threshold", &overlap, "box_limit", &spec->box_limit) != 0) {
+        return error_set(error, PARE_BAD_FILE, "%s", problem.text);
+    }
+    int extra;
+    TRY(read_choice(extra_names, extra_name, &extra, error));
+    spec->extra = (box_extra)extra;
+    spec->score_threshold = (float)score;
+    spec->overlap_threshold = (float)overlap;
+    return detector_check(spec, error) == PARE_OK ? PARE_OK : PARE_BAD_FILE;
+}
+
 static pare_status decode_detector(model *subject, json_t *root, pare_error *error) {
+    if (json_object_get(root, "head") != NULL) {
+        return decode_head(subject, root, error);
+    }
     detector_spec *spec = &subject->detector;
     double numbers[4];
     int is_decoded;
@@ -196,10 +238,31 @@ json_t *metadata_encode_preprocess(const preprocess_spec *spec) {
     if (spec->range.white != 0) {
         json_merge(&root, json_pack("{s:[i, i]}", "range", spec->range.black, spec->range.white));
     }
+    if (spec->longer_side_limit != 0) {
+        json_merge(&root, json_pack("{s:i}", "longer_side_limit", spec->longer_side_limit));
+    }
+    if (spec->side_step != 0) {
+        json_merge(&root, json_pack("{s:i}", "side_step", spec->side_step));
+    }
+    return root;
+}
+
+static json_t *encode_head(const detector_spec *spec) {
+    json_t *root =
+        json_pack("{s:s, s:s, s:f, s:f, s:i}", "head", head_form_of(spec->head)->name, "extra",
+                  extra_names[spec->extra], "score_threshold", spec->score_threshold,
+                  "nms_threshold", spec->overlap_threshold, "box_limit", spec->box_limit);
+    if (spec->extra == EXTRA_KEYPOINTS) {
+        json_merge(&root,
+                   json_pack("{s:[i, i]}", "keypoints", spec->keypoint_count, spec->keypoint_size));
+    }
     return root;
 }
 
 static json_t *encode_detector(const detector_spec *spec) {
+    if (detector_is_foreign(spec)) {
+        return encode_head(spec);
+    }
     json_t *maps = json_array();
     for (int i = 0; i < spec->map_count; i++) {
         const detector_map *map = &spec->maps[i];
@@ -259,7 +322,7 @@ pare_status metadata_encode(model *subject, pare_error *error) {
             "pare.preprocess",
             json_as_text(memory, metadata_encode_preprocess(&subject->preprocess))};
     }
-    if (subject->detector.map_count > 0) {
+    if (subject->detector.map_count > 0 || detector_is_foreign(&subject->detector)) {
         all[count++] = (model_property){"pare.detector",
                                         json_as_text(memory, encode_detector(&subject->detector))};
     }

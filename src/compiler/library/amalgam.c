@@ -10,7 +10,7 @@
 #define NAME_MARK "@NAME@"
 
 /* These files of the runtime loop over pixels themselves; the others leave that to the kernels. */
-#define BUSY_FILES "/preprocess.c /resize.c /boxes.c /mask.c /picture.c"
+#define BUSY_FILES "/preprocess.c /resize.c /boxes.c /head_reader.c /mask.c /picture.c"
 
 static bool starts_with(const char *text, const char *start) {
     return strncmp(text, start, strlen(start)) == 0;

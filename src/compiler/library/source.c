@@ -77,6 +77,8 @@ static void write_runtime(source_job *job, amalgam *text) {
     const library_request *request = job->request;
     const instruction_set *const *sets = request->target.sets;
     amalgam_add(text, TEMPLATES "prologue.h.in");
+    const model *subject = engine_model(request->engine);
+    fprintf(text->out, "#define READS_FOREIGN_HEADS %d\n", detector_is_foreign(&subject->detector));
     text->usage = &job->usage;
     amalgam_add_folder(text, "base/", request->has_threads ? NULL : "base/thread_pool.c");
     if (!request->has_threads) {
@@ -87,7 +89,6 @@ static void write_runtime(source_job *job, amalgam *text) {
     amalgam_add_folder(text, "fuse/", NULL);
     amalgam_add_folder(text, "runtime/", NULL);
     text->usage = NULL;
-    const model *subject = engine_model(request->engine);
     fprintf(text->out, "\n#define IS_DETECTOR %d\n#define IS_SEGMENTER %d",
             model_has_task(subject, TASK_DETECT), model_has_task(subject, TASK_SEGMENT));
     fprintf(text->out, "\n#define HAS_VALUES %d\n#define HAS_PICTURE %d", model_has_values(subject),

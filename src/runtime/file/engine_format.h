@@ -20,6 +20,7 @@
 #define TAG_GRAPH "GRPH"
 #define TAG_METADATA "META"
 #define TAG_DETECTOR "DTCT"
+#define TAG_HEAD "HEAD"
 #define TAG_HINTS "hint"
 #define TAG_SETTINGS "pref"
 

@@ -16,6 +16,7 @@ typedef struct engine_sections {
     byte_reader graph;
     byte_reader metadata;
     byte_reader detector;
+    byte_reader head;
     byte_reader hints;
     byte_reader settings;
 } engine_sections;
@@ -214,6 +215,8 @@ static pare_status read_metadata(byte_reader *in, model *subject, pare_error *er
     spec->is_standardized = read_optional(in) != 0;
     spec->range.black = (int)read_optional(in);
     spec->range.white = (int)read_optional(in);
+    spec->longer_side_limit = (int)read_optional(in);
+    spec->side_step = (int)read_optional(in);
     TRY(graph_check(subject->graph, error));
     if (in->failed) {
         return damaged(error);
@@ -242,6 +245,25 @@ static pare_status read_detector(byte_reader *in, detector_spec *spec, pare_erro
     spec->anchor_count = (int)MIN(anchor_count, DETECTOR_ANCHOR_LIMIT + 1);
     read_into(in, spec->anchors,
               MIN(spec->anchor_count, DETECTOR_ANCHOR_LIMIT) * sizeof spec->anchors[0]);
+    return in->failed || detector_check(spec, NULL) != PARE_OK ? damaged(error) : PARE_OK;
+}
+
+static pare_status read_head(byte_reader *in, detector_spec *spec, pare_error *error) {
+    if (!READS_FOREIGN_HEADS || in->next == NULL) {
+        return PARE_OK;
+    }
+    const uint32_t head = bytes_read_u32(in);
+    const uint32_t extra = bytes_read_u32(in);
+    if (head >= HEAD_COUNT || extra >= EXTRA_COUNT) {
+        return too_new(error, "unknown", "head");
+    }
+    *spec = detector_of_head((detector_head)head);
+    spec->extra = (box_extra)extra;
+    spec->keypoint_count = (int)bytes_read_u32(in);
+    spec->keypoint_size = (int)bytes_read_u32(in);
+    spec->box_limit = (int)bytes_read_u32(in);
+    spec->score_threshold = bytes_read_f32(in);
+    spec->overlap_threshold = bytes_read_f32(in);
     return in->failed || detector_check(spec, NULL) != PARE_OK ? damaged(error) : PARE_OK;
 }
 
@@ -293,6 +315,8 @@ static pare_status read_section(const mapped_file *file, checksum_fn *checksum_o
         sections->metadata = payload;
     } else if (strcmp(tag, TAG_DETECTOR) == 0) {
         sections->detector = payload;
+    } else if (strcmp(tag, TAG_HEAD) == 0) {
+        sections->head = payload;
     } else if (strcmp(tag, TAG_HINTS) == 0) {
         sections->hints = payload;
     } else if (strcmp(tag, TAG_SETTINGS) == 0) {
@@ -333,6 +357,7 @@ pare_status engine_parse(pare_engine *engine, const void *data, size_t size,
     read_hints(&sections.hints, engine);
     TRY(read_settings(&sections.settings, engine, error));
     TRY(read_detector(&sections.detector, &engine->model.detector, error));
+    TRY(read_head(&sections.head, &engine->model.detector, error));
     return read_metadata(&sections.metadata, &engine->model, error);
 }
 

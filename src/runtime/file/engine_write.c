@@ -108,9 +108,14 @@ static void write_metadata(byte_writer *out, const pare_engine *engine) {
     bytes_write(out, spec->mean, sizeof spec->mean);
     bytes_write(out, spec->scale, sizeof spec->scale);
     bytes_write_u32(out, spec->is_standardized);
-    if (spec->range.white != 0) {
+    const bool has_side_rules = spec->longer_side_limit != 0 || spec->side_step != 0;
+    if (spec->range.white != 0 || has_side_rules) {
         bytes_write_u32(out, (uint32_t)spec->range.black);
         bytes_write_u32(out, (uint32_t)spec->range.white);
+    }
+    if (has_side_rules) {
+        bytes_write_u32(out, (uint32_t)spec->longer_side_limit);
+        bytes_write_u32(out, (uint32_t)spec->side_step);
     }
 }
 
@@ -130,6 +135,15 @@ static void write_detector(byte_writer *out, const pare_engine *engine) {
     }
     bytes_write_u32(out, (uint32_t)spec->anchor_count);
     bytes_write(out, spec->anchors, (size_t)spec->anchor_count * sizeof spec->anchors[0]);
+}
+
+static void write_head(byte_writer *out, const pare_engine *engine) {
+    const detector_spec *spec = &engine->model.detector;
+    const int32_t numbers[] = {spec->head, spec->extra, spec->keypoint_count, spec->keypoint_size,
+                               spec->box_limit};
+    bytes_write(out, numbers, sizeof numbers);
+    bytes_write_f32(out, spec->score_threshold);
+    bytes_write_f32(out, spec->overlap_threshold);
 }
 
 static void write_hints(byte_writer *out, const pare_engine *engine) {
@@ -168,13 +182,19 @@ static void write_section(byte_writer *out, const char *tag,
 }
 
 void engine_write(const pare_engine *engine, byte_writer *out) {
-    static const struct {
+    const bool is_foreign = detector_is_foreign(&engine->model.detector);
+    const struct {
         const char *tag;
         void (*write)(byte_writer *, const pare_engine *);
-    } sections[] = {{TAG_WEIGHTS, write_weights},   {TAG_GRAPH, write_graph},
-                    {TAG_METADATA, write_metadata}, {TAG_HINTS, write_hints},
-                    {TAG_SETTINGS, write_settings}, {TAG_DETECTOR, write_detector}};
-    const size_t count = ARRAY_COUNT(sections) - (engine->model.detector.map_count == 0);
+    } sections[] = {
+        {TAG_WEIGHTS, write_weights},
+        {TAG_GRAPH, write_graph},
+        {TAG_METADATA, write_metadata},
+        {TAG_HINTS, write_hints},
+        {TAG_SETTINGS, write_settings},
+        {is_foreign ? TAG_HEAD : TAG_DETECTOR, is_foreign ? write_head : write_detector}};
+    const size_t count =
+        ARRAY_COUNT(sections) - (engine->model.detector.map_count == 0 && !is_foreign);
 
     bytes_write(out, ENGINE_MAGIC, ENGINE_MAGIC_BYTES);
     bytes_write_u32(out, ENGINE_VERSION);

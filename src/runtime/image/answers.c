@@ -16,8 +16,7 @@ pare_status answer_reader_init(answer_reader *self, const model *subject, const 
         self->outputs[i] = outputs[i];
     }
     if (model_has_task(subject, TASK_DETECT)) {
-        return box_finder_init(&self->finder, &subject->detector, self->outputs, output_count,
-                               memory, error);
+        return box_finder_init(&self->finder, subject, self->outputs, output_count, memory, error);
     }
     if (!model_has_task(subject, TASK_SEGMENT)) {
         return PARE_OK;
@@ -44,9 +43,7 @@ pare_status answer_check_numbers(const tensor *output, int64_t batch_size, int64
     if (has_rows
             ? has_nan_or_overflow(output, row * count / batch_size, (row + 1) * count / batch_size)
             : has_nan_or_overflow(output, 0, count)) {
-        return error_set(error, PARE_FAILED,
-                         "the model's outputs are NaN or infinite; its weights are damaged, or its "
-                         "preprocessing is wrong");
+        return error_set(error, PARE_FAILED, NOT_FINITE_MESSAGE);
     }
     return PARE_OK;
 }
@@ -60,7 +57,10 @@ static pare_status answer_geometry(const answer_reader *self, int row, int width
     if (MIN(width, height) < 1 || MAX(width, height) > ANSWER_SIDE_LIMIT) {
         return error_set(error, PARE_INVALID_ARGUMENT, "an image cannot be %dx%d", width, height);
     }
-    for (size_t i = 0; i < ARRAY_COUNT(self->outputs); i++) {
+
+    /* A foreign head checks the numbers that it reads, and so passes over them only once. */
+    for (size_t i = 0; i < ARRAY_COUNT(self->outputs) && !detector_is_foreign(&self->finder.spec);
+         i++) {
         TRY(answer_check_numbers(&self->outputs[i], self->outputs[0].shape.dims[0], row, error));
     }
     *out = preprocess_geometry(&self->preprocess, width, height);
@@ -76,7 +76,7 @@ pare_status answer_reader_boxes(answer_reader *self, int row, int width, int hei
     }
     resize_geometry geometry;
     TRY(answer_geometry(self, row, width, height, &geometry, error));
-    box_finder_run(&self->finder, self->outputs, (size_t)row, &geometry);
+    TRY(box_finder_run(&self->finder, self->outputs, (size_t)row, &geometry, error));
     *boxes = self->finder.boxes;
     *count = self->finder.count;
     return PARE_OK;

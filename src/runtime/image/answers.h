@@ -5,7 +5,7 @@
 #include "runtime/image/boxes.h"
 #include "runtime/image/mask.h"
 
-/* Starts as {0}. */
+/* Starts as {0}, and must not move. */
 typedef struct answer_reader {
     preprocess_spec preprocess;
     tensor outputs[2];

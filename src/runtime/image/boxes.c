@@ -10,20 +10,15 @@
 /* A class whose logit is this far below the largest adds nothing to a float's sum. */
 #define NEGLIGIBLE_LOGIT 17
 
-typedef struct ranked_box {
-    float score;
-    int32_t index;
-    int32_t class_index;
-} ranked_box;
-
-/* A heap of the best so far, with the worst of them on top. */
-typedef struct box_ranking {
-    ranked_box *items;
-    size_t count;
-} box_ranking;
-
-pare_status detector_class_count(const detector_spec *spec, const tensor *outputs,
-                                 size_t output_count, size_t *count, pare_error *error) {
+pare_status detector_class_count(const model *subject, const tensor *outputs, size_t output_count,
+                                 size_t *count, pare_error *error) {
+    const detector_spec *spec = &subject->detector;
+    if (detector_is_foreign(spec)) {
+        head_layout layout;
+        TRY(head_layout_of(subject, outputs, output_count, &layout, error));
+        *count = layout.class_count;
+        return PARE_OK;
+    }
     const int64_t boxes = (int64_t)detector_box_count(spec);
     const int64_t images = outputs[0].shape.dims[0];
     const int64_t rows = output_count < 2 ? 0 : outputs[1].shape.dims[1];
@@ -39,10 +34,25 @@ pare_status detector_class_count(const detector_spec *spec, const tensor *output
     return PARE_OK;
 }
 
-pare_status box_finder_init(box_finder *self, const detector_spec *spec, const tensor *outputs,
+static pare_status init_foreign(box_finder *self, const model *subject, const tensor *outputs,
+                                size_t output_count, arena *memory, pare_error *error) {
+    head_layout layout;
+    TRY(head_layout_of(subject, outputs, output_count, &layout, error));
+    self->spec = subject->detector;
+    TRY(head_reader_init(&self->head, &self->spec, layout, outputs, memory, error));
+    self->class_count = layout.class_count;
+    self->boxes = self->head.boxes;
+    return PARE_OK;
+}
+
+pare_status box_finder_init(box_finder *self, const model *subject, const tensor *outputs,
                             size_t output_count, arena *memory, pare_error *error) {
+    const detector_spec *spec = &subject->detector;
+    if (detector_is_foreign(spec)) {
+        return init_foreign(self, subject, outputs, output_count, memory, error);
+    }
     size_t count;
-    TRY(detector_class_count(spec, outputs, output_count, &count, error));
+    TRY(detector_class_count(subject, outputs, output_count, &count, error));
     const size_t limit = (size_t)spec->box_limit;
     ranked_box *items = arena_allocate(memory, count + 1, limit * sizeof *items);
     box_ranking *rankings = arena_allocate(memory, count + 1, sizeof *rankings);
@@ -54,48 +64,9 @@ pare_status box_finder_init(box_finder *self, const detector_spec *spec, const t
     for (size_t i = 0; i <= count; i++) {
         rankings[i].items = items + i * limit;
     }
-    *self = (box_finder){*spec, count, detector_box_count(spec), rankings, exponentials, boxes, 0};
+    *self = (box_finder){*spec,    count,        detector_box_count(spec),
+                         rankings, exponentials, .boxes = boxes};
     return PARE_OK;
-}
-
-static bool ranks_below(const ranked_box *a, const ranked_box *b) {
-    return a->score < b->score || (a->score == b->score && a->index > b->index);
-}
-
-static void replace_worst(ranked_box *items, size_t count, ranked_box item) {
-    size_t place = 0;
-    for (size_t child = 1; child < count; place = child, child = 2 * child + 1) {
-        child += child + 1 < count && ranks_below(&items[child + 1], &items[child]);
-        if (!ranks_below(&items[child], &item)) {
-            break;
-        }
-        items[place] = items[child];
-    }
-    items[place] = item;
-}
-
-static void ranking_offer(box_ranking *best, int limit, ranked_box item) {
-    ranked_box *items = best->items;
-    if (best->count < (size_t)limit) {
-        size_t place = best->count++;
-        for (; place > 0 && ranks_below(&item, &items[(place - 1) / 2]); place = (place - 1) / 2) {
-            items[place] = items[(place - 1) / 2];
-        }
-        items[place] = item;
-    } else if (ranks_below(&items[0], &item)) {
-        replace_worst(items, best->count, item);
-    }
-}
-
-/* Leaves the items best first and the ranking empty, and returns how many there are. */
-static size_t ranking_finish(box_ranking *best) {
-    const size_t count = best->count;
-    for (; best->count > 0; best->count--) {
-        const ranked_box worst = best->items[0];
-        replace_worst(best->items, best->count - 1, best->items[best->count - 1]);
-        best->items[best->count - 1] = worst;
-    }
-    return count;
 }
 
 static void offer_score(box_finder *self, float score, size_t index, size_t class_index) {
@@ -190,8 +161,13 @@ static float source_position(float share, const resize_axis *axis) {
     return (float)CLAMP(scaled / (double)axis->scaled, 0, 1) * axis->end;
 }
 
-void box_finder_run(box_finder *self, const tensor *outputs, size_t row,
-                    const resize_geometry *geometry) {
+pare_status box_finder_run(box_finder *self, const tensor *outputs, size_t row,
+                           const resize_geometry *geometry, pare_error *error) {
+    if (detector_is_foreign(&self->spec)) {
+        const pare_status status = head_reader_run(&self->head, row, geometry, error);
+        self->count = self->head.count;
+        return status;
+    }
     const float *places = (const float *)outputs[0].data + row * 4 * self->default_count;
     const float *scores = (const float *)outputs[1].data +
                           row * (size_t)outputs[1].shape.dims[1] * self->default_count;
@@ -211,4 +187,5 @@ void box_finder_run(box_finder *self, const tensor *outputs, size_t row,
                                               all->items[i].class_index};
         self->count += box_area(&self->boxes[self->count]) > 0;
     }
+    return PARE_OK;
 }

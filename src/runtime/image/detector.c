@@ -1,4 +1,4 @@
-/* Default boxes. */
+/* Checks a detector's specification, and works out its default boxes. */
 #include "runtime/image/detector.h"
 
 #include "runtime/image/preprocess.h"
@@ -7,9 +7,32 @@
 
 #define SHAPE_LIMIT 32
 
-pare_status detector_check(const detector_spec *spec, pare_error *error) {
-    bool is_valid = spec->map_count > 0 && spec->map_count <= DETECTOR_MAP_LIMIT &&
-                    spec->box_limit > 0 && spec->box_limit <= DETECTOR_BOX_LIMIT;
+/* Those of Ultralytics, by which YOLOs are published. */
+#define FOREIGN_BOX_LIMIT 300
+#define MEASURED_SCORE 0.001F
+
+detector_spec detector_of_head(detector_head head) {
+    const head_form *form = head_form_of(head);
+    return (detector_spec){.head = head,
+                           .score_threshold = form->score_threshold,
+                           .overlap_threshold = form->overlap_threshold,
+                           .box_limit = FOREIGN_BOX_LIMIT,
+                           .measured_score = MEASURED_SCORE,
+                           .measured_overlap = form->measured_overlap};
+}
+
+static bool head_makes_sense(const detector_spec *spec) {
+    const bool has_keypoints = spec->keypoint_count > 0 && spec->keypoint_count <= KEYPOINT_LIMIT &&
+                               (spec->keypoint_size == 2 || spec->keypoint_size == 3);
+    return (unsigned)spec->head < HEAD_COUNT && (unsigned)spec->extra < EXTRA_COUNT &&
+           (spec->extra == EXTRA_KEYPOINTS ? has_keypoints : spec->keypoint_count == 0) &&
+           (spec->extra == EXTRA_NONE || !head_form_of(spec->head)->has_shares) &&
+           spec->map_count == 0 && spec->anchor_count == 0 && !spec->is_decoded;
+}
+
+static bool default_boxes_make_sense(const detector_spec *spec) {
+    bool is_valid =
+        spec->map_count > 0 && spec->map_count <= DETECTOR_MAP_LIMIT && spec->extra == EXTRA_NONE;
     for (int i = 0; i < spec->map_count && is_valid; i++) {
         const detector_map *map = &spec->maps[i];
         is_valid = MIN(map->rows, map->columns) > 0 &&
@@ -23,8 +46,15 @@ pare_status detector_check(const detector_spec *spec, pare_error *error) {
     for (int i = 0; i < spec->anchor_count && is_valid; i++) {
         is_valid = spec->anchors[i][0] > 0 && spec->anchors[i][1] > 0;
     }
-    if (!is_valid) {
-        return error_set(error, PARE_BAD_FILE, "the detector's default boxes make no sense");
+    return is_valid;
+}
+
+pare_status detector_check(const detector_spec *spec, pare_error *error) {
+    const bool is_foreign = detector_is_foreign(spec);
+    if (!(is_foreign ? head_makes_sense(spec) : default_boxes_make_sense(spec)) ||
+        spec->box_limit < 1 || spec->box_limit > DETECTOR_BOX_LIMIT) {
+        return error_set(error, PARE_BAD_FILE, "the detector's %s no sense",
+                         is_foreign ? "head makes" : "default boxes make");
     }
     if (!(spec->score_threshold >= 0 && spec->score_threshold <= 1 &&
           spec->overlap_threshold >= 0 && spec->overlap_threshold <= 1)) {

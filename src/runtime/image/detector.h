@@ -6,17 +6,24 @@
  * With anchors it is YOLOv2 (Redmon and Farhadi, 2017). Those are its shapes; a centre stays in its
  * cell; and a score is the softmax over the classes alone, times the sigmoid of minus the
  * background.
+ *
+ * Detectors from other tools have one of the heads of head.h instead.
  */
 #ifndef PARE_RUNTIME_IMAGE_DETECTOR_H
 #define PARE_RUNTIME_IMAGE_DETECTOR_H
 
 #include "base/error.h"
+#include "runtime/image/head.h"
 
 #include <math.h>
 
 #define DETECTOR_MAP_LIMIT 8
 #define DETECTOR_ANCHOR_LIMIT 16
 #define DETECTOR_BOX_LIMIT 10000
+
+#define NOT_FINITE_MESSAGE                                                                         \
+    "the model's outputs are NaN or infinite; its weights are damaged, or its preprocessing is "   \
+    "wrong"
 
 /* Offsets are divided by these, for a centre and for the logarithm of a side. */
 #define CENTRE_VARIANCE 0.1F
@@ -35,7 +42,7 @@ typedef struct detector_map {
 
 typedef struct detector_spec {
     detector_map maps[DETECTOR_MAP_LIMIT];
-    int map_count; /* 0 for a model that is no detector. */
+    int map_count; /* 0 for a foreign head, and for a model that is no detector. */
 
     /* Widths and heights in cells. With any, there is one map, and its sides mean nothing. */
     float anchors[DETECTOR_ANCHOR_LIMIT][2];
@@ -47,7 +54,24 @@ typedef struct detector_spec {
     float score_threshold;
     float overlap_threshold;
     int box_limit; /* For each class before suppression, and for all of them after it. */
+
+    detector_head head;
+    box_extra extra;
+    int keypoint_count;
+    int keypoint_size; /* 2, or 3 with a score. */
+
+    /* The rest is for foreign heads, and files do not store it. */
+    bool takes_every_class; /* Of a box that pass the threshold, and not only the best. */
+    float measured_score;   /* The thresholds for mAP, which wants the unlikely boxes too. */
+    float measured_overlap;
 } detector_spec;
+
+/* With its makers' thresholds, and no extra. */
+detector_spec detector_of_head(detector_head head);
+
+static inline bool detector_is_foreign(const detector_spec *spec) {
+    return READS_FOREIGN_HEADS && spec->head != HEAD_DEFAULT_BOXES;
+}
 
 /* Refuses a specification that cannot be carried out; for those that come from files. */
 pare_status detector_check(const detector_spec *spec, pare_error *error);

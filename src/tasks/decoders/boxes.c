@@ -4,7 +4,7 @@
 
 static pare_status boxes_count_classes(const model *subject, const task_outputs *outputs,
                                        size_t *count, pare_error *error) {
-    return detector_class_count(&subject->detector, outputs->tensors, outputs->count, count, error);
+    return detector_class_count(subject, outputs->tensors, outputs->count, count, error);
 }
 
 static pare_status boxes_locate(const model *subject, const task_outputs *outputs, size_t row,
