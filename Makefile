@@ -77,8 +77,10 @@ $(VENV)/tests.installed: tests/requirements.txt
 	$(PYTHON) -m pip install --quiet --no-compile -r $<
 	touch $@
 
-$(VENV)/peers.installed: tests/requirements-peers.txt $(VENV)/tests.installed
+$(VENV)/peers.installed: tests/requirements-peers.txt tests/requirements-bare.txt \
+                         $(VENV)/tests.installed
 	$(PYTHON) -m pip install --quiet --no-compile -r $<
+	$(PYTHON) -m pip install --quiet --no-compile --no-deps -r tests/requirements-bare.txt
 	touch $@
 
 peers: $(VENV)/peers.installed

@@ -84,6 +84,7 @@ pare_status metadata_decode_preprocess(model *subject, json_t *root, pare_error 
     spec->is_bgr = color == COLOR_BGR;
     spec->is_channels_last = layout == 1;
     spec->is_standardized = json_is_true(json_object_get(root, "standardize"));
+    spec->crop_rounds_down = json_is_true(json_object_get(root, "crop_rounds_down"));
     json_t *range = json_object_get(root, "range");
     if (range != NULL &&
         json_unpack(range, "[i, i!]", &spec->range.black, &spec->range.white) != 0) {
@@ -240,6 +241,9 @@ json_t *metadata_encode_preprocess(const preprocess_spec *spec) {
     }
     if (spec->longer_side_limit != 0) {
         json_merge(&root, json_pack("{s:i}", "longer_side_limit", spec->longer_side_limit));
+    }
+    if (spec->crop_rounds_down) {
+        json_merge(&root, json_pack("{s:b}", "crop_rounds_down", true));
     }
     if (spec->side_step != 0) {
         json_merge(&root, json_pack("{s:i}", "side_step", spec->side_step));

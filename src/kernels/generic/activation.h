@@ -44,6 +44,13 @@ INLINE floats hyperbolic_tangent(floats x) {
                           (words)(1 - 2 / (exponential(x + x) + 1)));
 }
 
+/* With e = exp(x) and n = (1 + e)^2 - 1, it is n / (n + 2); from 20 on, that is 1. */
+INLINE floats tanh_of_softplus(floats x) {
+    floats e = exponential(smaller(broadcast_float(20), x));
+    floats n = e * (e + 2);
+    return n / (n + 2);
+}
+
 INLINE floats activated(activation_kind kind, floats x, float alpha, float beta) {
     switch (kind) {
     case ACTIVATION_LEAKY_RELU:
@@ -58,6 +65,8 @@ INLINE floats activated(activation_kind kind, floats x, float alpha, float beta)
         return clamp_floats(x * alpha + beta, 0, 1);
     case ACTIVATION_HARD_SWISH:
         return x * clamp_floats(x * (1.0F / 6) + 0.5F, 0, 1);
+    case ACTIVATION_MISH:
+        return x * tanh_of_softplus(x);
     case ACTIVATION_GELU:
         return gelu(x);
     case ACTIVATION_GELU_BY_TANH:

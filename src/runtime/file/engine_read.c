@@ -217,6 +217,7 @@ static pare_status read_metadata(byte_reader *in, model *subject, pare_error *er
     spec->range.white = (int)read_optional(in);
     spec->longer_side_limit = (int)read_optional(in);
     spec->side_step = (int)read_optional(in);
+    spec->crop_rounds_down = read_optional(in) != 0;
     TRY(graph_check(subject->graph, error));
     if (in->failed) {
         return damaged(error);

@@ -108,7 +108,8 @@ static void write_metadata(byte_writer *out, const pare_engine *engine) {
     bytes_write(out, spec->mean, sizeof spec->mean);
     bytes_write(out, spec->scale, sizeof spec->scale);
     bytes_write_u32(out, spec->is_standardized);
-    const bool has_side_rules = spec->longer_side_limit != 0 || spec->side_step != 0;
+    const bool has_side_rules =
+        spec->longer_side_limit != 0 || spec->side_step != 0 || spec->crop_rounds_down;
     if (spec->range.white != 0 || has_side_rules) {
         bytes_write_u32(out, (uint32_t)spec->range.black);
         bytes_write_u32(out, (uint32_t)spec->range.white);
@@ -116,6 +117,7 @@ static void write_metadata(byte_writer *out, const pare_engine *engine) {
     if (has_side_rules) {
         bytes_write_u32(out, (uint32_t)spec->longer_side_limit);
         bytes_write_u32(out, (uint32_t)spec->side_step);
+        bytes_write_u32(out, spec->crop_rounds_down);
     }
 }
 

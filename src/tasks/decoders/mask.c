@@ -59,7 +59,8 @@ static json_t *mask_describe(const model *subject, const task_outputs *outputs, 
 static graph_value *mask_short_output(const model *subject) {
     graph_value *output = subject->graph->outputs[0];
     const graph_node *node = output->producer;
-    return node != NULL && node->op == &op_resize && resize_mapping_of(node).is_linear
+    return node != NULL && node->op == &op_resize &&
+                   resize_mapping_of(node).method != RESIZE_METHOD_NEAREST
                ? node->inputs[0]
                : output;
 }
