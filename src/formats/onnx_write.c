@@ -24,6 +24,17 @@ static Onnx__TensorProto *tensor_message(arena *memory, const char *name, const 
     return KEEP(memory, message);
 }
 
+/* A graph holds a list of texts as one, joined with commas. */
+static void split_texts(arena *memory, char *text, Onnx__AttributeProto *message) {
+    message->type = ONNX__ATTRIBUTE_PROTO__ATTRIBUTE_TYPE__STRINGS;
+    message->strings = arena_allocate(memory, strlen(text), sizeof *message->strings);
+    while (message->strings != NULL && *text != '\0') {
+        const size_t length = strcspn(text, ",");
+        message->strings[message->n_strings++] = (ProtobufCBinaryData){length, (uint8_t *)text};
+        text += length + (text[length] == ',');
+    }
+}
+
 static Onnx__AttributeProto *attribute_message(arena *memory, const attribute *source) {
     Onnx__AttributeProto message = ONNX__ATTRIBUTE_PROTO__INIT;
     message.name = (char *)source->name;
@@ -41,6 +52,10 @@ static Onnx__AttributeProto *attribute_message(arena *memory, const attribute *s
         message.i = *(int64_t *)data;
         break;
     case ATTRIBUTE_TEXT:
+        if (strcmp(source->name, "activations") == 0) {
+            split_texts(memory, data, &message);
+            break;
+        }
         message.has_s = true;
         message.s = (ProtobufCBinaryData){count - 1, data};
         break;
@@ -160,17 +175,20 @@ static Onnx__GraphProto *graph_message(arena *memory, const graph *network) {
 static int node_opset(const graph_node *node) {
     const op_def *op = node->op;
     pare_type input = node->input_count == 0 ? PARE_UNDEFINED : node->inputs[0]->tensor.type;
-    if (op == &op_swish) {
-        return 24;
+    if (op == &op_cum_prod || op == &op_swish) {
+        return op == &op_swish ? 24 : 26;
     }
     if (op == &op_quantize_linear || op == &op_dequantize_linear) {
         return type_bytes(input) == 2 || type_bytes(op_output(node)->type) == 2 ? 21
                                                                                 : CANONICAL_OPSET;
     }
-    if (op == &op_gelu || (op == &op_reduce_max && input == PARE_BOOL)) {
+    if (op == &op_gelu || (op->is_reduction && input == PARE_BOOL) ||
+        (op == &op_grid_sample && op_output(node)->shape.rank != 4) ||
+        (op == &op_is_inf && type_bytes(input) == 2)) {
         return 20;
     }
     bool needs_19 =
+        op == &op_deform_conv ||
         (op == &op_average_pool && node_attribute(node, "dilations") != NULL) ||
         strcmp(node_text(node, "mode", ""), "wrap") == 0 ||
         strcmp(node_text(node, "coordinate_transformation_mode", ""), "half_pixel_symmetric") == 0;

@@ -7,13 +7,13 @@
 /* One list for each family of graph/ops/. Each ends with {0}. */
 extern const op_rules activation_rules[], arithmetic_rules[], conv_rules[], loss_rules[],
     matrix_rules[], movement_rules[], normalization_rules[], pool_rules[], rounding_rules[],
-    view_rules[];
+    sampling_rules[], view_rules[];
 
 extern const op_rules any_activation_rules;
 
 static const op_rules *const families[] = {
-    conv_rules, activation_rules, arithmetic_rules, normalization_rules, matrix_rules,
-    pool_rules, view_rules,       movement_rules,   loss_rules,          rounding_rules,
+    conv_rules, activation_rules, arithmetic_rules, normalization_rules, matrix_rules,   pool_rules,
+    view_rules, movement_rules,   loss_rules,       rounding_rules,      sampling_rules,
 };
 
 const op_rules *rules_of(const graph_node *node) {

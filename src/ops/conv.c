@@ -3,6 +3,18 @@
 #include "ops/op.h"
 #include "ops/window.h"
 
+pare_status conv_check_groups(const graph_node *node, pare_error *error) {
+    const shape *input = &node->inputs[0]->tensor.shape;
+    const shape *weights = &node->inputs[1]->tensor.shape;
+    const int64_t groups = conv_groups(node);
+    if (groups < 1 || groups > weights->dims[0] || weights->dims[0] % groups != 0 ||
+        weights->dims[1] * groups != input->dims[1]) {
+        return error_set(error, PARE_BAD_FILE, "weights of shape %s do not fit an input of %s",
+                         shape_text(weights).text, shape_text(input).text);
+    }
+    return PARE_OK;
+}
+
 static pare_status conv_infer(const graph_node *node, pare_error *error) {
     bool is_integer = node->op == &op_conv_integer;
     TRY(is_integer ? op_require_byte_product(node, 0, error) : op_require_floats(node, error));
@@ -10,14 +22,8 @@ static pare_status conv_infer(const graph_node *node, pare_error *error) {
     const shape *weights = &node->inputs[1]->tensor.shape;
     window frame;
     TRY(window_read(node, input, weights, &frame, error));
-
-    int64_t groups = conv_groups(node);
+    TRY(conv_check_groups(node, error));
     int64_t filters = weights->dims[0];
-    if (groups < 1 || groups > filters || filters % groups != 0 ||
-        weights->dims[1] * groups != input->dims[1]) {
-        return error_set(error, PARE_BAD_FILE, "weights of shape %s do not fit an input of %s",
-                         shape_text(weights).text, shape_text(input).text);
-    }
     const tensor *bias = op_input(node, 2);
     if (!is_integer && bias != NULL && !shape_equal(&bias->shape, &SHAPE(filters))) {
         return error_set(error, PARE_BAD_FILE, "the bias must have one number for each filter");
@@ -72,7 +78,7 @@ static bool conv_forward(const graph_node *node) {
     return true;
 }
 
-static int64_t conv_macs(const graph_node *node) {
+int64_t conv_macs(const graph_node *node) {
     return shape_count(&op_output(node)->shape) *
            shape_product(&node->inputs[1]->tensor.shape, 1, 4);
 }

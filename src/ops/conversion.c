@@ -4,11 +4,9 @@
 #include <math.h>
 
 static pare_status cast_infer(const graph_node *node, pare_error *error) {
-    int64_t type = node_int(node, "to", PARE_UNDEFINED);
-    if (type < 0 || type > PARE_BFLOAT16 || type_bytes((pare_type)type) == 0) {
-        return error_set(error, PARE_UNSUPPORTED, "it converts to an unsupported type");
-    }
-    return op_set_output(node, (pare_type)type, node->inputs[0]->tensor.shape);
+    pare_type type;
+    TRY(op_read_type(node, "to", PARE_UNDEFINED, &type, error));
+    return op_set_output(node, type, node->inputs[0]->tensor.shape);
 }
 
 static bool cast_forward(const graph_node *node) {

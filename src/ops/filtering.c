@@ -44,6 +44,8 @@ const op_def op_non_zero = {
     .has_varying_length = true,
     .infer = non_zero_infer,
     .forward = non_zero_forward,
+    .needs_float32 = true,
+    .picks = true,
 };
 
 /* Without an axis, Compress takes its input as one list. */
@@ -90,4 +92,5 @@ const op_def op_compress = {
     .has_varying_length = true,
     .infer = compress_infer,
     .forward = compress_forward,
+    .picks = true,
 };

@@ -144,4 +144,5 @@ const op_def op_grid_sample = {
     .input_count = {.min = 2, .max = 2},
     .infer = grid_sample_infer,
     .forward = grid_sample_forward,
+    .needs_float32 = true,
 };

@@ -12,6 +12,25 @@ static double dot(const float *a, int64_t a_step, const float *b, int64_t b_step
     return sum;
 }
 
+/* Sixteen sums side by side, which the compiler puts into vectors. */
+float floats_dot(const float *a, const float *b, int64_t count) {
+    float partial[16] = {0};
+    int64_t i = 0;
+    for (; i + 16 <= count; i += 16) {
+        for (int k = 0; k < 16; k++) {
+            partial[k] += a[i + k] * b[i + k];
+        }
+    }
+    float sum = 0;
+    for (int k = 0; k < 4; k++) {
+        sum += partial[k] + partial[k + 4] + (partial[k + 8] + partial[k + 12]);
+    }
+    for (; i < count; i++) {
+        sum += a[i] * b[i];
+    }
+    return sum;
+}
+
 static pare_status mismatch(const graph_node *node, pare_error *error) {
     return error_set(error, PARE_BAD_FILE, "the shapes %s and %s cannot be multiplied",
                      shape_text(&node->inputs[0]->tensor.shape).text,

@@ -19,4 +19,7 @@ pare_status matrix_product_read(const graph_node *node, matrix_product *product,
 /* The element of input 0 or 1 at which the matrix for this place in the output's stack starts. */
 int64_t matrix_start(const matrix_product *product, int input, int64_t place);
 
+/* The sum of a[i] * b[i], in float. */
+float floats_dot(const float *a, const float *b, int64_t count);
+
 #endif

@@ -34,6 +34,17 @@ pare_status op_require_floats(const graph_node *node, pare_error *error) {
     return PARE_OK;
 }
 
+pare_status op_require_input(const graph_node *node, size_t index, pare_type type, shape dims,
+                             pare_error *error) {
+    const tensor *input = op_input(node, index);
+    if (input == NULL || (input->type == type && shape_equal(&input->shape, &dims))) {
+        return PARE_OK;
+    }
+    return error_set(error, PARE_BAD_FILE, "'%s' must be %s of shape %s, not %s of shape %s",
+                     node->inputs[index]->name, type_name(type), shape_text(&dims).text,
+                     type_name(input->type), shape_text(&input->shape).text);
+}
+
 pare_status op_infer_like_input(const graph_node *node, pare_error *error) {
     TRY(op_require_floats(node, error));
     return op_set_output(node, PARE_FLOAT32, node->inputs[0]->tensor.shape);
@@ -88,6 +99,16 @@ pare_status op_read_choice(const graph_node *node, const char *name, const char 
         }
     }
     return error_set(error, PARE_UNSUPPORTED, "the %s '%s' is not supported", name, given);
+}
+
+pare_status op_read_type(const graph_node *node, const char *name, pare_type fallback,
+                         pare_type *type, pare_error *error) {
+    const int64_t number = node_int(node, name, fallback);
+    if (number < 0 || number > PARE_BFLOAT16 || type_bytes((pare_type)number) == 0) {
+        return error_set(error, PARE_UNSUPPORTED, "it converts to an unsupported type");
+    }
+    *type = (pare_type)number;
+    return PARE_OK;
 }
 
 pare_status op_resolve_axis(int64_t axis, int rank, int *resolved, pare_error *error) {

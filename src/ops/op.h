@@ -53,6 +53,8 @@ struct op_def {
     bool is_elementwise;    /* For those without an activation kind; see op_is_elementwise. */
     bool is_reduction;      /* It works along the axes that reduce_axes gives. */
     bool is_normalization;  /* It standardizes, then applies a learned scale and bias. */
+    bool needs_float32;     /* Half precision would make ties, or move its coordinates. */
+    bool picks;             /* Which elements it gives depends on how they compare. */
     bool is_update;         /* Output i is the next value of input i, which it overwrites. */
     bool is_internal;       /* ONNX has no such operator. */
     op_pooling pooling;     /* Over the image axes, in windows or as a whole. */
@@ -65,25 +67,27 @@ struct op_def {
     X(op_abs), X(op_acos), X(op_acosh), X(op_add), X(op_and), X(op_argmax), X(op_argmin), \
     X(op_asin), X(op_asinh), X(op_atan), X(op_atanh), X(op_average_pool), \
     X(op_batch_normalization), X(op_bit_shift), X(op_bitwise_and), X(op_bitwise_not), \
-    X(op_bitwise_or), X(op_bitwise_xor), X(op_cast), X(op_ceil), X(op_clip), X(op_compress), \
-    X(op_concat), X(op_constant), X(op_constant_of_shape), X(op_conv), X(op_conv_integer), \
-    X(op_conv_transpose), X(op_cos), X(op_cosh), X(op_depth_to_space), X(op_dequantize_linear), \
-    X(op_div), X(op_dropout), X(op_dynamic_quantize_linear), X(op_elu), X(op_equal), X(op_erf), \
-    X(op_exp), X(op_expand), X(op_flatten), X(op_floor), X(op_gather), X(op_gather_elements), \
-    X(op_gather_nd), X(op_gelu), X(op_gemm), X(op_global_average_pool), X(op_global_max_pool), \
-    X(op_greater), X(op_greater_or_equal), X(op_grid_sample), X(op_hard_sigmoid), \
-    X(op_hard_swish), X(op_identity), X(op_instance_normalization), X(op_is_inf), X(op_is_nan), \
-    X(op_layer_normalization), X(op_leaky_relu), X(op_less), X(op_less_or_equal), X(op_levels), \
-    X(op_log), X(op_log_softmax), X(op_lrn), X(op_matmul), X(op_matmul_integer), X(op_max), \
-    X(op_max_pool), X(op_min), X(op_mish), X(op_mod), X(op_mul), X(op_neg), \
-    X(op_non_max_suppression), X(op_non_zero), X(op_not), X(op_or), X(op_pad), X(op_pow), \
-    X(op_prelu), X(op_quantize_linear), X(op_range), X(op_reciprocal), X(op_reduce_max), \
-    X(op_reduce_mean), X(op_reduce_min), X(op_reduce_prod), X(op_reduce_sum), X(op_relu), \
-    X(op_reshape), X(op_resize), X(op_round), X(op_scatter_elements), X(op_scatter_nd), \
-    X(op_shape), X(op_sigmoid), X(op_sign), X(op_sin), X(op_sinh), X(op_slice), X(op_softmax), \
-    X(op_softplus), X(op_space_to_depth), X(op_split), X(op_sqrt), X(op_squeeze), X(op_sub), \
-    X(op_sum), X(op_swish), X(op_tanh), X(op_tile), X(op_top_k), X(op_transpose), X(op_unsqueeze), \
-    X(op_where), X(op_xor)
+    X(op_bitwise_or), X(op_bitwise_xor), X(op_cast), X(op_ceil), X(op_clip), X(op_col2im), \
+    X(op_compress), X(op_concat), X(op_constant), X(op_constant_of_shape), X(op_conv), \
+    X(op_conv_integer), X(op_conv_transpose), X(op_cos), X(op_cosh), X(op_cum_prod), \
+    X(op_cum_sum), X(op_deform_conv), X(op_depth_to_space), X(op_dequantize_linear), X(op_div), \
+    X(op_dropout), X(op_dynamic_quantize_linear), X(op_einsum), X(op_elu), X(op_equal), X(op_erf), \
+    X(op_exp), X(op_expand), X(op_eye_like), X(op_flatten), X(op_floor), X(op_gather), \
+    X(op_gather_elements), X(op_gather_nd), X(op_gelu), X(op_gemm), X(op_global_average_pool), \
+    X(op_global_max_pool), X(op_greater), X(op_greater_or_equal), X(op_grid_sample), X(op_gru), \
+    X(op_hard_sigmoid), X(op_hard_swish), X(op_identity), X(op_instance_normalization), \
+    X(op_is_inf), X(op_is_nan), X(op_layer_normalization), X(op_leaky_relu), X(op_less), \
+    X(op_less_or_equal), X(op_levels), X(op_log), X(op_log_softmax), X(op_lrn), X(op_lstm), \
+    X(op_matmul), X(op_matmul_integer), X(op_max), X(op_max_pool), X(op_max_pool_with_indices), \
+    X(op_min), X(op_mish), X(op_mod), X(op_mul), X(op_neg), X(op_non_max_suppression), \
+    X(op_non_zero), X(op_not), X(op_one_hot), X(op_or), X(op_pad), X(op_pow), X(op_prelu), \
+    X(op_quantize_linear), X(op_range), X(op_reciprocal), X(op_reduce_max), X(op_reduce_mean), \
+    X(op_reduce_min), X(op_reduce_prod), X(op_reduce_sum), X(op_relu), X(op_reshape), \
+    X(op_resize), X(op_reverse_sequence), X(op_rnn), X(op_roi_align), X(op_round), \
+    X(op_scatter_elements), X(op_scatter_nd), X(op_shape), X(op_sigmoid), X(op_sign), X(op_sin), \
+    X(op_sinh), X(op_slice), X(op_softmax), X(op_softplus), X(op_space_to_depth), X(op_split), \
+    X(op_sqrt), X(op_squeeze), X(op_sub), X(op_sum), X(op_swish), X(op_tanh), X(op_tile), \
+    X(op_top_k), X(op_transpose), X(op_trilu), X(op_unsqueeze), X(op_where), X(op_xor)
 /* clang-format on */
 
 #define OPERATOR_NAME(symbol) symbol
@@ -118,6 +122,10 @@ pare_status op_set_output(const graph_node *node, pare_type type, shape dims);
 /* Fails unless every input that is present is float32. */
 pare_status op_require_floats(const graph_node *node, pare_error *error);
 
+/* Fails unless the input is left out, or has this type and shape. */
+pare_status op_require_input(const graph_node *node, size_t index, pare_type type, shape dims,
+                             pare_error *error);
+
 /* The shape rule of an element-wise operator on floats. */
 pare_status op_infer_like_input(const graph_node *node, pare_error *error);
 
@@ -135,6 +143,10 @@ int64_t op_zero_point(const graph_node *node, size_t input, int64_t filter);
 /* The index of a text attribute's value in a list that ends with NULL; the first is the default. */
 pare_status op_read_choice(const graph_node *node, const char *name, const char *const *choices,
                            int *index, pare_error *error);
+
+/* An attribute that holds one of ONNX's numbers for an element type. */
+pare_status op_read_type(const graph_node *node, const char *name, pare_type fallback,
+                         pare_type *type, pare_error *error);
 
 /* Turns an axis in -rank .. rank - 1 into one in 0 .. rank - 1. */
 pare_status op_resolve_axis(int64_t axis, int rank, int *resolved, pare_error *error);
@@ -164,6 +176,10 @@ bool op_copy_input(const graph_node *node);
 static inline int64_t conv_groups(const graph_node *node) {
     return node_int(node, "group", 1);
 }
+
+/* For a convolution whose input and weights have four axes. */
+pare_status conv_check_groups(const graph_node *node, pare_error *error);
+int64_t conv_macs(const graph_node *node);
 
 static inline float normalization_epsilon(const graph_node *node) {
     return node_float(node, "epsilon", 1e-5F);

@@ -7,7 +7,7 @@
 static pare_status pool_infer(const graph_node *node, pare_error *error) {
     const tensor *input = &node->inputs[0]->tensor;
     bool is_bytes = input->type == PARE_UINT8 || input->type == PARE_INT8;
-    if (node->op != &op_max_pool || !is_bytes) {
+    if (node->op == &op_average_pool || !is_bytes) {
         TRY(op_require_floats(node, error));
     }
     window frame;
@@ -66,6 +66,64 @@ const op_def op_average_pool = {
     .infer = pool_infer,
     .forward = pool_forward,
     .pooling = POOLING_AVERAGE,
+};
+
+static pare_status indexed_pool_infer(const graph_node *node, pare_error *error) {
+    if (node->output_count != 2) {
+        return error_set(error, PARE_BAD_FILE, "it must have two outputs");
+    }
+    TRY(pool_infer(node, error));
+    node->outputs[1]->tensor = (tensor){.type = PARE_INT64, .shape = op_output(node)->shape};
+    return PARE_OK;
+}
+
+/* The first pixel that holds a window's maximum, or -1 if all of the window is padding. */
+static int64_t largest_pixel(const window *frame, const tensor *input, int64_t start, int y,
+                             int x) {
+    int64_t best = -1;
+    for (int tap = 0; tap < frame->y.kernel * frame->x.kernel; tap++) {
+        const int64_t pixel =
+            window_pixel(frame, y, x, tap / frame->x.kernel, tap % frame->x.kernel);
+        if (pixel >= 0 &&
+            (best < 0 || tensor_get(input, start + pixel) > tensor_get(input, start + best))) {
+            best = pixel;
+        }
+    }
+    return best;
+}
+
+static bool indexed_pool_forward(const graph_node *node) {
+    const tensor *input = &node->inputs[0]->tensor;
+    const window frame = window_of(node);
+    const bool counts_by_column = node_int(node, "storage_order", 0) != 0;
+    int64_t *indices = node->outputs[1]->tensor.data;
+    int64_t done = 0;
+    for (int64_t start = 0; start < shape_count(&input->shape);
+         start += shape_product(&input->shape, 2, 4)) {
+        for (int i = 0; i < frame.y.output * frame.x.output; i++) {
+            const int64_t pixel =
+                largest_pixel(&frame, input, start, i / frame.x.output, i % frame.x.output);
+            if (pixel < 0) {
+                return false;
+            }
+            tensor_copy_element(op_output(node), done, input, start + pixel);
+            indices[done++] = start + (counts_by_column ? pixel % frame.x.input * frame.y.input +
+                                                              pixel / frame.x.input
+                                                        : pixel);
+        }
+    }
+    return true;
+}
+
+/* ONNX's MaxPool with its second output. It is an operator apart, as no kernel and no rule of
+ * MaxPool knows of the indices. */
+const op_def op_max_pool_with_indices = {
+    .name = "MaxPoolWithIndices",
+    .input_count = {.min = 1, .max = 1},
+    .output_limit = 2,
+    .infer = indexed_pool_infer,
+    .forward = indexed_pool_forward,
+    .is_internal = true,
 };
 
 static pare_status global_infer(const graph_node *node, pare_error *error) {

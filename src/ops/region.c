@@ -2,6 +2,8 @@
 #include "ops/op.h"
 #include "ops/strides.h"
 
+#include <string.h>
+
 /* The axis that item `index` of a node's lists is about. */
 static pare_status listed_axis(const tensor *axes, int64_t index, int rank, int *axis,
                                pare_error *error) {
@@ -114,9 +116,10 @@ static pare_status pad_infer(const graph_node *node, pare_error *error) {
     int mode;
     TRY(op_read_choice(node, "mode", (const char *[]){"constant", "reflect", "edge", "wrap", NULL},
                        &mode, error));
-    if (shape_count(&input->shape) == 0 || (fill != NULL && shape_count(&fill->shape) != 1)) {
+    if ((mode != 0 && shape_count(&input->shape) == 0) ||
+        (fill != NULL && shape_count(&fill->shape) != 1)) {
         return error_set(error, PARE_UNSUPPORTED,
-                         "it needs an input that is not empty, and one value to fill with");
+                         "it needs one value to fill with, or an input to repeat");
     }
     shape dims = input->shape;
     for (int axis = 0; axis < dims.rank; axis++) {
@@ -225,12 +228,15 @@ static bool tile_forward(const graph_node *node) {
     const tensor *input = &node->inputs[0]->tensor;
     const shape *dims = &op_output(node)->shape;
     strides layout = strides_broadcast(&input->shape, dims->rank);
-    for (int64_t i = 0; i < shape_count(dims); i++) {
+    const int64_t length = shape_row_length(&input->shape);
+    const size_t bytes = type_bytes(input->type);
+    for (int64_t i = 0; i < shape_count(dims); i += length) {
         int64_t source = 0;
         for (int64_t axis = dims->rank - 1, rest = i; axis >= 0; rest /= dims->dims[axis--]) {
             source += rest % input->shape.dims[axis] * layout.steps[axis];
         }
-        tensor_copy_element(op_output(node), i, input, source);
+        memcpy((char *)op_output(node)->data + i * bytes, (char *)input->data + source * bytes,
+               length * bytes);
     }
     return true;
 }

@@ -136,6 +136,7 @@ const op_def op_argmax = {
     .input_count = {.min = 1, .max = 1},
     .infer = argmax_infer,
     .forward = argmax_forward,
+    .picks = true,
 };
 
 const op_def op_argmin = {
@@ -143,6 +144,7 @@ const op_def op_argmin = {
     .input_count = {.min = 1, .max = 1},
     .infer = argmax_infer,
     .forward = argmax_forward,
+    .picks = true,
 };
 
 static pare_status top_k_infer(const graph_node *node, pare_error *error) {
@@ -186,6 +188,8 @@ const op_def op_top_k = {
     .shape_inputs = 1U << 1,
     .infer = top_k_infer,
     .forward = top_k_forward,
+    .needs_float32 = true,
+    .picks = true,
 };
 
 /* The inputs are boxes [images, boxes, 4], scores [images, classes, boxes], and optionally the most
@@ -291,4 +295,6 @@ const op_def op_non_max_suppression = {
     .shape_inputs = 1U << 2,
     .infer = suppression_infer,
     .forward = suppression_forward,
+    .needs_float32 = true,
+    .picks = true,
 };

@@ -133,6 +133,7 @@ const op_def op_is_inf = {
     .input_count = {.min = 1, .max = 1},
     .infer = special_value_infer,
     .forward = special_value_forward,
+    .needs_float32 = true,
 };
 
 const op_def op_is_nan = {

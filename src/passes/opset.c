@@ -8,14 +8,28 @@
 #include <math.h>
 #include <string.h>
 
+/* Operators that came after the oldest opset that is written, and are not spelled out. Those that
+ * came after the canonical one are the writer's to know. */
+static const struct {
+    const op_def *op;
+    int since;
+} new_operators[] = {
+    {&op_bitwise_and, 18}, {&op_bitwise_not, 18},
+    {&op_bitwise_or, 18},  {&op_bitwise_xor, 18},
+    {&op_col2im, 18},      {&op_einsum, 12},
+    {&op_grid_sample, 16}, {&op_layer_normalization, 17},
+    {&op_trilu, 14},
+};
+
 /* Lists that were attributes before they became the second input. */
 static const struct {
     const op_def *op;
     const char *name;
     int since;
 } list_inputs[] = {
-    {&op_reduce_max, "axes", 18}, {&op_reduce_mean, "axes", 18}, {&op_reduce_sum, "axes", 13},
-    {&op_split, "split", 13},     {&op_squeeze, "axes", 13},     {&op_unsqueeze, "axes", 13},
+    {&op_reduce_max, "axes", 18},  {&op_reduce_mean, "axes", 18}, {&op_reduce_min, "axes", 18},
+    {&op_reduce_prod, "axes", 18}, {&op_reduce_sum, "axes", 13},  {&op_split, "split", 13},
+    {&op_squeeze, "axes", 13},     {&op_unsqueeze, "axes", 13},
 };
 
 /* Attributes that older opsets lack. Some can be left out whatever they hold; the others only when
@@ -27,15 +41,25 @@ static const struct {
     bool is_idle;
 } new_attributes[] = {
     {&op_argmax, "select_last_index", 12, false},
+    {&op_argmin, "select_last_index", 12, false},
     {&op_batch_normalization, "training_mode", 14, false},
     {&op_dequantize_linear, "axis", 13, true},
+    {&op_gather_nd, "batch_dims", 12, false},
+    {&op_gru, "layout", 14, false},
+    {&op_lstm, "layout", 14, false},
     {&op_quantize_linear, "axis", 13, true},
     {&op_reduce_max, "noop_with_empty_axes", 18, false},
     {&op_reduce_mean, "noop_with_empty_axes", 18, false},
+    {&op_reduce_min, "noop_with_empty_axes", 18, false},
+    {&op_reduce_prod, "noop_with_empty_axes", 18, false},
     {&op_reduce_sum, "noop_with_empty_axes", 13, false},
     {&op_reshape, "allowzero", 14, true},
     {&op_resize, "antialias", 18, false},
     {&op_resize, "keep_aspect_ratio_policy", 18, true},
+    {&op_rnn, "layout", 14, false},
+    {&op_roi_align, "coordinate_transformation_mode", 16, true},
+    {&op_scatter_elements, "reduction", 16, true},
+    {&op_scatter_nd, "reduction", 16, true},
     {&op_split, "num_outputs", 18, true},
 };
 
@@ -85,6 +109,18 @@ static graph_value *spell_gelu(graph *network, graph_node *node) {
     gate = join(network, node, &op_add, gate, number(network, node, 1));
     return join(network, node, &op_mul, join(network, node, &op_mul, x, gate),
                 number(network, node, 0.5));
+}
+
+static graph_value *spell_mish(graph *network, graph_node *node) {
+    graph_value *soft = join(network, node, &op_softplus, node->inputs[0], NULL);
+    return join(network, node, &op_mul, node->inputs[0], join(network, node, &op_tanh, soft, NULL));
+}
+
+static graph_value *spell_or_equal(graph *network, graph_node *node) {
+    const op_def *strict = node->op == &op_greater_or_equal ? &op_greater : &op_less;
+    graph_value *differs = join(network, node, strict, node->inputs[0], node->inputs[1]);
+    return join(network, node, &op_or, differs,
+                join(network, node, &op_equal, node->inputs[0], node->inputs[1]));
 }
 
 static graph_value *mean_of_rows(graph *network, const graph_node *node, graph_value *input) {
@@ -188,9 +224,12 @@ static const struct {
     graph_value *(*spell)(graph *network, graph_node *node);
 } spellings[] = {
     {&op_gelu, 20, spell_gelu},
+    {&op_greater_or_equal, 12, spell_or_equal},
     {&op_hard_swish, 14, spell_hard_swish},
     {&op_layer_normalization, 17, spell_layer_normalization},
+    {&op_less_or_equal, 12, spell_or_equal},
     {&op_log_softmax, 13, spell_softmax},
+    {&op_mish, 18, spell_mish},
     {&op_pad, 18, spell_pad},
     {&op_resize, 13, spell_resize},
     {&op_shape, 15, spell_shape},
@@ -208,8 +247,15 @@ static int least_opset_by_inputs(const graph_node *node) {
           strcmp(node_text(node, "keep_aspect_ratio_policy", "stretch"), "stretch") != 0))) {
         return 18;
     }
-    if (op == &op_layer_normalization) {
-        return 17;
+    if (op == &op_scatter_elements || op == &op_scatter_nd) {
+        const char *reduction = node_text(node, "reduction", "none");
+        if (strcmp(reduction, "none") != 0) {
+            return strcmp(reduction, "max") == 0 || strcmp(reduction, "min") == 0 ? 18 : 16;
+        }
+    }
+    if (op == &op_roi_align &&
+        strcmp(node_text(node, "coordinate_transformation_mode", ""), "output_half_pixel") != 0) {
+        return 16;
     }
     if (op == &op_reshape && shape_count(&op_output(node)->shape) == 0) {
         return 14;
@@ -217,8 +263,8 @@ static int least_opset_by_inputs(const graph_node *node) {
     if (op == &op_quantize_linear || op == &op_dequantize_linear) {
         return shape_count(&op_input(node, 1)->shape) > 1 ? 13 : OLDEST_WRITTEN_OPSET;
     }
-    const bool took_only_floats =
-        op == &op_clip || op == &op_max || op == &op_max_pool || op == &op_min || op == &op_pow;
+    const bool took_only_floats = op == &op_clip || op == &op_max || op == &op_max_pool ||
+                                  op == &op_max_pool_with_indices || op == &op_min || op == &op_pow;
     return (took_only_floats && !type_is_float(type)) ||
                    (op == &op_pow && op_input(node, 1)->type != type) ||
                    (op == &op_dropout && node->input_count > 1)
@@ -228,6 +274,9 @@ static int least_opset_by_inputs(const graph_node *node) {
 
 static int least_opset(const graph_node *node) {
     int least = least_opset_by_inputs(node);
+    for (size_t i = 0; i < ARRAY_COUNT(new_operators); i++) {
+        least = new_operators[i].op == node->op ? MAX(least, new_operators[i].since) : least;
+    }
     for (size_t i = 0; i < ARRAY_COUNT(list_inputs); i++) {
         if (list_inputs[i].op == node->op && node_input(node, 1) != NULL &&
             !value_is_constant(node->inputs[1])) {
@@ -271,7 +320,22 @@ pare_status pass_restrict_to_opset(graph *network, int opset, pare_error *error)
     return PARE_OK;
 }
 
+/* Opset 20 renamed bilinear and bicubic to linear and cubic. */
+static void encode_grid_mode(graph *network, graph_node *node, int opset) {
+    const char *mode = node_text(node, "mode", "linear");
+    if (strstr(mode, "linear") != NULL) {
+        node_set_text(network, node, "mode", opset < 20 ? "bilinear" : "linear");
+    } else if (strstr(mode, "cubic") != NULL) {
+        node_set_text(network, node, "mode", opset < 20 ? "bicubic" : "cubic");
+    }
+}
+
 static void encode_node(graph *network, graph_node *node, int opset) {
+    if (node->op == &op_grid_sample) {
+        encode_grid_mode(network, node, opset);
+    } else if (node->op == &op_max_pool_with_indices) {
+        node->op = &op_max_pool;
+    }
     for (size_t i = 0; i < ARRAY_COUNT(new_attributes); i++) {
         if (new_attributes[i].op == node->op && opset < new_attributes[i].since) {
             node_remove_attribute(node, new_attributes[i].name);

@@ -120,6 +120,8 @@ const op_rules pool_rules[] = {
     {&op_global_max_pool, .link_channels = pool_link_channels},
     {&op_reduce_mean, mean_append_gradient, .link_channels = reduce_link_channels},
     {&op_reduce_max, .link_channels = reduce_link_channels},
+    {&op_reduce_min, .link_channels = reduce_link_channels},
+    {&op_reduce_prod, .link_channels = reduce_link_channels},
     {&op_reduce_sum, .link_channels = reduce_link_channels},
     {0},
 };

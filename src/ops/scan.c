@@ -1,0 +1,104 @@
+/* Operators that follow one axis in order: running sums and products, and ReverseSequence. */
+#include "ops/op.h"
+
+#include <string.h>
+
+static pare_status read_scan_axis(const graph_node *node, int *axis, pare_error *error) {
+    const tensor *given = &node->inputs[1]->tensor;
+    TRY(op_require_list(given, "axis", error));
+    if (shape_count(&given->shape) != 1) {
+        return error_set(error, PARE_BAD_FILE, "it takes one axis");
+    }
+    return op_resolve_axis(tensor_get_integer(given, 0), node->inputs[0]->tensor.shape.rank, axis,
+                           error);
+}
+
+static pare_status scan_infer(const graph_node *node, pare_error *error) {
+    int axis;
+    TRY(read_scan_axis(node, &axis, error));
+    return op_infer_any_like_input(node, error);
+}
+
+static bool scan_forward(const graph_node *node) {
+    const tensor *input = &node->inputs[0]->tensor;
+    int axis;
+    if (read_scan_axis(node, &axis, NULL) != PARE_OK) {
+        return false;
+    }
+    const bool multiplies = node->op == &op_cum_prod;
+    const bool is_exclusive = node_int(node, "exclusive", 0) != 0;
+    const bool is_reversed = node_int(node, "reverse", 0) != 0;
+    const int64_t length = input->shape.dims[axis];
+    const int64_t step = shape_product(&input->shape, axis + 1, input->shape.rank);
+    for (int64_t block = 0; block < shape_count(&input->shape); block += length * step) {
+        for (int64_t start = block; start < block + step; start++) {
+            double total = multiplies;
+            for (int64_t i = 0; i < length; i++) {
+                const int64_t place = start + (is_reversed ? length - 1 - i : i) * step;
+                const double next = multiplies ? total * tensor_get(input, place)
+                                               : total + tensor_get(input, place);
+                tensor_set(op_output(node), place, is_exclusive ? total : next);
+                total = next;
+            }
+        }
+    }
+    return true;
+}
+
+const op_def op_cum_prod = {
+    .name = "CumProd",
+    .input_count = {.min = 2, .max = 2},
+    .shape_inputs = 1U << 1,
+    .infer = scan_infer,
+    .forward = scan_forward,
+    .needs_float32 = true,
+};
+
+const op_def op_cum_sum = {
+    .name = "CumSum",
+    .input_count = {.min = 2, .max = 2},
+    .shape_inputs = 1U << 1,
+    .infer = scan_infer,
+    .forward = scan_forward,
+    .needs_float32 = true,
+};
+
+/* The first two axes are time and the batch. Each sequence is reversed up to its own length. */
+static pare_status reverse_sequence_infer(const graph_node *node, pare_error *error) {
+    const shape *dims = &node->inputs[0]->tensor.shape;
+    const int64_t batch_axis = node_int(node, "batch_axis", 1);
+    if (dims->rank < 2 || batch_axis < 0 || batch_axis > 1 ||
+        node_int(node, "time_axis", 0) != 1 - batch_axis) {
+        return error_set(error, PARE_BAD_FILE, "its first two axes must be time and the batch");
+    }
+    TRY(op_require_input(node, 1, PARE_INT64, SHAPE(dims->dims[batch_axis]), error));
+    return op_infer_any_like_input(node, error);
+}
+
+static bool reverse_sequence_forward(const graph_node *node) {
+    const tensor *input = &node->inputs[0]->tensor;
+    const int64_t *dims = input->shape.dims;
+    const int64_t *lengths = node->inputs[1]->tensor.data;
+    const bool is_time_first = node_int(node, "batch_axis", 1) == 1;
+    const size_t bytes =
+        shape_product(&input->shape, 2, input->shape.rank) * type_bytes(input->type);
+    for (int64_t i = 0; i < dims[0] * dims[1]; i++) {
+        const int64_t time = is_time_first ? i / dims[1] : i % dims[1];
+        const int64_t length = lengths[is_time_first ? i % dims[1] : i / dims[1]];
+        if (length < 0 || length > dims[!is_time_first]) {
+            return false;
+        }
+        const int64_t shift = time < length ? length - 1 - 2 * time : 0;
+        const int64_t source = i + shift * (is_time_first ? dims[1] : 1);
+        memcpy((char *)op_output(node)->data + i * bytes, (char *)input->data + source * bytes,
+               bytes);
+    }
+    return true;
+}
+
+const op_def op_reverse_sequence = {
+    .name = "ReverseSequence",
+    .input_count = {.min = 2, .max = 2},
+    .infer = reverse_sequence_infer,
+    .forward = reverse_sequence_forward,
+};
