@@ -54,6 +54,14 @@ ACTIVATION_INLINE tangent normal_of(float x) {
     return (tangent){x < 0 ? tail : 1 - tail, density};
 }
 
+/* With e = exp(x) and n = e (e + 2), it is n / (n + 2). From 20 on, that is 1. */
+ACTIVATION_INLINE tangent tanh_of_softplus(float x) {
+    const float e = exponential(x > 20 ? 20 : x);
+    const float n = e * (e + 2);
+    const float share = 1 / (n + 2);
+    return (tangent){n * share, x > 20 ? 0 : 4 * e * (e + 1) * share * share};
+}
+
 /* The slope is the straight-through one. A NaN passes, and so reaches the loss. */
 ACTIVATION_INLINE tangent levels_of(float x, level_scale scale) {
     const float slope = x > 0 ? 1 : 0;
@@ -86,9 +94,11 @@ ACTIVATION_INLINE tangent activation_at(activation rule, float x) {
     case ACTIVATION_GELU_BY_TANH:
         return gated_by(x, logistic_of(1.5957691F * x * (1 + 0.044715F * x * x),
                                        1.5957691F * (1 + 3 * 0.044715F * x * x)));
+    case ACTIVATION_MISH:
+        return gated_by(x, tanh_of_softplus(x));
     case ACTIVATION_LEVELS:
         return levels_of(x, level_scale_make(rule.alpha, (int)rule.beta));
-    default:
+    case ACTIVATION_NONE:
         break;
     }
     return (tangent){x, 1};

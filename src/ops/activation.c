@@ -206,4 +206,4 @@ static bool mish_forward(const graph_node *node) {
     return map_elements(node, mish, 1, 1);
 }
 
-const op_def op_mish = ACTIVATION_OPERATOR("Mish", ACTIVATION_NONE, mish_forward);
+const op_def op_mish = ACTIVATION_OPERATOR("Mish", ACTIVATION_MISH, mish_forward);
