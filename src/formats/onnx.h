@@ -6,6 +6,10 @@
 
 #include <stdio.h>
 
+/* What to do about a file that ONNX Runtime optimized for the machine that it ran on. */
+#define ONNX_RUNTIME_CURE                                                                          \
+    "give the original model, or have ONNX Runtime save it at the level ORT_ENABLE_EXTENDED"
+
 typedef struct onnx_source {
     const uint8_t *bytes;
     size_t size;
@@ -16,7 +20,11 @@ typedef struct onnx_source {
 } onnx_source;
 
 /* Reads the graph as the file has it, at *opset, and all metadata as plain properties. Refuses
- * unsupported operators, all in one list. The caller releases *out, on failure too. */
+ * unsupported operators, all in one list. The caller releases *out, on failure too.
+ *
+ * The result has no subgraphs. A call of one of the model's functions becomes that function's
+ * nodes. Both branches of an If join the graph, and its node gets their outputs as further inputs,
+ * those for true first. A list of texts becomes one text, with commas between them. */
 pare_status onnx_read(const onnx_source *file, model *out, int *opset, pare_error *error);
 
 /* Lists the other files that hold some of a model's weights, each once, as the model names them.

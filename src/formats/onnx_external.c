@@ -72,18 +72,25 @@ pare_status onnx_read_external(const char *model_path, const Onnx__TensorProto *
                             path);
 }
 
-static pare_status list_locations(const Onnx__GraphProto *source, arena *memory,
+static pare_status list_locations(const Onnx__GraphProto *source, arena *memory, name_map *seen,
                                   const char ***locations, size_t *count, pare_error *error) {
-    name_map seen = {0};
+    for (size_t i = 0; i < source->n_node; i++) {
+        for (size_t k = 0; k < source->node[i]->n_attribute; k++) {
+            const Onnx__GraphProto *branch = source->node[i]->attribute[k]->g;
+            if (branch != NULL) {
+                TRY(list_locations(branch, memory, seen, locations, count, error));
+            }
+        }
+    }
     for (size_t i = 0; i < source->n_initializer; i++) {
         const char *location = setting(source->initializer[i], "location", NULL);
         if (source->initializer[i]->data_location != ONNX__TENSOR_PROTO__DATA_LOCATION__EXTERNAL ||
-            location == NULL || name_map_get(&seen, location) != NULL) {
+            location == NULL || name_map_get(seen, location) != NULL) {
             continue;
         }
         char *copy = arena_text(memory, location);
         *locations = arena_grow(memory, *locations, *count, sizeof **locations);
-        if (copy == NULL || *locations == NULL || !name_map_put(&seen, memory, copy, copy)) {
+        if (copy == NULL || *locations == NULL || !name_map_put(seen, memory, copy, copy)) {
             return error_out_of_memory(error);
         }
         (*locations)[(*count)++] = copy;
@@ -107,7 +114,8 @@ pare_status onnx_list_external_data(const uint8_t *bytes, size_t size, arena *me
     }
     const Onnx__GraphProto *source = ((Onnx__ModelProto *)unpacked)->graph;
     const pare_status status =
-        source == NULL ? PARE_OK : list_locations(source, memory, locations, count, error);
+        source == NULL ? PARE_OK
+                       : list_locations(source, memory, &(name_map){0}, locations, count, error);
     protobuf_c_message_free_unpacked(unpacked, NULL);
     return status;
 }

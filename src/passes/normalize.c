@@ -1,148 +1,234 @@
-/* Rewrites the forms that operators had in other opsets. */
+/* One walk over an imported graph, which rewrites each node and then infers it, so that the next
+ * one's rewrite knows its inputs.
+ *
+ * The inference is at typical sizes, and may fail: the model may need other sizes, or the node may
+ * lie in a branch that is not taken. A rewrite may fail for those reasons too. So a failure counts
+ * only at the end, if a node is left that needed rewriting and that an output depends on. */
 #include "passes/normalize.h"
 
 #include "graph/edit.h"
 #include "ops/infer.h"
-#include "ops/op.h"
 #include "passes/half.h"
-#include "passes/import_only.h"
+#include "passes/import/expansion.h"
+#include "passes/line_windows.h"
 #include "passes/low_bit_onnx.h"
+#include "passes/node_forms.h"
 
-/* Attributes that became inputs. */
-static const struct {
-    const op_def *op;
-    const char *name;
-    size_t input;
-} moved_attributes[] = {
-    {&op_clip, "min", 1},        {&op_clip, "max", 2},        {&op_dropout, "ratio", 1},
-    {&op_squeeze, "axes", 1},    {&op_unsqueeze, "axes", 1},  {&op_reduce_mean, "axes", 1},
-    {&op_reduce_max, "axes", 1}, {&op_reduce_sum, "axes", 1}, {&op_pad, "pads", 1},
-    {&op_pad, "value", 2},       {&op_resize, "scales", 1},   {&op_slice, "starts", 1},
-    {&op_slice, "ends", 2},      {&op_slice, "axes", 3},      {&op_split, "split", 1},
-    {&op_top_k, "k", 1},
-};
+#include <string.h>
 
-/* Attributes that the canonical opset lacks. Those that matter only to 8-bit floats go whatever
- * their value; the others go when they have the value that means nothing. */
-static const struct {
-    const op_def *op;
-    const char *name;
-    bool always_idle;
-    int64_t idle_value;
-} foreign_attributes[] = {
-    {&op_batch_normalization, "spatial", false, 1},
-    {&op_cast, "round_mode", true, 0},
-    {&op_cast, "saturate", true, 0},
-    {&op_dequantize_linear, "block_size", false, 0},
-    {&op_dequantize_linear, "output_dtype", false, 0},
-    {&op_quantize_linear, "block_size", false, 0},
-    {&op_quantize_linear, "output_dtype", false, 0},
-    {&op_quantize_linear, "precision", false, 0},
-    {&op_quantize_linear, "saturate", true, 0},
-};
+/* For a dynamic axis that is neither the batch nor an image's. */
+#define TYPICAL_LENGTH 64
 
-static void move_attributes(graph *network, graph_node *node) {
-    for (size_t i = 0; i < ARRAY_COUNT(moved_attributes); i++) {
-        const attribute *old = node_attribute(node, moved_attributes[i].name);
-        if (node->op != moved_attributes[i].op || old == NULL ||
-            shape_count(&old->value.shape) == 0) {
-            continue;
+typedef struct import_walk {
+    graph *network;
+    int opset;
+    bool has_dynamic_sizes;
+    bool has_lines; /* A one-dimensional window has been met. */
+    size_t listed_count;
+} import_walk;
+
+/* Optimum declares even the channels of an image as dynamic. The first layer's filters fix them. */
+static void fix_channels(graph_value *input) {
+    const graph_value *image = input;
+    while (image->consumer_count == 1 && image->consumers[0]->op == &op_cast &&
+           image->consumers[0]->output_count == 1) {
+        image = image->consumers[0]->outputs[0];
+    }
+    for (size_t i = 0; i < image->consumer_count && input->declared.rank == 4; i++) {
+        const graph_node *layer = image->consumers[i];
+        const graph_value *filters = node_input(layer, 1);
+        if ((layer->op == &op_conv || strcmp(layer->op->name, "FusedConv") == 0) &&
+            layer->inputs[0] == image && value_is_constant(filters) &&
+            filters->tensor.shape.rank == 4 && conv_groups(layer) == 1 &&
+            input->declared.dims[1] == DIM_DYNAMIC) {
+            input->declared.dims[1] = filters->tensor.shape.dims[1];
+            input->dim_names[1] = NULL;
         }
-        const char *name = arena_format(&network->memory, "%s.%s", node->name, old->name);
-        node_set_input(network, node, moved_attributes[i].input,
-                       graph_add_constant(network, name, old->value.type,
-                                          node->op == &op_top_k ? SHAPE(1) : old->value.shape,
-                                          old->value.data));
-        node_remove_attribute(node, moved_attributes[i].name);
     }
 }
 
-/* Until opset 10, Resize and Upsample had the scales as their second input, and one way to sample.
- */
-static void upgrade_resize(graph *network, graph_node *node) {
-    graph_value *scales = node_input(node, 1);
-    bool shrinks = false;
-    for (int64_t i = 0; value_is_constant(scales) && i < shape_count(&scales->tensor.shape); i++) {
-        shrinks |= tensor_get(&scales->tensor, i) < 1;
+static void forget_inference(graph *network) {
+    for (size_t i = 0; i < network->value_count; i++) {
+        graph_value *value = network->values[i];
+        value->is_fixed = false;
+        if (value->kind == VALUE_COMPUTED) {
+            value_drop_data(value);
+            value->tensor = (tensor){0};
+        } else if (value->kind == VALUE_INPUT) {
+            value->tensor.shape = value->declared;
+        }
     }
-    node_set_input(network, node, 2, scales);
-    node_set_input(network, node, 1, NULL);
-    node_set_text(network, node, "coordinate_transformation_mode", "asymmetric");
-    node_set_text(network, node, "nearest_mode", shrinks ? "ceil" : "floor");
 }
 
-static pare_status drop_foreign_attributes(graph_node *node, pare_error *error) {
-    for (size_t i = 0; i < ARRAY_COUNT(foreign_attributes); i++) {
-        const char *name = foreign_attributes[i].name;
-        int64_t idle = foreign_attributes[i].idle_value;
-        if (node->op != foreign_attributes[i].op) {
-            continue;
+static pare_status bind_typical_sizes(import_walk *walk, int64_t height, int64_t width,
+                                      pare_error *error) {
+    graph *network = walk->network;
+    forget_inference(network);
+    for (size_t i = 0; i < network->input_count; i++) {
+        shape *dims = &network->inputs[i]->tensor.shape;
+        const bool is_channels_last = dims->rank == 4 && dims->dims[3] != DIM_DYNAMIC;
+        for (int axis = 0; axis < dims->rank; axis++) {
+            if (dims->dims[axis] != DIM_DYNAMIC) {
+                continue;
+            }
+            const int64_t side = axis == (is_channels_last ? 1 : 2) ? height : width;
+            dims->dims[axis] = axis == 0 ? 1 : dims->rank == 4 ? side : TYPICAL_LENGTH;
+            walk->has_dynamic_sizes = true;
         }
-        if (!foreign_attributes[i].always_idle && node_int(node, name, idle) != idle) {
-            return error_set(error, PARE_UNSUPPORTED, "%s node '%s': '%s' is not supported",
-                             node->op->name, node->name, name);
+        const pare_status status = shape_check(dims, error);
+        if (status != PARE_OK) {
+            return error_prepend(error, status, "input '%s'", network->inputs[i]->name);
         }
-        node_remove_attribute(node, name);
     }
     return PARE_OK;
 }
 
-/* Exporters name optional outputs, such as a dropout mask, that nothing reads. */
-static void drop_unread_outputs(graph_node *node) {
-    size_t needed = node->op == &op_dropout ? 1 : MAX(node->op->output_limit, 1);
-    while (node->output_count > needed) {
-        graph_value *last = node->outputs[node->output_count - 1];
-        if (last->consumer_count > 0 || last->is_output) {
-            return;
-        }
-        last->producer = NULL;
-        node->output_count--;
+/* Leaves the outputs without types if it fails. Marks as fixed what no dynamic size can change. */
+static pare_status infer_if_possible(const import_walk *walk, graph_node *node, pare_error *error) {
+    const pare_status status = node_infer(node, error);
+    bool is_fixed = true;
+    for (size_t i = 0; i < node->input_count && walk->has_dynamic_sizes; i++) {
+        is_fixed &= node->inputs[i] == NULL || value_is_settled(node->inputs[i]);
     }
+    for (size_t i = 0; i < node->output_count; i++) {
+        graph_value *output = node->outputs[i];
+        output->is_fixed = is_fixed;
+        if (status != PARE_OK) {
+            value_drop_data(output);
+            output->tensor = (tensor){0};
+        }
+    }
+    return status;
 }
 
-/* PyTorch stores equal weights once and copies them with Identity; each must train by itself. */
-static pare_status make_constant(graph *network, graph_node *node, pare_error *error) {
-    bool copies_constant = node->op == &op_identity && value_is_constant(node_input(node, 0));
-    if (node->op != &op_constant && !copies_constant) {
+static pare_status expand(import_walk *walk, graph_node *node, pare_error *error) {
+    expansion work = {.network = walk->network,
+                      .node = node,
+                      .listed_count = &walk->listed_count,
+                      .error = error};
+    return expansion_run(&work);
+}
+
+/* Rewrites the node in place, or removes it and appends others. */
+static pare_status rewrite(import_walk *walk, graph_node *node, pare_error *error) {
+    graph *network = walk->network;
+    if (walk->opset < 13) {
+        node_upgrade_softmax(network, node);
+    }
+    if (node->is_removed) {
         return PARE_OK;
     }
-    TRY(node_infer(node, error));
-    const tensor *content = copies_constant ? &node->inputs[0]->tensor : &node->attributes[0].value;
-    graph_set_constant(network, node->outputs[0], content->type, content->shape, content->data);
-    node->is_removed = true;
-    return graph_check(network, error);
+    if (op_is_import_only(node->op)) {
+        const pare_status status = expand(walk, node, error);
+        return status == PARE_OUT_OF_MEMORY ? status : PARE_OK;
+    }
+    TRY(node_upgrade(network, node, walk->opset, error));
+    if (node_is_line_window(node) || (walk->has_lines && node_follows_line_windows(node))) {
+        walk->has_lines = true;
+        node_widen_line(network, node);
+    }
+    return PARE_OK;
 }
 
-/* Before opset 13, Softmax and LogSoftmax worked on all axes from their own to the last, as one. */
-static void flatten_around_softmax(graph *network, graph_node *node) {
-    graph_value *input = node->inputs[0];
-    graph_value *flat = graph_apply(network, &op_flatten, node->name, INPUTS(input));
-    node_set_int(network, value_producer(flat), "axis", node_int(node, "axis", 1));
-    graph_value *result = graph_apply(network, node->op, node->name, INPUTS(flat));
-    graph_value *dims = graph_apply(network, &op_shape, node->name, INPUTS(input));
-    node->op = &op_reshape;
-    node->attribute_count = 0;
-    node_set_input(network, node, 0, result);
-    node_set_input(network, node, 1, dims);
+static pare_status visit(import_walk *walk, graph_node *node, pare_error *error);
+
+static pare_status visit_range(import_walk *walk, size_t first, size_t end, pare_error *error) {
+    for (size_t i = first; i < end; i++) {
+        TRY(visit(walk, walk->network->nodes[i], error));
+    }
+    return PARE_OK;
 }
 
-static void upgrade_softmaxes(model *subject) {
-    graph *network = subject->graph;
-    bool has_ranks = model_infer_typical(subject, NULL) == PARE_OK;
-    size_t node_count = network->node_count;
-    for (size_t i = 0; i < node_count; i++) {
+/* The nodes that replace it are visited at once, as later ones read them. */
+static pare_status visit(import_walk *walk, graph_node *node, pare_error *error) {
+    graph *network = walk->network;
+    const size_t first_new = network->node_count;
+    TRY(rewrite(walk, node, error));
+    TRY(graph_check(network, error));
+    TRY(graph_check_node_count(network->node_count, error));
+    if (node->is_removed) {
+        return visit_range(walk, first_new, network->node_count, error);
+    }
+    const bool is_out_of_memory =
+        !op_is_import_only(node->op) && infer_if_possible(walk, node, NULL) == PARE_OUT_OF_MEMORY;
+    return is_out_of_memory ? error_out_of_memory(error) : PARE_OK;
+}
+
+/* Fails for the first node that could not be expanded. If that was for lack of its inputs' shapes,
+ * the cause is the first node that could not be inferred. */
+static pare_status report_leftover(import_walk *walk, pare_error *error) {
+    const graph *network = walk->network;
+    graph_node *uninferred = NULL;
+    graph_node *leftover = NULL;
+    for (size_t i = 0; i < network->node_count; i++) {
         graph_node *node = network->nodes[i];
-        if ((node->op != &op_softmax && node->op != &op_log_softmax) || node->is_removed ||
-            node_input(node, 0) == NULL) {
-            continue;
-        }
-        int64_t axis = node_int(node, "axis", 1);
-        if (axis == -1 || (has_ranks && axis == node->inputs[0]->tensor.shape.rank - 1)) {
-            node_set_int(network, node, "axis", -1);
-        } else {
-            flatten_around_softmax(network, node);
+        if (op_is_import_only(node->op)) {
+            leftover = node;
+            /* A sequence is left over because of what reads it. */
+            if (strcmp(node->op->name, "SequenceConstruct") != 0) {
+                break;
+            }
+        } else if (uninferred == NULL && !value_is_inferred(node->outputs[0])) {
+            uninferred = node;
         }
     }
+    if (leftover == NULL) {
+        return PARE_OK;
+    }
+    if (uninferred != NULL && expansion_require_shapes(&(expansion){.node = leftover}) != PARE_OK) {
+        TRY(node_infer(uninferred, error));
+    }
+    TRY(expand(walk, leftover, error));
+    return error_set(error, PARE_UNSUPPORTED, "%s node '%s' is not in a supported form",
+                     leftover->op->name, leftover->name);
+}
+
+static pare_status walk_graph(graph *network, int opset, int64_t height, int64_t width,
+                              pare_error *error) {
+    import_walk walk = {.network = network, .opset = opset};
+    TRY(bind_typical_sizes(&walk, height, width, error));
+    TRY(visit_range(&walk, 0, network->node_count, error));
+    TRY(graph_tidy(network, error));
+    TRY(report_leftover(&walk, error));
+    forget_inference(network);
+    return PARE_OK;
+}
+
+static bool may_need_other_sides(const graph *network) {
+    bool has_dynamic_side = false;
+    for (size_t i = 0; i < network->input_count; i++) {
+        const shape *dims = &network->inputs[i]->declared;
+        has_dynamic_side |= dims->rank == 4 && dims->dims[2] == DIM_DYNAMIC;
+    }
+    for (size_t i = 0; i < network->node_count && has_dynamic_side; i++) {
+        if (op_is_import_only(network->nodes[i]->op)) {
+            return true;
+        }
+    }
+    return false;
+}
+
+/* A transformer's file often declares dynamic sides, though its position embeddings fit only one
+ * size. This tries the usual ones on copies, and leaves the sides as they are if none works. */
+static pare_status choose_sides(const graph *network, int opset, int64_t *height, int64_t *width,
+                                pare_error *error) {
+    static const int64_t sides[] = {0, 224, 256, 384, 512, 640, 336, 448, 518, 768, 1024, 64, 32};
+    for (size_t i = 0; i < ARRAY_COUNT(sides); i++) {
+        const int64_t tried[] = {i == 0 ? *height : sides[i], i == 0 ? *width : sides[i]};
+        graph *copy;
+        TRY(graph_clone(network, CLONE_SHARE_CONSTANTS, &copy, error));
+        const pare_status status = walk_graph(copy, opset, tried[0], tried[1], NULL);
+        graph_free(copy);
+        if (status == PARE_OUT_OF_MEMORY) {
+            return error_out_of_memory(error);
+        }
+        if (status == PARE_OK) {
+            *height = tried[0];
+            *width = tried[1];
+            break;
+        }
+    }
+    return PARE_OK;
 }
 
 pare_status pass_normalize(model *subject, int opset, pare_error *error) {
@@ -154,25 +240,15 @@ pare_status pass_normalize(model *subject, int opset, pare_error *error) {
     TRY(graph_tidy(network, error));
     pass_widen_halves(network);
     TRY(graph_tidy(network, error));
-    for (size_t i = 0; i < network->node_count; i++) {
-        graph_node *node = network->nodes[i];
-        TRY(import_expand(network, node, error));
-        move_attributes(network, node);
-        if (node->op == &op_resize && opset <= 10) {
-            upgrade_resize(network, node);
-        }
-        if (node->op == &op_split && node_input(node, 1) == NULL) {
-            node_set_int(network, node, "num_outputs", (int64_t)node->output_count);
-        }
-        drop_unread_outputs(node);
-        TRY(drop_foreign_attributes(node, error));
-        TRY(make_constant(network, node, error));
+    for (size_t i = 0; i < network->input_count; i++) {
+        fix_channels(network->inputs[i]);
     }
-    if (opset < 13) {
-        TRY(graph_tidy(network, error));
-        upgrade_softmaxes(subject);
+    int64_t height = model_typical_side(subject->preprocess.height);
+    int64_t width = model_typical_side(subject->preprocess.width);
+    if (may_need_other_sides(network)) {
+        TRY(choose_sides(network, opset, &height, &width, error));
     }
-    TRY(graph_tidy(network, error));
+    TRY(walk_graph(network, opset, height, width, error));
     pass_recognize_low_bit(network);
     return graph_tidy(network, error);
 }
