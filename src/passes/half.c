@@ -99,14 +99,13 @@ bool node_narrows_input(const graph_node *node, size_t index) {
            (node->op->shape_inputs >> MIN(index, 31) & 1) == 0;
 }
 
-/* What sorts its input stays float32, as fewer digits would make ties. */
 bool node_can_narrow(const graph_node *node) {
     bool has_floats = false;
     for (size_t i = 0; i < node->input_count; i++) {
         has_floats |= node_narrows_input(node, i);
     }
     return has_floats && op_output(node)->data == NULL && !node->op->reads_only_shapes &&
-           node->op != &op_cast && node->op != &op_top_k && node->op != &op_non_max_suppression;
+           node->op != &op_cast && !node->op->needs_float32;
 }
 
 /* By value index: what the graph has of a value that was float32. */

@@ -153,10 +153,13 @@ pare_status node_upgrade(graph *network, graph_node *node, int opset, pare_error
     if (node->op == &op_quantize_linear || node->op == &op_dequantize_linear) {
         spell_out_types(network, node);
     }
-    if (opset < 16 && strcmp(node->op->name, "RoiAlign") == 0) {
+    if (opset < 16 && node->op == &op_roi_align) {
         node_set_text(network, node, "coordinate_transformation_mode", "output_half_pixel");
     }
     drop_unread_outputs(node);
+    if (node->op == &op_max_pool && node->output_count == 2) {
+        node->op = &op_max_pool_with_indices;
+    }
     TRY(drop_foreign_attributes(node, error));
     return make_constant(network, node, error);
 }

@@ -19,6 +19,9 @@
 /* For a dynamic axis that is neither the batch nor an image's. */
 #define TYPICAL_LENGTH 64
 
+/* For a length that depends on the data. Unlike 0 and 1, it is special to no operator. */
+#define TYPICAL_FOUND_COUNT 2
+
 typedef struct import_walk {
     graph *network;
     int opset;
@@ -84,8 +87,15 @@ static pare_status bind_typical_sizes(import_walk *walk, int64_t height, int64_t
 }
 
 /* Leaves the outputs without types if it fails. Marks as fixed what no dynamic size can change. */
-static pare_status infer_if_possible(const import_walk *walk, graph_node *node, pare_error *error) {
-    const pare_status status = node_infer(node, error);
+static pare_status infer_if_possible(import_walk *walk, graph_node *node) {
+    const pare_status status = node_infer(node, NULL);
+    if (status == PARE_OK && node->op->has_varying_length) {
+        shape *dims = &op_output(node)->shape;
+        const int axis = node->op == &op_non_zero ? 1 : op_axis(node, 0, dims->rank);
+        int64_t *bound = &dims->dims[CLAMP(axis, 0, RANK_LIMIT - 1)];
+        *bound = MIN(*bound, TYPICAL_FOUND_COUNT);
+        walk->has_dynamic_sizes = true;
+    }
     bool is_fixed = true;
     for (size_t i = 0; i < node->input_count && walk->has_dynamic_sizes; i++) {
         is_fixed &= node->inputs[i] == NULL || value_is_settled(node->inputs[i]);
@@ -150,7 +160,7 @@ static pare_status visit(import_walk *walk, graph_node *node, pare_error *error)
         return visit_range(walk, first_new, network->node_count, error);
     }
     const bool is_out_of_memory =
-        !op_is_import_only(node->op) && infer_if_possible(walk, node, NULL) == PARE_OUT_OF_MEMORY;
+        !op_is_import_only(node->op) && infer_if_possible(walk, node) == PARE_OUT_OF_MEMORY;
     return is_out_of_memory ? error_out_of_memory(error) : PARE_OK;
 }
 

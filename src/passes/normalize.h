@@ -5,7 +5,7 @@
 #include "runtime/model.h"
 
 #define OLDEST_OPSET 7
-#define NEWEST_OPSET 25
+#define NEWEST_OPSET 26
 
 /* Also turns Constant nodes, and copies of constants, into constants, and tidies the graph. */
 pare_status pass_normalize(model *subject, int opset, pare_error *error);

@@ -2,6 +2,7 @@
 #include "passes/simplify.h"
 
 #include "graph/edit.h"
+#include "graph/einsum_lowering.h"
 #include "graph/layer.h"
 #include "ops/infer.h"
 #include "ops/strides.h"
@@ -311,6 +312,7 @@ pare_status pass_simplify(model *subject, pare_error *error) {
     graph *network = subject->graph;
     TRY(graph_tidy(network, error));
     TRY(model_infer_typical(subject, error));
+    TRY(graph_lower_einsums(network, error));
     TRY(remove_transposes(network, error));
     size_t node_count = network->node_count;
     for (size_t i = 0; i < node_count; i++) {

@@ -1,4 +1,4 @@
-"""Small members of today's vision families, with random weights, as PyTorch's exporters write them."""
+"""Small networks of today's families, with random weights, as PyTorch's exporters write them."""
 
 import os
 from pathlib import Path
@@ -88,8 +88,8 @@ FAMILIES = {
     "yolov8n": (64, lambda: from_ultralytics("yolov8n.yaml")),
     "yolo11n": (64, lambda: from_ultralytics("yolo11n.yaml")),
     "yolo26n": (64, lambda: from_ultralytics("yolo26n.yaml")),
-    "rt_detr": (64, ultralytics_rt_detr),
-    "transformers_rt_detr": (
+    "ultralytics_rt_detr": (64, ultralytics_rt_detr),
+    "rt_detr": (
         64,
         lambda: from_transformers(
             *("RTDetrForObjectDetection", "RTDetrConfig", "logits", "pred_boxes"),
@@ -193,7 +193,7 @@ FAMILIES = {
 
 @torch.no_grad()
 def randomize(model, side):
-    """The usual first weights are so small, or zero, that the answer hardly depends on the image."""
+    """With the usual first weights, tiny or zero, the answer hardly depends on the image."""
     for name, weights in model.named_parameters():
         if weights.ndim > 1 and weights[0].numel() > 1 and ".dfl." not in name:
             weights.normal_(0, weights[0].numel() ** -0.5)

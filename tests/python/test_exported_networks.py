@@ -18,8 +18,9 @@ FAMILIES = (
 ).split()
 CASES = [(family, exporter) for family in FAMILIES for exporter in ("traced", "dynamo")]
 
-# Traced, it has a Cos of float64, which ONNX Runtime cannot run.
-CASES.append(("transformers_rt_detr", "dynamo"))
+# Traced, transformers' RT-DETR has a Cos of float64, which ONNX Runtime cannot run. Ultralytics'
+# can only be traced.
+CASES[CASES.index(("rt_detr", "traced"))] = ("ultralytics_rt_detr", "traced")
 
 
 @pytest.fixture(scope="module", params=CASES, ids="-".join)

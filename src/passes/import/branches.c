@@ -2,6 +2,9 @@
  * results for true, and the results for false. A branch that is not chosen is then dead code. */
 #include "passes/import/expansion.h"
 
+/* How many nodes may lie between NonMaxSuppression and the list of boxes that it keeps. */
+#define PICKING_DEPTH_LIMIT 4
+
 /* A condition on dynamic sizes was decided at typical ones. This is x, behind a Gather that fails
  * at any sizes for which the decision is wrong. The node's name is the error's explanation. */
 static graph_value *guard(const expansion *work, graph_value *x, bool is_true) {
@@ -38,6 +41,19 @@ static pare_status pick_when_run(expansion *work, size_t count) {
     return PARE_OK;
 }
 
+/* torchvision skips suppression where there are no boxes, and returns an empty list instead. The
+ * branch that suppresses gives that list too, so it needs no guard. */
+static bool only_skips_suppression(const graph_value *chosen, const graph_value *other) {
+    const graph_node *maker = chosen->producer;
+    for (int depth = 0; depth < PICKING_DEPTH_LIMIT && maker != NULL; depth++) {
+        if (maker->op->is_view || maker->op == &op_gather) {
+            maker = value_producer(node_input(maker, 0));
+        }
+    }
+    return maker != NULL && maker->op == &op_non_max_suppression && value_is_settled(other) &&
+           shape_count(&other->tensor.shape) == 0;
+}
+
 static pare_status expand_if(expansion *work) {
     const graph_value *condition = expansion_input(work, 0);
     const size_t count = work->node->output_count;
@@ -50,7 +66,9 @@ static pare_status expand_if(expansion *work) {
     const bool is_true = tensor_get(&condition->tensor, 0) != 0;
     for (size_t i = 0; i < count; i++) {
         graph_value *chosen = expansion_input(work, 1 + (is_true ? 0 : count) + i);
-        work->results[i] = value_is_settled(condition) ? chosen : guard(work, chosen, is_true);
+        const graph_value *other = expansion_input(work, 1 + (is_true ? count : 0) + i);
+        const bool is_sure = value_is_settled(condition) || only_skips_suppression(chosen, other);
+        work->results[i] = is_sure ? chosen : guard(work, chosen, is_true);
     }
     return PARE_OK;
 }
