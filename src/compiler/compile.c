@@ -4,6 +4,7 @@
 #include "compiler/lower.h"
 #include "graph/edit.h"
 #include "passes/simplify.h"
+#include "runtime/feed.h"
 
 #include <stdlib.h>
 
@@ -34,6 +35,7 @@ pare_status compile_model(const model *source, const compile_options *options, p
     engine->allows_bfloat16 = options->allows_bfloat16;
     pare_status status = PARE_OK;
     TRY_OR_DONE(model_clone(source, CLONE_COPY_CONSTANTS, &engine->model, error));
+    engine->model.preprocess = feed_preprocess(&engine->model);
     TRY_OR_DONE(lower(&engine->model, options, error));
     if (options->tune) {
         TRY_OR_DONE(engine_tune(engine, &options->tuning, error));

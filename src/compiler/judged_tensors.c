@@ -13,7 +13,7 @@ typedef struct value_facts {
 } value_facts;
 
 static bool picks(const graph_node *node) {
-    return node->op == &op_top_k || node->op == &op_non_max_suppression || node->op == &op_argmax;
+    return node->op == &op_top_k || node_is_in_tail(node) || node->op == &op_argmax;
 }
 
 static bool rearranges(const graph_node *node) {

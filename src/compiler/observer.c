@@ -4,8 +4,7 @@
 #include "base/cancel.h"
 #include "base/log.h"
 #include "compiler/latency.h"
-
-#include <string.h>
+#include "runtime/feed.h"
 
 static pare_status read_thinned(void *user, size_t batch, const float **values, size_t *count,
                                 pare_error *error) {
@@ -20,7 +19,8 @@ void thinned_source_init(thinned_source *self, const sample_source *whole, size_
     *self = (thinned_source){{.batch_shape = whole->batch_shape,
                               .batch_count = MIN(wanted, whole->batch_count),
                               .read = read_thinned,
-                              .user = self},
+                              .user = self,
+                              .last_shape = whole->last_shape},
                              whole};
 }
 
@@ -43,13 +43,21 @@ sample_source noise_source_of(graph *network, int64_t batch_size) {
 typedef struct stored_batch {
     const float *values;
     size_t count;
+    shape dims;
 } stored_batch;
+
+typedef struct stored_source {
+    stored_batch *batches;
+    shape last_shape;
+} stored_source;
 
 static pare_status read_stored(void *user, size_t batch, const float **values, size_t *count,
                                pare_error *error) {
     (void)error;
-    *values = ((stored_batch *)user)[batch].values;
-    *count = ((stored_batch *)user)[batch].count;
+    stored_source *self = user;
+    *values = self->batches[batch].values;
+    *count = self->batches[batch].count;
+    self->last_shape = self->batches[batch].dims;
     return PARE_OK;
 }
 
@@ -58,25 +66,31 @@ pare_status sample_source_store(const sample_source *whole, size_t item_count, a
     thinned_source few;
     thinned_source_init(&few, whole, item_count);
     stored_batch *batches = arena_allocate(memory, few.source.batch_count, sizeof *batches);
+    stored_source *self = arena_copy(memory, &(stored_source){.batches = batches}, 1, sizeof *self);
+    if (memory->failed) {
+        return error_out_of_memory(error);
+    }
     *out = (sample_source){.batch_shape = whole->batch_shape,
                            .batch_count = few.source.batch_count,
                            .read = read_stored,
-                           .user = batches};
+                           .user = self,
+                           .last_shape = whole->last_shape == NULL ? NULL : &self->last_shape};
     for (size_t i = 0; i < out->batch_count && !memory->failed; i++) {
         const float *values;
         TRY(few.source.read(few.source.user, i, &values, &batches[i].count, error));
-        batches[i].values =
-            arena_copy(memory, values, (size_t)shape_count(&whole->batch_shape), sizeof(float));
+        batches[i].dims = *sample_source_shape(whole);
+        const shape *dims = &batches[i].dims;
+        const size_t item_size = (size_t)shape_product(dims, 1, dims->rank);
+        batches[i].values = arena_copy(memory, values, batches[i].count * item_size, sizeof(float));
     }
     return memory->failed ? error_out_of_memory(error) : PARE_OK;
 }
 
 pare_status sample_source_check(const sample_source *source, const graph *network,
                                 pare_error *error) {
-    if (source->read != NULL &&
-        (network->input_count != 1 || network->inputs[0]->tensor.type != PARE_FLOAT32)) {
+    if (source->read != NULL && !feed_takes_one_tensor(network)) {
         return error_set(error, PARE_UNSUPPORTED,
-                         "running on data needs a model with one float input");
+                         "running on data needs a model with one float or uint8 input");
     }
     return PARE_OK;
 }
@@ -89,8 +103,7 @@ pare_status sample_count_check(size_t item_count, pare_error *error) {
 void batch_fill_from_items(const tensor *whole, const float *items, size_t count) {
     const size_t item_size = (size_t)shape_product(&whole->shape, 1, whole->shape.rank);
     for (size_t i = 0; i < (size_t)whole->shape.dims[0]; i++) {
-        memcpy((float *)whole->data + i * item_size, items + i % count * item_size,
-               item_size * sizeof(float));
+        feed_floats(whole, i * item_size, items + i % count * item_size, item_size);
     }
 }
 
@@ -111,9 +124,10 @@ pare_status observer_init_as(observer *self, const model *subject, const observa
                        .first_tap = network->output_count,
                        .tap_count = how->compiling.tap_count};
     TRY(sample_source_check(source, network, error));
+    shape shapes[FEED_INPUT_LIMIT];
+    feed_input_shapes(network, &source->batch_shape, shapes);
     context_options options = {.thread_count = how->thread_count,
-                               .input_shapes = source->read == NULL ? source->noise_shapes
-                                                                    : &source->batch_shape,
+                               .input_shapes = source->read == NULL ? source->noise_shapes : shapes,
                                .tap_observer = how->tap_observer};
     options.tap_observer.first_output = self->first_tap;
     TRY(compile_model(subject, &how->compiling, &self->engine, error));
@@ -142,6 +156,7 @@ pare_status observer_run_batch(observer *self, size_t batch, pare_error *error) 
     if (count == 0) {
         return PARE_OK;
     }
+    TRY(context_resize(self->context, sample_source_shape(self->source), error));
     const tensor input = tensor_of_public(pare_context_input(self->context, 0));
     batch_fill_from_items(&input, values, count);
     return pare_context_run(self->context, error);

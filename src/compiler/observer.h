@@ -5,21 +5,28 @@
 #include "compiler/compile.h"
 #include "runtime/context.h"
 
-/* Batches of input for a model that has one input. */
+/* Batches of input for a model that takes one tensor. That of uint8 is given as floats too. */
 typedef struct sample_source {
     shape batch_shape;
     size_t batch_count;
 
-    /* Gives a whole batch, of which the first *count items are real. It lasts until the next call.
+    /* Gives the *count items of a batch, which may be short. They last until the next call.
      * Each batch may be asked for twice. */
     pare_status (*read)(void *user, size_t batch, const float **values, size_t *count,
                         pare_error *error);
     void *user;
 
+    /* Where batches differ in shape: that of the one which was read last. Else NULL. */
+    const shape *last_shape;
+
     /* Without `read`, there is one batch of seeded noise, for any inputs. */
     const shape *noise_shapes;
     size_t noise_count; /* Of its items that count as real. */
 } sample_source;
+
+static inline const shape *sample_source_shape(const sample_source *source) {
+    return source->last_shape != NULL ? source->last_shape : &source->batch_shape;
+}
 
 /* For an inferred graph, with each dynamic batch axis at this size. Its shapes live in the graph.
  */

@@ -7,6 +7,11 @@
 
 typedef struct loader_options {
     preprocess_spec preprocess; /* Gives the batch its size and its layout, NCHW or NHWC. */
+
+    /* With a size that follows the image: each batch is one image, at its own size. Otherwise such
+     * a size is fixed. */
+    bool lets_size_follow;
+
     augment_options augment;
     size_t batch_size;
     uint64_t seed;
@@ -42,7 +47,9 @@ typedef struct batch {
      * can be anything from 0 to batch_size. */
     size_t count;
 
-    const float *images;   /* Always batch_size of them, 64-byte aligned; zeros beyond count. */
+    const float *images; /* Always batch_size of them, 64-byte aligned; zeros beyond count. */
+    int width;           /* Of each of them. */
+    int height;
     const size_t *indices; /* In the data set. */
     const int32_t *labels;
 

@@ -5,6 +5,9 @@
 #include "data/subset.h"
 #include "ops/tensor.h"
 
+#include <assert.h>
+#include <limits.h>
+#include <stdlib.h>
 #include <string.h>
 
 /* In a draft's indices: a place that has no image. */
@@ -30,6 +33,11 @@ pare_status batch_maker_init(batch_maker *maker, dataset *data, const loader_opt
         .image_floats = (size_t)spec->width * spec->height * spec->channels,
         .member_count = options->limit > 0 ? MIN(options->limit, count) : count,
     };
+    if (!options->lets_size_follow) {
+        maker->options.preprocess = preprocess_at_fixed_size(spec);
+    } else if (preprocess_follows_image(spec)) {
+        assert(options->batch_size == (size_t)MAX(options->shard_count, 1));
+    }
     size_t size_limit = ELEMENT_COUNT_LIMIT / maker->image_floats;
     if (options->batch_size < 1 || options->batch_size > size_limit) {
         return error_set(error, PARE_INVALID_ARGUMENT,
@@ -62,6 +70,8 @@ pare_status batch_draft_init(batch_draft *draft, const batch_maker *maker, arena
     size_t floats = MAX(size * maker->image_floats, MEMORY_ALIGNMENT);
     *draft = (batch_draft){
         .images = arena_allocate(memory, floats, sizeof(float)),
+        .width = maker->options.preprocess.width,
+        .height = maker->options.preprocess.height,
         .indices = arena_allocate(memory, size, sizeof(size_t)),
         .labels = arena_allocate(memory, size, sizeof(int32_t)),
         .mixed_labels = arena_allocate(memory, size, sizeof(int32_t)),
@@ -74,6 +84,7 @@ void batch_draft_release(batch_draft *draft, const batch_maker *maker) {
     for (size_t i = 0; draft->truths != NULL && i < maker->options.batch_size; i++) {
         sample_release(&draft->truths[i]);
     }
+    free(draft->own_floats > 0 ? draft->images : NULL);
 }
 
 /* Mixup blends a batch with its reverse, so a shard takes places from both ends alike. */
@@ -151,7 +162,33 @@ static pare_status read_stand_in(const batch_maker *maker, random_stream *random
                      maker->member_count);
 }
 
-pare_status batch_fill_place(const batch_maker *maker, const batch_draft *draft, size_t place,
+/* Gives a batch of one the size that its image is to have. */
+static pare_status size_for_image(const batch_maker *maker, batch_draft *draft, size_t index,
+                                  const image *picture, pare_error *error) {
+    preprocess_spec sized;
+    const pare_status status = preprocess_size_for(&maker->options.preprocess, picture->width,
+                                                   picture->height, &sized, error);
+    if (status != PARE_OK) {
+        char name[PATH_MAX];
+        dataset_sample_name(maker->data, index, name, sizeof name);
+        return error_prepend(error, status, "'%s'", name);
+    }
+    const size_t floats = (size_t)sized.width * sized.height * sized.channels;
+    if (floats > MAX(draft->own_floats, maker->image_floats)) {
+        float *grown = memory_allocate_aligned(floats, sizeof *grown);
+        if (grown == NULL) {
+            return error_out_of_memory(error);
+        }
+        free(draft->own_floats > 0 ? draft->images : NULL);
+        draft->images = grown;
+        draft->own_floats = floats;
+    }
+    draft->width = sized.width;
+    draft->height = sized.height;
+    return PARE_OK;
+}
+
+pare_status batch_fill_place(const batch_maker *maker, batch_draft *draft, size_t place,
                              batch_tools *tools, pare_error *error) {
     const loader_options *options = &maker->options;
     size_t *index = &draft->indices[place];
@@ -175,6 +212,9 @@ pare_status batch_fill_place(const batch_maker *maker, const batch_draft *draft,
     const augmentor_work work = {&tools->decoded, &tools->augmented, &random, &tools->scratch};
     for (size_t i = 0; i < options->augment.augmentor_count; i++) {
         TRY(augmentor_apply(&options->augment.augmentors[i], &work, error));
+    }
+    if (preprocess_follows_image(&options->preprocess)) {
+        TRY(size_for_image(maker, draft, *index, &tools->decoded.picture, error));
     }
     TRY(augment_sample(&options->augment, &options->preprocess, &tools->decoded, &random,
                        &tools->scratch, &tools->augmented, error));
@@ -223,6 +263,8 @@ void batch_finish(const batch_maker *maker, batch_draft *draft) {
     size_t count = close_gaps(maker, draft);
     draft->result = (batch){.count = count,
                             .images = draft->images,
+                            .width = draft->width,
+                            .height = draft->height,
                             .indices = draft->indices,
                             .labels = draft->labels,
                             .mixed_labels = draft->labels,

@@ -24,6 +24,9 @@ typedef struct batch_draft {
     size_t number;
     size_t place_count; /* How many images it is to have. */
     float *images;
+    int width;
+    int height;
+    size_t own_floats; /* Above 0: `images` has grown to so many, and is on the heap. */
     size_t *indices;
     int32_t *labels;
     int32_t *mixed_labels;
@@ -52,7 +55,7 @@ size_t batch_place_in_whole(const batch_maker *maker, size_t place);
 /* A batch is planned, by one thread at a time; each of its places is filled, by any thread; and
  * then it is finished, which sets its result. */
 void batch_order(batch_maker *maker, uint64_t epoch, size_t number, batch_draft *draft);
-pare_status batch_fill_place(const batch_maker *maker, const batch_draft *draft, size_t place,
+pare_status batch_fill_place(const batch_maker *maker, batch_draft *draft, size_t place,
                              batch_tools *tools, pare_error *error);
 void batch_finish(const batch_maker *maker, batch_draft *draft);
 

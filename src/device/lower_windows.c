@@ -157,7 +157,7 @@ bool lower_pixel_sum(listing *self, const graph_node *node, kernel_kind kind) {
 static bool resizes_images(const listing *self, const graph_node *node,
                            const resize_mapping *mapping) {
     return is_image(self, node->outputs[0]) && mapping->scales[0] == 1 && mapping->scales[1] == 1 &&
-           shape_count(&mapping->input) > 0 && shape_count(&mapping->output) > 0;
+           !mapping->crops && shape_count(&mapping->input) > 0 && shape_count(&mapping->output) > 0;
 }
 
 /* The x of a Resize, or the dy of its gradient. */
@@ -170,11 +170,11 @@ bool lower_enlarge(listing *self, const graph_node *node, kernel_kind kind) {
     const resize_mapping mapping = resize_mapping_of(node);
     const int64_t *small = mapping.input.dims;
     const int64_t *large = mapping.output.dims;
-    bool repeats = resizes_images(self, node, &mapping) && !mapping.is_linear;
+    bool repeats = resizes_images(self, node, &mapping) && mapping.method == RESIZE_METHOD_NEAREST;
     for (int axis = 2; axis < 4 && repeats; axis++) {
         repeats = large[axis] % small[axis] == 0;
         for (int64_t i = 0; i < large[axis] && repeats; i++) {
-            repeats = resize_taps_of(&mapping, axis, i).first == i / (large[axis] / small[axis]);
+            repeats = resize_span_of(&mapping, axis, i).first == i / (large[axis] / small[axis]);
         }
     }
     if (repeats) {
@@ -186,26 +186,30 @@ bool lower_enlarge(listing *self, const graph_node *node, kernel_kind kind) {
     return repeats;
 }
 
-/* Enters each tap along an axis into a table for KERNEL_RESAMPLE, in ascending order. While that
- * has no data, this only widens it. `firsts` has room for each of its rows. */
+/* While the table has no data, this only widens it. */
+static void enter_tap(tensor *table, int64_t *firsts, int64_t row, int64_t read, float weight) {
+    firsts[row] = firsts[row] < 0 ? read : firsts[row];
+    table->shape.dims[1] = MAX(table->shape.dims[1], 2 + read - firsts[row]);
+    if (table->data != NULL) {
+        float *entries = (float *)table->data + row * table->shape.dims[1];
+        entries[0] = (float)firsts[row];
+        entries[1 + read - firsts[row]] += weight;
+    }
+}
+
+/* Enters each tap along an axis into a table for KERNEL_RESAMPLE, in ascending order. `firsts` has
+ * room for each of its rows. */
 static void enter_taps(const resize_mapping *mapping, int axis, bool is_forward, int64_t *firsts,
                        tensor *table) {
     memset(firsts, -1, (size_t)table->shape.dims[0] * sizeof *firsts);
-    for (int64_t i = 0; i < 2 * mapping->output.dims[axis]; i++) {
-        const resize_taps taps = resize_taps_of(mapping, axis, i / 2);
-        const float weight = i % 2 == 0 ? 1 - taps.weight : taps.weight;
-        const int64_t source = i % 2 == 0 ? taps.first : taps.second;
-        const int64_t row = is_forward ? i / 2 : source;
-        const int64_t read = is_forward ? source : i / 2;
-        if (weight == 0) {
-            continue;
-        }
-        firsts[row] = firsts[row] < 0 ? read : firsts[row];
-        table->shape.dims[1] = MAX(table->shape.dims[1], 2 + read - firsts[row]);
-        if (table->data != NULL) {
-            float *entries = (float *)table->data + row * table->shape.dims[1];
-            entries[0] = (float)firsts[row];
-            entries[1 + read - firsts[row]] += weight;
+    for (int64_t i = 0; i < mapping->output.dims[axis]; i++) {
+        const resize_span taps = resize_span_of(mapping, axis, i);
+        for (int64_t k = 0; k < taps.count; k++) {
+            const float weight = (float)resize_weight(mapping, axis, &taps, k);
+            const int64_t source = taps.first + k;
+            if (weight != 0) {
+                enter_tap(table, firsts, is_forward ? i : source, is_forward ? source : i, weight);
+            }
         }
     }
 }

@@ -9,6 +9,7 @@
 #include "ops/op.h"
 #include "ranks/ranks.h"
 #include "runtime/context.h"
+#include "runtime/feed.h"
 
 bool model_is_float(const model *subject) {
     const graph *network = subject->graph;
@@ -29,16 +30,20 @@ static pare_status list_tensors(placed_model *self, const graph *network, pare_e
     return self->memory.failed ? error_out_of_memory(error) : PARE_OK;
 }
 
-static pare_status place_on_cpu(placed_model *self, const pare_engine *engine,
-                                const context_options *options, pare_error *error) {
-    TRY(context_create(engine, options, &self->context, error));
-    TRY(list_tensors(self, engine->model.graph, error));
+static void follow_context(const placed_model *self) {
     for (size_t i = 0; i < self->input_count; i++) {
         self->inputs[i] = tensor_of_public(pare_context_input(self->context, i));
     }
     for (size_t i = 0; i < self->output_count; i++) {
         self->outputs[i] = tensor_of_public(pare_context_output(self->context, i));
     }
+}
+
+static pare_status place_on_cpu(placed_model *self, const pare_engine *engine,
+                                const context_options *options, pare_error *error) {
+    TRY(context_create(engine, options, &self->context, error));
+    TRY(list_tensors(self, engine->model.graph, error));
+    follow_context(self);
     return PARE_OK;
 }
 
@@ -68,6 +73,11 @@ static pare_status place_on_device(placed_model *self, const pare_engine *engine
     }
     TRY(context_copy_graph(engine, options, &self->network, error));
     graph *network = self->network;
+    if (network->has_tail) {
+        return error_set(error, PARE_UNSUPPORTED,
+                         "some of its shapes depend on the data, and a GPU runs only fixed ones; "
+                         "use --device cpu");
+    }
     if (where->edit != NULL) {
         where->edit(where->user, network);
         TRY(graph_infer(network, error));
@@ -75,6 +85,9 @@ static pare_status place_on_device(placed_model *self, const pare_engine *engine
     TRY(graph_suit_device(network, error));
     TRY(list_tensors(self, network, error));
     TRY(mirror(self, network->inputs, self->input_count, self->inputs, error));
+    if (graph_pixel_mask(network) != NULL) {
+        feed_fill_mask(&self->inputs[1]);
+    }
     TRY(mirror(self, network->outputs, self->output_count, self->outputs, error));
 
     const backend *kernels;
@@ -95,6 +108,24 @@ pare_status placed_model_init(placed_model *self, const pare_engine *engine, con
                                         : place_on_device(self, engine, where, &options, error);
 }
 
+pare_status placed_model_resize(placed_model *self, const pare_engine *engine,
+                                const placement *where, const shape *first, pare_error *error) {
+    if (self->context != NULL) {
+        TRY(context_resize(self->context, first, error));
+        follow_context(self);
+        return PARE_OK;
+    }
+    if (self->program != NULL && shape_equal(&self->inputs[0].shape, first)) {
+        return PARE_OK;
+    }
+    shape shapes[FEED_INPUT_LIMIT];
+    feed_input_shapes(engine->model.graph, first, shapes);
+    placement sized = *where;
+    sized.input_shapes = shapes;
+    placed_model_release(self);
+    return placed_model_init(self, engine, &sized, error);
+}
+
 void placed_model_release(placed_model *self) {
     pare_context_free(self->context);
     program_free(self->program);
@@ -107,9 +138,11 @@ void placed_model_release(placed_model *self) {
 pare_status placed_model_run(const placed_model *self, const float *first, pare_error *error) {
     if (self->context != NULL) {
         if (first != NULL) {
-            memcpy(self->inputs[0].data, first, tensor_bytes(&self->inputs[0]));
+            feed_floats(&self->inputs[0], 0, first, (size_t)shape_count(&self->inputs[0].shape));
         }
-        return pare_context_run(self->context, error);
+        TRY(pare_context_run(self->context, error));
+        follow_context(self);
+        return PARE_OK;
     }
     for (size_t i = 0; i < self->input_count; i++) {
         self->sources[i] = i == 0 && first != NULL ? first : self->inputs[i].data;

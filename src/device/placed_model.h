@@ -44,6 +44,11 @@ pare_status placed_model_init(placed_model *self, const pare_engine *engine, con
                               pare_error *error);
 void placed_model_release(placed_model *self);
 
+/* For a model that takes one tensor: places it for an input of this shape, which stands in for the
+ * placement's own. The model is {0}, or was placed so before. */
+pare_status placed_model_resize(placed_model *self, const pare_engine *engine,
+                                const placement *where, const shape *first, pare_error *error);
+
 /* Refreshes the outputs' data. Unless it is NULL, `first` stands in for the first input's. */
 pare_status placed_model_run(const placed_model *self, const float *first, pare_error *error);
 

@@ -13,7 +13,7 @@ typedef struct value_demand {
 } value_demand;
 
 static bool has_known_inputs(const graph_node *node) {
-    bool is_known = !node->op->has_varying_length && op_output(node)->data == NULL;
+    bool is_known = !node_is_in_tail(node) && op_output(node)->data == NULL;
     for (size_t i = 0; i < node->input_count; i++) {
         is_known &= node->inputs[i] == NULL || node->inputs[i]->tensor.data != NULL;
     }
@@ -73,10 +73,10 @@ static bool match_node(const graph_node *node, match_pattern *const *patterns, s
         return false;
     }
     memcpy(found->outputs, node->outputs, node->output_count * sizeof(graph_value *));
-    if (!has_empty_tensor(node) && !has_known_inputs(node)) {
+    if (!node_is_in_tail(node) && !has_empty_tensor(node) && !has_known_inputs(node)) {
         try_patterns(found, patterns, pattern_count);
     }
-    bool reads_own_inputs = !node->op->reads_only_shapes;
+    bool reads_own_inputs = node_is_in_tail(node) || !node->op->reads_only_shapes;
     for (size_t i = 0; i < found->input_count; i++) {
         reads_own_inputs &= found->inputs[i].value == NULL;
     }

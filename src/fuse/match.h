@@ -41,7 +41,8 @@ typedef struct match_list {
 
 /* Takes an inferred graph. Nodes whose inputs are all known are computed here, and get no match;
  * nor do those that no output needs. Each other node, from the last one back, goes to the first
- * pattern that takes it. A pattern may be NULL. The list lies in `memory`. */
+ * pattern that takes it, and none takes a node of the tail. A pattern may be NULL. The list lies in
+ * `memory`. */
 pare_status graph_cover(const graph *network, match_pattern *const *patterns, size_t pattern_count,
                         arena *memory, match_list *out, pare_error *error);
 

@@ -54,7 +54,7 @@ bool match_table(graph_match *found) {
 
 bool pool_blends(const graph_node *node) {
     return node->op == &op_average_pool ||
-           (node->op == &op_resize && resize_mapping_of(node).is_linear);
+           (node->op == &op_resize && resize_mapping_of(node).method != RESIZE_METHOD_NEAREST);
 }
 
 bool match_pool(graph_match *found) {

@@ -10,6 +10,7 @@
 #include "graph/measure.h"
 #include "jobs/input_shapes.h"
 #include "models/image_input.h"
+#include "runtime/feed.h"
 
 #include <string.h>
 #include <sys/utsname.h>
@@ -111,6 +112,9 @@ static pare_status place_model(benchmark *job, pare_error *error) {
         TRY(stored_engine_load(path, &job->engine, error));
         TRY(inputs_apply_shapes(request->model.shapes, job->engine->model.graph, error));
     }
+
+    /* A size that follows the image is timed at the model's usual one. */
+    job->engine->model.preprocess = preprocess_at_fixed_size(&job->engine->model.preprocess);
     const placement where = {request->device, job->batch_size, request->thread_count,
                              .precision =
                                  request->allows_bfloat16.value ? PRECISION_BF16 : PRECISION_FP32};
@@ -164,11 +168,9 @@ static pare_status decode_answers(void *user, pare_error *error) {
 static pare_status run_on_frames(void *user, pare_error *error) {
     benchmark *job = user;
     const tensor *input = &job->placed.inputs[0];
-    const int64_t count = shape_count(&input->shape);
     image_view frame = {job->frame, FRAME_WIDTH, FRAME_HEIGHT, 3, (size_t)3 * FRAME_WIDTH};
-    for (int64_t first = 0; first < count; first += count / job->batch_size) {
-        TRY(preprocess_image(&job->preprocess, &frame, &job->scratch, (float *)input->data + first,
-                             error));
+    for (int place = 0; place < job->batch_size; place++) {
+        TRY(feed_image(&job->preprocess, &frame, &job->scratch, input, place, error));
     }
     TRY(run_model(job, error));
     return decode_answers(job, error);
@@ -190,7 +192,7 @@ static pare_status add_processing(benchmark *job, const latency *alone, json_t *
     const int side = (int)model_typical_side(0);
     if ((model_preprocess(subject, "", &job->preprocess, NULL) != PARE_OK &&
          model_image_input(subject, side, side, &job->preprocess, NULL) != PARE_OK) ||
-        job->placed.inputs[0].type != PARE_FLOAT32 ||
+        !feed_takes_one_tensor(subject->graph) ||
         shape_count(&job->placed.inputs[0].shape) !=
             (int64_t)job->batch_size * spec->width * spec->height * spec->channels) {
         return PARE_OK;

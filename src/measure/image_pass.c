@@ -6,6 +6,8 @@
 #include "base/log.h"
 #include "device/placed_model.h"
 #include "ops/infer.h"
+#include "ops/op.h"
+#include "runtime/feed.h"
 
 void image_pass_release(image_pass *pass) {
     dataset_free(pass->data);
@@ -13,20 +15,34 @@ void image_pass_release(image_pass *pass) {
     *pass = (image_pass){0};
 }
 
-static pare_status place_model(const image_pass *pass, placed_model *out, pare_error *error) {
+static int64_t batch_size_of(const image_pass *pass) {
     const graph *network = pass->subject->graph;
-    if (network->input_count != 1 || network->inputs[0]->tensor.type != PARE_FLOAT32) {
-        return error_set(error, PARE_UNSUPPORTED, "it does not take one batch of float32 images");
-    }
-    const preprocess_spec *spec = &pass->preprocess;
     const int64_t fixed = graph_fixed_batch_size(network);
-    const int64_t count =
-        fixed > 0 ? fixed : MIN(pass->batch_size, (int64_t)dataset_count(pass->data));
-    shape dims = spec->is_channels_last ? SHAPE(count, spec->height, spec->width, spec->channels)
-                                        : SHAPE(count, spec->channels, spec->height, spec->width);
+    if (fixed > 0) {
+        return fixed;
+    }
+    /* Exporters write suppression out for so many images as they traced, whatever they declare. */
+    bool runs_alone = preprocess_follows_image(&pass->preprocess);
+    for (size_t i = 0; i < network->node_count; i++) {
+        runs_alone |= network->nodes[i]->op->has_varying_length;
+    }
+    return runs_alone ? 1 : MIN(pass->batch_size, (int64_t)dataset_count(pass->data));
+}
+
+/* For images of this size. */
+static pare_status place_model(const image_pass *pass, int width, int height, placed_model *out,
+                               pare_error *error) {
+    if (!feed_takes_one_tensor(pass->subject->graph)) {
+        return error_set(error, PARE_UNSUPPORTED, "it does not take one batch of images");
+    }
+    preprocess_spec sized = pass->preprocess;
+    sized.width = width;
+    sized.height = height;
+    const int64_t count = batch_size_of(pass);
+    const shape dims = feed_batch_shape(&sized, count);
     const placement where = {pass->device, .thread_count = pass->thread_count,
-                             .input_shapes = &dims, .precision = PRECISION_FP32};
-    TRY(placed_model_init(out, pass->engine, &where, error));
+                             .precision = PRECISION_FP32};
+    TRY(placed_model_resize(out, pass->engine, &where, &dims, error));
 
     /* A model that was made for another image size may fold the spare pixels into its batch. */
     const shape *found = &out->outputs[0].shape;
@@ -39,14 +55,30 @@ static pare_status place_model(const image_pass *pass, placed_model *out, pare_e
     return PARE_OK;
 }
 
-static pare_status run_batches(image_pass *pass, const placed_model *placed, loader *source,
+static pare_status run_batch(const image_pass *pass, placed_model *placed, const batch *images,
+                             pare_error *error) {
+    if (!preprocess_follows_image(&pass->preprocess)) {
+        return placed_model_run(placed, images->images, error);
+    }
+    const pare_status status = place_model(pass, images->width, images->height, placed, error);
+    if (status != PARE_OK) {
+        char name[PATH_MAX];
+        dataset_sample_name(pass->data, images->indices[0], name, sizeof name);
+        return error_prepend(error, status, "cannot run '%s' on '%s'", pass->path, name);
+    }
+    const tensor *input = &placed->inputs[0];
+    feed_floats(input, 0, images->images, (size_t)shape_product(&input->shape, 1, 4));
+    return placed_model_run(placed, NULL, error);
+}
+
+static pare_status run_batches(image_pass *pass, placed_model *placed, loader *source,
                                progress *bar, batch_visitor *visit, void *user, pare_error *error) {
     for (size_t i = 0; i < loader_batch_count(source); i++) {
         const batch *images;
         TRY(cancel_check(error));
         TRY(loader_get(source, 0, i, &images, error));
         if (images->count > 0) {
-            TRY(placed_model_run(placed, images->images, error));
+            TRY(run_batch(pass, placed, images, error));
             const task_outputs outputs = task_outputs_placed(placed);
             TRY(visit(user, &outputs, images, error));
         }
@@ -68,14 +100,23 @@ static pare_status run_batches(image_pass *pass, const placed_model *placed, loa
 pare_status image_pass_run(image_pass *pass, const char *label, batch_visitor *visit, void *user,
                            pare_error *error) {
     placed_model placed = {0};
-    pare_status status = place_model(pass, &placed, error);
+    const preprocess_spec *spec = &pass->preprocess;
+    const bool follows_images = preprocess_follows_image(spec);
+
+    /* Decoders read the geometry from the model, whose size --shape may have fixed. */
+    if (!follows_images && preprocess_follows_image(&pass->engine->model.preprocess)) {
+        pass->engine->model.preprocess = *spec;
+    }
+    pare_status status =
+        follows_images ? PARE_OK : place_model(pass, spec->width, spec->height, &placed, error);
     if (status != PARE_OK) {
         placed_model_release(&placed);
         return error_prepend(error, status, "cannot run '%s'", pass->path);
     }
     loader_options options = {.preprocess = pass->preprocess,
-                              .batch_size =
-                                  (size_t)placed.inputs[0].shape.dims[0] * (size_t)rank_count(),
+                              .lets_size_follow = true,
+                              .batch_size = (size_t)(follows_images ? 1 : batch_size_of(pass)) *
+                                            (size_t)rank_count(),
                               .shard_count = rank_count(),
                               .shard_index = rank_index(),
                               .limit = pass->limit,

@@ -11,7 +11,10 @@ typedef struct sample_input {
     sample_source source;
     dataset *images;
     loader *batches;
+    preprocess_spec preprocess;
+    shape last_shape;
     npy_file tensors;
+    float *widened;      /* A batch of them, if they are uint8. */
     size_t tensor_count; /* How many of them are used. */
 } sample_input;
 

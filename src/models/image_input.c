@@ -1,6 +1,11 @@
 /* Reads a model's image size and score count from its graph, and names the pixel conventions. */
 #include "models/image_input.h"
 
+#include "ops/infer.h"
+#include "runtime/feed.h"
+
+#include <math.h>
+
 static bool is_channel_count(int64_t size) {
     return size == 1 || size == 3;
 }
@@ -12,14 +17,14 @@ static int side_or(int64_t declared, int fallback) {
 pare_status model_image_input(const model *subject, int width, int height, preprocess_spec *out,
                               pare_error *error) {
     const graph *network = subject->graph;
-    if (network->input_count != 1) {
+    if (network->input_count != 1 && graph_pixel_mask(network) == NULL) {
         return error_set(error, PARE_UNSUPPORTED, "it has %zu inputs", network->input_count);
     }
     const graph_value *input = network->inputs[0];
     const int64_t *dims = (input->usual.rank > 0 ? input->usual : input->declared).dims;
     const bool is_last = !is_channel_count(dims[1]) && is_channel_count(dims[3]);
     const int64_t channels = is_last ? dims[3] : dims[1] == DIM_DYNAMIC ? 3 : dims[1];
-    if (input->tensor.type != PARE_FLOAT32 || input->declared.rank != 4 ||
+    if (!feed_takes_one_tensor(network) || input->declared.rank != 4 ||
         !is_channel_count(channels)) {
         return error_set(error, PARE_UNSUPPORTED, "its input '%s' is %s %s", input->name,
                          type_name(input->tensor.type), shape_text(&input->declared).text);
@@ -35,21 +40,73 @@ pare_status model_image_input(const model *subject, int width, int height, prepr
     return preprocess_check(out, error);
 }
 
+bool model_takes_bytes(const model *subject) {
+    const graph *network = subject->graph;
+    return network->input_count > 0 && network->inputs[0]->tensor.type == PARE_UINT8;
+}
+
+static pare_status count_output(graph *network, int64_t height, int64_t width, double *count,
+                                pare_error *error) {
+    TRY(graph_bind_inputs(network, 1, height, width, error));
+    TRY(graph_infer(network, error));
+    *count = (double)shape_count(&network->outputs[0]->tensor.shape);
+    return PARE_OK;
+}
+
+/* The least step by which both sides can grow so that the output grows in proportion; 0 if there is
+ * none. */
+static pare_status find_side_step(graph *network, int *step, pare_error *error) {
+    static const int steps[] = {1, 2, 4, 8, 14, 16, 32, 64};
+    static const int base = 448; /* A multiple of each. */
+    double base_count = 0;
+    pare_status status = count_output(network, base, base, &base_count, error);
+    *step = 0;
+    for (size_t i = 0; i < ARRAY_COUNT(steps) && base_count > 0 && *step == 0; i++) {
+        const double growth = (double)(base + steps[i]) / base;
+        double count = 0;
+        status = count_output(network, base + steps[i], base + steps[i], &count, error);
+        if (status == PARE_OUT_OF_MEMORY) {
+            break;
+        }
+        *step = fabs(count - base_count * growth * growth) < 0.5 ? steps[i] : 0;
+    }
+    return status == PARE_OUT_OF_MEMORY ? status : PARE_OK;
+}
+
+pare_status model_take_images_as_they_are(model *subject, pare_error *error) {
+    model copy;
+    TRY(model_clone(subject, CLONE_SHARE_CONSTANTS, &copy, error));
+    copy.preprocess.rule = RESIZE_NONE;
+    const bool is_dynamic = feed_preprocess(&copy).rule == RESIZE_NONE;
+    int step = 0;
+    const pare_status status = is_dynamic ? find_side_step(copy.graph, &step, error) : PARE_OK;
+    model_release(&copy);
+    if (status == PARE_OK && is_dynamic) {
+        subject->preprocess.rule = RESIZE_NONE;
+        subject->preprocess.side_step = step > 1 ? step : 0;
+    }
+    return status;
+}
+
 pare_status model_preprocess(const model *subject, const char *path, preprocess_spec *out,
                              pare_error *error) {
     if (subject->preprocess.channels == 0 || subject->graph->input_count == 0) {
         preprocess_spec own;
         const pare_status status = model_image_input(subject, 1, 1, &own, error);
         if (status != PARE_OK) {
-            return error_prepend(error, status, "'%s' does not take one batch of float32 images",
-                                 path);
+            return error_prepend(error, status, "'%s' does not take one batch of images", path);
+        }
+        if (model_takes_bytes(subject)) {
+            const int side = (int)model_typical_side(0);
+            return model_image_input(subject, side, side, out, error);
         }
         return error_set(error, PARE_UNSUPPORTED,
                          "'%s' does not say how its images are prepared; " PREPROCESS_ADVICE
                          ", to `pare export`, which stores them",
                          path);
     }
-    *out = subject->preprocess;
+    *out = feed_preprocess(subject);
+    TRY(feed_check_type(out, subject->graph->inputs[0]->tensor.type, error));
     const shape *usual = &subject->graph->inputs[0]->usual;
     if (usual->rank == 4) {
         out->height = side_or(usual->dims[out->is_channels_last ? 1 : 2], out->height);

@@ -6,9 +6,16 @@
 
 /* Sets the size, channels and layout from the model's only input; a dynamic side becomes `width`
  * or `height`. The rest stretches the image and leaves its pixels as they are. Fails for a model
- * that does not take one batch of float32 images. */
+ * that does not take one batch of float32 or uint8 images. */
 pare_status model_image_input(const model *subject, int width, int height, preprocess_spec *out,
                               pare_error *error);
+
+/* Whether its input is uint8. It then takes the pixels as they are, and need not say so. */
+bool model_takes_bytes(const model *subject);
+
+/* For a model from picture to picture that has its preprocessing. If its height and width are
+ * dynamic, it gets RESIZE_NONE, with the side_step that its graph needs. */
+pare_status model_take_images_as_they_are(model *subject, pare_error *error);
 
 /* The preprocessing that the model stores, at the usual size of its input if it was given one. For
  * a model that stores none, it fails with a message that names `path` and says how to give it. */

@@ -28,6 +28,11 @@ typedef struct graph_value {
     bool owns_data;
     bool is_fixed; /* Computed, but the same in every run. Set by inference. */
 
+    /* Also set by inference; infer.h says what the tail is. The shape of a value in it is only an
+     * example, and the bits are for the axes that were seen to take other lengths. */
+    bool is_in_tail;
+    unsigned varying_axes;
+
     /* A constant has all of it. For the others graph_infer sets the type and shape, and the data
      * too where it follows from shapes and small constants. */
     tensor tensor;
@@ -90,6 +95,7 @@ typedef struct graph {
     size_t input_count;
     graph_value **outputs;
     size_t output_count;
+    bool has_tail; /* Set by inference. */
 } graph;
 
 /* NULL when out of memory. */
@@ -144,6 +150,10 @@ static inline graph_node *value_producer(const graph_value *value) {
 
 static inline bool value_is_constant(const graph_value *value) {
     return value != NULL && value->kind == VALUE_CONSTANT;
+}
+
+static inline bool node_is_in_tail(const graph_node *node) {
+    return node->output_count > 0 && node->outputs[0]->is_in_tail;
 }
 
 /* The only node that reads a value which is no graph output, or NULL. */

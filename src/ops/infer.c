@@ -24,6 +24,22 @@ static void bind_image_axes(shape *dims, int64_t height, int64_t width) {
     }
 }
 
+graph_value *graph_pixel_mask(const graph *network) {
+    const bool has_mask = network->input_count == 2 && network->inputs[0]->declared.rank == 4 &&
+                          network->inputs[1]->declared.rank == 3 &&
+                          strcmp(network->inputs[1]->name, "pixel_mask") == 0;
+    return has_mask ? network->inputs[1] : NULL;
+}
+
+shape pixel_mask_shape(const graph_value *mask, const shape *images) {
+    shape dims = SHAPE(images->dims[0], images->dims[2], images->dims[3]);
+    for (int axis = 0; axis < dims.rank; axis++) {
+        const int64_t declared = mask->declared.dims[axis];
+        dims.dims[axis] = declared == DIM_DYNAMIC ? dims.dims[axis] : declared;
+    }
+    return dims;
+}
+
 pare_status graph_bind_inputs(graph *network, int64_t batch_size, int64_t height, int64_t width,
                               pare_error *error) {
     TRY(graph_check(network, error));
@@ -39,6 +55,8 @@ pare_status graph_bind_inputs(graph *network, int64_t batch_size, int64_t height
         }
         if (dims.rank == 4) {
             bind_image_axes(&dims, height, width);
+        } else if (input == graph_pixel_mask(network)) {
+            dims = pixel_mask_shape(input, &network->inputs[0]->tensor.shape);
         }
         for (int axis = 0; axis < dims.rank; axis++) {
             if (dims.dims[axis] == DIM_DYNAMIC) {
@@ -80,11 +98,6 @@ static pare_status check_arity(const graph_node *node, pare_error *error) {
         if (input == NULL && i < op->input_count.min) {
             return error_set(error, PARE_BAD_FILE, "input %zu is missing", i);
         }
-        if (input != NULL && input->producer != NULL && input->producer->op->has_varying_length) {
-            return error_set(error, PARE_UNSUPPORTED,
-                             "'%s' varies in length, which is supported only for a model's outputs",
-                             input->name);
-        }
         if (input != NULL && input->tensor.type == PARE_UNDEFINED) {
             return error_set(error, PARE_BAD_FILE, "nothing before it defines '%s'", input->name);
         }
@@ -119,11 +132,15 @@ static pare_status infer_outputs(graph_node *node, pare_error *error) {
     return PARE_OK;
 }
 
+pare_status node_infer_shapes(graph_node *node, pare_error *error) {
+    const pare_status status = infer_outputs(node, error);
+    return status == PARE_OK
+               ? PARE_OK
+               : error_prepend(error, status, "%s node '%s'", node->op->name, node->name);
+}
+
 pare_status node_infer(graph_node *node, pare_error *error) {
-    pare_status status = infer_outputs(node, error);
-    if (status != PARE_OK) {
-        return error_prepend(error, status, "%s node '%s'", node->op->name, node->name);
-    }
+    TRY(node_infer_shapes(node, error));
     return follows_from_shapes(node) ? node_evaluate(node, error) : PARE_OK;
 }
 
@@ -154,6 +171,179 @@ pare_status fixed_work_add_node(fixed_work *work, graph_node *node, pare_error *
                            "multiplications");
 }
 
+/* The tail. The operators' shape rules know only concrete shapes, so it is inferred for a few
+ * examples of the lengths that depend on the data. That gives its types, and shows which axes vary.
+ */
+
+/* How far back an input that decides a shape is traced. */
+#define TRACE_DEPTH_LIMIT 64
+
+/* In place of an example's length: only what is the same in every run is to be computed. */
+#define NO_EXAMPLE (-1)
+
+/* For a count in the data, which has no bound. Unlike 0 and 1, it is special to no operator. */
+#define PLAIN_LENGTH 2
+
+/* The last one that the graph takes stays. */
+static const int64_t example_lengths[] = {0, 1, PLAIN_LENGTH, ELEMENT_COUNT_LIMIT};
+
+static bool is_unknown(const graph_value *value) {
+    return value != NULL && value->tensor.data == NULL;
+}
+
+static bool may_hold_sizes(const graph_value *value) {
+    return !type_is_float(value->tensor.type) && shape_count(&value->tensor.shape) <= RANK_LIMIT;
+}
+
+static bool decides_shape(const graph_node *node, size_t input) {
+    return (node->op->shape_inputs >> MIN(input, 31) & 1) != 0;
+}
+
+static bool only_works_on_sizes(const graph_node *node) {
+    bool does = !node->op->has_varying_length;
+    for (size_t i = 0; i < node->input_count; i++) {
+        does &= !is_unknown(node->inputs[i]) || may_hold_sizes(node->inputs[i]);
+    }
+    return does;
+}
+
+static pare_status fill_with_example(graph_value *value, int64_t length, pare_error *error) {
+    value->tensor.data = memory_allocate_aligned(tensor_bytes(&value->tensor), 1);
+    value->owns_data = true;
+    if (value->tensor.data == NULL) {
+        return error_out_of_memory(error);
+    }
+    for (int64_t i = 0; i < shape_count(&value->tensor.shape); i++) {
+        tensor_set_integer(&value->tensor, i, MIN(length, PLAIN_LENGTH));
+    }
+    return PARE_OK;
+}
+
+/* Gives a value its data if it can. Where sizes are counted in the data, as by a sum over a mask,
+ * the example's length stands in for them. */
+/* NOLINTNEXTLINE(misc-no-recursion): TRACE_DEPTH_LIMIT bounds it. */
+static pare_status work_out(graph_value *value, int64_t length, int depth, pare_error *error) {
+    if (!is_unknown(value) || value->producer == NULL || depth == TRACE_DEPTH_LIMIT) {
+        return PARE_OK;
+    }
+    graph_node *node = value->producer;
+    if (!value->is_fixed && (length == NO_EXAMPLE || !may_hold_sizes(value))) {
+        return PARE_OK;
+    }
+    if (!value->is_fixed && !only_works_on_sizes(node)) {
+        return fill_with_example(value, length, error);
+    }
+    for (size_t i = 0; i < node->input_count && !node->op->reads_only_shapes; i++) {
+        TRY(work_out(node->inputs[i], length, depth + 1, error));
+        if (is_unknown(node->inputs[i])) {
+            return PARE_OK;
+        }
+    }
+    return node_evaluate(node, error);
+}
+
+/* Marks the node's outputs if it is in the tail. Otherwise it computes the inputs that its shapes
+ * need, where those are the same in every run. */
+static pare_status tail_admit(graph_node *node, pare_error *error) {
+    /* Suppression takes time that no limit on a model's constants counts. */
+    bool is_in_tail = node->op == &op_non_max_suppression;
+    for (size_t i = 0; i < node->input_count; i++) {
+        graph_value *input = node->inputs[i];
+        is_in_tail |= input != NULL && input->is_in_tail;
+        if (is_unknown(input) && (node->op->has_varying_length || decides_shape(node, i))) {
+            TRY(work_out(input, NO_EXAMPLE, 0, error));
+            is_in_tail |=
+                is_unknown(input) && (node->op->has_varying_length ||
+                                      (input->kind == VALUE_COMPUTED && may_hold_sizes(input)));
+        }
+    }
+    for (size_t i = 0; i < node->output_count; i++) {
+        node->outputs[i]->is_in_tail = is_in_tail;
+    }
+    return PARE_OK;
+}
+
+static void forget_example(graph *network) {
+    for (size_t i = 0; i < network->value_count; i++) {
+        if (network->values[i]->kind == VALUE_COMPUTED && !network->values[i]->is_fixed) {
+            value_drop_data(network->values[i]);
+        }
+    }
+}
+
+static pare_status infer_node_example(graph_node *node, int64_t length, pare_error *error) {
+    for (size_t i = 0; i < node->input_count; i++) {
+        TRY(decides_shape(node, i) ? work_out(node->inputs[i], length, 0, error) : PARE_OK);
+    }
+    TRY(node_infer(node, error));
+    if (node->op->has_varying_length) {
+        shape *dims = &op_output(node)->shape;
+        const int axis = node->op == &op_non_zero ? 1 : op_axis(node, 0, dims->rank);
+        int64_t *bound = &dims->dims[CLAMP(axis, 0, RANK_LIMIT - 1)];
+        *bound = MIN(*bound, length);
+    }
+    return PARE_OK;
+}
+
+pare_status tail_infer_example(graph *network, int64_t length, pare_error *error) {
+    forget_example(network);
+    for (size_t i = 0; i < network->node_count; i++) {
+        graph_node *node = network->nodes[i];
+        if (!node->is_removed && node_is_in_tail(node)) {
+            TRY(infer_node_example(node, length, error));
+        }
+    }
+    return PARE_OK;
+}
+
+/* `first` holds the shapes of the first example that the graph took, by value index. */
+static void note_varying_axes(graph *network, shape *first, bool is_first) {
+    for (size_t i = 0; i < network->value_count; i++) {
+        graph_value *value = network->values[i];
+        const shape *now = &value->tensor.shape;
+        first[i] = is_first ? *now : first[i];
+        for (int axis = 0; axis < now->rank; axis++) {
+            const bool differs =
+                now->rank != first[i].rank || now->dims[axis] != first[i].dims[axis];
+            value->varying_axes |= (unsigned)differs << axis;
+        }
+    }
+}
+
+static pare_status tail_infer(graph *network, pare_error *error) {
+    arena scratch = {0};
+    shape *first = arena_allocate(&scratch, network->value_count, sizeof *first);
+    pare_status status = first == NULL ? error_out_of_memory(error) : PARE_OK;
+    int64_t taken = NO_EXAMPLE;
+    for (size_t i = 0; i < ARRAY_COUNT(example_lengths) && status != PARE_OUT_OF_MEMORY; i++) {
+        status = tail_infer_example(network, example_lengths[i], error);
+        if (status == PARE_OK && first != NULL) {
+            note_varying_axes(network, first, taken == NO_EXAMPLE);
+            taken = example_lengths[i];
+        }
+    }
+    if (status != PARE_OK && status != PARE_OUT_OF_MEMORY && taken != NO_EXAMPLE) {
+        status = tail_infer_example(network, taken, error);
+    }
+    forget_example(network);
+    arena_release(&scratch);
+    return status;
+}
+
+static pare_status infer_in_turn(graph *network, graph_node *node, fixed_work *work,
+                                 pare_error *error) {
+    TRY(tail_admit(node, error));
+    if (node_is_in_tail(node)) {
+        network->has_tail = true;
+        return PARE_OK;
+    }
+    TRY(node_infer(node, error));
+    TRY(fixed_work_add_node(work, node, error));
+
+    /* Outside the tail, such a node has known inputs, and its length comes of computing it. */
+    return node->op->has_varying_length ? node_evaluate(node, error) : PARE_OK;
+}
+
 pare_status graph_infer(graph *network, pare_error *error) {
     fixed_work work = {0};
     graph_link(network);
@@ -168,14 +358,17 @@ pare_status graph_infer(graph *network, pare_error *error) {
         } else {
             TRY(shape_check(&value->tensor.shape, error));
         }
+        value->is_fixed = value->is_in_tail = false;
+        value->varying_axes = 0;
         work.stored_bytes += value_is_constant(value) ? (double)tensor_bytes(&value->tensor) : 0;
     }
+    network->has_tail = false;
     for (size_t i = 0; i < network->node_count; i++) {
         if (!network->nodes[i]->is_removed) {
-            TRY(node_infer(network->nodes[i], error));
-            TRY(fixed_work_add_node(&work, network->nodes[i], error));
+            TRY(infer_in_turn(network, network->nodes[i], &work, error));
         }
     }
+    TRY(network->has_tail ? tail_infer(network, error) : PARE_OK);
     for (size_t i = 0; i < network->output_count; i++) {
         if (network->outputs[i]->tensor.type == PARE_UNDEFINED) {
             return error_set(error, PARE_BAD_FILE, "nothing defines the output '%s'",
@@ -218,8 +411,10 @@ pare_status graph_evaluate(graph *network, const void *const *inputs, pare_error
         memcpy(input->tensor.data, inputs[i], tensor_bytes(&input->tensor));
     }
     for (size_t i = 0; i < network->node_count; i++) {
-        if (!network->nodes[i]->is_removed) {
-            TRY(node_evaluate(network->nodes[i], error));
+        graph_node *node = network->nodes[i];
+        if (!node->is_removed) {
+            TRY(node_is_in_tail(node) ? node_infer_shapes(node, error) : PARE_OK);
+            TRY(node_evaluate(node, error));
         }
     }
     return PARE_OK;

@@ -6,9 +6,16 @@
 
 /* Gives each input a concrete shape. A dynamic first axis becomes batch_size, and other dynamic
  * axes take their usual sizes. Without those, the image axes of a rank-4 input become height and
- * width, which are 0 when unknown, and any other is an error. */
+ * width, which are 0 when unknown, a pixel_mask follows the images, and any other is an error. */
 pare_status graph_bind_inputs(graph *network, int64_t batch_size, int64_t height, int64_t width,
                               pare_error *error);
+
+/* The second of two inputs, if it says which pixels of the first are no padding, as that of a DETR
+ * from transformers does; else NULL. */
+graph_value *graph_pixel_mask(const graph *network);
+
+/* That input's shape beside images of [N, C, H, W]. */
+shape pixel_mask_shape(const graph_value *mask, const shape *images);
 
 /* Fails unless the input's declared shape allows this one. */
 pare_status input_check_shape(const graph_value *input, const shape *dims, pare_error *error);
@@ -26,6 +33,17 @@ pare_status graph_infer(graph *network, pare_error *error);
 
 /* The same for one node, whose inputs are inferred already. */
 pare_status node_infer(graph_node *node, pare_error *error);
+
+/* The same without computing anything: the outputs are left with no data. */
+pare_status node_infer_shapes(graph_node *node, pare_error *error);
+
+/* A graph's tail is the nodes whose shapes depend on the data, as those of NonZero and
+ * NonMaxSuppression do, and all that follow from them. Each run infers them again. graph_infer
+ * gives them their types and, as a rule, their largest shapes, but no data.
+ *
+ * This infers the tail of an inferred graph as if each such length were this one, or its bound if
+ * that is less. What follows from those shapes then has data, until the next inference. */
+pare_status tail_infer_example(graph *network, int64_t length, pare_error *error);
 
 /* What follows from constants and shapes alone is computed as a model loads, and a few bytes of a
  * file could ask for any amount of it. This counts it. Starts as {0}. */

@@ -218,8 +218,8 @@ pare_status channel_map_build(channel_map *map, graph *network, pare_error *erro
     *links = (channel_links){.memory = &map->memory};
     for (size_t i = 0; i < network->node_count; i++) {
         const op_rules *rules = rules_of(network->nodes[i]);
-        (rules->link_channels != NULL ? rules->link_channels : channels_pin_all)(links,
-                                                                                 network->nodes[i]);
+        const bool has_rule = rules->link_channels != NULL && !node_is_in_tail(network->nodes[i]);
+        (has_rule ? rules->link_channels : channels_pin_all)(links, network->nodes[i]);
     }
     for (size_t i = 0; i < links->tie_count; i++) {
         apply_tie(map, &links->ties[i]);

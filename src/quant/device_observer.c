@@ -46,6 +46,12 @@ static void summarize_taps(void *user, graph *network) {
     }
 }
 
+static pare_status place(observing *self, const shape *dims, pare_error *error) {
+    const placement where = {self->how->device, .precision = PRECISION_FP32, .edit = summarize_taps,
+                             .user = self};
+    return placed_model_resize(&self->placed, self->engine, &where, dims, error);
+}
+
 static pare_status observe_batch(observing *self, size_t number, pare_error *error) {
     const device_observer *how = self->how;
     const float *values;
@@ -55,6 +61,7 @@ static pare_status observe_batch(observing *self, size_t number, pare_error *err
     if (count == 0) {
         return PARE_OK;
     }
+    TRY(place(self, sample_source_shape(how->source), error));
     batch_fill_from_items(&self->placed.inputs[0], values, count);
     TRY(placed_model_run(&self->placed, NULL, error));
     for (size_t i = 0; i < self->placed.output_count; i++) {
@@ -73,13 +80,11 @@ pare_status device_observer_run(const model *subject, const device_observer *how
                                 size_t *image_count, pare_error *error) {
     observing self = {.how = how};
     pare_status status = PARE_OK;
-    const placement where = {how->device, .input_shapes = &how->source->batch_shape,
-                             .precision = PRECISION_FP32, .edit = summarize_taps, .user = &self};
     TRY_OR_DONE(sample_source_check(how->source, subject->graph, error));
     TRY_OR_DONE(compile_model(subject,
                               &(compile_options){.taps = how->taps, .tap_count = how->tap_count},
                               &self.engine, error));
-    TRY_OR_DONE(placed_model_init(&self.placed, self.engine, &where, error));
+    TRY_OR_DONE(place(&self, &how->source->batch_shape, error));
     progress bar;
     progress_start(&bar, how->label, 0, (int64_t)how->source->batch_count);
     for (size_t i = 0; i < how->source->batch_count && status == PARE_OK; i++) {

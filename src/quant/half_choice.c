@@ -50,7 +50,7 @@ static pare_status find_peaks(half_choice *choice, const sample_source *source, 
         const graph_value *value = network->values[i];
         if (value->tensor.type == PARE_FLOAT32 && value->tensor.data != NULL) {
             choice->peaks[i] = peak_of(&value->tensor, 0);
-        } else if (value->tensor.type == PARE_FLOAT32) {
+        } else if (value->tensor.type == PARE_FLOAT32 && !value->is_in_tail) {
             job.indices[how.compiling.tap_count] = i;
             taps[how.compiling.tap_count++] = value->name;
         }
@@ -120,7 +120,7 @@ bool half_may_overflow(const half_choice *choice, const graph_value *value) {
 }
 
 static bool is_safe(const half_choice *choice, const graph_node *node) {
-    bool fits = node_can_narrow(node);
+    bool fits = node_can_narrow(node) && !node_is_in_tail(node);
     for (size_t i = 0; i < node->input_count; i++) {
         fits &= !node_narrows_input(node, i) || !half_may_overflow(choice, node->inputs[i]);
     }

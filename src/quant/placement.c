@@ -165,6 +165,9 @@ static void place_between_layers(const placer *job, const graph_node *node) {
 }
 
 static void place_node(const placer *job, const graph_node *node) {
+    if (node_is_in_tail(node)) {
+        return;
+    }
     if (layer_is_quantizable(node)) {
         place_layer(job, node);
     } else if (job->scheme->target == TARGET_TENSORRT) {

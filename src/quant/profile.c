@@ -14,7 +14,7 @@
 
 bool layer_is_quantizable(const graph_node *node) {
     if (layer_weights(node) == NULL || rules_of(node)->quant_rule != QUANT_WEIGHTED ||
-        !value_is_activation(node->inputs[0])) {
+        !value_is_activation(node->inputs[0]) || node_is_in_tail(node)) {
         return false;
     }
     const layer_view layer = layer_view_of(node);
@@ -25,7 +25,8 @@ graph_value *node_clamped_output(const graph_node *node) {
     const graph_node *next = value_sole_consumer(node->outputs[0]);
     float low;
     float high;
-    const bool clamps = next != NULL && rules_of(next)->quant_rule == QUANT_CLAMP &&
+    const bool clamps = next != NULL && !node_is_in_tail(next) &&
+                        rules_of(next)->quant_rule == QUANT_CLAMP &&
                         clamp_bounds(next, &low, &high);
     return (clamps ? next : node)->outputs[0];
 }

@@ -11,7 +11,8 @@
 
 /* A float tensor that depends on the model's input. Accepts NULL. */
 static inline bool value_is_activation(const graph_value *value) {
-    return value != NULL && value->tensor.type == PARE_FLOAT32 && value->tensor.data == NULL;
+    return value != NULL && value->tensor.type == PARE_FLOAT32 && value->tensor.data == NULL &&
+           !value->is_in_tail;
 }
 
 /* Whether the node is a layer with constant parameters, in a form that has integer kernels. */

@@ -4,6 +4,7 @@
 #include "quant/stand_ins.h"
 
 #include "base/random.h"
+#include "runtime/feed.h"
 
 #include <math.h>
 
@@ -103,11 +104,12 @@ static channel_statistics guess_channel(const tensor_profile *record, const prep
                                 .correlation = PHOTO_CORRELATION};
 }
 
+static const preprocess_spec plain_pixels = {.channels = 1, .scale = {1}};
+
 pare_status stand_ins_make(const model *subject, const quant_profile *profile, size_t item_count,
                            sample_source *out, pare_error *error) {
     graph *network = subject->graph;
-    if (network->input_count != 1 || network->inputs[0]->tensor.type != PARE_FLOAT32 ||
-        network->inputs[0]->tensor.shape.rank < 2 ||
+    if (!feed_takes_one_tensor(network) || network->inputs[0]->tensor.shape.rank < 2 ||
         shape_count(&network->inputs[0]->tensor.shape) == 0) {
         *out = noise_source_of(network, 1);
         return graph_check(network, error);
@@ -116,6 +118,8 @@ pare_status stand_ins_make(const model *subject, const quant_profile *profile, s
     const shape dims = network->inputs[0]->tensor.shape;
     const bool is_image = dims.rank == 4;
     const bool is_last = record->axis == dims.rank - 1 || subject->preprocess.is_channels_last;
+    const preprocess_spec *spec =
+        network->inputs[0]->tensor.type == PARE_UINT8 ? &plain_pixels : &subject->preprocess;
     const int axis = is_last ? dims.rank - 1 : 1;
     const stand_ins made = {
         .dims = dims,
@@ -134,7 +138,7 @@ pare_status stand_ins_make(const model *subject, const quant_profile *profile, s
     TRY(graph_check(network, error));
     for (int64_t c = 0; c < made.channel_count; c++) {
         made.channels[c] = record->channels == NULL
-                               ? guess_channel(record, &subject->preprocess, c)
+                               ? guess_channel(record, spec, c)
                                : record->channels[record->axis == axis ? c : 0];
     }
     return PARE_OK;

@@ -44,7 +44,7 @@ typedef struct context_options {
     int planned_thread_count;
 
     /* Unless this is 0, the context has the memory for images of up to this side from the start,
-     * and never takes more. */
+     * and takes no more unless its size follows the image. */
     int image_side_limit;
 
     strip_policy strips;
@@ -61,6 +61,10 @@ pare_status context_copy_graph(const pare_engine *engine, const context_options 
 /* pare_context_create_shaped, with any other options. */
 pare_status context_create_shaped(const pare_engine *engine, const int64_t *dims, size_t dim_count,
                                   context_options options, pare_context **out, pare_error *error);
+
+/* For a model that takes one tensor: makes the context one for an input of this shape. It keeps the
+ * plans for the last few. Its pare_tensors stay where they are, and get other shapes and data. */
+pare_status context_resize(pare_context *context, const shape *first, pare_error *error);
 
 /* One piece of a run: a node, several fused ones, or a change of layout. */
 typedef struct operation_info {
@@ -92,6 +96,9 @@ typedef struct plan_parts {
 
 plan_parts context_parts(const pare_context *context);
 const char *context_layer_name(size_t index);
+
+/* How pare_context_set_image prepares images. */
+const preprocess_spec *context_preprocess(const pare_context *context);
 
 /* What reads its boxes and masks. */
 struct answer_reader *context_answers(pare_context *context);

@@ -169,4 +169,4 @@ def test_predict_takes_several_inputs_and_refuses_wrong_ones(tmp_path):
     assert "the input 'b' takes int64" in predict("a", "c", status=1).stderr
     assert "would replace an input" in predict("out/output_0", "out/output_1", status=2).stderr
     message = pare_error("predict", "m.onnx", ".", cwd=tmp_path)
-    assert "does not take one batch of float32 images" in message
+    assert "does not take one batch of images" in message

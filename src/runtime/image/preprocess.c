@@ -140,7 +140,7 @@ static image_sides sides_following(const preprocess_spec *spec, image_sides imag
     return image;
 }
 
-/* A side that is too long stays so, for preprocess_resize to refuse. */
+/* A side that is too long stays so, for preprocess_size_for to refuse. */
 static void keep_whole(resize_axis *axis, double scaled, int side_step) {
     const double step = MAX(side_step, 1);
     axis->count = (int)fmin(fmax(rint(scaled / step), 1) * step, PREPROCESS_SIDE_LIMIT + 1);
@@ -208,17 +208,17 @@ static inline void normalize_run(const uint8_t *restrict pixels, size_t pixel_st
 /* As in TensorFlow, the deviation is at least 1 / sqrt(count), so that a blank image gives zeros.
  */
 static preprocess_spec with_own_statistics(preprocess_spec spec, const image_view *image) {
-    const size_t row_count = (size_t)spec.width * spec.channels;
+    const size_t row_count = (size_t)image->width * spec.channels;
     uint64_t sum = 0;
     uint64_t squares = 0;
-    for (size_t y = 0; y < (size_t)spec.height; y++) {
+    for (size_t y = 0; y < (size_t)image->height; y++) {
         const uint8_t *row = image->pixels + y * image->row_bytes;
         for (size_t i = 0; i < row_count; i++) {
             sum += row[i];
             squares += (uint32_t)(row[i] * row[i]);
         }
     }
-    const double count = (double)row_count * spec.height;
+    const double count = (double)row_count * image->height;
     const double mean = (double)sum / count;
     for (int c = 0; c < 3; c++) {
         spec.mean[c] = (float)mean;
@@ -231,8 +231,8 @@ void preprocess_normalize(const preprocess_spec *given, const image_view *image,
     const preprocess_spec own =
         given->is_standardized ? with_own_statistics(*given, image) : *given;
     const preprocess_spec *spec = &own;
-    size_t width = (size_t)spec->width;
-    size_t height = (size_t)spec->height;
+    size_t width = (size_t)image->width;
+    size_t height = (size_t)image->height;
     if (image->row_bytes == width * spec->channels && spec->channels == 1) {
         normalize_run(image->pixels, 1, width * height, spec->mean[0], spec->scale[0], output, 1);
         return;
@@ -254,8 +254,22 @@ void preprocess_normalize(const preprocess_spec *given, const image_view *image,
     }
 }
 
-pare_status preprocess_image(const preprocess_spec *spec, const image_view *image,
-                             preprocess_scratch *scratch, float *output, pare_error *error) {
+pare_status preprocess_size_for(const preprocess_spec *spec, int image_width, int image_height,
+                                preprocess_spec *out, pare_error *error) {
+    const resize_geometry geometry = preprocess_geometry(spec, image_width, image_height);
+    *out = *spec;
+    out->width = geometry.x.count;
+    out->height = geometry.y.count;
+    return MAX(out->width, out->height) <= PREPROCESS_SIDE_LIMIT
+               ? PARE_OK
+               : error_set(error, PARE_UNSUPPORTED,
+                           "for an image of %dx%d the model's input would be past the limit of %d "
+                           "pixels a side",
+                           image_width, image_height, PREPROCESS_SIDE_LIMIT);
+}
+
+pare_status preprocess_pixels(const preprocess_spec *spec, const image_view *image,
+                              preprocess_scratch *scratch, image_view *out, pare_error *error) {
     TRY(preprocess_check(spec, error));
     TRY(image_view_check(image, error));
     if (scratch->side_limit > 0 && MAX(image->width, image->height) > scratch->side_limit) {
@@ -264,8 +278,13 @@ pare_status preprocess_image(const preprocess_spec *spec, const image_view *imag
                          image->width, image->height, scratch->side_limit);
     }
     resize_geometry geometry = preprocess_geometry(spec, image->width, image->height);
+    return preprocess_resize(&geometry, image, scratch, out, error);
+}
+
+pare_status preprocess_image(const preprocess_spec *spec, const image_view *image,
+                             preprocess_scratch *scratch, float *output, pare_error *error) {
     image_view resized;
-    TRY(preprocess_resize(&geometry, image, scratch, &resized, error));
+    TRY(preprocess_pixels(spec, image, scratch, &resized, error));
     preprocess_normalize(spec, &resized, output);
     return PARE_OK;
 }

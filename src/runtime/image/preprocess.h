@@ -84,10 +84,11 @@ pare_status image_view_check(const image_view *image, pare_error *error);
 typedef struct preprocess_scratch {
     void *memory;
     size_t bytes;
-    int side_limit; /* Unless this is 0, the memory never grows, and larger images are refused. */
+    int side_limit; /* Unless this is 0, larger images are refused. */
 } preprocess_scratch;
 
-/* Gives empty scratch all the memory that preprocess_image needs for images of up to this side. */
+/* Gives empty scratch all the memory that preprocess_image needs for images of up to this side,
+ * unless the size follows the image. */
 pare_status preprocess_reserve(const preprocess_spec *spec, int side_limit,
                                preprocess_scratch *scratch, pare_error *error);
 
@@ -112,9 +113,18 @@ static inline bool preprocess_follows_image(const preprocess_spec *spec) {
 /* The nearest specification that gives width x height for every image. */
 preprocess_spec preprocess_at_fixed_size(const preprocess_spec *spec);
 
-/* Resizes, crops and normalizes one image into width * height * channels floats. */
+/* The specification with the width and height that the input has for an image of this size. Fails
+ * if that is past the limit. Only for its size: its geometry may be another. */
+pare_status preprocess_size_for(const preprocess_spec *spec, int image_width, int image_height,
+                                preprocess_spec *out, pare_error *error);
+
+/* Resizes, crops and normalizes one image into as many floats as the input has for it. */
 pare_status preprocess_image(const preprocess_spec *spec, const image_view *image,
                              preprocess_scratch *scratch, float *output, pare_error *error);
+
+/* The same without normalizing. *out lasts until the scratch memory is used again. */
+pare_status preprocess_pixels(const preprocess_spec *spec, const image_view *image,
+                              preprocess_scratch *scratch, image_view *out, pare_error *error);
 
 /* The parts of preprocess_image, between which training puts its augmentation. */
 
@@ -146,7 +156,7 @@ resize_geometry preprocess_geometry(const preprocess_spec *spec, int image_width
 pare_status preprocess_resize(const resize_geometry *geometry, const image_view *image,
                               preprocess_scratch *scratch, image_view *out, pare_error *error);
 
-/* For an image that has the specification's size and channel count already. */
+/* For an image that has the input's size and channel count already. */
 void preprocess_normalize(const preprocess_spec *given, const image_view *image, float *output);
 
 /* Pillow's grey: the weights of ITU-R BT.601 in 16 bits. */

@@ -283,7 +283,8 @@ enum scratch_part {
 
 static pare_status grow_scratch(preprocess_scratch *scratch, size_t bytes, pare_error *error) {
     if (scratch->bytes < bytes) {
-        preprocess_scratch_release(scratch);
+        free(scratch->memory);
+        scratch->bytes = 0;
         scratch->memory = malloc(bytes);
         if (scratch->memory == NULL) {
             return error_out_of_memory(error);

@@ -45,7 +45,10 @@ static int row_axis(const graph_node *node) {
         return 2;
     }
     resize_mapping mapping = resize_mapping_of(node);
-    return mapping.scales[0] != 1 ? 0 : mapping.scales[1] == 1 ? 2 : mapping.scales[3] == 1;
+    if (mapping.crops || mapping.scales[0] != 1) {
+        return 0;
+    }
+    return mapping.scales[1] == 1 ? 2 : mapping.scales[3] == 1;
 }
 
 /* For a Resize, only the sizes hold. */
@@ -57,7 +60,11 @@ static window frame_of(const graph_node *node) {
     for (int i = 0; i < 2; i++) {
         axes[i] = window_axis_of_rows(node->inputs[0]->tensor.shape.dims[row_axis(node) + i]);
         axes[i].output = (int)op_output(node)->shape.dims[row_axis(node) + i];
-        axes[i].kernel = node->op == &op_resize ? 2 : axes[i].input;
+        axes[i].kernel = axes[i].input;
+        if (node->op == &op_resize) {
+            const resize_mapping mapping = resize_mapping_of(node);
+            axes[i].kernel = (int)resize_span_limit(&mapping, row_axis(node) + i);
+        }
     }
     return (window){axes[0], axes[1]};
 }
@@ -74,10 +81,12 @@ static axis_taps taps_of(plan *work, const graph_node *node, const window_axis *
     resize_mapping mapping = node->op == &op_resize ? resize_mapping_of(node) : (resize_mapping){0};
     for (int i = 0; i < axis->output && list.taps != NULL && list.starts != NULL; i++) {
         if (node->op == &op_resize) {
-            resize_taps pair = resize_taps_of(&mapping, index, i);
-            add_tap(&list, pair.first, unit, 1 - pair.weight);
-            if (pair.weight != 0) {
-                add_tap(&list, pair.second, unit, pair.weight);
+            const resize_span taps = resize_span_of(&mapping, index, i);
+            for (int64_t k = 0; k < taps.count; k++) {
+                const float weight = (float)resize_weight(&mapping, index, &taps, k);
+                if (weight != 0) {
+                    add_tap(&list, taps.first + k, unit, weight);
+                }
             }
         } else {
             int count = window_counted_taps(axis, i, node_int(node, "count_include_pad", 0) != 0);

@@ -3,13 +3,14 @@
 #include "ops/op.h"
 #include "runtime/layers/layers.h"
 #include "runtime/plan/memory.h"
+#include "runtime/plan/tail.h"
 
 /* Some microseconds of work. */
 #define ELEMENTS_PER_TASK 16384
 
 void plan_add(plan *work, operation next, const void *state, size_t state_bytes) {
     next.stage = work->stage;
-    next.state = state == NULL ? NULL : arena_copy(&work->memory, state, 1, state_bytes);
+    next.state = state == NULL ? next.state : arena_copy(&work->memory, state, 1, state_bytes);
     next.rows.state = next.rows.state == NULL ? next.state : next.rows.state;
     operation *all =
         arena_grow(&work->memory, work->operations, work->operation_count, sizeof *all);
@@ -41,7 +42,8 @@ static size_t kept_output_count(const plan *work) {
 /* Shows a value that was just made to the observer, if that asks for it. */
 static void emit_observation(plan *work, const graph_value *value) {
     const size_t first = kept_output_count(work);
-    for (size_t i = first; value->is_output && i < work->graph->output_count; i++) {
+    for (size_t i = first; value->is_output && !value->is_in_tail && i < work->graph->output_count;
+         i++) {
         if (work->graph->outputs[i] == value) {
             const layout at_hand = plan_layout_of(work, value);
             const observed_tensor shown = {i - first, value->tensor,
@@ -57,9 +59,11 @@ static void emit_observation(plan *work, const graph_value *value) {
 
 static void emit_reference(plan *work, const planned_layer *self) {
     const graph_node *node = self->match->last;
-    const int64_t macs = node->op->count_macs == NULL ? 0 : node->op->count_macs(node);
+    const int64_t macs =
+        node->op->count_macs == NULL || node_is_in_tail(node) ? 0 : node->op->count_macs(node);
     const operation_info info = {.name = node->name, .method = "reference", .macs = macs};
-    plan_add(work, (operation){.info = info, .node = node}, NULL, 0);
+    void *state = node_is_in_tail(node) ? tail_reserve(work, node) : NULL;
+    plan_add(work, (operation){.info = info, .node = node, .state = state}, NULL, 0);
 }
 
 /* Reading an input adds its reorder, if it needs one. That of the last input then comes just before
@@ -67,14 +71,17 @@ static void emit_reference(plan *work, const planned_layer *self) {
 static void give_buffers(plan *work, planned_layer *self) {
     for (size_t i = 0; i < self->match->input_count; i++) {
         layer_port *input = &self->inputs[i];
-        input->memory = input->value == NULL ? NULL : plan_read(work, input->value, input->layout);
+        input->memory = input->value == NULL || input->value->is_in_tail
+                            ? NULL
+                            : plan_read(work, input->value, input->layout);
     }
     if (self->temporary_bytes > 0) {
         self->temporary = plan_temporary(work, self->temporary_bytes);
     }
     for (size_t i = 0; i < self->match->output_count; i++) {
         layer_port *output = &self->outputs[i];
-        output->memory = plan_write(work, output->value, output->layout);
+        output->memory =
+            output->value->is_in_tail ? NULL : plan_write(work, output->value, output->layout);
     }
 }
 
@@ -119,7 +126,9 @@ pare_status schedule_emit(const schedule *order, pare_error *error) {
         plan_read(work, network->inputs[i], LAYOUT_PLAIN);
     }
     for (size_t i = 0; i < kept_output_count(work); i++) {
-        plan_read(work, network->outputs[i], LAYOUT_PLAIN);
+        if (!network->outputs[i]->is_in_tail) {
+            plan_read(work, network->outputs[i], LAYOUT_PLAIN);
+        }
     }
     if (!work->memory.failed) {
         plan_join_strips(work);

@@ -81,7 +81,8 @@ typedef struct operation {
     size_t task_count;
     void *state;
 
-    /* In place of tasks: a node that runs on its reference code. */
+    /* In place of tasks: a node that runs on its reference code. One in the tail has its outputs'
+     * memory as the state. */
     const graph_node *node;
 
     /* In place of both: a tensor to show to the observer, which is the state. */
