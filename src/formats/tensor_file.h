@@ -25,13 +25,20 @@ typedef struct tensor_file {
     name_map tensor_names;
     arena memory;
     mapped_file mapping;
+    struct tensor_file *shards; /* In place of a mapping: the files that hold the tensors. */
+    size_t shard_count;
 } tensor_file;
 
-static inline void tensor_file_release(tensor_file *file) {
-    arena_release(&file->memory);
-    mapped_file_release(&file->mapping);
-    *file = (tensor_file){0};
-}
+void tensor_file_release(tensor_file *file);
+
+/* Adds a shard's tensors to those of the whole, which takes the shard over, on failure too. */
+pare_status tensor_file_add_shard(tensor_file *whole, tensor_file *shard, pare_error *error);
+
+/* Of any width. */
+bool tensor_holds_floats(const tensor *array);
+
+/* Converts one of the file's tensors, and gives back the memory that reading it took. */
+void tensor_file_copy_floats(const tensor_file *file, const tensor *array, float *out);
 
 /* NULL when there is none. */
 static inline const tensor *tensor_file_find(const tensor_file *file, const char *name) {

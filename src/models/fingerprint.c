@@ -142,6 +142,10 @@ fingerprint preprocess_fingerprint(const preprocess_spec *spec) {
         add_bytes(&hash, &crop, sizeof crop);
         add_normalization(&hash, spec);
     }
+    if (spec->longer_side_limit != 0 || spec->side_step != 0 || spec->crop_rounds_down) {
+        const int sizing[] = {spec->longer_side_limit, spec->side_step, spec->crop_rounds_down};
+        add_bytes(&hash, sizing, sizeof sizing);
+    }
     if (spec->range.white > 0) {
         add_bytes(&hash, &spec->range, sizeof spec->range);
     }
@@ -162,6 +166,10 @@ fingerprint description_fingerprint(const model *subject) {
     add_bytes(&hash, settings, sizeof settings);
     add_bytes(&hash, boxes->maps, (size_t)boxes->map_count * sizeof boxes->maps[0]);
     add_bytes(&hash, boxes->anchors, (size_t)boxes->anchor_count * sizeof boxes->anchors[0]);
+    if (boxes->head != HEAD_DEFAULT_BOXES) {
+        const int head[] = {boxes->head, boxes->extra, boxes->keypoint_count, boxes->keypoint_size};
+        add_bytes(&hash, head, sizeof head);
+    }
     return hasher_finish(&hash);
 }
 

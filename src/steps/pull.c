@@ -1,11 +1,14 @@
 /* pare pull: pretrained weights become an ONNX model. */
 #include "jobs/pull.h"
+#include "models/import/pretrained.h"
 #include "steps/options.h"
+
+#include <string.h>
 
 static const step_option options[] = {
     REQUIRED_ARGUMENT(
         "model", OPTION_INPUT_OR_NAME,
-        "a name on the hub, such as timm/resnet18.a1_in1k; a .safetensors or .pth file; or a "
+        "a name on the hub, such as facebook/dinov2-small; a .safetensors or .pth file; or a "
         "folder with config.json and model.safetensors"),
     {.name = "output",
      .letter = 'o',
@@ -15,7 +18,8 @@ static const step_option options[] = {
      .help = "the ONNX file to write"},
     {.name = "arch",
      .type = OPTION_TEXT,
-     .help = "the built-in architecture that the weights are for, instead of recognising it"},
+     .help = "the architecture that the weights are for, built in or by timm's name, instead of "
+             "recognising it"},
     {.name = "size",
      .type = OPTION_INTEGER,
      .min = 1,
@@ -25,41 +29,45 @@ static const step_option options[] = {
     {0},
 };
 
-/* *design is NULL without --arch. */
-static pare_status read_design(const step_call *call, const architecture **design,
-                               pare_error *error) {
-    *design = NULL;
-    const char *name = step_text(call, "arch");
-    return name == NULL ? PARE_OK : architecture_require(name, design, error);
-}
-
 static pare_status pull_check(const step_call *call, pare_error *error) {
-    const architecture *design;
-    return read_design(call, &design, error);
+    const char *name = step_text(call, "arch");
+    return name == NULL ? PARE_OK : pretrained_check_architecture(name, error);
 }
 
 static pare_status pull_run(step_call *call, json_t **result, pare_error *error) {
-    pull_request request = {step_model_request(call), .size = (int)step_integer(call, "size"),
-                            .output_path = step_text(call, "output")};
-    TRY(read_design(call, &request.design, error));
+    const pull_request request = {step_model_request(call), step_text(call, "arch"),
+                                  (int)step_integer(call, "size"), step_text(call, "output")};
     return job_pull(&request, result, error);
 }
 
 static void pull_render(const json_t *result, FILE *out) {
-    fprintf(out, "Wrote %s: %s, %lld classes, %lldx%lld pixels\n", json_text_at(result, "output"),
-            json_text_at(result, "architecture"), json_integer_at(result, "classes"),
-            json_integer_at(result, "width"), json_integer_at(result, "height"));
+    const char *task = json_text_at(result, "task");
+    fprintf(out, "Wrote %s: %s, ", json_text_at(result, "output"),
+            json_text_at(result, "architecture"));
+    if (strcmp(task, TASK_EMBED) == 0) {
+        fprintf(out, "embeddings, ");
+    } else {
+        fprintf(out, "%lld %s, ", json_integer_at(result, "classes"),
+                strcmp(task, TASK_REGRESS) == 0 ? "numbers" : "classes");
+    }
+    if (json_is_true(json_object_get(result, "follows_image"))) {
+        fprintf(out, "sized for each image\n");
+    } else {
+        fprintf(out, "%lldx%lld pixels\n", json_integer_at(result, "width"),
+                json_integer_at(result, "height"));
+    }
 }
 
 const step_def step_pull = {
     .name = "pull",
-    .version = 3,
+    .version = PULL_VERSION,
     .summary = "Turn pretrained weights, from Hugging Face or a file, into an ONNX model",
     .example = "timm/resnet18.a1_in1k -o resnet18.onnx",
     .options = options,
     .check = pull_check,
     .run = pull_run,
     .render = pull_render,
-    .result_keys = NAMES("output", "architecture", "classes", "channels", "width", "height"),
+    .result_keys =
+        NAMES("output", "architecture", "task", "classes", "channels", "width", "height"),
     .is_cacheable = true,
 };

@@ -50,6 +50,9 @@ pare_status step_call_check(const step_call *call, pare_error *error);
 /* Its own, or else that of the command which it is part of. */
 const char *step_call_key(const step_call *call);
 
+/* Puts the paths of pulled models in place of names on the hub. Running a call does this too. */
+pare_status step_call_pull_models(step_call *call, pare_error *error);
+
 /* Checks the call and its paths, and runs it. The caller owns *result, which may be set even
  * when the step fails. */
 pare_status step_call_run(step_call *call, json_t **result, pare_error *error);

@@ -3,6 +3,7 @@
 #include "formats/encryption.h"
 #include "jobs/files/input_guard.h"
 #include "jobs/files/written_list.h"
+#include "jobs/pull.h"
 #include "ranks/ranks.h"
 #include "workflow/call.h"
 #include "workflow/shared_call.h"
@@ -19,6 +20,16 @@ static pare_status check_not_written(const step_call *call, const char *input, p
                     "%s is the input '%s', which pare never changes; give another path",
                     option_label(option).text, input);
             }
+        }
+    }
+    return PARE_OK;
+}
+
+pare_status step_call_pull_models(step_call *call, pare_error *error) {
+    const step_option *option;
+    for (size_t i = 0; (option = step_option_at(call->step, i)) != NULL; i++) {
+        for (size_t j = 0; option_takes_model(option) && j < call->values[i].count; j++) {
+            TRY(model_pull_if_named(&call->values[i].items[j], &call->memory, error));
         }
     }
     return PARE_OK;
@@ -157,6 +168,7 @@ pare_status step_call_run(step_call *call, json_t **result, pare_error *error) {
     *result = NULL;
     TRY(step_call_check(call, error));
     TRY(check_paths(call, error));
+    TRY(step_call_pull_models(call, error));
     TRY(rank_is_lead() ? visit_outputs(call, require_written, error) : PARE_OK);
     const char *outer_key = encryption_set_key(step_call_key(call));
     const pare_status status = run_with_key(call, result, error);

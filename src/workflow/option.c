@@ -3,6 +3,7 @@
 
 #include "base/file.h"
 #include "models/families/architecture.h"
+#include "models/import/hub.h"
 
 #include <ctype.h>
 #include <errno.h>
@@ -160,8 +161,18 @@ bool option_may_name_architecture(const step_option *option, const char *text) {
     return option->type == OPTION_MODEL && strpbrk(text, "./") == NULL;
 }
 
+bool option_takes_model(const step_option *option) {
+    /* The MODEL of `pull` is a name for weights. */
+    if (option->type == OPTION_INPUT_OR_NAME) {
+        return strcmp(option->name, "teacher") == 0;
+    }
+    return option_is_input(option) &&
+           (strcmp(option->name, "model") == 0 || strcmp(option->name, "compare") == 0);
+}
+
 pare_status option_check_input(const step_option *option, const char *path, pare_error *error) {
-    if (option->type == OPTION_INPUT_OR_NAME || path_exists(path)) {
+    if (option->type == OPTION_INPUT_OR_NAME ||
+        (option_takes_model(option) && hub_name_is_meant(".", path)) || path_exists(path)) {
         return PARE_OK;
     }
     if (option_may_name_architecture(option, path)) {

@@ -30,6 +30,9 @@ double option_number(const char *text);
 /* Whether the text, if no file has that name, is meant as an architecture's. */
 bool option_may_name_architecture(const step_option *option, const char *text);
 
+/* Whether a name on the hub may stand for its value. */
+bool option_takes_model(const step_option *option);
+
 /* Fails unless an input's value is an existing path, or a name that the option takes. */
 pare_status option_check_input(const step_option *option, const char *path, pare_error *error);
 

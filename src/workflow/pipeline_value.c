@@ -4,6 +4,7 @@
 #include "base/bytes.h"
 #include "base/file.h"
 #include "jobs/files/paths.h"
+#include "models/import/hub.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -153,6 +154,8 @@ static pare_status anchor_path(value_parser *parser, const step_option *option, 
     }
     bool may_be_name =
         option->type == OPTION_INPUT_OR_NAME || option_may_name_architecture(option, first->text);
+    may_be_name |=
+        option_takes_model(option) && first->next == NULL && hub_name_is_meant(folder, first->text);
     if (!may_be_name || path_exists(path)) {
         first->text = path;
     }

@@ -97,6 +97,7 @@ static pare_status prepare(const runner *run, attempt *current, const char *thre
         }
     }
     TRY(step_call_check(call, error));
+    TRY(step_call_pull_models(call, error));
     text_list ignored = {0};
     TRY(list_ignored(run, current, &ignored, error));
     return cache_key_of_inputs(call, &ignored, &current->key, error);

@@ -21,6 +21,8 @@
 
 #include <stdio.h>
 
+/* An input called "model", "compare" or "teacher" also takes a name on the hub. The step sees the
+ * path of the pulled model. */
 typedef enum option_type {
     OPTION_FLAG, /* --name, --no-name, or --name=true. */
     OPTION_INTEGER,

@@ -5,8 +5,10 @@
 #include "formats/python_literal.h"
 #include "fuzz/targets.h"
 #include "jobs/bench.h"
+#include "models/import/model_folder.h"
 #include "models/import/side_config.h"
-#include "models/import/timm_config.h"
+#include "models/import/timm_networks.h"
+#include "models/import/transformers_config.h"
 #include "recipe/timeline.h"
 #include "serve/triton_config.h"
 #include "steps/table.h"
@@ -92,9 +94,21 @@ static void read_timm_config(const char *path) {
     if (timm_config_read(path, &config, &(pare_error){""}) == PARE_OK &&
         model_clone(fuzz_model(), CLONE_SHARE_CONSTANTS, &copy, NULL) == PARE_OK) {
         timm_config_apply(&config, copy.class_count, &copy, &(pare_error){""});
+        configured_network network;
+        transformers_config_read(config.root, &network, &(pare_error){""});
+        if (config.architecture_name != NULL && timm_network_is_known(config.architecture_name)) {
+            timm_network_read(config.architecture_name, &config, &network, &(pare_error){""});
+        }
     }
     model_release(&copy);
     timm_config_release(&config);
+}
+
+static void read_shard_index(const char *name) {
+    tensor_file weights;
+    model_folder_read_file(&(model_folder){.path = fuzz_path(".")}, name, &weights,
+                           &(pare_error){""});
+    tensor_file_release(&weights);
 }
 
 static void read_side_config(void) {
@@ -143,9 +157,10 @@ static void show_bench_record(const char *path) {
 
 /* The input's first line says which file the rest is. */
 void fuzz_settings(const uint8_t *data, size_t size) {
-    const char *name = fuzz_choose(NAMES(CONFIG_FILE, "config.json", CONFIGURATION_NAME,
-                                         "bench.json", "preprocessor_config.json", "names"),
-                                   &data, &size);
+    const char *name =
+        fuzz_choose(NAMES(CONFIG_FILE, "config.json", CONFIGURATION_NAME, "bench.json",
+                          "preprocessor_config.json", "names", "model.safetensors.index.json"),
+                    &data, &size);
     if (name == NULL) {
         return;
     }
@@ -157,6 +172,8 @@ void fuzz_settings(const uint8_t *data, size_t size) {
         read_side_config();
     } else if (strcmp(name, "preprocessor_config.json") == 0) {
         read_side_config();
+    } else if (strcmp(name, "model.safetensors.index.json") == 0) {
+        read_shard_index(name);
     } else if (strcmp(name, "names") == 0) {
         read_python_names(data, size);
     } else if (strcmp(name, CONFIGURATION_NAME) == 0) {

@@ -38,6 +38,7 @@ def hub(serve, tmp_path):
 @pytest.fixture
 def environment(hub, tmp_path):
     unset = ["CURL_CA_BUNDLE", "REQUESTS_CA_BUNDLE", "SSL_CERT_FILE", "SSL_CERT_DIR", "HF_TOKEN"]
+    unset += ["HF_HUB_CACHE", "HF_HUB_OFFLINE", "HF_TOKEN_PATH"]
     ours = {"HF_ENDPOINT": hub.url, "HF_HOME": str(tmp_path / "cache"), "no_proxy": "*"}
     return dict.fromkeys(unset, "") | ours
 
@@ -93,16 +94,20 @@ def test_bad_answers_are_explained_and_not_kept(hub, pull, tmp_path):
     weights, redirect = hub.weights, good[WEIGHTS][1]
     cases = [
         (CONFIG, (401, {}, b""), "set HF_TOKEN"),
-        (CONFIG, (503, {}, b""), "try again later"),
+        (CONFIG, (503, {"Retry-After": 0}, b""), "try again later"),
         (CONFIG, (200, {}, b"<html>Log in</html>"), "config.json"),
         (CONFIG, (200, {"Content-Length": 1 << 40}, b""), "past the limit of 16 MiB"),
-        (WEIGHTS, (429, {"Retry-After": 1}, b"slow down"), "429; try again later"),
-        (WEIGHTS, (500, {}, b"oops"), "500; try again later"),
+        (WEIGHTS, (429, {"Retry-After": 3600}, b"slow down"), "429; try again later"),
+        (WEIGHTS, (500, {"Retry-After": 0}, b"oops"), "500; try again later"),
         (WEIGHTS, (404, {}, b""), "model.safetensors of 'owner/tiny.v1'"),
         (WEIGHTS, (302, redirect | {"X-Linked-ETag": "1" * 64}, b""), "SHA-256"),
         (WEIGHTS, (302, redirect | {"X-Linked-Size": 5}, b""), "bytes came, not 5"),
         (WEIGHTS, (200, {"ETag": f'W/"{"1" * 64}"'}, weights), "SHA-256"),
-        (WEIGHTS, (200, {"Content-Length": len(weights)}, weights[:999]), "try again"),
+        (
+            WEIGHTS,
+            (200, {"Content-Length": len(weights), "Retry-After": 0}, weights[:999]),
+            "try again",
+        ),
         (WEIGHTS, (200, {}, weights[:-1]), "cut off"),
     ]
     for path, page, message in cases:
@@ -116,8 +121,10 @@ def test_bad_answers_are_explained_and_not_kept(hub, pull, tmp_path):
 @pytest.mark.parametrize(
     "config, message",
     [
-        ({"architecture": "vit_small"}, "no built-in architecture 'vit_small'"),
-        ({"model_type": "resnet"}, "not a timm model"),
+        ({"architecture": "swin_tiny"}, "no built-in architecture 'swin_tiny'"),
+        ({"model_type": "swin"}, "the model_type 'swin', is unknown"),
+        ({"model_type": "detr", "position_embedding_type": "learned"}, '"learned"'),
+        ({}, "neither timm's nor transformers'"),
         ({"architecture": "resnet8", "model_args": {"act_layer": "gelu"}}, "'act_layer'"),
     ],
 )

@@ -72,7 +72,13 @@ def commands_of(page):
                 yield re.sub(r" N\b", " 2", line).replace("--data DIR", "--data flowers")
 
 
-PAGES = [path.stem for path in sorted(ROOT.glob("docs/*.md")) if any(commands_of(path.stem))]
+# The guides need real models, and have tests of their own.
+GUIDES = {"hugging-face", "yolo"}
+PAGES = [
+    path.stem
+    for path in sorted(ROOT.glob("docs/*.md"))
+    if path.stem not in GUIDES and any(commands_of(path.stem))
+]
 
 
 def write_sum(path, names, dims):

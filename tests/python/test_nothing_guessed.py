@@ -357,7 +357,8 @@ def test_a_configuration_counts_only_where_it_fits(tmp_path, photo):
     assert answer(deployed, photo) == answer(model, photo)
 
     (tmp_path / "config.json").write_text(json.dumps(config | {"problem_type": "regression"}))
-    np.testing.assert_allclose(raw_output(model, photo), exact, atol=1e-5)
+    values = [item["value"] for item in answer(model, photo)["values"]]
+    np.testing.assert_allclose([values], exact, atol=1e-5)
 
 
 def test_timms_configuration_beside_the_model_counts(tmp_path, photo):

@@ -16,10 +16,14 @@ typedef struct resnet_variant {
     int block_counts[RESNET_STAGE_LIMIT]; /* 0 past the last stage. */
     int width;                            /* Of the first stage; each next one doubles it. */
     bool has_bottlenecks;
-    bool has_small_stem; /* A 3x3 convolution that keeps the size, for tiny images. */
+    bool has_small_stem;     /* A 3x3 convolution that keeps the size, for tiny images. */
+    bool dilates_last_stage; /* In place of its stride. */
 } resnet_variant;
 
 network_builder resnet_build;
+
+/* The last stage's maps. */
+graph_value *resnet_features(layer_builder *builder, const resnet_variant *net, graph_value *input);
 
 /* Networks of depthwise blocks: MobileNet (Howard and others, 2017), MobileNetV2 (Sandler and
  * others, 2018) and EfficientNet (Tan and Le, 2019), without dropout or stochastic depth. */

@@ -1,15 +1,25 @@
-/* The hub's addresses, and the cache: each file lies beside another that holds its SHA-256. */
+/* The hub's addresses, and the cache. A repository there is laid out as huggingface_hub has it:
+ *
+ *     models--OWNER--MODEL/refs/main                  holds a commit
+ *                         /snapshots/COMMIT/FILE      a link to
+ *                         /blobs/TAG                  whose name is its SHA-256, if it is large
+ *
+ * Files from a mirror that names no commit have no place in that. They lie in pare's own cache, as
+ * OWNER/MODEL/REVISION/FILE, each beside a file that holds its SHA-256. */
 #include "models/import/hub.h"
 
 #include "base/log.h"
 #include "models/download.h"
 
+#include <errno.h>
 #include <stdlib.h>
 #include <string.h>
+#include <strings.h>
+#include <unistd.h>
 
-#define DEFAULT_ENDPOINT "https://huggingface.co"
 #define NAME_CHARACTERS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789._-"
 #define PART_LIMIT 96
+#define REVISION_LIMIT 255
 
 /* Where one part of a name ends; NULL if it is unfit for a URL or for a folder's name. */
 static const char *skip_part(const char *text) {
@@ -20,48 +30,73 @@ static const char *skip_part(const char *text) {
 bool hub_name_is_valid(const char *name) {
     const char *end = skip_part(name);
     end = end != NULL && *end == '/' ? skip_part(end + 1) : NULL;
-    if (end != NULL && *end == '@') {
-        end = skip_part(end + 1);
+    if (end != NULL && *end == '@' && strlen(end + 1) <= REVISION_LIMIT) {
+        do {
+            end = skip_part(end + 1);
+        } while (end != NULL && *end == '/');
     }
     return end != NULL && *end == '\0';
 }
 
-static pare_status find_cache(char folder[PATH_MAX], pare_error *error) {
-    static const struct {
-        const char *variable;
-        const char *beneath;
-    } places[] = {{"HF_HOME", "pare"}, {"XDG_CACHE_HOME", "pare/hub"}, {"HOME", ".cache/pare/hub"}};
-    for (size_t i = 0; i < ARRAY_COUNT(places); i++) {
-        const char *root = environment_text(places[i].variable);
-        if (root != NULL) {
-            return path_format(folder, error, "%s/%s", root, places[i].beneath);
-        }
+bool hub_name_is_meant(const char *folder, const char *text) {
+    char path[PATH_MAX];
+    if (!hub_name_is_valid(text) || path_format(path, NULL, "%s/%s", folder, text) != PARE_OK ||
+        path_exists(path)) {
+        return false;
     }
-    return error_set(error, PARE_FAILED, "there is no folder for the cache; set HF_HOME");
+    path[strlen(folder) + 1 + strcspn(text, "/")] = '\0';
+    bool is_path = path_is_folder(path);
+    for (const char *const *extension = NAMES(".onnx", ".engine", ".tlt", ".etlt", ".pb", ".json",
+                                              ".safetensors", ".pth", ".pt", ".bin");
+         *extension != NULL; extension++) {
+        is_path |= path_has_extension(text, *extension);
+    }
+    return !is_path || strchr(text, '@') != NULL;
 }
 
-static bool is_intact(const char *path, const char *hash_path) {
-    uint8_t *recorded;
-    size_t size;
-    if (!path_exists(path) || file_read(hash_path, &recorded, &size, NULL) != PARE_OK) {
+static bool is_shared(const hub_snapshot *snapshot) {
+    return snapshot->commit[0] != '\0';
+}
+
+static pare_status cached_path(const hub_snapshot *snapshot, const char *file_name,
+                               char path[PATH_MAX], pare_error *error) {
+    return is_shared(snapshot) ? path_format(path, error, "%s/snapshots/%s/%s",
+                                             snapshot->repository, snapshot->commit, file_name)
+                               : path_format(path, error, "%s/%s", snapshot->own_folder, file_name);
+}
+
+bool hub_has_cached(const hub_snapshot *snapshot, const char *file_name) {
+    char path[PATH_MAX];
+    return cached_path(snapshot, file_name, path, NULL) == PARE_OK && path_exists(path);
+}
+
+/* A damaged file is removed. */
+static bool is_intact(const hub_snapshot *snapshot, const char *path) {
+    char stored[PATH_MAX];
+    char hash_path[PATH_MAX];
+    sha256_text expected = {""};
+    if (realpath(path, stored) == NULL) {
+        return false;
+    }
+    if (is_shared(snapshot)) {
+        if (!text_is_hash(basename(stored), 64)) {
+            return true;
+        }
+        memcpy(expected.digits, basename(stored), sizeof expected.digits);
+    } else if (path_format(hash_path, NULL, "%s.sha256", path) != PARE_OK ||
+               file_read_start(hash_path, expected.digits, sizeof expected.digits - 1) == 0) {
         return false;
     }
     sha256_text actual;
-    bool matches =
-        file_sha256(path, &actual, NULL) == PARE_OK && strcmp(actual.digits, (char *)recorded) == 0;
-    free(recorded);
-    if (!matches) {
-        log_warning("the cached '%s' is damaged, so it is downloaded again", path);
+    if (file_sha256(stored, &actual, NULL) != PARE_OK) {
+        return false;
     }
-    return matches;
-}
-
-/* A token pasted from a file often ends in a line break, which would corrupt the request. */
-static const char *read_token(char *buffer, size_t size) {
-    const char *text = environment_text("HF_TOKEN");
-    text = text == NULL ? "" : text + strspn(text, " \t\r\n");
-    snprintf(buffer, size, "%.*s", (int)strcspn(text, " \t\r\n"), text);
-    return buffer[0] == '\0' ? NULL : buffer;
+    if (strcasecmp(actual.digits, expected.digits) != 0) {
+        log_warning("the cached '%s' is damaged, so it is downloaded again", path);
+        path_remove(stored, NULL);
+        return false;
+    }
+    return true;
 }
 
 static const char *advice_for(long http_status) {
@@ -76,46 +111,203 @@ static const char *advice_for(long http_status) {
     }
 }
 
-static pare_status download(const download_request *request, const char *path,
-                            const char *hash_path, pare_error *error) {
-    download_result result;
-    pare_error cause;
-    pare_status status = download_file(request, path, &result, &cause);
-    if (status != PARE_OK) {
-        return error_set(error, status, "%s%s", cause.message, advice_for(result.http_status));
+/* Fills in the request's URL and token. Its label is the file's name. */
+static pare_status download(const hub_snapshot *snapshot, const char *revision,
+                            download_request request, const char *path, download_result *result,
+                            pare_error *error) {
+    *result = (download_result){0};
+    const hub_settings *settings = &snapshot->settings;
+    if (settings->is_offline) {
+        return error_set(error, PARE_IO_ERROR,
+                         "%s of '%s' is not in the cache, and HF_HUB_OFFLINE forbids a download",
+                         request.label, snapshot->name);
     }
-    return file_write(hash_path, result.sha256.digits, strlen(result.sha256.digits), error);
+    char escaped[3 * REVISION_LIMIT + 1];
+    char *end = escaped;
+    for (; *revision != '\0'; revision++) {
+        end = *revision == '/' ? mempcpy(end, "%2F", 3) : mempcpy(end, revision, 1);
+    }
+    *end = '\0';
+    char url[PATH_MAX];
+    TRY(path_format(url, error, "%s%s%.*s/resolve/%s/%s", settings->endpoint,
+                    path_has_extension(settings->endpoint, "/") ? "" : "/", snapshot->model_length,
+                    snapshot->name, escaped, request.label));
+    request.url = url;
+    request.token = settings->token[0] == '\0' ? NULL : settings->token;
+    pare_error cause;
+    const pare_status status = download_file(&request, path, result, &cause);
+    return status == PARE_OK
+               ? PARE_OK
+               : error_set(error, status, "cannot download %s of '%s': %s%s", request.label,
+                           snapshot->name, cause.message, advice_for(result->http_status));
 }
 
-pare_status hub_fetch(const char *name, const char *file_name, int64_t byte_limit,
-                      char path[PATH_MAX], pare_error *error) {
+/* Where the file system has no links, the snapshot holds a copy. */
+static pare_status link_blob(const char *blob, const char *path, pare_error *error) {
+    char draft[PATH_MAX];
+    char target[PATH_MAX];
+    TRY(path_draft_beside(path, draft, error));
+    TRY(path_format(target, error, "../../blobs/%s", basename(blob)));
+    if (symlink(target, draft) != 0) {
+        return file_copy(blob, path, error);
+    }
+    if (rename(draft, path) != 0) {
+        const int cause = errno;
+        unlink(draft);
+        return error_set(error, PARE_IO_ERROR, "cannot write '%s': %s", path, strerror(cause));
+    }
+    return PARE_OK;
+}
+
+typedef pare_status file_mover(const char *from, const char *to, pare_error *error);
+
+/* Puts a downloaded file into the cache, at `path`. */
+static pare_status store(const hub_snapshot *snapshot, const char *downloaded,
+                         const download_result *result, file_mover *move, const char *path,
+                         pare_error *error) {
+    const char *sha256 = result->sha256.digits;
+    char other[PATH_MAX];
+    if (!is_shared(snapshot)) {
+        TRY(move(downloaded, path, error));
+        TRY(path_format(other, error, "%s.sha256", path));
+        return file_write(other, sha256, strlen(sha256), error);
+    }
+    TRY(path_format(other, error, "%s/blobs/%s", snapshot->repository,
+                    result->tag[0] != '\0' ? result->tag : sha256));
+    TRY(result->is_known ? PARE_OK : move(downloaded, other, error));
+    return link_blob(other, path, error);
+}
+
+static pare_status download_to_cache(const hub_snapshot *snapshot, download_request request,
+                                     const char *path, download_result *result, pare_error *error) {
+    char blobs[PATH_MAX];
+    char resume_path[PATH_MAX];
+    char draft[PATH_MAX];
+    TRY(path_format(blobs, error, "%s/blobs", snapshot->repository));
+    TRY(path_format(resume_path, error, "%s/%s-%s.incomplete", blobs, snapshot->commit,
+                    request.label));
+    if (is_shared(snapshot)) {
+        request.resume_path = resume_path;
+        request.known_folder = blobs;
+    }
+    TRY(path_draft_beside(is_shared(snapshot) ? resume_path : path, draft, error));
+    TRY(download(snapshot, is_shared(snapshot) ? snapshot->commit : snapshot->revision, request,
+                 draft, result, error));
+    const pare_status status = store(snapshot, draft, result, path_rename, path, error);
+    path_remove(draft, NULL);
+    return status;
+}
+
+pare_status hub_fetch(const hub_snapshot *snapshot, const char *file_name, int64_t byte_limit,
+                      char path[PATH_MAX], bool *is_absent, pare_error *error) {
+    *is_absent = false;
+    const char *end = skip_part(file_name);
+    if (end == NULL || *end != '\0') {
+        return error_set(error, PARE_BAD_FILE, "'%.200s' is no plain name of a file", file_name);
+    }
+    TRY(cached_path(snapshot, file_name, path, error));
+    const download_request request = {
+        .label = file_name, .byte_limit = byte_limit, .is_patient = true};
+
+    /* A blob that another commit brought is checked as a cached file is, in a second round. */
+    for (int round = 0; round < 2 && !is_intact(snapshot, path); round++) {
+        download_result result = {0};
+        const pare_status status = download_to_cache(snapshot, request, path, &result, error);
+        if (status != PARE_OK || !result.is_known) {
+            *is_absent = result.http_status == 404 || snapshot->settings.is_offline;
+            return status;
+        }
+    }
+    return PARE_OK;
+}
+
+static bool has_same_bytes(const char *path, const sha256_text *expected) {
+    sha256_text actual;
+    return file_sha256(path, &actual, NULL) == PARE_OK &&
+           strcmp(actual.digits, expected->digits) == 0;
+}
+
+/* Writes only what has changed, as a cache may be read-only. */
+static pare_status note_answer(hub_snapshot *snapshot, const char *downloaded,
+                               const download_result *result, const char *ref_path,
+                               pare_error *error) {
+    const bool has_moved =
+        result->commit[0] != '\0' && strcmp(snapshot->commit, result->commit) != 0;
+    if (is_shared(snapshot) && result->commit[0] == '\0') {
+        return PARE_OK; /* Such as a proxy's login page. */
+    }
+    memcpy(snapshot->commit, result->commit, sizeof snapshot->commit);
+    char path[PATH_MAX];
+    TRY(cached_path(snapshot, HUB_CONFIG_NAME, path, error));
+    if (!has_same_bytes(path, &result->sha256)) {
+        TRY(store(snapshot, downloaded, result, file_copy, path, error));
+    }
+    return has_moved ? file_write(ref_path, snapshot->commit, strlen(snapshot->commit), error)
+                     : PARE_OK;
+}
+
+/* The answer to a request for the configuration names the commit. */
+static pare_status ask_for_commit(hub_snapshot *snapshot, const char *ref_path, pare_error *error) {
+    const bool is_cached = hub_has_cached(snapshot, HUB_CONFIG_NAME);
+    const download_request request = {
+        .label = HUB_CONFIG_NAME, .byte_limit = HUB_CONFIG_BYTE_LIMIT, .is_patient = !is_cached};
+    char folder[PATH_MAX];
+    char path[PATH_MAX];
+    TRY(folder_create_temporary(folder, error));
+    download_result result = {0};
+    pare_status status;
+    TRY_OR_DONE(path_format(path, error, "%s/" HUB_CONFIG_NAME, folder));
+    status = download(snapshot, snapshot->revision, request, path, &result, error);
+    if (status == PARE_OK) {
+        status = note_answer(snapshot, path, &result, ref_path, error);
+    } else if (status == PARE_IO_ERROR && is_cached && result.http_status != 404) {
+        log_note("the hub does not answer for '%s', so the cached version is used", snapshot->name);
+        status = PARE_OK;
+    }
+
+done:
+    path_remove(folder, NULL);
+    return status;
+}
+
+static pare_status find_commit(hub_snapshot *snapshot, pare_error *error) {
+    /* Without a commit nothing tells a newer version, so what is cached stays in use. */
+    if (hub_has_cached(snapshot, HUB_WEIGHTS_NAME) && hub_has_cached(snapshot, HUB_CONFIG_NAME)) {
+        return PARE_OK;
+    }
+    if (text_is_hash(snapshot->revision, 40)) {
+        memcpy(snapshot->commit, snapshot->revision, sizeof snapshot->commit);
+        return PARE_OK;
+    }
+    char ref_path[PATH_MAX];
+    TRY(path_format(ref_path, error, "%s/refs/%s", snapshot->repository, snapshot->revision));
+    file_read_start(ref_path, snapshot->commit, sizeof snapshot->commit - 1);
+    if (!text_is_hash(snapshot->commit, 40)) {
+        snapshot->commit[0] = '\0';
+    }
+    return snapshot->settings.is_offline && hub_has_cached(snapshot, HUB_CONFIG_NAME)
+               ? PARE_OK
+               : ask_for_commit(snapshot, ref_path, error);
+}
+
+static pare_status set_own_folder(hub_snapshot *snapshot, const char *version, pare_error *error) {
+    return path_format(snapshot->own_folder, error, "%s/%.*s/%s", snapshot->settings.own_cache,
+                       snapshot->model_length, snapshot->name, version);
+}
+
+pare_status hub_open(const char *name, hub_snapshot *out, pare_error *error) {
     if (!hub_name_is_valid(name)) {
         return error_set(error, PARE_INVALID_ARGUMENT, "'%s' is not a name on the hub", name);
     }
-    int model_length = (int)strcspn(name, "@");
-    const char *revision = name[model_length] == '@' ? name + model_length + 1 : "main";
-    char cache[PATH_MAX];
-    char hash_path[PATH_MAX];
-    TRY(find_cache(cache, error));
-    TRY(path_format(path, error, "%s/%.*s/%s/%s", cache, model_length, name, revision, file_name));
-    TRY(path_format(hash_path, error, "%s.sha256", path));
-    if (is_intact(path, hash_path)) {
-        return PARE_OK;
-    }
-
-    const char *endpoint = environment_text("HF_ENDPOINT");
-    endpoint = endpoint == NULL ? DEFAULT_ENDPOINT : endpoint;
-    char url[PATH_MAX];
-    TRY(path_format(url, error, "%s%s%.*s/resolve/%s/%s", endpoint,
-                    path_has_extension(endpoint, "/") ? "" : "/", model_length, name, revision,
-                    file_name));
-    char token[8192];
-    download_request request = {.url = url,
-                                .token = read_token(token, sizeof token),
-                                .label = file_name,
-                                .byte_limit = byte_limit};
-    pare_status status = download(&request, path, hash_path, error);
-    return status == PARE_OK
-               ? PARE_OK
-               : error_prepend(error, status, "cannot download %s of '%s'", file_name, name);
+    const int owner_length = (int)strcspn(name, "/");
+    const int model_length = (int)strcspn(name, "@");
+    *out = (hub_snapshot){.name = name,
+                          .model_length = model_length,
+                          .revision = name[model_length] == '@' ? name + model_length + 1 : "main"};
+    TRY(hub_settings_read(&out->settings, error));
+    TRY(path_format(out->repository, error, "%s/models--%.*s--%.*s", out->settings.shared_cache,
+                    owner_length, name, model_length - owner_length - 1, name + owner_length + 1));
+    TRY(set_own_folder(out, out->revision, error));
+    TRY(find_commit(out, error));
+    return is_shared(out) ? set_own_folder(out, out->commit, error) : PARE_OK;
 }

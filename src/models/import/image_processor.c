@@ -16,29 +16,61 @@ enum {
 #define CONVNEXT_STRETCHED_SIDE 384
 #define CONVNEXT_CROP_FRACTION 0.875
 
+/* The limit of DETR's longer side, where its size is a bare number. */
+#define DETR_LONGER_SIDE 1333
+
+typedef struct channel_statistics {
+    double mean[3];
+    double deviation[3];
+} channel_statistics;
+
+static const channel_statistics halves = {{0.5, 0.5, 0.5}, {0.5, 0.5, 0.5}};
+static const channel_statistics of_imagenet = {{0.485, 0.456, 0.406}, {0.229, 0.224, 0.225}};
+static const channel_statistics of_clip = {{0.48145466, 0.4578275, 0.40821073},
+                                           {0.26862954, 0.26130258, 0.27577711}};
+
 typedef struct processor_defaults {
     const char *name;       /* What comes before "ImageProcessor" or "FeatureExtractor". */
-    const char *model_type; /* One that uses it. */
+    const char *model_type; /* One that uses it, and the start of its variants'. */
     int resample;
+    const channel_statistics *statistics;
+    int size;
+    int crop_size;             /* 0 if it does not crop. */
     bool size_is_shorter_side; /* What a bare number means; otherwise it is a square's side. */
-    bool crops;
+    bool pads_batches;         /* To their largest image, which leaves a single one as it is. */
+    bool skips_normalizing;
     bool takes_bgr_unnormalized;
 } processor_defaults;
 
+#define BY_SHORTER_SIDE .size_is_shorter_side = true
+#define LIKE_DETR RESAMPLE_BILINEAR, &of_imagenet, 800, BY_SHORTER_SIDE, .pads_batches = true
+
 static const processor_defaults processors[] = {
-    {"Beit", "beit", RESAMPLE_BICUBIC, .crops = true},
-    {"Bit", "dinov2", RESAMPLE_BICUBIC, .size_is_shorter_side = true, .crops = true},
-    {"CLIP", "clip", RESAMPLE_BICUBIC, .size_is_shorter_side = true, .crops = true},
-    {"ConvNext", "resnet", RESAMPLE_BILINEAR, .size_is_shorter_side = true},
-    {"DeiT", "deit", RESAMPLE_BICUBIC, .crops = true},
-    {"MobileNetV1", "mobilenet_v1", RESAMPLE_BILINEAR, .size_is_shorter_side = true, .crops = true},
-    {"MobileNetV2", "mobilenet_v2", RESAMPLE_BILINEAR, .size_is_shorter_side = true, .crops = true},
-    {"MobileViT", "mobilevit", RESAMPLE_BILINEAR, .size_is_shorter_side = true, .crops = true,
+    {"Beit", "beit", RESAMPLE_BICUBIC, &halves, 256, .crop_size = 224},
+    {"Bit", "dinov2", RESAMPLE_BICUBIC, &of_clip, 224, 224, BY_SHORTER_SIDE},
+    {"CLIP", "clip", RESAMPLE_BICUBIC, &of_clip, 224, 224, BY_SHORTER_SIDE},
+    {"ConditionalDetr", "conditional_detr", LIKE_DETR},
+    {"ConvNext", "resnet", RESAMPLE_BILINEAR, &halves, 384, BY_SHORTER_SIDE},
+    {"DPT", "dpt", RESAMPLE_BICUBIC, &halves, .size = 384},
+    {"DeformableDetr", "deformable_detr", LIKE_DETR},
+    {"DeiT", "deit", RESAMPLE_BICUBIC, &halves, 256, .crop_size = 224},
+    {"Detr", "detr", LIKE_DETR},
+    {"MobileNetV1", "mobilenet_v1", RESAMPLE_BILINEAR, &halves, 256, 224, BY_SHORTER_SIDE},
+    {"MobileNetV2", "mobilenet_v2", RESAMPLE_BILINEAR, &halves, 256, 224, BY_SHORTER_SIDE},
+    {"MobileViT", "mobilevit", RESAMPLE_BILINEAR, &halves, 224, 256, BY_SHORTER_SIDE,
      .takes_bgr_unnormalized = true},
-    {"Segformer", "segformer", .resample = RESAMPLE_BILINEAR},
-    {"Siglip", "siglip", .resample = RESAMPLE_BICUBIC},
-    {"ViT", "vit", .resample = RESAMPLE_BILINEAR},
+    {"RTDetr", "rt_detr", RESAMPLE_BILINEAR, &of_imagenet, 640, .skips_normalizing = true},
+    {"Segformer", "segformer", RESAMPLE_BILINEAR, &of_imagenet, .size = 512},
+    {"Siglip", "siglip", RESAMPLE_BICUBIC, &halves, .size = 224},
+    {"ViT", "vit", RESAMPLE_BILINEAR, &halves, .size = 224},
 };
+
+/* "dinov2_with_registers" is a variant of "dinov2". */
+static bool serves(const processor_defaults *processor, const char *model_type) {
+    const size_t length = strlen(processor->model_type);
+    return strncmp(model_type, processor->model_type, length) == 0 &&
+           (model_type[length] == '\0' || model_type[length] == '_');
+}
 
 static bool is_named(const processor_defaults *processor, const char *name) {
     const size_t length = strlen(processor->name);
@@ -53,7 +85,7 @@ static pare_status find_processor(const json_t *config, const char *model_type,
     name = *name != '\0' ? name : json_text_at(config, "feature_extractor_type");
     for (size_t i = 0; i < ARRAY_COUNT(processors); i++) {
         *out = &processors[i];
-        if (*name != '\0' ? is_named(*out, name) : strcmp(model_type, (*out)->model_type) == 0) {
+        if (*name != '\0' ? is_named(*out, name) : serves(*out, model_type)) {
             return PARE_OK;
         }
     }
@@ -72,10 +104,13 @@ static int side_of(const json_t *value) {
 }
 
 /* For a bare number, a list of height and width, or an object with those keys. */
-static void read_sides(const json_t *size, int *width, int *height) {
+static void read_sides(const json_t *size, int usual_side, int *width, int *height) {
     const bool is_list = json_is_array(size);
     *height = side_of(json_is_number(size) ? size : json_at(size, is_list ? "0" : "height"));
     *width = side_of(json_is_number(size) ? size : json_at(size, is_list ? "1" : "width"));
+    if (size == NULL) {
+        *width = *height = usual_side;
+    }
 }
 
 /* The image is first resized to floor(side / crop_fraction), which must give `resized` again. So
@@ -85,12 +120,50 @@ static double crop_fraction_of(int side, int resized) {
     return floor(side / fraction) == resized ? fraction : fraction - 1e-9;
 }
 
+/* 0 where the size is not that of the shorter side. */
+static int shorter_side_of(const json_t *size, const processor_defaults *processor) {
+    if (processor->size_is_shorter_side && (size == NULL || json_is_number(size))) {
+        return size == NULL ? processor->size : side_of(size);
+    }
+    return side_of(json_object_get(size, "shortest_edge"));
+}
+
+/* For a processor that keeps the whole picture, whose size may then follow the image. */
+static void read_uncropped(const json_t *config, const processor_defaults *processor,
+                           preprocess_spec *spec) {
+    const json_t *size = json_object_get(config, "size");
+    const int shorter = shorter_side_of(size, processor);
+    spec->crop_fraction = 1;
+    if (shorter > 0) {
+        spec->rule = RESIZE_SHORTER_SIDE;
+        spec->width = spec->height = shorter;
+        spec->longer_side_limit = side_of(json_object_get(size, "longest_edge"));
+        if (processor->pads_batches && !json_is_object(size)) {
+            const json_t *limit = json_object_get(config, "max_size");
+            spec->longer_side_limit = limit == NULL ? DETR_LONGER_SIDE : side_of(limit);
+        }
+    } else if (json_is_number(json_object_get(size, "max_height"))) {
+        spec->rule = RESIZE_FIT;
+        spec->width = side_of(json_object_get(size, "max_width"));
+        spec->height = side_of(json_object_get(size, "max_height"));
+    } else {
+        read_sides(size, processor->size, &spec->width, &spec->height);
+        const int step = MAX(side_of(json_object_get(config, "ensure_multiple_of")), 1);
+        if (switch_or(config, "keep_aspect_ratio", false)) {
+            spec->rule = RESIZE_LEAST_CHANGE;
+            spec->side_step = step > 1 ? step : 0;
+        } else {
+            spec->rule = RESIZE_STRETCH;
+            spec->width = step * (int)rint((double)spec->width / step);
+            spec->height = step * (int)rint((double)spec->height / step);
+        }
+    }
+}
+
 static pare_status read_geometry(const json_t *config, const processor_defaults *processor,
                                  preprocess_spec *spec, pare_error *error) {
     const json_t *size = json_object_get(config, "size");
-    const int shorter = side_of(json_is_number(size) && processor->size_is_shorter_side
-                                    ? size
-                                    : json_object_get(size, "shortest_edge"));
+    const int shorter = shorter_side_of(size, processor);
     if (strcmp(processor->name, "ConvNext") == 0 && shorter > 0) {
         const json_t *fraction = json_object_get(config, "crop_pct");
         spec->width = spec->height = shorter;
@@ -99,20 +172,20 @@ static pare_status read_geometry(const json_t *config, const processor_defaults 
             json_is_number(fraction) ? json_number_value(fraction) : CONVNEXT_CROP_FRACTION;
         return PARE_OK;
     }
+    if (!switch_or(config, "do_center_crop", processor->crop_size > 0)) {
+        read_uncropped(config, processor, spec);
+        return PARE_OK;
+    }
     int width = shorter;
     int height = shorter;
     if (shorter == 0) {
-        read_sides(size, &width, &height);
+        read_sides(size, processor->size, &width, &height);
     }
-    spec->width = width;
-    spec->height = height;
-    const bool crops = switch_or(config, "do_center_crop", processor->crops);
-    if (crops) {
-        read_sides(json_object_get(config, "crop_size"), &spec->width, &spec->height);
-    }
-    if (MIN(MIN(width, height), MIN(spec->width, spec->height)) == 0 || (shorter > 0 && !crops) ||
+    read_sides(json_object_get(config, "crop_size"), processor->crop_size, &spec->width,
+               &spec->height);
+    if (MIN(MIN(width, height), MIN(spec->width, spec->height)) == 0 ||
         json_is_number(json_object_get(size, "longest_edge"))) {
-        return error_set(error, PARE_UNSUPPORTED, "it does not bring all images to one size");
+        return error_set(error, PARE_UNSUPPORTED, "pare cannot crop to its size and crop_size");
     }
     if ((int64_t)spec->width * height != (int64_t)spec->height * width) {
         return error_set(error, PARE_UNSUPPORTED, "its crop has another shape than its size");
@@ -138,8 +211,12 @@ static pare_status read_filter(const json_t *config, const processor_defaults *p
 }
 
 /* NaN unless the key has one number, or one for each channel. */
-static double channel_number(const json_t *config, const char *key, int channel, int channels) {
+static double channel_number(const json_t *config, const char *key, const double usual[3],
+                             int channel, int channels) {
     const json_t *value = json_object_get(config, key);
+    if (value == NULL && channels == 3) {
+        return usual[channel];
+    }
     if (json_array_size(value) == (size_t)channels) {
         value = json_array_get(value, (size_t)channel);
     }
@@ -151,15 +228,19 @@ static pare_status read_normalization(const json_t *config, const processor_defa
     const json_t *given = json_object_get(config, "rescale_factor");
     double factor = json_is_number(given) ? json_number_value(given) : 1 / 255.0;
     factor = switch_or(config, "do_rescale", true) ? factor : 1;
-    const bool normalizes =
-        !processor->takes_bgr_unnormalized && switch_or(config, "do_normalize", true);
+    const bool normalizes = !processor->takes_bgr_unnormalized &&
+                            switch_or(config, "do_normalize", !processor->skips_normalizing);
     spec->is_bgr = processor->takes_bgr_unnormalized && spec->channels == 3 &&
                    switch_or(config, "do_flip_channel_order", true);
     for (int c = 0; c < MIN(spec->channels, 3); c++) {
-        const double mean =
-            normalizes ? channel_number(config, "image_mean", c, spec->channels) : 0;
+        const double mean = normalizes
+                                ? channel_number(config, "image_mean", processor->statistics->mean,
+                                                 c, spec->channels)
+                                : 0;
         const double deviation =
-            normalizes ? channel_number(config, "image_std", c, spec->channels) : 1;
+            normalizes ? channel_number(config, "image_std", processor->statistics->deviation, c,
+                                        spec->channels)
+                       : 1;
         if (isnan(mean) || isnan(deviation)) {
             return error_set(error, PARE_UNSUPPORTED,
                              "it has no image_mean and image_std for %d channels", spec->channels);
@@ -174,10 +255,15 @@ pare_status image_processor_read(const json_t *config, const char *model_type,
                                  preprocess_spec *spec, pare_error *error) {
     const processor_defaults *processor;
     TRY(find_processor(config, model_type, &processor, error));
-    if (!switch_or(config, "do_resize", true) || switch_or(config, "do_pad", false)) {
-        return error_set(error, PARE_UNSUPPORTED, "it pads images, or does not resize them");
+    if (!switch_or(config, "do_resize", true)) {
+        return error_set(error, PARE_UNSUPPORTED, "its do_resize is false");
+    }
+    if (switch_or(config, "do_pad", processor->pads_batches) &&
+        (!processor->pads_batches || json_is_object(json_object_get(config, "pad_size")))) {
+        return error_set(error, PARE_UNSUPPORTED, "it pads images, by do_pad or pad_size");
     }
     TRY(read_geometry(config, processor, spec, error));
+    spec->crop_rounds_down = spec->rule == RESIZE_CENTER_CROP || spec->rule == RESIZE_SQUASH;
     TRY(read_filter(config, processor, spec, error));
     TRY(read_normalization(config, processor, spec, error));
     return preprocess_check(spec, error);

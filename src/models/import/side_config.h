@@ -6,10 +6,10 @@
 
 #include <limits.h>
 
-/* Takes the preprocessing and the class names from preprocessor_config.json and config.json, where
- * the model at `path` has none of its own. A file that does not fit the model, or that pare cannot
- * follow exactly, is passed over with a note: the model then stays without, and commands that need
- * them stop. */
+/* Takes the preprocessing, the task and the class names from preprocessor_config.json and
+ * config.json, where the model at `path` has none of its own. A file that does not fit the model,
+ * or that pare cannot follow exactly, is passed over with a note: the model then stays without, and
+ * commands that need them stop. */
 pare_status side_config_describe(const char *path, model *subject, pare_error *error);
 
 /* Where the file of that name would lie for the model; it need not exist. */

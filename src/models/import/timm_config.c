@@ -17,9 +17,24 @@ static const char *text_setting(const timm_config *config, const char *key, cons
     return text == NULL ? fallback : text;
 }
 
-static pare_status check_network(const timm_config *config, pare_error *error) {
-    const char *pooling = text_setting(config, "global_pool", "avg");
-    if (strcmp(pooling, "avg") != 0) {
+bool word_is_among(const char *word, const char *const *words) {
+    for (; *words != NULL; words++) {
+        if (strcmp(word, *words) == 0) {
+            return true;
+        }
+    }
+    return false;
+}
+
+const char *timm_config_pooling(const timm_config *config) {
+    return text_setting(config, "global_pool",
+                        json_string_value(json_at(config->root, "model_args.global_pool")));
+}
+
+pare_status timm_config_check(const timm_config *config, const char *const *poolings,
+                              const char *const *arguments, pare_error *error) {
+    const char *pooling = timm_config_pooling(config);
+    if (pooling != NULL && !word_is_among(pooling, poolings)) {
         return error_set(error, PARE_UNSUPPORTED,
                          "pare cannot build its global_pool '%s'; export the model as ONNX",
                          pooling);
@@ -27,7 +42,8 @@ static pare_status check_network(const timm_config *config, pare_error *error) {
     const char *key;
     json_t *value;
     json_object_foreach(json_object_get(config->root, "model_args"), key, value) {
-        if (strcmp(key, "num_classes") != 0 && strcmp(key, "in_chans") != 0 &&
+        if (!word_is_among(key, NAMES("num_classes", "in_chans")) &&
+            !word_is_among(key, arguments) && strstr(key, "_drop_") == NULL &&
             strncmp(key, "drop_", strlen("drop_")) != 0) {
             return error_set(error, PARE_UNSUPPORTED,
                              "pare cannot build its model_args '%s'; export the model as ONNX",
@@ -48,16 +64,17 @@ static void read_summary(timm_config *config) {
     config->width = side_at(setting(config, "input_size"), 2);
 }
 
+timm_config timm_config_of(json_t *root) {
+    timm_config config = {.root = root};
+    read_summary(&config);
+    return config;
+}
+
 pare_status timm_config_read(const char *path, timm_config *out, pare_error *error) {
-    *out = (timm_config){0};
-    TRY(json_read(path, "JSON", &out->root, error));
-    pare_status status = check_network(out, error);
-    if (status != PARE_OK) {
-        timm_config_release(out);
-        return error_prepend(error, status, "cannot read '%s'", path);
-    }
-    read_summary(out);
-    return PARE_OK;
+    json_t *root = NULL;
+    const pare_status status = json_read(path, "JSON", &root, error);
+    *out = timm_config_of(root);
+    return status;
 }
 
 /* Where checkpoints keep what config.json has. "args" are the options of the training script:
@@ -139,7 +156,7 @@ pare_status timm_config_add_properties(timm_config *config, const tensor_file *w
         }
     }
     read_summary(config);
-    return check_network(config, error);
+    return PARE_OK;
 }
 
 bool timm_config_has_normalization(const timm_config *config) {
@@ -215,7 +232,7 @@ static pare_status apply_normalization(const timm_config *config, preprocess_spe
 static pare_status apply_class_names(const timm_config *config, size_t class_count, model *subject,
                                      pare_error *error) {
     const json_t *list = setting(config, "label_names");
-    if (list == NULL || json_is_null(list)) {
+    if (list == NULL || json_is_null(list) || class_count == 0) {
         return PARE_OK;
     }
     const char **names = arena_allocate(&subject->graph->memory, class_count, sizeof *names);

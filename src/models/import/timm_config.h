@@ -7,6 +7,9 @@
 
 #include <jansson.h>
 
+/* Where a configuration has no crop_pct. */
+#define TIMM_CROP_FRACTION 0.875
+
 /* Starts as {0}, which says nothing. */
 typedef struct timm_config {
     json_t *root;
@@ -15,13 +18,25 @@ typedef struct timm_config {
     int height;
 } timm_config;
 
-/* Refuses settings that would change the network without changing its tensors. */
+/* Takes the JSON over. */
+timm_config timm_config_of(json_t *root);
+
 pare_status timm_config_read(const char *path, timm_config *out, pare_error *error);
 
-/* Adds what a file of weights says of itself, which counts for more than the file beside it. The
- * same settings are refused. */
+/* Adds what a file of weights says of itself, which counts for more than the file beside it. */
 pare_status timm_config_add_properties(timm_config *config, const tensor_file *weights,
                                        pare_error *error);
+
+/* NULL when it names none. */
+const char *timm_config_pooling(const timm_config *config);
+
+/* Refuses settings that would change the network without changing its tensors: a pooling or one of
+ * model_args that is not among these NAMES. */
+pare_status timm_config_check(const timm_config *config, const char *const *poolings,
+                              const char *const *arguments, pare_error *error);
+
+/* Whether a list of NAMES has the word. */
+bool word_is_among(const char *word, const char *const *words);
 
 void timm_config_release(timm_config *config);
 

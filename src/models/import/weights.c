@@ -28,20 +28,11 @@ static pare_error *count_misfit(misfit *found) {
     return found->count++ == 0 ? &found->first : NULL;
 }
 
-/* The prefix is what precedes the first weight's name, where that is shortest. */
 static weight_source find_prefix(const tensor_file *file, const weight_names *names) {
-    weight_source source = {.file = file, .names = names};
-    for (size_t i = 0; i < file->tensor_count; i++) {
-        const char *name = file->tensors[i].name;
-        size_t length = strlen(name) - strlen(names->first);
-        if (path_has_extension(name, names->first) &&
-            (source.prefix == NULL || length < source.prefix_length)) {
-            source.prefix = name;
-            source.prefix_length = length;
-        }
-    }
-    source.prefix = source.prefix == NULL ? "" : source.prefix;
-    return source;
+    const named_tensor *first = weights_find_first(file, names->first);
+    return first == NULL ? (weight_source){file, names, "", 0}
+                         : (weight_source){file, names, first->name,
+                                           strlen(first->name) - strlen(names->first)};
 }
 
 static const tensor *find_weight(const weight_source *source, const char *name) {
@@ -54,11 +45,6 @@ static const tensor *find_weight(const weight_source *source, const char *name) 
 static int size_in_file(const weight_source *source, const char *name, int axis) {
     const tensor *weight = find_weight(source, name);
     return weight == NULL || weight->shape.rank <= axis ? 0 : (int)weight->shape.dims[axis];
-}
-
-static bool holds_floats(const tensor *array) {
-    return array->type == PARE_FLOAT32 || array->type == PARE_FLOAT16 ||
-           array->type == PARE_BFLOAT16 || array->type == PARE_FLOAT64;
 }
 
 static bool is_parameter(const graph_value *value) {
@@ -124,7 +110,7 @@ static misfit compare(const weight_source *source, const graph *network) {
         } else if (!fits(source, weight, value)) {
             error_format(count_misfit(&found), "the tensor '%s' has shape %s, not %s", value->name,
                          shape_text(&weight->shape).text, shape_text(&value->tensor.shape).text);
-        } else if (!holds_floats(weight)) {
+        } else if (!tensor_holds_floats(weight)) {
             error_format(count_misfit(&found), "the tensor '%s' holds %s, not floats", value->name,
                          type_name(weight->type));
         }
@@ -145,15 +131,10 @@ static void copy_weights(const weight_source *source, const graph *network) {
     for (size_t i = 0; i < network->value_count; i++) {
         const graph_value *value = network->values[i];
         const tensor *weight = is_parameter(value) ? find_weight(source, value->name) : NULL;
-        float *data = value->tensor.data;
         if (weight != NULL && is_pooled(source, value)) {
             copy_pooled(weight, value);
-        } else if (weight != NULL && weight->type == PARE_FLOAT32) {
-            memcpy(data, weight->data, tensor_bytes(weight));
         } else if (weight != NULL) {
-            for (int64_t j = 0, count = shape_count(&weight->shape); j < count; j++) {
-                data[j] = (float)tensor_get(weight, j);
-            }
+            tensor_file_copy_floats(source->file, weight, value->tensor.data);
         }
     }
 }

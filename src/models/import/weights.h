@@ -8,7 +8,8 @@
 /* Starts as {0}. */
 typedef struct pretrained_model {
     model network;
-    const architecture *design;
+    const architecture *design; /* NULL for a network that is not built in. */
+    char name[64];              /* Of either kind. */
     size_t class_count;
     bool has_assumed_pixels; /* No file gave the mean and scale, which will do only for training. */
 } pretrained_model;
