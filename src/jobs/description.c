@@ -287,6 +287,10 @@ static pare_status find_preprocessing(const description_job *job, pare_error *er
     spec->rule = model_has_task(subject, TASK_CLASSIFY) ? RESIZE_CENTER_CROP : RESIZE_STRETCH;
     spec->crop_fraction = CLASSIFIER_CROP_FRACTION;
     preprocess_set_convention(spec, CONVENTION_IMAGENET);
+    if (model_has_task(subject, TASK_IMAGE) && !given->resize_rule.is_set &&
+        !given->crop_fraction.is_set) {
+        TRY(model_take_images_as_they_are(subject, error));
+    }
     TRY(set_preprocessing(given, spec, error));
     const bool is_given = description_has_normalization(given);
     if (is_given || job->is_student) {

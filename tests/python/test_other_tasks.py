@@ -5,6 +5,7 @@ import csv
 import io
 
 import numpy as np
+import onnx
 import pytest
 from browser import opened
 from emitted import engine_context, library_context
@@ -159,6 +160,23 @@ def test_a_picture_is_in_the_units_of_the_input(photos, tmp_path):
     foreign = write_foreign(tmp_path / "m.onnx", "maps")
     options = [photos[0], "--task", "image", *UNIT, "-o", tmp_path / "none"]
     assert "gives no picture" in pare_error("predict", foreign, *options)
+
+
+def test_a_dynamic_model_takes_each_image_as_it_is(photos, tmp_path):
+    model = onnx.load(write_foreign(tmp_path / "m.onnx", "enlarged"))
+    for axis, name in ((2, "height"), (3, "width")):
+        model.graph.input[0].type.tensor_type.shape.dim[axis].dim_param = name
+    onnx.save(model, tmp_path / "m.onnx")
+    sizes = {"a": (21, 9), "b": (8, 30)}
+    for name, size in sizes.items():
+        Image.open(photos[0] / "00.png").resize(size).save(tmp_path / f"{name}.png")
+    images = [tmp_path / f"{name}.png" for name in sizes]
+    pare("predict", tmp_path / "m.onnx", *images, "--task", "image", *UNIT, "-o", tmp_path / "out")
+    for path in images:
+        x = np.array(Image.open(path), np.float32).transpose(2, 0, 1)[None].copy() / 255
+        expected = 255 * run_onnxruntime(tmp_path / "m.onnx", x)[0].transpose(1, 2, 0).clip(0, 1)
+        found = np.array(Image.open(tmp_path / "out" / "pictures" / path.name))
+        assert np.abs(found - expected).max() < 0.51
 
 
 @pytest.mark.parametrize("form", ["matte", "depth"])

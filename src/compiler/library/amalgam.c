@@ -64,6 +64,7 @@ static void write_static_line(const amalgam *self, const char *line) {
     for (size_t i = 0; i < ARRAY_COUNT(unchanged); i++) {
         declares &= !starts_with(line, unchanged[i]);
     }
+    declares |= starts_with(line, "struct ") && line[strcspn(line, "(\n")] == '(';
     if (declares) {
         fputs("static ", self->out);
         line = write_unused_part(self, line);
