@@ -12,10 +12,6 @@ typedef struct value_facts {
     bool is_reached;
 } value_facts;
 
-static bool picks(const graph_node *node) {
-    return node->op == &op_top_k || node_is_in_tail(node) || node->op == &op_argmax;
-}
-
 static bool rearranges(const graph_node *node) {
     return node->op->is_view || node->op == &op_transpose;
 }
@@ -28,7 +24,7 @@ static void gather_facts(const graph *network, value_facts *facts) {
         if (rearranges(node)) {
             own = facts[node->inputs[0]->index];
         }
-        own.follows_picking = picks(node);
+        own.follows_picking = node->op->picks || node_is_in_tail(node);
         for (size_t k = 0; k < node->input_count; k++) {
             own.follows_picking |=
                 node->inputs[k] != NULL && facts[node->inputs[k]->index].follows_picking;

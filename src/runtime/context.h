@@ -5,6 +5,7 @@
 #include "base/thread_pool.h"
 #include "kernels/kernels.h"
 #include "runtime/engine.h"
+#include "runtime/image/answers.h"
 
 /* When neighbouring layers run together, a strip of rows at a time. */
 typedef enum strip_policy {
@@ -101,7 +102,7 @@ const char *context_layer_name(size_t index);
 const preprocess_spec *context_preprocess(const pare_context *context);
 
 /* What reads its boxes and masks. */
-struct answer_reader *context_answers(pare_context *context);
+answer_reader *context_answers(pare_context *context);
 
 const pare_engine *context_engine(const pare_context *context);
 const kernel_set *context_kernels(const pare_context *context);
