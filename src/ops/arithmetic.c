@@ -97,7 +97,7 @@ static pare_status arithmetic_infer(const graph_node *node, pare_error *error) {
 }
 
 /* For float32, the double result rounds to just what float arithmetic gives. */
-static double combine_reals(arithmetic_kind kind, double a, double b) {
+static inline double combine_reals(arithmetic_kind kind, double a, double b) {
     switch (kind) {
     case ADD:
         return a + b;
@@ -133,7 +133,7 @@ static double combine_reals(arithmetic_kind kind, double a, double b) {
 }
 
 /* Wraps around on overflow. b must not be 0 in a division. */
-static int64_t combine_integers(arithmetic_kind kind, int64_t a, int64_t b) {
+static inline int64_t combine_integers(arithmetic_kind kind, int64_t a, int64_t b) {
     switch (kind) {
     case ADD:
         return (int64_t)((uint64_t)a + (uint64_t)b);
@@ -185,6 +185,8 @@ static bool combine(arithmetic_kind kind, const tensor *a, const tensor *b, cons
     int64_t length = shape_row_length(dims);
     bool is_real = type_is_float(a->type) || kind == POWER || kind == SLOPE;
     bool is_float32 = a->type == PARE_FLOAT32 && b->type == a->type && output->type == a->type;
+    bool compares_floats = a->type == PARE_FLOAT32 && kind >= EQUAL;
+    bool joins_truths = a->type == PARE_BOOL && kind >= BITS_AND && kind <= BITS_XOR;
 
     for (int64_t row = 0; row < shape_count(dims); row += length) {
         int64_t i = strides_offset(&a_layout, dims, row);
@@ -193,6 +195,12 @@ static bool combine(arithmetic_kind kind, const tensor *a, const tensor *b, cons
             if (is_float32) {
                 ((float *)output->data)[k] =
                     (float)combine_reals(kind, ((float *)a->data)[i], ((float *)b->data)[j]);
+            } else if (compares_floats) {
+                ((uint8_t *)output->data)[k] =
+                    combine_reals(kind, ((float *)a->data)[i], ((float *)b->data)[j]) != 0;
+            } else if (joins_truths) {
+                ((uint8_t *)output->data)[k] = (uint8_t)combine_integers(
+                    kind, ((uint8_t *)a->data)[i] != 0, ((uint8_t *)b->data)[j] != 0);
             } else if (is_real) {
                 tensor_set(output, k, combine_reals(kind, tensor_get(a, i), tensor_get(b, j)));
             } else {
@@ -253,26 +261,44 @@ static pare_status where_infer(const graph_node *node, pare_error *error) {
     return op_set_output(node, node->inputs[1]->tensor.type, dims);
 }
 
+/* One row of the output. The arrays follow the inputs: the condition, and its two choices. */
+static void choose_row(const graph_node *node, int64_t row, const int64_t starts[3],
+                       const int64_t steps[3]) {
+    const tensor *condition = &node->inputs[0]->tensor;
+    const tensor *output = op_output(node);
+    const int64_t length = shape_row_length(&output->shape);
+    if (condition->type == PARE_BOOL && output->type == PARE_FLOAT32) {
+        const uint8_t *truths = (const uint8_t *)condition->data + starts[0];
+        const float *choices[] = {(const float *)node->inputs[2]->tensor.data + starts[2],
+                                  (const float *)node->inputs[1]->tensor.data + starts[1]};
+        for (int64_t i = 0; i < length; i++) {
+            const bool holds = truths[i * steps[0]] != 0;
+            ((float *)output->data)[row + i] = choices[holds][i * steps[2 - holds]];
+        }
+        return;
+    }
+    for (int64_t i = 0; i < length; i++) {
+        const size_t side = tensor_get(condition, starts[0] + i * steps[0]) != 0 ? 1 : 2;
+        tensor_copy_element(output, row + i, &node->inputs[side]->tensor,
+                            starts[side] + i * steps[side]);
+    }
+}
+
 static bool where_forward(const graph_node *node) {
     const shape *dims = &op_output(node)->shape;
     strides layouts[3];
+    int64_t steps[3];
     for (size_t i = 0; i < 3; i++) {
         layouts[i] = strides_broadcast(&node->inputs[i]->tensor.shape, dims->rank);
+        steps[i] = strides_row_step(&layouts[i], dims);
     }
-    const int64_t length = shape_row_length(dims);
-    for (int64_t row = 0; row < shape_count(dims); row += length) {
+    const int64_t count = shape_count(dims);
+    for (int64_t row = 0; row < count; row += shape_row_length(dims)) {
         int64_t starts[3];
-        int64_t steps[3];
         for (size_t i = 0; i < 3; i++) {
             starts[i] = strides_offset(&layouts[i], dims, row);
-            steps[i] = strides_row_step(&layouts[i], dims);
         }
-        for (int64_t i = 0; i < length; i++) {
-            size_t side =
-                tensor_get(&node->inputs[0]->tensor, starts[0] + i * steps[0]) != 0 ? 1 : 2;
-            tensor_copy_element(op_output(node), row + i, &node->inputs[side]->tensor,
-                                starts[side] + i * steps[side]);
-        }
+        choose_row(node, row, starts, steps);
     }
     return true;
 }

@@ -157,14 +157,15 @@ static bool reduce_forward(const graph_node *node) {
     const int64_t reduced_run = trailing_run(&reduced, &kept);
     const int64_t output_count = shape_count(&kept);
     for (int64_t done = 0; done < output_count;) {
-        const int64_t width = MIN(kept_run - done % kept_run, FOLD_WIDTH);
-        const int64_t first = strides_offset(&layout, &kept, done);
+        const int64_t width = kept_run == 1 ? 1 : MIN(kept_run - done % kept_run, FOLD_WIDTH);
+        const int64_t first =
+            reduced_run == count ? done * count : strides_offset(&layout, &kept, done);
         double results[FOLD_WIDTH];
         for (int64_t i = 0; i < width; i++) {
             results[i] = fold_start(kind, input->type);
         }
         for (int64_t row = 0; row < count; row += reduced_run) {
-            const int64_t start = first + strides_offset(&layout, &reduced, row);
+            const int64_t start = first + (row == 0 ? 0 : strides_offset(&layout, &reduced, row));
             if (width == 1) {
                 results[0] = fold_along(kind, input, start, reduced_run, results[0]);
             } else {

@@ -96,7 +96,6 @@ static pare_status read_mapping(const graph_node *node, resize_mapping *mapping,
                        &mapping->coordinates, error));
     TRY(op_read_choice(node, "nearest_mode", rounding_modes, &mapping->rounding, error));
     mapping->method = (resize_method)method;
-    mapping->is_linear = method != RESIZE_METHOD_NEAREST;
     mapping->sharpness = node_float(node, "cubic_coeff_a", CUBIC_USUAL_SHARPNESS);
     mapping->antialiases = node_int(node, "antialias", 0) != 0;
     mapping->excludes_outside = node_int(node, "exclude_outside", 0) != 0;
@@ -239,13 +238,6 @@ double resize_weight(const resize_mapping *mapping, int axis, const resize_span 
     return kernel_sum(mapping, taps, takes_before ? bounds[0] : place,
                       takes_after ? bounds[1] : place) /
            taps->total;
-}
-
-resize_taps resize_taps_of(const resize_mapping *mapping, int axis, int64_t position) {
-    const resize_span taps = resize_span_of(mapping, axis, position);
-    return taps.count < 2 ? (resize_taps){taps.first, taps.first, 0}
-                          : (resize_taps){taps.first, taps.first + 1,
-                                          (float)resize_weight(mapping, axis, &taps, 1)};
 }
 
 static pare_status resize_infer(const graph_node *node, pare_error *error) {

@@ -4,13 +4,6 @@
 
 #include "ops/graph.h"
 
-/* An output is input[first] * (1 - weight) + input[second] * weight, along one axis. */
-typedef struct resize_taps {
-    int64_t first;
-    int64_t second;
-    float weight;
-} resize_taps;
-
 /* The `a` of Keys' kernel in PyTorch, OpenCV and by ONNX's default. */
 #define CUBIC_USUAL_SHARPNESS (-0.75F)
 
@@ -38,7 +31,6 @@ typedef struct resize_mapping {
     float sharpness;       /* The `a` of the cubic kernel. */
     bool antialiases;      /* Shrinking widens the kernel. */
     bool excludes_outside; /* What lies outside has no weight; otherwise the edge stands for it. */
-    bool is_linear;
     bool is_copy;
 
     /* The output covers the input from starts to ends, as shares. That may reach outside it. */
@@ -68,7 +60,5 @@ double resize_weight(const resize_mapping *mapping, int axis, const resize_span 
 
 /* No span along the axis is longer. */
 int64_t resize_span_limit(const resize_mapping *mapping, int axis);
-
-resize_taps resize_taps_of(const resize_mapping *mapping, int axis, int64_t position);
 
 #endif

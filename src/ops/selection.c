@@ -110,23 +110,35 @@ static pare_status argmax_infer(const graph_node *node, pare_error *error) {
     return op_set_output(node, PARE_INT64, dims);
 }
 
-static bool argmax_forward(const graph_node *node) {
-    const tensor *input = &node->inputs[0]->tensor;
-    int axis = op_axis(node, 0, input->shape.rank);
-    bool takes_last = node_int(node, "select_last_index", 0) != 0;
-    for (int64_t i = 0; i < shape_count(&op_output(node)->shape); i++) {
-        lane line = lane_of(input, axis, i);
-        line.sign = node->op == &op_argmin ? -1 : 1;
-        int64_t best = 0;
-        double best_key = lane_key(&line, 0);
-        for (int64_t k = 1; k < line.length; k++) {
+/* Lanes that lie side by side, as those of an image's pixels do, are searched so many at a time. */
+#define ADJACENT_LANE_LIMIT 256
+
+static void find_best_of_lanes(lane line, int64_t lane_count, bool takes_last, int64_t *best) {
+    double best_keys[ADJACENT_LANE_LIMIT];
+    const int64_t first = line.first;
+    for (int64_t k = 0; k < line.length; k++) {
+        for (int64_t i = 0; i < lane_count; i++) {
+            line.first = first + i;
             const double key = lane_key(&line, k);
-            if (key > best_key || (takes_last && key == best_key)) {
-                best = k;
-                best_key = key;
+            if (k == 0 || key > best_keys[i] || (takes_last && key == best_keys[i])) {
+                best[i] = k;
+                best_keys[i] = key;
             }
         }
-        ((int64_t *)op_output(node)->data)[i] = best;
+    }
+}
+
+static bool argmax_forward(const graph_node *node) {
+    const tensor *input = &node->inputs[0]->tensor;
+    const int axis = op_axis(node, 0, input->shape.rank);
+    const bool takes_last = node_int(node, "select_last_index", 0) != 0;
+    const int64_t count = shape_count(&op_output(node)->shape);
+    for (int64_t done = 0; done < count;) {
+        lane line = lane_of(input, axis, done);
+        line.sign = node->op == &op_argmin ? -1 : 1;
+        const int64_t lane_count = MIN(line.step - done % line.step, ADJACENT_LANE_LIMIT);
+        find_best_of_lanes(line, lane_count, takes_last, (int64_t *)op_output(node)->data + done);
+        done += lane_count;
     }
     return true;
 }

@@ -15,8 +15,13 @@ static bool map_numbers(const graph_node *node, const unary_row *row) {
     }
     const tensor *output = op_output(node);
     int64_t count = shape_count(&output->shape);
+    const tensor *input = &node->inputs[0]->tensor;
     for (int64_t i = 0; i < count; i++) {
-        tensor_set(output, i, row->function(tensor_get(&node->inputs[0]->tensor, i)));
+        if (input->type == PARE_FLOAT32) {
+            ((float *)output->data)[i] = (float)row->function(((const float *)input->data)[i]);
+        } else {
+            tensor_set(output, i, row->function(tensor_get(input, i)));
+        }
     }
     return true;
 }
