@@ -75,6 +75,22 @@ PARE_API pare_status pare_context_boxes(pare_context *context, int batch_index, 
                                         int height, const pare_box **boxes, size_t *count,
                                         pare_error *error);
 
+/* These give more of one of the boxes that the last call for boxes gave, from a model that tells
+ * it. Call them before the next run. */
+
+/* Fills the image's rows, which are row_bytes apart, with 1 on the object and 0 elsewhere. */
+PARE_API pare_status pare_context_box_mask(pare_context *context, size_t box_index, uint8_t *pixels,
+                                           size_t row_bytes, pare_error *error);
+
+/* The context owns the points, and the next call overwrites them. */
+PARE_API pare_status pare_context_keypoints(pare_context *context, size_t box_index,
+                                            const pare_keypoint **points, size_t *count,
+                                            pare_error *error);
+
+/* The box that pare_box is the upright bounds of. It may reach past the image. */
+PARE_API pare_status pare_context_oriented_box(pare_context *context, size_t box_index,
+                                               pare_oriented_box *box, pare_error *error);
+
 /* Fills rows that are row_bytes apart with a segmenter's class for each pixel. Those that the
  * model did not see, because it crops its images, are 255. */
 PARE_API pare_status pare_context_mask(pare_context *context, int batch_index, uint8_t *classes,
@@ -94,7 +110,8 @@ PARE_API pare_status pare_context_picture(const pare_context *context, int batch
                                           float *values, pare_error *error);
 
 /* Replaces a detector's own thresholds, both from 0 to 1. A box needs more than this score, and is
- * dropped if its intersection over union with a better one of its class reaches the overlap. */
+ * dropped if its intersection over union with a better one of its class reaches the overlap.
+ * A model whose boxes are final, such as a DETR, takes only the score. */
 PARE_API pare_status pare_context_set_thresholds(pare_context *context, float score, float overlap,
                                                  pare_error *error);
 

@@ -124,6 +124,17 @@ def _picture_of(
     return {"picture": pixels} | ({"map": values} if is_map else {})
 
 
+def _add_masks(
+    context: ctypes.c_void_p, width: int, height: int, boxes: list[dict[str, Any]]
+) -> None:
+    """Replaces the runs of each box's mask by an array."""
+    found, count = ctypes.c_void_p(), ctypes.c_size_t()
+    call("context_boxes", context, 0, width, height, ctypes.byref(found), ctypes.byref(count))
+    for index, box in enumerate(boxes):
+        mask = box["mask"] = np.empty((height, width), np.bool_)
+        call("context_box_mask", context, index, mask.ctypes.data, width)
+
+
 class Engine:
     """A model that is ready to run: an engine file, or ONNX, which is compiled without tuning.
 
@@ -249,6 +260,8 @@ class Engine:
             if self.task == "segment":
                 mask = answer["mask"] = np.empty((height, width), np.uint8)
                 call("context_mask", context, 0, mask.ctypes.data, width, height, width)
+            if any("mask" in box for box in answer.get("boxes", ())):
+                _add_masks(context, width, height, answer["boxes"])
             if self.task == "multilabel":
                 answer["scores"] = _values_of(context)
             if self.task == "image":

@@ -61,6 +61,8 @@ _FALLIBLE: dict[str, list[Any]] = {
     "context_answer": [_any, c_int, c_int, c_int, c_int, _any],
     "context_values": [_any, c_int, _any, c_size_t, _any],
     "context_picture": [_any, c_int, c_int, c_int, _any, _any, _any],
+    "context_boxes": [_any, c_int, c_int, c_int, _any, _any],
+    "context_box_mask": [_any, c_size_t, _any, c_size_t],
     "context_mask": [_any, c_int, _any, c_int, c_int, c_size_t],
 }
 _OTHERS: dict[str, tuple[Any, list[Any]]] = {

@@ -4,6 +4,7 @@
 #include "base/name_map.h"
 #include "data/layouts/annotations.h"
 #include "formats/json.h"
+#include "runtime/image/oriented.h"
 
 #include <inttypes.h>
 #include <string.h>
@@ -14,16 +15,48 @@ pare_status results_writer_open(results_writer *self, const char *path, pare_err
     return PARE_OK;
 }
 
+/* COCO has no oriented boxes, so those have the keys that Ultralytics gives them. */
+static void write_details(FILE *out, const box_details *details, const image *picture) {
+    if (details->mask.runs != NULL) {
+        fprintf(out, ", \"segmentation\": {\"size\": [%d, %d], \"counts\": \"", picture->height,
+                picture->width);
+        for (const char *letter = details->mask.text; *letter != '\0'; letter++) {
+            fputs(*letter == '\\' ? "\\" : "", out);
+            fputc(*letter, out);
+        }
+        fputs("\"}", out);
+    }
+    for (size_t i = 0; i < details->keypoint_count; i++) {
+        const pare_keypoint *point = &details->keypoints[i];
+        fprintf(out, ", %s%.9g, %.9g, %.9g%s", i == 0 ? "\"keypoints\": [" : "", point->x, point->y,
+                point->score, i + 1 == details->keypoint_count ? "]" : "");
+    }
+    if (details->is_oriented) {
+        const pare_oriented_box box = details->oriented;
+        float corners[4][2];
+        oriented_box_corners(box, corners);
+        fprintf(out, ", \"rbox\": [%.9g, %.9g, %.9g, %.9g, %.9g], \"poly\": [", box.x, box.y,
+                box.width, box.height, box.angle);
+        for (int i = 0; i < 4; i++) {
+            fprintf(out, "%.9g, %.9g%s", corners[i][0], corners[i][1], i < 3 ? ", " : "]");
+        }
+    }
+}
+
 void results_writer_add(results_writer *self, const dataset *data, size_t index,
                         const sample *found) {
     for (size_t place = 0; place < found->box_count; place++) {
         const labelled_box *box = &found->boxes[place];
         fprintf(self->file.stream,
                 "%s\n{\"image_id\": %" PRId64 ", \"category_id\": %" PRId64
-                ", \"bbox\": [%.9g, %.9g, %.9g, %.9g], \"score\": %.9g}",
+                ", \"bbox\": [%.9g, %.9g, %.9g, %.9g], \"score\": %.9g",
                 self->count++ == 0 ? "" : ",", dataset_image_id(data, index),
                 dataset_category_id(data, box->label), box->left, box->top,
                 (double)box->right - box->left, (double)box->bottom - box->top, box->score);
+        if (found->details != NULL) {
+            write_details(self->file.stream, &found->details[place], &found->picture);
+        }
+        fputc('}', self->file.stream);
     }
 }
 

@@ -2,6 +2,7 @@
 #include "data/drawing.h"
 
 #include "data/augment_boxes.h"
+#include "runtime/image/oriented.h"
 
 #include <math.h>
 #include <stb_easy_font.h>
@@ -13,6 +14,10 @@
 
 /* Lines and letters grow by a pixel for each so many of the picture's longer side. */
 #define PIXELS_PER_STROKE 500
+
+/* A keypoint that scores less is taken to be hidden. */
+#define VISIBLE_SCORE 0.5F
+#define COCO_KEYPOINT_COUNT 17
 
 /* Steps by the golden ratio keep any few classes far apart on the colour wheel. */
 class_palette class_palette_make(void) {
@@ -56,14 +61,86 @@ static void draw_caption(const image *picture, char *text, int left, int top, in
     }
 }
 
-static void draw_box(const image *picture, const labelled_box *box, const drawing_options *options,
-                     const uint8_t *color) {
+static int line_width(const image *picture) {
+    return MAX(picture->width, picture->height) / PIXELS_PER_STROKE + 1;
+}
+
+static void draw_dot(const image *picture, float x, float y, int side, const uint8_t *color) {
+    const int left = (int)lrintf(CLAMP(x, -side, picture->width + side) - (float)side / 2);
+    const int top = (int)lrintf(CLAMP(y, -side, picture->height + side) - (float)side / 2);
+    fill(picture, left, top, left + side, top + side, color);
+}
+
+/* A line that reaches far outside the picture becomes dotted. */
+static void draw_line(const image *picture, const float from[2], const float to[2],
+                      const uint8_t *color) {
+    const float across = to[0] - from[0];
+    const float down = to[1] - from[1];
+    const int step_count =
+        (int)fminf(hypotf(across, down), 4.0F * (float)(picture->width + picture->height)) + 1;
+    for (int i = 0; i <= step_count && isfinite(across + down); i++) {
+        const float share = (float)i / (float)step_count;
+        draw_dot(picture, from[0] + share * across, from[1] + share * down, line_width(picture),
+                 color);
+    }
+}
+
+/* COCO's person has limbs between its points. */
+static void draw_keypoints(const image *picture, const box_details *details, const uint8_t *color) {
+    static const uint8_t limbs[][2] = {{0, 1},   {0, 2},   {1, 3},   {2, 4},  {5, 6},  {5, 7},
+                                       {7, 9},   {6, 8},   {8, 10},  {5, 11}, {6, 12}, {11, 12},
+                                       {11, 13}, {13, 15}, {12, 14}, {14, 16}};
+    const pare_keypoint *points = details->keypoints;
+    for (size_t i = 0; i < ARRAY_COUNT(limbs) && details->keypoint_count == COCO_KEYPOINT_COUNT;
+         i++) {
+        const pare_keypoint *a = &points[limbs[i][0]];
+        const pare_keypoint *b = &points[limbs[i][1]];
+        if (MIN(a->score, b->score) >= VISIBLE_SCORE) {
+            draw_line(picture, (float[]){a->x, a->y}, (float[]){b->x, b->y}, color);
+        }
+    }
+    for (size_t i = 0; i < details->keypoint_count; i++) {
+        if (points[i].score >= VISIBLE_SCORE) {
+            draw_dot(picture, points[i].x, points[i].y, 3 * line_width(picture), color);
+        }
+    }
+}
+
+static void tint_runs(const image *picture, const run_mask *mask, const uint8_t *color) {
+    int64_t place = 0;
+    for (size_t i = 0; i < mask->run_count; place += mask->runs[i++]) {
+        for (int64_t k = place; k < place + mask->runs[i] && i % 2 == 1; k++) {
+            uint8_t *pixel =
+                picture->pixels + 3 * (k % picture->height * picture->width + k / picture->height);
+            for (int c = 0; c < 3; c++) {
+                pixel[c] = (uint8_t)((pixel[c] + color[c]) / 2);
+            }
+        }
+    }
+}
+
+static void draw_details(const image *picture, const box_details *details, const uint8_t *color) {
+    tint_runs(picture, &details->mask, color);
+    draw_keypoints(picture, details, color);
+    float corners[4][2];
+    oriented_box_corners(details->oriented, corners);
+    for (int i = 0; i < 4 && details->is_oriented; i++) {
+        draw_line(picture, corners[i], corners[(i + 1) % 4], color);
+    }
+}
+
+/* `details` may be NULL. */
+static void draw_box(const image *picture, const labelled_box *box, const box_details *details,
+                     const drawing_options *options, const uint8_t *color) {
     const int stroke = MAX(picture->width, picture->height) / (2 * PIXELS_PER_STROKE) + 1;
-    const int line = MAX(picture->width, picture->height) / PIXELS_PER_STROKE + 1;
+    const int line = details != NULL && details->is_oriented ? 0 : line_width(picture);
     const int left = (int)lrintf(box->left);
     const int top = (int)lrintf(box->top);
     const int right = (int)lrintf(box->right);
     const int bottom = (int)lrintf(box->bottom);
+    if (details != NULL) {
+        draw_details(picture, details, color);
+    }
     fill(picture, left, top, right, top + line, color);
     fill(picture, left, bottom - line, right, bottom, color);
     fill(picture, left, top, left + line, bottom, color);
@@ -103,8 +180,8 @@ pare_status draw_marks(image *picture, const sample *marks, const drawing_option
     /* The best come first, and so are drawn last. */
     for (size_t i = marks->box_count; i-- > 0;) {
         if (marks->boxes[i].score >= options->least_score) {
-            draw_box(picture, &marks->boxes[i], options,
-                     palette.colors[marks->boxes[i].label % MASK_IGNORED]);
+            draw_box(picture, &marks->boxes[i], marks->details == NULL ? NULL : &marks->details[i],
+                     options, palette.colors[marks->boxes[i].label % MASK_IGNORED]);
         }
     }
     return PARE_OK;

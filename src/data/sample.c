@@ -9,6 +9,7 @@ void sample_release(sample *item) {
     image_release(&item->picture);
     image_release(&item->mask);
     free(item->boxes);
+    arena_release(&item->detail_memory);
     *item = (sample){0};
 }
 
@@ -16,6 +17,8 @@ void sample_reset(sample *item, int32_t label) {
     item->label = label;
     item->box_count = 0;
     item->mask.width = 0;
+    item->details = NULL;
+    arena_release(&item->detail_memory);
 }
 
 pare_status sample_add_box(sample *item, labelled_box box, pare_error *error) {

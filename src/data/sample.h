@@ -3,6 +3,7 @@
 #ifndef PARE_DATA_SAMPLE_H
 #define PARE_DATA_SAMPLE_H
 
+#include "data/box_details.h"
 #include "data/image.h"
 #include "runtime/image/mask.h"
 
@@ -34,6 +35,10 @@ typedef struct sample {
     size_t box_count;
     size_t box_capacity;
     image mask; /* A class for each pixel of the picture; its width is 0 when there is none. */
+
+    /* In a model's answer: NULL, or one for each box. No transform moves them. */
+    box_details *details;
+    arena detail_memory;
 } sample;
 
 void sample_release(sample *item);

@@ -5,6 +5,7 @@
 #include "data/labels.h"
 #include "measure/preprocess_trial.h"
 #include "models/families/ssd.h"
+#include "models/import/ultralytics.h"
 #include "tasks/task.h"
 
 #include <string.h>
@@ -51,6 +52,9 @@ const char *description_first_set(const model_description *given) {
     }
     if (given->labels_path != NULL || given->task != NULL) {
         return given->labels_path != NULL ? "labels" : "task";
+    }
+    if (given->head.is_set) {
+        return "head";
     }
     if (given->score_threshold.is_set) {
         return "score-threshold";
@@ -157,34 +161,74 @@ static pare_status count_classes(const model *subject, size_t *count, pare_error
     return status;
 }
 
-static pare_status set_task(const model_description *given, model *subject, pare_error *error) {
-    const char *task = given->task;
-    if (task != NULL && !model_has_task(subject, task)) {
-        if (subject->task != NULL && !model_has_task(subject, TASK_RAW) &&
-            strcmp(task, TASK_RAW) != 0) {
-            return error_set(error, PARE_INVALID_ARGUMENT,
-                             "--task is for a model that names none; this one's is to %s",
-                             subject->task);
+/* Without --head, a detector is taken for an SSD300. */
+static pare_status make_detector(const model_description *given, model *subject,
+                                 pare_error *error) {
+    if (given->head.is_set) {
+        return head_choose((detector_head)given->head.value, subject, error);
+    }
+    subject->task = TASK_DETECT;
+    if (subject->detector.map_count > 0 || detector_is_foreign(&subject->detector)) {
+        return PARE_OK;
+    }
+    size_t count;
+    subject->detector = ssd_standard_boxes();
+    const pare_status status = count_classes(subject, &count, error);
+    return status != PARE_UNSUPPORTED
+               ? status
+               : error_prepend(
+                     error, status,
+                     "a detector needs --head yolov5|yolov8|yolox|detr, unless it is an SSD300");
+}
+
+static pare_status set_task(const model_request *request, model *subject, pare_error *error) {
+    const model_description *given = &request->description;
+    const char *task = given->task == NULL && given->head.is_set ? TASK_DETECT : given->task;
+    const bool detects = task != NULL && strcmp(task, TASK_DETECT) == 0;
+    TRY(refuse_if_set(given->head.is_set && !detects, "head", "--task detect", error));
+    if (subject->task == NULL && (task == NULL || detects) && !given->head.is_set) {
+        const pare_status status = ultralytics_check(subject, error);
+        if (status != PARE_OK) {
+            return error_prepend(error, status, "cannot use '%s'", request->path);
         }
-        size_t count;
+    }
+    if (task == NULL || (model_has_task(subject, task) && !given->head.is_set)) {
+        return PARE_OK;
+    }
+    if (subject->task != NULL && !model_has_task(subject, task) &&
+        !model_has_task(subject, TASK_RAW) && strcmp(task, TASK_RAW) != 0) {
+        return error_set(error, PARE_INVALID_ARGUMENT,
+                         "--task is for a model that names none; this one's is to %s",
+                         subject->task);
+    }
+    if (detects) {
+        TRY(make_detector(given, subject, error));
+    } else {
         subject->task = arena_text(&subject->graph->memory, task);
         TRY(graph_check(subject->graph, error));
-        if (model_has_task(subject, TASK_DETECT) && subject->detector.map_count == 0) {
-            subject->detector = ssd_standard_boxes();
-        }
-        TRY(count_classes(subject, &count, error));
     }
+    size_t count;
+    return given->labels_path != NULL ? PARE_OK : count_classes(subject, &count, error);
+}
+
+void description_set_thresholds(const model_description *given, detector_spec *spec) {
+    if (given->score_threshold.is_set) {
+        spec->score_threshold = spec->measured_score = (float)given->score_threshold.value;
+    }
+    if (given->nms_threshold.is_set) {
+        spec->overlap_threshold = spec->measured_overlap = (float)given->nms_threshold.value;
+    }
+}
+
+static pare_status set_thresholds(const model_description *given, model *subject,
+                                  pare_error *error) {
     if (!model_has_task(subject, TASK_DETECT)) {
         TRY(refuse_if_set(given->score_threshold.is_set, "score-threshold", "a detector", error));
         return refuse_if_set(given->nms_threshold.is_set, "nms-threshold", "a detector", error);
     }
-    if (given->score_threshold.is_set) {
-        subject->detector.score_threshold = (float)given->score_threshold.value;
-    }
-    if (given->nms_threshold.is_set) {
-        subject->detector.overlap_threshold = (float)given->nms_threshold.value;
-    }
-    return PARE_OK;
+    description_set_thresholds(given, &subject->detector);
+    return refuse_if_set(given->nms_threshold.is_set && !head_suppresses(subject->detector.head),
+                         "nms-threshold", "a detector whose boxes are not final", error);
 }
 
 static pare_status set_labels(const char *path, model *subject, pare_error *error) {
@@ -198,7 +242,12 @@ static pare_status set_labels(const char *path, model *subject, pare_error *erro
         return error_set(error, PARE_INVALID_ARGUMENT,
                          "--labels needs a model with classes, and this one's task is raw");
     }
-    TRY(count_classes(subject, &score_count, error));
+
+    /* For a final head, only the names tell how many classes there are. */
+    model named = *subject;
+    named.class_names = names.items;
+    named.class_count = names.count;
+    TRY(count_classes(&named, &score_count, error));
     if (score_count != names.count) {
         return error_set(error, PARE_FAILED,
                          "'%s' names %zu classes, but the model gives %zu scores", path,
@@ -234,7 +283,8 @@ static pare_status take_task_from_data(const model_request *request, model *subj
 static pare_status describe_outputs(const description_job *job, pare_error *error) {
     const model_description *given = &job->request->description;
     model *subject = job->subject;
-    TRY(set_task(given, subject, error));
+    TRY(set_task(job->request, subject, error));
+    TRY(set_thresholds(given, subject, error));
     if (given->labels_path != NULL) {
         TRY(set_labels(given->labels_path, subject, error));
     }
@@ -250,6 +300,7 @@ static pare_status describe_outputs(const description_job *job, pare_error *erro
 /* Says it in the form of the options that would change it. */
 static void announce(const char *path, const char *remedy, const preprocess_spec *spec) {
     static const char *const filters[] = {"bilinear", "bicubic", "nearest", "linear"};
+    static const char *const rules[] = {RESIZE_RULE_NAMES};
     char means[64] = "";
     char deviations[64] = "";
     for (int i = 0; i < spec->channels; i++) {
@@ -268,8 +319,7 @@ static void announce(const char *path, const char *remedy, const preprocess_spec
         snprintf(resizing, sizeof resizing, "--resize squash --crop-fraction %.4g",
                  spec->crop_fraction);
     } else {
-        snprintf(resizing, sizeof resizing, "--resize %s",
-                 spec->rule == RESIZE_STRETCH ? "stretch" : "letterbox");
+        snprintf(resizing, sizeof resizing, "--resize %s", rules[spec->rule]);
     }
     log_note("'%s' stores no preprocessing, so %s is used: %dx%d, %s %s --interpolation %s %s",
              path, remedy, spec->width, spec->height,
@@ -291,8 +341,11 @@ static pare_status find_preprocessing(const description_job *job, pare_error *er
         !given->crop_fraction.is_set) {
         TRY(model_take_images_as_they_are(subject, error));
     }
+    if (given->head.is_set) {
+        head_set_preprocessing((detector_head)given->head.value, spec);
+    }
     TRY(set_preprocessing(given, spec, error));
-    const bool is_given = description_has_normalization(given);
+    const bool is_given = description_has_normalization(given) || given->head.is_set;
     if (is_given || job->is_student) {
         announce(job->request->path, is_given ? "this" : "ImageNet's", spec);
         return PARE_OK;
@@ -316,7 +369,7 @@ static pare_status find_preprocessing(const description_job *job, pare_error *er
     return PARE_OK;
 }
 
-static pare_status describe(const description_job *job, pare_error *error) {
+static pare_status describe_parts(const description_job *job, pare_error *error) {
     const model_description *given = &job->request->description;
     model *subject = job->subject;
     if (subject->preprocess.channels != 0) {
@@ -328,7 +381,8 @@ static pare_status describe(const description_job *job, pare_error *error) {
     }
     preprocess_spec plain;
     pare_error cause;
-    const int side = (int)model_typical_side(0);
+    const int side = given->head.is_set ? head_usual_side((detector_head)given->head.value)
+                                        : (int)model_typical_side(0);
     const pare_status status = model_image_input(subject, side, side, &plain, &cause);
     if (status != PARE_OK && description_first_set(given) != NULL) {
         return error_set(error, status,
@@ -341,6 +395,19 @@ static pare_status describe(const description_job *job, pare_error *error) {
     subject->preprocess = plain;
     TRY(describe_outputs(job, error));
     return find_preprocessing(job, error);
+}
+
+/* A size that follows the image needs a graph that takes any. */
+static pare_status describe(const description_job *job, pare_error *error) {
+    TRY(describe_parts(job, error));
+    const preprocess_spec *spec = &job->subject->preprocess;
+    if (!job->request->description.resize_rule.is_set || !preprocess_follows_image(spec)) {
+        return PARE_OK;
+    }
+    const int64_t *sides =
+        job->subject->graph->inputs[0]->declared.dims + (spec->is_channels_last ? 1 : 2);
+    return refuse_if_set(sides[0] != DIM_DYNAMIC || sides[1] != DIM_DYNAMIC, "resize",
+                         "a model whose height and width are dynamic, for that rule", error);
 }
 
 pare_status model_describe(const model_request *request, model *subject, pare_error *error) {

@@ -3,6 +3,7 @@
 #ifndef PARE_JOBS_DESCRIPTION_H
 #define PARE_JOBS_DESCRIPTION_H
 
+#include "jobs/head_choice.h"
 #include "jobs/optional.h"
 #include "models/image_input.h"
 #include "runtime/engine.h"
@@ -13,6 +14,11 @@ typedef struct channel_numbers {
     size_t count;
     double values[3];
 } channel_numbers;
+
+/* The choices of --resize, in the order of resize_rule. */
+#define RESIZE_RULE_NAMES                                                                          \
+    "stretch", "crop", "letterbox", "squash", "shorter-side", "fit", "least-change", "none",       \
+        "corner"
 
 /* Whatever is set overrules what the model stores. */
 typedef struct model_description {
@@ -28,6 +34,7 @@ typedef struct model_description {
 
     const char *labels_path;
     const char *task;
+    optional_integer head; /* A detector_head. */
     optional_number score_threshold;
     optional_number nms_threshold;
 } model_description;
@@ -48,6 +55,9 @@ const char *description_first_set(const model_description *given);
 
 /* Whether it says how the model takes its pixels, and not only how images are resized. */
 bool description_has_normalization(const model_description *given);
+
+/* Those that are set replace the detector's, for predictions and for mAP alike. */
+void description_set_thresholds(const model_description *given, detector_spec *spec);
 
 /* Stores the description in the model. What is still unknown then is not guessed:
  *   - The task comes from task_recognize, or from labelled data with as many classes as the model

@@ -2,6 +2,7 @@
 #include "jobs/evaluate.h"
 
 #include "base/cancel.h"
+#include "base/log.h"
 #include "measure/paired_comparison.h"
 
 #include <string.h>
@@ -16,13 +17,35 @@ typedef struct evaluation {
     results_writer results;
     image_pass baseline; /* It borrows the data. */
     paired_comparison comparison;
+    truth_kind truth; /* Of the labels that are read. */
 } evaluation;
 
-/* For a task without labels, any images will do. */
+/* One detector can be measured against another's boxes. */
+static pare_status choose_truth(evaluation *job, pare_error *error) {
+    const evaluate_request *request = job->request;
+    job->truth = job->pass.task->truth;
+    if (job->truth != TRUTH_BOXES || request->baseline_path == NULL) {
+        return PARE_OK;
+    }
+    dataset *data;
+    const dataset_options listing = {
+        .split = SPLIT_ANY, .truth = TRUTH_BOXES, .needs_no_labels = true, .is_quiet = true};
+    TRY(dataset_open(request->pass.model.data_path, &listing, &data, error));
+    job->truth = dataset_truth(data);
+    dataset_free(data);
+    if (job->truth == TRUTH_NONE) {
+        log_note("the data has no labels, so the sure boxes of '%s' count as the objects",
+                 request->baseline_path);
+    }
+    return PARE_OK;
+}
+
+/* Without labels, any images will do. */
 static pare_status open_data(evaluation *job, pare_error *error) {
     const evaluate_request *request = job->request;
     image_pass *pass = &job->pass;
-    const truth_kind truth = pass->task->truth;
+    TRY(choose_truth(job, error));
+    const truth_kind truth = job->truth;
     const bool has_classes = pass->subject != NULL && truth != TRUTH_NONE;
     const dataset_options wanted = {.split = request->split,
                                     .truth = truth,
@@ -37,10 +60,11 @@ static pare_status open_data(evaluation *job, pare_error *error) {
 }
 
 /* Fails unless the two models' outputs mean the same. */
-static pare_status check_baseline(const image_pass *baseline, const image_pass *pass,
-                                  pare_error *error) {
+static pare_status check_baseline(const evaluation *job, pare_error *error) {
+    const image_pass *baseline = &job->baseline;
+    const image_pass *pass = &job->pass;
     const model *subject = baseline->subject;
-    if (baseline->task != pass->task) {
+    if (strcmp(baseline->task->name, pass->task->name) != 0) {
         return error_set(error, PARE_FAILED, "'%s' has another task than '%s'", baseline->path,
                          pass->path);
     }
@@ -52,7 +76,7 @@ static pare_status check_baseline(const image_pass *baseline, const image_pass *
                                "'%s' and '%s' need the same number of outputs, and at most %d",
                                pass->path, baseline->path, TASK_OUTPUT_LIMIT);
     }
-    const bool has_labels = pass->task->truth != TRUTH_NONE;
+    const bool has_labels = job->truth != TRUTH_NONE;
     const size_t count = has_labels ? dataset_class_count(pass->data) : pass->subject->class_count;
     const char *const *names =
         has_labels ? dataset_class_names(pass->data) : pass->subject->class_names;
@@ -70,10 +94,11 @@ static pare_status start_comparison(evaluation *job, pare_error *error) {
     model_request baseline = job->request->pass.model;
     baseline.path = job->request->baseline_path;
     TRY(image_pass_open_baseline(&job->baseline, &baseline, &job->pass, error));
-    TRY(check_baseline(&job->baseline, &job->pass, error));
+    TRY(check_baseline(job, error));
+    description_set_thresholds(&baseline.description, &job->baseline.engine->model.detector);
     job->baseline.data = job->pass.data;
-    return comparison_init(&job->comparison, &job->baseline, "baseline",
-                           job->pass.task->truth == TRUTH_NONE, error);
+    return comparison_init(&job->comparison, &job->baseline, "baseline", job->truth == TRUTH_NONE,
+                           error);
 }
 
 static pare_status run_model(evaluation *job, pare_error *error) {
@@ -95,6 +120,10 @@ static pare_status run_model(evaluation *job, pare_error *error) {
                          job->pass.path, task->name);
     }
     TRY(open_data(job, error));
+    if (job->pass.subject->detector.extra != EXTRA_NONE && task->truth == TRUTH_BOXES) {
+        log_note("these figures are of the upright boxes; --results also writes the masks, "
+                 "keypoints or oriented boxes, for COCO's own evaluation");
+    }
     metrics_options options = {.top_count = request->top_count};
     if (request->results_path != NULL) {
         TRY(results_writer_open(&job->results, request->results_path, error));

@@ -106,11 +106,16 @@ static pare_status measure_points(paired_comparison *self, const model *subject,
     pare_status status;
     TRY(compile_model(subject, &(compile_options){0}, &pass->engine, error));
     pass->subject = engine_model(pass->engine);
-    TRY_OR_DONE(image_pass_measure(pass, NULL, &(metrics_options){0}, &metrics, error));
+    const metrics_options options = {self->ignores_labels, .baseline = self->baseline};
+    TRY_OR_DONE(image_pass_measure(pass, NULL, &options, &metrics, error));
     json_t *result = task_metrics_result(metrics);
-    *points = 100 * json_number_at(result, self->metric);
+    *points = 100 * json_number_at(result, pass->task->metric->figure.key);
     status = result == NULL ? error_out_of_memory(error) : PARE_OK;
     json_decref(result);
+    if (self->ignores_labels && self->baseline == NULL) {
+        self->baseline = metrics;
+        metrics = NULL;
+    }
 
 done:
     task_metrics_free(metrics);
@@ -119,8 +124,8 @@ done:
     return status;
 }
 
-static pare_status init_with_labels(paired_comparison *self, const model *baseline,
-                                    const sample_request *data, pare_error *error) {
+static pare_status init_on_images(paired_comparison *self, const model *baseline,
+                                  const sample_request *data, pare_error *error) {
     image_pass *pass = &self->own_pass;
     *pass = (image_pass){data->name, .batch_size = BATCH_SIZE, .thread_count = data->thread_count};
     TRY(task_of(baseline, &pass->task, error));
@@ -130,10 +135,20 @@ static pare_status init_with_labels(paired_comparison *self, const model *baseli
                                     .class_count = baseline->class_count,
                                     .is_strict = data->is_strict,
                                     .is_quiet = true};
+    const dataset_options unlabelled = {.split = SPLIT_VAL,
+                                        .needs_no_labels = true,
+                                        .is_strict = data->is_strict,
+                                        .is_quiet = true};
     TRY(model_preprocess(baseline, data->name, &pass->preprocess, error));
-    TRY(dataset_open(data->path, &wanted, &pass->data, error));
-    self->metric = pass->task->metric->figure.key;
-    return measure_points(self, baseline, &self->baseline_points, error);
+    TRY(dataset_open(data->path, self->ignores_labels ? &unlabelled : &wanted, &pass->data, error));
+    self->metric = self->ignores_labels ? "agreement" : pass->task->metric->figure.key;
+    TRY(measure_points(self, baseline, &self->baseline_points, error));
+    if (self->ignores_labels && self->baseline_points == 0) {
+        return error_set(error, PARE_FAILED,
+                         "the model is sure of no box in these images, so no drop can be measured "
+                         "on them; give others, or labelled ones");
+    }
+    return PARE_OK;
 }
 
 static double percent_of_changed_answers(const output_difference *sums) {
@@ -156,7 +171,7 @@ pare_status comparison_init_drop(paired_comparison *self, const model *baseline,
                                  const sample_request *data, const sample_input *samples,
                                  const judged_tensors *judged, pare_error *error) {
     if (dataset_labels_fit(samples->images, baseline)) {
-        return init_with_labels(self, baseline, data, error);
+        return init_on_images(self, baseline, data, error);
     }
     const task_def *task;
     TRY(task_of(baseline, &task, error));
@@ -169,6 +184,11 @@ pare_status comparison_init_drop(paired_comparison *self, const model *baseline,
     }
     log_note(
         "the data has none of the model's classes, so the float model's answers count as right");
+    if (samples->images != NULL && task->truth == TRUTH_BOXES &&
+        detector_is_foreign(&baseline->detector)) {
+        self->ignores_labels = true;
+        return init_on_images(self, baseline, data, error);
+    }
     self->baseline_points = 100;
 
     /* Agreement is on the best class, which says little of scores that each come from a sigmoid. */

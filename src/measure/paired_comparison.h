@@ -23,6 +23,7 @@ typedef struct paired_comparison {
     task_metrics *baseline;
     pare_context *beside; /* In its place, the baseline itself, for a metric that runs it. */
     image_pass own_pass;  /* Over images that the comparison opened itself. */
+    bool ignores_labels;  /* On those, the baseline's answers count as right. */
 
     /* On sample inputs. */
     double (*distance)(const output_difference *worst);
@@ -53,8 +54,9 @@ pare_status comparison_drop(const paired_comparison *self, task_metrics *changed
 
 /* The drop in percentage points. Where the labels fit the model, it is that of the task's figure on
  * the validation split. A task whose answers are numbers or pictures has its own loss. Otherwise it
- * is the loss of "agreement" with a classifier's own answers, or else of "fidelity", which is the
- * relative error of the judged tensors. `samples` were opened from `data`. */
+ * is the loss of "agreement" with a classifier's or foreign detector's own answers, or else of
+ * "fidelity", which is the relative error of the judged tensors. `samples` were opened from `data`.
+ */
 pare_status comparison_init_drop(paired_comparison *self, const model *baseline,
                                  const sample_request *data, const sample_input *samples,
                                  const judged_tensors *judged, pare_error *error);

@@ -90,6 +90,12 @@ static graph_value *decode_scores(const model *subject, graph_value *logits) {
 pare_status pass_add_decoding(model *subject, bool suppresses, pare_error *error) {
     graph *network = subject->graph;
     detector_spec *spec = &subject->detector;
+    if (detector_is_foreign(spec)) {
+        return error_set(error, PARE_UNSUPPORTED,
+                         "--postprocess is for the detectors that pare trains; a %s head stays as "
+                         "its own tools read it, and pare's runtime decodes it",
+                         head_form_of(spec->head)->name);
+    }
     if (spec->map_count == 0 || spec->is_decoded || network->output_count != 2) {
         return error_set(error, PARE_UNSUPPORTED, "%s",
                          spec->is_decoded ? "it decodes its boxes already" : "it is no detector");

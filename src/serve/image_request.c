@@ -102,7 +102,15 @@ static pare_status add_picture(const inference *self, const answer_source *sourc
 }
 
 pare_status image_request_answer(inference *self, pare_error *error) {
-    const model *subject = engine_model(self->served->engine);
+    model asked = *engine_model(self->served->engine);
+    const model *subject = &asked;
+
+    /* A foreign head's own threshold is high, so a request may also lower it. */
+    const bool is_foreign =
+        model_has_task(subject, TASK_DETECT) && detector_is_foreign(&asked.detector);
+    if (is_foreign && exchange_query(self->call, "min_score") != NULL) {
+        asked.detector.score_threshold = (float)self->least_score;
+    }
     task_outputs outputs = {.count = MIN(subject->graph->output_count, TASK_OUTPUT_LIMIT),
                             .batch_size = self->inputs[0].shape.dims[0]};
     memcpy(outputs.tensors, self->outputs, outputs.count * sizeof(tensor));
@@ -122,6 +130,9 @@ pare_status image_request_answer(inference *self, pare_error *error) {
     json_t *answer = inference_heading(self);
     json_merge(&answer, json_pack("{s:i, s:i}", "width", self->width, "height", self->height));
     json_merge(&answer, decoded);
+    if (is_foreign) {
+        json_merge(&answer, json_pack("{s:f}", "shown_score", asked.detector.score_threshold));
+    }
     if (status != PARE_OK) {
         json_decref(answer);
         return status;

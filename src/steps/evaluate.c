@@ -181,8 +181,10 @@ static void render_detector(const json_t *result, FILE *out) {
         {"recall_medium", "0.50:0.95", "medium", 100},
         {"recall_large", "0.50:0.95", "large", 100},
     };
-    render_shares(json_at(result, "classes"), NAMES("<class", ">boxes", ">AP", ">AP at 0.5"),
-                  NAMES("boxes", "ap", "ap50"), out);
+    if (json_array_size(json_at(result, "classes")) > 0) {
+        render_shares(json_at(result, "classes"), NAMES("<class", ">boxes", ">AP", ">AP at 0.5"),
+                      NAMES("boxes", "ap", "ap50"), out);
+    }
     for (size_t i = 0; i < ARRAY_COUNT(lines); i++) {
         const json_t *figure = json_at(result, lines[i].key);
         fprintf(out, " Average %s @[ IoU=%-9s | area=%6s | maxDets=%3d ] = %.3f\n",
@@ -268,7 +270,7 @@ static void evaluate_render(const json_t *result, FILE *out) {
 
 const step_def step_evaluate = {
     .name = "evaluate",
-    .version = 4,
+    .version = 5,
     .summary = "Measure a model's accuracy on labelled images",
     .example = "int8.onnx --data flowers --compare model.onnx",
     .options = options,

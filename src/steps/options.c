@@ -27,6 +27,7 @@ model_request step_request_for(const step_call *call, const char *path) {
         .resize_filter = step_optional_choice(call, "interpolation"),
         .labels_path = step_text(call, "labels"),
         .task = step_text(call, "task"),
+        .head = {step_given(call, "head"), HEAD_YOLOV5 + step_choice(call, "head")},
         .score_threshold = step_optional_number(call, "score-threshold"),
         .nms_threshold = step_optional_number(call, "nms-threshold"),
     };

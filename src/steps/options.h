@@ -107,7 +107,7 @@ static inline pare_status step_pattern(const step_call *call, mask_pattern *out,
          .help = "the order of the model's channels"},                                             \
         {.name = "resize",                                                                         \
          .type = OPTION_CHOICE,                                                                    \
-         .choices = NAMES("stretch", "crop", "letterbox", "squash"),                               \
+         .choices = NAMES(RESIZE_RULE_NAMES),                                                      \
          .help = "how an image is brought to the model's size"},                                   \
         {.name = "crop-fraction",                                                                  \
          .type = OPTION_NUMBER,                                                                    \
@@ -122,16 +122,21 @@ static inline pare_status step_pattern(const step_call *call, mask_pattern *out,
          .type = OPTION_CHOICE,                                                                    \
          .choices = NAMES(TASK_CLASSIFY, TASK_DETECT, TASK_SEGMENT, TASK_EMBED, TASK_MULTILABEL,   \
                           TASK_REGRESS, TASK_IMAGE, TASK_RAW),                                     \
-         .help = "what the model's outputs are for; a detector's must be SSD300's"},               \
+         .help = "what the model's outputs are for"},                                              \
+        {.name = "head",                                                                           \
+         .type = OPTION_CHOICE,                                                                    \
+         .choices = NAMES(HEAD_CHOICE_NAMES),                                                      \
+         .help =                                                                                   \
+             "the form of a detector's outputs, if its file does not say and it is no SSD300"},    \
         {.name = "score-threshold",                                                                \
          .type = OPTION_NUMBER,                                                                    \
          .max = 1,                                                                                 \
-         .help = "a detector's boxes score more than this, if not the model's own 0.05"},          \
+         .help = "a detector's boxes score more than this, if not the model's own threshold"},     \
         {.name = "nms-threshold",                                                                  \
          .type = OPTION_NUMBER,                                                                    \
          .max = 1,                                                                                 \
          .help = "of boxes of one class that overlap this much the best is kept, if not the "      \
-                 "model's own 0.5"},                                                               \
+                 "model's own threshold"},                                                         \
     {                                                                                              \
         .name = "labels", .type = OPTION_INPUT,                                                    \
         .help = "a text file with the model's class names, one on each line"                       \
@@ -139,7 +144,8 @@ static inline pare_status step_pattern(const step_call *call, mask_pattern *out,
 
 #define DESCRIPTION_NAMES                                                                          \
     NAMES("preprocess", "mean", "std", "pixel-range", "standardize", "color", "resize",            \
-          "crop-fraction", "interpolation", "labels", "task", "score-threshold", "nms-threshold")
+          "crop-fraction", "interpolation", "labels", "task", "head", "score-threshold",           \
+          "nms-threshold")
 
 /* Those options, for the model at `path`, with the call's "data" and "images" if it has them. */
 model_request step_request_for(const step_call *call, const char *path);

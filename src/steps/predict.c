@@ -223,7 +223,7 @@ static void predict_render(const json_t *result, FILE *out) {
 
 const step_def step_predict = {
     .name = "predict",
-    .version = 2,
+    .version = 3,
     .summary = "Run a model on images, or on raw tensors",
     .example = "model.onnx photo.jpg",
     .options = options,

@@ -28,6 +28,12 @@ static const task_def *const task_table[] = {
                           "raw); if it is a classifier or a segmenter, give --task or --labels"},
 };
 
+/* A detector with a foreign head, for which there is no loss. */
+static const task_def task_detect_foreign = {
+    TASK_DETECT, TRUTH_BOXES, &decoder_boxes, &metric_average_precision,
+    .missing_objective = "a loss, and pare has none for a YOLO's or a DETR's head; train the model "
+                         "with its own tools, and shrink it with `pare quantize --max-drop`"};
+
 pare_status task_named(const char *name, const task_def **out, pare_error *error) {
     for (size_t i = 0; i < ARRAY_COUNT(task_table); i++) {
         if (strcmp(task_table[i]->name, name) == 0) {
@@ -40,6 +46,10 @@ pare_status task_named(const char *name, const task_def **out, pare_error *error
 }
 
 pare_status task_of(const model *subject, const task_def **out, pare_error *error) {
+    if (model_has_task(subject, TASK_DETECT) && detector_is_foreign(&subject->detector)) {
+        *out = &task_detect_foreign;
+        return PARE_OK;
+    }
     model recognized = *subject;
     TRY(task_recognize(&recognized, error));
     return task_named(recognized.task == NULL ? TASK_RAW : recognized.task, out, error);

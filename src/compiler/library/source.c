@@ -25,9 +25,10 @@ typedef struct source_job {
 } source_job;
 
 pare_status library_check_name(const char *name, pare_error *error) {
-    static const char *const endings[] = {
-        "context", "create", "create_shaped", "free",           "input",      "output", "set_image",
-        "run",     "boxes",  "mask",          "set_thresholds", "class_name", "engine"};
+    static const char *const endings[] = {"context", "create",   "create_shaped",  "free",
+                                          "input",   "output",   "set_image",      "run",
+                                          "boxes",   "mask",     "set_thresholds", "class_name",
+                                          "engine",  "box_mask", "keypoints",      "oriented_box"};
     if (!isalpha((unsigned char)name[0]) || name[strspn(name, WORD_LETTERS)] != '\0' ||
         strlen(name) > LIBRARY_NAME_LIMIT) {
         return error_set(
@@ -91,6 +92,7 @@ static void write_runtime(source_job *job, amalgam *text) {
     text->usage = NULL;
     fprintf(text->out, "\n#define IS_DETECTOR %d\n#define IS_SEGMENTER %d",
             model_has_task(subject, TASK_DETECT), model_has_task(subject, TASK_SEGMENT));
+    fprintf(text->out, "\n#define BOX_EXTRA %d", subject->detector.extra);
     fprintf(text->out, "\n#define HAS_VALUES %d\n#define HAS_PICTURE %d", model_has_values(subject),
             model_has_task(subject, TASK_IMAGE));
     fprintf(text->out,

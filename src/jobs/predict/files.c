@@ -15,6 +15,11 @@
 #define RESULTS_NAME "coco_results.json"
 
 pare_status prediction_files_open(prediction_files *self, text_span inputs, pare_error *error) {
+    const decoder_def *decoder = self->pass->task->decoder;
+    self->keys = decoder->list_keys == NULL
+                     ? decoder->answer_keys
+                     : decoder->list_keys(self->pass->subject, &self->memory);
+    TRY(self->memory.failed ? error_out_of_memory(error) : PARE_OK);
     TRY(output_folder_open(&self->output, inputs, self->folder, error));
     const char *draft = self->output.draft;
     char path[PATH_MAX];
@@ -55,11 +60,11 @@ static void write_heading(csv_writer *csv, const json_t *answer, const char *con
 
 static void write_rows(const prediction_files *self, const json_t *answer) {
     const task_def *task = self->pass->task;
-    const json_t *list = json_at(answer, task->decoder->answer_keys[0]);
+    const json_t *list = json_at(answer, self->keys[0]);
     const size_t row_items = task->decoder->locate == NULL ? json_array_size(list) : 1;
     csv_writer csv = {.stream = self->csv.stream};
     if (self->answer_count == 0) {
-        write_heading(&csv, answer, task->decoder->answer_keys + 1, row_items);
+        write_heading(&csv, answer, self->keys + 1, row_items);
     }
     for (size_t first = 0; first < json_array_size(list); first += row_items) {
         csv_write_text(&csv, json_text_at(answer, "image"));
@@ -67,7 +72,7 @@ static void write_rows(const prediction_files *self, const json_t *answer) {
             csv_write_text(&csv, json_text_at(answer, "label"));
         }
         for (size_t i = first; i < first + row_items; i++) {
-            for (const char *const *key = task->decoder->answer_keys + 1; *key != NULL; key++) {
+            for (const char *const *key = self->keys + 1; *key != NULL; key++) {
                 const json_t *value = json_at(json_array_get(list, i), *key);
                 if (json_is_string(value)) {
                     csv_write_text(&csv, json_string_value(value));

@@ -14,6 +14,7 @@ typedef struct prediction_files {
     bool has_pictures;
     drawing_options drawing;
 
+    const char *const *keys; /* As a decoder's answer_keys, for this model. */
     output_folder output;
     atomic_file json;
     atomic_file csv;

@@ -113,8 +113,9 @@ static pare_status predict_images(prediction *state, const predict_request *requ
                           "classes or boxes, as -o gets raw outputs whole", error));
         state->top_count = LISTED_RAW_VALUES;
     }
-    const double shown_score =
-        request->pass.model.description.score_threshold.is_set ? 0 : SHOWN_SCORE;
+    const double shown_score = request->pass.model.description.score_threshold.is_set
+                                   ? 0
+                                   : boxes_shown_score(pass->subject);
     state->files = (prediction_files){
         pass, folder, VALUE_OR(request->draws, true),
         .drawing = {pass->subject->class_count == 0 ? NULL : pass->subject->class_names,

@@ -45,7 +45,9 @@ static pare_status open_split(const train_job *job, dataset_split split, truth_k
 /* A classifier can be the backbone for any task, so there the data decides. */
 static pare_status open_training_data(train_job *job, const char *task_name, pare_error *error) {
     const task_def *task;
-    TRY(task_named(task_name == NULL ? TASK_CLASSIFY : task_name, &task, error));
+    TRY(job->subject.task != NULL
+            ? task_of(&job->subject, &task, error)
+            : task_named(task_name == NULL ? TASK_CLASSIFY : task_name, &task, error));
     TRY(task_require_objective(task, "training", error));
     const bool is_open = task == &task_classify && job->request->model.description.task == NULL;
     return open_split(job, SPLIT_TRAIN, is_open ? TRUTH_NONE : task->truth, &job->data, error);

@@ -62,6 +62,7 @@ typedef struct detector_spec {
 
     /* The rest is for foreign heads, and files do not store it. */
     bool takes_every_class; /* Of a box that pass the threshold, and not only the best. */
+    bool is_unclipped;      /* Boxes may reach past the image. */
     float measured_score;   /* The thresholds for mAP, which wants the unlikely boxes too. */
     float measured_overlap;
 } detector_spec;

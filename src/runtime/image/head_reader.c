@@ -248,6 +248,14 @@ static float within_image(float place, const resize_axis *axis) {
     return CLAMP(place, 0, axis->end);
 }
 
+static pare_box clipped_box(pare_box box, const resize_geometry *geometry) {
+    box.left = within_image(box.left, &geometry->x);
+    box.top = within_image(box.top, &geometry->y);
+    box.right = within_image(box.right, &geometry->x);
+    box.bottom = within_image(box.bottom, &geometry->y);
+    return box;
+}
+
 pare_oriented_box head_reader_oriented_box(const head_reader *self, size_t index) {
     const pare_oriented_box box = oriented_box_at(self, self->sources[index]);
     const resize_geometry *geometry = &self->geometry;
@@ -270,10 +278,13 @@ static void move_to_image(head_reader *self, size_t index) {
         self->is_damaged |=
             !isfinite(box_number(self, self->sources[index], self->layout.first_extra + k));
     }
-    box->left = within_image(moved.left, x);
-    box->top = within_image(moved.top, y);
-    box->right = fmaxf(within_image(moved.right, x), box->left);
-    box->bottom = fmaxf(within_image(moved.bottom, y), box->top);
+    box->left = moved.left;
+    box->top = moved.top;
+    box->right = fmaxf(moved.right, moved.left);
+    box->bottom = fmaxf(moved.bottom, moved.top);
+    if (!self->spec->is_unclipped) {
+        *box = clipped_box(*box, &self->geometry);
+    }
 }
 
 /* Suppression, within each class. */
@@ -354,6 +365,12 @@ const pare_keypoint *head_reader_keypoints(head_reader *self, size_t index) {
     return self->keypoints;
 }
 
+pixel_window head_reader_window(const head_reader *self, size_t index) {
+    const pare_box box = clipped_box(self->boxes[index], &self->geometry);
+    return (pixel_window){(int)ceilf(box.left), (int)ceilf(box.top), (int)ceilf(box.right),
+                          (int)ceilf(box.bottom)};
+}
+
 /* For a pixel that a crop left out, the nearest. */
 static cell_pair mask_cells(int pixel, const resize_axis *axis, int cell_count) {
     const float place = ((float)pixel + 0.5F) / source_scale(axis) - (float)axis->first;
@@ -383,7 +400,7 @@ static void sum_prototypes(head_reader *self, int32_t source, const score_map *m
 void head_reader_mask(head_reader *self, size_t index, uint8_t *pixels, size_t row_bytes) {
     const int64_t *dims = self->outputs[1].shape.dims;
     const score_map map = {1, (int)dims[3], (int)dims[2], .pixel_stride = 1};
-    const pixel_window area = box_window(&self->boxes[index]);
+    const pixel_window area = head_reader_window(self, index);
     sum_prototypes(self, self->sources[index], &map, area);
     for (int first = area.left; first < area.right; first += MASK_COLUMNS) {
         const int count = MIN(area.right - first, MASK_COLUMNS);

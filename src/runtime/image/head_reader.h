@@ -55,10 +55,7 @@ typedef struct pixel_window {
 } pixel_window;
 
 /* Those of a box, outside which its mask is empty. */
-static inline pixel_window box_window(const pare_box *box) {
-    return (pixel_window){(int)ceilf(box->left), (int)ceilf(box->top), (int)ceilf(box->right),
-                          (int)ceilf(box->bottom)};
-}
+pixel_window head_reader_window(const head_reader *self, size_t index);
 
 /* Fills the box's window, whose first pixel is pixels[0], with 1 on the object and 0 elsewhere. */
 void head_reader_mask(head_reader *self, size_t index, uint8_t *pixels, size_t row_bytes);

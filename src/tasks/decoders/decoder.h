@@ -11,6 +11,11 @@
 /* Boxes that score less count for mAP, but are not worth a person's look. */
 #define SHOWN_SCORE 0.3
 
+/* A foreign head's own threshold is meant for people already. */
+static inline double boxes_shown_score(const model *subject) {
+    return detector_is_foreign(&subject->detector) ? 0 : SHOWN_SCORE;
+}
+
 /* A model's raw outputs for one batch, in the graph's order. The data is borrowed. */
 typedef struct task_outputs {
     tensor tensors[TASK_OUTPUT_LIMIT];
@@ -42,6 +47,10 @@ typedef struct decoder_def {
     /* The member of that object which lists things, and then their members. Ends with NULL.
      * It is NULL itself for an answer of numbers or a picture. */
     const char *const *answer_keys;
+
+    /* In their place, where the members depend on the model; NULL when out of memory. */
+    const char *const *(*list_keys)(const model *subject, arena *memory);
+
     size_t usual_top_count; /* Unless the user gives one; 0 for an answer that ranks nothing. */
 
     /* Whether the graph of a model that names no task shows that this is its decoder. */
@@ -78,6 +87,11 @@ pare_status decoder_check_outputs(const decoder_def *decoder, const model *subje
 /* The same count for an inferred model, whatever classes it names. */
 pare_status decoder_count_classes(const decoder_def *decoder, const model *subject, size_t *count,
                                   pare_error *error);
+
+/* decoder_boxes's `locate`, with the thresholds that the detector's mAP is measured at. */
+pare_status boxes_locate_for_measuring(const model *subject, const task_outputs *outputs,
+                                       size_t row, bool wants_details, sample *out,
+                                       pare_error *error);
 
 /* A class without a name is called by its index. */
 json_t *task_class_name(const model *subject, size_t index);

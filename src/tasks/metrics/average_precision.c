@@ -215,7 +215,8 @@ static pare_status precision_add(task_metrics *metrics, const task_outputs *outp
                                  const batch *images, size_t row, pare_error *error) {
     const size_t index = images->indices[row];
     const sample *found = &metrics->found;
-    TRY(metrics->decoder->locate(metrics->subject, outputs, row, &metrics->found, error));
+    TRY(boxes_locate_for_measuring(metrics->subject, outputs, row, metrics->options.results != NULL,
+                                   &metrics->found, error));
     if (metrics->options.results != NULL) {
         results_writer_add(metrics->options.results, metrics->data, index, found);
     }
@@ -388,7 +389,7 @@ static json_t *precision_result(task_metrics *metrics) {
                                                           &coco_figures[i], NULL))));
     }
     json_t *classes = json_array();
-    for (size_t i = 0; i < tally->class_count; i++) {
+    for (size_t i = 0; i < tally->class_count && !metrics->options.ignores_labels; i++) {
         json_push(&classes,
                   describe_class(&tally->classes[i], dataset_class_names(metrics->data)[i]));
     }

@@ -135,7 +135,7 @@ pare_status task_metrics_add_boxes(task_metrics *metrics, size_t index, const sa
 pare_status task_metrics_share(task_metrics *metrics, pare_error *error);
 
 /* A new object, as docs/commands.md gives it under `evaluate`; or NULL when out of memory. Not for
- * a metric of classes that ignored the labels. */
+ * accuracy or overlap that ignored the labels. */
 json_t *task_metrics_result(task_metrics *metrics);
 
 /* For the metrics themselves. */
