@@ -27,8 +27,8 @@ PARE_API void pare_text_free(char *text);
  * effect on later steps. Safe from any thread, and in a signal handler. */
 PARE_API void pare_step_cancel(void);
 
-/* pare_engine_load that takes ONNX too, which it compiles without tuning. PARE_KEY in the
- * environment opens an encrypted file. */
+/* pare_engine_load that takes ONNX too, or a name on the Hugging Face hub, and compiles it without
+ * tuning. PARE_KEY in the environment opens an encrypted file. */
 PARE_API pare_status pare_engine_open(const char *path, pare_engine **out, pare_error *error);
 
 /* The same for a model from another tool, whose file does not say how to prepare its images or what

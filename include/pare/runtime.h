@@ -53,12 +53,14 @@ PARE_API const pare_tensor *pare_context_output(const pare_context *context, siz
 
 /* Resizes and normalizes an image as the model was trained to see it, into one place in the
  * batch of the first input. pixels holds rows of 8-bit grey (channels 1) or RGB (channels 3),
- * row_bytes apart. */
+ * row_bytes apart. Where the model takes each image at a size of its own, the one at index 0 sets
+ * the size: the context is planned for it, and its tensors get other dims and data. */
 PARE_API pare_status pare_context_set_image(pare_context *context, int batch_index,
                                             const uint8_t *pixels, int width, int height,
                                             int channels, size_t row_bytes, pare_error *error);
 
-/* Computes the outputs from the inputs. Allocates nothing. */
+/* Computes the outputs from the inputs. Allocates nothing, unless shapes that depend on the data
+ * outgrow their memory. Outputs of such shapes get new dims, and may get other data. */
 PARE_API pare_status pare_context_run(pare_context *context, pare_error *error);
 
 /* The same on the caller's data: for each input an array like the context's tensor, or NULL for

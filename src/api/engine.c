@@ -2,6 +2,7 @@
 #include "pare/pare.h"
 
 #include "api/steps.h"
+#include "jobs/pull.h"
 #include "models/model_file.h"
 #include "steps/options.h"
 #include "tasks/task.h"
@@ -20,6 +21,7 @@ static pare_status open_described(const char *path, json_t *options, step_call *
     TRY(step_call_from_json((const step_def *[]){&description, NULL}, description.name, options,
                             call, error));
     TRY(step_refuse_unused(call, NAMES("threads", "key"), "a command", error));
+    TRY(model_pull_if_named(&path, step_memory(call), error));
     TRY(engine_open_file(path, inputs_assume_sizes, NULL, out, error));
     const model_request request = step_request_for(call, path);
     return engine_describe(&request, *out, error);
@@ -111,7 +113,9 @@ pare_status pare_engine_decode_image(const pare_engine *engine, const void *file
 pare_status pare_context_answer(const pare_context *context, int batch_index, int width, int height,
                                 int top_count, char **answer, pare_error *error) {
     *answer = NULL;
-    const model *subject = engine_model(context_engine(context));
+    model as_fed = *engine_model(context_engine(context));
+    as_fed.preprocess = *context_preprocess(context);
+    const model *subject = &as_fed;
     const task_outputs outputs = task_outputs_of(context);
     const task_def *task;
     TRY(task_of(subject, &task, error));

@@ -6,6 +6,7 @@
 #include "measure/preprocess_trial.h"
 #include "models/families/ssd.h"
 #include "models/import/ultralytics.h"
+#include "runtime/feed.h"
 #include "tasks/task.h"
 
 #include <string.h>
@@ -344,7 +345,14 @@ static pare_status find_preprocessing(const description_job *job, pare_error *er
     if (given->head.is_set) {
         head_set_preprocessing((detector_head)given->head.value, spec);
     }
+    const bool takes_bytes = model_takes_bytes(subject);
+    if (takes_bytes) {
+        preprocess_set_convention(spec, spec->is_bgr ? CONVENTION_BYTES_BGR : CONVENTION_BYTES);
+    }
     TRY(set_preprocessing(given, spec, error));
+    if (takes_bytes) {
+        return feed_check_type(spec, PARE_UINT8, error);
+    }
     const bool is_given = description_has_normalization(given) || given->head.is_set;
     if (is_given || job->is_student) {
         announce(job->request->path, is_given ? "this" : "ImageNet's", spec);
@@ -385,8 +393,7 @@ static pare_status describe_parts(const description_job *job, pare_error *error)
                                         : (int)model_typical_side(0);
     const pare_status status = model_image_input(subject, side, side, &plain, &cause);
     if (status != PARE_OK && description_first_set(given) != NULL) {
-        return error_set(error, status,
-                         "--%s is for a model that takes one batch of float32 images: %s",
+        return error_set(error, status, "--%s is for a model that takes one batch of images: %s",
                          description_first_set(given), cause.message);
     }
     if (status != PARE_OK) {

@@ -134,9 +134,10 @@ pare_status model_declare_outputs(model *subject, pare_error *error) {
         if (network->outputs[i]->kind != VALUE_INPUT) {
             network->outputs[i]->declared = network->outputs[i]->tensor.shape;
         }
-        const graph_node *producer = network->outputs[i]->producer;
-        if (producer != NULL && producer->op->has_varying_length) {
-            network->outputs[i]->declared.dims[0] = DIM_DYNAMIC;
+        for (int axis = 0; axis < RANK_LIMIT; axis++) {
+            if ((network->outputs[i]->varying_axes >> axis & 1) != 0) {
+                network->outputs[i]->declared.dims[axis] = DIM_DYNAMIC;
+            }
         }
     }
     TRY(mark_changed_axes(network, 2, height, width, error));

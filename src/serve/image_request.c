@@ -3,6 +3,7 @@
 #include "data/png_file.h"
 #include "formats/text.h"
 #include "models/image_input.h"
+#include "runtime/feed.h"
 #include "serve/inference.h"
 #include "tasks/task.h"
 
@@ -26,6 +27,29 @@ static pare_status read_query(inference *self, const task_def *task, pare_error 
                : error_set(error, PARE_INVALID_ARGUMENT, "'min_score' is a number from 0 to 1");
 }
 
+/* Where the model fixes a larger batch, the other rows stay zero. */
+static pare_status fill_inputs(inference *self, const preprocess_spec *spec, const image *picture,
+                               preprocess_scratch *scratch, pare_error *error) {
+    const graph *network = self->served->ports.declared.graph;
+    preprocess_spec sized;
+    TRY(preprocess_size_for(spec, picture->width, picture->height, &sized, error));
+    const shape images = feed_batch_shape(&sized, network->inputs[0]->tensor.shape.dims[0]);
+    shape shapes[FEED_INPUT_LIMIT];
+    feed_input_shapes(network, &images, shapes);
+    for (size_t i = 0; i < MIN(network->input_count, FEED_INPUT_LIMIT); i++) {
+        tensor *input = &self->inputs[i];
+        *input = (tensor){.type = network->inputs[i]->tensor.type, .shape = shapes[i]};
+        TRY(shape_check(&input->shape, error));
+        input->data = inference_allocate(self, input);
+        TRY(input->data == NULL ? error_out_of_memory(error) : PARE_OK);
+        if (i > 0) {
+            feed_fill_mask(input);
+        }
+    }
+    const image_view view = image_as_view(picture);
+    return feed_image(spec, &view, scratch, &self->inputs[0], 0, error);
+}
+
 pare_status image_request_read(inference *self, pare_error *error) {
     exchange *call = self->call;
     const model *subject = &self->served->ports.declared;
@@ -36,30 +60,22 @@ pare_status image_request_read(inference *self, pare_error *error) {
     const bool takes_images = subject->preprocess.channels != 0 ||
                               model_image_input(subject, 1, 1, &spec, NULL) == PARE_OK;
     TRY(takes_images ? model_preprocess(subject, self->served->name, &spec, error) : PARE_OK);
-    tensor *input = self->inputs;
-    *input = subject->graph->input_count == 1 ? subject->graph->inputs[0]->tensor : (tensor){0};
-    if (!takes_images || input->type != PARE_FLOAT32 || input->shape.rank != 4 ||
-        shape_product(&input->shape, 1, 4) != (int64_t)spec.width * spec.height * spec.channels) {
+    if (!takes_images || !feed_takes_one_tensor(subject->graph)) {
         return error_set(error, PARE_UNSUPPORTED,
-                         "the model does not take one batch of float32 images; send it tensors");
+                         "the model does not take one batch of images; send it tensors");
     }
     const char *type = exchange_header(call, "Content-Type");
     if (type != NULL && strncmp(type, "multipart/", strlen("multipart/")) == 0) {
         return exchange_refuse(call, 415, error,
                                "send the file as the body itself, as curl's --data-binary does");
     }
-    /* Where the model fixes a larger batch, the other rows stay zero. */
-    input->data = inference_allocate(self, input);
     image picture = {0};
     preprocess_scratch scratch = {0};
-    pare_status status = input->data == NULL ? error_out_of_memory(error)
-                                             : image_decode_in(call->body, call->body_bytes,
-                                                               spec.range, &picture, error);
+    pare_status status = image_decode_in(call->body, call->body_bytes, spec.range, &picture, error);
     if (status == PARE_OK) {
-        const image_view view = image_as_view(&picture);
         self->width = picture.width;
         self->height = picture.height;
-        status = preprocess_image(&spec, &view, &scratch, input->data, error);
+        status = fill_inputs(self, &spec, &picture, &scratch, error);
     }
     preprocess_scratch_release(&scratch);
     image_release(&picture);

@@ -29,9 +29,8 @@ const char *datatype_name(pare_type type) {
 static bool may_have_batch_axis(graph_value *const *values, size_t count) {
     bool may = count > 0;
     for (size_t i = 0; i < count; i++) {
-        const graph_node *producer = values[i]->producer;
         may &= values[i]->declared.rank > 0 && values[i]->declared.dims[0] == DIM_DYNAMIC &&
-               (producer == NULL || !producer->op->has_varying_length);
+               (values[i]->varying_axes & 1) == 0;
     }
     return may;
 }
@@ -115,7 +114,10 @@ static pare_status try_rows(const pare_engine *engine, signature *self, pare_err
         status = signature_create_context(self, engine, TRIAL_ROWS, 1, &together, error);
     }
     self->has_batch_axis = status == PARE_OK && outputs_grow_by_rows(alone, together);
-    if (self->has_batch_axis && !takes_ranges_from_batch(self->declared.graph)) {
+
+    /* Exporters write suppression out for so many images as they traced. */
+    if (self->has_batch_axis && !self->declared.graph->has_tail &&
+        !takes_ranges_from_batch(self->declared.graph)) {
         fill_inputs(alone);
         fill_inputs(together);
         self->has_independent_rows = pare_context_run(alone, NULL) == PARE_OK &&

@@ -189,7 +189,8 @@ low_bit_request step_low_bit_request(const step_call *call);
 /* The model, and the images to run it on. */
 
 /* Rows for the option table of a step that makes one file from a model. */
-#define MODEL_FILE_OPTION REQUIRED_ARGUMENT("model", OPTION_INPUT, "an ONNX file")
+#define MODEL_FILE_OPTION                                                                          \
+    REQUIRED_ARGUMENT("model", OPTION_INPUT, "an ONNX file, or a name on the hub")
 #define OUTPUT_FILE_OPTION(default_name, description)                                              \
     {                                                                                              \
         .name = "output", .letter = 'o', .type = OPTION_OUTPUT, .is_required = true,               \
@@ -223,7 +224,8 @@ low_bit_request step_low_bit_request(const step_call *call);
     }
 
 /* step_pass_request reads the first two. */
-#define IMAGE_PASS_MODEL_OPTION REQUIRED_ARGUMENT("model", OPTION_INPUT, "an ONNX or engine file")
+#define IMAGE_PASS_MODEL_OPTION                                                                    \
+    REQUIRED_ARGUMENT("model", OPTION_INPUT, "an ONNX or engine file, or a name on the hub")
 #define IMAGE_PASS_BATCH_OPTION                                                                    \
     {                                                                                              \
         .name = "batch-size", .type = OPTION_INTEGER, .min = 1, .max = 4096,                       \

@@ -5,7 +5,9 @@ import json
 import numpy as np
 import onnx
 import pytest
+from emitted import engine_context
 from harness import pare
+from PIL import Image
 from pycocotools import mask as coco_mask
 from ultralytics_peer import (  # noqa: F401
     SIDE,
@@ -79,6 +81,14 @@ def test_seeded_exports_give_its_predictions(street, tmp_path, configuration, op
     photo = write_photo(street, tmp_path / "a.png", size)
     model = export(configuration, photo, tmp_path, **options)
     check_answer(model, photo, score=0.01 if "detr" in configuration else 0.25)
+
+    pare("compile", model, "--no-tune", "-o", tmp_path / "m.engine")
+    context = engine_context(tmp_path / "m.engine", (1, 3, SIDE, SIDE))
+    context.set_image(np.array(Image.open(photo)))
+    context.check("run", context.handle)
+    boxes = pare("predict", model, photo)["predictions"][0]["boxes"]
+    if "dynamic" not in options and boxes:
+        pair_up(np.array(context.boxes(*size))[:, [2, 3, 4, 5, 1, 0]], rows_of(boxes))
 
 
 @pytest.mark.slow

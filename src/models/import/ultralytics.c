@@ -83,6 +83,10 @@ static void describe_input(model *subject, bool classifies) {
 
     /* Only the later classifiers resize with Pillow; all others do with OpenCV. */
     spec.filter = classifies && !is_yolov5 ? FILTER_BILINEAR : FILTER_LINEAR;
+    if (spec.rule == RESIZE_LETTERBOX && has_dynamic_sides(subject)) {
+        const long stride = strtol(property_text(subject, "stride"), NULL, 10);
+        spec.side_step = (int)CLAMP(stride, 0, PREPROCESS_SIDE_LIMIT);
+    }
     subject->preprocess = spec;
 }
 
