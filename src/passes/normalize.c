@@ -70,13 +70,16 @@ static pare_status bind_typical_sizes(import_walk *walk, int64_t height, int64_t
     for (size_t i = 0; i < network->input_count; i++) {
         shape *dims = &network->inputs[i]->tensor.shape;
         const bool is_channels_last = dims->rank == 4 && dims->dims[3] != DIM_DYNAMIC;
+        walk->has_dynamic_sizes |= shape_check(dims, NULL) != PARE_OK;
+        if (network->inputs[i] == graph_pixel_mask(network)) {
+            *dims = pixel_mask_shape(network->inputs[i], &network->inputs[0]->tensor.shape);
+        }
         for (int axis = 0; axis < dims->rank; axis++) {
             if (dims->dims[axis] != DIM_DYNAMIC) {
                 continue;
             }
             const int64_t side = axis == (is_channels_last ? 1 : 2) ? height : width;
             dims->dims[axis] = axis == 0 ? 1 : dims->rank == 4 ? side : TYPICAL_LENGTH;
-            walk->has_dynamic_sizes = true;
         }
         const pare_status status = shape_check(dims, error);
         if (status != PARE_OK) {

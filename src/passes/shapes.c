@@ -95,6 +95,9 @@ static void fix_target(graph *network, graph_node *node, const finding *findings
 }
 
 static void fold_node(graph *network, graph_node *node, const finding *findings) {
+    if (node_is_in_tail(node)) {
+        return; /* Its shapes are only examples. */
+    }
     bool is_fixed = true;
     for (size_t i = 0; i < node->output_count; i++) {
         const finding *own = &findings[node->outputs[i]->index];

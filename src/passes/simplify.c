@@ -8,6 +8,7 @@
 #include "ops/strides.h"
 #include "ops/window.h"
 
+#include <math.h>
 #include <string.h>
 
 static void drop_copy(graph *network, graph_node *node) {
@@ -185,6 +186,41 @@ static void join_layer_normalization(graph *network, graph_node *node) {
     }
 }
 
+/* Whether an attention mask is made of finite constants, by picking and moving them. */
+static bool is_finite_mask(const graph_value *mask) {
+    const graph_node *maker = mask->producer;
+    while (maker != NULL && (maker->op->is_view || maker->op == &op_expand)) {
+        mask = maker->inputs[0];
+        maker = mask->producer;
+    }
+    const bool picks = maker != NULL && maker->op == &op_where;
+    for (size_t side = 1; side <= (picks ? 2 : 1); side++) {
+        const graph_value *numbers = picks ? maker->inputs[side] : mask;
+        if (!value_is_constant(numbers)) {
+            return false;
+        }
+        for (int64_t i = 0, count = shape_count(&numbers->tensor.shape); i < count; i++) {
+            if (!isfinite(tensor_get(&numbers->tensor, i))) {
+                return false;
+            }
+        }
+    }
+    return true;
+}
+
+/* PyTorch follows the softmax of attention with Where(IsNaN(p), 0, p), for rows in which a mask of
+ * minus infinity hides every key. A finite mask leaves no such row. */
+static void drop_nan_guard(graph *network, graph_node *node) {
+    const graph_node *test = node->op == &op_where ? made_by(node, 0, &op_is_nan) : NULL;
+    const graph_node *softmax = made_by(test, 0, &op_softmax);
+    const graph_node *sum = made_by(softmax, 0, &op_add);
+    if (softmax != NULL && made_by(sum == NULL ? softmax : sum, 0, &op_matmul) != NULL &&
+        node->inputs[2] == test->inputs[0] && value_is_constant(node->inputs[1]) &&
+        op_input(node, 1)->shape.rank == 0 && (sum == NULL || is_finite_mask(sum->inputs[1]))) {
+        graph_bypass_node(network, node, node->inputs[2]);
+    }
+}
+
 static const int64_t to_channels_last[] = {0, 2, 3, 1};
 static const int64_t to_channels_first[] = {0, 3, 1, 2};
 
@@ -301,13 +337,9 @@ static pare_status remove_transposes(graph *network, pare_error *error) {
 }
 
 pare_status pass_simplify(model *subject, pare_error *error) {
-    static void (*const rewrites[])(graph *, graph_node *) = {drop_copy,
-                                                              sum_to_add,
-                                                              fold_padding,
-                                                              matmul_to_gemm,
-                                                              fold_affine,
-                                                              mean_to_pool,
-                                                              join_layer_normalization};
+    static void (*const rewrites[])(graph *, graph_node *) = {
+        drop_copy,   sum_to_add,   fold_padding,   matmul_to_gemm,
+        fold_affine, mean_to_pool, drop_nan_guard, join_layer_normalization};
 
     graph *network = subject->graph;
     TRY(graph_tidy(network, error));

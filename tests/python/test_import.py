@@ -333,6 +333,21 @@ def test_a_query_that_sees_no_key_gives_zeros(tmp_path):
     np.testing.assert_allclose(y[:, 1], x[:, 0], 1e-5, 1e-6)
 
 
+@pytest.mark.parametrize("penalty", [-np.inf, -1e30])
+def test_a_guard_against_nan_stays_only_where_a_row_can_be_hidden(penalty, tmp_path):
+    def build(f):
+        scores = f.node("MatMul", "x", f.node("Transpose", "x", perm=[0, 2, 1]))
+        mask = f.node("Where", f.node("Greater", scores, 12.0), 0.0, penalty)
+        weights = f.node("Softmax", f.node("Add", scores, mask))
+        return f.node("Where", f.node("IsNaN", weights), 0.0, weights)
+
+    source, x = write(tmp_path, LINES, 18, build), sample(LINES)
+    assert_same(run_pare(source, x, folder=tmp_path), session(source).run(None, {"x": x}))
+    pare("export", source, "-o", tmp_path / "exported.onnx")
+    operators = {node.op_type for node in onnx.load(tmp_path / "exported.onnx").graph.node}
+    assert ("IsNaN" in operators) == (penalty == -np.inf)
+
+
 def test_lines_reach_the_fast_kernels(tmp_path):
     source = write(tmp_path, [1, 4, 32], 17, line_network)
     layers = pare("bench", source, "--profile", "--iterations", 1)["profile"]
