@@ -75,10 +75,12 @@ static void spell_out_types(graph *network, graph_node *node) {
     }
     const int64_t type = node->op == &op_quantize_linear ? node_int(node, "output_dtype", 0) : 0;
     const tensor *scale = op_input(node, 1);
-    if (type < PARE_UINT8 || type > PARE_INT16 || scale == NULL || scale->type == PARE_UNDEFINED) {
+    if (type < PARE_UINT8 || type > PARE_INT16 || scale == NULL ||
+        (scale->data == NULL &&
+         (scale->type == PARE_UNDEFINED || shape_count(&scale->shape) != 1))) {
         return;
     }
-    if (node_input(node, 2) == NULL && scale->shape.rank <= 1) {
+    if (node_input(node, 2) == NULL) {
         const char *name = arena_format(&network->memory, "%s.zero_point", node->name);
         node_set_input(network, node, 2,
                        graph_add_constant(network, name, (pare_type)type, scale->shape, NULL));
