@@ -130,3 +130,54 @@ void node_widen_line(graph *network, graph_node *node) {
                         node->outputs[0]);
     node->is_removed = true;
 }
+
+/* A list of a window over a volume has three numbers, or three for each end. */
+static const struct {
+    const char *name;
+    int64_t idle_value;
+} volume_lists[] = {{"kernel_shape", 1}, {"strides", 1}, {"dilations", 1}, {"pads", 0}};
+
+static bool pools_only_depth(const graph_node *node) {
+    const int64_t *given;
+    bool does = (node->op == &op_max_pool || node->op == &op_average_pool) &&
+                node->output_count == 1 && node_input(node, 0) != NULL &&
+                node_ints(node, "kernel_shape", &given) == 3;
+    for (size_t i = 0; i < ARRAY_COUNT(volume_lists) && does; i++) {
+        const size_t count = node_ints(node, volume_lists[i].name, &given);
+        does = count == 0 || count == 3 || count == 6;
+        for (size_t k = 0; k < count; k++) {
+            does &= k % 3 == 0 || given[k] == volume_lists[i].idle_value;
+        }
+    }
+    return does;
+}
+
+void node_flatten_volume_pool(graph *network, graph_node *node) {
+    if (!pools_only_depth(node)) {
+        return;
+    }
+    const char *name = node->name;
+    graph_value *volume = node->inputs[0];
+    graph_value *flat_shape =
+        graph_add_constant(network, name, PARE_INT64, SHAPE(4), (int64_t[]){0, 0, 0, -1});
+    graph_value *image = graph_apply(network, &op_reshape, name, INPUTS(volume, flat_shape));
+    image = graph_apply(network, node->op, name, INPUTS(image));
+    node_copy_attributes(network, value_producer(image), node);
+    for (size_t i = 0; i < ARRAY_COUNT(volume_lists); i++) {
+        const int64_t *given;
+        const size_t count = node_ints(node, volume_lists[i].name, &given);
+        if (count > 0) {
+            const int64_t flat[] = {given[0], given[1], given[count - 3], given[1]};
+            node_set_ints(network, value_producer(image), volume_lists[i].name, flat,
+                          count / 3 * 2);
+        }
+    }
+    graph_value *kept = graph_add_constant(network, name, PARE_INT64, SHAPE(3), NULL);
+    graph_value *sides = graph_apply(network, &op_shape, name, INPUTS(volume));
+    node_set_int(network, value_producer(sides), "start", 3);
+    graph_value *dims = graph_apply(network, &op_concat, name, INPUTS(kept, sides));
+    node_set_int(network, value_producer(dims), "axis", 0);
+    node_add_output(network, graph_add_node(network, &op_reshape, name, INPUTS(image, dims)),
+                    node->outputs[0]);
+    node->is_removed = true;
+}

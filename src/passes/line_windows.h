@@ -14,4 +14,8 @@ bool node_follows_line_windows(const graph_node *node);
 /* Replaces a node of either kind by new ones at the end of a linked graph. */
 void node_widen_line(graph *network, graph_node *node);
 
+/* The same for a pool over [N, C, D, H, W] whose window reaches along D alone, which is how PyTorch
+ * writes local response normalization. Leaves any other node as it is. */
+void node_flatten_volume_pool(graph *network, graph_node *node);
+
 #endif

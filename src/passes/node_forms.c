@@ -102,6 +102,23 @@ static void upgrade_resize(graph *network, graph_node *node) {
     node_set_text(network, node, "nearest_mode", shrinks ? "ceil" : "floor");
 }
 
+/* NFNet and BiT standardize their filters with a BatchNormalization in training mode, on a batch of
+ * one whose channels are the filters. That is an InstanceNormalization. Before opset 14, further
+ * outputs were what marked training mode. */
+static void recognize_weight_standardization(graph_node *node) {
+    const graph_value *filters = node_input(node, 0);
+    const graph_node *view = value_producer(filters);
+    const graph_value *stored = view != NULL && view->op->is_view ? node_input(view, 0) : filters;
+    const bool trains = node_int(node, "training_mode", node->output_count > 1) != 0;
+    if (trains && value_is_constant(stored) && node->input_count == 5 &&
+        filters->tensor.shape.rank == 3 && filters->tensor.shape.dims[0] == 1) {
+        node->op = &op_instance_normalization;
+        node->input_count = 3;
+        node_remove_attribute(node, "training_mode");
+        node_remove_attribute(node, "momentum");
+    }
+}
+
 static pare_status drop_foreign_attributes(graph_node *node, pare_error *error) {
     for (size_t i = 0; i < ARRAY_COUNT(foreign_attributes); i++) {
         const char *name = foreign_attributes[i].name;
@@ -157,6 +174,9 @@ pare_status node_upgrade(graph *network, graph_node *node, int opset, pare_error
     }
     if (opset < 16 && node->op == &op_roi_align) {
         node_set_text(network, node, "coordinate_transformation_mode", "output_half_pixel");
+    }
+    if (node->op == &op_batch_normalization) {
+        recognize_weight_standardization(node);
     }
     drop_unread_outputs(node);
     if (node->op == &op_max_pool && node->output_count == 2) {

@@ -139,6 +139,8 @@ static pare_status rewrite(import_walk *walk, graph_node *node, pare_error *erro
     if (node_is_line_window(node) || (walk->has_lines && node_follows_line_windows(node))) {
         walk->has_lines = true;
         node_widen_line(network, node);
+    } else {
+        node_flatten_volume_pool(network, node);
     }
     return PARE_OK;
 }

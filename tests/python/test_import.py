@@ -245,6 +245,18 @@ def affine_grids(f):
     return [f.node("AffineGrid", theta, f.node("Shape", "x"), align_corners=i) for i in range(2)]
 
 
+def standardized_filters(f, count, **mode):
+    filters = f.node("Reshape", f.noise(4, 3, 3, 3), [1, 4, -1])
+    parameters = (f.noise(4), f.noise(4), np.zeros(4), np.ones(4))
+    filters = f.node("BatchNormalization", filters, *parameters, count=count, **mode)[0]
+    return f.node("Conv", "x", f.node("Reshape", filters, [4, 3, 3, 3]))
+
+
+def pool_over_channels(f):
+    volume = f.node("Unsqueeze", "x", [1])
+    return f.node("AveragePool", volume, kernel_shape=[3, 1, 1], pads=[1, 0, 0, 0, 0, 0])
+
+
 def typed_quantizer(f):
     integers = f.node("QuantizeLinear", "x", 0.02, output_dtype=TensorProto.INT8)
     return f.node("DequantizeLinear", integers, 0.02)
@@ -278,6 +290,9 @@ FORMS = {
     "scales by group": (LINES, 18, groups(2)),
     "scales by channel": (LINES, 21, groups(4)),
     "rms": (LINES, 23, lambda f: f.node("RMSNormalization", "x", f.noise(4, 10), axis=1)),
+    "standardized filters": (IMAGES, 17, lambda f: standardized_filters(f, 3, training_mode=1)),
+    "old standardized filters": (IMAGES, 13, lambda f: standardized_filters(f, 5)),
+    "pool over channels": (IMAGES, 17, pool_over_channels),
     "output_dtype": (LINES, 21, typed_quantizer),
     "dynamic channels": (
         ["n", "c", "h", "w"],
