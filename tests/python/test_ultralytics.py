@@ -21,6 +21,7 @@ from ultralytics_peer import (  # noqa: F401
 )
 
 # ruff: noqa: F811
+pytestmark = pytest.mark.filterwarnings("ignore")  # PyTorch's tracer has hundreds.
 
 
 @pytest.fixture(scope="module")
@@ -28,9 +29,9 @@ def street(sample_data):
     return sorted((sample_data("coco-yolo") / "images" / "val2017").iterdir())[0]
 
 
-def check_answer(model, photo, score=0.25):
+def check_answer(model, photo, score=0.25, **options):
     (answer,) = pare("predict", model, photo, "--score-threshold", score)["predictions"]
-    boxes, wanted = answer["boxes"], predict(model, photo, conf=score)
+    boxes, wanted = answer["boxes"], predict(model, photo, conf=score, **options)
     if wanted.obb is not None:
         keys = "x", "y", "width", "height", "angle"
         found = [
@@ -56,7 +57,11 @@ def check_answer(model, photo, score=0.25):
 
 @pytest.mark.parametrize(
     ("name", "size"),
-    [("yolov8n", (640, 427)), ("yolo26n", (480, 640)), ("yolov8n-seg", (320, 216))],
+    [
+        pytest.param("yolov8n", (640, 427), marks=pytest.mark.slow),
+        ("yolo26n", (480, 640)),
+        ("yolov8n-seg", (320, 216)),
+    ],
 )
 def test_trained_models_give_its_predictions(trained_models, street, tmp_path, name, size):
     check_answer(trained_models / f"{name}.onnx", write_photo(street, tmp_path / "a.png", size))
@@ -72,7 +77,7 @@ def test_trained_models_give_its_predictions(trained_models, street, tmp_path, n
         ("yolo26n-obb", {"nms": False}),
         ("yolo26n-seg", {"nms": False}),
         ("yolov8n", {"dynamic": True}),
-        ("yolov8n-pose", {"nms": True}),
+        ("yolo11n-pose", {"nms": True}),
         ("rtdetr-l", {}),
     ],
 )
@@ -80,7 +85,7 @@ def test_seeded_exports_give_its_predictions(street, tmp_path, configuration, op
     size = (SIDE, SIDE if "detr" in configuration else 88)
     photo = write_photo(street, tmp_path / "a.png", size)
     model = export(configuration, photo, tmp_path, **options)
-    check_answer(model, photo, score=0.01 if "detr" in configuration else 0.25)
+    check_answer(model, photo, score=0.01 if "detr" in configuration else 0.25, imgsz=SIDE)
 
     pare("compile", model, "--no-tune", "-o", tmp_path / "m.engine")
     context = engine_context(tmp_path / "m.engine", (1, 3, SIDE, SIDE))

@@ -41,19 +41,23 @@ def write_photo(source, path, size):
 
 
 def export(configuration, photo, folder, **options):
-    """Seeded random weights. Batch statistics from the photo keep the features apart."""
+    """Seeded random weights. Batch statistics from the photo keep the features apart, and
+    biases keep the activations nearly linear, so that the scores neither vanish nor tie at 1."""
     peer, torch = ultralytics(), import_peer("torch")
     torch.manual_seed(0)
     model = (peer.RTDETR if "detr" in configuration else peer.YOLO)(f"{configuration}.yaml")
     for name, part in model.model.named_modules():
         if isinstance(part, torch.nn.BatchNorm2d):
             part.momentum = 1.0
+            torch.nn.init.constant_(part.bias, 1.0)
         elif isinstance(part, torch.nn.Conv2d) and part.bias is not None and "cv3" in name:
-            torch.nn.init.normal_(part.weight, std=0.1)
-            torch.nn.init.constant_(part.bias, -3.0)
-    pixels = np.array(Image.open(photo).resize((2 * SIDE, 2 * SIDE)), np.float32) / 255
+            torch.nn.init.normal_(part.weight, std=0.05)
+            torch.nn.init.constant_(part.bias, -2.5)
+    picture, boxed = Image.open(photo), Image.new("RGB", (SIDE, SIDE), (114, 114, 114))
+    boxed.paste(picture, ((SIDE - picture.width) // 2, (SIDE - picture.height) // 2))
+    views = np.array([boxed, boxed.rotate(90), picture.resize(boxed.size)], np.float32) / 255
     with torch.no_grad():
-        model.model.train()(torch.from_numpy(pixels).permute(2, 0, 1)[None].repeat(2, 1, 1, 1))
+        model.model.train()(torch.from_numpy(views).permute(0, 3, 1, 2))
     with contextlib.chdir(folder):
         return folder / model.export(format="onnx", imgsz=SIDE, simplify=False, **options)
 

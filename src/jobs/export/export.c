@@ -4,6 +4,7 @@
 #include "base/file.h"
 #include "graph/binarize.h"
 #include "graph/measure.h"
+#include "jobs/export/unpicked.h"
 #include "models/model_file.h"
 #include "ops/infer.h"
 #include "passes/decoding.h"
@@ -32,6 +33,12 @@ typedef struct export_job {
     model exported;
     model reloaded;
     char draft_path[PATH_MAX]; /* Where the file is until it has passed. */
+
+    /* The same three as they are compared. */
+    judged_tensors unpicked;
+    model compared_source;
+    model compared_exported;
+    model compared_reloaded;
 
     sample_input data;
     thinned_source few;
@@ -69,7 +76,7 @@ static pare_status record_source(const export_job *job, const sample_source *sou
                                  pare_error *error) {
     const observation how = {
         {.keeps_graph = true}, .source = source, .thread_count = job->request->model.thread_count};
-    return recording_init_as(out, &job->source, &how, error);
+    return recording_init_as(out, &job->compared_source, &how, error);
 }
 
 /* Where the two models' batches differ, they are compared on the first items of the same noise. */
@@ -82,7 +89,7 @@ static pare_status compare_on_noise(export_job *job, int64_t batch_size, pare_er
     pare_status status = record_source(job, &theirs, &exact, error);
     if (status == PARE_OK) {
         const observation how = {.source = &ours, .thread_count = exact.thread_count};
-        status = recording_compare_as(&exact, &job->reloaded, &how, &worst, error);
+        status = recording_compare_as(&exact, &job->compared_reloaded, &how, &worst, error);
     }
     arena_release(&exact.memory);
     job->error = fmax(job->error, difference_relative(&worst));
@@ -103,12 +110,13 @@ static pare_status open_samples(export_job *job, pare_error *error) {
     const int64_t fixed = graph_fixed_batch_size(job->source.graph);
     return fixed == 0 || fixed == job->checked->batch_shape.dims[0]
                ? record_source(job, job->checked, &job->exact, error)
-               : recording_init(&job->exact, &job->exported, job->checked,
+               : recording_init(&job->exact, &job->compared_exported, job->checked,
                                 job->request->model.thread_count, error);
 }
 
 static pare_status choose_halves_by_range(export_job *job, pare_error *error) {
-    job->halves = (half_choice){.subject = &job->exported, .exact = &job->exact};
+    TRY(model_infer_typical(&job->compared_exported, error));
+    job->halves = (half_choice){.subject = &job->compared_exported, .exact = &job->exact};
     return half_choose_by_range(
         &job->halves, job->checked == &job->noise ? &job->noise : &job->data.source, error);
 }
@@ -126,10 +134,12 @@ static bool takes_other_batch(const export_job *job) {
 static pare_status measure_draft(export_job *job, pare_error *error) {
     job->error = job->halves.error;
     model_release(&job->reloaded);
+    model_release(&job->compared_reloaded);
     TRY(model_load(job->draft_path, &job->reloaded, error));
+    TRY(unpicked_clone(&job->reloaded, &job->unpicked, &job->compared_reloaded, error));
     if (job->exact.batch_count > 0) {
         output_difference worst;
-        TRY(recording_compare(&job->exact, &job->reloaded, &worst, error));
+        TRY(recording_compare(&job->exact, &job->compared_reloaded, &worst, error));
         job->error = fmax(job->error, difference_relative(&worst));
     }
     /* Noise may overflow, or lose digits, where real inputs do not; it then only has to run. */
@@ -156,6 +166,9 @@ static pare_status write_draft(const export_job *job, pare_error *error) {
 static pare_status write_checked(export_job *job, pare_error *error) {
     const export_request *request = job->request;
     TRY(rewrite(job, error));
+    TRY(unpicked_find(&job->source, &job->exported, &job->unpicked, error));
+    TRY(unpicked_clone(&job->source, &job->unpicked, &job->compared_source, error));
+    TRY(unpicked_clone(&job->exported, &job->unpicked, &job->compared_exported, error));
     TRY(open_samples(job, error));
     const bool is_half = request->precision != EXPORT_FP32;
     TRY(is_half ? choose_halves_by_range(job, error) : PARE_OK);
@@ -163,6 +176,9 @@ static pare_status write_checked(export_job *job, pare_error *error) {
     job->error = INFINITY;
     for (int i = 0; i <= (is_half ? HALF_RETRY_LIMIT : 0) && job->error > job->tolerance; i++) {
         TRY(is_half ? half_choose_by_error(&job->halves, ldexp(job->tolerance, -i), error)
+                    : PARE_OK);
+        TRY(is_half ? unpicked_keep_in_float(job->exported.graph, &job->unpicked,
+                                             job->halves.is_half, error)
                     : PARE_OK);
         TRY(write_draft(job, error));
         TRY(measure_draft(job, error));
@@ -240,6 +256,9 @@ pare_status job_export(const export_request *request, json_t **result, pare_erro
     }
     arena_release(&job.exact.memory);
     sample_input_release(&job.data);
+    model_release(&job.compared_reloaded);
+    model_release(&job.compared_exported);
+    model_release(&job.compared_source);
     model_release(&job.reloaded);
     model_release(&job.exported);
     model_release(&job.source);

@@ -5,6 +5,7 @@
 #include "formats/tensorflow/frozen_graph.h"
 #include "jobs/input_shapes.h"
 #include "jobs/model_input.h"
+#include "models/import/ultralytics.h"
 #include "models/model_file.h"
 #include "ops/infer.h"
 #include "passes/shapes.h"
@@ -98,8 +99,13 @@ pare_status export_open_source(const export_request *request, model *out, pare_e
 
 pare_status export_set_batch(const export_request *request, model *subject, pare_error *error) {
     graph *network = subject->graph;
-    const int64_t asked = request->batch_size;
     const int64_t shaped = network->input_count == 0 ? 0 : network->inputs[0]->usual.dims[0];
+
+    /* Ultralytics takes a dynamic batch to mean that any size will do, so --shape fixes both. */
+    const bool fixes_both = request->shapes.count > 0 && request->batch_size == 0 &&
+                            !request->frees_batch && graph_fixed_batch_size(network) == 0 &&
+                            ultralytics_made(subject);
+    const int64_t asked = fixes_both ? MAX(shaped, 1) : request->batch_size;
     if (request->shapes.count > 0 && shaped > 1 &&
         shaped != (asked > 0 ? asked : graph_fixed_batch_size(network))) {
         return error_set(

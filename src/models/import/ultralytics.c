@@ -33,7 +33,7 @@ static const char *property_text(const model *subject, const char *key) {
 }
 
 /* Files from the original YOLOv5 repository have "stride" and "names" alone. */
-static bool is_of_family(const model *subject) {
+bool ultralytics_made(const model *subject) {
     return strcmp(property_text(subject, "author"), "Ultralytics") == 0 ||
            (find_property(subject, "stride") != NULL && find_property(subject, "names") != NULL);
 }
@@ -251,7 +251,8 @@ static pare_status find_task(const model *subject, model *copy, pare_error *erro
 
 pare_status ultralytics_check(const model *subject, pare_error *error) {
     model copy = {0};
-    const pare_status status = is_of_family(subject) ? find_task(subject, &copy, error) : PARE_OK;
+    const pare_status status =
+        ultralytics_made(subject) ? find_task(subject, &copy, error) : PARE_OK;
     model_release(&copy);
     return status;
 }
@@ -269,7 +270,7 @@ static pare_status take_task(model *subject, pare_error *error) {
 }
 
 pare_status ultralytics_describe(model *subject, pare_error *error) {
-    if (!is_of_family(subject)) {
+    if (!ultralytics_made(subject)) {
         return PARE_OK;
     }
     const model_property *task = find_property(subject, "task");
@@ -310,7 +311,7 @@ static void remove_property(model *subject, const char *key) {
 }
 
 pare_status ultralytics_refresh(model *subject, pare_error *error) {
-    if (!is_of_family(subject)) {
+    if (!ultralytics_made(subject)) {
         return PARE_OK;
     }
     arena *memory = &subject->graph->memory;

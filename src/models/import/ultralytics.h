@@ -4,6 +4,9 @@
 
 #include "runtime/model.h"
 
+/* Whether the model has that metadata. */
+bool ultralytics_made(const model *subject);
+
 /* Takes the preprocessing, the task, the head and the class names, where the model has none of its
  * own. Does nothing to other models. Metadata that does not fit the graph leaves the task unknown,
  * so that the graph can still be looked at, and run on tensors. */
