@@ -58,12 +58,17 @@ bool file_is_pytorch(const char *path) {
                        memcmp(start, "\x80\x02\x8A\x0A", sizeof start) == 0);
 }
 
-static pare_status allocate(checkpoint *source, size_t size, void **out, pare_error *error) {
+static pare_status count_bytes(checkpoint *source, size_t size, pare_error *error) {
     if (size > source->bytes_left) {
         return error_set(error, PARE_UNSUPPORTED, "it stands for more than %d times its own size",
                          GROWTH_LIMIT);
     }
     source->bytes_left -= size;
+    return PARE_OK;
+}
+
+static pare_status allocate(checkpoint *source, size_t size, void **out, pare_error *error) {
+    TRY(count_bytes(source, size, error));
     *out = arena_allocate(&source->file->memory, size, 1);
     return *out == NULL ? error_out_of_memory(error) : PARE_OK;
 }
@@ -162,7 +167,16 @@ static pare_status read_stream(checkpoint *source, pickle_object **root, pare_er
     return PARE_OK;
 }
 
-/* From (storage, offset, sizes, strides, ...). */
+static bool is_row_major(const shape *dims, const int64_t *strides) {
+    bool is_dense = true;
+    for (int axis = 0; axis < dims->rank; axis++) {
+        is_dense &=
+            dims->dims[axis] == 1 || strides[axis] == shape_product(dims, axis + 1, dims->rank);
+    }
+    return is_dense;
+}
+
+/* From (storage, offset, sizes, strides, ...). It stays in the file if it lies there as it is. */
 static pare_status build_tensor(checkpoint *source, const pickle_object *arguments, tensor *out,
                                 pare_error *error) {
     const pickle_object *reference = pickle_item(arguments, 0);
@@ -190,6 +204,11 @@ static pare_status build_tensor(checkpoint *source, const pickle_object *argumen
     const int64_t count = shape_count(&out->shape);
     if (count > 0 && (!is_forward || (last + 1) * (double)width > (double)storage->left)) {
         return error_set(error, PARE_BAD_FILE, "it reaches outside its storage");
+    }
+    const uint8_t *start = storage->next + (count > 0 ? (size_t)offset * width : 0);
+    if (count > 0 && (uintptr_t)start % width == 0 && is_row_major(&out->shape, strides)) {
+        out->data = (void *)start;
+        return count_bytes(source, tensor_bytes(out), error);
     }
     TRY(allocate(source, tensor_bytes(out), &out->data, error));
     int64_t position[RANK_LIMIT] = {0};

@@ -44,7 +44,7 @@ static pare_status parse_shape(const json_t *list, shape *dims, pare_error *erro
     return shape_check(dims, error);
 }
 
-static pare_status parse_tensor(json_t *entry, const byte_reader *body, arena *memory, tensor *out,
+static pare_status parse_tensor(json_t *entry, const byte_reader *body, tensor *out,
                                 pare_error *error) {
     const char *dtype;
     json_t *dims;
@@ -64,9 +64,6 @@ static pare_status parse_tensor(json_t *entry, const byte_reader *body, arena *m
         return error_set(error, PARE_BAD_FILE, "the file is cut off");
     }
     out->data = (void *)(body->next + begin);
-    if ((uintptr_t)out->data % type_bytes(out->type) != 0) {
-        out->data = arena_copy(memory, out->data, tensor_bytes(out), 1);
-    }
     return PARE_OK;
 }
 
@@ -102,7 +99,7 @@ static pare_status parse_entries(json_t *header, const byte_reader *body, tensor
         }
         named_tensor *item = &file->tensors[file->tensor_count++];
         item->name = copy;
-        pare_status status = parse_tensor(entry, body, &file->memory, &item->value, error);
+        pare_status status = parse_tensor(entry, body, &item->value, error);
         if (status != PARE_OK) {
             return error_prepend(error, status, "tensor '%s'", name);
         }
@@ -132,13 +129,28 @@ static pare_status parse_file(tensor_file *file, pare_error *error) {
     return status;
 }
 
-pare_status safetensors_read(const char *path, tensor_file *out, pare_error *error) {
+pare_status safetensors_map(const char *path, tensor_file *out, pare_error *error) {
     *out = (tensor_file){0};
     TRY(mapped_file_open(path, &out->mapping, error));
     pare_status status = parse_file(out, error);
     if (status != PARE_OK) {
         tensor_file_release(out);
         return error_prepend(error, status, "cannot read '%s'", path);
+    }
+    return PARE_OK;
+}
+
+pare_status safetensors_read(const char *path, tensor_file *out, pare_error *error) {
+    TRY(safetensors_map(path, out, error));
+    for (size_t i = 0; i < out->tensor_count; i++) {
+        tensor *array = &out->tensors[i].value;
+        if ((uintptr_t)array->data % type_bytes(array->type) != 0) {
+            array->data = arena_copy(&out->memory, array->data, tensor_bytes(array), 1);
+        }
+    }
+    if (out->memory.failed) {
+        tensor_file_release(out);
+        return error_out_of_memory(error);
     }
     return PARE_OK;
 }

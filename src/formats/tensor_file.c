@@ -3,6 +3,9 @@
 
 #include <string.h>
 
+/* So a large tensor is never in memory twice. */
+#define FLOATS_AT_A_TIME (1 << 17)
+
 void tensor_file_release(tensor_file *file) {
     for (size_t i = 0; i < file->shard_count; i++) {
         tensor_file_release(&file->shards[i]);
@@ -50,13 +53,29 @@ static void evict(const tensor_file *file) {
     }
 }
 
+float tensor_file_float(const tensor *array, int64_t index) {
+    const size_t size = type_bytes(array->type);
+    union {
+        uint16_t half;
+        float single;
+        double wide;
+    } aligned;
+    memcpy(&aligned, (const char *)array->data + (size_t)index * size, size);
+    return (float)tensor_get(&(tensor){.type = array->type, .data = &aligned}, 0);
+}
+
 void tensor_file_copy_floats(const tensor_file *file, const tensor *array, float *out) {
-    if (array->type == PARE_FLOAT32) {
-        memcpy(out, array->data, tensor_bytes(array));
-    } else {
-        for (int64_t i = 0, count = shape_count(&array->shape); i < count; i++) {
-            out[i] = (float)tensor_get(array, i);
+    const int64_t count = shape_count(&array->shape);
+    for (int64_t first = 0; first < count; first += FLOATS_AT_A_TIME) {
+        const int64_t end = MIN(first + FLOATS_AT_A_TIME, count);
+        if (array->type == PARE_FLOAT32) {
+            memcpy(out + first, (const char *)array->data + (size_t)first * sizeof *out,
+                   (size_t)(end - first) * sizeof *out);
+        } else {
+            for (int64_t i = first; i < end; i++) {
+                out[i] = tensor_file_float(array, i);
+            }
         }
+        evict(file);
     }
-    evict(file);
 }

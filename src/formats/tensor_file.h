@@ -16,7 +16,7 @@ typedef struct tensor_file_property {
     const char *value;
 } tensor_file_property;
 
-/* Starts as {0}. The tensors keep their stored types, are aligned for them, and are read only. */
+/* Starts as {0}. The tensors keep their stored types, and are read only. */
 typedef struct tensor_file {
     named_tensor *tensors;
     size_t tensor_count;
@@ -36,6 +36,9 @@ pare_status tensor_file_add_shard(tensor_file *whole, tensor_file *shard, pare_e
 
 /* Of any width. */
 bool tensor_holds_floats(const tensor *array);
+
+/* One element of a tensor that need not be aligned. */
+float tensor_file_float(const tensor *array, int64_t index);
 
 /* Converts one of the file's tensors, and gives back the memory that reading it took. */
 void tensor_file_copy_floats(const tensor_file *file, const tensor *array, float *out);

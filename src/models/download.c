@@ -38,7 +38,7 @@ typedef struct transfer {
     download_result *result;
     CURL *curl;
     char path[PATH_MAX]; /* Of the stream. */
-    FILE *stream;        /* It appends. */
+    FILE *stream;        /* It appends. NULL when only headers are asked for. */
     int64_t byte_count;  /* In the stream. */
     int64_t first_byte;  /* What this attempt asked to start from. */
     bool has_body;       /* Some of this attempt's has come. */
@@ -97,9 +97,11 @@ static void read_identity(CURL *curl, download_result *result) {
     const char *commit = find_header(curl, "X-Repo-Commit");
     snprintf(result->commit, sizeof result->commit, "%s", text_is_hash(commit, 40) ? commit : "");
     long redirect_count = 0;
+    long http_status = 0;
     curl_easy_getinfo(curl, CURLINFO_REDIRECT_COUNT, &redirect_count);
+    curl_easy_getinfo(curl, CURLINFO_RESPONSE_CODE, &http_status);
     const char *tag = find_header(curl, "X-Linked-ETag");
-    if (tag[0] == '\0' && redirect_count == 0) {
+    if (tag[0] == '\0' && redirect_count == 0 && http_status < 300) {
         tag = find_header(curl, "ETag");
     }
     tag += strspn(tag, "W/\"");
@@ -118,14 +120,12 @@ static bool start_over(transfer *job) {
 static bool accept_body(transfer *job) {
     download_result *result = job->result;
     read_identity(job->curl, result);
-    char known[PATH_MAX];
-    result->is_known =
-        job->request->known_folder != NULL && result->tag[0] != '\0' &&
-        path_format(known, NULL, "%s/%s", job->request->known_folder, result->tag) == PARE_OK &&
-        path_exists(known);
+    if (result->tag[0] == '\0' && job->request->tag != NULL) {
+        snprintf(result->tag, sizeof result->tag, "%s", job->request->tag);
+    }
     curl_easy_getinfo(job->curl, CURLINFO_RESPONSE_CODE, &result->http_status);
-    if (result->is_known || result->http_status != 206) {
-        return !result->is_known && start_over(job);
+    if (result->http_status != 206) {
+        return start_over(job);
     }
     char expected[32];
     snprintf(expected, sizeof expected, "bytes %" PRId64 "-", job->first_byte);
@@ -223,7 +223,7 @@ static pare_status explain(CURLcode code, const char *detail, const transfer *jo
         return error_set(error, PARE_UNSUPPORTED, "it is past the limit of %" PRId64 " MiB",
                          job->request->byte_limit >> 20);
     }
-    if (ferror(job->stream)) {
+    if (job->stream != NULL && ferror(job->stream)) {
         return cannot("write", job->path, error);
     }
     bool is_about_trust =
@@ -241,7 +241,8 @@ static CURLcode attempt(transfer *job, char detail[CURL_ERROR_SIZE]) {
     job->first_byte = job->byte_count;
     job->has_body = job->is_misplaced = false;
     curl_easy_setopt(job->curl, CURLOPT_RANGE, job->first_byte > 0 ? range : NULL);
-    progress_start(&job->bar, job->request->label, job->first_byte / 1000, 0);
+    progress_start(&job->bar, job->stream == NULL ? NULL : job->request->label,
+                   job->first_byte / 1000, 0);
     curl_easy_setopt(job->curl, CURLOPT_ERRORBUFFER, detail);
     const CURLcode code = curl_easy_perform(job->curl);
     curl_easy_setopt(job->curl, CURLOPT_ERRORBUFFER, NULL);
@@ -250,7 +251,7 @@ static CURLcode attempt(transfer *job, char detail[CURL_ERROR_SIZE]) {
     long *http_status = &job->result->http_status;
     curl_easy_getinfo(job->curl, CURLINFO_RESPONSE_CODE, http_status);
     job->is_misplaced |= *http_status == 416;
-    if (code != CURLE_OK) {
+    if (code != CURLE_OK || job->stream == NULL) {
         return code;
     }
     if (*http_status != 200 && *http_status != 206) {
@@ -288,13 +289,13 @@ static pare_status wait_for(double seconds, pare_error *error) {
     return PARE_OK;
 }
 
-static pare_status fill_stream(transfer *job, pare_error *error) {
+static pare_status attempt_until_done(transfer *job, pare_error *error) {
     int64_t most_bytes = job->byte_count;
     double usual_wait = FIRST_WAIT_SECONDS;
     for (int failure_count = 0;;) {
         char detail[CURL_ERROR_SIZE] = "";
         const CURLcode code = attempt(job, detail);
-        if (code == CURLE_OK || job->result->is_known) {
+        if (code == CURLE_OK) {
             return PARE_OK;
         }
         if (job->is_misplaced && job->first_byte > 0 && start_over(job)) {
@@ -341,15 +342,30 @@ static pare_status open_stream(transfer *job, pare_error *error) {
 
 static pare_status run_transfer(transfer *job, const char *path, pare_error *error) {
     configure(job->curl, job);
-    TRY(fill_stream(job, error));
-    if (job->result->is_known) {
-        return path_remove(job->path, error);
-    }
+    TRY(attempt_until_done(job, error));
     if (fflush(job->stream) != 0 || fsync(fileno(job->stream)) != 0) {
         return cannot("write", job->path, error);
     }
     TRY(check_stated(job, error));
     return path_rename(job->path, path, error);
+}
+
+pare_status download_ask_identity(const download_request *request, download_result *result,
+                                  pare_error *error) {
+    *result = (download_result){0};
+    transfer job = {.request = request, .result = result, .curl = curl_easy_init()};
+    if (job.curl == NULL) {
+        return error_out_of_memory(error);
+    }
+    configure(job.curl, &job);
+    curl_easy_setopt(job.curl, CURLOPT_NOBODY, 1L);
+    curl_easy_setopt(job.curl, CURLOPT_FOLLOWLOCATION, 0L);
+    const pare_status status = attempt_until_done(&job, error);
+    if (status == PARE_OK) {
+        read_identity(job.curl, result);
+    }
+    curl_easy_cleanup(job.curl);
+    return result->http_status == 405 || result->http_status == 501 ? PARE_OK : status;
 }
 
 pare_status download_file(const download_request *request, const char *path,

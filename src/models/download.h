@@ -22,8 +22,8 @@ typedef struct download_request {
      * URL must then always give the same bytes. Processes take turns at it. */
     const char *resume_path;
 
-    /* Or NULL: a folder of files named by their tags. What it holds already is not downloaded. */
-    const char *known_folder;
+    const char
+        *tag; /* Or NULL: as download_ask_identity gave it, for a server that does not repeat it. */
 } download_request;
 
 typedef struct download_result {
@@ -31,7 +31,6 @@ typedef struct download_result {
     sha256_text sha256;
     char tag[65];    /* The hash that the server names the content by; or "". */
     char commit[41]; /* Of the hub's repository; or "". */
-    bool is_known;   /* Then nothing was written, and there is no SHA-256. */
 } download_result;
 
 /* Writes `path` atomically, and only if the size and SHA-256 are those that the server stated.
@@ -39,6 +38,11 @@ typedef struct download_result {
  * token. */
 pare_status download_file(const download_request *request, const char *path,
                           download_result *result, pare_error *error);
+
+/* Asks only for the tag and the commit, and follows no redirect. Some mirrors state them in no
+ * other answer. From a server that does not take such requests, both are "". */
+pare_status download_ask_identity(const download_request *request, download_result *result,
+                                  pare_error *error);
 
 pare_status file_sha256(const char *path, sha256_text *out, pare_error *error);
 

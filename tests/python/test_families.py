@@ -131,6 +131,7 @@ def test_detr_at_each_images_own_size(tmp_path, settings):
         ("vit_medium_patch16_gap_240", TINY_VIT),
         ("vit_wee_patch16_reg1_gap_256", TINY_VIT),
         ("mobilenetv3_small_050", {}),
+        ("mobilenetv2_100", {"classes": 0}),
         ("mobilenetv4_conv_small_035", {"classes": 0}),
         *(
             pytest.param(name, {}, marks=slow)
@@ -269,6 +270,15 @@ def test_a_pulled_model_is_fused_quantized_pruned_and_exported(tmp_path, kind, s
     pare("prune", model, "--keep-macs", 0.97, "--data", photos, "-o", tmp_path / "pruned.onnx")
     assert (tmp_path / "pruned.onnx").stat().st_size < model.stat().st_size
     assert run_onnxruntime(tmp_path / "pruned.onnx", images).shape == wanted.shape
+
+
+@slow
+def test_a_pulled_resnet_is_fine_tuned(tmp_path):
+    save_transformers(tmp_path / "w", "ResNetForImageClassification", **LABELS)
+    write_images(tmp_path / "data", 20, ["a", "b"], side=32)
+    options = ["--data", tmp_path / "data", "--max-steps", 3, "-o", tmp_path / "tuned.onnx"]
+    pare("train", pull(tmp_path / "w")[0], *options)
+    assert answer(tmp_path / "tuned.onnx", tmp_path / "data/a/0.png")["class"] in ("a", "b")
 
 
 def export_as_optimum(folder, network, outputs, has_mask=False):

@@ -12,7 +12,7 @@ from urllib.parse import unquote
 import pytest
 import safetensors.numpy
 from data_jobs import resnet8_weights
-from harness import import_peer, pare, run
+from harness import BUILD, import_peer, pare, run
 from small_classifier import write_images
 
 NAME = "owner/tiny"
@@ -21,23 +21,30 @@ CONFIG = {"architecture": "resnet8", "pretrained_cfg": {"mean": [0.5] * 3, "std"
 
 
 class Hub(http.server.BaseHTTPRequestHandler):
-    """Serves `commits` through `refs`. `mishaps` are, for each file, what goes wrong next."""
+    """Serves `commits` through `refs`. `mishaps` are, for each file, what goes wrong next.
+
+    Like some mirrors, it says what a file is only when asked for the headers alone.
+    """
 
     def do_GET(self):
         server = self.server
         revision, file = map(unquote, self.path.split("/")[-2:])
-        server.requests.append((revision, file, self.headers.get("Range")))
+        is_head = self.command == "HEAD"
+        if not is_head or file == "config.json":
+            server.requests.append((revision, file, self.headers.get("Range")))
         server.tokens.add(self.headers.get("Authorization"))
         commit = server.refs.get(revision, revision)
         body = (
             server.commits.get(commit, {}).get(file) if f"/{NAME}/resolve/" in self.path else None
         )
-        mishap = server.mishaps[file].pop(0) if server.mishaps.get(file) else None
+        mishap = None
+        if server.mishaps.get(file) and is_head == (file == "config.json"):
+            mishap = server.mishaps[file].pop(0)
         server.refs |= server.moves
         if body is None or mishap in (429, 503):
             return self.answer(mishap or 404, {"Retry-After": 0}, b"")
         tag = (hashlib.sha1 if file.endswith(".json") else hashlib.sha256)(body).hexdigest()
-        headers = {"X-Repo-Commit": commit, "ETag": f'"{tag}"'}
+        headers = {"X-Repo-Commit": commit, "ETag": f'"{tag}"'} if is_head or server.repeats else {}
         start = int(self.headers.get("Range", "bytes=0-")[6:-1]) if mishap != "whole" else 0
         if start >= len(body):
             return self.answer(416, {}, b"")
@@ -45,7 +52,8 @@ class Hub(http.server.BaseHTTPRequestHandler):
             headers["Content-Range"] = f"bytes {start}-{len(body) - 1}/{len(body)}"
         self.answer(206 if start else 200, headers, body[start:], 1000 if mishap == "cut" else None)
 
-    do_HEAD = do_GET
+    def do_HEAD(self):
+        return self.answer(405, {}, b"") if self.server.repeats else self.do_GET()
 
     def answer(self, status, headers, body, sent=None):
         self.send_response(status)
@@ -62,7 +70,7 @@ class Hub(http.server.BaseHTTPRequestHandler):
 @pytest.fixture
 def hub(tmp_path, monkeypatch):
     server = http.server.HTTPServer(("127.0.0.1", 0), Hub)
-    server.handle_error = lambda *arguments: None  # pare hangs up on a blob that it has.
+    server.repeats = False  # Whether it says all along with the file, and refuses HEAD.
     weights = resnet8_weights(tmp_path)
     changed = weights | {"fc.bias": weights["fc.bias"] + 1}
     server.commits = {
@@ -103,10 +111,11 @@ def ranges_asked(hub):
     return [start for _, file, start in hub.requests if file == "model.safetensors"]
 
 
-def test_all_files_come_from_one_commit(hub):
-    hub.moves = {"main": SECOND}
+@pytest.mark.parametrize("repeats", [False, True])
+def test_all_files_come_from_one_commit(hub, repeats):
+    hub.moves, hub.repeats = {"main": SECOND}, repeats
     first = pull()
-    assert hub.requests == [("main", "config.json", None), (FIRST, "model.safetensors", None)]
+    assert hub.requests[0][0] == "main" and {item[0] for item in hub.requests[1:]} == {FIRST}
     assert pull() == pull(f"{NAME}@refs/pr/1") != first
     assert (hub.cache / "refs/refs/pr/1").read_text() == SECOND
 
@@ -147,6 +156,7 @@ def test_a_blob_is_kept_once_and_checked(hub):
     inode = blob.stat().st_ino
     hub.commits[SECOND] = hub.commits[FIRST]
     first = pull(f"{NAME}@refs/pr/1")
+    assert ranges_asked(hub) == [None]
     assert blob.stat().st_ino == inode and len(list(hub.cache.glob("blobs/*"))) == 2
     blob.write_bytes(blob.read_bytes()[:-4] + b"junk")
     assert pull() == first and blob.read_bytes() == hub.commits[FIRST]["model.safetensors"]
@@ -245,3 +255,11 @@ def test_a_mistyped_path_is_not_sent(hub, tmp_path):
     assert hub.requests == []
     assert "there is no file 'owner/absent'" in failure("analyze", "owner/absent")
     assert not (tmp_path / "home").exists()
+
+
+def test_the_library_opens_a_name(hub, tmp_path):
+    install = ["--prefix", tmp_path / "site" / "pare", "--component", "python"]
+    subprocess.run(["cmake", "--install", BUILD, *install], check=True, capture_output=True)
+    program = f"import pare; print(pare.Engine({NAME!r}).task)"
+    task = subprocess.check_output([sys.executable, "-c", program], cwd=tmp_path / "site")
+    assert task == b"classify\n"

@@ -286,7 +286,7 @@ def test_an_ultralytics_detector_gets_its_letterbox(tmp_path, size):
     wanted[..., top : top + height, left : left + width] = torch.nn.functional.interpolate(
         pixels, (height, width), mode="bilinear"
     )
-    np.testing.assert_allclose(255 * raw_output(model, photo), wanted, atol=1.01)
+    np.testing.assert_allclose(255 * raw_output(model, photo, "--task", "raw"), wanted, atol=1.01)
 
 
 NAMES = ["red", 'it\'s "green", {1: x}\\', "bl\u00e9\u200b\U0001f600"]

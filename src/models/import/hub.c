@@ -111,7 +111,8 @@ static const char *advice_for(long http_status) {
     }
 }
 
-/* Fills in the request's URL and token. Its label is the file's name. */
+/* Fills in the request's URL and token. Its label is the file's name. Without a path, it asks
+ * only what the file is. */
 static pare_status download(const hub_snapshot *snapshot, const char *revision,
                             download_request request, const char *path, download_result *result,
                             pare_error *error) {
@@ -135,7 +136,8 @@ static pare_status download(const hub_snapshot *snapshot, const char *revision,
     request.url = url;
     request.token = settings->token[0] == '\0' ? NULL : settings->token;
     pare_error cause;
-    const pare_status status = download_file(&request, path, result, &cause);
+    const pare_status status = path == NULL ? download_ask_identity(&request, result, &cause)
+                                            : download_file(&request, path, result, &cause);
     return status == PARE_OK
                ? PARE_OK
                : error_set(error, status, "cannot download %s of '%s': %s%s", request.label,
@@ -174,25 +176,41 @@ static pare_status store(const hub_snapshot *snapshot, const char *downloaded,
     }
     TRY(path_format(other, error, "%s/blobs/%s", snapshot->repository,
                     result->tag[0] != '\0' ? result->tag : sha256));
-    TRY(result->is_known ? PARE_OK : move(downloaded, other, error));
+    TRY(move(downloaded, other, error));
     return link_blob(other, path, error);
+}
+
+/* Another commit may have brought the same bytes. *is_linked says whether the path then has them.
+ */
+static pare_status link_known_blob(const hub_snapshot *snapshot, const char *tag, const char *path,
+                                   bool *is_linked, pare_error *error) {
+    char blob[PATH_MAX];
+    TRY(path_format(blob, error, "%s/blobs/%s", snapshot->repository, tag));
+    *is_linked = tag[0] != '\0' && is_intact(snapshot, blob);
+    return *is_linked ? link_blob(blob, path, error) : PARE_OK;
 }
 
 static pare_status download_to_cache(const hub_snapshot *snapshot, download_request request,
                                      const char *path, download_result *result, pare_error *error) {
-    char blobs[PATH_MAX];
+    const char *revision = is_shared(snapshot) ? snapshot->commit : snapshot->revision;
     char resume_path[PATH_MAX];
-    char draft[PATH_MAX];
-    TRY(path_format(blobs, error, "%s/blobs", snapshot->repository));
-    TRY(path_format(resume_path, error, "%s/%s-%s.incomplete", blobs, snapshot->commit,
-                    request.label));
+    download_result identity;
     if (is_shared(snapshot)) {
+        TRY(download(snapshot, revision, request, NULL, result, error));
+        identity = *result;
+        bool is_linked;
+        TRY(link_known_blob(snapshot, identity.tag, path, &is_linked, error));
+        if (is_linked) {
+            return PARE_OK;
+        }
+        TRY(path_format(resume_path, error, "%s/blobs/%s-%s.incomplete", snapshot->repository,
+                        snapshot->commit, request.label));
         request.resume_path = resume_path;
-        request.known_folder = blobs;
+        request.tag = identity.tag;
     }
+    char draft[PATH_MAX];
     TRY(path_draft_beside(is_shared(snapshot) ? resume_path : path, draft, error));
-    TRY(download(snapshot, is_shared(snapshot) ? snapshot->commit : snapshot->revision, request,
-                 draft, result, error));
+    TRY(download(snapshot, revision, request, draft, result, error));
     const pare_status status = store(snapshot, draft, result, path_rename, path, error);
     path_remove(draft, NULL);
     return status;
@@ -206,68 +224,64 @@ pare_status hub_fetch(const hub_snapshot *snapshot, const char *file_name, int64
         return error_set(error, PARE_BAD_FILE, "'%.200s' is no plain name of a file", file_name);
     }
     TRY(cached_path(snapshot, file_name, path, error));
+    if (is_intact(snapshot, path)) {
+        return PARE_OK;
+    }
     const download_request request = {
         .label = file_name, .byte_limit = byte_limit, .is_patient = true};
-
-    /* A blob that another commit brought is checked as a cached file is, in a second round. */
-    for (int round = 0; round < 2 && !is_intact(snapshot, path); round++) {
-        download_result result = {0};
-        const pare_status status = download_to_cache(snapshot, request, path, &result, error);
-        if (status != PARE_OK || !result.is_known) {
-            *is_absent = result.http_status == 404 || snapshot->settings.is_offline;
-            return status;
-        }
-    }
-    return PARE_OK;
+    download_result result = {0};
+    const pare_status status = download_to_cache(snapshot, request, path, &result, error);
+    *is_absent = result.http_status == 404 || snapshot->settings.is_offline;
+    return status;
 }
 
-static bool has_same_bytes(const char *path, const sha256_text *expected) {
-    sha256_text actual;
-    return file_sha256(path, &actual, NULL) == PARE_OK &&
-           strcmp(actual.digits, expected->digits) == 0;
-}
-
-/* Writes only what has changed, as a cache may be read-only. */
-static pare_status note_answer(hub_snapshot *snapshot, const char *downloaded,
-                               const download_result *result, const char *ref_path,
-                               pare_error *error) {
-    const bool has_moved =
-        result->commit[0] != '\0' && strcmp(snapshot->commit, result->commit) != 0;
-    if (is_shared(snapshot) && result->commit[0] == '\0') {
-        return PARE_OK; /* Such as a proxy's login page. */
-    }
-    memcpy(snapshot->commit, result->commit, sizeof snapshot->commit);
-    char path[PATH_MAX];
-    TRY(cached_path(snapshot, HUB_CONFIG_NAME, path, error));
-    if (!has_same_bytes(path, &result->sha256)) {
-        TRY(store(snapshot, downloaded, result, file_copy, path, error));
-    }
-    return has_moved ? file_write(ref_path, snapshot->commit, strlen(snapshot->commit), error)
-                     : PARE_OK;
-}
-
-/* The answer to a request for the configuration names the commit. */
-static pare_status ask_for_commit(hub_snapshot *snapshot, const char *ref_path, pare_error *error) {
-    const bool is_cached = hub_has_cached(snapshot, HUB_CONFIG_NAME);
-    const download_request request = {
-        .label = HUB_CONFIG_NAME, .byte_limit = HUB_CONFIG_BYTE_LIMIT, .is_patient = !is_cached};
+/* For a server that names the commit only along with a file, or not at all. */
+static pare_status download_config(hub_snapshot *snapshot, download_request request,
+                                   download_result *result, pare_error *error) {
     char folder[PATH_MAX];
+    char downloaded[PATH_MAX];
     char path[PATH_MAX];
     TRY(folder_create_temporary(folder, error));
-    download_result result = {0};
     pare_status status;
-    TRY_OR_DONE(path_format(path, error, "%s/" HUB_CONFIG_NAME, folder));
-    status = download(snapshot, snapshot->revision, request, path, &result, error);
-    if (status == PARE_OK) {
-        status = note_answer(snapshot, path, &result, ref_path, error);
-    } else if (status == PARE_IO_ERROR && is_cached && result.http_status != 404) {
-        log_note("the hub does not answer for '%s', so the cached version is used", snapshot->name);
-        status = PARE_OK;
+    TRY_OR_DONE(path_format(downloaded, error, "%s/" HUB_CONFIG_NAME, folder));
+    TRY_OR_DONE(download(snapshot, snapshot->revision, request, downloaded, result, error));
+
+    /* An answer without a commit, where the hub once named one, may be a proxy's login page. */
+    if (result->commit[0] != '\0' || !is_shared(snapshot)) {
+        memcpy(snapshot->commit, result->commit, sizeof snapshot->commit);
+        TRY_OR_DONE(cached_path(snapshot, HUB_CONFIG_NAME, path, error));
+        if (!is_shared(snapshot) || !path_exists(path)) {
+            TRY_OR_DONE(store(snapshot, downloaded, result, file_copy, path, error));
+        }
     }
 
 done:
     path_remove(folder, NULL);
     return status;
+}
+
+/* Writes only what has changed, as a cache may be read-only. */
+static pare_status ask_for_commit(hub_snapshot *snapshot, const char *ref_path, pare_error *error) {
+    const bool is_cached = hub_has_cached(snapshot, HUB_CONFIG_NAME);
+    const download_request request = {
+        .label = HUB_CONFIG_NAME, .byte_limit = HUB_CONFIG_BYTE_LIMIT, .is_patient = !is_cached};
+    char known[sizeof snapshot->commit];
+    memcpy(known, snapshot->commit, sizeof known);
+    download_result result;
+    pare_status status = download(snapshot, snapshot->revision, request, NULL, &result, error);
+    if (status == PARE_OK && result.commit[0] == '\0') {
+        status = download_config(snapshot, request, &result, error);
+    }
+    if (status == PARE_IO_ERROR && is_cached && result.http_status != 404) {
+        log_note("the hub does not answer for '%s', so the cached version is used", snapshot->name);
+        memcpy(snapshot->commit, known, sizeof known);
+        return PARE_OK;
+    }
+    if (status != PARE_OK || result.commit[0] == '\0' || strcmp(result.commit, known) == 0) {
+        return status;
+    }
+    memcpy(snapshot->commit, result.commit, sizeof snapshot->commit);
+    return file_write(ref_path, snapshot->commit, strlen(snapshot->commit), error);
 }
 
 static pare_status find_commit(hub_snapshot *snapshot, pare_error *error) {

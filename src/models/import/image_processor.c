@@ -32,8 +32,8 @@ static const channel_statistics of_clip = {{0.48145466, 0.4578275, 0.40821073},
 typedef struct processor_defaults {
     const char *name;       /* What comes before "ImageProcessor" or "FeatureExtractor". */
     const char *model_type; /* One that uses it, and the start of its variants'. */
-    int resample;
     const channel_statistics *statistics;
+    int resample;
     int size;
     int crop_size;             /* 0 if it does not crop. */
     bool size_is_shorter_side; /* What a bare number means; otherwise it is a square's side. */
@@ -43,26 +43,26 @@ typedef struct processor_defaults {
 } processor_defaults;
 
 #define BY_SHORTER_SIDE .size_is_shorter_side = true
-#define LIKE_DETR RESAMPLE_BILINEAR, &of_imagenet, 800, BY_SHORTER_SIDE, .pads_batches = true
+#define LIKE_DETR &of_imagenet, RESAMPLE_BILINEAR, 800, BY_SHORTER_SIDE, .pads_batches = true
 
 static const processor_defaults processors[] = {
-    {"Beit", "beit", RESAMPLE_BICUBIC, &halves, 256, .crop_size = 224},
-    {"Bit", "dinov2", RESAMPLE_BICUBIC, &of_clip, 224, 224, BY_SHORTER_SIDE},
-    {"CLIP", "clip", RESAMPLE_BICUBIC, &of_clip, 224, 224, BY_SHORTER_SIDE},
+    {"Beit", "beit", &halves, RESAMPLE_BICUBIC, 256, .crop_size = 224},
+    {"Bit", "dinov2", &of_clip, RESAMPLE_BICUBIC, 224, 224, BY_SHORTER_SIDE},
+    {"CLIP", "clip", &of_clip, RESAMPLE_BICUBIC, 224, 224, BY_SHORTER_SIDE},
     {"ConditionalDetr", "conditional_detr", LIKE_DETR},
-    {"ConvNext", "resnet", RESAMPLE_BILINEAR, &halves, 384, BY_SHORTER_SIDE},
-    {"DPT", "dpt", RESAMPLE_BICUBIC, &halves, .size = 384},
+    {"ConvNext", "resnet", &halves, RESAMPLE_BILINEAR, 384, BY_SHORTER_SIDE},
+    {"DPT", "dpt", &halves, RESAMPLE_BICUBIC, .size = 384},
     {"DeformableDetr", "deformable_detr", LIKE_DETR},
-    {"DeiT", "deit", RESAMPLE_BICUBIC, &halves, 256, .crop_size = 224},
+    {"DeiT", "deit", &halves, RESAMPLE_BICUBIC, 256, .crop_size = 224},
     {"Detr", "detr", LIKE_DETR},
-    {"MobileNetV1", "mobilenet_v1", RESAMPLE_BILINEAR, &halves, 256, 224, BY_SHORTER_SIDE},
-    {"MobileNetV2", "mobilenet_v2", RESAMPLE_BILINEAR, &halves, 256, 224, BY_SHORTER_SIDE},
-    {"MobileViT", "mobilevit", RESAMPLE_BILINEAR, &halves, 224, 256, BY_SHORTER_SIDE,
+    {"MobileNetV1", "mobilenet_v1", &halves, RESAMPLE_BILINEAR, 256, 224, BY_SHORTER_SIDE},
+    {"MobileNetV2", "mobilenet_v2", &halves, RESAMPLE_BILINEAR, 256, 224, BY_SHORTER_SIDE},
+    {"MobileViT", "mobilevit", &halves, RESAMPLE_BILINEAR, 224, 256, BY_SHORTER_SIDE,
      .takes_bgr_unnormalized = true},
-    {"RTDetr", "rt_detr", RESAMPLE_BILINEAR, &of_imagenet, 640, .skips_normalizing = true},
-    {"Segformer", "segformer", RESAMPLE_BILINEAR, &of_imagenet, .size = 512},
-    {"Siglip", "siglip", RESAMPLE_BICUBIC, &halves, .size = 224},
-    {"ViT", "vit", RESAMPLE_BILINEAR, &halves, .size = 224},
+    {"RTDetr", "rt_detr", &of_imagenet, RESAMPLE_BILINEAR, 640, .skips_normalizing = true},
+    {"Segformer", "segformer", &of_imagenet, RESAMPLE_BILINEAR, .size = 512},
+    {"Siglip", "siglip", &halves, RESAMPLE_BICUBIC, .size = 224},
+    {"ViT", "vit", &halves, RESAMPLE_BILINEAR, .size = 224},
 };
 
 /* "dinov2_with_registers" is a variant of "dinov2". */

@@ -45,7 +45,9 @@ pare_status model_folder_read_json(const model_folder *folder, const char *file_
     bool is_absent;
     const pare_status status = locate(folder, file_name, path, &is_absent, error);
     if (status != PARE_OK) {
-        return is_absent && is_optional ? PARE_OK : status;
+        /* Offline, a file that was never downloaded looks like one that the model lacks. */
+        const bool is_certain = folder->snapshot == NULL || !folder->snapshot->settings.is_offline;
+        return is_absent && is_optional && is_certain ? PARE_OK : status;
     }
     return forget_if_bad(folder, path, json_read(path, "JSON", out, error));
 }

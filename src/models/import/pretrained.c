@@ -198,6 +198,8 @@ static pare_status build(pretrained_source *source, pretrained_model *out, pare_
                                    error));
     }
     out->design = source->design;
+    const json_t *stated_classes = json_object_get(config->root, "num_classes");
+    out->is_headless = json_is_integer(stated_classes) && json_integer_value(stated_classes) == 0;
     pare_status status =
         source->network.build != NULL
             ? build_configured(source, out, error)

@@ -4,6 +4,7 @@
 #include "base/file.h"
 #include "formats/pytorch.h"
 #include "formats/safetensors.h"
+#include "graph/edit.h"
 #include "models/families/ssd.h"
 
 #include <string.h>
@@ -87,7 +88,7 @@ static void copy_pooled(const tensor *weight, const graph_value *value) {
             const int64_t bottom = divide_up((cell / POOLED_SIDE + 1) * height, POOLED_SIDE);
             const int64_t right = divide_up((cell % POOLED_SIDE + 1) * width, POOLED_SIDE);
             const float share =
-                (float)tensor_get(weight, from++) / (float)((bottom - top) * (right - left));
+                tensor_file_float(weight, from++) / (float)((bottom - top) * (right - left));
             for (int64_t y = top; y < bottom; y++) {
                 for (int64_t x = left; x < right; x++) {
                     pixels[y * width + x] += share;
@@ -139,6 +140,18 @@ static void copy_weights(const weight_source *source, const graph *network) {
     }
 }
 
+/* What the classifier reads becomes the output. */
+static pare_status remove_head(model *subject, pare_error *error) {
+    graph *network = subject->graph;
+    graph_value *features = network->outputs[0]->producer->inputs[0];
+    network->outputs[0]->is_output = false;
+    network->output_count = 0;
+    layer_builder builder = {.network = network, .scope = ""};
+    layer_output(&builder, "embedding", features);
+    subject->task = TASK_EMBED;
+    return graph_tidy(network, error);
+}
+
 /* Leaves the network as {0} unless the file fits. */
 static pare_status try_design(const weight_source *source, const architecture *design,
                               architecture_options options, pretrained_model *out, misfit *found,
@@ -152,7 +165,12 @@ static pare_status try_design(const weight_source *source, const architecture *d
     options.channels = size_in_file(source, source->names->first, 1) == 1 ? 1 : 3;
     TRY(architecture_build(design->name, &options, &out->network, error));
     pare_status status =
-        source->names->pooled == NULL ? PARE_OK : model_infer(&out->network, 1, error);
+        out->is_headless && options.class_count == 0 && model_has_task(&out->network, TASK_CLASSIFY)
+            ? remove_head(&out->network, error)
+            : PARE_OK;
+    if (status == PARE_OK && source->names->pooled != NULL) {
+        status = model_infer(&out->network, 1, error);
+    }
     *found = status == PARE_OK ? compare(source, out->network.graph) : (misfit){.count = 1};
     if (found->count > 0) {
         model_release(&out->network);
@@ -227,5 +245,5 @@ pare_status weights_read(const char *path, tensor_file *out, pare_error *error) 
                          "load it in PyTorch and save it again",
                          path);
     }
-    return is_pytorch ? pytorch_read(path, out, error) : safetensors_read(path, out, error);
+    return is_pytorch ? pytorch_read(path, out, error) : safetensors_map(path, out, error);
 }

@@ -11,10 +11,12 @@ typedef struct pretrained_model {
     const architecture *design; /* NULL for a network that is not built in. */
     char name[64];              /* Of either kind. */
     size_t class_count;
+    bool is_headless;        /* Set beforehand: weights without a classifier give embeddings. */
     bool has_assumed_pixels; /* No file gave the mean and scale, which will do only for training. */
 } pretrained_model;
 
-/* Opens a safetensors file or a PyTorch checkpoint. The caller releases *out. */
+/* Opens a safetensors file or a PyTorch checkpoint, whose tensors may be unaligned. The caller
+ * releases *out. */
 pare_status weights_read(const char *path, tensor_file *out, pare_error *error);
 
 /* Builds a model from such a file, whose tensors it may rename. The architecture's tensors may be
