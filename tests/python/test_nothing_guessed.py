@@ -281,8 +281,10 @@ def test_an_ultralytics_detector_gets_its_letterbox(tmp_path, size):
     factor = min(64 / size[0], 32 / size[1])
     width, height = (round(side * factor) for side in size)
     pixels = torch.from_numpy(planes(Image.open(photo)))
-    wanted = np.full((1, 3, 32, 64), 114.0)
-    top, left = (32 - height) // 2, (64 - width) // 2
+    # With dynamic sides, the margins are reduced modulo the stride.
+    spare_rows, spare_columns = (32 - height) % 32, (64 - width) % 32
+    wanted = np.full((1, 3, height + spare_rows, width + spare_columns), 114.0)
+    top, left = spare_rows // 2, spare_columns // 2
     wanted[..., top : top + height, left : left + width] = torch.nn.functional.interpolate(
         pixels, (height, width), mode="bilinear"
     )
