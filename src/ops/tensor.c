@@ -95,13 +95,16 @@ size_t tensor_bytes(const tensor *array) {
 }
 
 bool tensor_has_nan(const tensor *array, int64_t first, int64_t end) {
-    if (array->type != PARE_FLOAT32) {
-        return false;
-    }
-    const float *values = array->data;
     int found = 0; /* With no early exit, the loop vectorizes. */
-    for (int64_t i = first; i < end; i++) {
-        found |= isnan(values[i]);
+    if (array->type == PARE_FLOAT32) {
+        const float *values = array->data;
+        for (int64_t i = first; i < end; i++) {
+            found |= isnan(values[i]);
+        }
+    } else if (type_is_float(array->type)) {
+        for (int64_t i = first; i < end; i++) {
+            found |= isnan(tensor_get(array, i));
+        }
     }
     return found != 0;
 }

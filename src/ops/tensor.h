@@ -55,7 +55,7 @@ double tensor_get(const tensor *array, int64_t index);
 int64_t tensor_get_integer(const tensor *array, int64_t index);
 void tensor_set(const tensor *array, int64_t index, double value);
 
-/* Whether one of the elements first .. end - 1 is a float32 that is NaN. */
+/* Whether one of the elements first .. end - 1 is NaN. */
 bool tensor_has_nan(const tensor *array, int64_t first, int64_t end);
 
 /* For uint8 and int8. */

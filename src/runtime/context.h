@@ -23,7 +23,8 @@ typedef struct observed_tensor {
 } observed_tensor;
 
 /* The engine's outputs from first_output on are not kept, but shown while they are in the cache.
- * What `see` writes to one is what later layers read. Constants are never shown. */
+ * What `see` writes to one is what later layers read. Those that are the same in every run are
+ * shown first, and those of the tail never. */
 typedef struct tensor_observer {
     void (*see)(void *user, const observed_tensor *made);
     void *user;

@@ -117,6 +117,12 @@ pare_status schedule_emit(const schedule *order, pare_error *error) {
         plan_write(work, network->inputs[i], LAYOUT_PLAIN);
         emit_observation(work, network->inputs[i]);
     }
+    /* No layer makes what follows from shapes alone, such as DETR's first queries. */
+    for (size_t i = 0; i < network->value_count; i++) {
+        if (network->values[i]->kind != VALUE_INPUT && network->values[i]->tensor.data != NULL) {
+            emit_observation(work, network->values[i]);
+        }
+    }
     for (; work->stage < order->layer_count && !work->memory.failed; work->stage++) {
         emit_layer(work, &order->layers[work->stage]);
     }
