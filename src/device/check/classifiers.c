@@ -118,6 +118,7 @@ static graph_value *shared_filters(case_builder *builder, graph_value *x) {
 static graph_value *gated(case_builder *builder, graph_value *x) {
     x = case_norm(builder, CONV(x, .filters = 6, .kernel = 3));
     x = APPLY(op_mul, x, APPLY(op_sigmoid, x));
+    x = case_resized(builder, APPLY(op_mish, x), "cubic");
     graph_value *gate = APPLY(op_global_average_pool, x);
     gate = APPLY(op_hard_swish, CONV(gate, .filters = 4, .kernel = 1, .has_bias = true));
     gate = APPLY(op_hard_sigmoid, CONV(gate, .filters = 6, .kernel = 1));
