@@ -129,7 +129,7 @@ const op_def op_max_pool_with_indices = {
 static pare_status global_infer(const graph_node *node, pare_error *error) {
     TRY(op_require_floats(node, error));
     shape dims = node->inputs[0]->tensor.shape;
-    if (dims.rank < 3 || shape_count(&dims) == 0) {
+    if (dims.rank < 3 || shape_product(&dims, 1, dims.rank) == 0) {
         return error_set(error, PARE_BAD_FILE, "an input of shape %s has no image to pool",
                          shape_text(&dims).text);
     }

@@ -60,8 +60,9 @@ static pare_status read_targets(const graph_node *node, const tensor *list, bool
     for (size_t i = 0; i < count; i++) {
         TRY(op_resolve_axis(given_count == 0 ? (int64_t)i : axes[i], mapping->input.rank,
                             &listed[i], error));
-        double scale =
-            tensor_get(list, (int64_t)i) / (has_sizes ? (double)mapping->input.dims[listed[i]] : 1);
+        const double target = tensor_get(list, (int64_t)i);
+        const double length = has_sizes ? (double)mapping->input.dims[listed[i]] : 1;
+        const double scale = target == length ? 1 : target / length; /* Both may be 0. */
         common = policy == NOT_LARGER ? fmin(common, scale) : fmax(common, scale);
         mapping->scales[listed[i]] = scale;
         if (mapping->crops) {
@@ -100,9 +101,6 @@ static pare_status read_mapping(const graph_node *node, resize_mapping *mapping,
     mapping->antialiases = node_int(node, "antialias", 0) != 0;
     mapping->excludes_outside = node_int(node, "exclude_outside", 0) != 0;
     mapping->crops = mapping->coordinates == CROP_AND_RESIZE;
-    if (shape_count(&input->shape) == 0) {
-        return error_set(error, PARE_UNSUPPORTED, "empty inputs are not supported");
-    }
     const tensor *sizes = op_input(node, 3);
     bool has_sizes = sizes != NULL && shape_count(&sizes->shape) > 0;
     TRY(read_targets(node, has_sizes ? sizes : op_input(node, 2), has_sizes, mapping, error));

@@ -84,7 +84,9 @@ pare_status window_read(const graph_node *node, const shape *input, const shape 
     if (input->rank != 4 || (weights != NULL && weights->rank != 4)) {
         return error_set(error, PARE_UNSUPPORTED, "only two-dimensional windows are supported");
     }
-    if (shape_count(input) == 0 || input->dims[2] > SIDE_LIMIT || input->dims[3] > SIDE_LIMIT) {
+    /* The batch may be empty, as when a detector has found no boxes to look at. */
+    if (shape_product(input, 1, 4) == 0 || input->dims[2] > SIDE_LIMIT ||
+        input->dims[3] > SIDE_LIMIT) {
         return error_set(error, PARE_UNSUPPORTED, "an input of shape %s is not supported",
                          shape_text(input).text);
     }

@@ -308,6 +308,21 @@ def test_layers_around_them_are_pruned_quantized_and_halved(tmp_path):
     assert max(filters) < 16
 
 
+@pytest.mark.parametrize("floor", [0, 99])
+def test_layers_take_a_batch_that_may_be_empty(floor, tmp_path):
+    net = Network()
+    is_kept = net.add(
+        "Greater", net.add("ReduceMax", "x", [1, 2, 3], keepdims=0), np.float32(floor)
+    )
+    x = net.add("Conv", net.add("Compress", "x", is_kept, axis=0), noise(3, 4, 3, 3))
+    x = net.add("ConvTranspose", net.add("MaxPool", x, kernel_shape=[2, 2]), noise(3, 2, 2, 2))
+    x = net.add("Resize", x, "", np.float32([1, 1, 2, 2]), mode="linear")
+    net.keep("GlobalAveragePool", net.add("Pad", x, [0, 0, 0, 0, 1, 0, 0, 0]))
+    (actual,) = run_pare(net.save(tmp_path / "m.onnx", 18), X, folder=tmp_path)
+    expected = answer_of(tmp_path / "m.onnx") if floor == 0 else np.zeros(2, np.float32)
+    np.testing.assert_allclose(actual, expected, 1e-4, 1e-4, strict=True)
+
+
 def test_suppression_of_many_boxes(tmp_path):
     corners = RANDOM.uniform(0, 100, (1, 1500, 2)).astype(np.float32)
     constants = [("boxes", np.dstack([corners, corners + 9])), ("most", 900)]

@@ -30,6 +30,8 @@ static const starting_node starts[] = {
     {&op_bit_shift, "l23 l3", 1, "direction"},
     {&op_col2im, "f144 l2 l2", 1, "strides pads dilations"},
     {&op_compress, "f23 b3", 1, "axis"},
+    {&op_conv, "f1233 f2222 f2", 1, "group strides dilations pads"},
+    {&op_conv_transpose, "f1233 f2222 f2", 1, "group strides dilations pads"},
     {&op_cum_sum, "f23 l", 1, "exclusive reverse"},
     {&op_deform_conv, "f1233 f2222 f1822 f2 f1422", 1, "group offset_group strides dilations"},
     {&op_einsum, "f23 f32", 1, "equation"},
