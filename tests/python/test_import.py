@@ -26,7 +26,7 @@ class Form(Sketch):
         result = self.node("Identity", build())
         nodes = self.nodes[first:]
         self.nodes[first:] = [None] * len(nodes)  # Their places keep the names unique.
-        port = helper.make_tensor_value_info(result, TensorProto.FLOAT, None)
+        port = helper.make_empty_tensor_value_info(result)
         return helper.make_graph(list(filter(None, nodes)), "branch", [], [port])
 
     def choose(self, condition, if_true, if_false):
@@ -376,6 +376,26 @@ def test_a_branch_chosen_by_a_dynamic_size_is_never_the_wrong_one(tmp_path):
     np.save(tmp_path / "single.npy", x[:, :1])
     said = pare_error("predict", source, "--input", tmp_path / "single.npy", "-o", tmp_path / "y")
     assert "takes its other branch at this size; export the model with fixed sizes" in said
+
+
+@pytest.mark.parametrize("threshold", [0.0, 99.0])
+def test_suppression_is_skipped_without_boxes_as_torchvision_writes_it(threshold, tmp_path):
+    def build(f):
+        passes = f.node("Greater", f.node("Gather", "x", 0, axis=1), threshold)
+        boxes = f.node("Gather", "x", f.node("Squeeze", f.node("NonZero", passes), [0]))
+        scores = f.node("Unsqueeze", f.node("Gather", boxes, 1, axis=1), [0, 1])
+
+        def suppress():
+            inputs = (f.node("Unsqueeze", boxes, [0]), scores, [99], [0.3])
+            picked = f.node("Gather", f.node("NonMaxSuppression", *inputs), [2], axis=1)
+            return f.node("Squeeze", picked, [1])
+
+        is_empty = f.node("Equal", f.node("Size", boxes), 0)
+        kept = f.choose(is_empty, lambda: np.zeros(0, np.int64), suppress)
+        return f.node("Gather", boxes, kept)
+
+    source, x = write(tmp_path, [12, 4], 17, build), sample([12, 4])
+    assert_same(run_pare(source, x, folder=tmp_path), session(source).run(None, {"x": x}))
 
 
 def test_shapes_are_found_at_the_one_size_that_fits(tmp_path):
