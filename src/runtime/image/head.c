@@ -3,7 +3,7 @@
 
 const head_form *head_form_of(detector_head head) {
     static const head_form forms[HEAD_COUNT] = {
-        [HEAD_DEFAULT_BOXES] = {"default-boxes"},
+        [HEAD_DEFAULT_BOXES] = {.name = "default-boxes"},
         [HEAD_YOLOV5] = {"yolov5", 0.25F, 0.45F, 0.6F, .measures_every_class = true,
                          .has_objectness = true},
         [HEAD_YOLOV8] = {"yolov8", 0.25F, 0.7F, 0.7F, .measures_every_class = true,
