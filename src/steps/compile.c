@@ -113,7 +113,7 @@ static void compile_render(const json_t *result, FILE *out) {
 
 const step_def step_compile = {
     .name = "compile",
-    .version = 1,
+    .version = 2,
     .summary = "Compile a model into an engine that runs on any CPU, or into a C library",
     .example = "int8.onnx -o model.engine",
     .options = options,
