@@ -26,7 +26,7 @@ static json_t *analysis_shape(const shape *dims) {
 static json_t *parameter_dims(const graph_node *node, size_t count) {
     static const char *const names[] = {"weight", "bias"};
     json_t *dims = count == 0 ? json_null() : json_object();
-    for (size_t i = 0; i < count; i++) {
+    for (size_t i = 0; i < MIN(count, ARRAY_COUNT(names)); i++) {
         if (node_input(node, i + 1) != NULL) {
             json_merge(&dims,
                        json_pack("{s:o}", names[i], analysis_shape(&op_input(node, i + 1)->shape)));

@@ -150,8 +150,9 @@ pare_status task_check_teacher(const model *student, const model *teacher,
         }
     }
     const objective_def *objective = task->objective;
-    return objective->check_teacher == NULL ? PARE_OK
-                                            : objective->check_teacher(student, teacher, error);
+    return objective == NULL || objective->check_teacher == NULL
+               ? PARE_OK
+               : objective->check_teacher(student, teacher, error);
 }
 
 const accuracy_figure *accuracy_figure_in(const json_t *result) {

@@ -296,8 +296,8 @@ static void a_stored_candidate_is_written_back_as_it_was(void **state) {
         "{'cut': {'sparsity': 0.8, 'pattern': 'block4', 'ranking': 'layer', 'exclude': ['a']},"
         " 'predicted_share': 0.7, 'training': {'seed': 2, 'threads': 1, 'unlabelled': true,"
         " 'optimizer': 'sgd', 'flip': false}}",
-        "{'training': {'seed': 3, 'threads': 1, 'unlabelled': true, 'device': 'cuda', 'qat': true,"
-        " 'flip': true}}",
+        ("{'training': {'seed': 3, 'threads': 1, 'unlabelled': true, 'device': 'cuda', 'qat': true,"
+         " 'flip': true}}"),
     };
     arena memory = {0};
     const candidate_list list = list_candidates(0, &(made_up){0}, &memory);

@@ -6,7 +6,7 @@
 #include "data/listing.h"
 #include "jobs/optional.h"
 
-/* The files and folders that a job reads, with all their parts. Starts as {inputs}, and
+/* The files and folders that a job reads, with all their parts. Starts with only `inputs` set, and
  * lists them when it is first asked. */
 typedef struct input_guard {
     text_span inputs;

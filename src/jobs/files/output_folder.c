@@ -11,7 +11,7 @@
 pare_status output_folder_open(output_folder *self, text_span inputs, const char *path,
                                pare_error *error) {
     *self = (output_folder){
-        .cure = "give another output", .is_new = !path_exists(path), .inputs = {inputs}};
+        .cure = "give another output", .is_new = !path_exists(path), .inputs.inputs = inputs};
     char inside[PATH_MAX];
     TRY(path_format(self->path, error, "%s", path));
     TRY(path_format(inside, error, "%s/" WRITTEN_LIST_NAME, path));

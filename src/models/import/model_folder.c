@@ -9,8 +9,8 @@
 #define INDEX_ENDING ".index.json"
 #define SHARD_COUNT_LIMIT 1000
 
-static const char *const weight_files[] = {HUB_WEIGHTS_NAME, HUB_WEIGHTS_NAME INDEX_ENDING,
-                                           "pytorch_model.bin", "pytorch_model.bin" INDEX_ENDING};
+static const char *const weight_files[] = {HUB_WEIGHTS_NAME, (HUB_WEIGHTS_NAME INDEX_ENDING),
+                                           "pytorch_model.bin", ("pytorch_model.bin" INDEX_ENDING)};
 
 static pare_status locate(const model_folder *folder, const char *file_name, char path[PATH_MAX],
                           bool *is_absent, pare_error *error) {

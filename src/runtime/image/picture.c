@@ -49,7 +49,7 @@ static void picture_range(const model *subject, const score_map *layout, const f
         *black = last->op == &op_tanh ? -1 : 0;
         *white = 1;
     } else if (layout->class_count == spec->channels && !spec->is_standardized) {
-        *black = -spec->mean[channel] * spec->scale[channel];
+        *black = (0 - spec->mean[channel]) * spec->scale[channel];
         *white = (255 - spec->mean[channel]) * spec->scale[channel];
     } else {
         *black = *white = data[0];

@@ -181,7 +181,7 @@ pare_status answer_values(const answer_source *source, float *values, size_t *co
 
 pare_status pare_context_values(const pare_context *context, int batch_index, float *values,
                                 size_t capacity, size_t *count, pare_error *error) {
-    tensor outputs[ANSWER_OUTPUT_LIMIT];
+    tensor outputs[ANSWER_OUTPUT_LIMIT] = {0};
     answer_source source;
     *count = 0;
     TRY(answer_source_of(context, batch_index, outputs, &source, error));
