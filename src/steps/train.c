@@ -377,6 +377,7 @@ static pare_status train_run(step_call *call, json_t **result, pare_error *error
     }
     request.more_settings = json_object();
     add_typed_settings(call, DESCRIPTION_NAMES, &request.more_settings);
+    json_object_del(request.more_settings, "head"); /* No model with one trains. */
     add_typed_settings(call, LOW_BIT_DETAILS, &request.more_settings);
     add_typed_settings(call, NAMES("bits", "augment", "clip-gradients", "balance-batches"),
                        &request.more_settings);
