@@ -15,6 +15,27 @@ strides layout_strides(const shape *dims, layout chosen) {
     return (strides){{moved.steps[0], moved.steps[3], moved.steps[1], moved.steps[2]}};
 }
 
+shape layout_shape(const shape *dims, layout chosen) {
+    if (chosen == LAYOUT_PLAIN || dims->rank != 4) {
+        return *dims;
+    }
+    const shape own = chosen == LAYOUT_PACKED ? shape_when_packed(dims) : *dims;
+    return SHAPE(own.dims[0], own.dims[2], own.dims[3], own.dims[1]);
+}
+
+strides buffer_strides(const buffer *memory, const tensor *content, layout chosen) {
+    const shape *dims = &content->shape;
+    strides result = layout_strides(dims, chosen);
+    const int within_pixel = chosen == LAYOUT_PLAIN || dims->rank != 4 ? dims->rank - 1 : 1;
+    for (int axis = 0; axis < dims->rank && buffer_is_slice(memory); axis++) {
+        if (axis != within_pixel) {
+            result.steps[axis] =
+                result.steps[axis] * (int64_t)memory->pixel_bytes / (int64_t)memory->width_bytes;
+        }
+    }
+    return result;
+}
+
 /* Whether the two layouts put the same bytes in the same places. */
 static bool layouts_agree(const shape *dims) {
     return dims->rank != 4 || dims->dims[1] == 1 || shape_product(dims, 2, 4) == 1;
@@ -27,8 +48,11 @@ static buffer *add_buffer(plan *work, size_t bytes, bool is_constant) {
     if (added == NULL || all == NULL || work->memory.failed) {
         return NULL;
     }
-    *added =
-        (buffer){.bytes = bytes, .first_use = work->stage, .last_use = work->stage, .data = data};
+    *added = (buffer){.data = data,
+                      .bytes = bytes,
+                      .owner = added,
+                      .first_use = work->stage,
+                      .last_use = work->stage};
     all[work->buffer_count++] = added;
     work->buffers = all;
     return added;
@@ -42,18 +66,33 @@ const buffer *plan_constant(plan *work, size_t bytes) {
     return add_buffer(work, bytes, true);
 }
 
-static buffer *place(plan *work, const graph_value *value, layout chosen, buffer *memory) {
-    buffer **placements = work->placements[value->index];
-    placements[chosen] = memory;
-    if (chosen != LAYOUT_PACKED && layouts_agree(&value->tensor.shape)) {
-        placements[LAYOUT_PLAIN] = placements[LAYOUT_CHANNELS_LAST] = memory;
+/* Gives a value a buffer in one layout, which starts where `memory` does. */
+static buffer *place_once(plan *work, const graph_value *value, layout chosen,
+                          const buffer *memory) {
+    buffer *added = memory == NULL ? NULL : add_buffer(work, 0, false);
+    if (added != NULL) {
+        const shape dims = layout_shape(&value->tensor.shape, chosen);
+        const size_t element_bytes = type_bytes(value->tensor.type);
+        *added = (buffer){.data = memory->data,
+                          .bytes = (size_t)shape_count(&dims) * element_bytes,
+                          .width_bytes = (size_t)shape_row_length(&dims) * element_bytes,
+                          .owner = memory->owner,
+                          .offset = memory->offset};
+        added->pixel_bytes = added->width_bytes;
     }
-    return memory;
+    return work->placements[value->index][chosen] = added;
+}
+
+static buffer *place(plan *work, const graph_value *value, layout chosen, const buffer *memory) {
+    if (chosen != LAYOUT_PACKED && layouts_agree(&value->tensor.shape)) {
+        place_once(work, value, chosen == LAYOUT_PLAIN ? LAYOUT_CHANNELS_LAST : LAYOUT_PLAIN,
+                   memory);
+    }
+    return place_once(work, value, chosen, memory);
 }
 
 const buffer *plan_write(plan *work, const graph_value *value, layout chosen) {
-    tensor stored = value->tensor;
-    stored.shape = chosen == LAYOUT_PACKED ? shape_when_packed(&stored.shape) : stored.shape;
+    const tensor stored = {value->tensor.type, layout_shape(&value->tensor.shape, chosen), NULL};
     return place(work, value, chosen, add_buffer(work, tensor_bytes(&stored), false));
 }
 
@@ -95,8 +134,8 @@ static void copy_constant(plan *work, const graph_value *value, layout wanted) {
 
 static const buffer *mark_read(const plan *work, buffer *memory) {
     if (memory != NULL) {
-        memory->last_use = MAX(memory->last_use, work->stage);
-        memory->read_count++;
+        memory->owner->last_use = MAX(memory->owner->last_use, work->stage);
+        memory->owner->read_count++;
     }
     return memory;
 }
@@ -133,7 +172,7 @@ pare_status plan_allocate(plan *work, pare_error *error) {
     size_t count = 0;
     for (size_t i = 0; i < work->buffer_count; i++) {
         const buffer *own = work->buffers[i];
-        if (own->data == NULL) {
+        if (own->data == NULL && own->owner == own) {
             lives[count++] = (live_buffer){.bytes = own->bytes + KERNEL_SLACK_BYTES,
                                            .first_use = own->first_use,
                                            .last_use = own->last_use};
@@ -146,8 +185,10 @@ pare_status plan_allocate(plan *work, pare_error *error) {
         return error_out_of_memory(error);
     }
     for (size_t i = 0, next = 0; i < work->buffer_count; i++) {
-        if (work->buffers[i]->data == NULL) {
-            work->buffers[i]->data = base + lives[next++].offset;
+        buffer *own = work->buffers[i];
+        if (own->data == NULL) {
+            own->data = own->owner == own ? base + lives[next++].offset
+                                          : (char *)own->owner->data + own->offset;
         }
     }
     return PARE_OK;
@@ -155,16 +196,22 @@ pare_status plan_allocate(plan *work, pare_error *error) {
 
 bool plan_move_input(plan *work, const graph_value *input, void *data) {
     const graph *network = work->graph;
-    buffer *memory = work->placements[input->index][LAYOUT_PLAIN];
+    buffer *owner = work->placements[input->index][LAYOUT_PLAIN]->owner;
     for (size_t i = 0; i < network->output_count; i++) {
-        if (work->placements[network->outputs[i]->index][LAYOUT_PLAIN] == memory) {
+        const buffer *output = work->placements[network->outputs[i]->index][LAYOUT_PLAIN];
+        if (output != NULL && output->owner == owner) {
             return false;
         }
     }
-    memory->data = data;
+    for (size_t i = 0; i < work->buffer_count; i++) {
+        if (work->buffers[i]->owner == owner) {
+            work->buffers[i]->data = (char *)data + work->buffers[i]->offset;
+        }
+    }
     for (size_t i = 0; i < network->value_count; i++) {
-        if (work->placements[i][LAYOUT_PLAIN] == memory) {
-            network->values[i]->tensor.data = data;
+        const buffer *plain = work->placements[i][LAYOUT_PLAIN];
+        if (plain != NULL && plain->owner == owner) {
+            network->values[i]->tensor.data = plain->data;
         }
     }
     return true;

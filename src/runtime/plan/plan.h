@@ -25,14 +25,36 @@ static inline shape shape_when_packed(const shape *dims) {
                  dims->dims[3]);
 }
 
-/* Memory for one value in one layout, with slack after it. Views of a value share its buffer. */
+/* Memory for one value in one layout, with slack after it. It may lie within another's. */
 typedef struct buffer {
-    size_t bytes;     /* 0 once a ring has taken its place. */
+    /* A constant has it from the start, the others once the plan is complete. It is aligned only to
+     * an element. */
+    void *data;
+    size_t bytes; /* Of its own elements; 0 once a ring has taken its place. */
+
+    /* A pixel is all the channels at one place of a channels-last image, or a row along the last
+     * axis of a plain tensor. Both sizes are 0 for memory that no value has. */
+    size_t width_bytes; /* Of one pixel. */
+    size_t pixel_bytes; /* From one to the next. In a slice, other tensors lie between them. */
+
+    struct buffer *owner; /* Of the memory: itself, or the buffer in which it starts at `offset`. */
+    size_t offset;
+
+    /* Kept for owners, over all that lies within them. */
     size_t first_use; /* Stages. */
     size_t last_use;
     size_t read_count;
-    void *data; /* A constant has it from the start, the others once the plan is complete. */
 } buffer;
+
+static inline bool buffer_is_slice(const buffer *memory) {
+    return memory->pixel_bytes != memory->width_bytes;
+}
+
+/* The shape of a tensor as it lies in memory, where a byte of packed codes is one element. */
+shape layout_shape(const shape *dims, layout chosen);
+
+/* layout_strides for a tensor in this buffer, which may be a slice. */
+strides buffer_strides(const buffer *memory, const tensor *content, layout chosen);
 
 /* Row y of an image, or of a ring that holds only its latest rows. */
 typedef struct image_rows {

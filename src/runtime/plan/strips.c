@@ -125,10 +125,15 @@ static size_t band_count_of(const plan *work, const row_rule *last) {
     return last->images % threads == 0 ? 1 : MIN(threads, (size_t)last->y.output);
 }
 
+static bool fills_owner(const buffer *memory) {
+    return memory->bytes == memory->owner->bytes;
+}
+
 static bool feeds(const row_rule *maker, const row_rule *reader) {
     return maker->run != NULL && reader->run != NULL && !reader->needs_whole_input &&
-           !maker->needs_whole_output && maker->output == reader->input &&
-           maker->output->read_count == 1 && maker->images == reader->images &&
+           !maker->needs_whole_output && maker->output->owner == reader->input->owner &&
+           fills_owner(maker->output) && fills_owner(reader->input) &&
+           maker->output->owner->read_count == 1 && maker->images == reader->images &&
            maker->y.output == reader->y.input && maker->output_row_bytes == reader->input_row_bytes;
 }
 
@@ -166,7 +171,7 @@ static void adjust_buffers(plan *work, const operation *operations, size_t count
             memory->last_use = MAX(memory->last_use, last_stage);
         }
         for (size_t k = 0; k + 1 < count; k++) {
-            memory->bytes = memory == operations[k].rows.output ? 0 : memory->bytes;
+            memory->bytes = memory->owner == operations[k].rows.output->owner ? 0 : memory->bytes;
         }
     }
 }
