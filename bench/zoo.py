@@ -2,7 +2,8 @@
 
 Every parameter is randomized and batch norm is fitted: as initialized, many of these networks have
 a zero head or vanishing activations, and any kernel would pass. `zoo.py FOLDER NAME...` writes
-NAME.onnx; a name that ends in -int8 is that network from ONNX Runtime's quantizer.
+NAME.onnx; a name that ends in -int8 is that network from ONNX Runtime's quantizer, and one that
+ends in -nncf is from NNCF's. A name that is in no table is taken for one of timm's.
 """
 
 import logging
@@ -12,8 +13,8 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from families import FAMILIES, from_timm
 
-SHAPE = (2, 3, 224, 224)
 IRREGULAR_WIDTHS = (35, 70, 141, 282)
 
 NETWORKS = {
@@ -36,6 +37,10 @@ def build(name: str, **settings: int) -> Any:
     import torch
     import torchvision
 
+    if name in FAMILIES:
+        return FAMILIES[name].build()
+    if name not in NETWORKS and name not in torchvision.models.list_models():
+        return from_timm(name)
     if name != "resnet18_irregular":
         return torchvision.models.get_model(name, **settings)
     network = torchvision.models.resnet18()
@@ -57,6 +62,8 @@ def randomized(name: str, shape: tuple[int, ...], **settings: int) -> Any:
     network = build(name, **settings)
     with torch.no_grad():
         for label, parameter in network.named_parameters():
+            if ".dfl." in label:
+                continue
             if label.endswith("layer_scale") or (parameter.ndim == 1 and "weight" in label):
                 parameter.uniform_(0.5, 1)
             else:
@@ -69,14 +76,25 @@ def randomized(name: str, shape: tuple[int, ...], **settings: int) -> Any:
     return network.eval()
 
 
+def title_of(name: str) -> str:
+    return FAMILIES[name].title if name in FAMILIES else NETWORKS.get(name, name)
+
+
+def shape_of(name: str) -> tuple[int, int, int]:
+    return FAMILIES[name].shape if name in FAMILIES else (3, 224, 224)
+
+
 def export(name: str, path: Path) -> None:
+    """torchvision's networks and the two of the first table take any batch; the others one image."""
     import torch
 
-    network = randomized(name, SHAPE)
-    ports = {"input": {0: "batch"}, "output": {0: "batch"}}
+    shape = (2, *shape_of(name))
+    network = randomized(name, shape)
+    is_dynamic = name in NETWORKS or name in ("yolov8n", "vit_s")
+    ports = {"input": {0: "batch"}, "output": {0: "batch"}} if is_dynamic else None
     torch.onnx.export(
         network,
-        (torch.randn(SHAPE),),
+        (torch.randn(shape if is_dynamic else (1, *shape[1:])),),
         path,
         input_names=["input"],
         output_names=["output"],
@@ -86,11 +104,11 @@ def export(name: str, path: Path) -> None:
     )
 
 
-def quantize(source: Path, path: Path) -> None:
+def quantize(source: Path, path: Path, sample: Any) -> None:
     from onnxruntime import quantization
 
     class Reader(quantization.CalibrationDataReader):  # type: ignore[misc]
-        batches = [{"input": np.random.default_rng(0).normal(size=SHAPE).astype(np.float32)}]
+        batches = [{"input": sample}]
 
         def get_next(self) -> object:
             return self.batches.pop() if self.batches else None
@@ -100,12 +118,33 @@ def quantize(source: Path, path: Path) -> None:
     )
 
 
+def quantize_with_nncf(source: Path, path: Path, sample: Any) -> None:
+    """With the settings that NNCF's manual gives for speed, and for transformers."""
+    sys.modules["openvino_telemetry"] = None  # type: ignore[assignment]
+    import nncf
+    import onnx
+
+    model = onnx.load(source)
+    attends = sum(node.op_type == "Softmax" for node in model.graph.node) > 3
+    quantized = nncf.quantize(
+        model,
+        nncf.Dataset([{"input": sample}]),
+        subset_size=1,
+        model_type=nncf.ModelType.TRANSFORMER if attends else None,
+        advanced_parameters=nncf.AdvancedQuantizationParameters(disable_bias_correction=True),
+    )
+    onnx.save(quantized, path)
+
+
 def make(folder: Path, name: str) -> Path:
     path = folder / f"{name}.onnx"
     if not path.exists():
         partial = path.with_suffix(".partial.onnx")
-        if name.endswith("-int8"):
-            quantize(make(folder, name.removesuffix("-int8")), partial)
+        network, _, form = name.partition("-")
+        if form:
+            sample = np.random.default_rng(0).normal(size=(1, *shape_of(network)))
+            quantizer = {"int8": quantize, "nncf": quantize_with_nncf}[form]
+            quantizer(make(folder, network), partial, sample.astype(np.float32))
         else:
             export(name, partial)
         partial.rename(path)

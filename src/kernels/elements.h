@@ -1,4 +1,4 @@
-/* What the kernels of list.h take that work on elements, along one axis, or on windows. */
+/* The kernels that work element by element, and the types that all kernels share. */
 #ifndef PARE_KERNELS_ELEMENTS_H
 #define PARE_KERNELS_ELEMENTS_H
 
@@ -58,29 +58,6 @@ typedef struct combine_block {
     void *output;
 } combine_block;
 
-typedef struct pool_tap {
-    size_t offset; /* In bytes, from the start of a row. */
-    float weight;
-} pool_tap;
-
-/* One row of output. Its pixel x comes from taps[tap_starts[x] .. tap_starts[x + 1] - 1] in each of
- * the input rows; there is at least one of each. */
-typedef struct pool_row {
-    const char *const *rows;
-    const float *row_weights;
-    size_t row_count;
-    const pool_tap *taps;
-    const uint32_t *tap_starts;
-    size_t width;
-    size_t channel_count;
-    char *output;
-
-    /* A maximum ignores these and the weights. */
-    number_format format;
-    bool writes_bytes;
-    rounding rule;
-} pool_row;
-
 /* The rows of a table of statistics. Steps are the squared differences within pairs of rows. */
 enum {
     STATISTIC_LOWS,
@@ -91,5 +68,22 @@ enum {
     STATISTIC_STEPS,
     STATISTIC_COUNT
 };
+
+/* Rows of list.h. */
+#define ELEMENTWISE_KERNEL_LIST(KERNEL)                                                            \
+    /* Row r of the sums, which is whole vectors and at most a panel wide, goes to pixel           \
+     * pixels[r], or to pixel r if that is NULL. */                                                \
+    KERNEL(finish, GROUP_ALWAYS, const destination *to, const void *sums, const uint32_t *pixels,  \
+           size_t row_count)                                                                       \
+    /* output = input / scale, rounded. */                                                         \
+    KERNEL(quantize, GROUP_ALWAYS, const float *input, size_t count, float scale,                  \
+           const rounding *rule, uint8_t *output)                                                  \
+    KERNEL(combine, GROUP_ALWAYS, const combine_block *block)                                      \
+    /* Within 1e-6 of the larger of its result and 1. The output may be the input. */              \
+    KERNEL(activate, GROUP_ALWAYS, const activation *rule, const float *input, block_size size,    \
+           float *output)                                                                          \
+    /* The output may be the input. */                                                             \
+    KERNEL(look_up, GROUP_ALWAYS, const uint8_t table[256], const uint8_t *input, block_size size, \
+           uint8_t *output)
 
 #endif

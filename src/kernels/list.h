@@ -8,6 +8,10 @@
 #ifndef PARE_KERNELS_LIST_H
 #define PARE_KERNELS_LIST_H
 
+#include "kernels/copies.h"
+#include "kernels/images.h"
+#include "kernels/rows.h"
+
 /* An emitted library keeps or drops a group as a whole. So each must serve only layers or methods
  * that the library then leaves out with it. */
 typedef enum kernel_group {
@@ -23,30 +27,23 @@ typedef enum kernel_group {
     GROUP_CODES = 1 << 8,
     GROUP_LOOKUP = 1 << 9,
     GROUP_POPCOUNT = 1 << 10,
+    GROUP_ATTENTION = 1 << 11,
+    GROUP_IMAGE_NORM = 1 << 12,
+    GROUP_REDUCE = 1 << 13,
+    GROUP_SAMPLE = 1 << 14,
+    GROUP_RECURRENT = 1 << 15,
+    GROUP_UNARY = 1 << 16,
+    GROUP_SELECT = 1 << 17,
+    GROUP_COPY = 1 << 18,
+    GROUP_CHAIN = 1 << 19,
+    GROUP_SPARSE_BLOCKS = 1 << 20,
 } kernel_group;
 
 #define KERNEL_LIST(KERNEL)                                                                        \
-    /* Row r of the sums, which is whole vectors and at most a panel wide, goes to pixel           \
-     * pixels[r], or to pixel r if that is NULL. */                                                \
-    KERNEL(finish, GROUP_ALWAYS, const destination *to, const void *sums, const uint32_t *pixels,  \
-           size_t row_count)                                                                       \
-    /* output = input / scale, rounded. */                                                         \
-    KERNEL(quantize, GROUP_ALWAYS, const float *input, size_t count, float scale,                  \
-           const rounding *rule, uint8_t *output)                                                  \
-    KERNEL(combine, GROUP_ALWAYS, const combine_block *block)                                      \
-    /* Within 1e-6 of the larger of its result and 1. The output may be the input. */              \
-    KERNEL(activate, GROUP_ALWAYS, const activation *rule, const float *input, block_size size,    \
-           float *output)                                                                          \
-    /* The output may be the input. */                                                             \
-    KERNEL(look_up, GROUP_ALWAYS, const uint8_t table[256], const uint8_t *input, block_size size, \
-           uint8_t *output)                                                                        \
-    /* The weighted sum of the taps. */                                                            \
-    KERNEL(blend, GROUP_POOL, const pool_row *job)                                                 \
-    /* Down each column. The output may be the input. */                                           \
-    KERNEL(softmax, GROUP_SOFTMAX, const float *input, block_size size, float *output)             \
-    /* Along each row: (x - mean) / sqrt(variance + epsilon) * scales + biases. */                 \
-    KERNEL(normalize, GROUP_NORMALIZE, const float *input, block_size size, float epsilon,         \
-           const float *scales, const float *biases, float *output)                                \
+    ELEMENTWISE_KERNEL_LIST(KERNEL)                                                                \
+    ROW_KERNEL_LIST(KERNEL)                                                                        \
+    IMAGE_KERNEL_LIST(KERNEL)                                                                      \
+    COPY_KERNEL_LIST(KERNEL)                                                                       \
     /* Adds each column to the figures that the table, size.columns wide, has for it. */           \
     KERNEL(statistics, GROUP_STATISTICS, const float *input, block_size size, float *table)        \
     /* A packed code counts the bounds that its tally exceeds. Those are CODE_LIMIT rows, which    \
@@ -67,15 +64,8 @@ typedef enum kernel_group {
 
 /* Those that come in two, for images of floats and of bytes: NAME_floats and NAME_bytes. */
 #define ELEMENT_KERNEL_LIST(KERNEL)                                                                \
-    /* output[column * output_stride + row] = input[row * size.stride + column] */                 \
-    KERNEL(transpose, GROUP_ALWAYS, const void *input, block_size size, void *output,              \
-           size_t output_stride)                                                                   \
-    /* The largest of the taps. */                                                                 \
-    KERNEL(maximum, GROUP_POOL, const pool_row *job)                                               \
-    /* The sum of each column, of at most a panel; `sums` holds a whole one. Floats are then       \
-     * multiplied by `factor`; bytes give int32 and ignore it. */                                  \
-    KERNEL(sum_pixels, GROUP_SUM_PIXELS, const void *input, block_size size, float factor,         \
-           void *sums)                                                                             \
+    IMAGE_ELEMENT_KERNEL_LIST(KERNEL)                                                              \
+    COPY_ELEMENT_KERNEL_LIST(KERNEL)                                                               \
     /* Transforms one tile. Reads one pixel pointer for each point, and writes the channels of     \
      * point p, rounded up to whole vectors, at output + p * point_bytes. Bytes become int16. */   \
     KERNEL(winograd_input, GROUP_WINOGRAD, winograd_kind kind, const void *const *pixels,          \

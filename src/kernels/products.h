@@ -2,7 +2,7 @@
 #ifndef PARE_KERNELS_PRODUCTS_H
 #define PARE_KERNELS_PRODUCTS_H
 
-#include "kernels/elements.h"
+#include "kernels/finish.h"
 #include "kernels/winograd_matrices.h"
 
 /* Every product consumes 32-bit words of input and of weights, and adds into 32-bit sums. */
@@ -24,38 +24,6 @@ static inline int product_depth(product_kind kind) {
 static inline bool product_is_integer(product_kind kind) {
     return kind == PRODUCT_INT16 || kind == PRODUCT_BYTES;
 }
-
-/* Two quantized terms, in units of their sum's scale:
- *     (a - a's zero point) * a_ratio + (b - b_zero_point) * b_ratio */
-typedef struct quantized_sum {
-    float a_ratio;
-    float b_ratio;
-    int32_t b_zero_point;
-} quantized_sum;
-
-/* Values of less than this magnitude can be rounded first and clamped afterwards, as bytes. */
-#define ROUNDING_LIMIT 0x1p22
-
-/* What turns a layer's sums into its output. */
-typedef struct epilogue {
-    const void *biases;       /* For each channel, of the sums' type. */
-    const float *multipliers; /* For each channel when the sums are int32; otherwise NULL. */
-    bool writes_bytes;        /* Only from int32 sums. */
-    bool is_bounded;          /* No value reaches ROUNDING_LIMIT, whatever the input. */
-    rounding inner;           /* With a residual: the layer's own rounding, before it. */
-    quantized_sum sum;
-    rounding output;
-} epilogue;
-
-/* Some adjacent channels of an output's pixels. */
-typedef struct destination {
-    const epilogue *rule;
-    size_t first_channel; /* Into the biases and multipliers. */
-    size_t channel_count;
-    size_t pixel_bytes;   /* From one pixel to the next. */
-    char *output;         /* The first of these channels, of pixel 0. */
-    const char *residual; /* NULL, or the same place in a tensor like the output. */
-} destination;
 
 /* sums[r][c] = the sum over segments s and words k of
  *     input[row_offsets[r] + segment_offsets[s]][k] * weights[s][k][c]

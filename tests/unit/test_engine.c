@@ -6,6 +6,7 @@
 #include "support/check.h"
 #include "support/integer_reference.h"
 #include "support/random_network.h"
+#include "support/wide_kernels.h"
 
 #include <pthread.h>
 #include <stdlib.h>
@@ -13,27 +14,45 @@
 
 #define RANDOM_NETWORK_COUNT 80
 
+/* A bit for each method that can compute some layer. */
+static uint64_t methods_that_apply(const pare_engine *engine, const kernel_set *kernels,
+                                   int batch_size) {
+    const context_options options = {
+        .batch_size = batch_size, .thread_count = 1, .kernels = kernels, .strips = STRIPS_NEVER};
+    pare_context *context;
+    assert_ok(context_create(engine, &options, &context, &test_error));
+    uint64_t choices = 0;
+    for (size_t i = 0; i < context_operation_count(context); i++) {
+        choices |= context_operation(context, i)->method_choices;
+    }
+    pare_context_free(context);
+    return choices;
+}
+
 /* Runs the model on each path that this CPU has. A tolerance of 0 asks for equal bytes. */
 static void check_every_path(const char *label, uint64_t seed, const model *subject, int batch_size,
                              const float *input, const float *expected, size_t count,
                              double tolerance) {
     pare_engine *engine;
-    unsigned features;
     assert_ok(compile_model(subject, &(compile_options){0}, &engine, &test_error));
-    assert_ok(cpu_features(&features, &test_error));
-    for (size_t set = 0; set < kernel_set_count; set++) {
-        for (size_t i = 0; (kernel_sets[set]->needs & ~features) == 0 && context_method_name(i);
-             i++) {
+    const kernel_set *kernels;
+    for (size_t set = 0; (kernels = testable_kernels(set)) != NULL; set++) {
+        const uint64_t choices = methods_that_apply(engine, kernels, batch_size);
+        for (size_t i = 0; context_method_name(i) != NULL; i++) {
+            /* The first two run in any case, for the layers that have no methods. */
+            if (i > 1 && (choices >> i & 1) == 0) {
+                continue;
+            }
             context_options options = {.batch_size = batch_size,
                                        .thread_count = 1 + (int)((seed + i) % 3),
                                        .method = context_method_name(i),
-                                       .kernels = kernel_sets[set],
+                                       .kernels = kernels,
                                        .strips = i % 2 == 0 ? STRIPS_ALWAYS : STRIPS_WHERE_FASTER};
             float *actual = run_engine(engine, &options, input);
             double difference = relative_error(actual, expected, count);
             free(actual);
             require(difference <= tolerance, "%s %d, %s, %s: off by %g", label, (int)seed,
-                    kernel_sets[set]->name, options.method, difference);
+                    kernels->name, options.method, difference);
         }
     }
     pare_engine_free(engine);

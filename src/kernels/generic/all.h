@@ -1,7 +1,6 @@
 /* Every generic kernel, for the vectors of the including file. Each group uses those before it. */
 #include "kernels/generic/finish.h"
 
-#include "kernels/generic/activation.h"
 #include "kernels/generic/binary.h"
 #include "kernels/generic/depthwise.h"
 #include "kernels/generic/elements.h"
@@ -10,7 +9,8 @@
 #include "kernels/generic/transpose.h"
 #include "kernels/generic/winograd.h"
 
-#include "kernels/generic/pool.h"
+#include "kernels/generic/images.h"
+#include "kernels/generic/rows.h"
 
 #ifdef HAS_BYTE_PRODUCTS
 DEFINE_MULTIPLY(multiply_bytes, PRODUCT_BYTES)

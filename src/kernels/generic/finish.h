@@ -1,9 +1,6 @@
 /* From sums to outputs: bias, rescaling, residual, clamp and rounding. Products and sums are
  * rounded one by one, never fused, so that every instruction set gives the same bytes. */
-
-INLINE floats clamp_floats(floats vector, float low, float high) {
-    return smaller(broadcast_float(high), larger(broadcast_float(low), vector));
-}
+#include "kernels/generic/activation.h"
 
 /* A NaN becomes the lower bound. */
 INLINE floats clamp_for_rounding(floats vector, rounding rule) {

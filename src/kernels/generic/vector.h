@@ -116,6 +116,19 @@ INLINE words zip(words a, words b, bool takes_high) {
                       : __builtin_shufflevector(a, b, LOW_PAIRS);
 }
 
+/* Zeros past the first `count` lanes. */
+INLINE floats first_lanes(floats vector, size_t count) {
+    return (floats)((words)vector & (words)((ints){LANE_NUMBERS} < (int32_t)MIN(count, LANES)));
+}
+
+INLINE float sum_of_lanes(floats vector) {
+    UNROLL for (int width = LANES; width > 1; width /= 2) {
+        vector = (floats)zip((words)vector, (words)vector, false) +
+                 (floats)zip((words)vector, (words)vector, true);
+    }
+    return vector[0];
+}
+
 /* sum + the products of the input's and the weights' elements, within each lane. */
 INLINE words multiply_add(product_kind kind, words sum, words input, words weights);
 
@@ -124,6 +137,10 @@ INLINE floats larger(floats a, floats b);
 INLINE floats smaller(floats a, floats b);
 INLINE words larger_bytes(words a, words b);
 INLINE words smaller_bytes(words a, words b);
+
+INLINE floats clamp_floats(floats vector, float low, float high) {
+    return smaller(broadcast_float(high), larger(broadcast_float(low), vector));
+}
 
 /* Half to even, for magnitudes below ROUNDING_LIMIT. */
 INLINE ints round_to_ints(floats vector);

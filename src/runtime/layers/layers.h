@@ -58,9 +58,9 @@ struct layer_type {
     void (*emit)(plan *work, const planned_layer *self);
 };
 
-extern const layer_type arithmetic_layer, binary_layer, convolution_layer, copy_layer,
-    dynamic_layer, global_average_layer, levels_layer, matmul_layer, normalization_layer,
-    pool_layer, softmax_layer, table_layer, view_layer;
+extern const layer_type arithmetic_layer, attention_layer, binary_layer, convolution_layer,
+    copy_layer, dynamic_layer, global_average_layer, levels_layer, matmul_layer,
+    normalization_layer, pool_layer, softmax_layer, table_layer, view_layer;
 
 /* Phase 2, and what layers may call during it. */
 pare_status schedule_assign(schedule *order, pare_error *error);

@@ -1,0 +1,2 @@
+/* The kernels of kernels/images.h. */
+#include "kernels/generic/pool.h"
