@@ -15,6 +15,31 @@
 #define SPARSE_ROW_BYTES ((size_t)SPARSE_TILE_PIXELS * WORD_BYTES)
 #define SPARSE_BLOCK_BYTES (SPARSE_BLOCK_FILTERS * SPARSE_ROW_BYTES)
 
+/* A tile's pixels fill at most this many vectors. */
+#define TILE_VECTOR_LIMIT 8
+
+/* Windows are read with whole vectors, which may start this far outside the tiles. */
+#define TILE_MARGIN_BYTES 128
+
+/* An image in tiles is [tile][word of a pixel][pixel of the tile], between two margins. Pixels are
+ * numbered through the batch. The last tile may have fewer than the others, and as much room. */
+typedef struct pixel_tiles {
+    size_t count;
+    size_t pixels; /* In each; whole vectors. */
+} pixel_tiles;
+
+static inline pixel_tiles pixel_tiles_of(int lanes, size_t pixel_count) {
+    const int64_t vectors = MAX(divide_up((int64_t)pixel_count, lanes), 1);
+    const int64_t count = divide_up(vectors, TILE_VECTOR_LIMIT);
+    return (pixel_tiles){(size_t)count, (size_t)(divide_up(vectors, count) * lanes)};
+}
+
+static inline size_t tiled_image_bytes(int lanes, size_t pixel_count, size_t pixel_bytes) {
+    const pixel_tiles tiles = pixel_tiles_of(lanes, pixel_count);
+    return tiles.count * tiles.pixels * (size_t)round_up((int64_t)pixel_bytes, WORD_BYTES) +
+           2 * (size_t)TILE_MARGIN_BYTES;
+}
+
 /* Offsets count these, which is the most that x86 addressing multiplies by. */
 #define SPARSE_OFFSET_BYTES 8
 
