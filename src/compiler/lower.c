@@ -13,8 +13,8 @@
 
 #define SIGN_OFFSET 128
 
-/* Appends a node like this conversion, from another input. Its output gets the type, and the
- * input's shape. */
+/* Appends a node like this conversion or Clip, from another input. Its output gets the type, and
+ * the input's shape. */
 static graph_value *convert_like(graph *network, const graph_node *pattern, graph_value *input,
                                  pare_type type) {
     graph_value *output =
@@ -41,17 +41,34 @@ static graph_value *change_sign(graph *network, graph_value *bytes) {
                        INPUTS(floats, one, zero_points[!is_signed]));
 }
 
-static bool has_one_zero_point(const graph_node *node) {
-    const graph_value *zero_point = node_input(node, 2);
-    return shape_count(&node->inputs[1]->tensor.shape) == 1 &&
-           (zero_point == NULL || value_is_constant(zero_point));
+/* Whether an input is left out, or an int8 constant. */
+static bool can_raise(const graph_node *node, size_t index) {
+    const graph_value *input = node_input(node, index);
+    return input == NULL || (value_is_constant(input) && input->tensor.type == PARE_INT8);
 }
 
-static void raise_zero_point(graph *network, graph_node *node) {
-    uint8_t raised =
-        SIGN_OFFSET + (op_input(node, 2) == NULL ? 0 : tensor_get_byte(op_input(node, 2), 0));
-    node_set_input(network, node, 2,
-                   graph_add_constant(network, node->name, PARE_UINT8, (shape){0}, &raised));
+/* Replaces such an input with uint8 of this shape. One that is left out stands for zeros. */
+static void raise_constant(graph *network, graph_node *node, size_t index, shape dims) {
+    const tensor *given = op_input(node, index);
+    graph_value *raised = graph_add_constant(network, node->name, PARE_UINT8, dims, NULL);
+    for (int64_t i = 0; raised != NULL && i < shape_count(&dims); i++) {
+        tensor_set_integer(&raised->tensor, i,
+                           SIGN_OFFSET + (given == NULL ? 0 : tensor_get_byte(given, i)));
+    }
+    node_set_input(network, node, index, raised);
+}
+
+/* The zero points of a conversion, or the bounds of a Clip. */
+static void raise_settings(graph *network, graph_node *node) {
+    if (node->op != &op_clip) {
+        raise_constant(network, node, 2, op_input(node, 1)->shape);
+        return;
+    }
+    for (size_t i = 1; i < node->input_count; i++) {
+        if (node->inputs[i] != NULL) {
+            raise_constant(network, node, i, (shape){0});
+        }
+    }
 }
 
 /* The node's outputs become uint8. Their old values are made from those, in case anything else
@@ -71,25 +88,28 @@ static void raise_outputs(graph *network, graph_node *node, graph_value **raised
 
 static void raise_node(graph *network, graph_node *node, graph_value **raised) {
     if (node->op == &op_quantize_linear) {
-        if (op_output(node)->type == PARE_INT8 && has_one_zero_point(node)) {
-            raise_zero_point(network, node);
+        if (op_output(node)->type == PARE_INT8 && can_raise(node, 2) &&
+            op_input(node, 0)->data == NULL) {
+            raise_settings(network, node);
             raise_outputs(network, node, raised);
         }
         return;
     }
     size_t count = node->op == &op_concat ? node->input_count : 1;
-    bool dequantizes = node->op == &op_dequantize_linear && has_one_zero_point(node);
-    bool is_raised = dequantizes || node->op == &op_concat || node->op->reads_only_shapes ||
-                     node_only_moves(node);
+    bool dequantizes = node->op == &op_dequantize_linear && can_raise(node, 2);
+    bool clips = node->op == &op_clip && can_raise(node, 1) && can_raise(node, 2);
+    bool is_raised = dequantizes || clips || node->op == &op_concat ||
+                     node->op->reads_only_shapes || node_only_moves(node);
     for (size_t i = 0; i < count && is_raised; i++) {
         is_raised = raised[node->inputs[i]->index] != NULL;
     }
     for (size_t i = 0; i < count && is_raised; i++) {
         node->inputs[i] = raised[node->inputs[i]->index];
     }
-    if (is_raised && dequantizes) {
-        raise_zero_point(network, node);
-    } else if (is_raised && !node->op->reads_only_shapes) {
+    if (is_raised && (dequantizes || clips)) {
+        raise_settings(network, node);
+    }
+    if (is_raised && !dequantizes && !node->op->reads_only_shapes) {
         raise_outputs(network, node, raised);
     }
 }
@@ -139,14 +159,15 @@ static void sink_dequantizer(graph *network, graph_node *node) {
     }
 }
 
-/* Joins the bytes of parts that all have one scale and no zero point, as codes do, and dequantizes
- * afterwards. */
+/* Joins the bytes of parts that all have the same scale and zero point, and dequantizes afterwards.
+ */
 static void sink_below_concat(graph *network, graph_node *node) {
     bool is_alike = node->op == &op_concat;
     for (size_t i = 0; i < node->input_count && is_alike; i++) {
         const operand part = operand_behind(node->inputs[i]);
-        is_alike = part.is_quantized && node_input(node->inputs[i]->producer, 2) == NULL &&
-                   part.scale == operand_behind(node->inputs[0]).scale;
+        const operand first = operand_behind(node->inputs[0]);
+        is_alike =
+            part.is_quantized && part.scale == first.scale && part.zero_point == first.zero_point;
     }
     if (is_alike) {
         move_bytes(network, node, node->input_count);
@@ -162,20 +183,30 @@ static graph_value *undone_source(const graph_node *quantizer, const graph_value
     return undoes ? value->producer->inputs[0] : NULL;
 }
 
-/* Quantizes the parts, and joins their bytes. */
+/* The node that alone reads the bytes, if it is a Clip with known bounds; or NULL. */
+static graph_node *clip_after(const graph_value *bytes) {
+    graph_node *clip = value_sole_consumer(bytes);
+    int32_t least;
+    int32_t most;
+    return clip != NULL && byte_clip_bounds(clip, &least, &most) ? clip : NULL;
+}
+
+/* Quantizes the parts, clips them as the whole was to be, and joins their bytes. */
 static void hoist_quantizer(graph *network, graph_node *node) {
     graph_node *after = node->op == &op_concat ? value_sole_consumer(node->outputs[0]) : NULL;
     if (after == NULL || after->op != &op_quantize_linear ||
         !operand_of_conversion(after, &(operand){0})) {
         return;
     }
+    graph_node *clip = clip_after(after->outputs[0]);
     for (size_t i = 0; i < node->input_count; i++) {
         graph_value *bytes = undone_source(after, node->inputs[i]);
-        node->inputs[i] =
-            bytes != NULL ? bytes : convert_like(network, after, node->inputs[i], PARE_UINT8);
+        bytes = bytes != NULL ? bytes : convert_like(network, after, node->inputs[i], PARE_UINT8);
+        node->inputs[i] = clip == NULL ? bytes : convert_like(network, clip, bytes, PARE_UINT8);
     }
-    node_replace_output(node, after->outputs[0]);
-    after->is_removed = true;
+    graph_node *last = clip == NULL ? after : clip;
+    node_replace_output(node, last->outputs[0]);
+    after->is_removed = last->is_removed = true;
 }
 
 static void drop_round_trip(graph *network, graph_node *node) {
@@ -198,6 +229,6 @@ pare_status lower_quantization(graph *network, pare_error *error) {
         }
         TRY(graph_check(network, error));
     }
-    TRY(graph_tidy(network, error));
-    return graph_infer(network, error);
+    TRY(graph_refresh(network, error));
+    return lower_byte_tops(network, error);
 }

@@ -16,4 +16,8 @@ pare_status lower_integer_products(graph *network, pare_error *error);
 /* Makes more of a quantized graph run on bytes. No result changes. */
 pare_status lower_quantization(graph *network, pare_error *error);
 
+/* Its last part: gives each DequantizeLinear whose bytes stay below 255 its TOP_ATTRIBUTE, and
+ * drops the Clips of bytes that change nothing. */
+pare_status lower_byte_tops(graph *network, pare_error *error);
+
 #endif

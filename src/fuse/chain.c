@@ -6,29 +6,88 @@
 
 #include <math.h>
 
-bool operand_of_conversion(const graph_node *node, operand *out) {
+static bool has_usable_scales(const graph_node *conversion) {
+    const tensor *scales = op_input(conversion, 1);
+    const tensor *zero_points = op_input(conversion, 2);
+    const int64_t count = shape_count(&scales->shape);
+    bool is_usable =
+        count > 0 && scales->data != NULL && (zero_points == NULL || zero_points->data != NULL);
+    for (int64_t i = 0; i < count && is_usable; i++) {
+        const float scale = ((const float *)scales->data)[i];
+        is_usable = isnormal(scale) && scale > 0;
+    }
+    return is_usable;
+}
+
+static bool read_conversion(const graph_node *node, bool is_wide, operand *out) {
     const graph_value *integers =
         node->op == &op_quantize_linear ? node->outputs[0] : node->inputs[0];
-
-    const tensor *scale = &node->inputs[1]->tensor;
-    const tensor *zero_point = op_input(node, 2);
-    if (integers->tensor.type != PARE_UINT8 || scale->data == NULL ||
-        shape_count(&scale->shape) != 1 || !isnormal(*(float *)scale->data) ||
-        tensor_get(scale, 0) < 0 || (zero_point != NULL && zero_point->data == NULL)) {
+    const bool is_by_channel = shape_count(&op_input(node, 1)->shape) != 1;
+    if (integers->tensor.type != PARE_UINT8 || (is_by_channel && !is_wide) ||
+        !has_usable_scales(node)) {
         return false;
     }
-    *out = (operand){.value = integers, .is_quantized = true, .scale = *(float *)scale->data};
-    out->zero_point = zero_point == NULL ? 0 : (int32_t)tensor_get_integer(zero_point, 0);
-
+    const tensor *zero_points = op_input(node, 2);
+    *out = (operand){.value = integers,
+                     .is_quantized = true,
+                     .scale = *(const float *)op_input(node, 1)->data,
+                     .zero_point = zero_points == NULL ? 0 : tensor_get_byte(zero_points, 0),
+                     .top = (uint8_t)node_int(node, TOP_ATTRIBUTE, UINT8_MAX)};
+    if (is_by_channel) {
+        out->by_channel = node;
+        out->channel_axis = op_axis(node, 1, integers->tensor.shape.rank);
+    }
     return true;
 }
 
-operand operand_behind(const graph_value *value) {
+bool operand_of_conversion(const graph_node *node, operand *out) {
+    return read_conversion(node, false, out);
+}
+
+static operand read_behind(const graph_value *value, bool is_wide) {
     operand result = {.value = value};
     if (value->producer != NULL && value->producer->op == &op_dequantize_linear) {
-        operand_of_conversion(value->producer, &result);
+        read_conversion(value->producer, is_wide, &result);
     }
     return result;
+}
+
+operand operand_behind(const graph_value *value) {
+    return read_behind(value, false);
+}
+
+operand wide_operand_behind(const graph_value *value) {
+    return read_behind(value, true);
+}
+
+float operand_scale(const operand *source, size_t channel) {
+    if (source->by_channel != NULL) {
+        return ((const float *)op_input(source->by_channel, 1)->data)[channel];
+    }
+    return source->is_quantized ? source->scale : 1;
+}
+
+int32_t operand_zero_point(const operand *source, size_t channel) {
+    const tensor *zero_points = source->by_channel == NULL ? NULL : op_input(source->by_channel, 2);
+    return zero_points == NULL ? source->zero_point
+                               : tensor_get_byte(zero_points, (int64_t)channel);
+}
+
+bool byte_clip_bounds(const graph_node *node, int32_t *least, int32_t *most) {
+    if (node->op != &op_clip || op_output(node)->type != PARE_UINT8) {
+        return false;
+    }
+    int32_t bounds[] = {0, UINT8_MAX};
+    for (size_t i = 0; i < ARRAY_COUNT(bounds); i++) {
+        const tensor *given = op_input(node, i + 1);
+        if (given != NULL && (given->data == NULL || given->type != PARE_UINT8)) {
+            return false;
+        }
+        bounds[i] = given == NULL ? bounds[i] : tensor_get_byte(given, 0);
+    }
+    *least = bounds[0];
+    *most = bounds[1];
+    return bounds[0] <= bounds[1];
 }
 
 const graph_node *private_producer(const graph_value *value) {
@@ -50,41 +109,66 @@ static void step_over_core(chain *fused) {
     fused->core = private_producer(fused->start);
 }
 
-chain chain_ending_at(const graph_node *last) {
-    chain fused = {.start = last->outputs[0], .core = last, .low = -INFINITY, .high = INFINITY};
+/* Takes in a QuantizeLinear, and the Clip of its bytes if there is one. */
+static void step_over_quantizer(chain *fused, bool is_wide) {
+    chain longer = *fused;
+    if (fused->core != NULL &&
+        byte_clip_bounds(fused->core, &longer.least_byte, &longer.most_byte)) {
+        step_over_core(&longer);
+    }
+    if (longer.core != NULL && longer.core->op == &op_quantize_linear &&
+        read_conversion(longer.core, is_wide, &longer.output)) {
+        step_over_core(&longer);
+        longer.output.value = fused->start;
+        *fused = longer;
+    }
+}
+
+static chain read_chain(const graph_node *last, bool is_wide) {
+    chain fused = {.start = last->outputs[0],
+                   .core = last,
+                   .low = -INFINITY,
+                   .high = INFINITY,
+                   .most_byte = UINT8_MAX};
     curve part;
     if (curve_of_bytes(last, &part)) {
         fused.has_curve = true;
         step_over_curve(&fused, &part);
     }
     fused.output.value = fused.start;
-    if (fused.core != NULL && fused.core->op == &op_quantize_linear &&
-        operand_of_conversion(fused.core, &fused.output)) {
-        step_over_core(&fused);
-    }
+    step_over_quantizer(&fused, is_wide);
     float low;
     float high;
     if (fused.core != NULL && clamp_bounds(fused.core, &low, &high) && low <= high) {
         fused.low = low;
         fused.high = high;
         step_over_core(&fused);
-    } else if (fused.core != NULL && !fused.output.is_quantized &&
+    } else if (fused.core != NULL && (is_wide || !fused.output.is_quantized) &&
                curve_of_activation(fused.core, &part, &fused.activation)) {
         step_over_curve(&fused, &part);
     }
     return fused;
 }
 
-rounding chain_rounding(const chain *fused) {
-    const operand *output = &fused->output;
-    if (!output->is_quantized) {
+chain chain_ending_at(const graph_node *last) {
+    return read_chain(last, false);
+}
+
+chain chain_widened(const chain *narrow, const graph_node *last) {
+    return narrow->output.value->tensor.type == PARE_UINT8 ? read_chain(last, true) : *narrow;
+}
+
+rounding chain_channel_rounding(const chain *fused, size_t channel) {
+    if (!fused->output.is_quantized) {
         return (rounding){fused->low, fused->high, 0};
     }
-    float least = (float)-output->zero_point;
-    float most = (float)(UINT8_MAX - output->zero_point);
-    return (rounding){.low = fminf(fmaxf(fused->low / output->scale, least), most),
-                      .high = fminf(fmaxf(fused->high / output->scale, least), most),
-                      .zero_point = output->zero_point};
+    const float scale = operand_scale(&fused->output, channel);
+    const int32_t zero_point = operand_zero_point(&fused->output, channel);
+    const float least = (float)(fused->least_byte - zero_point);
+    const float most = (float)(fused->most_byte - zero_point);
+    return (rounding){.low = fminf(fmaxf(fused->low / scale, least), most),
+                      .high = fminf(fmaxf(fused->high / scale, least), most),
+                      .zero_point = zero_point};
 }
 
 bool is_plain_sum(const graph_node *node) {

@@ -119,14 +119,23 @@ static void evaluate(const curve *part, void *points, void *results) {
     }
 }
 
+/* A Clip just after a quantizer is no curve, as the quantizer's own rounding can do it. */
+static bool only_narrows_quantizer(const curve *part) {
+    const graph_node *maker = part->source->producer;
+    return part->node_count == 1 && part->is_private && maker != NULL &&
+           maker->op == &op_quantize_linear && part->source->tensor.type == PARE_UINT8;
+}
+
 bool curve_of_bytes(const graph_node *last, curve *out) {
+    const bool gives_bytes = last->op == &op_quantize_linear ||
+                             (last->op == &op_clip && type_bytes(op_output(last)->type) == 1);
     bool is_found = false;
     curve part = {.is_private = true};
-    while (last->op == &op_quantize_linear && extend(&part, last)) {
+    while (gives_bytes && extend(&part, last)) {
         if (type_bytes(part.source->tensor.type) == 1) {
             *out = part;
             out->is_private &= is_read_only_by(&part, part.source);
-            is_found = true;
+            is_found = !only_narrows_quantizer(out);
         }
     }
     return is_found;

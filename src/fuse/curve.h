@@ -6,7 +6,7 @@
 #include "kernels/kernels.h"
 #include "ops/graph.h"
 
-#define CURVE_NODE_LIMIT 20
+#define CURVE_NODE_LIMIT 32
 #define CURVE_POINTS 256
 
 typedef struct curve {

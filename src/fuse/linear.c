@@ -5,6 +5,7 @@
 #include "kernels/binary.h"
 #include "ops/levels.h"
 #include "ops/strides.h"
+#include "ops/window.h"
 
 #include <math.h>
 
@@ -55,8 +56,68 @@ double linear_bias(const graph_match *found, size_t channel) {
            scaled_constant_scale(&bias, channel);
 }
 
-double linear_integer_bias(const graph_match *found, size_t channel, float sum_scale) {
-    return rint(linear_bias(found, channel) / sum_scale);
+size_t linear_input_channel(const graph_match *found, size_t channel) {
+    const graph_node *core = found->inner.core;
+    return found->inputs[LINEAR_INPUT].by_channel == NULL
+               ? 0
+               : channel / (linear_output_channels(core) / (size_t)conv_groups(core));
+}
+
+float linear_sum_scale(const graph_match *found, size_t channel) {
+    scaled_constant weights;
+    scaled_constant_of(found->inner.core->inputs[1], &weights);
+    const size_t scale_count = (size_t)shape_count(&weights.scales->shape);
+    return operand_scale(&found->inputs[LINEAR_INPUT], linear_input_channel(found, channel)) *
+           scaled_constant_scale(&weights, channel % scale_count);
+}
+
+double linear_integer_bias(const graph_match *found, size_t channel) {
+    return rint(linear_bias(found, channel) / linear_sum_scale(found, channel));
+}
+
+/* The largest magnitude that a sum of products can have, by the types and zero points alone. */
+static double largest_product_sum(const graph_node *node, const scaled_constant *weights) {
+    const int64_t middle = weights->stored->type == PARE_UINT8 ? 128 : 0;
+    int64_t largest_shift = 0;
+    for (int64_t i = 0, count = shape_count(&weights->scales->shape); i < count; i++) {
+        const int64_t shift = scaled_constant_zero_point(weights, (size_t)i) - middle;
+        largest_shift = MAX(largest_shift, MAX(shift, -shift));
+    }
+    const int64_t depth =
+        shape_count(&weights->stored->shape) / (int64_t)linear_output_channels(node);
+    return (double)depth * UINT8_MAX * (double)(128 + largest_shift);
+}
+
+bool linear_biases_fit(const graph_match *found) {
+    const graph_node *core = found->inner.core;
+    scaled_constant weights;
+    scaled_constant_of(core->inputs[1], &weights);
+    const double room = INT32_MAX - largest_product_sum(core, &weights);
+    bool fits = true;
+    for (size_t i = 0, count = linear_output_channels(core); i < count && fits; i++) {
+        fits = fabs(linear_integer_bias(found, i)) <= room;
+    }
+    return fits;
+}
+
+bool linear_has_one_zero_point(const graph_match *found) {
+    const operand *input = &found->inputs[LINEAR_INPUT];
+    const int64_t count = input->by_channel == NULL ? 0 : input->value->tensor.shape.dims[1];
+    bool is_same = true;
+    for (int64_t i = 1; i < count && is_same; i++) {
+        is_same = operand_zero_point(input, (size_t)i) == input->zero_point;
+    }
+    return is_same;
+}
+
+/* The axis of a layer's output that counts its filters. */
+static int channel_axis_of(const graph_node *core) {
+    return core->op == &op_gemm || core->op == &op_matmul ? op_output(core)->shape.rank - 1 : 1;
+}
+
+/* Whether an operand of the shape of the layer's output has one scale, or one for each filter. */
+static bool follows_filters(const operand *source, const graph_node *core) {
+    return source->by_channel == NULL || source->channel_axis == channel_axis_of(core);
 }
 
 /* Whether the node applies constant filters, and has one bias for all of them or one for each. */
@@ -83,30 +144,28 @@ static bool is_linear_layer(const graph_node *node, const graph_value *bias) {
            (is_per_tensor(&source) || source.axis == dims->rank - 1);
 }
 
-/* Whether the input and the weights are bytes, and no sum with its bias can pass an int32. */
-static bool suits_integers(const graph_match *found) {
-    const graph_node *node = found->inner.core;
-    const operand *input = &found->inputs[LINEAR_INPUT];
-    scaled_constant weights;
-    if (!input->is_quantized || !scaled_constant_of(node->inputs[1], &weights) ||
-        weights.scales == NULL || type_bytes(weights.stored->type) != 1) {
+/* The input can have a scale for each channel where each filter reads only one of them. */
+static bool suits_channel_scales(const graph_match *found) {
+    const graph_node *core = found->inner.core;
+    if (core->op != &op_conv || op_input(core, 1)->shape.dims[1] != 1 ||
+        found->inputs[LINEAR_INPUT].channel_axis != 1) {
         return false;
     }
-    size_t channels = linear_output_channels(node);
-    int64_t depth = shape_count(&weights.stored->shape) / (int64_t)channels;
-    size_t stored_count = (size_t)weights.stored->shape.dims[linear_filter_axis(node)];
-    int64_t middle = weights.stored->type == PARE_UINT8 ? 128 : 0;
-    for (size_t channel = 0; channel < channels; channel++) {
-        size_t filter = channel % stored_count;
-        double largest_weight =
-            128 + fabs((double)(scaled_constant_zero_point(&weights, filter) - middle));
-        double offset = linear_integer_bias(found, channel,
-                                            input->scale * scaled_constant_scale(&weights, filter));
-        if (!(fabs(offset) + (double)depth * UINT8_MAX * largest_weight <= INT32_MAX)) {
-            return false;
-        }
-    }
-    return true;
+    const window frame = window_of(core);
+    const bool pads =
+        (frame.y.pad_begin | frame.y.pad_end | frame.x.pad_begin | frame.x.pad_end) != 0;
+    return !pads || linear_has_one_zero_point(found);
+}
+
+/* Whether the input and the weights are bytes, and no sum can pass an int32. */
+static bool suits_integers(const graph_match *found) {
+    const graph_node *core = found->inner.core;
+    const operand *input = &found->inputs[LINEAR_INPUT];
+    scaled_constant weights;
+    return input->is_quantized && (input->by_channel == NULL || suits_channel_scales(found)) &&
+           scaled_constant_of(core->inputs[1], &weights) && weights.scales != NULL &&
+           type_bytes(weights.stored->type) == 1 &&
+           largest_product_sum(core, &weights) <= INT32_MAX;
 }
 
 /* MatMul has no bias, so exporters add one. */
@@ -124,47 +183,100 @@ static const graph_node *core_under_bias(const graph_node *node, const graph_val
     return node;
 }
 
-/* Sets the layer's input. A chain that ends in bytes must be computed in integers. */
+/* Sets the layer, its own chain and its input. */
 static bool match_core(graph_match *found, const chain *fused) {
     if (fused->core == NULL) {
         return false;
     }
     found->inner = *fused;
     const graph_node *core = found->inner.core = core_under_bias(fused->core, &found->bias);
-    if (!is_linear_layer(core, found->bias)) {
+    if (!is_linear_layer(core, found->bias) || !follows_filters(&fused->output, core)) {
         return false;
     }
-    found->inputs[LINEAR_INPUT] = operand_behind(core->inputs[0]);
-    if (suits_integers(found)) {
-        return true;
+    found->inputs[LINEAR_INPUT] = wide_operand_behind(core->inputs[0]);
+    if (!suits_integers(found)) {
+        found->inputs[LINEAR_INPUT] = (operand){.value = core->inputs[0]};
     }
-    found->inputs[LINEAR_INPUT] = (operand){.value = core->inputs[0]};
-    return !fused->output.is_quantized;
+    return true;
 }
 
-/* The sum of this term, if a convolution makes it, and the other, which is the residual. */
-static bool match_term(graph_match *found, const graph_value *own, const graph_value *other) {
-    bool is_quantized = found->chain.output.is_quantized;
-    operand made = is_quantized ? operand_behind(own) : (operand){.value = own};
-    found->inputs[LINEAR_RESIDUAL] =
-        is_quantized ? operand_behind(other) : (operand){.value = other};
-    const graph_node *maker = private_producer(made.value);
-    if (private_producer(own) == NULL || maker == NULL || made.is_quantized != is_quantized ||
-        found->inputs[LINEAR_RESIDUAL].is_quantized != is_quantized) {
+/* Whether bytes are read back with the scales and zero points that they were made with. */
+static bool reads_as_made(const operand *read, const operand *made) {
+    if (read->is_quantized != made->is_quantized || read->channel_axis != made->channel_axis ||
+        (read->by_channel == NULL) != (made->by_channel == NULL)) {
         return false;
     }
-    chain inner = chain_ending_at(maker);
-    return chain_only_rounds(&inner) && inner.output.is_quantized == is_quantized &&
-           inner.output.scale == made.scale && inner.output.zero_point == made.zero_point &&
-           match_core(found, &inner) && found->inner.core->op != &op_conv_transpose;
+    const int64_t count =
+        read->by_channel == NULL ? 1 : read->value->tensor.shape.dims[read->channel_axis];
+    bool is_same = true;
+    for (size_t i = 0; i < (size_t)count && is_same; i++) {
+        is_same = operand_scale(read, i) == operand_scale(made, i) &&
+                  operand_zero_point(read, i) == operand_zero_point(made, i);
+    }
+    return is_same;
+}
+
+/* Whether a layer and its chain make this term of a sum, and for that alone. */
+static bool match_own_term(graph_match *found, const graph_value *own) {
+    const operand made = wide_operand_behind(own);
+    const graph_node *maker = private_producer(made.value);
+    if (private_producer(own) == NULL || maker == NULL) {
+        return false;
+    }
+    const chain narrow = chain_ending_at(maker);
+    const chain inner = chain_widened(&narrow, maker);
+    return !inner.has_curve && reads_as_made(&made, &inner.output) && match_core(found, &inner) &&
+           found->inner.core->op != &op_conv_transpose &&
+           follows_filters(&found->chain.output, found->inner.core);
+}
+
+static bool is_addend(const graph_value *value, const graph_node *core) {
+    const shape *dims = &value->tensor.shape;
+    const int axis = dims->rank - op_output(core)->shape.rank + channel_axis_of(core);
+    const int64_t count = shape_count(dims);
+    scaled_constant numbers;
+    return scaled_constant_of(value, &numbers) &&
+           (count == 1 || (axis >= 0 && dims->dims[axis] == count &&
+                           (size_t)count == linear_output_channels(core)));
+}
+
+/* The sum of a layer's output and a residual or an addend. */
+static bool match_sum(graph_match *found, const graph_value *own, const graph_value *other) {
+    const shape *dims = &op_output(found->chain.core)->shape;
+    if (!shape_equal(&own->tensor.shape, dims) || !match_own_term(found, own)) {
+        return false;
+    }
+    const graph_node *core = found->inner.core;
+    if (!shape_equal(&other->tensor.shape, dims)) {
+        return is_addend(other, core);
+    }
+    const operand residual = wide_operand_behind(other);
+
+    /* The depthwise kernels step through the residual and the output by the same offsets. */
+    const bool is_alike = residual.is_quantized == found->chain.output.is_quantized;
+    if (!follows_filters(&residual, core) || (conv_groups(core) > 1 && !is_alike)) {
+        return false;
+    }
+    found->inputs[LINEAR_RESIDUAL] = residual;
+    return true;
 }
 
 bool match_linear(graph_match *found) {
+    found->chain = chain_widened(&found->chain, found->last);
     const graph_node *core = found->chain.core;
     return match_core(found, &found->chain) ||
-           (core != NULL && is_plain_sum(core) &&
-            (match_term(found, core->inputs[0], core->inputs[1]) ||
-             match_term(found, core->inputs[1], core->inputs[0])));
+           (core != NULL && core->op == &op_add && op_output(core)->type == PARE_FLOAT32 &&
+            (match_sum(found, core->inputs[0], core->inputs[1]) ||
+             match_sum(found, core->inputs[1], core->inputs[0])));
+}
+
+const graph_value *linear_addend(const graph_match *found) {
+    const graph_node *sum = found->chain.core;
+    if (found->inner.output.value == found->chain.output.value ||
+        found->inputs[LINEAR_RESIDUAL].value != NULL) {
+        return NULL;
+    }
+    return sum->inputs[shape_equal(&op_input(sum, 0)->shape, &op_output(sum)->shape)];
 }
 
 static bool is_known_vector(const tensor *values, int64_t count) {

@@ -18,9 +18,14 @@ enum {
     LINEAR_INPUT
 };
 
-/* A layer, its bias and its chain; or the sum of that and a residual, and the sum's chain. The
- * input is quantized if the layer can be computed in int32 without overflow. */
+/* A layer, its bias and its chain; or the sum of that and a residual or an addend, and the sum's
+ * chain. Chains and operands are wide. The input is quantized if the layer can be computed in int32
+ * without overflow. */
 bool match_linear(graph_match *found);
+
+/* The constant, with one number for each channel or for all, that such a sum adds; or NULL. ONNX
+ * Runtime's quantizer rounds a MatMul's output before it adds the bias. */
+const graph_value *linear_addend(const graph_match *found);
 
 /* A binary Conv and the rounding to codes after it; or, where it gives floats, a residual and an
  * activation. */
@@ -48,6 +53,18 @@ size_t linear_output_channels(const graph_node *node);
 /* One output channel's bias: as a number, and in units of the integer sums. A bias stored with
  * that very scale comes back as it was stored. */
 double linear_bias(const graph_match *found, size_t channel);
-double linear_integer_bias(const graph_match *found, size_t channel, float sum_scale);
+double linear_integer_bias(const graph_match *found, size_t channel);
+
+/* For an integer layer: what one unit of an output channel's sums stands for. */
+float linear_sum_scale(const graph_match *found, size_t channel);
+
+/* The input channel whose scale and zero point go with an output channel. */
+size_t linear_input_channel(const graph_match *found, size_t channel);
+
+/* Whether no sum can pass an int32 with its bias in it. */
+bool linear_biases_fit(const graph_match *found);
+
+/* Whether every channel of the input has the first one's zero point. */
+bool linear_has_one_zero_point(const graph_match *found);
 
 #endif

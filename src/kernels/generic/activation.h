@@ -1,11 +1,14 @@
-/* Activations. */
+/* Activations. Their products and sums are rounded one by one, never fused, so every instruction
+ * set gives the same bits, and the same bytes where a quantizer follows. */
 #include <math.h>
 
 INLINE floats product_plus(floats a, floats b, float addend) {
     return (floats)multiply_add(PRODUCT_FLOAT, (words)broadcast_float(addend), (words)a, (words)b);
 }
 
-/* e^x = 2^n e^r, with |r| at most ln(2) / 2 and e^r by its Taylor series. ln(2) comes in two parts,
+/* For other kernels, whose last bits may differ between instruction sets.
+ *
+ * e^x = 2^n e^r, with |r| at most ln(2) / 2 and e^r by its Taylor series. ln(2) comes in two parts,
  * of which the first times n is exact. */
 INLINE floats exponential(floats x) {
     static const float series[] = {1.0F / 120, 1.0F / 24, 1.0F / 6, 0.5F, 1, 1};
@@ -22,45 +25,74 @@ INLINE floats exponential(floats x) {
     return sum * (floats)(((words)shifted + 127) << 23);
 }
 
-/* x times the normal distribution's share below x, with erfc by formula 7.1.26 of Abramowitz and
- * Stegun's handbook. */
+/* A number that is yet to be divided. Most activations divide anyway, and can do both at once. */
+typedef struct quotient {
+    floats numerator;
+    floats denominator;
+} quotient;
+
+/* 2^t = 2^n 2^r, with |r| at most 1/2 and 2^r = (r^2 + b + a r) / (r^2 + b - a r). That is Pade's
+ * form, with a and b fitted for the least relative error, which is 4.4e-7. */
+INLINE quotient power_of_two(floats t) {
+    t = clamp_floats(t, -120, 120);
+    const floats shifted = t + ROUNDER; /* Which leaves n in the last bits. */
+    const floats r = t - (shifted - ROUNDER);
+    const floats even = r * r + 25.0391132F;
+    const floats odd = r * 8.67784107F;
+    return (quotient){(floats)((words)(even + odd) + ((words)shifted << 23)), even - odd};
+}
+
+/* 1 / (1 + 2^t). */
+INLINE floats falling_sigmoid(floats t) {
+    const quotient power = power_of_two(t);
+    return power.denominator / (power.denominator + power.numerator);
+}
+
+/* max(x, 0) - |x| q, where q is the normal distribution's share beyond |x|. That is the 16th power
+ * of 1 over a polynomial: formula 26.2.19 of Abramowitz and Stegun's handbook, with its factor of
+ * 1/2 taken into the coefficients. */
 INLINE floats gelu(floats x) {
-    static const float series[] = {-1.453152027F, 1.421413741F, -0.284496736F, 0.254829592F};
-    floats size = (floats)((words)x & INT32_MAX);
-    floats t = 1 / product_plus(size, broadcast_float(0.3275911F * (float)M_SQRT1_2), 1);
-    floats sum = broadcast_float(1.061405429F);
+    static const float series[] = {5.10551718e-05F, 3.96861631e-05F, 0.00342273921F,
+                                   0.0220769984F,   0.0520751631F,   1.04427378F};
+    const floats size = smaller(broadcast_float(10), (floats)((words)x & INT32_MAX));
+    floats sum = broadcast_float(5.62132577e-06F);
     UNROLL for (size_t i = 0; i < ARRAY_COUNT(series); i++) {
-        sum = product_plus(sum, t, series[i]);
+        sum = sum * size + series[i];
     }
-    floats tail = sum * (t * 0.5F) * exponential(x * x * -0.5F);
-    return x * (floats)choose((words)(x < 0), (words)tail, (words)(1 - tail));
+    UNROLL for (int i = 0; i < 4; i++) {
+        sum *= sum;
+    }
+    return larger((floats){0}, x) - size / sum;
 }
 
 /* Near zero, the quotient would lose its digits. */
 INLINE floats hyperbolic_tangent(floats x) {
-    floats square = x * x;
-    floats series = x * product_plus(square, square * (2.0F / 15) - 1.0F / 3, 1);
+    const floats square = x * x;
+    const floats series = x * (square * (square * (2.0F / 15) - 1.0F / 3) + 1);
     return (floats)choose((words)(square < 0.01F), (words)series,
-                          (words)(1 - 2 / (exponential(x + x) + 1)));
+                          (words)(1 - 2 * falling_sigmoid(x * (float)(2 * M_LOG2E))));
 }
 
-/* With e = exp(x) and n = (1 + e)^2 - 1, it is n / (n + 2); from 20 on, that is 1. */
+/* With e = exp(x) = p / q and n = (1 + e)^2 - 1, it is n / (n + 2); from 20 on, that is 1. */
 INLINE floats tanh_of_softplus(floats x) {
-    floats e = exponential(smaller(broadcast_float(20), x));
-    floats n = e * (e + 2);
-    return n / (n + 2);
+    const quotient e = power_of_two(smaller(broadcast_float(20), x) * (float)M_LOG2E);
+    const floats twice_q = e.denominator + e.denominator;
+    const floats n = e.numerator * (e.numerator + twice_q);
+    return n / (n + twice_q * e.denominator);
 }
 
 INLINE floats activated(activation_kind kind, floats x, float alpha, float beta) {
+    /* For tanh(sqrt(2 / pi) y) = 2 / (1 + 2^(slope y)) - 1. */
+    const double slope = -M_2_SQRTPI * M_SQRT2 * M_LOG2E;
     switch (kind) {
     case ACTIVATION_LEAKY_RELU:
         return (floats)choose((words)(x < 0), (words)(x * alpha), (words)x);
     case ACTIVATION_SIGMOID:
-        return 1 / (1 + exponential(-x));
+        return falling_sigmoid(x * (float)-M_LOG2E);
     case ACTIVATION_TANH:
         return hyperbolic_tangent(x);
     case ACTIVATION_SWISH:
-        return x / (1 + exponential(x * -alpha));
+        return x * falling_sigmoid(x * (alpha * (float)-M_LOG2E));
     case ACTIVATION_HARD_SIGMOID:
         return clamp_floats(x * alpha + beta, 0, 1);
     case ACTIVATION_HARD_SWISH:
@@ -70,7 +102,7 @@ INLINE floats activated(activation_kind kind, floats x, float alpha, float beta)
     case ACTIVATION_GELU:
         return gelu(x);
     case ACTIVATION_GELU_BY_TANH:
-        return x / (1 + exponential(x * (x * x * 0.044715F + 1) * (float)(-M_2_SQRTPI * M_SQRT2)));
+        return x * falling_sigmoid(x * (x * x * (float)(0.044715 * slope) + (float)slope));
     case ACTIVATION_NONE:
     case ACTIVATION_LEVELS:
         break;
@@ -78,17 +110,28 @@ INLINE floats activated(activation_kind kind, floats x, float alpha, float beta)
     return x;
 }
 
+/* Whole vectors. The output may be the input. */
+__attribute__((unused)) OUT_OF_LINE void
+activate_vectors(const activation *rule, const float *input, size_t vector_count, float *output) {
+    const activation copy = *rule;
+    UNROLL for (activation_kind kind = ACTIVATION_NONE + 1; kind < ACTIVATION_LEVELS; kind++) {
+        for (size_t i = 0; i < vector_count * LANES && copy.kind == kind; i += LANES) {
+            store(output + i,
+                  (words)activated(kind, (floats)load(input + i), copy.alpha, copy.beta));
+        }
+    }
+}
+
 __attribute__((unused)) static void activate(const activation *rule, const float *input,
                                              block_size size, float *output) {
-    activation copy = *rule;
-    UNROLL for (activation_kind kind = ACTIVATION_NONE + 1; kind < ACTIVATION_LEVELS; kind++) {
-        for (size_t row = 0; row < size.rows && copy.kind == kind; row++) {
-            size_t end = row * size.stride + size.columns;
-            for (size_t i = row * size.stride; i < end; i += LANES) {
-                const size_t count = MIN(end - i, LANES) * sizeof(float);
-                const floats x = (floats)load_part(input + i, count);
-                store_part(output + i, (words)activated(kind, x, copy.alpha, copy.beta), count);
-            }
+    const size_t whole = size.columns / LANES * LANES;
+    const size_t rest_bytes = (size.columns - whole) * sizeof(float);
+    for (size_t row = 0; row < size.rows; row++, input += size.stride, output += size.stride) {
+        activate_vectors(rule, input, whole / LANES, output);
+        if (rest_bytes > 0) {
+            words rest = load_part(input + whole, rest_bytes);
+            activate_vectors(rule, (const float *)&rest, 1, (float *)&rest);
+            store_part(output + whole, rest, rest_bytes);
         }
     }
 }

@@ -1,6 +1,7 @@
 /* From sums to outputs: bias, rescaling, residual, clamp and rounding. Products and sums are
  * rounded one by one, never fused, so that every instruction set gives the same bytes. */
 #include "kernels/generic/activation.h"
+#include "kernels/generic/general_finish.h"
 
 /* A NaN becomes the lower bound. */
 INLINE floats clamp_for_rounding(floats vector, rounding rule) {
@@ -72,7 +73,8 @@ INLINE words load_biases(const destination *to, size_t vector) {
 }
 
 INLINE floats add_residual(const epilogue *rule, floats value, ints bytes) {
-    return to_floats(round_to_ints(clamp_for_rounding(value, rule->inner))) * rule->sum.a_ratio +
+    const floats own = clamp_for_rounding(value, rule->inner) + rule->sum.a_rounder;
+    return (own - rule->sum.a_rounder) * rule->sum.a_ratio +
            to_floats(bytes - rule->sum.b_zero_point) * rule->sum.b_ratio;
 }
 
@@ -123,19 +125,25 @@ INLINE void finish_rows(finish_form form, destination to, const char *sums, cons
             biased[v] =
                 form.is_integer ? sum + biases[v] : (words)((floats)sum + (floats)biases[v]);
         }
-        size_t offset = (pixels == NULL ? row : pixels[row]) * to.pixel_bytes;
+        const size_t pixel = pixels == NULL ? row : pixels[row];
+        char *output = to.output + pixel * to.pixel_bytes;
         if (to.residual == NULL) {
-            finish_row(form, &state, biased, to.output + offset, NULL);
+            finish_row(form, &state, biased, output, NULL);
         } else {
             finish_form with_residual = form;
             with_residual.has_residual = true;
-            finish_row(with_residual, &state, biased, to.output + offset, to.residual + offset);
+            finish_row(with_residual, &state, biased, output,
+                       to.residual + pixel * destination_residual_step(&to));
         }
     }
 }
 
 __attribute__((unused)) OUT_OF_LINE void finish(const destination *to, const void *sums,
                                                 const uint32_t *pixels, size_t row_count) {
+    if (to->rule->general != NULL) {
+        finish_general(to, sums, pixels, row_count, to->rule->biases);
+        return;
+    }
     UNROLL for (int vectors = PANEL_VECTORS; vectors > 0; vectors--) {
         if ((to->channel_count + LANES - 1) / LANES != (size_t)vectors) {
             continue;
@@ -151,7 +159,12 @@ __attribute__((unused)) OUT_OF_LINE void finish(const destination *to, const voi
     }
 }
 
+/* So many bytes of output on. Unless the residual lies as the output does, those are whole pixels.
+ */
 INLINE destination destination_from(const destination *to, size_t offset) {
+    if (__builtin_expect(to->residual_pixel_bytes != 0, false)) {
+        return destination_at(to, offset / to->pixel_bytes, 0);
+    }
     destination moved = *to;
     moved.output += offset;
     moved.residual = to->residual == NULL ? NULL : to->residual + offset;
@@ -161,6 +174,7 @@ INLINE destination destination_from(const destination *to, size_t offset) {
 /* Whether a kernel may finish its sums in their registers. The rarer cases go through `finish`, so
  * that they need not be compiled for every shape of tile. */
 INLINE bool finishes_in_registers(product_kind kind, const epilogue *rule, size_t channel_count) {
-    return (!product_is_integer(kind) || (rule->writes_bytes && rule->is_bounded)) &&
+    return rule->general == NULL &&
+           (!product_is_integer(kind) || (rule->writes_bytes && rule->is_bounded)) &&
            (HAS_MASKED_STORES || channel_count % LANES == 0);
 }

@@ -14,21 +14,21 @@ product_kind convolution_product(const convolution *layer) {
 
 row_rule convolution_rows(const convolution *layer) {
     const window_axis *x = &layer->frame.x;
-    return (row_rule){
-        .input = layer->input,
-        .output = layer->output,
-        .images = layer->images,
-        .y = layer->frame.y,
-        .width = (size_t)x->output,
-        .input_row_bytes = x->input * layer->channels * convolution_input_bytes(layer),
-        .output_row_bytes = x->output * layer->filters * convolution_output_bytes(layer)};
+    return (row_rule){.input = layer->input,
+                      .output = layer->output,
+                      .images = layer->images,
+                      .y = layer->frame.y,
+                      .width = (size_t)x->output,
+                      .input_row_bytes = x->input * layer->input_pixel_bytes,
+                      .output_row_bytes = x->output * layer->output_pixel_bytes};
 }
 
 void convolution_activate(const convolution *layer, const destination *to, size_t pixel_count) {
-    size_t count = pixel_count * layer->filters;
-    block_size size = to->channel_count == layer->filters
-                          ? (block_size){1, count, count}
-                          : (block_size){pixel_count, to->channel_count, layer->filters};
+    const size_t stride = layer->output_pixel_bytes / convolution_output_bytes(layer);
+    const size_t count = pixel_count * stride;
+    const block_size size = to->channel_count == stride
+                                ? (block_size){1, count, count}
+                                : (block_size){pixel_count, to->channel_count, stride};
     if (layer->table != NULL) {
         layer->work->kernels->look_up(layer->table, (uint8_t *)to->output, size,
                                       (uint8_t *)to->output);

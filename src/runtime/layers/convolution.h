@@ -19,6 +19,16 @@ typedef struct convolution {
     bool is_binary; /* Its input is codes, and its weights are single bits. */
     bool has_residual;
     uint8_t zero_point; /* The input's, which is what padding holds. */
+    uint8_t input_top;  /* The largest byte that the input or its padding can hold. */
+
+    /* NULL unless a depthwise layer's input channels differ in those. It has slack after it. */
+    const uint8_t *zero_points;
+
+    /* From one pixel to the next. Dense, unless the layer is emitted by a method that takes slices.
+     */
+    size_t input_pixel_bytes;
+    size_t residual_pixel_bytes;
+    size_t output_pixel_bytes;
 
     /* The share of the weights' words that are not zero, from a sample; 1 where that is most. */
     double density;
@@ -43,6 +53,9 @@ typedef struct convolution {
     const buffer *output;
 } convolution;
 
+/* A method's definition may leave out the last members. */
+#pragma GCC diagnostic ignored "-Wmissing-field-initializers"
+
 typedef struct convolution_method {
     const char *name;
 
@@ -58,6 +71,11 @@ typedef struct convolution_method {
      * packed, and the codes that they give are written so whatever this says. */
     layout reads;
     layout writes;
+
+    bool takes_slices; /* It follows the layer's three distances between pixels. */
+
+    /* May be NULL. Sets `takes_tiles` on the ports of a Conv that this method would have tiled. */
+    void (*offer_tiles)(const convolution *layer, planned_layer *self);
 } convolution_method;
 
 extern const convolution_method bfloat16_method, depthwise_method, depthwise_square_method,
@@ -73,6 +91,16 @@ void filters_survey(schedule *order, convolution *layer);
 
 /* Sets the weights, in `scratch`, and the rest of the epilogue. False when out of memory. */
 bool filters_read(plan *work, arena *scratch, convolution *layer);
+
+/* The channel of the node's output that a filter makes. They differ for a ConvTranspose. */
+size_t filters_output_channel(const convolution *layer, size_t filter);
+
+/* epilogue.c: sets the layer's rule and activation, all but the biases and the multipliers. */
+void epilogue_describe(plan *work, convolution *layer);
+
+/* What an integer layer's multiplier for a filter is divided by: the scale of the quantizer that
+ * comes next, if no activation comes before that, or else 1. */
+float epilogue_unit(const convolution *layer, size_t filter);
 
 /* Says that the stored weights need take no memory for now. */
 void filters_evict(const convolution *layer);
@@ -103,19 +131,24 @@ static inline size_t convolution_output_bytes(const convolution *layer) {
     return layer->rule.writes_bytes ? 1 : sizeof(float);
 }
 
+static inline size_t convolution_residual_bytes(const convolution *layer) {
+    return epilogue_reads_bytes(&layer->rule) ? 1 : sizeof(float);
+}
+
 /* Some filters of the pixels from number `pixel` of the whole batch on, which go to `output`. */
 static inline destination convolution_destination(const convolution *layer, size_t pixel,
                                                   char *output, size_t first_filter,
                                                   size_t filter_count) {
-    size_t bytes = convolution_output_bytes(layer);
-    destination to = {&layer->rule,
-                      first_filter,
-                      filter_count,
-                      layer->filters * bytes,
-                      output + first_filter * bytes,
-                      NULL};
+    destination to = {.rule = &layer->rule,
+                      .first_channel = first_filter,
+                      .channel_count = filter_count,
+                      .pixel_bytes = layer->output_pixel_bytes,
+                      .output = output + first_filter * convolution_output_bytes(layer)};
     if (layer->residual != NULL) {
-        to.residual = (char *)layer->residual->data + pixel * to.pixel_bytes + first_filter * bytes;
+        const size_t step = layer->residual_pixel_bytes;
+        to.residual = (char *)layer->residual->data + pixel * step +
+                      first_filter * convolution_residual_bytes(layer);
+        to.residual_pixel_bytes = step == to.pixel_bytes ? 0 : step;
     }
     return to;
 }

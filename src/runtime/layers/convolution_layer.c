@@ -32,45 +32,55 @@ static bool is_dense(const graph_node *node) {
     return node->op == &op_gemm || node->op == &op_matmul;
 }
 
-/* All but what depends on the weights' values. */
-static convolution describe_convolution(const plan *work, const graph_match *found) {
-    const graph_node *core = found->inner.core;
+static void describe_geometry(convolution *layer, const graph_node *core) {
     const shape *dims = &core->inputs[0]->tensor.shape;
-    const operand *residual = &found->inputs[LINEAR_RESIDUAL];
-    const operand *output = &found->chain.output;
+    layer->filters = linear_output_channels(core);
+    if (is_dense(core)) {
+        layer->channels = (size_t)dims->dims[dims->rank - 1];
+        layer->groups = layer->images = 1;
+        layer->frame = (window){window_axis_of_rows(shape_product(dims, 0, dims->rank - 1)),
+                                window_axis_of_rows(1)};
+        return;
+    }
+    layer->images = (size_t)dims->dims[0];
+    layer->channels = (size_t)dims->dims[1];
+    layer->groups = (size_t)conv_groups(core);
+    layer->frame = window_of(core);
+    if (core->op == &op_conv_transpose) {
+        layer->filters *= (size_t)layer->frame.y.stride * layer->frame.x.stride;
+        layer->frame = transposed_window(&layer->frame);
+    }
+}
+
+static const uint8_t *zero_points_of(plan *work, const convolution *layer) {
+    if (linear_has_one_zero_point(layer->match)) {
+        return NULL;
+    }
+    uint8_t *zero_points = arena_allocate(&work->memory, layer->channels + KERNEL_SLACK_BYTES, 1);
+    for (size_t i = 0; i < layer->channels && zero_points != NULL; i++) {
+        zero_points[i] = (uint8_t)operand_zero_point(&layer->match->inputs[LINEAR_INPUT], i);
+    }
+    return zero_points;
+}
+
+/* All but what depends on the weights' values. */
+static convolution describe_convolution(plan *work, const graph_match *found, bool is_binary) {
+    const operand *input = &found->inputs[LINEAR_INPUT];
+    const bool is_narrow = input->is_quantized && input->by_channel == NULL;
     convolution layer = {.work = work,
                          .match = found,
-                         .filters = linear_output_channels(core),
-                         .is_integer = found->inputs[LINEAR_INPUT].is_quantized,
-                         .has_residual = residual->value != NULL,
-                         .zero_point = (uint8_t)found->inputs[LINEAR_INPUT].zero_point,
-                         .density = 1,
-                         .rule = {.writes_bytes = output->is_quantized,
-                                  .is_bounded = true,
-                                  .inner = chain_rounding(&found->inner),
-                                  .output = chain_rounding(&found->chain)},
-                         .activation = found->chain.activation};
-    if (residual->is_quantized) {
-        const quantized_sum sum = {found->inner.output.scale / output->scale,
-                                   residual->scale / output->scale, residual->zero_point};
-        layer.rule.sum = sum;
-        layer.rule.is_bounded = (sum.a_ratio + sum.b_ratio) * 256 < ROUNDING_LIMIT;
-    }
-    if (is_dense(core)) {
-        layer.channels = (size_t)dims->dims[dims->rank - 1];
-        layer.groups = layer.images = 1;
-        layer.frame = (window){window_axis_of_rows(shape_product(dims, 0, dims->rank - 1)),
-                               window_axis_of_rows(1)};
-        return layer;
-    }
-    layer.images = (size_t)dims->dims[0];
-    layer.channels = (size_t)dims->dims[1];
-    layer.groups = (size_t)node_int(core, "group", 1);
-    layer.frame = window_of(core);
-    if (core->op == &op_conv_transpose) {
-        layer.filters *= (size_t)layer.frame.y.stride * layer.frame.x.stride;
-        layer.frame = transposed_window(&layer.frame);
-    }
+                         .is_integer = input->is_quantized,
+                         .is_binary = is_binary,
+                         .has_residual = found->inputs[LINEAR_RESIDUAL].value != NULL,
+                         .zero_point = (uint8_t)input->zero_point,
+                         .input_top = is_narrow ? MAX(input->top, input->zero_point) : UINT8_MAX,
+                         .density = 1};
+    describe_geometry(&layer, found->inner.core);
+    layer.zero_points = zero_points_of(work, &layer);
+    epilogue_describe(work, &layer);
+    layer.input_pixel_bytes = layer.channels * convolution_input_bytes(&layer);
+    layer.residual_pixel_bytes = layer.filters * convolution_residual_bytes(&layer);
+    layer.output_pixel_bytes = layer.filters * convolution_output_bytes(&layer);
     return layer;
 }
 
@@ -134,10 +144,30 @@ static void assign_method(schedule *order, planned_layer *self, const convolutio
     choice.info.method = choice.method->name;
     self->details = arena_copy(&order->memory, &choice, 1, sizeof choice);
 
+    const bool takes_slices = choice.method->takes_slices;
+    self->inputs[LINEAR_INPUT].takes_slice = takes_slices;
+    self->inputs[LINEAR_RESIDUAL].takes_slice = takes_slices;
+    self->outputs[0].takes_slice = takes_slices && core->op != &op_conv_transpose;
+
     /* The tensors of a dense layer have their channels last as they are. */
     if (!is_dense(core)) {
         assign_layout(self, choice.method->writes);
         self->inputs[LINEAR_INPUT].layout = choice.method->reads;
+    }
+    if (core->op == &op_conv && choice.method->offer_tiles != NULL) {
+        choice.method->offer_tiles(layer, self);
+    }
+}
+
+static void follow_slices(convolution *layer, const planned_layer *self) {
+    if (buffer_is_slice(layer->input)) {
+        layer->input_pixel_bytes = layer->input->pixel_bytes;
+    }
+    if (layer->residual != NULL && buffer_is_slice(layer->residual)) {
+        layer->residual_pixel_bytes = layer->residual->pixel_bytes;
+    }
+    if (self->temporary == NULL && buffer_is_slice(layer->output)) {
+        layer->output_pixel_bytes = layer->output->pixel_bytes;
     }
 }
 
@@ -147,6 +177,9 @@ static void emit_method(plan *work, const planned_layer *self, method_choice *ch
     layer->input = self->inputs[LINEAR_INPUT].memory;
     layer->residual = self->inputs[LINEAR_RESIDUAL].memory;
     layer->output = self->temporary != NULL ? self->temporary : self->outputs[0].memory;
+    if (choice->method->takes_slices) {
+        follow_slices(layer, self);
+    }
     layer->table = self->match->chain.has_curve ? plan_table(work, self->match->last) : NULL;
     choice->method->prepare(work, layer, choice->method->variant, &choice->info);
 
@@ -170,7 +203,10 @@ static bool convolution_match(graph_match *found) {
 }
 
 static void convolution_assign(schedule *order, planned_layer *self) {
-    convolution layer = describe_convolution(order->work, self->match);
+    convolution layer = describe_convolution(order->work, self->match, false);
+    if (order->work->memory.failed) {
+        return;
+    }
     filters_survey(order, &layer);
     assign_method(order, self, &layer);
     if (self->match->inner.core->op == &op_conv_transpose) {
@@ -201,8 +237,7 @@ static bool binary_match(graph_match *found) {
 }
 
 static void binary_assign(schedule *order, planned_layer *self) {
-    convolution layer = describe_convolution(order->work, self->match);
-    layer.is_binary = true;
+    convolution layer = describe_convolution(order->work, self->match, true);
     assign_method(order, self, &layer);
     if (self->match->last->op == &op_levels) {
         self->outputs[0].layout = LAYOUT_PACKED;

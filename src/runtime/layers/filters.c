@@ -45,8 +45,13 @@ static size_t group_of(const stored_filters *set, size_t filter) {
     return filter / (set->stored_count * set->phase_count);
 }
 
-static size_t output_channel_of(const stored_filters *set, size_t filter) {
-    return group_of(set, filter) * set->stored_count + filter % set->stored_count;
+size_t filters_output_channel(const convolution *layer, size_t filter) {
+    const graph_node *node = layer->match->inner.core;
+    if (node->op != &op_conv_transpose) {
+        return filter;
+    }
+    const size_t group_channels = linear_output_channels(node) / layer->groups;
+    return filter / (layer->filters / layer->groups) * group_channels + filter % group_channels;
 }
 
 static int64_t zero_point_of(const stored_filters *set, size_t filter) {
@@ -161,7 +166,7 @@ static bool read_floats(plan *work, arena *scratch, const stored_filters *set, c
         return false;
     }
     for (size_t filter = 0; filter < layer->filters; filter++) {
-        biases[filter] = (float)linear_bias(layer->match, output_channel_of(set, filter));
+        biases[filter] = (float)linear_bias(layer->match, filters_output_channel(layer, filter));
         double zero_point = (double)zero_point_of(set, filter);
         float scale = scaled_constant_scale(&set->source, filter % set->stored_count);
         for (size_t i = filter * depth; i < (filter + 1) * depth && !is_ready; i++) {
@@ -198,6 +203,8 @@ static bool sum_integers(plan *work, arena *memory, const stored_filters *set, c
     const graph_match *found = layer->match;
     const operand *input = &found->inputs[LINEAR_INPUT];
     const size_t depth = set->channels * set->taps;
+    const general_epilogue *general = layer->rule.general;
+    const bool has_float_biases = general != NULL && general->offsets != NULL;
     const size_t padded = layer->filters + work->kernels->lanes;
     int32_t *sums = arena_allocate(memory, layer->filters, sizeof *sums);
     uint32_t *biases = arena_allocate(&work->memory, padded, sizeof *biases);
@@ -215,11 +222,11 @@ static bool sum_integers(plan *work, arena *memory, const stored_filters *set, c
             MAX(layer->largest_sum, (magnitude + abs(sums[filter])) / 2 * UINT8_MAX);
 
         /* The kernels multiply raw bytes, so the input's zero point is taken out here. */
-        float sum_scale =
-            input->scale * scaled_constant_scale(&set->source, filter % set->stored_count);
-        double bias = linear_integer_bias(found, output_channel_of(set, filter), sum_scale);
-        biases[filter] = (uint32_t)((int64_t)bias - (int64_t)input->zero_point * sums[filter]);
-        multipliers[filter] = sum_scale / operand_format(&found->inner.output).factor;
+        const size_t channel = filters_output_channel(layer, filter);
+        const int64_t zero_point = operand_zero_point(input, linear_input_channel(found, channel));
+        const double bias = has_float_biases ? 0 : linear_integer_bias(found, channel);
+        biases[filter] = (uint32_t)((int64_t)bias - zero_point * sums[filter]);
+        multipliers[filter] = linear_sum_scale(found, channel) / epilogue_unit(layer, filter);
         layer->rule.is_bounded &=
             (fabs(bias) + (double)magnitude * UINT8_MAX) * fabsf(multipliers[filter]) <
             ROUNDING_LIMIT;
@@ -260,7 +267,7 @@ void filters_survey(schedule *order, convolution *layer) {
         order->memory.failed |= !sum_integers(order->work, &order->memory, &set, &rows, layer);
         arena_release(&scratch);
     }
-    if (layer->groups == 1 && layer->weight_shifts == NULL &&
+    if (layer->groups == 1 && layer->weight_shifts == NULL && layer->rule.general == NULL &&
         layer->work->kernels->sparse != NULL) {
         layer->density = sample_density(&set, layer);
     }
