@@ -85,7 +85,7 @@ def shape_of(name: str) -> tuple[int, int, int]:
 
 
 def export(name: str, path: Path) -> None:
-    """torchvision's networks and the two of the first table take any batch; the others one image."""
+    """Some take any batch; the others, as users often export them, one image."""
     import torch
 
     shape = (2, *shape_of(name))

@@ -9,6 +9,7 @@
 
 #include "base/error.h"
 #include "kernels/binary.h"
+#include "kernels/depthwise.h"
 #include "kernels/elements.h"
 #include "kernels/list.h"
 #include "kernels/products.h"

@@ -35,7 +35,7 @@ static inline tile_cut tile_cut_of(size_t row_count, size_t height_limit) {
 
 static inline __attribute__((always_inline)) uint32_t depthwise_bit(product_kind kind, int taps,
                                                                     int stride) {
-    return 1U << (((int)kind * 3 + taps / 2 - 1) * 2 + stride - 1);
+    return 1U << (((int)kind * 4 + taps / 2) * 2 + stride - 1);
 }
 
 #endif

@@ -122,7 +122,7 @@ static pare_status trace_set(usage_job *job, const instruction_set *set, bool is
 
 /* The tiles of one row, for every kind that a layer could come to use. */
 static void keep_fallback_tiles(const usage_job *job, kernel_usage *out) {
-    const bool has_bfloat16 = library_usage_has(job->usage, "convolution_method", "bfloat16");
+    const bool has_bfloat16 = job->engine->allows_bfloat16;
     for (product_kind kind = 0; kind < PRODUCT_KIND_COUNT; kind++) {
         const bool may_run =
             product_is_integer(kind) ? job->has_integers : kind == PRODUCT_FLOAT || has_bfloat16;
