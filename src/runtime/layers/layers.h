@@ -13,6 +13,7 @@ typedef struct layer_port {
     const graph_value *value; /* NULL for an input that is left out. */
     layout layout;            /* Assigned in phase 2. */
     bool takes_slice;         /* Phase 2 sets it if the layer follows `memory->pixel_bytes`. */
+    bool takes_tiles;         /* Phase 2 sets it if LAYOUT_TILED would suit the layer better. */
     const buffer *memory;     /* Given in phase 3, before the layer emits. */
 } layer_port;
 
