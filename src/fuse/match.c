@@ -61,17 +61,23 @@ static void try_patterns(graph_match *found, match_pattern *const *patterns, siz
 
 /* False when out of memory. */
 static bool match_node(const graph_node *node, match_pattern *const *patterns, size_t pattern_count,
-                       arena *memory, graph_match *found) {
+                       const value_demand *demands, arena *memory, graph_match *found) {
     *found = (graph_match){.pattern = pattern_count,
                            .last = node,
+                           .memory = memory,
                            .input_count = MAX(node->input_count, MATCH_TENSOR_ROOM),
                            .output_count = node->output_count};
     found->inputs = arena_allocate(memory, found->input_count, sizeof *found->inputs);
     found->outputs =
         arena_allocate(memory, node->output_count + MATCH_TENSOR_ROOM, sizeof(graph_value *));
-    if (found->inputs == NULL || found->outputs == NULL) {
+    bool *are_read = arena_allocate(memory, node->output_count, sizeof *are_read);
+    if (found->inputs == NULL || found->outputs == NULL || are_read == NULL) {
         return false;
     }
+    for (size_t i = 0; i < node->output_count; i++) {
+        are_read[i] = demands[node->outputs[i]->index].is_read;
+    }
+    found->are_outputs_read = are_read;
     memcpy(found->outputs, node->outputs, node->output_count * sizeof(graph_value *));
     if (!node_is_in_tail(node) && !has_empty_tensor(node) && !has_known_inputs(node)) {
         try_patterns(found, patterns, pattern_count);
@@ -83,7 +89,7 @@ static bool match_node(const graph_node *node, match_pattern *const *patterns, s
     for (size_t i = 0; i < node->input_count && reads_own_inputs; i++) {
         found->inputs[i].value = node->inputs[i];
     }
-    return true;
+    return !memory->failed;
 }
 
 /* Returns the index of the node whose turn the match takes. */
@@ -124,7 +130,7 @@ pare_status graph_cover(const graph *network, match_pattern *const *patterns, si
         if (!is_needed(network->nodes[i], demands)) {
             continue;
         }
-        if (!match_node(network->nodes[i], patterns, pattern_count, memory, &found)) {
+        if (!match_node(network->nodes[i], patterns, pattern_count, demands, memory, &found)) {
             return error_out_of_memory(error);
         }
         turns[note_border(&found, demands)] = found;

@@ -4,9 +4,10 @@
 #define PARE_FUSE_MATCH_H
 
 #include "fuse/chain.h"
+#include "fuse/pieces.h"
 
 /* A pattern has room for at least this many inputs, and for this many more outputs. */
-#define MATCH_TENSOR_ROOM 4
+#define MATCH_TENSOR_ROOM 6
 
 /* A match is known by its border: it stands for all the nodes between its inputs and its outputs,
  * however many of them do real work. Those nodes need no match of their own, unless another match
@@ -14,7 +15,9 @@
 typedef struct graph_match {
     size_t pattern; /* Its place in the list; the length of the list for a node that none took. */
     const graph_node *last;
-    chain chain; /* The one that ends in `last`. */
+    chain chain;                  /* The one that ends in `last`. */
+    const bool *are_outputs_read; /* Whether anything needs each of the outputs of `last`. */
+    arena *memory; /* For a pattern that needs more room. It lasts as long as the match. */
 
     /* What it reads in each run, so not the weights. Some may have no value. If a pattern sets
      * none, they are the inputs of `last`. */
@@ -29,6 +32,9 @@ typedef struct graph_match {
     /* For fuse/linear.h: the layer's own chain, which is the one before a fused sum; its bias. */
     chain inner;
     const graph_value *bias;
+
+    /* For fuse/moves.h: a list for each output, whose pieces' sources are among the inputs. */
+    const piece_list *pieces;
 } graph_match;
 
 /* Given `last` and its chain, says whether they end this pattern, and if so sets the border. */

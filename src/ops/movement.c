@@ -1,6 +1,7 @@
 /* Operators that join, split or rearrange elements of any type without changing them. */
+#include "ops/movement.h"
+
 #include "ops/op.h"
-#include "ops/strides.h"
 
 #include <string.h>
 
@@ -154,8 +155,7 @@ static pare_status blocks_infer(const graph_node *node, pare_error *error) {
                  : SHAPE(dims[0], dims[1] * side * side, dims[2] / side, dims[3] / side));
 }
 
-/* Each is a transposition of six axes. */
-static bool blocks_forward(const graph_node *node) {
+strides blocks_as_transposition(const graph_node *node, shape *axes) {
     const tensor *input = &node->inputs[0]->tensor;
     const int64_t *from = input->shape.dims;
     const int64_t *to = op_output(node)->shape.dims;
@@ -171,7 +171,14 @@ static bool blocks_forward(const graph_node *node) {
         layout =
             (strides){{from[1] * plane, channel_step, from[3], side * block_step, 1, block_step}};
     }
-    strides_gather(op_output(node), &walk, input, 0, &layout);
+    *axes = walk;
+    return layout;
+}
+
+static bool blocks_forward(const graph_node *node) {
+    shape walk;
+    const strides layout = blocks_as_transposition(node, &walk);
+    strides_gather(op_output(node), &walk, op_input(node, 0), 0, &layout);
     return true;
 }
 

@@ -11,8 +11,6 @@ typedef struct region {
     strides steps;
 } region;
 
-/* The shape of a port's elements in memory, where a byte of packed codes is one element. */
-shape port_shape(const layer_port *whole);
 region port_region(const layer_port *whole);
 
 /* Set `work` and `type`, which must be movable, and leave the rest zero. */

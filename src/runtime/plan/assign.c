@@ -30,12 +30,9 @@ void assign_layout_at_hand(schedule *order, planned_layer *self) {
     assign_layout(self, schedule_layout_at_hand(order, self->inputs[0].value));
 }
 
-/* Without both channels and pixels, plain and channels-last are the same bytes. */
 static void note_layout(schedule *order, const graph_value *value, layout made) {
-    const shape *dims = &value->tensor.shape;
     order->layouts[value->index] |= 1U << made;
-    if (made != LAYOUT_PACKED &&
-        (dims->rank != 4 || dims->dims[1] == 1 || shape_product(dims, 2, 4) == 1)) {
+    if (made != LAYOUT_PACKED && layouts_agree(&value->tensor.shape)) {
         order->layouts[value->index] |= 1U << LAYOUT_PLAIN | 1U << LAYOUT_CHANNELS_LAST;
     }
 }
@@ -49,6 +46,39 @@ static void note_read(schedule *order, const graph_value *value, layout wanted) 
         note_layout(order, value, LAYOUT_CHANNELS_LAST);
     }
     note_layout(order, value, wanted);
+}
+
+static void put_in_tiles(layer_port *ports, size_t count, const bool *is_tiled) {
+    for (size_t i = 0; i < count; i++) {
+        if (ports[i].value != NULL && is_tiled[ports[i].value->index]) {
+            ports[i].layout = LAYOUT_TILED;
+            ports[i].takes_slice = false;
+        }
+    }
+}
+
+/* An image stays in tiles if the layer that writes it and all that read it take them. It then has
+ * no other layout. */
+static void keep_tiles(schedule *order) {
+    bool *is_tiled =
+        arena_allocate(&order->memory, order->work->graph->value_count, sizeof *is_tiled);
+    for (size_t i = 0; i < order->layer_count && is_tiled != NULL; i++) {
+        const planned_layer *self = &order->layers[i];
+        for (size_t k = 0; k < self->match->input_count; k++) {
+            if (self->inputs[k].value != NULL) {
+                is_tiled[self->inputs[k].value->index] &= self->inputs[k].takes_tiles;
+            }
+        }
+        for (size_t k = 0; k < self->match->output_count; k++) {
+            const layer_port *output = &self->outputs[k];
+            is_tiled[output->value->index] = output->takes_tiles && !output->value->is_output;
+        }
+    }
+    for (size_t i = 0; i < order->layer_count && is_tiled != NULL; i++) {
+        const planned_layer *self = &order->layers[i];
+        put_in_tiles(self->inputs, self->match->input_count, is_tiled);
+        put_in_tiles(self->outputs, self->match->output_count, is_tiled);
+    }
 }
 
 pare_status schedule_assign(schedule *order, pare_error *error) {
@@ -75,6 +105,7 @@ pare_status schedule_assign(schedule *order, pare_error *error) {
             note_read(order, self->outputs[0].value, LAYOUT_PACKED);
         }
     }
+    keep_tiles(order);
     return order->memory.failed || order->work->memory.failed ? error_out_of_memory(error)
                                                               : PARE_OK;
 }

@@ -3,6 +3,7 @@
 #include "ops/op.h"
 #include "runtime/layers/layers.h"
 #include "runtime/plan/memory.h"
+#include "runtime/plan/sharing.h"
 #include "runtime/plan/tail.h"
 
 /* Some microseconds of work. */
@@ -85,11 +86,22 @@ static void give_buffers(plan *work, planned_layer *self) {
     }
 }
 
+/* A view does not count as a reader, so that the layers before and after it can still be joined. */
+static void emit_view(plan *work, const planned_layer *self) {
+    for (size_t i = 0; i < self->match->input_count; i++) {
+        const layer_port *input = &self->inputs[i];
+        if (input->value != NULL && !plan_has(work, input->value, input->layout)) {
+            plan_read(work, input->value, input->layout);
+        }
+    }
+    for (size_t i = 0; i < self->match->output_count; i++) {
+        plan_write(work, self->outputs[i].value, self->outputs[i].layout);
+    }
+}
+
 static void emit_layer(plan *work, planned_layer *self) {
-    const layer_port *input = &self->inputs[0];
-    const layer_port *output = &self->outputs[0];
     if (self->is_view) {
-        plan_alias(work, output->value, output->layout, input->value, input->layout);
+        emit_view(work, self);
     } else {
         give_buffers(work, self);
         if (work->memory.failed) {
@@ -98,7 +110,7 @@ static void emit_layer(plan *work, planned_layer *self) {
         (self->type == NULL ? emit_reference : self->type->emit)(work, self);
     }
     if (self->packs_output) {
-        plan_read(work, output->value, LAYOUT_PACKED);
+        plan_read(work, self->outputs[0].value, LAYOUT_PACKED);
     }
     for (size_t i = 0; i < self->match->output_count; i++) {
         emit_observation(work, self->outputs[i].value);
@@ -110,9 +122,11 @@ pare_status schedule_emit(const schedule *order, pare_error *error) {
     const graph *network = work->graph;
     work->placements =
         arena_allocate(&work->memory, network->value_count, sizeof *work->placements);
-    if (work->placements == NULL) {
+    work->homes = arena_allocate(&work->memory, network->value_count, sizeof *work->homes);
+    if (work->placements == NULL || work->homes == NULL) {
         return error_out_of_memory(error);
     }
+    schedule_share_memory(order);
     for (size_t i = 0; i < network->input_count; i++) {
         plan_write(work, network->inputs[i], LAYOUT_PLAIN);
         emit_observation(work, network->inputs[i]);

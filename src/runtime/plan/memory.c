@@ -36,11 +36,6 @@ strides buffer_strides(const buffer *memory, const tensor *content, layout chose
     return result;
 }
 
-/* Whether the two layouts put the same bytes in the same places. */
-static bool layouts_agree(const shape *dims) {
-    return dims->rank != 4 || dims->dims[1] == 1 || shape_product(dims, 2, 4) == 1;
-}
-
 static buffer *add_buffer(plan *work, size_t bytes, bool is_constant) {
     buffer *added = arena_allocate(&work->memory, 1, sizeof *added);
     buffer **all = arena_grow(&work->memory, work->buffers, work->buffer_count, sizeof(buffer *));
@@ -76,24 +71,48 @@ static buffer *place_once(plan *work, const graph_value *value, layout chosen,
         *added = (buffer){.data = memory->data,
                           .bytes = (size_t)shape_count(&dims) * element_bytes,
                           .width_bytes = (size_t)shape_row_length(&dims) * element_bytes,
+                          .is_tiled = chosen == LAYOUT_TILED,
                           .owner = memory->owner,
                           .offset = memory->offset};
-        added->pixel_bytes = added->width_bytes;
+        added->pixel_bytes = buffer_is_slice(memory) ? memory->pixel_bytes : added->width_bytes;
     }
     return work->placements[value->index][chosen] = added;
 }
 
 static buffer *place(plan *work, const graph_value *value, layout chosen, const buffer *memory) {
-    if (chosen != LAYOUT_PACKED && layouts_agree(&value->tensor.shape)) {
+    if (chosen <= LAYOUT_CHANNELS_LAST && layouts_agree(&value->tensor.shape)) {
         place_once(work, value, chosen == LAYOUT_PLAIN ? LAYOUT_CHANNELS_LAST : LAYOUT_PLAIN,
                    memory);
     }
     return place_once(work, value, chosen, memory);
 }
 
+buffer *plan_home(plan *work, const graph_value *value, layout chosen) {
+    buffer **home = &work->homes[value->index][layout_distinct(&value->tensor.shape, chosen)];
+    if (*home != NULL) {
+        return *home;
+    }
+    const shape dims = layout_shape(&value->tensor.shape, chosen);
+    const size_t width = (size_t)shape_row_length(&dims) * type_bytes(value->tensor.type);
+    const size_t bytes =
+        chosen == LAYOUT_TILED
+            ? tiled_image_bytes(work->kernels->lanes, (size_t)shape_product(&dims, 0, 3), width)
+            : (size_t)shape_count(&dims) * type_bytes(value->tensor.type);
+    *home = add_buffer(work, bytes, false);
+    if (*home != NULL) {
+        (*home)->width_bytes = (*home)->pixel_bytes = width;
+        (*home)->first_use = SIZE_MAX;
+    }
+    return *home;
+}
+
 const buffer *plan_write(plan *work, const graph_value *value, layout chosen) {
-    const tensor stored = {value->tensor.type, layout_shape(&value->tensor.shape, chosen), NULL};
-    return place(work, value, chosen, add_buffer(work, tensor_bytes(&stored), false));
+    const buffer *home = plan_home(work, value, chosen);
+    if (home != NULL) {
+        home->owner->first_use = MIN(home->owner->first_use, work->stage);
+        home->owner->last_use = MAX(home->owner->last_use, work->stage);
+    }
+    return place(work, value, chosen, home);
 }
 
 bool plan_has(const plan *work, const graph_value *value, layout wanted) {
@@ -105,14 +124,6 @@ layout plan_layout_of(const plan *work, const graph_value *value) {
         (plan_has(work, value, LAYOUT_CHANNELS_LAST) || plan_has(work, value, LAYOUT_PACKED)) &&
         (type_bytes(value->tensor.type) == 1 || value->tensor.type == PARE_FLOAT32);
     return is_moved ? LAYOUT_CHANNELS_LAST : LAYOUT_PLAIN;
-}
-
-void plan_alias(plan *work, const graph_value *value, layout chosen, const graph_value *source,
-                layout shared) {
-    if (!plan_has(work, source, shared)) {
-        plan_read(work, source, shared);
-    }
-    place(work, value, chosen, work->placements[source->index][shared]);
 }
 
 static void copy_constant(plan *work, const graph_value *value, layout wanted) {
@@ -186,10 +197,12 @@ pare_status plan_allocate(plan *work, pare_error *error) {
     }
     for (size_t i = 0, next = 0; i < work->buffer_count; i++) {
         buffer *own = work->buffers[i];
-        if (own->data == NULL) {
-            own->data = own->owner == own ? base + lives[next++].offset
-                                          : (char *)own->owner->data + own->offset;
+        if (own->data == NULL && own->owner == own) {
+            own->data = base + lives[next++].offset;
         }
+    }
+    for (size_t i = 0; i < work->buffer_count; i++) {
+        work->buffers[i]->data = (char *)work->buffers[i]->owner->data + work->buffers[i]->offset;
     }
     return PARE_OK;
 }

@@ -13,11 +13,18 @@ typedef enum layout {
     LAYOUT_PLAIN,         /* As ONNX has it. */
     LAYOUT_CHANNELS_LAST, /* Axis 1 of a rank-4 tensor moves last. For elements of 1 or 4 bytes. */
     LAYOUT_PACKED,        /* The same for codes, four to a byte: see kernels/binary.h. */
+    LAYOUT_TILED,         /* Only from one sparse layer to others: see kernels/sparse.h. */
     LAYOUT_COUNT,
 } layout;
 
 /* The steps along a tensor's own axes; 0 along those of length 1. */
 strides layout_strides(const shape *dims, layout chosen);
+
+/* Whether plain and channels-last put the same bytes in the same places: they do unless a tensor
+ * has both channels and pixels. */
+static inline bool layouts_agree(const shape *dims) {
+    return dims->rank != 4 || dims->dims[1] == 1 || shape_product(dims, 2, 4) == 1;
+}
 
 /* A packed image is a channels-last one of bytes, with this shape. */
 static inline shape shape_when_packed(const shape *dims) {
@@ -36,6 +43,7 @@ typedef struct buffer {
      * axis of a plain tensor. Both sizes are 0 for memory that no value has. */
     size_t width_bytes; /* Of one pixel. */
     size_t pixel_bytes; /* From one to the next. In a slice, other tensors lie between them. */
+    bool is_tiled;      /* It is in LAYOUT_TILED, and has no pixels. */
 
     struct buffer *owner; /* Of the memory: itself, or the buffer in which it starts at `offset`. */
     size_t offset;
@@ -133,6 +141,7 @@ struct plan {
     buffer **buffers;
     size_t buffer_count;
     buffer *(*placements)[LAYOUT_COUNT]; /* By value index; NULL where a value has none. */
+    buffer *(*homes)[LAYOUT_COUNT]; /* Likewise: the memory that it will have once it is written. */
 
     size_t scratch_bytes; /* For each thread. */
     char *scratch;
@@ -172,10 +181,6 @@ bool plan_has(const plan *work, const graph_value *value, layout wanted);
 
 /* The layout, of the first two, in which the value is read with the least work. */
 layout plan_layout_of(const plan *work, const graph_value *value);
-
-/* Lets a value, in one layout, be the memory that its source has in another. */
-void plan_alias(plan *work, const graph_value *value, layout chosen, const graph_value *source,
-                layout shared);
 
 /* Makes sure that each thread's scratch has this many bytes, and slack after them. */
 void plan_reserve_scratch(plan *work, size_t bytes);

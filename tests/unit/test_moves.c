@@ -1,0 +1,333 @@
+/* Chains of moves, views and slices against the reference operators, and the copies they spare. */
+#include "ops/infer.h"
+#include "support/check.h"
+#include "support/random_network.h"
+#include "support/wide_kernels.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#define RANDOM_GRAPH_COUNT 600
+#define POOL_LIMIT 64
+#define ELEMENT_LIMIT 30000
+
+#define LIST(net, ...)                                                                             \
+    integers(net, (int64_t[]){__VA_ARGS__}, sizeof((int64_t[]){__VA_ARGS__}) / sizeof(int64_t))
+
+static sketch start_with(uint64_t seed, shape dims) {
+    sketch net = {.model.graph = graph_create(), .random = random_open(seed, "moves", 0, 0)};
+    net.input = graph_add_input(net.model.graph, "input", PARE_FLOAT32, dims);
+    assert_ok(model_infer(&net.model, (int)dims.dims[0], &test_error));
+    return net;
+}
+
+static graph_value *integers(sketch *net, const int64_t *values, size_t count) {
+    return graph_add_constant(net->model.graph, "list", PARE_INT64, SHAPE((int64_t)count), values);
+}
+
+static graph_value *with_attribute(sketch *net, const op_def *op, graph_value *const *inputs,
+                                   size_t count, const char *name, int64_t value) {
+    graph_value *output = graph_apply(net->model.graph, op, op->name, inputs, count);
+    node_set_int(net->model.graph, output->producer, name, value);
+    assert_ok(node_infer(output->producer, &test_error));
+    return output;
+}
+
+static graph_value *reshape(sketch *net, graph_value *input, shape dims) {
+    return sketch_apply(net, &op_reshape, INPUTS(input, integers(net, dims.dims, dims.rank)));
+}
+
+static graph_value *transpose(sketch *net, graph_value *input, shape order) {
+    graph_value *output = graph_apply(net->model.graph, &op_transpose, "transpose", INPUTS(input));
+    node_set_ints(net->model.graph, output->producer, "perm", order.dims, (size_t)order.rank);
+    assert_ok(node_infer(output->producer, &test_error));
+    return output;
+}
+
+static graph_value *slice(sketch *net, graph_value *input, int axis, int64_t start, int64_t end,
+                          int64_t step) {
+    return sketch_apply(
+        net, &op_slice,
+        INPUTS(input, LIST(net, start), LIST(net, end), LIST(net, axis), LIST(net, step)));
+}
+
+static graph_value *concat(sketch *net, int axis, graph_value *const *inputs, size_t count) {
+    return with_attribute(net, &op_concat, inputs, count, "axis", axis);
+}
+
+static graph_value *roll(sketch *net, graph_value *input, int axis, int64_t shift) {
+    return concat(
+        net, axis,
+        INPUTS(slice(net, input, axis, shift, INT32_MAX, 1), slice(net, input, axis, 0, shift, 1)));
+}
+
+/* The two parts. */
+static graph_value **split(sketch *net, graph_value *input, int axis, int64_t first_size) {
+    graph *network = net->model.graph;
+    graph_value *sizes = LIST(net, first_size, input->tensor.shape.dims[axis] - first_size);
+    graph_node *node = graph_apply(network, &op_split, "split", INPUTS(input, sizes))->producer;
+    node_add_output(network, node, graph_add_value(network, "rest"));
+    node_set_int(network, node, "axis", axis);
+    assert_ok(node_infer(node, &test_error));
+    return node->outputs;
+}
+
+static graph_value *shuffle(sketch *net, graph_value *image, int64_t groups) {
+    const shape whole = image->tensor.shape;
+    const int64_t *dims = whole.dims;
+    graph_value *cut =
+        reshape(net, image, SHAPE(dims[0], groups, dims[1] / groups, dims[2], dims[3]));
+    return reshape(net, transpose(net, cut, SHAPE(0, 2, 1, 3, 4)), whole);
+}
+
+static graph_value *focus(sketch *net, graph_value *image) {
+    graph_value *parts[4];
+    for (int i = 0; i < 4; i++) {
+        parts[i] = slice(net, slice(net, image, 2, i % 2, INT32_MAX, 2), 3, i / 2, INT32_MAX, 2);
+    }
+    return concat(net, 1, parts, 4);
+}
+
+static graph_value *quantize(sketch *net, graph_value *floats) {
+    graph *network = net->model.graph;
+    graph_value *scale =
+        graph_add_constant(network, "s", PARE_FLOAT32, (shape){0}, &(float){0.02F});
+    graph_value *zero = graph_add_constant(network, "z", PARE_UINT8, (shape){0}, &(uint8_t){120});
+    return sketch_apply(net, &op_quantize_linear, INPUTS(floats, scale, zero));
+}
+
+static graph_value *max_pool(sketch *net, graph_value *image) {
+    const window_axis axis = {
+        .kernel = 3, .stride = 1, .dilation = 1, .pad_begin = 1, .pad_end = 1};
+    return sketch_window(net, &op_max_pool, image, 0, 1, (window){axis, axis});
+}
+
+/* Deals the prime factors of the count, in their order or at random, to some axes. */
+static shape random_shape_like(sketch *net, const shape *old) {
+    shape dims = {.rank = sketch_pick(net, 0, 1) == 0 ? 4 : sketch_pick(net, 1, 6)};
+    for (int axis = 0; axis < dims.rank; axis++) {
+        dims.dims[axis] = 1;
+    }
+    const bool keeps_order = sketch_pick(net, 0, 3) != 0;
+    for (int i = 0, axis = 0; i < old->rank; i++) {
+        for (int64_t left = old->dims[i], factor = 2; left > 1; factor += left % factor != 0) {
+            if (left % factor == 0) {
+                left /= factor;
+                axis = keeps_order ? MIN(axis + (sketch_pick(net, 0, 1) == 0), dims.rank - 1)
+                                   : sketch_pick(net, 0, dims.rank - 1);
+                dims.dims[axis] *= factor;
+            }
+        }
+    }
+    return dims;
+}
+
+static shape random_order(sketch *net, int rank) {
+    shape order = {.rank = rank};
+    for (int i = 0; i < rank; i++) {
+        const int other = sketch_pick(net, 0, 1) == 0 ? i : sketch_pick(net, 0, i);
+        order.dims[i] = order.dims[other];
+        order.dims[other] = i;
+    }
+    return order;
+}
+
+/* The tensors that a random graph has so far. */
+typedef struct value_pool {
+    graph_value *values[POOL_LIMIT];
+    int count;
+} value_pool;
+
+static graph_value *random_concat(sketch *net, const value_pool *pool, graph_value *input,
+                                  int axis) {
+    graph_value *parts[POOL_LIMIT + 1];
+    size_t count = 0;
+    for (int i = 0; i < pool->count; i++) {
+        shape dims = pool->values[i]->tensor.shape;
+        dims.dims[axis] = input->tensor.shape.dims[axis];
+        if (shape_equal(&dims, &input->tensor.shape) && sketch_pick(net, 0, 3) != 0) {
+            parts[count++] = pool->values[i];
+        }
+    }
+    if (count < 2) {
+        parts[count++] = input;
+    }
+    return concat(net, axis, parts, count);
+}
+
+static graph_value *random_pad(sketch *net, graph_value *input) {
+    const shape *dims = &input->tensor.shape;
+    int64_t amounts[2 * RANK_LIMIT];
+    for (int i = 0; i < 2 * dims->rank; i++) {
+        const int least = dims->dims[i % dims->rank] > 2 ? -1 : 0;
+        amounts[i] = sketch_pick(net, 0, 2) == 0 ? sketch_pick(net, least, 2) : 0;
+    }
+    graph_value *fill =
+        graph_add_constant(net->model.graph, "fill", input->tensor.type, (shape){0}, NULL);
+    tensor_set(&fill->tensor, 0, 3);
+    return sketch_apply(
+        net, &op_pad,
+        (graph_value *[]){input, integers(net, amounts, 2 * (size_t)dims->rank), fill},
+        (size_t)sketch_pick(net, 2, 3));
+}
+
+/* Layers that read and write channels-last images. NULL where the one drawn does not fit. */
+static graph_value *random_image_step(sketch *net, graph_value *image) {
+    const int64_t *dims = image->tensor.shape.dims;
+    const bool is_float = image->tensor.type == PARE_FLOAT32;
+    const bool has_even_sides = dims[2] % 2 == 0 && dims[3] % 2 == 0;
+    switch (sketch_pick(net, 0, 8)) {
+    case 0:
+        return dims[1] % 2 == 0 ? shuffle(net, image, dims[1] % 3 == 0 ? 3 : 2) : NULL;
+    case 1:
+        return has_even_sides ? focus(net, image) : NULL;
+    case 2:
+        return has_even_sides
+                   ? with_attribute(net, &op_space_to_depth, INPUTS(image), "blocksize", 2)
+                   : NULL;
+    case 3:
+        return dims[1] % 4 == 0
+                   ? with_attribute(net, &op_depth_to_space, INPUTS(image), "blocksize", 2)
+                   : NULL;
+    case 4:
+        return is_float ? sketch_apply(net, &op_add, INPUTS(image, max_pool(net, image))) : NULL;
+    case 5:
+        return max_pool(net, image);
+    default:
+        return is_float && dims[1] < 100 ? sketch_conv(net, "conv", image, sketch_pick(net, 1, 18),
+                                                       2 * sketch_pick(net, 0, 1) + 1)
+                                         : max_pool(net, image);
+    }
+}
+
+static graph_value *random_step(sketch *net, value_pool *pool, graph_value *input,
+                                bool keeps_images) {
+    shape dims = input->tensor.shape;
+    const int axis = keeps_images ? 1 : sketch_pick(net, 0, dims.rank - 1);
+    const int size = (int)dims.dims[axis];
+    const int middle = sketch_pick(net, MIN(size - 1, 1), size - 1);
+    switch (sketch_pick(net, keeps_images ? 8 : 0, 15)) {
+    case 0:
+    case 1:
+        return reshape(net, input, random_shape_like(net, &dims));
+    case 2:
+    case 3:
+        return transpose(net, input, random_order(net, dims.rank));
+    case 4:
+        return sketch_pick(net, 0, 1) == 0
+                   ? slice(net, input, axis, middle / 2, size, sketch_pick(net, 1, 3))
+                   : slice(net, input, axis, middle, INT32_MIN, -sketch_pick(net, 1, 2));
+    case 5:
+        return sketch_pick(net, 0, 1) == 0 ? random_pad(net, input)
+                                           : roll(net, input, axis, middle);
+    case 6:
+        return with_attribute(net, &op_gather, INPUTS(input, LIST(net, -1 - middle)), "axis", axis);
+    case 7:
+        for (int i = 0; i < dims.rank; i++) {
+            dims.dims[i] = i == axis ? 2 : 1;
+        }
+        return sketch_apply(net, size == 1 ? &op_expand : &op_tile,
+                            INPUTS(input, integers(net, dims.dims, dims.rank)));
+    case 8:
+    case 9:
+        return random_concat(net, pool, input, axis);
+    case 10:
+        if (middle > 0) {
+            graph_value **parts = split(net, input, axis, middle);
+            pool->values[pool->count++] = parts[0];
+            return parts[1];
+        }
+        return NULL;
+    case 11:
+        return input->tensor.type == PARE_FLOAT32 ? sketch_apply(net, &op_tanh, INPUTS(input))
+                                                  : NULL;
+    default:
+        return dims.rank == 4 ? random_image_step(net, input) : NULL;
+    }
+}
+
+/* A third are of bytes, and half only split and join the channels of images. */
+static sketch random_graph(uint64_t seed) {
+    random_stream sizes = random_open(seed, "sizes", 0, 0);
+    const bool is_bytes = seed % 3 == 0;
+    sketch net = start_with(
+        seed, SHAPE(1 + (int64_t)(random_below(&sizes, 3) / 2),
+                    (is_bytes ? 12 : 3) * (1 + (int64_t)random_below(&sizes, 5)),
+                    1 + (int64_t)random_below(&sizes, 8), 1 + (int64_t)random_below(&sizes, 12)));
+    value_pool pool = {{is_bytes ? quantize(&net, net.input) : net.input}, 1};
+    for (int left = sketch_pick(&net, 2, 16); left > 0; left--) {
+        const int back = sketch_pick(&net, 0, 3) == 0 ? sketch_pick(&net, 1, pool.count) : 1;
+        graph_value *made = random_step(&net, &pool, pool.values[pool.count - back], seed % 2 == 0);
+        if (made != NULL && shape_count(&made->tensor.shape) <= ELEMENT_LIMIT) {
+            pool.values[pool.count++] = made;
+        }
+    }
+    for (int i = 0; i < pool.count; i++) {
+        if (i + 1 == pool.count || sketch_pick(&net, 0, 7) == 0) {
+            graph_add_output(net.model.graph, pool.values[i]);
+        }
+    }
+    return net;
+}
+
+static void compare_outputs(const graph *expected, const pare_context *context, const char *label,
+                            uint64_t seed) {
+    for (size_t i = 0; i < expected->output_count; i++) {
+        const tensor *wanted = &expected->outputs[i]->tensor;
+        const pare_tensor *actual = pare_context_output(context, i);
+        require(memcmp(actual->data, wanted->data, tensor_bytes(wanted)) == 0 ||
+                    (wanted->type == PARE_FLOAT32 &&
+                     relative_error(actual->data, wanted->data, actual->element_count) < 5e-5),
+                "%s %d, %s: output %zu differs", label, (int)seed, context_kernels(context)->name,
+                i);
+    }
+}
+
+/* Returns how many copies and reorders a run takes, and releases the model. */
+static size_t check_against_reference(sketch *net, const char *label, uint64_t seed) {
+    const int batch_size = (int)net->input->tensor.shape.dims[0];
+    pare_engine *engine;
+    assert_ok(compile_model(&net->model, &(compile_options){0}, &engine, &test_error));
+    float *input = random_input(&net->model, batch_size, seed);
+    assert_ok(graph_evaluate(net->model.graph, (const void *[]){input}, &test_error));
+    size_t copy_count = 0;
+    for (size_t set = 0; testable_kernels(set) != NULL; set++) {
+        const bool is_first = set == 0;
+        const context_options options = {.batch_size = batch_size,
+                                         .thread_count = 1,
+                                         .planned_thread_count = 1 + (int)((seed + set) % 3),
+                                         .method = seed % 5 == 1 ? "winograd4" : "direct",
+                                         .kernels = testable_kernels(set),
+                                         .strips = is_first ? STRIPS_NEVER : STRIPS_ALWAYS};
+        pare_context *context;
+        assert_ok(context_create(engine, &options, &context, &test_error));
+        for (int run = 0; run < 2; run++) {
+            assert_ok(pare_context_run_on(context, (const void *[]){input}, &test_error));
+            compare_outputs(net->model.graph, context, label, seed);
+        }
+        for (size_t i = 0; i < context_operation_count(context) && is_first; i++) {
+            const char *method = context_operation(context, i)->method;
+            copy_count += strcmp(method, "copy") == 0 || strcmp(method, "reorder") == 0;
+        }
+        pare_context_free(context);
+    }
+    free(input);
+    pare_engine_free(engine);
+    model_release(&net->model);
+    return copy_count;
+}
+
+static void random_moves_agree_with_the_reference(void **state) {
+    (void)state;
+    for (uint64_t seed = 0; seed < RANDOM_GRAPH_COUNT; seed++) {
+        sketch net = random_graph(seed);
+        check_against_reference(&net, "graph", seed);
+    }
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(random_moves_agree_with_the_reference),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
