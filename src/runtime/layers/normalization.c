@@ -1,134 +1,108 @@
-/* Softmax and layer normalization. */
+/* LayerNorm and RMSNorm, from floats or bytes to floats or bytes. */
+#include "fuse/layer_norm.h"
 #include "ops/op.h"
 #include "runtime/layers/layers.h"
 
-/* Softmax works on this many elements at a time, or on one vector of its rows if that is more. */
-#define BLOCK_ELEMENTS 4096
-#define SOFTMAX_LENGTH_LIMIT 65536
+#include <math.h>
 
-/* The tensor as it lies in memory is [outer][length][inner]. */
-typedef struct axis_job {
+/* A residual sum is made this many rows at a time, and normalized while it is in the cache. */
+#define SUMMED_ROWS 16
+
+typedef struct normalization_job {
     const plan *work;
-    const buffer *input;
+    const buffer *inputs[2];
+    number_format formats[2];
+    const buffer *sum; /* NULL where there is one input. */
     const buffer *output;
-    size_t outer;
-    size_t length;
-    size_t inner;
+    normalize_block whole; /* Without the places of its input and output. */
     size_t task_count;
-    const buffer *scales;
-    const buffer *biases;
-    float epsilon;
-} axis_job;
+} normalization_job;
 
-static size_t block_rows(const axis_job *job) {
-    return (size_t)round_up((int64_t)(BLOCK_ELEMENTS / job->length) + 1, job->work->kernels->lanes);
+static char *element_at(const buffer *memory, bool is_bytes, size_t index) {
+    return (char *)memory->data + index * (is_bytes ? 1 : sizeof(float));
 }
 
-/* The kernel works down columns, so rows are turned first. */
-static void softmax_rows_task(void *state, size_t task, int worker) {
-    const axis_job *job = state;
-    const kernel_set *kernels = job->work->kernels;
-    float *turned = (float *)plan_scratch(job->work, worker);
-    size_t limit = block_rows(job);
-    span rows = span_of(job->outer, job->task_count, task);
-    for (size_t row = rows.first; row < rows.end; row += limit) {
-        block_size size = {job->length, MIN(rows.end - row, limit), limit};
-        kernels->floats.transpose((float *)job->input->data + row * job->length,
-                                  (block_size){size.columns, job->length, job->length}, turned,
-                                  limit);
-        kernels->softmax(turned,
-                         (block_size){job->length,
-                                      (size_t)round_up((int64_t)size.columns, kernels->lanes),
-                                      limit},
-                         turned);
-        kernels->floats.transpose(turned, size, (float *)job->output->data + row * job->length,
-                                  job->length);
+static void add_residual_rows(const normalization_job *job, size_t first, size_t count) {
+    combine_block block = {.kind = COMBINE_ADD,
+                           .size = {1, count, count},
+                           .divisor = 1,
+                           .rule = {-INFINITY, INFINITY, 0},
+                           .output = element_at(job->sum, false, first)};
+    for (size_t i = 0; i < 2; i++) {
+        block.terms[i] = (term){.data = element_at(job->inputs[i], job->formats[i].is_bytes, first),
+                                .format = job->formats[i]};
     }
+    job->work->kernels->combine(&block);
 }
-
-static void softmax_columns_task(void *state, size_t task, int worker) {
-    (void)worker;
-    const axis_job *job = state;
-    span part = span_of(job->outer * job->inner, job->task_count, task);
-    for (size_t next = part.first; next < part.end;) {
-        size_t first = next / job->inner * job->length * job->inner + next % job->inner;
-        size_t count = MIN(part.end - next, job->inner - next % job->inner);
-        job->work->kernels->softmax((float *)job->input->data + first,
-                                    (block_size){job->length, count, job->inner},
-                                    (float *)job->output->data + first);
-        next += count;
-    }
-}
-
-static int64_t length_along_axis(const graph_node *node) {
-    const shape *dims = &op_output(node)->shape;
-    return dims->dims[op_axis(node, -1, dims->rank)];
-}
-
-static bool softmax_match(graph_match *found) {
-    return found->last->op == &op_softmax && length_along_axis(found->last) <= SOFTMAX_LENGTH_LIMIT;
-}
-
-static void softmax_emit(plan *work, const planned_layer *self) {
-    const graph_node *node = self->match->last;
-    const shape *dims = &op_output(node)->shape;
-    int64_t step =
-        layout_strides(dims, self->inputs[0].layout).steps[op_axis(node, -1, dims->rank)];
-    axis_job job = {.work = work,
-                    .input = self->inputs[0].memory,
-                    .output = self->outputs[0].memory,
-                    .length = (size_t)length_along_axis(node),
-                    .inner = (size_t)MAX(step, 1)};
-    job.outer = (size_t)shape_count(dims) / (job.length * job.inner);
-    job.task_count = plan_task_count(work, 4 * (size_t)shape_count(dims), job.outer * job.inner);
-    plan_reserve_scratch(work, block_rows(&job) * job.length * sizeof(float));
-    const operation_info info = {.name = node->name, .method = "softmax"};
-    plan_add_tasks(work, info, job.inner == 1 ? softmax_rows_task : softmax_columns_task,
-                   job.task_count, &job, sizeof job);
-}
-
-const layer_type softmax_layer = {"softmax", softmax_match, assign_layout_at_hand, softmax_emit};
 
 static void normalization_task(void *state, size_t task, int worker) {
     (void)worker;
-    const axis_job *job = state;
-    span rows = span_of(job->outer, job->task_count, task);
-    job->work->kernels->normalize((float *)job->input->data + rows.first * job->length,
-                                  (block_size){rows.end - rows.first, job->length, job->length},
-                                  job->epsilon, job->scales->data, job->biases->data,
-                                  (float *)job->output->data + rows.first * job->length);
+    const normalization_job *job = state;
+    normalize_block block = job->whole;
+    const span rows = span_of(job->whole.size.rows, job->task_count, task);
+    for (size_t row = rows.first; row < rows.end; row += block.size.rows) {
+        const size_t first = row * block.size.columns;
+        block.size.rows = job->sum == NULL ? rows.end - row : MIN(rows.end - row, SUMMED_ROWS);
+        if (job->sum != NULL) {
+            add_residual_rows(job, first, block.size.rows * block.size.columns);
+        }
+        block.input.data =
+            element_at(job->sum == NULL ? job->inputs[0] : job->sum, block.input.is_bytes, first);
+        block.output = element_at(job->output, block.writes_bytes, first);
+        job->work->kernels->normalize(&block);
+    }
 }
 
-static bool normalization_match(graph_match *found) {
-    const graph_node *node = found->last;
-    const shape *dims = &op_output(node)->shape;
-    bool fits = node->op == &op_layer_normalization && node->output_count == 1 &&
-                op_axis(node, -1, dims->rank) == dims->rank - 1;
-    for (size_t i = 1; fits && i < node->input_count; i++) {
-        fits = node->inputs[i] == NULL ||
-               shape_equal(&node->inputs[i]->tensor.shape, &SHAPE(length_along_axis(node)));
+static void normalization_assign(schedule *order, planned_layer *self) {
+    layer_norm_parts *parts = self->details = arena_allocate(&order->memory, 1, sizeof *parts);
+    if (parts != NULL && layer_norm_ending_at(self->match->chain.core, parts) &&
+        parts->end_axis < parts->input->tensor.shape.rank) {
+        assign_layout(self, LAYOUT_CHANNELS_LAST);
     }
-    return fits;
 }
 
 static void normalization_emit(plan *work, const planned_layer *self) {
-    const graph_node *node = self->match->last;
-    size_t count = (size_t)shape_count(&op_output(node)->shape);
-    axis_job job = {.work = work,
-                    .input = self->inputs[0].memory,
-                    .scales = self->inputs[1].memory,
-                    .biases = self->inputs[2].memory,
-                    .output = self->outputs[0].memory,
-                    .length = (size_t)length_along_axis(node),
-                    .epsilon = node_float(node, "epsilon", 1e-5F)};
-    job.outer = count / job.length;
-    job.task_count = plan_task_count(work, count, job.outer);
-    if (job.biases == NULL) {
-        job.biases = plan_constant(work, job.length * sizeof(float));
+    const layer_norm_parts *parts = self->details;
+    const graph_match *found = self->match;
+    const shape *dims = &parts->input->tensor.shape;
+    const size_t count = (size_t)shape_count(dims);
+    const size_t length = (size_t)shape_product(dims, parts->first_axis, parts->end_axis);
+    const buffer *scales = plan_constant(work, length * sizeof(float));
+    const buffer *biases = plan_constant(work, length * sizeof(float));
+    if (scales == NULL || biases == NULL) {
+        return;
     }
-    const operation_info info = {.name = node->name, .method = "layer_norm"};
+    layer_norm_affine(parts, scales->data, biases->data);
+    const number_format output = operand_format(&found->chain.output);
+    for (size_t i = 0; i < length; i++) {
+        ((float *)scales->data)[i] /= output.factor;
+        ((float *)biases->data)[i] /= output.factor;
+    }
+
+    normalization_job job = {
+        .work = work,
+        .inputs = {self->inputs[0].memory, self->inputs[1].memory},
+        .formats = {operand_format(&found->inputs[0]), operand_format(&found->inputs[1])},
+        .sum = found->output_count > 1 ? self->outputs[1].memory : NULL,
+        .output = self->outputs[0].memory,
+        .whole = {.size = {count / length, length, length},
+                  .centers = parts->centers,
+                  .epsilon = parts->epsilon,
+                  .scales = scales->data,
+                  .biases = biases->data,
+                  .writes_bytes = output.is_bytes,
+                  .rule = chain_rounding(&found->chain)},
+        .task_count = plan_task_count(work, count, count / length)};
+
+    /* Bytes need not be scaled, as the division by their deviation undoes that. */
+    if (job.sum == NULL) {
+        const number_format *input = &job.formats[0];
+        job.whole.input = (stored_numbers){NULL, input->is_bytes, input->zero_point};
+        job.whole.epsilon = parts->epsilon / input->factor / input->factor;
+    }
+    const operation_info info = {.name = parts->core->name, .method = "layer_norm"};
     plan_add_tasks(work, info, normalization_task, job.task_count, &job, sizeof job);
 }
 
-const layer_type normalization_layer = {"normalization", normalization_match, NULL,
+const layer_type normalization_layer = {"normalization", match_layer_norm, normalization_assign,
                                         normalization_emit};
