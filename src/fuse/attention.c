@@ -8,10 +8,10 @@
 /* A softmax takes the axes after its own as one, unless the last is long enough by itself. */
 #define SOFTMAX_LEAST_COLUMNS 64
 
-static bool read_factor(const graph_node *product, int which, matrix_stack *out) {
-    const matrix_frame frame = matrix_frame_of_product(product, which);
-    return op_input(product, 0)->type == PARE_FLOAT32 &&
-           matrix_stack_behind(product->inputs[which], &frame, out);
+static bool read_factor(const graph_node *matmul, int which, matrix_stack *out) {
+    const matrix_frame frame = matrix_frame_of_product(matmul, which);
+    return op_input(matmul, 0)->type == PARE_FLOAT32 &&
+           matrix_stack_behind(matmul->inputs[which], &frame, out);
 }
 
 /* Attention. */
@@ -47,13 +47,13 @@ static bool read_scores(const graph_node *softmax, const matrix_frame *softmax_f
         !series_from(softmax->inputs[0], &op_matmul, SERIES_SCORES, &series)) {
         return false;
     }
-    const graph_node *product = out->score_product = series.start->producer;
+    const graph_node *matmul = out->score_product = series.start->producer;
     for (int query_side = 0; query_side < 2; query_side++) {
         const matrix_frame frame =
-            frame_swapped_if(query_side == 1, matrix_frame_of_product(product, 2));
+            frame_swapped_if(query_side == 1, matrix_frame_of_product(matmul, 2));
         if (keeps_matrices(&series, &frame, softmax_frame) &&
-            read_factor(product, query_side, &out->operands[ATTENTION_QUERIES]) &&
-            read_factor(product, 1 - query_side, &out->operands[ATTENTION_KEYS])) {
+            read_factor(matmul, query_side, &out->operands[ATTENTION_QUERIES]) &&
+            read_factor(matmul, 1 - query_side, &out->operands[ATTENTION_KEYS])) {
             matrix_stack_transpose(
                 &out->operands[query_side == 0 ? ATTENTION_KEYS : ATTENTION_QUERIES]);
             return series_steps(&series, &frame, &out->score_steps, &out->terms);
@@ -63,10 +63,10 @@ static bool read_scores(const graph_node *softmax, const matrix_frame *softmax_f
 }
 
 /* From the Softmax to one input of the second MatMul, and all before it. */
-static bool read_weights(const graph_node *product, int side, attention_parts *out) {
+static bool read_weights(const graph_node *matmul, int side, attention_parts *out) {
     node_series series;
-    if (private_producer(product->inputs[side]) == NULL ||
-        !series_from(product->inputs[side], &op_softmax, SERIES_WEIGHTS, &series)) {
+    if (private_producer(matmul->inputs[side]) == NULL ||
+        !series_from(matmul->inputs[side], &op_softmax, SERIES_WEIGHTS, &series)) {
         return false;
     }
     const graph_node *softmax = series.start->producer;
@@ -78,7 +78,7 @@ static bool read_weights(const graph_node *product, int side, attention_parts *o
     const int query_axis = key_axis == dims->rank - 1 ? dims->rank - 2 : dims->rank - 1;
     const matrix_frame frame = {*dims, *dims, query_axis, key_axis};
     const matrix_frame as_factor =
-        frame_swapped_if(side == 1, matrix_frame_of_product(product, side));
+        frame_swapped_if(side == 1, matrix_frame_of_product(matmul, side));
     out->terms.count = 0;
     out->zeroes_nan = false;
     for (size_t i = 0; i < series.count; i++) {
@@ -93,15 +93,15 @@ bool attention_ending_at(const graph_node *last, attention_parts *out) {
     if (!series_from(last->outputs[0], &op_matmul, SERIES_OUTPUT, &series)) {
         return false;
     }
-    const graph_node *product = series.start->producer;
+    const graph_node *matmul = series.start->producer;
     for (int side = 0; side < 2; side++) {
-        if (read_weights(product, side, out) &&
-            read_factor(product, 1 - side, &out->operands[ATTENTION_VALUES])) {
+        if (read_weights(matmul, side, out) &&
+            read_factor(matmul, 1 - side, &out->operands[ATTENTION_VALUES])) {
             if (side == 1) {
                 matrix_stack_transpose(&out->operands[ATTENTION_VALUES]);
             }
             const matrix_frame frame =
-                frame_swapped_if(side == 1, matrix_frame_of_product(product, 2));
+                frame_swapped_if(side == 1, matrix_frame_of_product(matmul, 2));
             return series_result(&series, &frame, &out->output_steps, &out->terms, &out->output);
         }
     }
@@ -115,13 +115,13 @@ bool product_ending_at(const graph_node *last, product_parts *out) {
     if (!series_from(last->outputs[0], &op_matmul, SERIES_OUTPUT, &series)) {
         return false;
     }
-    const graph_node *product = out->product = series.start->producer;
-    const bool is_dense = op_input(product, 1)->shape.rank == 2 &&
-                          scaled_constant_of(product->inputs[1], &(scaled_constant){0});
-    const matrix_frame frame = matrix_frame_of_product(product, 2);
+    const graph_node *matmul = out->product = series.start->producer;
+    const bool is_dense = op_input(matmul, 1)->shape.rank == 2 &&
+                          scaled_constant_of(matmul->inputs[1], &(scaled_constant){0});
+    const matrix_frame frame = matrix_frame_of_product(matmul, 2);
     out->terms.count = 0;
-    return (!is_dense || product == last) && read_factor(product, 0, &out->factors[0]) &&
-           read_factor(product, 1, &out->factors[1]) &&
+    return (!is_dense || matmul == last) && read_factor(matmul, 0, &out->factors[0]) &&
+           read_factor(matmul, 1, &out->factors[1]) &&
            series_result(&series, &frame, &out->output_steps, &out->terms, &out->output);
 }
 

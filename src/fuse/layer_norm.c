@@ -41,26 +41,33 @@ static const graph_value *under_inverse_root(const graph_value *value) {
 /* x, of x^2. */
 static const graph_value *under_square(const graph_value *value) {
     const graph_node *power = hidden_maker(value, &op_pow);
-    const graph_node *product = hidden_maker(value, &op_mul);
+    const graph_node *twice = hidden_maker(value, &op_mul);
     if (power != NULL) {
         return op_input(power, 1)->data != NULL && shape_count(&op_input(power, 1)->shape) == 1 &&
                        tensor_get(op_input(power, 1), 0) == 2
                    ? power->inputs[0]
                    : NULL;
     }
-    return product != NULL && product->inputs[0] == product->inputs[1] ? product->inputs[0] : NULL;
+    return twice != NULL && twice->inputs[0] == twice->inputs[1] ? twice->inputs[0] : NULL;
 }
 
 static const graph_node *mean_keeping_axes(const graph_value *value) {
     const graph_node *mean = hidden_maker(value, &op_reduce_mean);
-    return mean != NULL && node_int(mean, "keepdims", 1) != 0 ? mean : NULL;
+    return mean != NULL && node_int(mean, "keepdims", 1) != 0
+               ? mean
+               : hidden_maker(value, &op_global_average_pool);
+}
+
+static unsigned mean_axes(const graph_node *mean) {
+    return mean->op == &op_reduce_mean ? reduce_axes(mean)
+                                       : (1U << op_output(mean)->shape.rank) - (1U << 2);
 }
 
 /* x, of x - its mean over these axes. */
 static const graph_value *under_centering(const graph_value *value, unsigned axes) {
     const graph_node *difference = hidden_maker(value, &op_sub);
     const graph_node *mean = difference == NULL ? NULL : mean_keeping_axes(difference->inputs[1]);
-    return mean != NULL && mean->inputs[0] == difference->inputs[0] && reduce_axes(mean) == axes
+    return mean != NULL && mean->inputs[0] == difference->inputs[0] && mean_axes(mean) == axes
                ? mean->inputs[0]
                : NULL;
 }
@@ -83,7 +90,7 @@ static bool read_spelled_out(const graph_value *dividend, const graph_value *rai
         !shape_equal(&dividend->tensor.shape, &op_output(out->core)->shape)) {
         return false;
     }
-    const unsigned axes = reduce_axes(variance);
+    const unsigned axes = mean_axes(variance);
     out->input = under_centering(dividend, axes);
     out->centers = out->input != NULL && out->input == under_centering(squared, axes);
     out->input = out->centers ? out->input : dividend;

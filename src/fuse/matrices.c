@@ -9,9 +9,9 @@
 
 /* Frames and views. */
 
-matrix_frame matrix_frame_of_product(const graph_node *product, int which) {
+matrix_frame matrix_frame_of_product(const graph_node *matmul, int which) {
     matrix_product sizes;
-    matrix_product_read(product, &sizes, NULL);
+    matrix_product_read(matmul, &sizes, NULL);
     const shape *const stacks[] = {&sizes.a_stack, &sizes.b_stack, &sizes.stack};
     const int64_t lengths[][2] = {
         {sizes.rows, sizes.depth}, {sizes.depth, sizes.columns}, {sizes.rows, sizes.columns}};

@@ -18,7 +18,7 @@ typedef struct matrix_frame {
 } matrix_frame;
 
 /* The frames of a MatMul's two inputs, and of its output as number 2. */
-matrix_frame matrix_frame_of_product(const graph_node *product, int which);
+matrix_frame matrix_frame_of_product(const graph_node *matmul, int which);
 
 /* Where the elements of a stack of matrices lie, counted in elements. The step along an axis of
  * length 1 is 1. */

@@ -15,7 +15,7 @@ INLINE floats load_stored(bool is_bytes, const stored_numbers *source, size_t in
 
 /* Packing. */
 
-typedef uint16_t halves __attribute__((vector_size(VECTOR_BYTES / 2)));
+typedef uint16_t half_words __attribute__((vector_size(VECTOR_BYTES / 2)));
 
 /* The constants that choose a variant. */
 typedef struct packing_form {
@@ -60,8 +60,8 @@ INLINE void store_elements(product_kind kind, const word_packing *job, char *row
         store_narrowed((uint8_t *)row + column, ((ints)elements + job->zero_point) ^ sign_bit(job),
                        count);
     } else {
-        const halves narrowed = __builtin_convertvector(elements, halves);
-        memcpy(row + column * sizeof(uint16_t), &narrowed, count * sizeof(uint16_t));
+        const half_words low_halves = __builtin_convertvector(elements, half_words);
+        memcpy(row + column * sizeof(uint16_t), &low_halves, count * sizeof(uint16_t));
     }
 }
 
@@ -242,7 +242,7 @@ static void rescale(const rescale_block *block) {
 /* 2^(x * rate) for -126 <= x * rate <= 0, as 2^n 2^r with |r| at most 1/2. The polynomial is a
  * minimax fit, with a relative error of 1e-7. Adding `magic` rounds to n, and leaves n + 127 in the
  * low bits, ready to become an exponent. */
-INLINE floats power_of_two(floats x, floats rate) {
+INLINE floats two_to_the(floats x, floats rate) {
     static const float series[] = {0.00967151305F, 0.0555073375F, 0.240222421F, 0.693146978F, 1};
     const floats magic = broadcast_float(0x1.8p23F + 127);
     const floats shifted = times_plus(x, rate, magic);
@@ -263,7 +263,7 @@ static void exponentiate(const float *input, block_size size, const float *large
         floats sum = {0};
         for (size_t i = column; i < size.rows * size.stride; i += size.stride) {
             const floats gap = (floats)load(input + i) - top;
-            const words power = (words)power_of_two(gap, rate) & ~(words)(gap < least_gap);
+            const words power = (words)two_to_the(gap, rate) & ~(words)(gap < least_gap);
             store(output + i, power);
             sum += (floats)power;
         }
