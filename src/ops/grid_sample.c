@@ -1,5 +1,6 @@
-/* GridSample reads x [N, C, H, W] at the points of a grid [N, H', W', 2], and gives [N, C, H', W'].
- * A point lists the last axis first, and -1 and 1 are the edges. Volumes have one more axis. */
+/* The shape rule and the plain C of GridSample. */
+#include "ops/grid_sample.h"
+
 #include "ops/op.h"
 #include "ops/resize.h"
 #include "ops/strides.h"
@@ -7,38 +8,11 @@
 #include <math.h>
 
 #define GRID_AXIS_LIMIT 3
-#define GRID_TAP_LIMIT 64 /* Four along each axis. */
 
 /* Farther out, a float has no fraction left, and an index could overflow. */
 #define GRID_REACH 0x1p30F
 
-typedef enum grid_method {
-    GRID_LINEAR,
-    GRID_CUBIC,
-    GRID_NEAREST,
-    GRID_METHOD_COUNT,
-} grid_method;
-
-typedef enum grid_padding {
-    GRID_ZEROS,
-    GRID_BORDER,
-    GRID_REFLECTION,
-} grid_padding;
-
-typedef struct grid_sampler {
-    grid_method method;
-    grid_padding padding;
-    bool aligns_corners; /* The edges are the centres of the outer pixels, not their far sides. */
-} grid_sampler;
-
-/* A sample is the sum of plane[offsets[i]] * weights[i]. */
-typedef struct grid_taps {
-    int count;
-    int64_t offsets[GRID_TAP_LIMIT];
-    float weights[GRID_TAP_LIMIT];
-} grid_taps;
-
-static pare_status grid_sampler_read(const graph_node *node, grid_sampler *out, pare_error *error) {
+pare_status grid_sampler_read(const graph_node *node, grid_sampler *out, pare_error *error) {
     int method;
     int padding;
     /* Opset 20 dropped the "bi". */
@@ -106,6 +80,19 @@ static void grid_taps_extend(const grid_sampler *sampler, const grid_taps *from,
     }
 }
 
+void grid_taps_of(const grid_sampler *sampler, const shape *dims, const float *point,
+                  grid_taps *out) {
+    static const grid_taps whole = {.count = 1, .weights = {1}};
+    const int last = dims->rank - 3;
+    grid_taps stages[GRID_AXIS_LIMIT];
+    const grid_taps *from = &whole;
+    for (int axis = 0; axis < last; axis++) {
+        grid_taps_extend(sampler, from, point[last - axis], dims->dims[2 + axis], &stages[axis]);
+        from = &stages[axis];
+    }
+    grid_taps_extend(sampler, from, point[0], dims->dims[2 + last], out);
+}
+
 static bool grid_sample_forward(const graph_node *node) {
     const tensor *input = &node->inputs[0]->tensor;
     const shape *dims = &input->shape;
@@ -117,20 +104,16 @@ static bool grid_sample_forward(const graph_node *node) {
     if (grid_sampler_read(node, &sampler, NULL) != PARE_OK) {
         return false;
     }
-    grid_taps stages[GRID_AXIS_LIMIT + 1] = {{.count = 1, .weights = {1}}};
-    const grid_taps *taps = &stages[axis_count];
     for (int64_t image = 0; image < dims->dims[0]; image++) {
         for (int64_t i = 0; i < point_count; i++, point += axis_count) {
-            for (int axis = 0; axis < axis_count; axis++) {
-                grid_taps_extend(&sampler, &stages[axis], point[axis_count - 1 - axis],
-                                 dims->dims[2 + axis], &stages[axis + 1]);
-            }
+            grid_taps taps;
+            grid_taps_of(&sampler, dims, point, &taps);
             for (int64_t plane = image * dims->dims[1]; plane < (image + 1) * dims->dims[1];
                  plane++) {
                 const float *pixels = (const float *)input->data + plane * plane_size;
                 float sum = 0;
-                for (int k = 0; k < taps->count; k++) {
-                    sum += pixels[taps->offsets[k]] * taps->weights[k];
+                for (int k = 0; k < taps.count; k++) {
+                    sum += pixels[taps.offsets[k]] * taps.weights[k];
                 }
                 ((float *)op_output(node)->data)[plane * point_count + i] = sum;
             }

@@ -217,6 +217,9 @@ typedef struct pad_amounts {
 
 pare_status pad_read(const graph_node *node, pad_amounts *amounts, pare_error *error);
 
+/* The index that a position reads, by the first letter of the mode; -1 for the constant. */
+int64_t pad_source_index(char mode, int64_t position, int64_t size);
+
 /* One bit for each axis that an inferred reduction works along. */
 unsigned reduce_axes(const graph_node *node);
 

@@ -1,10 +1,7 @@
-/* LSTM, GRU and RNN. With G gates, D directions and H hidden units, the inputs are
- *     x [steps, batch, I], w [D, G H, I], r [D, G H, H], biases [D, 2 G H], lengths [batch],
- *     the first h [D, batch, H], and for LSTM the first c and peepholes [D, 3 H].
- * The outputs are every h [steps, D, batch, H], the last h, and for LSTM the last c. With `layout`
- * 1, the batch is the first axis of x, of the states and of the outputs. */
+/* The shape rule and the plain C of LSTM, GRU and RNN. */
+#include "ops/recurrent.h"
+
 #include "ops/matrix.h"
-#include "ops/op.h"
 
 #include <math.h>
 #include <string.h>
@@ -12,30 +9,6 @@
 
 /* A cell's state lives on the stack. */
 #define HIDDEN_LIMIT 8192
-
-enum {
-    RECURRENT_X,
-    RECURRENT_W,
-    RECURRENT_R,
-    RECURRENT_BIASES,
-    RECURRENT_LENGTHS,
-    RECURRENT_FIRST_H,
-    RECURRENT_FIRST_C,
-    RECURRENT_PEEPHOLES,
-};
-
-typedef enum gate_kind {
-    GATE_SIGMOID,
-    GATE_TANH,
-    GATE_RELU,
-    GATE_HARD_SIGMOID,
-} gate_kind;
-
-typedef struct gate_function {
-    gate_kind kind;
-    float alpha;
-    float beta;
-} gate_function;
 
 /* One direction of one sequence, at one step. */
 typedef struct cell {
@@ -54,24 +27,6 @@ typedef struct cell {
     bool couples_gates;      /* LSTM: the forget gate is 1 - the input gate. */
     bool resets_after_layer; /* GRU: the reset gate multiplies r h + bias, not h. */
 } cell;
-
-typedef struct cell_kind {
-    int gate_count;
-    int function_count; /* For each direction. */
-    gate_kind usual_functions[3];
-    void (*step)(const cell *self, float *next_h);
-} cell_kind;
-
-typedef struct recurrence {
-    cell_kind kind;
-    int64_t step_count;
-    int64_t batch_size;
-    int64_t direction_count;
-    int64_t size;
-    bool is_reversed; /* The first direction; a second one always is. */
-    bool is_batch_first;
-    gate_function functions[6];
-} recurrence;
 
 static float gate_apply(const cell *self, int index, float x) {
     const gate_function *function = &self->functions[index];
@@ -206,7 +161,7 @@ static pare_status read_gate_functions(const graph_node *node, recurrence *out, 
     return PARE_OK;
 }
 
-static pare_status recurrence_read(const graph_node *node, recurrence *out, pare_error *error) {
+pare_status recurrence_read(const graph_node *node, recurrence *out, pare_error *error) {
     const shape *x = &node->inputs[RECURRENT_X]->tensor.shape;
     const shape *r = &node->inputs[RECURRENT_R]->tensor.shape;
     int direction;
@@ -228,6 +183,21 @@ static pare_status recurrence_read(const graph_node *node, recurrence *out, pare
                         .is_reversed = direction == 1,
                         .is_batch_first = is_batch_first};
     return read_gate_functions(node, out, error);
+}
+
+bool recurrence_is_usual(const graph_node *node, const recurrence *layer) {
+    const tensor *lengths = op_input(node, RECURRENT_LENGTHS);
+    bool is_usual = node_attribute(node, "clip") == NULL &&
+                    node_int(node, "input_forget", 0) == 0 &&
+                    node_input(node, RECURRENT_PEEPHOLES) == NULL;
+    for (int i = 0; i < layer->direction_count * layer->kind.function_count; i++) {
+        is_usual &=
+            layer->functions[i].kind == layer->kind.usual_functions[i % layer->kind.function_count];
+    }
+    for (int64_t i = 0; lengths != NULL && i < layer->batch_size; i++) {
+        is_usual &= lengths->data != NULL && tensor_get_integer(lengths, i) == layer->step_count;
+    }
+    return is_usual;
 }
 
 static pare_status recurrent_infer(const graph_node *node, pare_error *error) {
@@ -275,8 +245,7 @@ static void run_sequence(const graph_node *node, const recurrence *layer, int64_
     const int64_t size = layer->size;
     const int64_t rows = layer->kind.gate_count * size;
     const int64_t input_size = node->inputs[RECURRENT_X]->tensor.shape.dims[2];
-    const int64_t state = size * (layer->is_batch_first ? item * layer->direction_count + direction
-                                                        : direction * layer->batch_size + item);
+    const int64_t state = recurrence_state_start(layer, item, direction);
     float memory[HIDDEN_LIMIT];
     cell self = {.input_size = input_size,
                  .size = size,
@@ -294,14 +263,10 @@ static void run_sequence(const graph_node *node, const recurrence *layer, int64_
     copy_state(memory, floats_from(node, RECURRENT_FIRST_C, state), size);
     for (int64_t i = 0; i < length; i++) {
         const int64_t step = layer->is_reversed || direction == 1 ? length - 1 - i : i;
-        const int64_t row = layer->is_batch_first ? item * layer->step_count + step
-                                                  : step * layer->batch_size + item;
-        const int64_t place =
-            layer->is_batch_first
-                ? (row * layer->direction_count + direction) * size
-                : step * layer->direction_count * layer->batch_size * size + state;
-        float *next_h = (float *)op_output(node)->data + place;
-        self.x = floats_from(node, RECURRENT_X, row * input_size);
+        float *next_h =
+            (float *)op_output(node)->data + recurrence_output_start(layer, step, item, direction);
+        self.x =
+            floats_from(node, RECURRENT_X, recurrence_input_row(layer, step, item) * input_size);
         layer->kind.step(&self, next_h);
         self.h = next_h;
     }

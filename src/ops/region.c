@@ -128,8 +128,7 @@ static pare_status pad_infer(const graph_node *node, pare_error *error) {
     return op_set_output(node, input->type, dims);
 }
 
-/* The index that a position reads, by the first letter of the mode; -1 for the constant. */
-static int64_t padded_index(char mode, int64_t position, int64_t size) {
+int64_t pad_source_index(char mode, int64_t position, int64_t size) {
     if (position >= 0 && position < size) {
         return position;
     }
@@ -162,13 +161,13 @@ static bool pad_forward(const graph_node *node) {
         int64_t start = 0;
         for (int64_t axis = last - 1, rest = row / length; axis >= 0 && start >= 0;
              rest /= dims->dims[axis--]) {
-            int64_t index = padded_index(mode, rest % dims->dims[axis] - amounts.before[axis],
-                                         input->shape.dims[axis]);
+            int64_t index = pad_source_index(mode, rest % dims->dims[axis] - amounts.before[axis],
+                                             input->shape.dims[axis]);
             start = index < 0 ? -1 : start + index * layout.steps[axis];
         }
         for (int64_t i = 0; i < length; i++) {
             int64_t index =
-                padded_index(mode, i - amounts.before[last], shape_row_length(&input->shape));
+                pad_source_index(mode, i - amounts.before[last], shape_row_length(&input->shape));
             if (start < 0 || index < 0) {
                 tensor_set(output, row + i, fill);
             } else {

@@ -21,15 +21,16 @@ typedef struct average_job {
 static void average_task(void *state, size_t task, int worker) {
     const average_job *job = state;
     size_t channels = job->panels.filters;
+    size_t stride = job->input->pixel_bytes / type_bytes(job->input_type);
     size_t image = task / job->block_count;
     span indices = span_of(job->panels.count, job->block_count, task % job->block_count);
     void *sums = plan_scratch(job->work, worker);
     for (size_t index = indices.first; index < indices.end; index++) {
         panel columns = panel_of(&job->panels, index);
-        size_t first = image * job->pixels * channels + columns.first_filter;
+        size_t first = image * job->pixels * stride + columns.first_filter;
         element_kernels_for(job->work, job->input_type)
             ->sum_pixels((char *)job->input->data + first * type_bytes(job->input_type),
-                         (block_size){job->pixels, columns.filter_count, channels},
+                         (block_size){job->pixels, columns.filter_count, stride},
                          1 / (float)job->pixels, sums);
         first = image * channels + columns.first_filter;
         destination to = {.rule = &job->rule,
@@ -55,6 +56,7 @@ static void average_assign(schedule *order, planned_layer *self) {
     (void)order;
     const bool has_channels_last = image_mean_channel_axis(self->match->chain.core) == 3;
     assign_layout(self, has_channels_last ? LAYOUT_PLAIN : LAYOUT_CHANNELS_LAST);
+    self->inputs[0].takes_slice = !has_channels_last;
 }
 
 static void average_emit(plan *work, const planned_layer *self) {

@@ -60,8 +60,9 @@ struct layer_type {
 };
 
 extern const layer_type arithmetic_layer, attention_layer, binary_layer, convolution_layer,
-    copy_layer, dynamic_layer, global_average_layer, levels_layer, matmul_layer,
-    normalization_layer, pool_layer, softmax_layer, table_layer, view_layer;
+    copy_layer, dynamic_layer, global_average_layer, image_norm_layer, levels_layer, matmul_layer,
+    normalization_layer, pad_layer, pool_layer, recurrent_layer, reduction_layer, sample_layer,
+    search_layer, softmax_layer, table_layer, unary_layer, view_layer;
 
 /* Phase 2, and what layers may call during it. */
 pare_status schedule_assign(schedule *order, pare_error *error);

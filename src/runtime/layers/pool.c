@@ -17,25 +17,45 @@ typedef struct pool_job {
     pool_row form;
     axis_taps y; /* Its offsets count rows. */
     size_t row_limit;
-    size_t output_row_bytes;
+
+    /* A window may be taken in two passes: down its rows into one dense line in the scratch, and
+     * then along that. Neighbouring windows then share their columns' results. */
+    bool blends;
+    number_format format;
+    block_size input_pixels;
+    pool_row column_maxima; /* Has a width if a maximum is taken so. */
+    size_t line_at;
 } pool_job;
 
 static void pool_rows(const void *state, const strip *rows, int worker) {
     const pool_job *job = state;
     const char **inputs = (const char **)plan_scratch(job->work, worker);
     float *weights = (float *)(inputs + job->row_limit);
+    char *line = (char *)inputs + job->line_at;
+    const bool has_line = job->blends || job->column_maxima.width > 0;
     pool_row next = job->form;
-    next.rows = inputs;
-    next.row_weights = weights;
+    next.rows = has_line ? (const char *const *)&line : inputs;
     next.output = rows->output;
-    for (int y = rows->first; y < rows->end; y++, next.output += job->output_row_bytes) {
+    for (int y = rows->first; y < rows->end; y++) {
         const pool_tap *taps = &job->y.taps[job->y.starts[y]];
-        next.row_count = job->y.starts[y + 1] - job->y.starts[y];
-        for (size_t i = 0; i < next.row_count; i++) {
+        const size_t row_count = job->y.starts[y + 1] - job->y.starts[y];
+        for (size_t i = 0; i < row_count; i++) {
             inputs[i] = image_row(&rows->input, (int)taps[i].offset);
             weights[i] = taps[i].weight;
         }
+        if (job->blends) {
+            job->work->kernels->blend_rows(inputs, weights, row_count, job->format,
+                                           job->input_pixels, (float *)line);
+        } else if (has_line) {
+            pool_row columns = job->column_maxima;
+            columns.rows = inputs;
+            columns.row_count = row_count;
+            columns.output = line;
+            job->kernel(&columns);
+        }
+        next.row_count = has_line ? 1 : row_count;
         job->kernel(&next);
+        next.output += next.width * next.output_pixel_bytes;
     }
 }
 
@@ -119,53 +139,81 @@ static bool pool_match(graph_match *found) {
 
 static void pool_assign(schedule *order, planned_layer *self) {
     (void)order;
-    assign_layout(self,
-                  row_axis(self->match->chain.core) == 2 ? LAYOUT_CHANNELS_LAST : LAYOUT_PLAIN);
+    const bool has_channels_first = row_axis(self->match->chain.core) == 2;
+    assign_layout(self, has_channels_first ? LAYOUT_CHANNELS_LAST : LAYOUT_PLAIN);
+    self->inputs[0].takes_slice = self->outputs[0].takes_slice = has_channels_first;
+}
+
+/* Sets the first of two passes, where there are two. Returns the bytes from one pixel to the next
+ * in what the last pass reads. */
+static size_t choose_passes(plan *work, const planned_layer *self, const window *frame,
+                            pool_job *job) {
+    const graph_node *core = self->match->chain.core;
+    const size_t element_bytes = type_bytes(self->inputs[0].value->tensor.type);
+    const size_t pixel_bytes = self->inputs[0].memory->pixel_bytes;
+    const size_t channels = job->form.channel_count;
+    const size_t width = (size_t)frame->x.input;
+    job->input_pixels = (block_size){width, channels, pixel_bytes / element_bytes};
+    if (job->blends) {
+        return channels * sizeof(float);
+    }
+    if (core->op != &op_max_pool || frame->y.kernel < 3 || frame->x.kernel < frame->x.stride + 2) {
+        return pixel_bytes;
+    }
+    const window_axis each_pixel = window_axis_of_rows(frame->x.input);
+    const axis_taps columns = taps_of(work, core, &each_pixel, 0, pixel_bytes);
+    job->column_maxima = (pool_row){.taps = columns.taps,
+                                    .tap_starts = columns.starts,
+                                    .width = width,
+                                    .channel_count = channels,
+                                    .output_pixel_bytes = channels * element_bytes};
+    return job->column_maxima.output_pixel_bytes;
 }
 
 static void pool_emit(plan *work, const planned_layer *self) {
     const graph_match *found = self->match;
     const graph_node *core = found->chain.core;
     const tensor *input = &found->inputs[0].value->tensor;
-    const tensor *output = op_output(found->last);
-    window frame = frame_of(core);
-    int axis = row_axis(core);
-    size_t channels = (size_t)input->shape.dims[axis == 2 ? 1 : 3];
-    size_t pixel_bytes = channels * type_bytes(input->type);
-    axis_taps x = taps_of(work, core, &frame.x, axis + 1, pixel_bytes);
+    const window frame = frame_of(core);
+    const int axis = row_axis(core);
+    const bool blends = pool_blends(core);
     pool_job job = {.work = work,
-                    .kernel = pool_blends(core) ? work->kernels->blend
-                                                : element_kernels_for(work, input->type)->maximum,
-                    .form = {.taps = x.taps,
-                             .tap_starts = x.starts,
-                             .width = (size_t)frame.x.output,
-                             .channel_count = channels,
-                             .format = operand_format(&found->inputs[0]),
+                    .kernel = blends ? work->kernels->blend_taps
+                                     : element_kernels_for(work, input->type)->maximum,
+                    .form = {.width = (size_t)frame.x.output,
+                             .channel_count = (size_t)input->shape.dims[axis == 2 ? 1 : 3],
+                             .output_pixel_bytes = self->outputs[0].memory->pixel_bytes,
                              .writes_bytes = found->chain.output.is_quantized,
                              .rule = chain_rounding(&found->chain)},
                     .y = taps_of(work, core, &frame.y, axis, 1),
                     .row_limit = (size_t)frame.y.kernel,
-                    .output_row_bytes = frame.x.output * channels * type_bytes(output->type)};
-    job.form.format.factor /= operand_format(&found->chain.output).factor;
-    plan_reserve_scratch(work, job.row_limit * (sizeof(char *) + sizeof(float)));
+                    .blends = blends,
+                    .format = operand_format(&found->inputs[0])};
+    job.form.factor = job.format.factor / operand_format(&found->chain.output).factor;
+    const size_t unit = choose_passes(work, self, &frame, &job);
+    const axis_taps x = taps_of(work, core, &frame.x, axis + 1, unit);
+    job.form.taps = x.taps;
+    job.form.tap_starts = x.starts;
 
-    row_rule rows = {.run = pool_rows,
-                     .input = self->inputs[0].memory,
-                     .output = self->outputs[0].memory,
-                     .images = (size_t)input->shape.dims[0],
-                     .y = frame.y,
-                     .width = job.form.width,
-                     .input_row_bytes = frame.x.input * pixel_bytes,
-                     .output_row_bytes = job.output_row_bytes,
-                     .needs_whole_input = core->op == &op_resize};
-    const char *method = core->op == &op_resize ? "resize"
-                         : pool_blends(core)    ? "average_pool"
-                                                : "max_pool";
-    plan_add_rows(work,
-                  (operation_info){.name = core->name,
-                                   .method = method,
-                                   .is_integer = input->type != PARE_FLOAT32},
-                  rows, &job, sizeof job);
+    size_t total = 0;
+    scratch_piece(&total, job.row_limit * (sizeof(char *) + sizeof(float)));
+    job.line_at =
+        scratch_piece(&total, blends || job.column_maxima.width > 0 ? frame.x.input * unit : 0);
+    plan_reserve_scratch(work, total);
+
+    const row_rule rows = {.run = pool_rows,
+                           .input = self->inputs[0].memory,
+                           .output = self->outputs[0].memory,
+                           .images = (size_t)input->shape.dims[0],
+                           .y = frame.y,
+                           .width = job.form.width,
+                           .input_row_bytes = frame.x.input * self->inputs[0].memory->pixel_bytes,
+                           .output_row_bytes = job.form.width * job.form.output_pixel_bytes,
+                           .needs_whole_input = core->op == &op_resize};
+    const char *method = core->op == &op_resize ? "resize" : blends ? "average_pool" : "max_pool";
+    const operation_info info = {
+        .name = core->name, .method = method, .is_integer = input->type != PARE_FLOAT32};
+    plan_add_rows(work, info, rows, &job, sizeof job);
 }
 
 const layer_type pool_layer = {"pool", pool_match, pool_assign, pool_emit};

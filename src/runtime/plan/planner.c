@@ -8,9 +8,12 @@
 /* The first that matches is taken. A node that none matches runs on its reference code. An emitted
  * library has zeros in place of the types that it leaves out. */
 static const layer_type *const layer_types[] = {
-    &attention_layer,  &binary_layer,        &levels_layer, &convolution_layer,    &matmul_layer,
-    &softmax_layer,    &normalization_layer, &pool_layer,   &global_average_layer, &table_layer,
-    &arithmetic_layer, &copy_layer,          &view_layer,   &dynamic_layer,
+    &attention_layer, &binary_layer,         &levels_layer,        &convolution_layer,
+    &matmul_layer,    &softmax_layer,        &normalization_layer, &image_norm_layer,
+    &pool_layer,      &global_average_layer, &table_layer,         &arithmetic_layer,
+    &copy_layer,      &view_layer,           &dynamic_layer,       &pad_layer,
+    &reduction_layer, &search_layer,         &unary_layer,         &sample_layer,
+    &recurrent_layer,
 };
 
 const char *context_layer_name(size_t index) {

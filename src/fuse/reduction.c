@@ -1,0 +1,42 @@
+/* Matches reductions. */
+#include "fuse/reduction.h"
+
+#include "ops/op.h"
+
+const graph_value *squared_value(const graph_node *node) {
+    if (node == NULL || (node->op != &op_mul && node->op != &op_pow)) {
+        return NULL;
+    }
+    const tensor *second = op_input(node, 1);
+    const bool squares = node->op == &op_mul
+                             ? node->inputs[0] == node->inputs[1]
+                             : second->data != NULL && shape_count(&second->shape) == 1 &&
+                                   tensor_get(second, 0) == 2 &&
+                                   second->shape.rank <= op_input(node, 0)->shape.rank;
+    return squares ? node->inputs[0] : NULL;
+}
+
+reduction_kind reduction_kind_of(const graph_node *node) {
+    if (node->op == &op_reduce_max || node->op == &op_reduce_min) {
+        return node->op == &op_reduce_max ? REDUCTION_MAXIMUM : REDUCTION_MINIMUM;
+    }
+    if (node->op == &op_reduce_prod) {
+        return REDUCTION_PRODUCT;
+    }
+    const graph_node *before = node->inputs[0]->producer;
+    if (squared_value(before) != NULL) {
+        return REDUCTION_SQUARES;
+    }
+    return before != NULL && before->op == &op_abs ? REDUCTION_MAGNITUDES : REDUCTION_SUM;
+}
+
+bool match_reduction(graph_match *found) {
+    const graph_node *node = found->last;
+    if (!node->op->is_reduction || op_output(node)->type != PARE_FLOAT32) {
+        return false;
+    }
+    const reduction_kind kind = reduction_kind_of(node);
+    const bool takes_two = kind == REDUCTION_SQUARES || kind == REDUCTION_MAGNITUDES;
+    found->inputs[0] = operand_behind((takes_two ? node->inputs[0]->producer : node)->inputs[0]);
+    return true;
+}
