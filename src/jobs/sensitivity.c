@@ -158,8 +158,9 @@ static pare_status list_trials(study *job, pare_error *error) {
     const number_span levels =
         given.count > 0 ? given : (number_span){usual_levels, ARRAY_COUNT(usual_levels)};
     if (job->request->pattern.kind != MASK_BLOCKS) {
-        return error_set(error, PARE_INVALID_ARGUMENT,
-                         "N:M has no levels to compare; give --pattern unstructured or block4");
+        return error_set(
+            error, PARE_INVALID_ARGUMENT,
+            "N:M has no levels to compare; give --pattern unstructured, block4 or block4x4");
     }
     TRY(pass_expose_parameters(job->subject, error));
     TRY(pass_make_dense_layers_plain(job->subject, error));

@@ -15,8 +15,9 @@ bool mask_pattern_parse(const char *text, mask_pattern *out) {
         const char *name;
         mask_pattern pattern;
     } named[] = {{"unstructured", {MASK_BLOCKS, 1, 1, 0}}, {"block4", {MASK_BLOCKS, 1, 4, 0}},
-                 {"block", {MASK_BLOCKS, 1, 4, 0}},        {"tensorrt", {MASK_N_OF_M, 1, 4, 2}},
-                 {"filter", {.kind = MASK_FILTERS}},       {"channel", {.kind = MASK_CHANNELS}}};
+                 {"block4x4", {MASK_BLOCKS, 4, 4, 0}},     {"block", {MASK_BLOCKS, 1, 4, 0}},
+                 {"tensorrt", {MASK_N_OF_M, 1, 4, 2}},     {"filter", {.kind = MASK_FILTERS}},
+                 {"channel", {.kind = MASK_CHANNELS}}};
     for (size_t i = 0; i < ARRAY_COUNT(named); i++) {
         if (strcasecmp(named[i].name, text) == 0) {
             *out = named[i].pattern;

@@ -19,7 +19,7 @@ typedef struct mask_pattern {
     int kept;
 } mask_pattern;
 
-/* "unstructured", "block4", "filter", "channel" or "N:M". False for other text. */
+/* "unstructured", "block4", "block4x4", "filter", "channel" or "N:M". False for other text. */
 bool mask_pattern_parse(const char *text, mask_pattern *out);
 
 /* Whether the pattern can have this sparsity: N:M has only one. */

@@ -137,8 +137,9 @@ static void read_pattern(field_reader *reader, modifier *self, const char *fallb
         MAX(filters, inputs) <= INT16_MAX) {
         self->pattern = (mask_pattern){MASK_BLOCKS, (int)filters, (int)inputs, 0};
     } else if (text == NULL || !mask_pattern_parse(text, &self->pattern)) {
-        error_format(fields_fail(reader), "'mask_type' must be unstructured, block4, a block such "
-                                          "as [1, 4], '2:4', filter or channel");
+        error_format(fields_fail(reader),
+                     "'mask_type' must be unstructured, block4, block4x4, a block such "
+                     "as [1, 4], '2:4', filter or channel");
     }
     self->keeps_mask = field_flag(reader, "leave_enabled", true);
 }

@@ -32,7 +32,7 @@ static const step_option options[] = {
     {.name = "pattern",
      .type = OPTION_TEXT,
      .fallback = "unstructured",
-     .help = "of the zeros: unstructured, which is timed in fp32, or block4, in INT8"},
+     .help = "of the zeros: unstructured, which is timed in fp32, or block4 or block4x4, in INT8"},
     DESCRIPTION_OPTIONS,
     {0},
 };

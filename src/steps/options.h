@@ -70,7 +70,8 @@ static inline pare_status step_pattern(const step_call *call, mask_pattern *out,
         return PARE_OK;
     }
     return error_set(error, PARE_INVALID_ARGUMENT,
-                     "--pattern is unstructured, block4 or N:M, such as 2:4; not '%s'", text);
+                     "--pattern is unstructured, block4, block4x4 or N:M, such as 2:4; not '%s'",
+                     text);
 }
 
 /* What an imported file does not say: its task, preprocessing and class names. */

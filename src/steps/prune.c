@@ -35,7 +35,8 @@ static const step_option options[] = {
     {.name = "pattern",
      .type = OPTION_TEXT,
      .fallback = "unstructured",
-     .help = "of those zeros: unstructured, which speeds up fp32; block4, for INT8; or N:M, such "
+     .help = "of those zeros: unstructured, which speeds up fp32; block4, for INT8; block4x4, "
+             "which is fastest in both but costs more accuracy; or N:M, such "
              "as 2:4"},
     {.name = "data",
      .type = OPTION_INPUT,

@@ -322,13 +322,13 @@ def test_a_sparse_engine_is_small_and_gives_the_same_answers(tmp_path):
     source = export(network, tmp_path / "dense.onnx", 6, is_dynamic=True)
     inputs = images_of(6, 8)
     np.save(tmp_path / "x.npy", inputs)
-    for pattern in ("unstructured", "block4"):
+    for pattern in ("unstructured", "block4", "block4x4"):
         options = ["--sparsity", 0.9, "--pattern", pattern, "-o", tmp_path / "sparse.onnx"]
         assert pare("prune", source, *options)["sparsity"] == pytest.approx(0.9, abs=1e-4)
         sizes = []
         for name in ("dense", "sparse"):
             path, engine = tmp_path / f"{name}.onnx", tmp_path / "m.engine"
-            if pattern == "block4":
+            if pattern != "unstructured":
                 pare(
                     "quantize",
                     path,

@@ -221,6 +221,14 @@ def test_masks_reach_their_sparsity_exactly(command, tmp_path, mask_type, block)
     assert sparsity(weights["conv1.weight"], weights["fc.weight"]) == 0
 
 
+def test_square_blocks_span_four_filters(command, tmp_path):
+    pare(*command(epochs(3) + ramp(mask_type="block4x4", final_sparsity=0.7)))
+    weights = weights_of(check_file(tmp_path / "m.onnx"))
+    for name in CONVOLUTIONS:
+        zeros = zero_blocks(weights[name], 4).reshape(len(weights[name]) // 4, 4, -1).all(1)
+        assert zeros.sum() == round(0.7 * zeros.size) == (weights[name] == 0).sum() / 16
+
+
 def test_one_cut_takes_the_smallest_weights(command, tmp_path, dense):
     """With a rate of zero, nothing else changes them."""
     before = np.concatenate([weights_of(dense)[name].ravel() for name in CONVOLUTIONS])

@@ -29,7 +29,10 @@ static void narrow_to_bfloat16(const void *input, size_t count, void *output) {
     }
 }
 
+extern const sparse_kernels sparse_wide;
+
 const kernel_set kernels_wide = {.name = "wide",
+                                 .sparse = &sparse_wide,
                                  BYTE_KERNELS(CPU_BASELINE, 0),
                                  .products[PRODUCT_BFLOAT16] = {CPU_BASELINE, GENERIC_TILE,
                                                                 .multiply = multiply_bfloat16,

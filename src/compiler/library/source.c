@@ -149,7 +149,7 @@ static void write_kernel_file(const source_job *job, amalgam *text, const char *
 }
 
 static bool has_sparse_file(const source_job *job) {
-    return job->request->target.sets[job->set_index]->bundle_filters > 0 &&
+    return job->request->target.sets[job->set_index]->has_sparse &&
            (job->usage.kernels[job->set_index].groups & GROUP_SPARSE) != 0;
 }
 
@@ -159,7 +159,7 @@ static void write_kernels(source_job *job, amalgam *text) {
 
     /* A layer's tuning hint is found by its zeros, which are counted only for a set that has this.
      */
-    if (set->bundle_filters > 0 && !has_sparse_file(job)) {
+    if (set->has_sparse && !has_sparse_file(job)) {
         fprintf(text->out, "const sparse_kernels sparse_%s = {0};\n", set->name);
     }
     fprintf(

@@ -23,7 +23,7 @@ static const instruction_set avx2 = {
     .features = "avx2,fma",
     .machine = "__x86_64__",
     .tile = {.lanes = 8, .panel_vectors = 2, .rows = 6, .narrow_rows = 8},
-    .bundle_filters = 1,
+    .has_sparse = true,
     .adds_byte_pairs = true,
     .has_lookup = true};
 
@@ -33,7 +33,7 @@ static const instruction_set avx512 = {
     .machine = "__x86_64__",
     .tile =
         {.lanes = 16, .panel_vectors = 4, .paired_vector_limit = 3, .rows = 6, .narrow_rows = 8},
-    .bundle_filters = 2,
+    .has_sparse = true,
     .has_depthwise_square = true,
     .has_bytes = true,
     .has_bfloat16 = true,

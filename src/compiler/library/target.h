@@ -13,7 +13,7 @@ typedef struct instruction_set {
     const char *features; /* As the `target` attribute names them; or NULL. */
     const char *machine;  /* The compiler's macro for the architecture; or NULL for any. */
     tile_shape tile;
-    int bundle_filters; /* 0 without sparse kernels. */
+    bool has_sparse;
     bool adds_byte_pairs;
     bool has_depthwise_square;
     bool has_bytes;

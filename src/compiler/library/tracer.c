@@ -41,15 +41,11 @@ PRODUCT_TRACERS(bytes, PRODUCT_BYTES)
 
 KERNEL_LIST(GROUP_TRACER)
 ELEMENT_KERNEL_LIST(GROUP_TRACER)
+SPARSE_KERNEL_LIST(GROUP_TRACER)
 
 GROUP_TRACER(spread, GROUP_ALWAYS, const spread_block *block)
 GROUP_TRACER(convert, GROUP_ALWAYS, const void *input, size_t count, void *output)
 GROUP_TRACER(square, GROUP_SQUARE, const depthwise_square *job)
-GROUP_TRACER(gather, GROUP_SPARSE, const char *const *pixels, int vector_count, size_t offset,
-             size_t square_count, char *output, size_t pitch)
-GROUP_TRACER(multiply_sparse, GROUP_SPARSE, const sparse_product *job)
-GROUP_TRACER(finish_sparse, GROUP_SPARSE, const destination *to, const char *sums,
-             size_t pixel_count)
 GROUP_TRACER(stage, GROUP_ALWAYS, const uint8_t *packed, size_t pixel_count, size_t pixel_bytes,
              void *output)
 GROUP_TRACER(lookup, GROUP_LOOKUP, const binary_product *job)
@@ -60,17 +56,16 @@ GROUP_TRACER(popcount, GROUP_POPCOUNT, const binary_product *job)
 #define TRACER_ROW(name, group, ...) .name = trace_##name,
 
 void tracer_start(tracer *self, const instruction_set *set, bool is_least) {
-    *self =
-        (tracer){.sparse = {set->bundle_filters, set->adds_byte_pairs, trace_gather,
-                            trace_multiply_sparse, trace_multiply_sparse, trace_finish_sparse},
-                 .kernels = {.name = set->name,
-                             .lanes = set->tile.lanes,
-                             .panel_vectors = set->tile.panel_vectors,
-                             .depthwise_square = set->has_depthwise_square ? trace_square : NULL,
-                             .sparse = set->bundle_filters > 0 ? &self->sparse : NULL,
-                             .floats = {ELEMENT_KERNEL_LIST(TRACER_ROW)},
-                             .bytes = {ELEMENT_KERNEL_LIST(TRACER_ROW)},
-                             KERNEL_LIST(TRACER_ROW)}};
+    *self = (tracer){
+        .sparse = {.adds_byte_pairs = set->adds_byte_pairs, SPARSE_KERNEL_LIST(TRACER_ROW)},
+        .kernels = {.name = set->name,
+                    .lanes = set->tile.lanes,
+                    .panel_vectors = set->tile.panel_vectors,
+                    .depthwise_square = set->has_depthwise_square ? trace_square : NULL,
+                    .sparse = set->has_sparse ? &self->sparse : NULL,
+                    .floats = {ELEMENT_KERNEL_LIST(TRACER_ROW)},
+                    .bytes = {ELEMENT_KERNEL_LIST(TRACER_ROW)},
+                    KERNEL_LIST(TRACER_ROW)}};
 
     /* Planning reads the weights that it has transposed, so that kernel must be a real one. */
     const kernel_set *real = kernel_sets[kernel_set_count - 1];

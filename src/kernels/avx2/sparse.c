@@ -2,7 +2,8 @@
  * spread over two entries. */
 #include "kernels/avx2/primitives.h"
 
-#define BUNDLE_FILTERS 1
+#define ADDS_BYTE_PAIRS
+#define SHARED_VECTORS(kind) ((kind) == PRODUCT_FLOAT ? 3 : 2)
 
 INLINE void transpose_vectors(words vectors[LANES]) {
     __m256i pairs[LANES];
@@ -30,6 +31,14 @@ INLINE words multiply_quads(words sum, words input, words weights) {
     return multiply_add(PRODUCT_INT16, sum,
                         (words)_mm256_maddubs_epi16((__m256i)input, (__m256i)weights),
                         (words)_mm256_set1_epi16(1));
+}
+
+/* Three multiplications for two entries, in place of four. */
+INLINE words multiply_two_quads(words sum, const words inputs[2], const words weights[2]) {
+    const __m256i pairs =
+        _mm256_add_epi16(_mm256_maddubs_epi16((__m256i)inputs[0], (__m256i)weights[0]),
+                         _mm256_maddubs_epi16((__m256i)inputs[1], (__m256i)weights[1]));
+    return multiply_add(PRODUCT_INT16, sum, (words)pairs, (words)_mm256_set1_epi16(1));
 }
 
 INLINE words pack_quads(const ints vectors[4], shorts zero_point) {

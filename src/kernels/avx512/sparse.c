@@ -1,8 +1,7 @@
 /* Sparse kernels for AVX-512 with VNNI. */
 #include "kernels/avx512/primitives.h"
 
-/* A tile is four vectors, and it takes eight independent sums to keep two multipliers busy. */
-#define BUNDLE_FILTERS 2
+#define SHARED_VECTORS(kind) 4
 
 INLINE void transpose_vectors(words vectors[LANES]) {
     __m512i pairs[LANES];
