@@ -4,7 +4,7 @@ find_package(Threads REQUIRED)
 pare_sources(runtime_sources base kernels ops fuse runtime)
 
 # Only an instruction set's own folder is compiled for it; the choice is made at run time.
-pare_sources(avx2_sources kernels/avx2)
+pare_sources(avx2_sources kernels/avx2 kernels/avxvnni)
 pare_sources(avx512_sources kernels/avx512)
 pare_sources(neon_sources kernels/neon)
 if(NOT CMAKE_SYSTEM_PROCESSOR MATCHES "aarch64|arm64")

@@ -9,16 +9,27 @@
 #if defined(__x86_64__)
 #include <cpuid.h>
 
+/* Older compilers do not know this one by name. */
+static bool has_avx_vnni(void) {
+    unsigned last_subleaf = 0;
+    unsigned bits = 0;
+    unsigned unused;
+    return __get_cpuid_count(7, 0, &last_subleaf, &unused, &unused, &unused) && last_subleaf >= 1 &&
+           __get_cpuid_count(7, 1, &bits, &unused, &unused, &unused) && (bits >> 4 & 1) != 0;
+}
+
 /* The compiler's test also checks that the system saves the wider registers. */
 static unsigned detect_features(void) {
     if (!__builtin_cpu_supports("avx2") || !__builtin_cpu_supports("fma")) {
         return CPU_BASELINE;
     }
+    const unsigned common = CPU_AVX2 | (has_avx_vnni() ? CPU_AVX_VNNI : 0) |
+                            (__builtin_cpu_is("amd") ? CPU_SPARE_ADDERS : 0);
     if (!__builtin_cpu_supports("avx512f") || !__builtin_cpu_supports("avx512bw") ||
         !__builtin_cpu_supports("avx512dq") || !__builtin_cpu_supports("avx512vl")) {
-        return CPU_AVX2;
+        return common;
     }
-    return CPU_AVX2 | CPU_AVX512 | (__builtin_cpu_supports("avx512vnni") ? CPU_AVX512_VNNI : 0) |
+    return common | CPU_AVX512 | (__builtin_cpu_supports("avx512vnni") ? CPU_AVX512_VNNI : 0) |
            (__builtin_cpu_supports("avx512bf16") ? CPU_AVX512_BF16 : 0) |
            (__builtin_cpu_supports("avx512vpopcntdq") ? CPU_AVX512_POPCOUNT : 0);
 }
@@ -70,7 +81,9 @@ pare_status cpu_features(unsigned *features, pare_error *error) {
         {"portable", CPU_BASELINE},
         {"neon", CPU_NEON | CPU_NEON_DOT},
         {"avx2", CPU_AVX2},
-        {"avx512", CPU_AVX2 | CPU_AVX512 | CPU_AVX512_VNNI | CPU_AVX512_BF16 | CPU_AVX512_POPCOUNT},
+        {"avxvnni", CPU_AVX2 | CPU_AVX_VNNI},
+        {"avx512", CPU_AVX2 | CPU_AVX_VNNI | CPU_AVX512 | CPU_AVX512_VNNI | CPU_AVX512_BF16 |
+                       CPU_AVX512_POPCOUNT},
     };
 
     *features = detect_features();
@@ -80,12 +93,12 @@ pare_status cpu_features(unsigned *features, pare_error *error) {
     }
     for (size_t i = 0; i < ARRAY_COUNT(caps); i++) {
         if (strcasecmp(cap, caps[i].name) == 0) {
-            *features &= caps[i].allowed;
+            *features &= caps[i].allowed | CPU_SPARE_ADDERS;
             return PARE_OK;
         }
     }
     return error_set(error, PARE_INVALID_ARGUMENT,
-                     "PARE_ISA is '%s'; it must be portable, avx2, avx512 or neon", cap);
+                     "PARE_ISA is '%s'; it must be portable, avx2, avxvnni, avx512 or neon", cap);
 }
 
 const char *cpu_feature_name(unsigned feature) {
@@ -104,6 +117,8 @@ const char *cpu_feature_name(unsigned feature) {
         return "neon_dot";
     case CPU_AVX512_POPCOUNT:
         return "avx512_vpopcntdq";
+    case CPU_AVX_VNNI:
+        return "avx_vnni";
     default:
         return NULL;
     }

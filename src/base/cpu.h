@@ -13,6 +13,10 @@ enum cpu_feature {
     CPU_NEON = 1 << 4,
     CPU_NEON_DOT = 1 << 5,
     CPU_AVX512_POPCOUNT = 1 << 6, /* VPOPCNTDQ. */
+    CPU_AVX_VNNI = 1 << 7,
+
+    /* No instructions, and so no name: vector pipes that add but cannot multiply, as Zen has. */
+    CPU_SPARE_ADDERS = 1 << 8,
 };
 
 /* The features of this CPU, capped by the environment variable PARE_ISA. Fails only when that

@@ -2,11 +2,13 @@
 #include "base/cpu.h"
 #include "kernels/kernels.h"
 
-extern const kernel_set kernels_avx512, kernels_avx2, kernels_neon, kernels_portable;
+extern const kernel_set kernels_avx512, kernels_avxvnni, kernels_avx2, kernels_neon,
+    kernels_portable;
 
 const kernel_set *const kernel_sets[] = {
 #if defined(__x86_64__)
     &kernels_avx512,
+    &kernels_avxvnni,
     &kernels_avx2,
 #elif defined(__aarch64__)
     &kernels_neon,

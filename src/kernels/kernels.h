@@ -12,6 +12,7 @@
 #include "kernels/depthwise.h"
 #include "kernels/elements.h"
 #include "kernels/list.h"
+#include "kernels/paired.h"
 #include "kernels/products.h"
 #include "kernels/sparse.h"
 
@@ -55,6 +56,11 @@ typedef struct kernel_set {
     int panel_vectors; /* A panel for the kernels of list.h. No product's is wider. */
 
     product_kernels products[PRODUCT_KIND_COUNT];
+    paired_kernels paired[PRODUCT_KIND_COUNT];
+
+    /* NULL, or PRODUCT_BYTES by an instruction that saturates, in the tiles of PRODUCT_INT16. */
+    multiply_fn *multiply_narrow;
+
     void (*depthwise_square)(const depthwise_square *job); /* May be NULL. */
     const sparse_kernels *sparse;                          /* May be NULL. */
     binary_form_kernels binary_forms[BINARY_FORM_COUNT];

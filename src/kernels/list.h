@@ -37,6 +37,8 @@ typedef enum kernel_group {
     GROUP_COPY = 1 << 18,
     GROUP_CHAIN = 1 << 19,
     GROUP_SPARSE_BLOCKS = 1 << 20,
+    GROUP_NARROW = 1 << 25,
+    GROUP_PAIRED = 1 << 26, /* Moved up by the kind of product. */
 } kernel_group;
 
 #define KERNEL_LIST(KERNEL)                                                                        \

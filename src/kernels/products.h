@@ -43,6 +43,10 @@ typedef struct product {
      * comes first in its segment, and is paired with zeros. Only up to paired_vector_limit. */
     bool has_paired_tail;
 
+    /* For multiply_narrow: each segment's words, in runs of this many, have sums of their first
+     * and of their second halves that fit an int16. */
+    size_t run_words;
+
     /* The sums are stored, aligned and dense; or, if this is NULL, row r is finished as pixel r. */
     void *sums;
     destination to;

@@ -12,7 +12,8 @@
 #define KEPT_TILES(kind) UINT64_MAX
 #endif
 
-#define IF_KEPT(group, kernel) ((KEPT_GROUPS & (group)) == (group) ? (kernel) : NULL)
+#define IF_KEPT(group, kernel)                                                                     \
+    ((KEPT_GROUPS & (uint32_t)(group)) == (uint32_t)(group) ? (kernel) : NULL)
 
 #define TILE_ROW_LIMIT 8
 

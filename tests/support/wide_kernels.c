@@ -16,10 +16,14 @@
 #define HAS_MASKED_STORES true
 #define HAS_BYTE_PRODUCTS
 #define POPCOUNT_PIXELS 6
+#define PAIRED_QUADS 2
+#define GROUP_RUNS(kind) 3
 
 #include "kernels/portable/primitives.h"
 
 #include "kernels/generic/all.h"
+
+#include "kernels/generic/paired.h"
 
 DEFINE_MULTIPLY(multiply_bfloat16, PRODUCT_BFLOAT16)
 
@@ -34,6 +38,9 @@ extern const sparse_kernels sparse_wide;
 const kernel_set kernels_wide = {.name = "wide",
                                  .sparse = &sparse_wide,
                                  BYTE_KERNELS(CPU_BASELINE, 0),
+                                 PAIRED_KERNELS(float, PRODUCT_FLOAT),
+                                 PAIRED_KERNELS(short, PRODUCT_INT16),
+                                 PAIRED_KERNELS(byte, PRODUCT_BYTES),
                                  .products[PRODUCT_BFLOAT16] = {CPU_BASELINE, GENERIC_TILE,
                                                                 .multiply = multiply_bfloat16,
                                                                 .convert = narrow_to_bfloat16},

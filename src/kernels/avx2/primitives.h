@@ -1,4 +1,4 @@
-/* What generic/vector.h asks of AVX2 with FMA. */
+/* What generic/vector.h asks of AVX2 with FMA; and of AVX-VNNI, if HAS_BYTE_PRODUCTS is defined. */
 #ifndef PARE_KERNELS_AVX2_PRIMITIVES_H
 #define PARE_KERNELS_AVX2_PRIMITIVES_H
 
@@ -10,6 +10,14 @@
 #define TILE_ROWS(vectors) ((vectors) == 2 ? 6 : 8)
 #define HAS_MASKED_STORES false
 #define LOOKUP_PIXELS 6
+#define PAIRED_QUADS 1
+
+/* Without VNNI, each product of integers is followed by an addition, so all words are paired. */
+#ifdef HAS_BYTE_PRODUCTS
+#define GROUP_RUNS(kind) 3
+#else
+#define GROUP_RUNS(kind) ((kind) == PRODUCT_FLOAT ? 3 : 2)
+#endif
 
 #include "kernels/generic/vector.h"
 
@@ -17,12 +25,21 @@ INLINE words multiply_add(product_kind kind, words sum, words input, words weigh
     /* As intrinsics, GCC reorders the additions and runs out of registers. */
     if (kind == PRODUCT_FLOAT) {
         __asm__("vfmadd231ps %2, %1, %0" : "+x"(sum) : "x"(input), "x"(weights));
-    } else {
-        words pairs;
-        __asm__("vpmaddwd %3, %2, %1\n\tvpaddd %1, %0, %0"
-                : "+x"(sum), "=&x"(pairs)
-                : "x"(input), "x"(weights));
+        return sum;
     }
+#ifdef HAS_BYTE_PRODUCTS
+    /* Without the prefix, these are AVX-512's. */
+    if (kind == PRODUCT_INT16) {
+        __asm__("%{vex%} vpdpwssd %2, %1, %0" : "+x"(sum) : "x"(input), "x"(weights));
+    } else {
+        __asm__("%{vex%} vpdpbusd %2, %1, %0" : "+x"(sum) : "x"(input), "x"(weights));
+    }
+#else
+    words pairs;
+    __asm__("vpmaddwd %3, %2, %1\n\tvpaddd %1, %0, %0"
+            : "+&x"(sum), "=x"(pairs)
+            : "x"(input), "x"(weights));
+#endif
     return sum;
 }
 
@@ -53,6 +70,16 @@ INLINE ints load_bytes_as_ints(const uint8_t *source) {
 INLINE shorts load_bytes_as_shorts(const uint8_t *source) {
     return (shorts)_mm256_cvtepu8_epi16(_mm_loadu_si128((const __m128i_u *)source));
 }
+
+#ifdef HAS_BYTE_PRODUCTS
+INLINE words load_interleaved(const uint8_t *const sources[4]) {
+    const __m128i first = _mm_unpacklo_epi8(_mm_loadu_si64(sources[0]), _mm_loadu_si64(sources[1]));
+    const __m128i second =
+        _mm_unpacklo_epi8(_mm_loadu_si64(sources[2]), _mm_loadu_si64(sources[3]));
+    return (words)_mm256_set_m128i(_mm_unpackhi_epi16(first, second),
+                                   _mm_unpacklo_epi16(first, second));
+}
+#endif
 
 INLINE __m256i pack_pair(const ints *vectors, int count, shorts zero_point) {
     __m256i both = _mm256_packs_epi32((__m256i)vectors[0], (__m256i)vectors[count > 1]);

@@ -4,6 +4,8 @@
 
 #include "kernels/generic/all.h"
 
+#include "kernels/generic/paired.h"
+
 #include "kernels/avx512/depthwise_square.h"
 
 DEFINE_MULTIPLY(multiply_bfloat16, PRODUCT_BFLOAT16)
@@ -23,6 +25,9 @@ const kernel_set kernels_avx512 = {
     .name = "avx512",
     .needs = CPU_AVX2 | CPU_AVX512 | CPU_AVX512_VNNI,
     BYTE_KERNELS(CPU_BASELINE, 0),
+    PAIRED_KERNELS(float, PRODUCT_FLOAT),
+    PAIRED_KERNELS(short, PRODUCT_INT16),
+    PAIRED_KERNELS(byte, PRODUCT_BYTES),
     .products[PRODUCT_BFLOAT16] = {CPU_AVX512_BF16, GENERIC_TILE, .multiply = multiply_bfloat16,
                                    .convert = narrow_to_bfloat16},
     .depthwise_square = IF_KEPT(GROUP_SQUARE, depthwise_square_bytes),

@@ -12,6 +12,8 @@
 #define HAS_BYTE_PRODUCTS
 #define LOOKUP_PIXELS 8
 #define POPCOUNT_PIXELS 6
+#define PAIRED_QUADS 2
+#define GROUP_RUNS(kind) 3
 
 #include "kernels/generic/vector.h"
 

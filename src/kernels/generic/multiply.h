@@ -44,16 +44,92 @@ INLINE words add_pairs(product_kind kind, words vector) {
     return __builtin_shufflevector(vector, vector, EVEN_LANES, EVEN_LANES);
 }
 
+/* A tile's pixels are too far apart for the CPU to guess, and would stall the epilogue. */
+INLINE void fetch_pixels(const char *first, size_t step, bool is_bytes, int rows, int vectors) {
+    const size_t bytes = is_bytes ? (size_t)vectors * LANES : vectors * VECTOR_BYTES;
+    for (size_t offset = 0; offset < bytes; offset += CACHE_LINE_BYTES) {
+        UNROLL for (int r = 0; r < rows; r++) {
+            __builtin_prefetch(first + offset + r * step, 0, 3);
+        }
+    }
+}
+
+INLINE void fetch_destination(int rows, int vectors, const destination *to, size_t first_row) {
+    fetch_pixels(to->output + first_row * to->pixel_bytes, to->pixel_bytes, to->rule->writes_bytes,
+                 rows, vectors);
+    if (to->residual != NULL) {
+        const size_t step = destination_residual_step(to);
+        fetch_pixels(to->residual + first_row * step, step, epilogue_reads_bytes(to->rule), rows,
+                     vectors);
+    }
+}
+
+/* Asks for the upcoming weights a little at a time, evenly over all tiles of a product. */
+typedef struct weight_fetcher {
+    const char *next;
+    size_t step;
+} weight_fetcher;
+
+INLINE weight_fetcher weight_fetcher_of(const product *job, size_t fetches, int lines) {
+    return (weight_fetcher){
+        job->upcoming, MIN(job->upcoming_bytes / (fetches + 1), (size_t)lines * CACHE_LINE_BYTES)};
+}
+
+INLINE void fetch_weights(weight_fetcher *fetcher, int lines) {
+    UNROLL for (int i = 0; i < lines; i++) {
+        __builtin_prefetch(fetcher->next + (size_t)i * CACHE_LINE_BYTES, 0, 2);
+    }
+    fetcher->next += fetcher->step;
+}
+
+/* Sums that are not finished in their registers wait here, so that `finish` gets many rows. */
+#define BATCH_ROWS 32
+
+typedef struct sum_batch {
+    const product *job;
+    size_t first_row;
+    words sums[BATCH_ROWS * PANEL_VECTORS];
+} sum_batch;
+
+INLINE void batch_init(sum_batch *batch, const product *job) {
+    batch->job = job;
+    batch->first_row = 0;
+}
+
+INLINE char *batch_place(sum_batch *batch, int vectors, size_t row) {
+    char *start = batch->job->sums != NULL ? batch->job->sums : (char *)batch->sums;
+    return start + (row - batch->first_row) * vectors * VECTOR_BYTES;
+}
+
+/* Where the sums of these rows go. Their destination is fetched meanwhile. */
+INLINE char *batch_start_rows(sum_batch *batch, int vectors, size_t row, int rows) {
+    if (batch->job->fetches_destination) {
+        fetch_destination(rows, vectors, &batch->job->to, row);
+    }
+    return batch_place(batch, vectors, row);
+}
+
+OUT_OF_LINE void batch_finish(sum_batch *batch, size_t end_row) {
+    const destination to = destination_at(&batch->job->to, batch->first_row, 0);
+    finish(&to, batch->sums, NULL, MIN(end_row, batch->job->row_count) - batch->first_row);
+    batch->first_row = end_row;
+}
+
+INLINE void batch_end_rows(sum_batch *batch, size_t end_row) {
+    if (batch->job->sums == NULL && (end_row >= batch->job->row_count ||
+                                     end_row + TILE_ROW_LIMIT > batch->first_row + BATCH_ROWS)) {
+        batch_finish(batch, end_row);
+    }
+}
+
 /* What the tiles of one product share. */
 typedef struct tiling {
     words initial_sums[PANEL_VECTORS];
     byte_rounding bytes;
     const product *job;
     bool is_finished_here;
-
-    /* Every two words, a tile asks for the lines at `upcoming` and moves that on. */
-    const char *upcoming;
-    size_t upcoming_step;
+    weight_fetcher fetcher;
+    sum_batch batch;
 } tiling;
 
 INLINE void finish_tile(product_kind kind, int rows, int vectors, bool has_residual,
@@ -64,31 +140,13 @@ INLINE void finish_tile(product_kind kind, int rows, int vectors, bool has_resid
     destination to = shared->job->to;
     finisher state = finisher_of(form, &to, &shared->bytes,
                                  HAS_MASKED_STORES ? to.channel_count : (size_t)vectors * LANES);
-    size_t offset = first_row * to.pixel_bytes;
+    const size_t residual_step = destination_residual_step(&to);
+    char *output = to.output + first_row * to.pixel_bytes;
+    const char *residual = has_residual ? to.residual + first_row * residual_step : NULL;
     UNROLL for (int r = 0; r < rows; r++) {
-        finish_row(form, &state, sums[r], to.output + offset,
-                   has_residual ? to.residual + offset : NULL);
-        offset += to.pixel_bytes;
-    }
-}
-
-/* A tile's pixels are too far apart for the CPU to guess, and would stall the epilogue. */
-INLINE void fetch_destination(product_kind kind, int rows, int vectors, const destination *to,
-                              size_t first_row) {
-    size_t row_bytes = product_is_integer(kind) ? (size_t)vectors * LANES : vectors * VECTOR_BYTES;
-
-    const char *const starts[] = {to->output, to->residual};
-    UNROLL for (size_t i = 0; i < 2; i++) {
-        if (starts[i] == NULL) {
-            continue;
-        }
-        const char *row = starts[i] + first_row * to->pixel_bytes;
-        UNROLL for (int r = 0; r < rows; r++) {
-            UNROLL for (size_t offset = 0; offset < row_bytes; offset += CACHE_LINE_BYTES) {
-                __builtin_prefetch(row + offset, 0, 3);
-            }
-            row += to->pixel_bytes;
-        }
+        finish_row(form, &state, sums[r], output, residual);
+        output += to.pixel_bytes;
+        residual = has_residual ? residual + residual_step : NULL;
     }
 }
 
@@ -106,11 +164,11 @@ INLINE void multiply_tile(product_kind kind, int rows, int vectors, bool is_pair
     }
 
     if (job->fetches_destination) {
-        fetch_destination(kind, rows, vectors, &job->to, first_row);
+        fetch_destination(rows, vectors, &job->to, first_row);
     }
 
     const char *weights = job->weights;
-    const char *upcoming = shared->upcoming;
+    weight_fetcher fetcher = shared->fetcher;
     size_t step = vectors * VECTOR_BYTES;
     size_t segment = 0;
     do {
@@ -122,10 +180,7 @@ INLINE void multiply_tile(product_kind kind, int rows, int vectors, bool is_pair
             weights += step;
         }
         for (; offset != end; offset += 2 * WORD_BYTES, weights += 2 * step) {
-            UNROLL for (int v = 0; v < fetch_count(kind, vectors); v++) {
-                __builtin_prefetch(upcoming + v * CACHE_LINE_BYTES, 0, 2);
-            }
-            upcoming += shared->upcoming_step;
+            fetch_weights(&fetcher, fetch_count(kind, vectors));
             multiply_word(kind, rows, vectors - is_paired, inputs, offset, weights, sums);
             if (is_paired) {
                 multiply_pair(kind, rows, vectors - 1, inputs, offset, weights, sums);
@@ -134,7 +189,7 @@ INLINE void multiply_tile(product_kind kind, int rows, int vectors, bool is_pair
                           weights + step, sums);
         }
     } while (++segment < job->segment_count);
-    shared->upcoming = upcoming;
+    shared->fetcher = fetcher;
     if (is_paired) {
         UNROLL for (int r = 0; r < rows; r++) {
             sums[r][vectors - 1] = add_pairs(kind, sums[r][vectors - 1]);
@@ -146,39 +201,32 @@ INLINE void multiply_tile(product_kind kind, int rows, int vectors, bool is_pair
     } else if (shared->is_finished_here) {
         finish_tile(kind, rows, vectors, true, shared, first_row, sums);
     } else {
-        words spare[TILE_ROW_LIMIT * PANEL_VECTORS];
-        char *output = job->sums == NULL ? (char *)spare : (char *)job->sums + first_row * step;
+        char *output = batch_place(&shared->batch, vectors, first_row);
         UNROLL for (int r = 0; r < rows; r++) {
             UNROLL for (int v = 0; v < vectors; v++) {
                 store(output + r * step + v * VECTOR_BYTES, sums[r][v]);
             }
         }
-        if (job->sums == NULL) {
-            destination to = destination_from(&job->to, first_row * job->to.pixel_bytes);
-            finish(&to, spare, NULL, rows);
-        }
+        batch_end_rows(&shared->batch, first_row + rows);
     }
 }
 
 INLINE void start_tiling(product_kind kind, int vectors, bool is_paired, const product *job,
                          size_t tile_count, tiling *shared) {
-    *shared = (tiling){.job = job, .upcoming = job->upcoming};
-    if (job->sums == NULL && finishes_in_registers(kind, job->to.rule, job->to.channel_count)) {
-        shared->is_finished_here = true;
-        UNROLL for (int v = 0; v < vectors; v++) {
-            words biases = load_biases(&job->to, v);
-            shared->initial_sums[v] =
-                is_paired && v + 1 == vectors ? zip(biases, (words){0}, false) : biases;
-        }
-        if (product_is_integer(kind)) {
-            shared->bytes = byte_rounding_of(job->to.rule);
-        }
+    shared->job = job;
+    shared->is_finished_here =
+        job->sums == NULL && finishes_in_registers(kind, job->to.rule, job->to.channel_count);
+    UNROLL for (int v = 0; v < vectors; v++) {
+        const words biases = shared->is_finished_here ? load_biases(&job->to, v) : (words){0};
+        shared->initial_sums[v] =
+            is_paired && v + 1 == vectors ? zip(biases, (words){0}, false) : biases;
     }
-
-    /* Spreads the fetching of the upcoming weights evenly over all tiles. */
-    size_t fetches = tile_count * job->segment_count * (job->word_count / 2);
-    shared->upcoming_step = MIN(job->upcoming_bytes / (fetches + 1),
-                                (size_t)fetch_count(kind, vectors) * CACHE_LINE_BYTES);
+    shared->bytes = shared->is_finished_here && product_is_integer(kind)
+                        ? byte_rounding_of(job->to.rule)
+                        : (byte_rounding){0};
+    shared->fetcher = weight_fetcher_of(
+        job, tile_count * job->segment_count * (job->word_count / 2), fetch_count(kind, vectors));
+    batch_init(&shared->batch, job);
 }
 
 /* Where a library lacks the heights of the cut, the tallest that it has take all they can. */

@@ -13,9 +13,11 @@
 
 /* An emitted library has zeros in place of those that it leaves out. */
 static const convolution_method *const convolution_methods[] = {
-    &direct_method,          &winograd2_method,        &winograd4_method, &winograd_strided_method,
-    &winograd_folded_method, &depthwise_square_method, &depthwise_method, &bfloat16_method,
-    &sparse_method,          &sparse_deep_method,      &lookup_method,    &popcount_method};
+    &direct_method,           &winograd2_method,       &winograd4_method,
+    &winograd_strided_method, &winograd_folded_method, &depthwise_square_method,
+    &depthwise_method,        &bfloat16_method,        &sparse_method,
+    &sparse_deep_method,      &lookup_method,          &popcount_method,
+    &paired_method,           &narrow_method};
 
 /* A planned layer's details. */
 typedef struct method_choice {
@@ -92,12 +94,13 @@ static const char *shape_key_of(plan *work, const convolution *layer) {
         snprintf(zeros, sizeof zeros, " z%d", 2 * (int)lround(50 * (1 - layer->density)));
     }
     return arena_format(
-        &work->memory, "%s %s %zux%dx%d %zu>%zu/%zu k%dx%d s%dx%d d%dx%d%s", work->kernels->name,
+        &work->memory, "%s %s %zux%dx%d %zu>%zu/%zu k%dx%d s%dx%d d%dx%d%s%s", work->kernels->name,
         layer->is_binary    ? "w1a2"
         : layer->is_integer ? "int8"
                             : "fp32",
         layer->images, y->output, x->output, layer->channels, layer->filters, layer->groups,
-        y->kernel, x->kernel, y->stride, x->stride, y->dilation, x->dilation, zeros);
+        y->kernel, x->kernel, y->stride, x->stride, y->dilation, x->dilation, zeros,
+        layer->is_integer && !layer->is_binary && layer->input_top < UINT8_MAX ? " narrow" : "");
 }
 
 /* The one that was asked for, if it can compute the layer; else the one with the least estimate. */

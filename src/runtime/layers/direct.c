@@ -3,6 +3,8 @@
  * change of type, makes a task first copy the rows that it needs. */
 #include "ops/half.h"
 #include "runtime/layers/convolution.h"
+#include "runtime/layers/narrow.h"
+#include "runtime/layers/pairing.h"
 
 #include <math.h>
 #include <string.h>
@@ -13,20 +15,32 @@
 #define TASK_LEAST_PIXELS 96
 #define LARGE_OUTPUT_BYTES 350000
 
+/* Paired products pack about this much of the windows at a time, but no fewer than those. */
+#define PACKED_BYTES 196608
+#define PACKED_LEAST_PIXELS 64
+
+/* A pixel of a slice is copied in pieces of this size, which overshoot it. */
+#define PIECE_BYTES 32
+
 enum {
-    EXACT,
-    ROUNDED_TO_BFLOAT16
+    PLAIN,
+    ROUNDED_TO_BFLOAT16,
+    PAIRED,
+    NARROW
 };
 
 typedef struct direct_job {
     convolution layer;
     product_kind kind;
-    const product_kernels *kernels;
-    size_t element_bytes; /* Of what the product reads. */
+    multiply_fn *multiply;
+    void (*convert)(const void *input, size_t count, void *output); /* NULL to copy as it is. */
+    size_t element_bytes; /* Of the image, or of its copy. So are the next. */
+    size_t pixel_bytes;
     bool copies_input;
-    size_t row_bytes; /* Of the image, or of its padded copy. */
+    size_t row_bytes;
 
     size_t segment_taps;
+    size_t segment_words;
     size_t *segment_offsets;
 
     /* For a layer that maps pixel to pixel, and so takes its batch as one image: those of any run.
@@ -35,6 +49,12 @@ typedef struct direct_job {
 
     panel_set panels; /* Of one group. */
     char *weights;
+    uint8_t *run_words; /* For narrow products: those of each panel. */
+
+    const paired_kernels *paired; /* NULL for other products. */
+    row_packing packing;          /* All but the rows. */
+    size_t packed_pixels;
+    size_t packed_at;
 
     bool is_large; /* Its output has several panels, and is too much for the cache. */
     size_t image_pixels;
@@ -53,21 +73,49 @@ static bool is_pointwise(const window_axis *axis) {
            axis->output == axis->input;
 }
 
+static size_t weight_element_bytes(const direct_job *job) {
+    return WORD_BYTES / product_depth(job->kind);
+}
+
 static direct_job describe_direct(const convolution *layer, int variant) {
     const window *frame = &layer->frame;
-    direct_job job = {.layer = *layer,
-                      .kind = variant == EXACT ? convolution_product(layer) : PRODUCT_BFLOAT16};
-    job.kernels = &layer->work->kernels->products[job.kind];
-    job.element_bytes = WORD_BYTES / product_depth(job.kind);
-    job.copies_input =
-        job.kernels->convert != NULL || has_padding(&frame->y) || has_padding(&frame->x);
-    job.row_bytes = layer->channels * job.element_bytes *
-                    (job.copies_input ? window_extent(&frame->x) : frame->x.input);
+    const kernel_set *kernels = layer->work->kernels;
+    direct_job job = {.layer = *layer, .kind = convolution_product(layer)};
+    job.kind = variant == ROUNDED_TO_BFLOAT16 ? PRODUCT_BFLOAT16 : job.kind;
+    const product_kernels *row = &kernels->products[job.kind];
+    if (variant == NARROW) {
+        job.kind = PRODUCT_BYTES;
+        job.multiply = kernels->multiply_narrow;
+    } else if (variant == PAIRED) {
+        job.paired = &kernels->paired[job.kind];
+        job.multiply = job.paired->multiply;
+    } else {
+        job.multiply = row->multiply;
+        job.convert = row->convert;
+    }
+    job.element_bytes =
+        job.convert != NULL ? weight_element_bytes(&job) : convolution_input_bytes(layer);
+
+    /* In a slice, the taps of a kernel row are not adjacent. */
+    const bool is_slice =
+        layer->input_pixel_bytes != layer->channels * convolution_input_bytes(layer);
+    job.copies_input = job.convert != NULL || has_padding(&frame->y) || has_padding(&frame->x) ||
+                       (is_slice && frame->x.kernel > 1);
+    job.pixel_bytes =
+        job.copies_input ? layer->channels * job.element_bytes : layer->input_pixel_bytes;
+    job.row_bytes =
+        job.pixel_bytes * (job.copies_input ? window_extent(&frame->x) : frame->x.input);
+
     job.segment_taps = layer->groups == 1 && frame->x.dilation == 1 ? frame->x.kernel : 1;
-    size_t segment_bytes = job.segment_taps * (layer->channels / layer->groups) * job.element_bytes;
-    job.panels = panel_set_of(job.kernels, layer->filters / layer->groups,
-                              (size_t)frame->y.kernel * frame->x.kernel / job.segment_taps,
-                              (size_t)divide_up((int64_t)segment_bytes, WORD_BYTES));
+    job.packing.segment_count = (size_t)frame->y.kernel * frame->x.kernel / job.segment_taps;
+    job.packing.segment_bytes =
+        job.segment_taps * (layer->channels / layer->groups) * weight_element_bytes(&job);
+    job.packing.widens = job.kind == PRODUCT_INT16;
+    job.segment_words = (job.packing.segment_bytes + WORD_BYTES - 1) / WORD_BYTES;
+    job.panels = variant == PAIRED ? pairing_panels(layer->work, layer->filters,
+                                                    job.packing.segment_count * job.segment_words)
+                                   : panel_set_of(row, layer->filters / layer->groups,
+                                                  job.packing.segment_count, job.segment_words);
     return job;
 }
 
@@ -84,19 +132,38 @@ static bool suits_bfloat16(const convolution *layer) {
            kernel_set_can_multiply(work->kernels, work->features, PRODUCT_BFLOAT16);
 }
 
+static bool suits_pairs(const convolution *layer) {
+    const product_kind kind = convolution_product(layer);
+    return layer->groups == 1 && pairing_kernels(layer->work, kind) != NULL &&
+           (kind != PRODUCT_BYTES || narrow_can_pair(layer, &(byte_shifts){0}));
+}
+
 static double direct_estimate(const convolution *layer, int variant) {
-    if (convolution_is_depthwise(layer) || (variant != EXACT && !suits_bfloat16(layer))) {
+    const size_t least_run = variant == NARROW && layer->work->kernels->multiply_narrow != NULL
+                                 ? narrow_least_run(layer)
+                                 : 0;
+    if (convolution_is_depthwise(layer) ||
+        (variant == ROUNDED_TO_BFLOAT16 && !suits_bfloat16(layer)) ||
+        (variant == PAIRED && !suits_pairs(layer)) || (variant == NARROW && least_run == 0)) {
         return INFINITY;
     }
-    direct_job job = describe_direct(layer, variant);
-    double pixels = (double)layer->images * layer->frame.y.output * layer->frame.x.output;
-    double weight_bytes = (double)(layer->groups * job.panels.bytes);
-    return product_cycles(pixels * weight_bytes / (double)(job.panels.lanes * WORD_BYTES),
+    const direct_job job = describe_direct(layer, variant);
+    const double pixels = (double)layer->images * layer->frame.y.output * layer->frame.x.output;
+    const double weight_bytes = (double)(layer->groups * job.panels.bytes);
+    if (variant == PAIRED) {
+        return pairing_cycles(layer->work, job.kind, &job.panels,
+                              (double)round_up((int64_t)pixels, QUAD_ROWS), weight_bytes);
+    }
+
+    /* Ending a run of narrow products costs about a word. Most are twice the shortest possible. */
+    const double words_per_word = variant == NARROW ? 1 + 0.5 / (double)least_run : 1;
+    return product_cycles(words_per_word * pixels * weight_bytes /
+                              (double)(job.panels.lanes * WORD_BYTES),
                           weight_bytes);
 }
 
 static void fill_padding(const direct_job *job, char *target, size_t count) {
-    if (job->kind != PRODUCT_INT16) {
+    if (job->kind != PRODUCT_INT16 || job->convert == NULL) {
         memset(target, job->layer.zero_point, count * job->element_bytes);
         return;
     }
@@ -105,11 +172,27 @@ static void fill_padding(const direct_job *job, char *target, size_t count) {
     }
 }
 
-static void copy_elements(const direct_job *job, const char *source, size_t count, char *target) {
-    if (job->kernels->convert != NULL) {
-        job->kernels->convert(source, count, target);
-    } else {
-        memcpy(target, source, count * job->element_bytes);
+/* May write up to PIECE_BYTES past the last pixel. */
+static void copy_pixels(const direct_job *job, const char *source, size_t count, char *target) {
+    const convolution *layer = &job->layer;
+    const size_t step = layer->input_pixel_bytes;
+    const size_t bytes = job->pixel_bytes;
+    if (step == layer->channels * convolution_input_bytes(layer)) {
+        if (job->convert != NULL) {
+            job->convert(source, count * layer->channels, target);
+        } else {
+            memcpy(target, source, count * bytes);
+        }
+        return;
+    }
+    for (; count > 0; count--, source += step, target += bytes) {
+        if (job->convert != NULL) {
+            job->convert(source, layer->channels, target);
+            continue;
+        }
+        for (size_t done = 0; done < bytes; done += PIECE_BYTES) {
+            memcpy(target + done, source + done, PIECE_BYTES);
+        }
     }
 }
 
@@ -131,7 +214,7 @@ static void copy_rows(const direct_job *job, const image_rows *image, int first_
             continue;
         }
         char *middle = target + before * job->element_bytes;
-        copy_elements(job, image_row(image, row), inside, middle);
+        copy_pixels(job, image_row(image, row), inside / layer->channels, middle);
         if (inside < width) {
             fill_padding(job, target, before);
             fill_padding(job, middle + inside * job->element_bytes, width - before - inside);
@@ -150,10 +233,10 @@ static void gather_input(const direct_job *job, const image_rows *image, span pi
     out->row_count = pixels.end - pixels.first;
     out->input = scratch + job->copy_at;
     if (job->pixel_offsets != NULL) {
-        const char *source = image_row(image, first_y) + pixels.first % width * layer->channels *
-                                                             convolution_input_bytes(layer);
+        const char *source =
+            image_row(image, first_y) + pixels.first % width * layer->input_pixel_bytes;
         if (job->copies_input) {
-            copy_elements(job, source, out->row_count * layer->channels, scratch + job->copy_at);
+            copy_pixels(job, source, out->row_count, scratch + job->copy_at);
         } else {
             out->input = source;
         }
@@ -162,7 +245,7 @@ static void gather_input(const direct_job *job, const image_rows *image, span pi
     }
 
     size_t *offsets = (size_t *)(scratch + job->offsets_at);
-    size_t pixel_step = frame->x.stride * layer->channels * job->element_bytes;
+    size_t pixel_step = frame->x.stride * job->pixel_bytes;
     size_t row_offset = 0;
     for (size_t i = 0, x = pixels.first % width; i < out->row_count; i++) {
         offsets[i] = row_offset + x * pixel_step;
@@ -179,19 +262,13 @@ static void gather_input(const direct_job *job, const image_rows *image, span pi
     }
 }
 
-/* Some panels of at most task_pixels pixels of one image. The first of those goes to `output`. */
-static void convolve(const direct_job *job, size_t image_index, const image_rows *image,
-                     span pixels, span indices, char *output, int worker) {
+/* Multiplies the windows of `next` by some panels. The first is that of pixel number first_pixel of
+ * the batch, which goes to `output`. */
+static void multiply_panels(const direct_job *job, product next, span indices, size_t first_pixel,
+                            char *output) {
     const convolution *layer = &job->layer;
-    product next = {.segment_offsets = job->segment_offsets,
-                    .segment_count = job->panels.segment_count,
-                    .word_count = job->panels.word_count,
-                    .fetches_destination =
-                        job->is_large && (layer->residual != NULL || layer->output->bytes > 0)};
-    gather_input(job, image, pixels, plan_scratch(layer->work, worker), &next);
     const char *input = next.input;
     const char *weights_end = job->weights + layer->groups * job->panels.bytes;
-    size_t first_pixel = image_index * layer->frame.y.output * layer->frame.x.output + pixels.first;
     destination all = {0};
     for (size_t index = indices.first; index < indices.end; index++) {
         size_t group = index / job->panels.count;
@@ -201,16 +278,61 @@ static void convolve(const direct_job *job, size_t image_index, const image_rows
         next.weights = panel_weights(job, group, &columns);
         next.vector_count = columns.vector_count;
         next.has_paired_tail = columns.has_paired_tail;
+        next.run_words = job->run_words == NULL ? 0 : job->run_words[index];
         next.to = convolution_destination(layer, first_pixel, output,
                                           group * job->panels.filters + columns.first_filter,
                                           columns.filter_count);
         next.upcoming = (const char *)next.weights + panel_bytes;
         next.upcoming_bytes = MIN(panel_bytes, (size_t)(weights_end - next.upcoming));
-        job->kernels->multiply(&next);
+        job->multiply(&next);
         all.output = index == indices.first ? next.to.output : all.output;
         all.channel_count += columns.filter_count;
     }
     convolution_activate(layer, &all, next.row_count);
+}
+
+/* Piece `index` of `count` near-equal pieces of some pixels. Paired products get whole quads. */
+static span pixel_span(const direct_job *job, size_t pixel_count, size_t count, size_t index) {
+    const size_t unit = job->paired != NULL ? QUAD_ROWS : 1;
+    const span units = span_of((pixel_count + unit - 1) / unit, count, index);
+    return (span){units.first * unit, MIN(units.end * unit, pixel_count)};
+}
+
+/* Some panels of at most task_pixels pixels of one image. The first of those goes to `output`. */
+static void convolve(const direct_job *job, size_t image_index, const image_rows *image,
+                     span pixels, span indices, char *output, int worker) {
+    const convolution *layer = &job->layer;
+    char *scratch = plan_scratch(layer->work, worker);
+    const size_t first_pixel =
+        image_index * layer->frame.y.output * layer->frame.x.output + pixels.first;
+    product next = {.segment_offsets = job->segment_offsets,
+                    .segment_count = job->packing.segment_count,
+                    .word_count = job->segment_words,
+                    .fetches_destination =
+                        job->is_large && (layer->residual != NULL || layer->output->bytes > 0)};
+    gather_input(job, image, pixels, scratch, &next);
+    if (job->paired == NULL) {
+        multiply_panels(job, next, indices, first_pixel, output);
+        return;
+    }
+
+    row_packing packing = job->packing;
+    packing.input = next.input;
+    packing.segment_offsets = job->segment_offsets;
+    packing.output = scratch + job->packed_at;
+    const size_t block_count = (next.row_count + job->packed_pixels - 1) / job->packed_pixels;
+    for (size_t block = 0; block < block_count; block++) {
+        const span rows = pixel_span(job, next.row_count, block_count, block);
+        packing.row_offsets = next.row_offsets + rows.first;
+        packing.row_count = rows.end - rows.first;
+        job->paired->pack_rows(&packing);
+        const product quads = {.input = packing.output,
+                               .row_count = packing.row_count,
+                               .word_count = next.segment_count * next.word_count,
+                               .fetches_destination = next.fetches_destination};
+        multiply_panels(job, quads, indices, first_pixel + rows.first,
+                        output + rows.first * layer->output_pixel_bytes);
+    }
 }
 
 static void direct_task(void *state, size_t task, int worker) {
@@ -219,14 +341,15 @@ static void direct_task(void *state, size_t task, int worker) {
     row_rule rule = convolution_rows(layer);
     size_t block = task / job->grid.panel_blocks;
     size_t image = block / job->grid.row_blocks;
-    span pixels = span_of(job->image_pixels, job->grid.row_blocks, block % job->grid.row_blocks);
+    span pixels =
+        pixel_span(job, job->image_pixels, job->grid.row_blocks, block % job->grid.row_blocks);
     span indices = span_of(layer->groups * job->panels.count, job->grid.panel_blocks,
                            task % job->grid.panel_blocks);
     image_rows input = {(char *)layer->input->data + image * rule.y.input * rule.input_row_bytes,
                         rule.input_row_bytes, INT32_MAX};
-    size_t first = (image * job->image_pixels + pixels.first) * layer->filters;
+    size_t first = image * job->image_pixels + pixels.first;
     convolve(job, image, &input, pixels, indices,
-             (char *)layer->output->data + first * convolution_output_bytes(layer), worker);
+             (char *)layer->output->data + first * layer->output_pixel_bytes, worker);
 }
 
 static void direct_rows(const void *state, const strip *rows, int worker) {
@@ -244,7 +367,7 @@ static void direct_rows(const void *state, const strip *rows, int worker) {
         pixels.end += (size_t)divide_up(count, divide_up(count, (int64_t)job->task_pixels));
         convolve(job, rows->image, &rows->input, pixels,
                  (span){0, layer->groups * job->panels.count}, output, worker);
-        output += (pixels.end - pixels.first) * layer->filters * convolution_output_bytes(layer);
+        output += (pixels.end - pixels.first) * layer->output_pixel_bytes;
     }
 }
 
@@ -275,11 +398,12 @@ static void copy_weights(const direct_job *job, size_t filter, size_t first, siz
 /* Puts a filter in the order of its segments: channels last, each segment padded to whole words. */
 static void arrange_filter(const direct_job *job, size_t filter, char *column) {
     size_t channels = job->layer.channels / job->layer.groups;
-    size_t taps = job->panels.segment_count * job->segment_taps;
+    size_t taps = job->packing.segment_count * job->segment_taps;
+    column += job->paired != NULL ? PANEL_HEADER_WORDS * WORD_BYTES : 0;
     for (size_t index = 0; index < taps; index++) {
         copy_weights(job, filter, filter * channels * taps + index, taps, channels,
-                     column + index / job->segment_taps * job->panels.word_count * WORD_BYTES +
-                         index % job->segment_taps * channels * job->element_bytes);
+                     column + index / job->segment_taps * job->segment_words * WORD_BYTES +
+                         index % job->segment_taps * channels * weight_element_bytes(job));
     }
 }
 
@@ -303,8 +427,22 @@ static void pack_weights(plan *work, direct_job *job) {
         work->kernels->floats.transpose(filters, (block_size){columns.filter_count, words, words},
                                         panel_weights(job, group, &columns), columns.columns);
         panel_pack(&job->panels, &columns, panel_weights(job, group, &columns));
+        if (job->run_words != NULL) {
+            job->run_words[index] =
+                narrow_run_words(&job->panels, &columns,
+                                 (int8_t *)panel_weights(job, group, &columns), layer->input_top);
+        }
     }
     arena_release(&scratch);
+    if (job->paired != NULL && !work->memory.failed) {
+        const paired_matrix matrix = {job->kind,
+                                      &job->panels,
+                                      job->weights,
+                                      .count = 1,
+                                      .largest_input = UINT8_MAX,
+                                      .shifts = job->packing.shifts};
+        job->packing.word_scales = pairing_prepare(work, &matrix);
+    }
 }
 
 /* Returns the number of tasks. */
@@ -314,7 +452,8 @@ static size_t lay_out_tasks(plan *work, direct_job *job) {
     bool spans_images = is_pointwise(&frame->y) && is_pointwise(&frame->x);
     size_t images = spans_images ? 1 : layer->images;
     size_t pixels = job->image_pixels = layer->images / images * frame->y.output * frame->x.output;
-    size_t input_bytes = layer->images / images * window_extent(&frame->y) * job->row_bytes;
+    size_t input_bytes = layer->images / images * window_extent(&frame->y) *
+                         window_extent(&frame->x) * layer->channels * job->element_bytes;
     size_t blocks = (size_t)MAX(divide_up((int64_t)input_bytes, TASK_INPUT_BYTES),
                                 divide_up((int64_t)pixels, TASK_PIXEL_LIMIT));
     blocks = MIN(blocks, (size_t)divide_up((int64_t)pixels, TASK_LEAST_PIXELS));
@@ -325,22 +464,30 @@ static size_t lay_out_tasks(plan *work, direct_job *job) {
                                   splits_weights);
     job->grid = grid;
     job->task_pixels = (size_t)divide_up((int64_t)pixels, (int64_t)grid.row_blocks);
+    job->task_pixels =
+        (size_t)round_up((int64_t)job->task_pixels, job->paired != NULL ? QUAD_ROWS : 1);
 
     window_axis band = frame->y;
     band.output =
         (int)MIN(divide_up((int64_t)job->task_pixels, frame->x.output) + 1, frame->y.output);
     size_t copy_bytes = window_extent(&band) * job->row_bytes;
     if (spans_images) {
-        size_t pixel_bytes = layer->channels * job->element_bytes;
-        copy_bytes = job->task_pixels * pixel_bytes;
+        copy_bytes = job->task_pixels * job->pixel_bytes;
         job->pixel_offsets = arena_allocate(&work->memory, job->task_pixels, sizeof(size_t));
         for (size_t i = 0; i < job->task_pixels && job->pixel_offsets != NULL; i++) {
-            job->pixel_offsets[i] = i * pixel_bytes;
+            job->pixel_offsets[i] = i * job->pixel_bytes;
         }
     }
     size_t total = 0;
     job->offsets_at = scratch_piece(&total, job->task_pixels * sizeof(size_t));
     job->copy_at = scratch_piece(&total, job->copies_input ? copy_bytes : 0);
+    if (job->paired != NULL) {
+        const size_t bytes = quad_bytes(job->packing.segment_count * job->segment_words);
+        job->packed_pixels =
+            MIN(MAX(PACKED_BYTES / bytes * QUAD_ROWS, PACKED_LEAST_PIXELS), job->task_pixels);
+        job->packed_at =
+            scratch_piece(&total, job->packed_pixels / QUAD_ROWS * bytes + QUAD_SLACK_BYTES);
+    }
     plan_reserve_scratch(work, total);
     return images * job->grid.row_blocks * job->grid.panel_blocks;
 }
@@ -349,18 +496,22 @@ static void direct_prepare(plan *work, const convolution *layer, int variant,
                            operation_info *info) {
     const window *frame = &layer->frame;
     direct_job job = describe_direct(layer, variant);
-    job.segment_offsets = arena_allocate(&work->memory, job.panels.segment_count, sizeof(size_t));
-    for (size_t i = 0; job.segment_offsets != NULL && i < job.panels.segment_count; i++) {
+    job.segment_offsets = arena_allocate(&work->memory, job.packing.segment_count, sizeof(size_t));
+    for (size_t i = 0; job.segment_offsets != NULL && i < job.packing.segment_count; i++) {
         size_t first_tap = i * job.segment_taps;
-        job.segment_offsets[i] =
-            first_tap / frame->x.kernel * frame->y.dilation * job.row_bytes +
-            first_tap % frame->x.kernel * frame->x.dilation * layer->channels * job.element_bytes;
+        job.segment_offsets[i] = first_tap / frame->x.kernel * frame->y.dilation * job.row_bytes +
+                                 first_tap % frame->x.kernel * frame->x.dilation * job.pixel_bytes;
+    }
+    if (variant == NARROW) {
+        job.run_words = arena_allocate(&work->memory, layer->groups, job.panels.count);
+    } else if (variant == PAIRED && job.kind == PRODUCT_BYTES) {
+        narrow_can_pair(layer, &job.packing.shifts);
     }
     job.is_large = layer->groups * job.panels.count > 1 && layer->output != NULL &&
                    layer->output->bytes > LARGE_OUTPUT_BYTES;
     size_t task_count = lay_out_tasks(work, &job);
     pack_weights(work, &job);
-    info->product = job.kind;
+    info->product = variant == NARROW ? PRODUCT_INT16 : job.kind;
     operation next = {.info = *info,
                       .task = direct_task,
                       .task_count = task_count,
@@ -371,8 +522,27 @@ static void direct_prepare(plan *work, const convolution *layer, int variant,
     plan_add(work, next, &job, sizeof job);
 }
 
-const convolution_method direct_method = {"direct", direct_estimate,      direct_prepare,
-                                          EXACT,    LAYOUT_CHANNELS_LAST, LAYOUT_CHANNELS_LAST};
-const convolution_method bfloat16_method = {"bfloat16",           direct_estimate,
-                                            direct_prepare,       ROUNDED_TO_BFLOAT16,
-                                            LAYOUT_CHANNELS_LAST, LAYOUT_CHANNELS_LAST};
+const convolution_method direct_method = {"direct",
+                                          direct_estimate,
+                                          direct_prepare,
+                                          PLAIN,
+                                          LAYOUT_CHANNELS_LAST,
+                                          LAYOUT_CHANNELS_LAST,
+                                          .takes_slices = true};
+const convolution_method bfloat16_method = {
+    "bfloat16",           direct_estimate,      direct_prepare,      ROUNDED_TO_BFLOAT16,
+    LAYOUT_CHANNELS_LAST, LAYOUT_CHANNELS_LAST, .takes_slices = true};
+const convolution_method paired_method = {"paired",
+                                          direct_estimate,
+                                          direct_prepare,
+                                          PAIRED,
+                                          LAYOUT_CHANNELS_LAST,
+                                          LAYOUT_CHANNELS_LAST,
+                                          .takes_slices = true};
+const convolution_method narrow_method = {"narrow",
+                                          direct_estimate,
+                                          direct_prepare,
+                                          NARROW,
+                                          LAYOUT_CHANNELS_LAST,
+                                          LAYOUT_CHANNELS_LAST,
+                                          .takes_slices = true};

@@ -1,0 +1,389 @@
+/* The kernels of kernels/paired.h. The including file defines PAIRED_QUADS, how many quads' sums of
+ * two vectors fit the registers, and GROUP_RUNS(kind). */
+
+/* The words of each row that one vector of a quad holds. */
+#define RUN_WORDS (LANES / QUAD_ROWS)
+
+/* Lines of upcoming weights to ask for in each group: enough for 16 rows to fetch them all. */
+#define PAIRED_FETCH_LINES(kind) ((GROUP_RUNS(kind) * RUN_WORDS * LANES / 8 * PAIRED_QUADS + 3) / 4)
+
+#if LANES == 8
+#define REPEATED_QUAD 0, 1, 2, 3, 0, 1, 2, 3
+#else
+#define REPEATED_QUAD 0, 1, 2, 3, 0, 1, 2, 3, 0, 1, 2, 3, 0, 1, 2, 3
+#endif
+
+/* One element for each row of a quad. */
+typedef float row_floats __attribute__((vector_size(QUAD_WORD_BYTES)));
+typedef uint32_t row_words __attribute__((vector_size(QUAD_WORD_BYTES)));
+
+/* A row is taken for an outlier when its largest element is about this many times the others'
+ * mean size. Paired, it would leave their products with four digits. */
+#define OUTLIER_RATIO 1024
+
+/* Mean squares within this factor of 1 can be scaled without overflow or denormals. */
+#define SQUARE_RANGE 1e30F
+
+/* From a vector of each row to [word][row]. */
+INLINE void interleave_rows(words rows[QUAD_ROWS]) {
+#if LANES == 8
+    /* AVX2 shuffles cheaply only within halves, so those are put in order last. */
+    words pairs[QUAD_ROWS];
+    words quads[QUAD_ROWS];
+    UNROLL for (int i = 0; i < QUAD_ROWS; i += 2) {
+        pairs[i] = __builtin_shufflevector(rows[i], rows[i + 1], 0, 8, 1, 9, 4, 12, 5, 13);
+        pairs[i + 1] = __builtin_shufflevector(rows[i], rows[i + 1], 2, 10, 3, 11, 6, 14, 7, 15);
+    }
+    UNROLL for (int i = 0; i < 2; i++) {
+        quads[2 * i] = __builtin_shufflevector(pairs[i], pairs[i + 2], 0, 1, 8, 9, 4, 5, 12, 13);
+        quads[2 * i + 1] =
+            __builtin_shufflevector(pairs[i], pairs[i + 2], 2, 3, 10, 11, 6, 7, 14, 15);
+    }
+    UNROLL for (int i = 0; i < 2; i++) {
+        rows[i] = __builtin_shufflevector(quads[2 * i], quads[2 * i + 1], 0, 1, 2, 3, 8, 9, 10, 11);
+        rows[i + 2] =
+            __builtin_shufflevector(quads[2 * i], quads[2 * i + 1], 4, 5, 6, 7, 12, 13, 14, 15);
+    }
+#else
+    UNROLL for (int round = 0; round < 2; round++) {
+        const words zipped[] = {zip(rows[0], rows[2], false), zip(rows[0], rows[2], true),
+                                zip(rows[1], rows[3], false), zip(rows[1], rows[3], true)};
+        UNROLL for (int i = 0; i < QUAD_ROWS; i++) {
+            rows[i] = zipped[i];
+        }
+    }
+#endif
+}
+
+/* Each row's sum over the words of a vector. */
+INLINE row_words sum_rows(product_kind kind, words vector) {
+    row_words parts[RUN_WORDS];
+    memcpy(parts, &vector, sizeof parts);
+    UNROLL for (int i = 1; i < RUN_WORDS; i++) {
+        parts[0] = kind == PRODUCT_FLOAT ? (row_words)((row_floats)parts[0] + (row_floats)parts[i])
+                                         : parts[0] + parts[i];
+    }
+    return parts[0];
+}
+
+INLINE words add_elements(product_kind kind, words a, words b) {
+    return kind == PRODUCT_FLOAT   ? (words)((floats)a + (floats)b)
+           : kind == PRODUCT_INT16 ? (words)((shorts)a + (shorts)b)
+                                   : (words)((octets)a + (octets)b);
+}
+
+/* Sums over the words of a quad of floats. */
+typedef struct row_sizes {
+    floats squares;
+    floats magnitudes;
+} row_sizes;
+
+/* One vector of each row, of which only the first `count` bytes are kept. */
+INLINE void pack_vectors(product_kind kind, bool widens, const char *const *rows, size_t offset,
+                         size_t count, const float *scales, char *output, row_sizes *sizes) {
+    static const uint8_t ones_then_zeros[2 * VECTOR_BYTES] = {[0 ... VECTOR_BYTES - 1] = UINT8_MAX};
+    words vectors[QUAD_ROWS];
+    UNROLL for (int r = 0; r < QUAD_ROWS; r++) {
+        vectors[r] = widens ? (words)load_bytes_as_shorts((const uint8_t *)rows[r] + offset)
+                            : load(rows[r] + offset);
+        if (count < VECTOR_BYTES) {
+            vectors[r] &= load(ones_then_zeros + VECTOR_BYTES - count);
+        }
+        if (kind == PRODUCT_FLOAT) {
+            vectors[r] = (words)((floats)vectors[r] * (floats)load(scales));
+        }
+    }
+    interleave_rows(vectors);
+    words squares = {0};
+    floats magnitudes = {0};
+    UNROLL for (int i = 0; i < QUAD_ROWS; i++) {
+        store(output + i * VECTOR_BYTES, vectors[i]);
+        if (kind == PRODUCT_FLOAT) {
+            squares = multiply_add(kind, squares, vectors[i], vectors[i]);
+            magnitudes = i == 0 ? (floats)(vectors[i] & INT32_MAX)
+                                : magnitudes + (floats)(vectors[i] & INT32_MAX);
+        }
+    }
+    sizes->squares += (floats)squares;
+    sizes->magnitudes += magnitudes;
+}
+
+/* Sets the header's scales, and returns the powers of two that bring each row's mean square to
+ * between 1/8 and 1/2. That of the weights is about 1. The rows are kept smaller, since after a
+ * ReLU their terms are all positive, and would come to outweigh the sums. */
+INLINE floats choose_row_scales(const row_sizes *sizes, size_t word_count, quad_header *header) {
+    const row_floats squares = (row_floats)sum_rows(PRODUCT_FLOAT, (words)sizes->squares);
+    const row_floats magnitudes = (row_floats)sum_rows(PRODUCT_FLOAT, (words)sizes->magnitudes);
+    const row_floats mean = squares * (1 / (float)word_count);
+    const float least_spread = 1 + (float)word_count * (1.0F / OUTLIER_RATIO);
+    const row_words is_tame =
+        (row_words)((mean > 1 / SQUARE_RANGE) & (mean < SQUARE_RANGE) &
+                    (magnitudes * magnitudes > squares * (least_spread * least_spread)));
+    const row_words is_plain = ~is_tame & (row_words)(magnitudes != 0);
+
+    /* Half the biased exponent of the mean square is 63 more than that of its root. */
+    const row_words half_exponent = (((row_words)mean >> 23) + 2) >> 1;
+    const row_words one = (row_words)(1 + (row_floats){0});
+    const row_words scales = (is_tame & (190 - half_exponent) << 23) | (~is_tame & one);
+    const row_words inverses = (is_tame & (64 + half_exponent) << 23) | (is_plain & one);
+    memcpy(header->scales, &inverses, sizeof inverses);
+    memcpy(header->is_plain, &is_plain, sizeof is_plain);
+    return (floats)__builtin_shufflevector(scales, scales, REPEATED_QUAD);
+}
+
+/* Scales a packed quad of floats, and sets the terms of a quad of any kind. */
+INLINE void complete_quad(product_kind kind, const row_sizes *sizes, byte_shifts shifts,
+                          size_t word_count, quad_header *header) {
+    const floats scales =
+        kind == PRODUCT_FLOAT ? choose_row_scales(sizes, word_count, header) : (floats){0};
+    words *next = (words *)(header + 1);
+    const words *end = next + (word_count + RUN_WORDS - 1) / RUN_WORDS;
+    const int scaled_runs = kind == PRODUCT_FLOAT ? GROUP_RUNS(kind) : 0;
+    words terms = {0};
+    words shifted = {0};
+    for (size_t left = word_count / ((size_t)GROUP_RUNS(kind) * RUN_WORDS); left > 0; left--) {
+        UNROLL for (int i = 0; i < scaled_runs; i++) {
+            next[i] = (words)((floats)next[i] * scales);
+        }
+        if (kind == PRODUCT_BYTES) {
+            terms = multiply_add(kind, terms, next[0],
+                                 add_elements(kind, next[1], broadcast_byte(shifts.first)));
+            shifted = multiply_add(kind, shifted, next[1], broadcast_byte(shifts.second));
+        } else {
+            terms = multiply_add(kind, terms, next[0], next[1]);
+        }
+        next += GROUP_RUNS(kind);
+    }
+    for (; kind == PRODUCT_FLOAT && next != end; next++) {
+        *next = (words)((floats)*next * scales);
+    }
+    const row_words sums = sum_rows(kind, terms + shifted);
+    const row_words negated = kind == PRODUCT_FLOAT ? (row_words) - (row_floats)sums : -sums;
+    memcpy(header->terms, &negated, sizeof negated);
+}
+
+INLINE void pack_quads_of(product_kind kind, bool widens, row_packing job) {
+    const size_t segment_words = (job.segment_bytes + WORD_BYTES - 1) / WORD_BYTES;
+    const size_t word_count = job.segment_count * segment_words;
+    for (size_t row = 0; row < job.row_count; row += QUAD_ROWS) {
+        const char *rows[QUAD_ROWS];
+        UNROLL for (int r = 0; r < QUAD_ROWS; r++) {
+            rows[r] = job.input + job.row_offsets[MIN(row + r, job.row_count - 1)];
+        }
+        row_sizes sizes = {0};
+        for (size_t segment = 0; segment < job.segment_count; segment++) {
+            size_t word = segment * segment_words;
+            size_t offset = job.segment_offsets[segment];
+            size_t left = job.segment_bytes;
+            char *packed = job.output + sizeof(quad_header);
+            for (; left >= VECTOR_BYTES; left -= VECTOR_BYTES, word += LANES) {
+                pack_vectors(kind, widens, rows, offset, VECTOR_BYTES,
+                             kind == PRODUCT_FLOAT ? job.word_scales + word : NULL,
+                             packed + word * QUAD_WORD_BYTES, &sizes);
+                offset += widens ? VECTOR_BYTES / 2 : VECTOR_BYTES;
+            }
+            if (left > 0) {
+                pack_vectors(kind, widens, rows, offset, left,
+                             kind == PRODUCT_FLOAT ? job.word_scales + word : NULL,
+                             packed + word * QUAD_WORD_BYTES, &sizes);
+            }
+        }
+        complete_quad(kind, &sizes, job.shifts, word_count, (quad_header *)job.output);
+        job.output += quad_bytes(word_count);
+    }
+}
+
+typedef words paired_sums[PAIRED_QUADS * QUAD_ROWS][PAIRED_PANEL_VECTORS];
+
+/* The place of a tile in its rows and its weights. */
+typedef struct paired_cursor {
+    const char *quads[PAIRED_QUADS];
+    const char *weights;
+} paired_cursor;
+
+INLINE words quad_word(const paired_cursor *at, int row, int word) {
+    return broadcast_word(at->quads[row / QUAD_ROWS] + word * QUAD_WORD_BYTES +
+                          (size_t)(row % QUAD_ROWS) * WORD_BYTES);
+}
+
+INLINE void load_columns(const paired_cursor *at, int vectors, int word, words *columns) {
+    UNROLL for (int v = 0; v < vectors; v++) {
+        columns[v] = load(at->weights + (word * vectors + v) * VECTOR_BYTES);
+    }
+}
+
+INLINE void advance(paired_cursor *at, int rows, int vectors, int word_count) {
+    UNROLL for (int quad = 0; quad < rows / QUAD_ROWS; quad++) {
+        at->quads[quad] += word_count * QUAD_WORD_BYTES;
+    }
+    at->weights += VECTOR_BYTES * word_count * vectors;
+}
+
+INLINE void multiply_plainly(product_kind kind, int vectors, words input, const words *columns,
+                             words *sums) {
+    UNROLL for (int v = 0; v < vectors; v++) {
+        sums[v] = multiply_add(kind, sums[v], input, columns[v]);
+    }
+}
+
+INLINE void multiply_single_word(product_kind kind, int rows, int vectors, const paired_cursor *at,
+                                 int word, paired_sums sums) {
+    words columns[PAIRED_PANEL_VECTORS];
+    load_columns(at, vectors, word, columns);
+    UNROLL for (int r = 0; r < rows; r++) {
+        multiply_plainly(kind, vectors, quad_word(at, r, word), columns, sums[r]);
+    }
+}
+
+/* This word of each of a group's runs. With 32 registers, the third run's goes row by row with the
+ * pair, so that neither kind of pipe waits for long. */
+INLINE void multiply_runs(product_kind kind, int rows, int vectors, const paired_cursor *at,
+                          int word, paired_sums sums) {
+    const bool mixes = GROUP_RUNS(kind) == 3 && PAIRED_QUADS > 1;
+    words columns[3][PAIRED_PANEL_VECTORS];
+    UNROLL for (int run = 0; run < 2 + mixes; run++) {
+        load_columns(at, vectors, word + run * RUN_WORDS, columns[run]);
+    }
+    UNROLL for (int r = 0; r < rows; r++) {
+        const words first = quad_word(at, r, word);
+        const words second = quad_word(at, r, word + RUN_WORDS);
+        UNROLL for (int v = 0; v < vectors; v++) {
+            sums[r][v] = multiply_add(kind, sums[r][v], add_elements(kind, first, columns[1][v]),
+                                      add_elements(kind, second, columns[0][v]));
+        }
+        if (mixes) {
+            multiply_plainly(kind, vectors, quad_word(at, r, word + 2 * RUN_WORDS), columns[2],
+                             sums[r]);
+        }
+    }
+    if (GROUP_RUNS(kind) == 3 && !mixes) {
+        multiply_single_word(kind, rows, vectors, at, word + 2 * RUN_WORDS, sums);
+    }
+}
+
+/* The sums of some quads, from `first` on. Unless `pairs`, all words are multiplied as usual. */
+INLINE void paired_tile(product_kind kind, int rows, int vectors, bool pairs, const product *job,
+                        const char *first, weight_fetcher *fetcher, char *output) {
+    const size_t group_words = (size_t)GROUP_RUNS(kind) * RUN_WORDS;
+    const words *panel_header = job->weights;
+    paired_cursor at = {.weights = (const char *)(panel_header + PANEL_HEADER_WORDS * vectors)};
+    const quad_header *headers[PAIRED_QUADS];
+    paired_sums sums;
+    UNROLL for (int r = 0; r < rows; r++) {
+        const int quad = r / QUAD_ROWS;
+        headers[quad] = (const quad_header *)(first + quad * quad_bytes(job->word_count));
+        at.quads[quad] = (const char *)(headers[quad] + 1);
+        const words own = broadcast_word(&headers[quad]->terms[r % QUAD_ROWS]);
+        UNROLL for (int v = 0; v < vectors; v++) {
+            const words other = panel_header[PANEL_TERMS * vectors + v];
+            sums[r][v] = !pairs                  ? (words){0}
+                         : kind == PRODUCT_FLOAT ? add_elements(kind, own, other)
+                                                 : own + other;
+        }
+    }
+
+    const size_t row_bytes = vectors * VECTOR_BYTES;
+    const char *end = at.weights + job->word_count * row_bytes;
+    const char *groups_end = pairs ? end - job->word_count % group_words * row_bytes : at.weights;
+    weight_fetcher ahead = *fetcher;
+    while (at.weights != groups_end) {
+        fetch_weights(&ahead, PAIRED_FETCH_LINES(kind));
+        UNROLL for (int word = 0; word < RUN_WORDS; word++) {
+            multiply_runs(kind, rows, vectors, &at, word, sums);
+        }
+        advance(&at, rows, vectors, (int)group_words);
+    }
+    *fetcher = ahead;
+    for (; at.weights != end; advance(&at, rows, vectors, 1)) {
+        multiply_single_word(kind, rows, vectors, &at, 0, sums);
+    }
+
+    UNROLL for (int r = 0; r < rows; r++) {
+        const floats scale = broadcast_float(headers[r / QUAD_ROWS]->scales[r % QUAD_ROWS]);
+        UNROLL for (int v = 0; v < vectors; v++) {
+            if (kind == PRODUCT_FLOAT) {
+                sums[r][v] = (words)((floats)sums[r][v] * scale *
+                                     (floats)panel_header[PANEL_SCALES * vectors + v]);
+            }
+            store(output + r * row_bytes + v * VECTOR_BYTES, sums[r][v]);
+        }
+    }
+}
+
+/* Computes again the rows of a quad that cannot be paired. */
+INLINE void replace_plain_rows(product_kind kind, int vectors, const product *job, const char *quad,
+                               char *output) {
+    const uint32_t *is_plain = ((const quad_header *)quad)->is_plain;
+    const bool has_room =
+        kind == PRODUCT_FLOAT || ((const words *)job->weights)[PANEL_SCALES * vectors][0] != 0;
+    if (kind == PRODUCT_FLOAT ? (is_plain[0] | is_plain[1] | is_plain[2] | is_plain[3]) == 0
+                              : has_room) {
+        return;
+    }
+    words plain[QUAD_ROWS * PAIRED_PANEL_VECTORS];
+    paired_tile(kind, QUAD_ROWS, vectors, false, job, quad, &(weight_fetcher){0}, (char *)plain);
+    for (int r = 0; r < QUAD_ROWS; r++) {
+        if (!has_room || is_plain[r] != 0) {
+            memcpy(output + VECTOR_BYTES * r * vectors, &plain[r * vectors],
+                   vectors * VECTOR_BYTES);
+        }
+    }
+}
+
+/* Tiles of this many rows, from `row` on, while more than a quad less than that are left. */
+INLINE size_t paired_tiles(product_kind kind, int rows, int vectors, size_t row,
+                           weight_fetcher *fetcher, sum_batch *batch) {
+    const product *job = batch->job;
+    const size_t step = quad_bytes(job->word_count);
+    for (; row + rows - QUAD_ROWS < job->row_count; row += rows) {
+        const char *first = job->input + row / QUAD_ROWS * step;
+        char *output = batch_start_rows(batch, vectors, row, rows);
+        paired_tile(kind, rows, vectors, true, job, first, fetcher, output);
+        for (int quad = 0; quad < rows / QUAD_ROWS && kind != PRODUCT_BYTES; quad++) {
+            replace_plain_rows(kind, vectors, job, first + quad * step,
+                               output + VECTOR_BYTES * quad * QUAD_ROWS * vectors);
+        }
+        batch_end_rows(batch, row + rows);
+    }
+    return row;
+}
+
+INLINE void multiply_quads_by(product_kind kind, int vectors, const product *job) {
+    const int rows = PAIRED_QUADS * QUAD_ROWS;
+    const size_t group_count = job->word_count / ((size_t)GROUP_RUNS(kind) * RUN_WORDS);
+    weight_fetcher fetcher = weight_fetcher_of(
+        job, (job->row_count + rows - 1) / rows * group_count, PAIRED_FETCH_LINES(kind));
+    sum_batch batch;
+    batch_init(&batch, job);
+    const size_t row = paired_tiles(kind, rows, vectors, 0, &fetcher, &batch);
+    if (rows > QUAD_ROWS) {
+        paired_tiles(kind, QUAD_ROWS, vectors, row, &fetcher, &batch);
+    }
+}
+
+#define DEFINE_PAIRED(name, kind)                                                                  \
+    static void pack_##name##_rows(const row_packing *job) {                                       \
+        if ((kind) == PRODUCT_INT16 && job->widens) {                                              \
+            pack_quads_of(kind, true, *job);                                                       \
+        } else {                                                                                   \
+            pack_quads_of(kind, false, *job);                                                      \
+        }                                                                                          \
+    }                                                                                              \
+    static void multiply_paired_##name(const product *job) {                                       \
+        if (job->vector_count == PAIRED_PANEL_VECTORS) {                                           \
+            multiply_quads_by(kind, PAIRED_PANEL_VECTORS, job);                                    \
+        } else {                                                                                   \
+            multiply_quads_by(kind, 1, job);                                                       \
+        }                                                                                          \
+    }
+
+#define PAIRED_KERNELS(name, kind)                                                                 \
+    .paired[kind] = {GROUP_RUNS(kind), IF_KEPT(GROUP_PAIRED << (kind), pack_##name##_rows),        \
+                     IF_KEPT(GROUP_PAIRED << (kind), multiply_paired_##name)}
+
+DEFINE_PAIRED(float, PRODUCT_FLOAT)
+DEFINE_PAIRED(short, PRODUCT_INT16)
+
+#ifdef HAS_BYTE_PRODUCTS
+DEFINE_PAIRED(byte, PRODUCT_BYTES)
+#endif

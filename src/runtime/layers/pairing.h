@@ -1,0 +1,36 @@
+/* Prepares a layer's weights for the paired products of kernels/paired.h. */
+#ifndef PARE_RUNTIME_LAYERS_PAIRING_H
+#define PARE_RUNTIME_LAYERS_PAIRING_H
+
+#include "runtime/layers/convolution.h"
+
+/* NULL where the instruction set has none. */
+const paired_kernels *pairing_kernels(const plan *work, product_kind kind);
+
+/* The panels for filters of this many words. Each column has its header before them. */
+panel_set pairing_panels(const plan *work, size_t filters, size_t word_count);
+
+/* Rough cycles for packing this many rows and multiplying them by all the panels, of which
+ * weight_bytes come from memory. */
+double pairing_cycles(const plan *work, product_kind kind, const panel_set *panels, double rows,
+                      double weight_bytes);
+
+/* One matrix of weights, as [word][column] after each panel's header. */
+typedef struct paired_matrix {
+    product_kind kind;
+    const panel_set *panels;
+
+    /* It is one of several that lie as [panel][matrix]. */
+    char *weights;
+    size_t index;
+    size_t count;
+
+    int largest_input; /* Of int16. A panel that leaves no room for it is not paired. */
+    byte_shifts shifts;
+} paired_matrix;
+
+/* Scales or shifts the weights, and fills in the headers. For floats, returns the rows'
+ * word_scales, in the plan's arena. */
+const float *pairing_prepare(plan *work, const paired_matrix *matrix);
+
+#endif
