@@ -522,27 +522,10 @@ static void direct_prepare(plan *work, const convolution *layer, int variant,
     plan_add(work, next, &job, sizeof job);
 }
 
-const convolution_method direct_method = {"direct",
-                                          direct_estimate,
-                                          direct_prepare,
-                                          PLAIN,
-                                          LAYOUT_CHANNELS_LAST,
-                                          LAYOUT_CHANNELS_LAST,
-                                          .takes_slices = true};
-const convolution_method bfloat16_method = {
-    "bfloat16",           direct_estimate,      direct_prepare,      ROUNDED_TO_BFLOAT16,
-    LAYOUT_CHANNELS_LAST, LAYOUT_CHANNELS_LAST, .takes_slices = true};
-const convolution_method paired_method = {"paired",
-                                          direct_estimate,
-                                          direct_prepare,
-                                          PAIRED,
-                                          LAYOUT_CHANNELS_LAST,
-                                          LAYOUT_CHANNELS_LAST,
-                                          .takes_slices = true};
-const convolution_method narrow_method = {"narrow",
-                                          direct_estimate,
-                                          direct_prepare,
-                                          NARROW,
-                                          LAYOUT_CHANNELS_LAST,
-                                          LAYOUT_CHANNELS_LAST,
-                                          .takes_slices = true};
+#define DIRECT_METHOD(method_name, kind) \
+    { .name = (method_name), .estimate = direct_estimate, .prepare = direct_prepare, .variant = (kind), .reads = LAYOUT_CHANNELS_LAST, .writes = LAYOUT_CHANNELS_LAST, .takes_slices = true }
+
+const convolution_method direct_method = DIRECT_METHOD("direct", PLAIN);
+const convolution_method bfloat16_method = DIRECT_METHOD("bfloat16", ROUNDED_TO_BFLOAT16);
+const convolution_method paired_method = DIRECT_METHOD("paired", PAIRED);
+const convolution_method narrow_method = DIRECT_METHOD("narrow", NARROW);
