@@ -1,6 +1,7 @@
 /* Simplifies and lowers a model's graph, and tunes the engine. */
 #include "compiler/compile.h"
 
+#include "compiler/hoist.h"
 #include "compiler/lower.h"
 #include "graph/edit.h"
 #include "passes/simplify.h"
@@ -22,7 +23,12 @@ static pare_status lower(model *subject, const compile_options *options, pare_er
     TRY(options->keeps_graph ? model_infer_typical(subject, error) : pass_simplify(subject, error));
     TRY(lower_low_bit(network, error));
     TRY(lower_integer_products(network, error));
-    return lower_quantization(network, error);
+    TRY(lower_affine_nodes(network, error));
+
+    /* Before a Concat's quantizer goes to its parts, and again once curves of bytes show. */
+    TRY(hoist_above_moves(network, error));
+    TRY(lower_quantization(network, error));
+    return hoist_above_moves(network, error);
 }
 
 pare_status compile_model(const model *source, const compile_options *options, pare_engine **out,

@@ -1,24 +1,29 @@
-/* Brings ConvInteger and MatMulInteger onto the engine's integer layers.
+/* Brings ConvInteger and MatMulInteger onto the engine's integer layers, as a Conv or a MatMul of
+ * the integers behind DequantizeLinear with a scale of 1.
  *
- * The input's zero point is known only at run time. So the layer multiplies the raw bytes, padded
- * with that zero point, and the zero point times each filter's sum is taken off afterwards. */
+ * With dynamic quantization, the input's zero point is known only at run time. So the layer
+ * multiplies the raw bytes, padded with that zero point, and the zero point times each filter's sum
+ * is taken off afterwards. */
 #include "compiler/lower.h"
 #include "graph/edit.h"
-#include "ops/infer.h"
 #include "ops/op.h"
 #include "ops/window.h"
 
 #include <string.h>
 
+static bool has_fixed_zero_point(const graph_node *product, size_t index) {
+    return node_input(product, index) == NULL || value_is_constant(product->inputs[index]);
+}
+
 static bool can_lower(const graph_node *product) {
-    if (product == NULL || (product->op != &op_conv_integer && product->op != &op_matmul_integer)) {
+    if (product == NULL || (product->op != &op_conv_integer && product->op != &op_matmul_integer) ||
+        !has_fixed_zero_point(product, 3)) {
         return false;
     }
-    const graph_value *zero_points = node_input(product, 3);
-    return op_input(product, 0)->type == PARE_UINT8 && value_is_constant(product->inputs[1]) &&
-           (product->op == &op_conv_integer || op_input(product, 1)->shape.rank == 2) &&
-           (zero_points == NULL || value_is_constant(zero_points)) &&
-           strncmp(node_text(product, "auto_pad", ""), "SAME", strlen("SAME")) != 0;
+    return has_fixed_zero_point(product, 2) ||
+           (op_input(product, 0)->type == PARE_UINT8 && value_is_constant(product->inputs[1]) &&
+            (product->op == &op_conv_integer || op_input(product, 1)->shape.rank == 2) &&
+            strncmp(node_text(product, "auto_pad", ""), "SAME", strlen("SAME")) != 0);
 }
 
 static graph_value *as_floats(graph *network, graph_value *integers, graph_value *zero_points,
@@ -67,37 +72,67 @@ static graph_value *filter_sums(graph *network, const graph_node *product, int f
 
 static graph_value *add_float_form(graph *network, const graph_node *product) {
     const bool is_conv = product->op == &op_conv_integer;
-    const int filter_axis = is_conv ? 0 : 1;
-    graph_value *input = is_conv ? padded_input(network, product) : product->inputs[0];
-    graph_value *raw = graph_apply(
-        network, is_conv ? &op_conv : &op_matmul, product->name,
-        INPUTS(as_floats(network, input, NULL, 0),
-               as_floats(network, product->inputs[1], node_input(product, 3), filter_axis)));
+    const bool is_fixed = has_fixed_zero_point(product, 2);
+    graph_value *input = is_conv && !is_fixed ? padded_input(network, product) : product->inputs[0];
+    graph_value *inputs[] = {
+        as_floats(network, input, is_fixed ? node_input(product, 2) : NULL, 0),
+        as_floats(network, product->inputs[1], node_input(product, 3), is_conv ? 0 : -1)};
+    graph_value *raw =
+        graph_apply(network, is_conv ? &op_conv : &op_matmul, product->name, inputs, 2);
     if (raw == NULL) {
         return NULL;
     }
     node_copy_attributes(network, raw->producer, product);
-    node_remove_attribute(raw->producer, "pads");
-    if (node_input(product, 2) == NULL) {
+    if (is_fixed) {
         return raw;
     }
+    node_remove_attribute(raw->producer, "pads");
     graph_value *excess = graph_apply(network, &op_mul, product->name,
                                       INPUTS(as_floats(network, product->inputs[2], NULL, 0),
-                                             filter_sums(network, product, filter_axis)));
+                                             filter_sums(network, product, is_conv ? 0 : 1)));
     return graph_apply(network, &op_sub, product->name, INPUTS(raw, excess));
+}
+
+static graph_value *constant_as_floats(graph *network, const graph_value *integers) {
+    const tensor *stored = &integers->tensor;
+    graph_value *floats =
+        graph_add_constant(network, integers->name, PARE_FLOAT32, stored->shape, NULL);
+    for (int64_t i = 0; floats != NULL && i < shape_count(&stored->shape); i++) {
+        tensor_set(&floats->tensor, i, tensor_get(stored, i));
+    }
+    return floats;
+}
+
+/* SparseML adds an int32 bias to the sums before it casts them. */
+static void lower_cast(graph *network, graph_node *cast) {
+    const graph_value *sums = cast->inputs[0];
+    const graph_value *bias = NULL;
+    const graph_node *sum = value_made_by(sums, &op_add);
+    for (size_t side = 0; side < 2 && sum != NULL && bias == NULL; side++) {
+        if (value_is_constant(sum->inputs[side])) {
+            bias = sum->inputs[side];
+            sums = sum->inputs[1 - side];
+        }
+    }
+    if (!can_lower(sums->producer)) {
+        return;
+    }
+    graph_value *result = add_float_form(network, sums->producer);
+    if (bias != NULL) {
+        result = graph_apply(network, &op_add, sum->name,
+                             INPUTS(result, constant_as_floats(network, bias)));
+    }
+    node_replace_output(value_producer(result), cast->outputs[0]);
+    cast->is_removed = true;
 }
 
 pare_status lower_integer_products(graph *network, pare_error *error) {
     const size_t node_count = network->node_count;
     for (size_t i = 0; i < node_count; i++) {
-        graph_node *cast = network->nodes[i];
-        if (cast->op == &op_cast && op_output(cast)->type == PARE_FLOAT32 &&
-            can_lower(cast->inputs[0]->producer)) {
-            node_replace_output(value_producer(add_float_form(network, cast->inputs[0]->producer)),
-                                cast->outputs[0]);
-            cast->is_removed = true;
+        graph_node *node = network->nodes[i];
+        if (node->op == &op_cast && op_output(node)->type == PARE_FLOAT32) {
+            lower_cast(network, node);
         }
     }
-    TRY(graph_tidy(network, error));
-    return graph_infer(network, error);
+    return graph_refresh(network, error);
 }

@@ -1,17 +1,18 @@
-/* Rewrites a quantized graph so that more of it runs on bytes.
- *
- * The kernels take uint8, so int8 activations are raised by 128. Operators that only move or pick
- * values are then taken out from between their conversions. */
+/* Rewrites a quantized graph so that more of it runs on bytes. Dequantizers sink below the
+ * operators that only move or pick values, and quantizers rise above them, towards the layers that
+ * can take them in. Where the two meet and undo each other, both go. */
 #include "compiler/lower.h"
 
 #include "fuse/chain.h"
 #include "graph/binarize.h"
 #include "graph/edit.h"
 #include "graph/rules.h"
-#include "ops/infer.h"
 #include "ops/op.h"
 
-#define SIGN_OFFSET 128
+#include <string.h>
+
+/* A quantizer rises past at most this many nodes. */
+#define RISE_LIMIT 8
 
 /* Appends a node like this conversion or Clip, from another input. Its output gets the type, and
  * the input's shape. */
@@ -22,140 +23,87 @@ static graph_value *convert_like(graph *network, const graph_node *pattern, grap
     if (output == NULL || input == NULL) {
         return NULL;
     }
-    output->producer->inputs[0] = input;
-    value_add_consumer(network, input, output->producer);
+    node_redirect_input(network, output->producer, 0, input);
     output->tensor = (tensor){.type = type, .shape = input->tensor.shape};
     return output;
 }
 
-/* The same bytes as the other of int8 and uint8. The engine does this with a table. */
-static graph_value *change_sign(graph *network, graph_value *bytes) {
-    bool is_signed = bytes->tensor.type == PARE_INT8;
-    graph_value *one = graph_add_constant(network, "one", PARE_FLOAT32, (shape){0}, &(float){1});
-    graph_value *zero_points[] = {
-        graph_add_constant(network, "middle", PARE_UINT8, (shape){0}, &(uint8_t){SIGN_OFFSET}),
-        graph_add_constant(network, "zero", PARE_INT8, (shape){0}, NULL)};
-    graph_value *floats = graph_apply(network, &op_dequantize_linear, bytes->name,
-                                      INPUTS(bytes, one, zero_points[is_signed]));
-    return graph_apply(network, &op_quantize_linear, bytes->name,
-                       INPUTS(floats, one, zero_points[!is_signed]));
-}
-
-/* Whether an input is left out, or an int8 constant. */
-static bool can_raise(const graph_node *node, size_t index) {
-    const graph_value *input = node_input(node, index);
-    return input == NULL || (value_is_constant(input) && input->tensor.type == PARE_INT8);
-}
-
-/* Replaces such an input with uint8 of this shape. One that is left out stands for zeros. */
-static void raise_constant(graph *network, graph_node *node, size_t index, shape dims) {
-    const tensor *given = op_input(node, index);
-    graph_value *raised = graph_add_constant(network, node->name, PARE_UINT8, dims, NULL);
-    for (int64_t i = 0; raised != NULL && i < shape_count(&dims); i++) {
-        tensor_set_integer(&raised->tensor, i,
-                           SIGN_OFFSET + (given == NULL ? 0 : tensor_get_byte(given, i)));
-    }
-    node_set_input(network, node, index, raised);
-}
-
-/* The zero points of a conversion, or the bounds of a Clip. */
-static void raise_settings(graph *network, graph_node *node) {
-    if (node->op != &op_clip) {
-        raise_constant(network, node, 2, op_input(node, 1)->shape);
+/* For a conversion with a scale for each channel: makes the channels those of this axis of its
+ * input, and keeps as many of its scales and zero points as that has, from `first` on. */
+static void select_channels(graph *network, graph_node *conversion, int axis, int64_t first) {
+    if (conversion == NULL) {
         return;
     }
-    for (size_t i = 1; i < node->input_count; i++) {
-        if (node->inputs[i] != NULL) {
-            raise_constant(network, node, i, (shape){0});
+    const int64_t count = op_input(conversion, 0)->shape.dims[axis];
+    node_set_int(network, conversion, "axis", axis);
+    for (size_t i = 1; i < conversion->input_count; i++) {
+        const tensor *all = op_input(conversion, i);
+        if (all != NULL) {
+            conversion->inputs[i] =
+                graph_add_constant(network, conversion->name, all->type, SHAPE(count),
+                                   (char *)all->data + (size_t)first * type_bytes(all->type));
         }
     }
 }
 
-/* The node's outputs become uint8. Their old values are made from those, in case anything else
- * reads them. */
-static void raise_outputs(graph *network, graph_node *node, graph_value **raised) {
-    for (size_t i = 0; i < node->output_count; i++) {
-        graph_value *old = node->outputs[i];
-        graph_value *bytes = raised[old->index] = graph_add_value(network, old->name);
-        if (bytes != NULL) {
-            bytes->tensor.type = PARE_UINT8;
-            bytes->producer = node;
-            node->outputs[i] = bytes;
-            node_replace_output(value_producer(change_sign(network, bytes)), old);
-        }
-    }
-}
-
-static void raise_node(graph *network, graph_node *node, graph_value **raised) {
-    if (node->op == &op_quantize_linear) {
-        if (op_output(node)->type == PARE_INT8 && can_raise(node, 2) &&
-            op_input(node, 0)->data == NULL) {
-            raise_settings(network, node);
-            raise_outputs(network, node, raised);
-        }
-        return;
-    }
-    size_t count = node->op == &op_concat ? node->input_count : 1;
-    bool dequantizes = node->op == &op_dequantize_linear && can_raise(node, 2);
-    bool clips = node->op == &op_clip && can_raise(node, 1) && can_raise(node, 2);
-    bool is_raised = dequantizes || clips || node->op == &op_concat ||
-                     node->op->reads_only_shapes || node_only_moves(node);
-    for (size_t i = 0; i < count && is_raised; i++) {
-        is_raised = raised[node->inputs[i]->index] != NULL;
-    }
-    for (size_t i = 0; i < count && is_raised; i++) {
-        node->inputs[i] = raised[node->inputs[i]->index];
-    }
-    if (is_raised && (dequantizes || clips)) {
-        raise_settings(network, node);
-    }
-    if (is_raised && !dequantizes && !node->op->reads_only_shapes) {
-        raise_outputs(network, node, raised);
-    }
-}
-
-static pare_status raise_signed_activations(graph *network, pare_error *error) {
-    size_t node_count = network->node_count;
-    graph_value **raised =
-        arena_allocate(&network->memory, network->value_count, sizeof(graph_value *));
-    for (size_t i = 0; i < network->input_count && raised != NULL; i++) {
-        if (network->inputs[i]->tensor.type == PARE_INT8) {
-            raised[network->inputs[i]->index] = change_sign(network, network->inputs[i]);
-        }
-    }
-    for (size_t i = 0; i < node_count && raised != NULL; i++) {
-        raise_node(network, network->nodes[i], raised);
-    }
-    TRY(graph_tidy(network, error));
-    return graph_infer(network, error);
-}
-
-/* Moves the bytes of its first inputs, and dequantizes afterwards. */
-static void move_bytes(graph *network, graph_node *node, size_t input_count) {
+/* Moves the bytes of its first inputs, and dequantizes afterwards. `axis` is that of the outputs'
+ * channels, if those have a scale each. */
+static void move_bytes(graph *network, graph_node *node, size_t input_count, int axis) {
     const graph_node *dequantizer = node->inputs[0]->producer;
+    const bool cuts_channels =
+        node->op == &op_split && op_axis(node, 0, op_output(node)->shape.rank) == axis;
     for (size_t i = 0; i < input_count; i++) {
-        node->inputs[i] = node->inputs[i]->producer->inputs[0];
-        value_add_consumer(network, node->inputs[i], node);
+        node_redirect_input(network, node, i, node->inputs[i]->producer->inputs[0]);
     }
     if (node->op == &op_pad) {
         node_set_input(network, node, 2, node_input(dequantizer, 2));
     }
+    int64_t first_channel = 0;
     for (size_t i = 0; i < node->output_count; i++) {
         graph_value *floats = node->outputs[i];
         graph_value *bytes = graph_add_value(network, floats->name);
-        if (bytes != NULL) {
-            bytes->tensor = (tensor){.type = PARE_UINT8, .shape = floats->tensor.shape};
-            bytes->producer = node;
-            node->outputs[i] = bytes;
-            node_replace_output(
-                value_producer(convert_like(network, dequantizer, bytes, PARE_FLOAT32)), floats);
+        if (bytes == NULL) {
+            return;
+        }
+        bytes->tensor = (tensor){.type = PARE_UINT8, .shape = floats->tensor.shape};
+        bytes->producer = node;
+        node->outputs[i] = bytes;
+        graph_node *after = value_producer(convert_like(network, dequantizer, bytes, PARE_FLOAT32));
+        node_replace_output(after, floats);
+        if (axis != NO_AXIS) {
+            select_channels(network, after, axis, first_channel);
+            first_channel += cuts_channels ? floats->tensor.shape.dims[axis] : 0;
         }
     }
 }
 
+static bool has_constant_settings(const graph_node *node) {
+    bool is_constant = true;
+    for (size_t i = 1; i < node->input_count; i++) {
+        is_constant &= node->inputs[i] == NULL || value_is_constant(node->inputs[i]);
+    }
+    return is_constant;
+}
+
+/* Where a node that moves values puts an axis whose indices it leaves as they are; or NO_AXIS. */
+static int axis_after(const graph_node *node, int axis) {
+    if (node->op == &op_split || (node->op->pooling != POOLING_NONE && axis == 1)) {
+        return axis;
+    }
+    return node->op->is_view || node->op == &op_transpose ? node_route_axis(node, 0, axis).axis
+                                                          : NO_AXIS;
+}
+
 static void sink_dequantizer(graph *network, graph_node *node) {
-    if (node_keeps_levels(node) && operand_behind(node->inputs[0]).is_quantized) {
-        move_bytes(network, node, 1);
+    const operand input =
+        node_keeps_levels(node) ? wide_operand_behind(node->inputs[0]) : (operand){0};
+    if (input.by_channel != NULL) {
+        const int axis = axis_after(node, input.channel_axis);
+        if (axis != NO_AXIS && has_constant_settings(input.by_channel)) {
+            move_bytes(network, node, 1, axis);
+        }
+    } else if (input.is_quantized) {
+        move_bytes(network, node, 1, NO_AXIS);
     }
 }
 
@@ -170,17 +118,47 @@ static void sink_below_concat(graph *network, graph_node *node) {
             part.is_quantized && part.scale == first.scale && part.zero_point == first.zero_point;
     }
     if (is_alike) {
-        move_bytes(network, node, node->input_count);
+        move_bytes(network, node, node->input_count, NO_AXIS);
     }
 }
 
-/* The bytes that the quantizer would only make again from this value, or NULL. */
-static graph_value *undone_source(const graph_node *quantizer, const graph_value *value) {
-    operand before = operand_behind(value);
+static void drop_round_trip(graph *network, graph_node *node) {
+    if (node->op != &op_quantize_linear || node->outputs[0]->is_output) {
+        return;
+    }
+    const operand before = wide_operand_behind(node->inputs[0]);
     operand after;
-    bool undoes = before.is_quantized && operand_of_conversion(quantizer, &after) &&
-                  before.scale == after.scale && before.zero_point == after.zero_point;
-    return undoes ? value->producer->inputs[0] : NULL;
+    if (wide_operand_of_conversion(node, &after) && operands_round_alike(&before, &after)) {
+        graph_bypass_node(network, node, node->inputs[0]->producer->inputs[0]);
+    }
+}
+
+static bool have_same_data(const tensor *a, const tensor *b) {
+    return a == b || (a != NULL && b != NULL && a->type == b->type &&
+                      shape_count(&a->shape) == shape_count(&b->shape) &&
+                      memcmp(a->data, b->data, tensor_bytes(a)) == 0);
+}
+
+/* Some quantizers give each reader of a tensor a QuantizeLinear of its own. With one in their
+ * place, the tensor has one reader, and its layer can write the bytes. */
+static void merge_twin(graph *network, graph_node *node) {
+    const bool gives_bytes = op_output(node)->type == PARE_UINT8 &&
+                             (node->op == &op_quantize_linear || node->op == &op_clip);
+    if (!gives_bytes || node->outputs[0]->is_output || !has_constant_settings(node)) {
+        return;
+    }
+    const graph_value *input = node->inputs[0];
+    for (size_t i = 0; i < input->consumer_count && input->consumers[i] != node; i++) {
+        const graph_node *twin = input->consumers[i];
+        if (twin->op == node->op && !twin->is_removed && twin->inputs[0] == input &&
+            has_constant_settings(twin) && have_same_data(op_input(twin, 1), op_input(node, 1)) &&
+            have_same_data(op_input(twin, 2), op_input(node, 2)) &&
+            node_int(twin, "axis", 1) == node_int(node, "axis", 1)) {
+            graph_replace_uses(network, node->outputs[0], twin->outputs[0]);
+            node->is_removed = true;
+            return;
+        }
+    }
 }
 
 /* The node that alone reads the bytes, if it is a Clip with known bounds; or NULL. */
@@ -191,43 +169,71 @@ static graph_node *clip_after(const graph_value *bytes) {
     return clip != NULL && byte_clip_bounds(clip, &least, &most) ? clip : NULL;
 }
 
-/* Quantizes the parts, clips them as the whole was to be, and joins their bytes. */
-static void hoist_quantizer(graph *network, graph_node *node) {
-    graph_node *after = node->op == &op_concat ? value_sole_consumer(node->outputs[0]) : NULL;
-    if (after == NULL || after->op != &op_quantize_linear ||
-        !operand_of_conversion(after, &(operand){0})) {
-        return;
+/* How many of the node's first inputs a quantizer after it can go to. Rounding keeps the order of
+ * values, so the largest byte is that of the largest float. */
+static size_t rising_input_count(const graph_node *node, const operand *output) {
+    if (node->op == &op_concat) {
+        return node->input_count;
+    }
+    const bool picks =
+        node_only_moves(node) && (node->op->pooling != POOLING_NONE || node->op == &op_resize);
+    return picks && output->by_channel == NULL && !operand_behind(node->inputs[0]).is_quantized;
+}
+
+/* Quantizes the inputs, and clips them as the output was to be. Returns whether it did. */
+static bool raise_quantizer(graph *network, graph_node *node) {
+    graph_node *after = node->is_removed ? NULL : value_sole_consumer(node->outputs[0]);
+    operand output;
+    if (after == NULL || after->op != &op_quantize_linear || !has_constant_settings(after) ||
+        !wide_operand_of_conversion(after, &output) || rising_input_count(node, &output) == 0) {
+        return false;
     }
     graph_node *clip = clip_after(after->outputs[0]);
-    for (size_t i = 0; i < node->input_count; i++) {
-        graph_value *bytes = undone_source(after, node->inputs[i]);
-        bytes = bytes != NULL ? bytes : convert_like(network, after, node->inputs[i], PARE_UINT8);
+    const int axis = output.channel_axis;
+    const bool joins_channels = op_axis(node, 0, op_output(node)->shape.rank) == axis;
+    int64_t first_channel = 0;
+    for (size_t i = 0, count = rising_input_count(node, &output); i < count; i++) {
+        graph_value *bytes = convert_like(network, after, node->inputs[i], PARE_UINT8);
+        if (output.by_channel != NULL) {
+            select_channels(network, value_producer(bytes), axis, first_channel);
+            first_channel += joins_channels ? op_input(node, i)->shape.dims[axis] : 0;
+        }
         node->inputs[i] = clip == NULL ? bytes : convert_like(network, clip, bytes, PARE_UINT8);
     }
     graph_node *last = clip == NULL ? after : clip;
     node_replace_output(node, last->outputs[0]);
     after->is_removed = last->is_removed = true;
+    return true;
 }
 
-static void drop_round_trip(graph *network, graph_node *node) {
-    graph_value *bytes =
-        node->op == &op_quantize_linear ? undone_source(node, node->inputs[0]) : NULL;
-    if (bytes != NULL && !node->outputs[0]->is_output) {
-        graph_bypass_node(network, node, bytes);
-    }
-}
-
-pare_status lower_quantization(graph *network, pare_error *error) {
-    static void (*const rewrites[])(graph *, graph_node *) = {sink_dequantizer, hoist_quantizer,
-                                                              sink_below_concat, drop_round_trip};
-
-    TRY(raise_signed_activations(network, error));
-    size_t node_count = network->node_count;
+static pare_status sink_and_merge(graph *network, pare_error *error) {
+    static void (*const rewrites[])(graph *, graph_node *) = {sink_dequantizer, sink_below_concat,
+                                                              drop_round_trip, merge_twin};
+    const size_t node_count = network->node_count;
     for (size_t i = 0; i < node_count; i++) {
         for (size_t k = 0; k < ARRAY_COUNT(rewrites) && !network->nodes[i]->is_removed; k++) {
             rewrites[k](network, network->nodes[i]);
+            TRY(graph_check(network, error));
         }
-        TRY(graph_check(network, error));
+    }
+    return graph_tidy(network, error);
+}
+
+pare_status lower_quantization(graph *network, pare_error *error) {
+    TRY(lower_signed_activations(network, error));
+    TRY(sink_and_merge(network, error));
+    for (int round = 0; round < RISE_LIMIT; round++) {
+        bool has_risen = false;
+        const size_t node_count = network->node_count;
+        for (size_t i = 0; i < node_count; i++) {
+            has_risen |= raise_quantizer(network, network->nodes[i]);
+            TRY(graph_check(network, error));
+        }
+        if (!has_risen) {
+            break;
+        }
+        TRY(graph_tidy(network, error));
+        TRY(sink_and_merge(network, error));
     }
     TRY(graph_refresh(network, error));
     return lower_byte_tops(network, error);

@@ -44,6 +44,10 @@ bool operand_of_conversion(const graph_node *node, operand *out) {
     return read_conversion(node, false, out);
 }
 
+bool wide_operand_of_conversion(const graph_node *node, operand *out) {
+    return read_conversion(node, true, out);
+}
+
 static operand read_behind(const graph_value *value, bool is_wide) {
     operand result = {.value = value};
     if (value->producer != NULL && value->producer->op == &op_dequantize_linear) {
@@ -71,6 +75,31 @@ int32_t operand_zero_point(const operand *source, size_t channel) {
     const tensor *zero_points = source->by_channel == NULL ? NULL : op_input(source->by_channel, 2);
     return zero_points == NULL ? source->zero_point
                                : tensor_get_byte(zero_points, (int64_t)channel);
+}
+
+size_t operand_scale_count(const operand *source) {
+    return source->by_channel == NULL
+               ? 1
+               : (size_t)shape_count(&op_input(source->by_channel, 1)->shape);
+}
+
+bool operands_round_alike(const operand *a, const operand *b) {
+    const size_t count = operand_scale_count(a);
+    bool is_same = a->is_quantized == b->is_quantized && a->channel_axis == b->channel_axis &&
+                   count == operand_scale_count(b);
+    for (size_t i = 0; i < count && is_same; i++) {
+        is_same = operand_scale(a, i) == operand_scale(b, i) &&
+                  operand_zero_point(a, i) == operand_zero_point(b, i);
+    }
+    return is_same;
+}
+
+bool operand_has_one_zero_point(const operand *source) {
+    bool is_same = true;
+    for (size_t i = 1, count = operand_scale_count(source); i < count && is_same; i++) {
+        is_same = operand_zero_point(source, i) == source->zero_point;
+    }
+    return is_same;
 }
 
 bool byte_clip_bounds(const graph_node *node, int32_t *least, int32_t *most) {

@@ -65,6 +65,16 @@ int32_t operand_zero_point(const operand *source, size_t channel);
 /* The integer side of a QuantizeLinear or DequantizeLinear node. False unless it is uint8,
  * with one known, positive scale. */
 bool operand_of_conversion(const graph_node *node, operand *out);
+bool wide_operand_of_conversion(const graph_node *node, operand *out);
+
+/* Whether two operands of one shape are both floats, or have the same scales and zero points. */
+bool operands_round_alike(const operand *a, const operand *b);
+
+/* Whether every channel has the first one's zero point. */
+bool operand_has_one_zero_point(const operand *source);
+
+/* How many scales an operand has. */
+size_t operand_scale_count(const operand *source);
 
 /* The chain's clamp, in units of its output's scale if that is quantized. */
 rounding chain_channel_rounding(const chain *fused, size_t channel);

@@ -35,6 +35,17 @@ int64_t scaled_constant_zero_point(const scaled_constant *source, size_t filter)
     return source->zero_points == NULL ? 0 : tensor_get_integer(source->zero_points, index);
 }
 
+double scaled_constant_at(const scaled_constant *source, size_t index) {
+    index %= (size_t)shape_count(&source->stored->shape);
+    return (tensor_get(source->stored, (int64_t)index) -
+            (double)scaled_constant_zero_point(source, index)) *
+           scaled_constant_scale(source, index);
+}
+
+int linear_channel_axis(const graph_node *node) {
+    return node->op == &op_gemm || node->op == &op_matmul ? op_output(node)->shape.rank - 1 : 1;
+}
+
 int linear_filter_axis(const graph_node *node) {
     return node->op == &op_conv || node_int(node, "transB", 0) ? 0 : 1;
 }
@@ -50,10 +61,7 @@ double linear_bias(const graph_match *found, size_t channel) {
     if (found->bias == NULL || !scaled_constant_of(found->bias, &bias)) {
         return 0;
     }
-    channel %= (size_t)shape_count(&bias.stored->shape);
-    return (tensor_get(bias.stored, (int64_t)channel) -
-            (double)scaled_constant_zero_point(&bias, channel)) *
-           scaled_constant_scale(&bias, channel);
+    return scaled_constant_at(&bias, channel);
 }
 
 size_t linear_input_channel(const graph_match *found, size_t channel) {
@@ -100,24 +108,9 @@ bool linear_biases_fit(const graph_match *found) {
     return fits;
 }
 
-bool linear_has_one_zero_point(const graph_match *found) {
-    const operand *input = &found->inputs[LINEAR_INPUT];
-    const int64_t count = input->by_channel == NULL ? 0 : input->value->tensor.shape.dims[1];
-    bool is_same = true;
-    for (int64_t i = 1; i < count && is_same; i++) {
-        is_same = operand_zero_point(input, (size_t)i) == input->zero_point;
-    }
-    return is_same;
-}
-
-/* The axis of a layer's output that counts its filters. */
-static int channel_axis_of(const graph_node *core) {
-    return core->op == &op_gemm || core->op == &op_matmul ? op_output(core)->shape.rank - 1 : 1;
-}
-
 /* Whether an operand of the shape of the layer's output has one scale, or one for each filter. */
 static bool follows_filters(const operand *source, const graph_node *core) {
-    return source->by_channel == NULL || source->channel_axis == channel_axis_of(core);
+    return source->by_channel == NULL || source->channel_axis == linear_channel_axis(core);
 }
 
 /* Whether the node applies constant filters, and has one bias for all of them or one for each. */
@@ -154,7 +147,7 @@ static bool suits_channel_scales(const graph_match *found) {
     const window frame = window_of(core);
     const bool pads =
         (frame.y.pad_begin | frame.y.pad_end | frame.x.pad_begin | frame.x.pad_end) != 0;
-    return !pads || linear_has_one_zero_point(found);
+    return !pads || operand_has_one_zero_point(&found->inputs[LINEAR_INPUT]);
 }
 
 /* Whether the input and the weights are bytes, and no sum can pass an int32. */
@@ -168,8 +161,8 @@ static bool suits_integers(const graph_match *found) {
            largest_product_sum(core, &weights) <= INT32_MAX;
 }
 
-/* MatMul has no bias, so exporters add one. */
-static const graph_node *core_under_bias(const graph_node *node, const graph_value **bias) {
+const graph_node *linear_core_of(const graph_node *node, const graph_value **bias) {
+    /* MatMul has no bias, so exporters add one. */
     for (size_t side = 0; side < 2 && node->op == &op_add; side++) {
         const graph_node *maker = private_producer(node->inputs[side]);
         if (maker != NULL && maker->op == &op_matmul &&
@@ -180,7 +173,7 @@ static const graph_node *core_under_bias(const graph_node *node, const graph_val
         }
     }
     *bias = node_input(node, 2);
-    return node;
+    return is_linear_layer(node, *bias) ? node : NULL;
 }
 
 /* Sets the layer, its own chain and its input. */
@@ -189,8 +182,8 @@ static bool match_core(graph_match *found, const chain *fused) {
         return false;
     }
     found->inner = *fused;
-    const graph_node *core = found->inner.core = core_under_bias(fused->core, &found->bias);
-    if (!is_linear_layer(core, found->bias) || !follows_filters(&fused->output, core)) {
+    const graph_node *core = found->inner.core = linear_core_of(fused->core, &found->bias);
+    if (core == NULL || !follows_filters(&fused->output, core)) {
         return false;
     }
     found->inputs[LINEAR_INPUT] = wide_operand_behind(core->inputs[0]);
@@ -198,22 +191,6 @@ static bool match_core(graph_match *found, const chain *fused) {
         found->inputs[LINEAR_INPUT] = (operand){.value = core->inputs[0]};
     }
     return true;
-}
-
-/* Whether bytes are read back with the scales and zero points that they were made with. */
-static bool reads_as_made(const operand *read, const operand *made) {
-    if (read->is_quantized != made->is_quantized || read->channel_axis != made->channel_axis ||
-        (read->by_channel == NULL) != (made->by_channel == NULL)) {
-        return false;
-    }
-    const int64_t count =
-        read->by_channel == NULL ? 1 : read->value->tensor.shape.dims[read->channel_axis];
-    bool is_same = true;
-    for (size_t i = 0; i < (size_t)count && is_same; i++) {
-        is_same = operand_scale(read, i) == operand_scale(made, i) &&
-                  operand_zero_point(read, i) == operand_zero_point(made, i);
-    }
-    return is_same;
 }
 
 /* Whether a layer and its chain make this term of a sum, and for that alone. */
@@ -225,14 +202,14 @@ static bool match_own_term(graph_match *found, const graph_value *own) {
     }
     const chain narrow = chain_ending_at(maker);
     const chain inner = chain_widened(&narrow, maker);
-    return !inner.has_curve && reads_as_made(&made, &inner.output) && match_core(found, &inner) &&
-           found->inner.core->op != &op_conv_transpose &&
+    return !inner.has_curve && operands_round_alike(&made, &inner.output) &&
+           match_core(found, &inner) && found->inner.core->op != &op_conv_transpose &&
            follows_filters(&found->chain.output, found->inner.core);
 }
 
 static bool is_addend(const graph_value *value, const graph_node *core) {
     const shape *dims = &value->tensor.shape;
-    const int axis = dims->rank - op_output(core)->shape.rank + channel_axis_of(core);
+    const int axis = dims->rank - op_output(core)->shape.rank + linear_channel_axis(core);
     const int64_t count = shape_count(dims);
     scaled_constant numbers;
     return scaled_constant_of(value, &numbers) &&

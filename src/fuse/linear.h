@@ -45,6 +45,15 @@ bool scaled_constant_of(const graph_value *value, scaled_constant *out);
 float scaled_constant_scale(const scaled_constant *source, size_t filter);
 int64_t scaled_constant_zero_point(const scaled_constant *source, size_t filter);
 
+/* Element i of a vector. One of a single element has it for every i. */
+double scaled_constant_at(const scaled_constant *source, size_t index);
+
+/* The layer that a node is, or whose bias it adds; NULL if it is neither. The bias may be NULL. */
+const graph_node *linear_core_of(const graph_node *node, const graph_value **bias);
+
+/* The axis of a layer's output that counts its filters. */
+int linear_channel_axis(const graph_node *node);
+
 /* The axis of the weights along which they can have scales. A grouped ConvTranspose uses those
  * again for each group. */
 int linear_filter_axis(const graph_node *node);
@@ -63,8 +72,5 @@ size_t linear_input_channel(const graph_match *found, size_t channel);
 
 /* Whether no sum can pass an int32 with its bias in it. */
 bool linear_biases_fit(const graph_match *found);
-
-/* Whether every channel of the input has the first one's zero point. */
-bool linear_has_one_zero_point(const graph_match *found);
 
 #endif

@@ -2,14 +2,7 @@
 #ifndef PARE_FUSE_PATTERNS_H
 #define PARE_FUSE_PATTERNS_H
 
-#include "fuse/match.h"
-
-/* Arithmetic on two tensors with broadcasting, or a batch norm, with its chain; or a chain alone,
- * which is an activation or a conversion between floats and bytes. Its inputs may be bytes. */
-bool match_arithmetic(graph_match *found);
-
-/* What the core of such a chain does; COMBINE_FIRST for NULL, and for a node that is none. */
-combination combination_of(const graph_node *node);
+#include "fuse/formula.h"
 
 /* A curve from bytes to bytes: a quantized activation, or a change of scale. */
 bool match_table(graph_match *found);
@@ -25,9 +18,5 @@ bool match_image_mean(graph_match *found);
 
 /* The axis of the channels, 1 or 3; 0 for a node that is no such mean. */
 int image_mean_channel_axis(const graph_node *node);
-
-/* A channel shuffle: [N, C, H, W] as [N, groups, C / groups, H, W], with those two axes swapped,
- * and back. */
-bool match_shuffle(graph_match *found);
 
 #endif

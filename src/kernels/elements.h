@@ -39,23 +39,77 @@ typedef enum combination {
     COMBINE_AFFINE, /* a * b + c */
 } combination;
 
-#define TERM_LIMIT 3
+/* A program computes one element of its output from those at the same place of its terms. Its
+ * values lie in slots: term i in slot i, and the result of step i in slot PROGRAM_TERM_LIMIT + i.
+ */
+#define PROGRAM_TERM_LIMIT 8
+#define PROGRAM_STEP_LIMIT 12
 
-typedef struct term {
-    const char *data;
+/* It runs on so many floats at a time, which stay in the first-level cache. */
+#define SLOT_FLOATS 512
+
+typedef struct program_term {
     ptrdiff_t row_bytes;
     bool is_repeated;     /* Each row has one element, which serves all its columns. */
     number_format format; /* Floats have the factor 1. */
+} program_term;
+
+typedef enum program_step_kind {
+    STEP_COMBINE,
+    STEP_ACTIVATE,
+    STEP_CLAMP,
+    STEP_ROUND, /* Half to even. A NaN and what is far outside the range of bytes stay outside it.
+                 */
+} program_step_kind;
+
+typedef struct program_step {
+    program_step_kind kind;
+    combination combination;
+    uint8_t operands[3]; /* Slots that are set, also for operands that it does not use. */
+    activation activation;
+    float low;
+    float high;
+} program_step;
+
+typedef struct element_program {
+    program_term terms[PROGRAM_TERM_LIMIT];
+    size_t term_count;
+    program_step steps[PROGRAM_STEP_LIMIT];
+    size_t step_count;
+    uint8_t result; /* The slot of the last step, or without steps that of the only term. */
+
+    ptrdiff_t output_row_bytes;
+    bool writes_bytes;
+    float divisor; /* Bytes are the result over this, rounded. */
+    rounding rule;
+} element_program;
+
+static inline size_t element_program_scratch_bytes(const element_program *program) {
+    return (program->term_count + program->step_count) * SLOT_FLOATS * sizeof(float);
+}
+
+/* Rows of adjacent elements. The output overlaps no term. */
+typedef struct program_block {
+    const char *terms[PROGRAM_TERM_LIMIT];
+    size_t rows;
+    size_t columns;
+    char *output;
+    void *scratch; /* Aligned to a vector. */
+} program_block;
+
+typedef struct term {
+    const char *data;
+    number_format format;
 } term;
 
+/* One row of sums, as floats. */
 typedef struct combine_block {
     combination kind;
-    term terms[TERM_LIMIT];
-    block_size size; /* Of the output. */
-    float divisor;   /* Of the result. */
-    bool writes_bytes;
+    term terms[2];
+    block_size size;
+    float divisor;
     rounding rule;
-    void *output;
+    char *output;
 } combine_block;
 
 /* The rows of a table of statistics. Steps are the squared differences within pairs of rows. */
@@ -79,11 +133,15 @@ enum {
     KERNEL(quantize, GROUP_ALWAYS, const float *input, size_t count, float scale,                  \
            const rounding *rule, uint8_t *output)                                                  \
     KERNEL(combine, GROUP_ALWAYS, const combine_block *block)                                      \
+    KERNEL(run_program, GROUP_CHAIN, const element_program *program, const program_block *block)   \
     /* Within 1e-6 of the larger of its result and 1. The output may be the input. */              \
     KERNEL(activate, GROUP_ALWAYS, const activation *rule, const float *input, block_size size,    \
            float *output)                                                                          \
     /* The output may be the input. */                                                             \
     KERNEL(look_up, GROUP_ALWAYS, const uint8_t table[256], const uint8_t *input, block_size size, \
-           uint8_t *output)
+           uint8_t *output)                                                                        \
+    /* The same, for an output with a stride of its own. */                                        \
+    KERNEL(look_up_apart, GROUP_ALWAYS, const uint8_t table[256], const uint8_t *input,            \
+           block_size size, uint8_t *output, size_t output_stride)
 
 #endif

@@ -1,11 +1,28 @@
 /* Element-wise arithmetic, quantization and tables. */
 
+/* Floats that are still to be divided, unless `divides` is false, to bytes. Four vectors make one.
+ */
+INLINE void round_to_bytes(bool divides, const float *input, size_t count, float divisor,
+                           rounding rule, uint8_t *output) {
+    const shorts zero_point = (int16_t)rule.zero_point + (shorts){0};
+    size_t i = 0;
+    for (; i + VECTOR_BYTES <= count; i += VECTOR_BYTES) {
+        ints rounded[4];
+        UNROLL for (size_t v = 0; v < 4; v++) {
+            const floats value = (floats)load(input + i + v * LANES);
+            rounded[v] = round_to_ints(clamp_for_rounding(divides ? value / divisor : value, rule));
+        }
+        store(output + i, pack(rounded, 4, zero_point));
+    }
+    for (; i < count; i += LANES) {
+        const floats value = (floats)load(input + i);
+        store_rounded(output + i, divides ? value / divisor : value, rule, MIN(count - i, LANES));
+    }
+}
+
 static void quantize(const float *input, size_t count, float scale, const rounding *rule,
                      uint8_t *output) {
-    rounding copy = *rule;
-    for (size_t i = 0; i < count; i += LANES) {
-        store_rounded(output + i, (floats)load(input + i) / scale, copy, MIN(count - i, LANES));
-    }
+    round_to_bytes(true, input, count, scale, *rule, output);
 }
 
 /* Which types a variant of a kernel is for. */
@@ -36,18 +53,59 @@ INLINE void store_numbers(bool writes_bytes, rounding rule, void *output, size_t
     }
 }
 
-INLINE floats load_term(type_mix mix, const term *source, size_t row, size_t column) {
-    const char *data = source->data + (ptrdiff_t)row * source->row_bytes;
-    floats value = mix == ANY_TYPES && source->is_repeated
-                       ? broadcast_float(load_numbers(mix, source->format, data, 0)[0])
-                       : load_numbers(mix, source->format, data, column);
-    return mix == ALL_FLOATS ? value : value * source->format.factor;
+/* The part of a block that a program's slots hold. In a slot, each row is whole vectors. */
+typedef struct slot_part {
+    size_t first_row;
+    size_t first_column;
+    size_t rows;
+    size_t columns;
+    size_t row_floats;
+} slot_part;
+
+/* Whether the part is one run of elements, without gaps, in a tensor with rows so far apart. */
+INLINE bool is_one_run(const slot_part *part, ptrdiff_t row_bytes, size_t element_bytes) {
+    return part->rows == 1 || (part->columns == part->row_floats &&
+                               (size_t)row_bytes == part->columns * element_bytes);
 }
 
-INLINE floats combined(combination kind, type_mix mix, const term *terms, size_t row,
-                       size_t column) {
-    floats a = load_term(mix, &terms[0], row, column);
-    floats b = kind == COMBINE_FIRST ? a : load_term(mix, &terms[1], row, column);
+INLINE void fill_slot(type_mix mix, program_term source, const char *data, size_t rows,
+                      size_t row_floats, float *slot) {
+    for (size_t row = 0; row < rows; row++, data += source.row_bytes, slot += row_floats) {
+        if (source.is_repeated) {
+            const floats value = broadcast_float(load_numbers(mix, source.format, data, 0)[0] *
+                                                 source.format.factor);
+            for (size_t i = 0; i < row_floats; i += LANES) {
+                store(slot + i, (words)value);
+            }
+            continue;
+        }
+        _Pragma("GCC unroll 2") for (size_t i = 0; i < row_floats; i += LANES) {
+            const floats value = load_numbers(mix, source.format, data, i);
+            store(slot + i, (words)(mix == ALL_BYTES ? value * source.format.factor : value));
+        }
+    }
+}
+
+/* Yields the part's floats: where they lie if that will do, or else in the slot. */
+INLINE const float *read_term(const program_term *source, const char *data, const slot_part *part,
+                              float *slot) {
+    const size_t element_bytes = source->format.is_bytes ? 1 : sizeof(float);
+    data += (ptrdiff_t)part->first_row * source->row_bytes;
+    data += source->is_repeated ? 0 : part->first_column * element_bytes;
+    const bool is_run = !source->is_repeated && is_one_run(part, source->row_bytes, element_bytes);
+    const size_t rows = is_run ? 1 : part->rows;
+    const size_t row_floats = is_run ? part->rows * part->row_floats : part->row_floats;
+    if (source->format.is_bytes) {
+        fill_slot(ALL_BYTES, *source, data, rows, row_floats, slot);
+    } else if (is_run) {
+        return (const float *)data;
+    } else {
+        fill_slot(ALL_FLOATS, *source, data, rows, row_floats, slot);
+    }
+    return slot;
+}
+
+INLINE floats combined(combination kind, floats a, floats b, const float *c) {
     switch (kind) {
     case COMBINE_ADD:
         return a + b;
@@ -64,58 +122,127 @@ INLINE floats combined(combination kind, type_mix mix, const term *terms, size_t
     case COMBINE_SLOPE:
         return (floats)choose((words)(a < 0), (words)(a * b), (words)a);
     case COMBINE_AFFINE:
-        return a * b + load_term(mix, &terms[2], row, column);
+        return a * b + (floats)load(c);
     default:
         return a;
     }
 }
 
-INLINE void combine_rows(combination kind, type_mix mix, combine_block block) {
-    for (size_t row = 0; row < block.size.rows; row++) {
-        for (size_t column = 0; column < block.size.columns; column += LANES) {
-            floats value = combined(kind, mix, block.terms, row, column);
-            if (mix == ANY_TYPES && block.divisor != 1) {
-                value /= block.divisor;
+/* `count` floats, which are whole vectors. */
+INLINE void run_step(program_step step, const float *const *slots, size_t count, float *result) {
+    const float *a = slots[step.operands[0]];
+    const float *b = slots[step.operands[1]];
+    const float *c = slots[step.operands[2]];
+    if (step.kind == STEP_ACTIVATE) {
+        activate_vectors(&step.activation, a, count / LANES, result);
+    }
+    for (size_t i = 0; i < count && step.kind == STEP_CLAMP; i += LANES) {
+        store(result + i, (words)clamp_floats((floats)load(a + i), step.low, step.high));
+    }
+    for (size_t i = 0; i < count && step.kind == STEP_ROUND; i += LANES) {
+        store(result + i, (words)((floats)load(a + i) + ROUNDER - ROUNDER));
+    }
+    UNROLL for (combination kind = COMBINE_ADD; kind <= COMBINE_AFFINE; kind++) {
+        if (step.kind != STEP_COMBINE || step.combination != kind) {
+            continue;
+        }
+        _Pragma("GCC unroll 2") for (size_t i = 0; i < count; i += LANES) {
+            store(result + i,
+                  (words)combined(kind, (floats)load(a + i), (floats)load(b + i), c + i));
+        }
+    }
+}
+
+INLINE void write_result(const element_program *program, const float *result, const slot_part *part,
+                         bool is_run, char *output) {
+    const size_t count = is_run ? part->rows * part->columns : part->columns;
+    for (size_t row = 0; row < (is_run ? 1 : part->rows); row++) {
+        if (!program->writes_bytes) {
+            for (size_t i = 0; i < count; i += LANES) {
+                store_part((float *)output + i, load(result + i),
+                           MIN(count - i, LANES) * sizeof(float));
             }
-            store_numbers(holds_bytes(mix, block.writes_bytes), block.rule, block.output,
-                          row * block.size.stride + column, value,
-                          MIN(block.size.columns - column, LANES));
+        } else if (program->divisor == 1) {
+            round_to_bytes(false, result, count, 1, program->rule, (uint8_t *)output);
+        } else {
+            round_to_bytes(true, result, count, program->divisor, program->rule, (uint8_t *)output);
+        }
+        result += part->row_floats;
+        output += program->output_row_bytes;
+    }
+}
+
+/* `slots` keeps, from the part before, the terms that are the same in this one. */
+INLINE void run_program_part(const element_program *program, const program_block *block,
+                             const slot_part *part, const float **slots) {
+    const bool is_first = part->first_row == 0 && part->first_column == 0;
+    float *scratch = block->scratch;
+    for (size_t i = 0; i < program->term_count; i++, scratch += SLOT_FLOATS) {
+        const program_term *source = &program->terms[i];
+        const bool stays =
+            source->row_bytes == 0 && (source->is_repeated || block->columns <= SLOT_FLOATS);
+        if (is_first || !stays) {
+            slots[i] = read_term(source, block->terms[i], part, scratch);
+        }
+    }
+
+    const size_t element_bytes = program->writes_bytes ? 1 : sizeof(float);
+    char *output = block->output + (ptrdiff_t)part->first_row * program->output_row_bytes +
+                   part->first_column * element_bytes;
+    const bool is_run = is_one_run(part, program->output_row_bytes, element_bytes);
+    const bool ends_in_output = is_run && !program->writes_bytes && program->step_count > 0 &&
+                                part->columns == part->row_floats;
+    for (size_t i = 0; i < program->step_count; i++, scratch += SLOT_FLOATS) {
+        float *result = ends_in_output && i + 1 == program->step_count ? (float *)output : scratch;
+        run_step(program->steps[i], slots, part->rows * part->row_floats, result);
+        slots[PROGRAM_TERM_LIMIT + i] = result;
+    }
+    if (!ends_in_output) {
+        write_result(program, slots[program->result], part, is_run, output);
+    }
+}
+
+/* Each step is a short loop of its own over a part of the block, so every program runs at full
+ * speed without a variant of its own. */
+__attribute__((unused)) static void run_program(const element_program *program,
+                                                const program_block *block) {
+    const float *slots[PROGRAM_TERM_LIMIT + PROGRAM_STEP_LIMIT] = {0};
+    const size_t vectors = (block->columns + LANES - 1) / LANES;
+    const size_t row_limit = MAX(SLOT_FLOATS / LANES / vectors, 1);
+    for (size_t row = 0; row < block->rows; row += row_limit) {
+        for (size_t column = 0; column < block->columns; column += SLOT_FLOATS) {
+            const size_t columns = MIN(block->columns - column, SLOT_FLOATS);
+            const slot_part part = {row, column, MIN(block->rows - row, row_limit), columns,
+                                    (columns + LANES - 1) / LANES * LANES};
+            run_program_part(program, block, &part, slots);
         }
     }
 }
 
 static void combine(const combine_block *block) {
-    static const combination common[] = {COMBINE_ADD, COMBINE_MULTIPLY, COMBINE_AFFINE};
-    bool is_even = block->divisor == 1;
-    for (size_t i = 0; i < TERM_LIMIT && block->terms[i].data != NULL; i++) {
-        is_even &=
-            block->terms[i].format.is_bytes == block->writes_bytes && !block->terms[i].is_repeated;
+    const term a = block->terms[0];
+    const term b = block->terms[1];
+    for (size_t i = 0; i < block->size.columns; i += LANES) {
+        const floats sum = load_numbers(ANY_TYPES, a.format, a.data, i) * a.format.factor +
+                           load_numbers(ANY_TYPES, b.format, b.data, i) * b.format.factor;
+        store_numbers(false, block->rule, block->output, i, sum,
+                      MIN(block->size.columns - i, LANES));
     }
-    UNROLL for (size_t i = 0; i < ARRAY_COUNT(common); i++) {
-        if (block->kind != common[i]) {
-            continue;
+}
+
+OUT_OF_LINE void look_up_apart(const uint8_t table[256], const uint8_t *input, block_size size,
+                               uint8_t *output, size_t output_stride) {
+    uint8_t copy[256]; /* Which no store can change, so it may stay in registers. */
+    memcpy(copy, table, sizeof copy);
+    for (size_t row = 0; row < size.rows; row++, input += size.stride, output += output_stride) {
+        for (size_t column = 0; column < size.columns; column += VECTOR_BYTES) {
+            const size_t count = MIN(size.columns - column, VECTOR_BYTES);
+            store_part(output + column, translate(copy, load_part(input + column, count)), count);
         }
-        if (!is_even) {
-            combine_rows(common[i], ANY_TYPES, *block);
-        } else if (block->writes_bytes) {
-            combine_rows(common[i], ALL_BYTES, *block);
-        } else {
-            combine_rows(common[i], ALL_FLOATS, *block);
-        }
-        return;
     }
-    combine_rows(block->kind, ANY_TYPES, *block);
 }
 
 static void look_up(const uint8_t table[256], const uint8_t *input, block_size size,
                     uint8_t *output) {
-    uint8_t copy[256]; /* Which no store can change, so it may stay in registers. */
-    memcpy(copy, table, sizeof copy);
-    for (size_t start = 0; start < size.rows * size.stride; start += size.stride) {
-        for (size_t column = 0; column < size.columns; column += VECTOR_BYTES) {
-            const size_t count = MIN(size.columns - column, VECTOR_BYTES);
-            store_part(output + start + column,
-                       translate(copy, load_part(input + start + column, count)), count);
-        }
-    }
+    look_up_apart(table, input, size, output, size.stride);
 }

@@ -1,6 +1,6 @@
 /* Element-wise work that no other layer could take in: arithmetic with broadcasting, batch norm,
  * activations, and conversions between floats and bytes. It runs in the layout at hand. */
-#include "fuse/patterns.h"
+#include "fuse/formula.h"
 #include "ops/op.h"
 #include "runtime/layers/layers.h"
 #include "runtime/layers/walk.h"
@@ -10,6 +10,9 @@
 /* With at most this many channels, a quantized input is taken to be an image for a convolution. */
 #define PLANE_LIMIT 4
 
+_Static_assert(PROGRAM_TERM_LIMIT < WALK_TENSOR_LIMIT,
+               "a walk has room for the output and all the terms");
+
 static const char *const combination_methods[] = {
     [COMBINE_FIRST] = "convert",     [COMBINE_ADD] = "add",       [COMBINE_SUBTRACT] = "subtract",
     [COMBINE_MULTIPLY] = "multiply", [COMBINE_DIVIDE] = "divide", [COMBINE_MAXIMUM] = "maximum",
@@ -17,127 +20,148 @@ static const char *const combination_methods[] = {
 };
 
 typedef struct arithmetic_job {
-    const kernel_set *kernels;
-    combine_block form; /* Without its pointers and its size. */
-    activation activation;
-    const buffer *terms[TERM_LIMIT];
+    const plan *work;
+    element_program program;
+    const buffer *terms[PROGRAM_TERM_LIMIT];
     const buffer *output;
     walk path; /* The output, then the terms. */
     size_t task_count;
 } arithmetic_job;
+
+typedef struct arithmetic_worker {
+    const arithmetic_job *job;
+    void *scratch;
+} arithmetic_worker;
 
 static ptrdiff_t element_bytes(bool is_bytes) {
     return is_bytes ? 1 : sizeof(float);
 }
 
 static void combine_piece(const void *state, const walk_block *place) {
-    const arithmetic_job *job = state;
-    combine_block block = job->form;
-    block.size = (block_size){place->rows, place->columns, (size_t)walk_row_step(&job->path, 0)};
-    block.output =
-        (char *)job->output->data + place->offsets[0] * element_bytes(block.writes_bytes);
-    for (size_t i = 0; i + 1 < job->path.tensor_count; i++) {
-        block.terms[i].data = (char *)job->terms[i]->data +
-                              place->offsets[i + 1] * element_bytes(block.terms[i].format.is_bytes);
+    const arithmetic_worker *worker = state;
+    const arithmetic_job *job = worker->job;
+    const element_program *program = &job->program;
+    program_block block = {.rows = place->rows,
+                           .columns = place->columns,
+                           .output = (char *)job->output->data +
+                                     place->offsets[0] * element_bytes(program->writes_bytes),
+                           .scratch = worker->scratch};
+    for (size_t i = 0; i < program->term_count; i++) {
+        block.terms[i] = (const char *)job->terms[i]->data +
+                         place->offsets[i + 1] * element_bytes(program->terms[i].format.is_bytes);
     }
-    bool activates = job->activation.kind != ACTIVATION_NONE;
-    const void *result = block.terms[0].data;
-    if (!activates || block.kind != COMBINE_FIRST || block.terms[0].format.is_bytes) {
-        job->kernels->combine(&block);
-        result = block.output;
-    }
-    if (activates) {
-        job->kernels->activate(&job->activation, result, block.size, block.output);
-    }
+    job->work->kernels->run_program(program, &block);
 }
 
 static void arithmetic_task(void *state, size_t task, int worker) {
-    (void)worker;
     const arithmetic_job *job = state;
-    walk_part(&job->path, task, job->task_count, combine_piece, job);
+    walk_part(&job->path, task, job->task_count, combine_piece,
+              &(arithmetic_worker){job, plan_scratch(job->work, worker)});
 }
 
-/* A tensor's steps along the axes of the output that it is broadcast to. */
-static strides steps_in(const shape *dims, layout chosen, int rank) {
-    return dims->rank == rank ? layout_strides(dims, chosen) : strides_broadcast(dims, rank);
+/* A tensor's steps along the axes of the output that it is broadcast to. Until the port has its
+ * memory, that is taken to be dense. */
+static strides port_steps(const layer_port *port, int rank) {
+    const tensor *content = &port->value->tensor;
+    if (content->shape.rank != rank) {
+        return strides_broadcast(&content->shape, rank);
+    }
+    return port->memory == NULL ? layout_strides(&content->shape, port->layout)
+                                : buffer_strides(port->memory, content, port->layout);
 }
 
 /* Through the output, and then the terms. */
-static walk arithmetic_path(const graph_match *found, layout chosen) {
-    const shape *dims = &op_output(found->last)->shape;
-    strides steps[WALK_TENSOR_LIMIT] = {layout_strides(dims, chosen)};
-    size_t count = 1;
-    for (; count <= 2 && found->inputs[count - 1].value != NULL; count++) {
-        steps[count] = steps_in(&found->inputs[count - 1].value->tensor.shape, chosen, dims->rank);
+static walk arithmetic_path(const planned_layer *self) {
+    const formula *math = self->details;
+    const shape *dims = &self->outputs[0].value->tensor.shape;
+    strides steps[WALK_TENSOR_LIMIT] = {port_steps(&self->outputs[0], dims->rank)};
+    for (size_t i = 0; i < math->program.term_count; i++) {
+        const formula_term *source = &math->terms[i];
+        if (source->source == TERM_INPUT) {
+            steps[i + 1] = port_steps(&self->inputs[source->input], dims->rank);
+        } else if (source->source != TERM_NUMBER) {
+            steps[i + 1].steps[source->axis] = 1;
+        }
     }
-    for (; count <= TERM_LIMIT && combination_of(found->chain.core) == COMBINE_AFFINE; count++) {
-        steps[count].steps[1] = 1;
-    }
-    return walk_of(dims, steps, count);
+    return walk_of(dims, steps, math->program.term_count + 1);
 }
 
-static void add_affine_terms(plan *work, arithmetic_job *job, const graph_node *node) {
-    int64_t channels = op_output(node)->shape.dims[1];
-    job->terms[1] = plan_constant(work, (size_t)channels * sizeof(float));
-    job->terms[2] = plan_constant(work, (size_t)channels * sizeof(float));
-    for (int64_t i = 0; i < channels && job->terms[1] != NULL && job->terms[2] != NULL; i++) {
-        channel_affine affine = batch_normalization_affine(node, i);
-        ((float *)job->terms[1]->data)[i] = (float)affine.factor;
-        ((float *)job->terms[2]->data)[i] = (float)affine.offset;
+/* The largest of the inputs that are computed; the first if none is. */
+static const graph_value *largest_input(const formula *math) {
+    const graph_value *largest = math->inputs[0].value;
+    for (size_t i = 1; i < math->input_count; i++) {
+        const graph_value *next = math->inputs[i].value;
+        if (next->tensor.data == NULL &&
+            (largest->tensor.data != NULL ||
+             shape_count(&next->tensor.shape) > shape_count(&largest->tensor.shape))) {
+            largest = next;
+        }
     }
+    return largest;
 }
 
-/* Sums and products of bytes take the output's scale into their factors, to spare the division. */
-static combine_block describe_arithmetic(const graph_match *found, combination kind) {
-    const operand *output = &found->chain.output;
-    combine_block form = {.kind = kind,
-                          .divisor = operand_format(output).factor,
-                          .writes_bytes = output->is_quantized,
-                          .rule = chain_rounding(&found->chain)};
-    for (size_t i = 0; i < TERM_LIMIT; i++) {
-        form.terms[i].format = operand_format(i < 2 ? &found->inputs[i] : &(operand){0});
-    }
-    if (found->inputs[0].is_quantized && found->inputs[1].is_quantized &&
-        (kind == COMBINE_ADD || kind == COMBINE_MULTIPLY)) {
-        form.terms[0].format.factor /= form.divisor;
-        form.terms[1].format.factor /= kind == COMBINE_ADD ? form.divisor : 1;
-        form.divisor = 1;
-    }
-    return form;
+static bool only_quantizes_planes(const formula *math, const shape *dims) {
+    return math->program.step_count == 0 && math->program.writes_bytes &&
+           !math->inputs[0].is_quantized && dims->dims[1] <= PLANE_LIMIT &&
+           shape_equal(&math->inputs[0].value->tensor.shape, dims);
 }
 
-static const graph_value *largest_input(const graph_match *found) {
-    const graph_value *a = found->inputs[0].value;
-    const graph_value *b = found->inputs[1].value;
-    return b != NULL && b->tensor.data == NULL &&
-                   (a->tensor.data != NULL ||
-                    shape_count(&b->tensor.shape) > shape_count(&a->tensor.shape))
-               ? b
-               : a;
+/* Along a row, the kernel takes a term's elements one after another, or repeats one. */
+static bool suits_kernel(const walk *path) {
+    bool fits = true;
+    for (size_t i = 1; i < path->tensor_count; i++) {
+        fits &= walk_column_step(path, i) <= 1;
+    }
+    return fits;
+}
+
+/* With several channels, a row of the walk is one pixel's, wherever the next pixel lies. */
+static void offer_slice(layer_port *port) {
+    const tensor *content = &port->value->tensor;
+    port->takes_slice =
+        content->data == NULL && content->shape.rank == 4 && content->shape.dims[1] > 1;
 }
 
 static void arithmetic_assign(schedule *order, planned_layer *self) {
-    const graph_match *found = self->match;
-    const graph_value *largest = largest_input(found);
-    const shape *dims = &op_output(found->last)->shape;
-    if (largest->tensor.shape.rank != 4 || dims->rank != 4) {
+    const formula math = formula_of(self->match);
+    self->details = arena_copy(&order->memory, &math, 1, sizeof math);
+    const graph_value *largest = largest_input(&math);
+    const shape *dims = &self->outputs[0].value->tensor.shape;
+    if (self->details == NULL || largest->tensor.shape.rank != 4 || dims->rank != 4) {
         return;
     }
     if (schedule_layout_at_hand(order, largest) == LAYOUT_PLAIN) {
-        if (combination_of(found->chain.core) == COMBINE_FIRST && !found->inputs[0].is_quantized &&
-            found->chain.output.is_quantized && dims->dims[1] <= PLANE_LIMIT) {
+        if (only_quantizes_planes(&math, dims)) {
             self->outputs[0].layout = LAYOUT_CHANNELS_LAST;
         }
         return;
     }
-
-    /* Along a row, the kernel takes a term's elements one after another, or repeats one. */
-    const walk path = arithmetic_path(found, LAYOUT_CHANNELS_LAST);
-    bool fits = true;
-    for (size_t i = 1; i < path.tensor_count; i++) {
-        fits &= walk_column_step(&path, i) <= 1;
+    assign_layout(self, LAYOUT_CHANNELS_LAST);
+    const walk path = arithmetic_path(self);
+    if (!suits_kernel(&path)) {
+        assign_layout(self, LAYOUT_PLAIN);
+        return;
     }
-    assign_layout(self, fits ? LAYOUT_CHANNELS_LAST : LAYOUT_PLAIN);
+    offer_slice(&self->outputs[0]);
+    for (size_t i = 0; i < math.input_count; i++) {
+        offer_slice(&self->inputs[i]);
+    }
+}
+
+static const buffer *constants_of(plan *work, const formula_term *source, const shape *dims) {
+    const size_t count = source->source == TERM_NUMBER ? 1 : (size_t)dims->dims[source->axis];
+    const buffer *numbers = plan_constant(work, count * sizeof(float));
+    for (size_t i = 0; i < count && numbers != NULL; i++) {
+        ((float *)numbers->data)[i] = formula_constant(source, i);
+    }
+    return numbers;
+}
+
+static const char *method_of(const formula *math, const chain *fused) {
+    const bool activates =
+        !chain_only_rounds(fused) || isfinite(fused->low) || isfinite(fused->high);
+    return math->core == NULL && activates ? "activation"
+                                           : combination_methods[combination_of(math->core)];
 }
 
 static void arithmetic_emit(plan *work, const planned_layer *self) {
@@ -145,30 +169,28 @@ static void arithmetic_emit(plan *work, const planned_layer *self) {
         quantize_planes_emit(work, self);
         return;
     }
-    const graph_match *found = self->match;
-    const combination kind = combination_of(found->chain.core);
-    const size_t count = (size_t)shape_count(&op_output(found->last)->shape);
-    arithmetic_job job = {.kernels = work->kernels,
-                          .form = describe_arithmetic(found, kind),
-                          .activation = found->chain.activation,
-                          .terms = {self->inputs[0].memory, self->inputs[1].memory},
+    const formula *math = self->details;
+    const shape *dims = &self->outputs[0].value->tensor.shape;
+    arithmetic_job job = {.work = work,
+                          .program = math->program,
                           .output = self->outputs[0].memory,
-                          .path = arithmetic_path(found, self->outputs[0].layout),
-                          .task_count = plan_task_count(work, count, SIZE_MAX)};
-    for (size_t i = 1; i < job.path.tensor_count; i++) {
-        term *next = &job.form.terms[i - 1];
-        next->is_repeated = walk_column_step(&job.path, i) == 0;
-        next->row_bytes = walk_row_step(&job.path, i) * element_bytes(next->format.is_bytes);
+                          .path = arithmetic_path(self),
+                          .task_count = plan_task_count(work, (size_t)shape_count(dims), SIZE_MAX)};
+    element_program *program = &job.program;
+    program->output_row_bytes = walk_row_step(&job.path, 0) * element_bytes(program->writes_bytes);
+    for (size_t i = 0; i < program->term_count; i++) {
+        const formula_term *source = &math->terms[i];
+        program_term *next = &program->terms[i];
+        next->is_repeated = walk_column_step(&job.path, i + 1) == 0;
+        next->row_bytes = walk_row_step(&job.path, i + 1) * element_bytes(next->format.is_bytes);
+        job.terms[i] = source->source == TERM_INPUT ? self->inputs[source->input].memory
+                                                    : constants_of(work, source, dims);
     }
-    if (kind == COMBINE_AFFINE) {
-        add_affine_terms(work, &job, found->chain.core);
-    }
-    const bool only_activates =
-        kind == COMBINE_FIRST && (!chain_only_rounds(&found->chain) || isfinite(found->chain.low) ||
-                                  isfinite(found->chain.high));
-    operation_info info = {.name = (kind == COMBINE_FIRST ? found->last : found->chain.core)->name,
-                           .method = only_activates ? "activation" : combination_methods[kind],
-                           .is_integer = job.form.writes_bytes};
+    plan_reserve_scratch(work, element_program_scratch_bytes(program));
+    const operation_info info = {.name =
+                                     (math->core == NULL ? self->match->last : math->core)->name,
+                                 .method = method_of(math, &self->match->chain),
+                                 .is_integer = program->writes_bytes};
     plan_add_tasks(work, info, arithmetic_task, job.task_count, &job, sizeof job);
 }
 

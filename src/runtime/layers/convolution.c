@@ -23,19 +23,22 @@ row_rule convolution_rows(const convolution *layer) {
                       .output_row_bytes = x->output * layer->output_pixel_bytes};
 }
 
+void convolution_activate_block(const convolution *layer, char *output, block_size size) {
+    const kernel_set *kernels = layer->work->kernels;
+    if (layer->table != NULL) {
+        kernels->look_up(layer->table, (uint8_t *)output, size, (uint8_t *)output);
+    } else if (layer->activation.kind != ACTIVATION_NONE) {
+        kernels->activate(&layer->activation, (float *)output, size, (float *)output);
+    }
+}
+
 void convolution_activate(const convolution *layer, const destination *to, size_t pixel_count) {
     const size_t stride = layer->output_pixel_bytes / convolution_output_bytes(layer);
     const size_t count = pixel_count * stride;
-    const block_size size = to->channel_count == stride
-                                ? (block_size){1, count, count}
-                                : (block_size){pixel_count, to->channel_count, stride};
-    if (layer->table != NULL) {
-        layer->work->kernels->look_up(layer->table, (uint8_t *)to->output, size,
-                                      (uint8_t *)to->output);
-    } else if (layer->activation.kind != ACTIVATION_NONE) {
-        layer->work->kernels->activate(&layer->activation, (float *)to->output, size,
-                                       (float *)to->output);
-    }
+    convolution_activate_block(layer, to->output,
+                               to->channel_count == stride
+                                   ? (block_size){1, count, count}
+                                   : (block_size){pixel_count, to->channel_count, stride});
 }
 
 task_grid task_grid_of(const plan *work, size_t images, size_t rows, size_t row_blocks,

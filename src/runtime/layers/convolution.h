@@ -157,6 +157,9 @@ static inline destination convolution_destination(const convolution *layer, size
 /* Applies the activation or the table to pixels that were just written. */
 void convolution_activate(const convolution *layer, const destination *to, size_t pixel_count);
 
+/* The same for any block of elements of the output's type. */
+void convolution_activate_block(const convolution *layer, char *output, block_size size);
+
 /* How a layer's rows (pixels or tiles) and panels are cut into tasks. */
 typedef struct task_grid {
     size_t row_blocks;

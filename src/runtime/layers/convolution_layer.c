@@ -55,7 +55,7 @@ static void describe_geometry(convolution *layer, const graph_node *core) {
 }
 
 static const uint8_t *zero_points_of(plan *work, const convolution *layer) {
-    if (linear_has_one_zero_point(layer->match)) {
+    if (operand_has_one_zero_point(&layer->match->inputs[LINEAR_INPUT])) {
         return NULL;
     }
     uint8_t *zero_points = arena_allocate(&work->memory, layer->channels + KERNEL_SLACK_BYTES, 1);

@@ -49,12 +49,10 @@ static rounding output_rounding(const convolution *layer, size_t channel) {
 
 /* Whether all channels give the same bytes for the same value in units of their scale. */
 static bool rounds_channels_alike(const chain *fused) {
-    const operand *output = &fused->output;
-    const int64_t count =
-        output->by_channel == NULL ? 1 : output->value->tensor.shape.dims[output->channel_axis];
+    const size_t count = operand_scale_count(&fused->output);
     const rounding first = chain_rounding(fused);
     bool is_alike = true;
-    for (size_t i = 1; i < (size_t)count && is_alike; i++) {
+    for (size_t i = 1; i < count && is_alike; i++) {
         const rounding next = chain_channel_rounding(fused, i);
         is_alike = next.zero_point == first.zero_point && rintf(next.low) == rintf(first.low) &&
                    rintf(next.high) == rintf(first.high);

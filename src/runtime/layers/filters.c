@@ -267,7 +267,7 @@ void filters_survey(schedule *order, convolution *layer) {
         order->memory.failed |= !sum_integers(order->work, &order->memory, &set, &rows, layer);
         arena_release(&scratch);
     }
-    if (layer->groups == 1 && layer->weight_shifts == NULL && layer->rule.general == NULL &&
+    if (layer->groups == 1 && layer->weight_shifts == NULL &&
         layer->work->kernels->sparse != NULL) {
         layer->density = sample_density(&set, layer);
     }

@@ -5,7 +5,7 @@
 
 #include "ops/strides.h"
 
-#define WALK_TENSOR_LIMIT 4
+#define WALK_TENSOR_LIMIT 9
 
 /* Has two axes at least; the last two are the rows and columns of its blocks. */
 typedef struct walk {
