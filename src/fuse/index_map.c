@@ -108,8 +108,7 @@ static void narrow_axis(index_map *axis, int64_t start, int64_t step, int64_t co
     *axis = part;
 }
 
-/* The one index that a Gather takes, counted from the front; -1 for any other Gather. */
-static int64_t gathered_index(const graph_node *node) {
+int64_t gathered_index(const graph_node *node) {
     const shape *dims = &op_input(node, 0)->shape;
     const tensor *indices = op_input(node, 1);
     if (indices->data == NULL || shape_count(&indices->shape) != 1) {

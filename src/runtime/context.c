@@ -3,6 +3,7 @@
 
 #include "base/clock.h"
 #include "base/cpu.h"
+#include "fuse/tokens.h"
 #include "ops/infer.h"
 #include "ops/op.h"
 #include "runtime/feed.h"
@@ -113,6 +114,7 @@ static pare_status build_plan(const pare_context *context, const context_options
     const pare_engine *engine = context->engine;
     work->memory.wants_huge_pages = true;
     TRY(context_copy_graph(engine, options, &work->graph, error));
+    TRY(graph_drop_unread_tokens(work->graph, error));
     work->kernels = options->kernels;
     if (work->kernels == NULL) {
         TRY(kernel_set_select(&work->kernels, error));
