@@ -266,8 +266,8 @@ static void attention_emit(plan *work, const planned_layer *self) {
         .output_steps = parts->output_steps,
         .head_count = (size_t)parts->output.count};
     for (size_t i = 0; i < parts->terms.count; i++) {
-        job.terms[i] =
-            matrix_port_of(&parts->terms.terms[i], &inputs[ATTENTION_OPERAND_COUNT + i], true);
+        job.terms[i] = matrix_term_of(work, &parts->terms.terms[i],
+                                      &inputs[ATTENTION_OPERAND_COUNT + i], true);
     }
     plan_products(work, &job, operands);
     plan_panels(work, &job);

@@ -109,7 +109,7 @@ static void matmul_emit(plan *work, const planned_layer *self) {
                       .output_steps = parts->output_steps,
                       .matrix_count = (size_t)parts->output.count};
     for (size_t i = 0; i < parts->terms.count; i++) {
-        job.terms[i] = matrix_port_of(&parts->terms.terms[i], &self->inputs[2 + i], turns);
+        job.terms[i] = matrix_term_of(work, &parts->terms.terms[i], &self->inputs[2 + i], turns);
     }
     step_list_scale(&job.output_steps, factors[0].scale * factors[1].scale);
     lay_out_product(work, &job,

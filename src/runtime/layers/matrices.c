@@ -217,6 +217,59 @@ void matrix_pack_panel(const matrix_task *task, product_kind kind, const matrix_
     pack_lines(task, job, lines, true);
 }
 
+/* The stack of a copy that has each of its different matrices once, so many elements apart. */
+static index_map stack_without_repeats(const index_map *stack, size_t elements, size_t *total) {
+    index_map dense = *stack;
+    dense.first = 0;
+    *total = elements;
+    for (int i = dense.digit_count - 1; i >= 0; i--) {
+        if (dense.digits[i].step != 0) {
+            dense.digits[i].step = (int64_t)*total;
+            *total *= (size_t)dense.digits[i].size;
+        }
+    }
+    return dense;
+}
+
+/* Floats are, if their columns are adjacent or all the same. */
+static bool is_read_in_place(const matrix_port *numbers) {
+    return !numbers->is_bytes && !numbers->step.rounds && numbers->view.column_step <= 1;
+}
+
+matrix_port matrix_term_of(plan *work, const matrix_stack *numbers, const layer_port *port,
+                           bool transposes) {
+    const matrix_port given = matrix_port_of(numbers, port, transposes);
+    if (is_read_in_place(&given) || port->value->tensor.data == NULL || given.memory == NULL) {
+        return given;
+    }
+    const bool has_one_row = given.view.row_step == 0;
+    const size_t rows = has_one_row ? 1 : given.rows;
+    const size_t width = whole_vectors(work->kernels, given.columns);
+    size_t total;
+    matrix_port ready = {.view = {stack_without_repeats(&given.view.stack, rows * width, &total),
+                                  has_one_row ? 0 : (int64_t)width, 1},
+                         .rows = given.rows,
+                         .columns = given.columns};
+    ready.memory = plan_constant(work, total * sizeof(float));
+
+    arena scratch = {0};
+    const matrix_scratch pieces = matrix_scratch_of(work, rows, width, 0);
+    const matrix_task task = {work->kernels, arena_allocate(&scratch, pieces.bytes, 1), &pieces,
+                              NULL};
+    work->memory.failed |= scratch.failed;
+    const char *packed_end = NULL;
+    for (size_t place = 0; place < (size_t)numbers->count && !work->memory.failed; place++) {
+        const matrix_part part = {place, {0, rows}, {0, given.columns}};
+        char *target = part_start(&ready, &part);
+        if (packed_end == NULL || target >= packed_end) {
+            matrix_pack_panel(&task, PRODUCT_FLOAT, &given, &part, width, target);
+            packed_end = target + rows * width * sizeof(float);
+        }
+    }
+    arena_release(&scratch);
+    return ready;
+}
+
 /* Multiplying. */
 
 static void multiply_packed(const multiplication *how, const char *rows, size_t row_count,
@@ -258,10 +311,9 @@ void matrix_multiply(const multiplication *how, const char *rows, const int32_t 
 
 /* Finishing. */
 
-/* Floats are read where they lie, if their columns are adjacent or all the same. */
 static void point_at_term(const matrix_task *task, const matrix_port *port,
                           const matrix_block *block, rescale_block *job) {
-    if (!port->is_bytes && !port->step.rounds && port->view.column_step <= 1) {
+    if (is_read_in_place(port)) {
         job->terms = (const float *)part_start(port, &block->part);
         job->term_row_step = port->view.row_step;
         job->is_term_repeated = port->view.column_step == 0;

@@ -28,6 +28,10 @@ typedef struct matrix_port {
 
 matrix_port matrix_port_of(const matrix_stack *matrices, const layer_port *port, bool transposes);
 
+/* The same for a term. A constant, such as a table of biases, is turned and converted once. */
+matrix_port matrix_term_of(plan *work, const matrix_stack *numbers, const layer_port *port,
+                           bool transposes);
+
 /* Some rows and columns of matrix number `place`. */
 typedef struct matrix_part {
     size_t place;

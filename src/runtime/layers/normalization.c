@@ -3,15 +3,13 @@
 #include "ops/op.h"
 #include "runtime/layers/layers.h"
 
-#include <math.h>
-
 /* A residual sum is made this many rows at a time, and normalized while it is in the cache. */
 #define SUMMED_ROWS 16
 
 typedef struct normalization_job {
     const plan *work;
     const buffer *inputs[2];
-    number_format formats[2];
+    element_program adding;
     const buffer *sum; /* NULL where there is one input. */
     const buffer *output;
     normalize_block whole; /* Without the places of its input and output. */
@@ -22,21 +20,19 @@ static char *element_at(const buffer *memory, bool is_bytes, size_t index) {
     return (char *)memory->data + index * (is_bytes ? 1 : sizeof(float));
 }
 
-static void add_residual_rows(const normalization_job *job, size_t first, size_t count) {
-    combine_block block = {.kind = COMBINE_ADD,
-                           .size = {1, count, count},
-                           .divisor = 1,
-                           .rule = {-INFINITY, INFINITY, 0},
-                           .output = element_at(job->sum, false, first)};
+static void add_residual_rows(const normalization_job *job, size_t first, size_t count,
+                              int worker) {
+    program_block block = {.rows = 1,
+                           .columns = count,
+                           .output = element_at(job->sum, false, first),
+                           .scratch = plan_scratch(job->work, worker)};
     for (size_t i = 0; i < 2; i++) {
-        block.terms[i] = (term){.data = element_at(job->inputs[i], job->formats[i].is_bytes, first),
-                                .format = job->formats[i]};
+        block.terms[i] = element_at(job->inputs[i], job->adding.terms[i].format.is_bytes, first);
     }
-    job->work->kernels->combine(&block);
+    job->work->kernels->run_program(&job->adding, &block);
 }
 
 static void normalization_task(void *state, size_t task, int worker) {
-    (void)worker;
     const normalization_job *job = state;
     normalize_block block = job->whole;
     const span rows = span_of(job->whole.size.rows, job->task_count, task);
@@ -44,7 +40,7 @@ static void normalization_task(void *state, size_t task, int worker) {
         const size_t first = row * block.size.columns;
         block.size.rows = job->sum == NULL ? rows.end - row : MIN(rows.end - row, SUMMED_ROWS);
         if (job->sum != NULL) {
-            add_residual_rows(job, first, block.size.rows * block.size.columns);
+            add_residual_rows(job, first, block.size.rows * block.size.columns, worker);
         }
         block.input.data =
             element_at(job->sum == NULL ? job->inputs[0] : job->sum, block.input.is_bytes, first);
@@ -82,7 +78,12 @@ static void normalization_emit(plan *work, const planned_layer *self) {
     normalization_job job = {
         .work = work,
         .inputs = {self->inputs[0].memory, self->inputs[1].memory},
-        .formats = {operand_format(&found->inputs[0]), operand_format(&found->inputs[1])},
+        .adding = {.terms = {{.format = operand_format(&found->inputs[0])},
+                             {.format = operand_format(&found->inputs[1])}},
+                   .term_count = 2,
+                   .steps = {{STEP_COMBINE, COMBINE_ADD, .operands = {0, 1, 1}}},
+                   .step_count = 1,
+                   .result = PROGRAM_TERM_LIMIT},
         .sum = found->output_count > 1 ? self->outputs[1].memory : NULL,
         .output = self->outputs[0].memory,
         .whole = {.size = {count / length, length, length},
@@ -96,9 +97,11 @@ static void normalization_emit(plan *work, const planned_layer *self) {
 
     /* Bytes need not be scaled, as the division by their deviation undoes that. */
     if (job.sum == NULL) {
-        const number_format *input = &job.formats[0];
+        const number_format *input = &job.adding.terms[0].format;
         job.whole.input = (stored_numbers){NULL, input->is_bytes, input->zero_point};
         job.whole.epsilon = parts->epsilon / input->factor / input->factor;
+    } else {
+        plan_reserve_scratch(work, element_program_scratch_bytes(&job.adding));
     }
     const operation_info info = {.name = parts->core->name, .method = "layer_norm"};
     plan_add_tasks(work, info, normalization_task, job.task_count, &job, sizeof job);

@@ -96,7 +96,7 @@ static void softmax_emit(plan *work, const planned_layer *self) {
                        .takes_log = parts->softmax->op == &op_log_softmax,
                        .matrix_count = (size_t)parts->input.count};
     for (size_t i = 0; i < parts->terms.count; i++) {
-        job.terms[i] = matrix_port_of(&parts->terms.terms[i], &self->inputs[1 + i], false);
+        job.terms[i] = matrix_term_of(work, &parts->terms.terms[i], &self->inputs[1 + i], false);
     }
 
     /* An odd number of vectors, so that a block's rows do not crowd into few sets of the cache. */
