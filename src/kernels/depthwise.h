@@ -4,54 +4,64 @@
 
 #include "kernels/products.h"
 
-/* In a depthwise product, a word holds adjacent pixels of one channel, and a segment is 3, 5 or 7
- * taps of one row. Its weights are repeated for each place in a word at which the first tap can
- * fall: [place][depthwise_words][lanes]. */
-static inline int depthwise_words(product_kind kind, int taps) {
-    return (product_depth(kind) + taps - 2) / product_depth(kind) + 1;
+/* The address of each pixel along a padded row of input. Those of the padding all point to one
+ * pixel that holds the zero points, so a kernel knows no edges. */
+typedef const char *const *pixel_line;
+
+/* A line must go on for the windows of this many outputs after the last, and for a word more. */
+#define DEPTHWISE_OVERRUN 4
+
+/* With `depth` elements in a word, a block of channels has `depth` vectors of sums. Interleaving is
+ * cheapest within each 16 bytes, so the vectors take turns at having four channels. This is the
+ * place of a channel among its block's words. */
+static inline size_t depthwise_place(size_t channel, size_t depth, size_t lanes) {
+    return channel / 4 % depth * lanes + channel / (4 * depth) * 4 + channel % 4;
 }
 
-/* Outputs are made in runs of this many, so an integer input must have the words for whole runs. */
-#define DEPTHWISE_RUN 4
-
+/* A filter is cut into lines of `taps` adjacent taps. In a stack of `depth` lines, word t has tap t
+ * of each line. A single line that is left over lies flat: word t has its taps from t * depth on.
+ * So 3 x 3 takes 9 products of floats, 5 of int16, or 3 of bytes. */
 typedef struct depthwise_product {
-    int taps;
-    int stride; /* 1 or 2. */
+    int taps;   /* 1, 3, 5 or 7. */
+    int stride; /* 1 or 2: of lines that have more than one tap. */
+    size_t stack_count;
+    bool has_flat_line;
+
+    /* [height][stack_count * depth + has_flat_line]. Output x starts at pixel x * step of each. A
+     * line of floats may be NULL, for zeros. */
+    const pixel_line *lines;
+    size_t step;
     size_t height;
+    size_t first_x;
     size_t width;
-    size_t segment_count;
 
-    /* [height][segment_count]: word 0 of the segment's row. Of floats, NULL is a row of zeros. */
-    const char *const *inputs;
-    const int *origins; /* For each segment, the word at which the taps of output 0 start. */
+    /* For each block of all the layer's channels, depthwise_block_words() times `depth` vectors:
+     * the biases, the multipliers of an integer product, and the words of the filter. */
+    const void *weights;
 
-    /* Floats are read where they lie, and are zero outside words 0 .. word_limit - 1. Integers are
-     * one vector of channels, with its padding, as `spread` leaves them. */
-    size_t word_bytes;
-    int word_limit;
-
-    const void *weights; /* [vector of channels][segment][as above] */
+    /* Starts at a whole block, and its rows follow one another. Of its rule, only the rounding of
+     * the output counts; that of integers must be bounded, and write bytes. */
     destination to;
-    size_t output_row_bytes;
+
+    /* If not NULL, the sums go here instead, as `finish` takes them. */
+    void *sums;
 } depthwise_product;
 
-/* Packs pixels first_pixel .. of one vector of byte channels into words, row after row. */
+static inline size_t depthwise_block_words(product_kind kind, const depthwise_product *job) {
+    const int depth = product_depth(kind);
+    return (product_is_integer(kind) ? 2 : 1) + job->stack_count * (size_t)job->taps +
+           (size_t)(job->has_flat_line ? (job->taps + depth - 1) / depth : 0);
+}
+
 typedef struct spread_block {
-    const char *const *rows; /* Pixel 0 of each; NULL for a row of padding. */
-    size_t row_count;
-    size_t channel;
-    size_t pixel_bytes;
-    int first_pixel;
-    int pixel_limit; /* Pixels outside 0 .. pixel_limit - 1 are padding. */
-    uint8_t padding;
-    size_t word_count;
-    void *output;
+    char unused;
 } spread_block;
 
 /* A shorter way for the commonest depthwise layer: 3 x 3 on bytes, with a bounded epilogue that
  * writes bytes and has no residual. */
 typedef struct depthwise_square {
     const char *const *inputs; /* [height][3]: pixel 0 of each row, or of a row of padding. */
+    size_t input_pixel_bytes;
     size_t height;
     size_t width;
     int stride; /* 1 or 2. */

@@ -4,6 +4,7 @@
 #include "support/random_network.h"
 #include "support/wide_kernels.h"
 
+#include "graph/edit.h"
 #include "ops/infer.h"
 
 #include <math.h>
@@ -16,7 +17,7 @@
 #define STEP 0.0317F
 
 typedef struct expectation {
-    const char *method; /* That the plan must have. */
+    const char *method; /* How the name of one of the plan's methods starts. */
     bool is_rounded;    /* By a quantizer, so a few results may be a step off. */
     bool is_identical;  /* On every kernel set and number of threads. */
 } expectation;
@@ -29,7 +30,7 @@ static void require_method(const pare_engine *engine, int batch_size, const char
     bool is_used = false;
     for (size_t i = 0; i < context_operation_count(context); i++) {
         const operation_info *info = context_operation(context, i);
-        is_used |= strcmp(info->method, method) == 0;
+        is_used |= strncmp(info->method, method, strlen(method)) == 0;
         require(strcmp(info->method, "reference") != 0 || strncmp(info->name, "Cast", 4) == 0,
                 "%s %d: %s runs on reference code", method, seed, info->name);
     }
@@ -52,6 +53,7 @@ static bool is_within_a_step(const float *actual, const float *expected, size_t 
 static void check_layer(sketch *net, graph_value *result, int seed, expectation wanted) {
     const int batch_size = 1 + seed % 3;
     graph_add_output(net->model.graph, result);
+    assert_ok(graph_tidy(net->model.graph, &test_error));
     size_t count;
     float *input = random_input(&net->model, batch_size, (uint64_t)seed);
     float *expected = run_reference(&net->model, batch_size, input, &count);
@@ -313,6 +315,106 @@ static void wide_pooling_windows_agree(void **state) {
     }
 }
 
+static graph_value *joined(sketch *net, graph_value *first, graph_value *second) {
+    graph_node *node = start_node(net, &op_concat, INPUTS(first, second));
+    node_set_int(net->model.graph, node, "axis", 1);
+    return finish_node(node);
+}
+
+/* A scale and a zero point for each channel. */
+static graph_value *quantized_by_channel(sketch *net, graph_value *x) {
+    const shape dims = SHAPE(x->tensor.shape.dims[1]);
+    graph_value *scales = sketch_constant(net, "scales", dims, 0.02, 0.04);
+    graph_value *zeros = graph_add_constant(net->model.graph, "zeros", PARE_UINT8, dims, NULL);
+    for (int64_t i = 0; i < dims.dims[0]; i++) {
+        tensor_set_integer(&zeros->tensor, i, sketch_pick(net, 60, 200));
+    }
+    graph_value *bytes = sketch_apply(net, &op_quantize_linear, INPUTS(x, scales, zeros));
+    return sketch_apply(net, &op_dequantize_linear, INPUTS(bytes, scales, zeros));
+}
+
+/* Gives a Conv weights of bytes, and biases that are whole steps of its sums. */
+static void quantize_filters(sketch *net, graph_node *conv, bool has_zero_point, bool has_bias) {
+    graph *network = net->model.graph;
+    const shape dims = conv->inputs[1]->tensor.shape;
+    const float step = 0.0137F / sqrtf((float)shape_product(&dims, 1, 4));
+    const int8_t zero_point = has_zero_point ? -9 : 0;
+    graph_value *bytes = graph_add_constant(network, "bytes", PARE_INT8, dims, NULL);
+    for (int64_t i = 0; i < shape_count(&dims); i++) {
+        tensor_set_integer(&bytes->tensor, i, sketch_pick(net, INT8_MIN, INT8_MAX));
+    }
+    for (int64_t i = 0; i < dims.dims[0]; i++) {
+        tensor_set(&conv->inputs[2]->tensor, i,
+                   has_bias ? (float)sketch_pick(net, -2000, 2000) * step * STEP : 0);
+    }
+    graph_value *zero = graph_add_constant(network, "zero", PARE_INT8, (shape){0}, &zero_point);
+    node_set_input(
+        network, conv, 1,
+        sketch_apply(net, &op_dequantize_linear, INPUTS(bytes, number(net, step), zero)));
+}
+
+/* Most are of the usual kinds, which keep the image's size or halve it. */
+static window_axis depthwise_axis(sketch *net, int seed, int64_t size) {
+    const int half = 1 + seed / 2 % 3;
+    if (seed % 5 < 3) {
+        return (window_axis){.kernel = 2 * half + 1,
+                             .stride = 1 + (seed % 5 == 2),
+                             .dilation = 1,
+                             .pad_begin = half,
+                             .pad_end = half};
+    }
+    window_axis axis = {.kernel = sketch_pick(net, 1, seed % 3 == 0 ? 15 : 5)};
+    axis.stride = sketch_pick(net, 1, 4);
+    axis.dilation = sketch_pick(net, 0, 1) ? 1 : sketch_pick(net, 2, 3);
+    axis.pad_begin = sketch_pick(net, 0, axis.kernel);
+    axis.pad_end = sketch_pick(net, 0, 2);
+    axis.pad_end += MAX((axis.kernel - 1) * axis.dilation + 1 - axis.pad_begin - (int)size, 0);
+    return axis;
+}
+
+static void depthwise_layers_agree(void **state) {
+    (void)state;
+    for (int seed = 0; seed < 240; seed++) {
+        const bool is_wide = seed % 23 == 0;
+        const int64_t channels = 2 + seed * 37 % (is_wide ? 20 : seed % 7 == 0 ? 140 : 40);
+        sketch net = sketch_start((uint64_t)seed, channels, seed % 29 == 0 ? 40 : 1 + seed % 7,
+                                  is_wide ? 250 : 1 + seed % 19);
+        const bool is_integer = seed % 2 == 1;
+        const bool is_by_channel = is_integer && sketch_pick(&net, 0, 4) == 0;
+        graph_value *x = in_either_layout(&net);
+        x = is_by_channel ? quantized_by_channel(&net, x) : is_integer ? quantized(&net, x, 99) : x;
+        const int64_t *dims = x->tensor.shape.dims;
+        window frame = {.y = depthwise_axis(&net, seed, dims[2])};
+        frame.x = depthwise_axis(&net, seed, dims[3]);
+        const int times = sketch_pick(&net, 0, 3) == 0 ? sketch_pick(&net, 2, 3) : 1;
+        graph_value *y = sketch_window(&net, &op_conv, x, channels * times, channels, frame);
+        if (is_integer) {
+            quantize_filters(&net, y->producer, sketch_pick(&net, 0, 4) == 0, !is_by_channel);
+        }
+
+        const bool keeps_shape = shape_equal(&y->tensor.shape, &x->tensor.shape);
+        const int ending = sketch_pick(&net, 0, 5);
+        const bool is_rounded = sketch_pick(&net, 0, 4) < (is_integer ? 4 : 1);
+        if (ending == 0 && keeps_shape) {
+            y = sketch_apply(&net, &op_add, INPUTS(y, x));
+        } else if (ending == 1) {
+            y = sketch_apply(&net, &op_hard_swish, INPUTS(y));
+        } else if (ending == 2) {
+            y = sketch_relu(&net, y);
+        }
+        y = is_rounded ? quantized(&net, y, ending == 2 ? 0 : 99) : y;
+
+        /* Then the input and the output are slices of one image. */
+        if (keeps_shape && !is_by_channel && sketch_pick(&net, 0, 1)) {
+            y = joined(&net, y, x);
+            y = is_rounded && is_integer && ending != 2 ? quantized(&net, y, 99) : y;
+            y = sketch_window(&net, &op_max_pool, y, 0, 0,
+                              (window){{.kernel = 1, .stride = 1}, {.kernel = 1, .stride = 1}});
+        }
+        check_layer(&net, y, seed, (expectation){"depthwise", is_rounded, is_integer});
+    }
+}
+
 /* The grid is a constant for each image, so that the batch may grow. Every other case samples the
  * heads of tokens. */
 static void grid_samples_agree(void **state) {
@@ -487,6 +589,7 @@ int main(void) {
         cmocka_unit_test(searches_agree),
         cmocka_unit_test(pads_agree),
         cmocka_unit_test(wide_pooling_windows_agree),
+        cmocka_unit_test(depthwise_layers_agree),
         cmocka_unit_test(grid_samples_agree),
         cmocka_unit_test(recurrent_layers_agree),
         cmocka_unit_test(unary_operators_run_on_the_kernels),

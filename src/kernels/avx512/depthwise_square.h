@@ -61,7 +61,7 @@ INLINE void load_column(bool is_doubled, const depthwise_square *job, const squa
                         const char *const rows[2][3], int x, words column[4]) {
     __m512i pixels[3] = {(__m512i)block->padding, (__m512i)block->padding, (__m512i)block->padding};
     if (__builtin_expect((unsigned)x < (unsigned)job->pixel_limit, true)) {
-        size_t offset = (size_t)x * job->to.channel_count;
+        size_t offset = (size_t)x * job->input_pixel_bytes;
         UNROLL for (int i = 0; i < 3; i++) {
             pixels[i] = load_block(is_doubled, rows[0][i] + offset, rows[1][i] + offset);
         }

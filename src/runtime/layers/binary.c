@@ -294,7 +294,15 @@ static void binary_prepare(plan *work, const convolution *layer, int variant,
     plan_add_rows(work, *info, rows, &job, sizeof job);
 }
 
-const convolution_method lookup_method = {"lookup",      binary_estimate, binary_prepare,
-                                          BINARY_LOOKUP, LAYOUT_PACKED,   LAYOUT_CHANNELS_LAST};
-const convolution_method popcount_method = {"popcount",      binary_estimate, binary_prepare,
-                                            BINARY_POPCOUNT, LAYOUT_PACKED,   LAYOUT_CHANNELS_LAST};
+const convolution_method lookup_method = {.name = "lookup",
+                                          .estimate = binary_estimate,
+                                          .prepare = binary_prepare,
+                                          .variant = BINARY_LOOKUP,
+                                          .reads = LAYOUT_PACKED,
+                                          .writes = LAYOUT_CHANNELS_LAST};
+const convolution_method popcount_method = {.name = "popcount",
+                                            .estimate = binary_estimate,
+                                            .prepare = binary_prepare,
+                                            .variant = BINARY_POPCOUNT,
+                                            .reads = LAYOUT_PACKED,
+                                            .writes = LAYOUT_CHANNELS_LAST};

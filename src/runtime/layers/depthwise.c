@@ -1,38 +1,48 @@
-/* Depthwise convolution. Floats are read where they lie. Bytes are first spread, one vector of
- * channels at a time, so that a word holds adjacent pixels and one product takes several taps.
- * With a dilation d, every d-th output of a row belongs to an undilated convolution of its own. */
+/* Depthwise convolution. The kernels read the image where it lies, through tables of its pixels'
+ * addresses. A layer with several filters for each channel first repeats its channels. */
 #include "runtime/layers/convolution.h"
 
 #include <math.h>
+#include <string.h>
 
-/* A row of more taps than the widest kernel takes is cut into segments of CUT_TAPS, which start at
- * whole words of any kind. */
 #define TAP_LIMIT 7
-#define CUT_TAPS 4
 
-/* One vector of channels of a band's input stays in the first-level cache. */
-#define BAND_BYTES 16384
-#define BAND_LEAST_ROWS 4
+/* Sums that wait for `finish`, and outputs that wait for an activation, stay in the first-level
+ * cache. */
+#define PIECE_BYTES 14336
+#define BAND_ROW_LIMIT 16
+
+/* A piece of a row is a multiple of this many pixels, which any kernel cuts into whole tiles. */
+#define PIECE_GRAIN 56
 
 typedef struct depthwise_job {
     convolution layer;
     product_kind kind;
-    const product_kernels *kernels;
     depthwise_product form;
-    size_t row_segments;
-    size_t vector_weight_bytes;
-    int band_rows;
+    size_t row_lines;  /* Those that one row of a filter is cut into. */
+    size_t line_count; /* For each row of output, with those that fill up the last stack. */
 
-    size_t origins_at; /* In the scratch, after the segments' inputs. */
-    size_t rows_at;
-    size_t spread_at;
+    /* The kernel's sums start at the biases, so `finish` gets a rule with zeros for them. */
+    epilogue rule;
+    bool stores_sums;
+    int band_rows;
+    size_t piece_width;
+
+    /* The scratch has a slot for each input row of a band: its line, and its repeated channels. */
+    int slot_count;
+    size_t line_pixels;
+    size_t repeated_row_bytes; /* 0 with one filter for each channel. */
+    const char *padding;
+    pixel_line padding_line;
+    size_t slots_at;
+    size_t repeated_at;
+    size_t sums_at;
 } depthwise_job;
 
 bool convolution_is_depthwise(const convolution *layer) {
-    const window_axis *x = &layer->frame.x;
+    /* Direct convolution fills its vectors with the filters of one group. */
     return layer->groups > 1 && layer->groups == layer->channels &&
-           layer->groups == layer->filters &&
-           (x->stride == 1 || (x->stride == 2 && x->dilation == 1));
+           layer->filters / layer->groups < (size_t)layer->work->kernels->lanes;
 }
 
 static double depthwise_estimate(const convolution *layer, int variant) {
@@ -40,195 +50,295 @@ static double depthwise_estimate(const convolution *layer, int variant) {
     return convolution_is_depthwise(layer) ? 1 : INFINITY;
 }
 
-static size_t spread_word_count(const depthwise_job *job, size_t width) {
-    int64_t last_start = (round_up((int64_t)width, DEPTHWISE_RUN) - 1) * job->form.stride +
-                         (int64_t)(job->row_segments - 1) * CUT_TAPS;
-    return (size_t)divide_up(last_start + job->form.taps, product_depth(job->kind));
-}
-
-static int band_extent(const depthwise_job *job, size_t height) {
-    window_axis band = job->layer.frame.y;
-    band.output = (int)height;
-    return window_extent(&band);
-}
-
-/* Points the product's segments at the rows of a band, or at where they will be spread. */
-static void list_segments(const depthwise_job *job, const spread_block *band, char *scratch,
-                          depthwise_product *next) {
-    const window_axis *y = &job->layer.frame.y;
-    const char **inputs = (const char **)scratch;
-    int *origins = (int *)(scratch + job->origins_at);
-    size_t row_bytes = band->word_count * job->layer.work->kernels->lanes * WORD_BYTES;
-    next->inputs = inputs;
-    next->origins = origins;
-    for (size_t row = 0; row < next->height; row++) {
-        for (size_t index = row * y->stride, segment = 0; segment < next->segment_count;
-             index += y->dilation) {
-            for (size_t cut = 0; cut < job->row_segments; cut++, segment++) {
-                int origin = (int)cut * CUT_TAPS;
-                bool is_spread = job->layer.is_integer;
-                *inputs++ =
-                    is_spread ? (char *)band->output + index * row_bytes : band->rows[index];
-                origins[segment] =
-                    is_spread ? origin / product_depth(job->kind) : origin + band->first_pixel;
-            }
+static inline void repeat_elements(size_t bytes, size_t times, const char *restrict source,
+                                   size_t count, char *restrict target) {
+    for (size_t i = 0; i < count; i++) {
+        for (size_t k = 0; k < times; k++) {
+            memcpy(target + (i * times + k) * bytes, source + i * bytes, bytes);
         }
     }
 }
 
-/* The outputs first_x, first_x + dilation and so on, of some rows. `to` is at the first of those.
- */
-static void convolve_band(const depthwise_job *job, const image_rows *image, span rows, int first_x,
-                          destination to, char *scratch) {
-    const convolution *layer = &job->layer;
-    const window *frame = &layer->frame;
-    int dilation = frame->x.dilation;
-    int start = first_x - frame->x.pad_begin;
-    int base = (start % dilation + dilation) % dilation;
-    size_t pixel_bytes = layer->channels * convolution_input_bytes(layer);
-    depthwise_product next = job->form;
-    next.height = rows.end - rows.first;
-    next.width = (size_t)divide_up(frame->x.output - first_x, dilation);
-    next.word_bytes = pixel_bytes * dilation;
-    next.word_limit = (int)divide_up(MAX(frame->x.input - base, 0), dilation);
-    next.to = to;
-    next.to.pixel_bytes *= dilation;
+/* The compiler makes vectors of the commonest case, where it sees the constants. */
+static void repeat_channels(const convolution *layer, const char *pixel, char *target) {
+    const size_t times = layer->filters / layer->channels;
+    if (layer->is_integer && times == 2) {
+        repeat_elements(1, 2, pixel, layer->channels, target);
+    } else if (layer->is_integer) {
+        repeat_elements(1, times, pixel, layer->channels, target);
+    } else if (times == 2) {
+        repeat_elements(sizeof(float), 2, pixel, layer->channels, target);
+    } else {
+        repeat_elements(sizeof(float), times, pixel, layer->channels, target);
+    }
+}
 
-    const char **sources = (const char **)(scratch + job->rows_at);
-    spread_block band = {.rows = sources,
-                         .row_count = (size_t)band_extent(job, next.height),
-                         .pixel_bytes = next.word_bytes,
-                         .first_pixel = (start - base) / dilation,
-                         .pixel_limit = next.word_limit,
-                         .padding = layer->zero_point,
-                         .word_count = spread_word_count(job, next.width),
-                         .output = scratch + job->spread_at};
-    for (size_t i = 0; i < band.row_count; i++) {
-        int y = window_tap(&frame->y, (int)rows.first, 0) + (int)i;
-        bool is_inside = y >= 0 && y < frame->y.input && next.word_limit > 0;
-        sources[i] = is_inside ? image_row(image, y) + base * pixel_bytes : NULL;
+static const char **slot_line(const depthwise_job *job, char *scratch, int y) {
+    return (const char **)(scratch + job->slots_at) + y % job->slot_count * job->line_pixels;
+}
+
+static void fill_slot(const depthwise_job *job, const image_rows *image, int y, char *scratch) {
+    const convolution *layer = &job->layer;
+    const size_t first = MIN((size_t)layer->frame.x.pad_begin, job->line_pixels);
+    const size_t end = MIN(first + layer->frame.x.input, job->line_pixels);
+    const char *pixel = image_row(image, y);
+    size_t pixel_bytes = layer->input_pixel_bytes;
+    if (job->repeated_row_bytes > 0) {
+        char *repeated = scratch + job->repeated_at + y % job->slot_count * job->repeated_row_bytes;
+        pixel_bytes = layer->filters * convolution_input_bytes(layer);
+        for (size_t x = 0; x < end - first; x++) {
+            repeat_channels(layer, pixel + x * layer->input_pixel_bytes,
+                            repeated + x * pixel_bytes);
+        }
+        pixel = repeated;
     }
-    list_segments(job, &band, scratch, &next);
-    if (!layer->is_integer) {
-        job->kernels->depthwise(&next);
-        return;
+    const char **line = slot_line(job, scratch, y);
+    for (size_t x = 0; x < first; x++) {
+        line[x] = job->padding;
     }
-    size_t lanes = (size_t)layer->work->kernels->lanes;
-    for (; band.channel < layer->channels; band.channel += lanes) {
-        size_t offset = band.channel * convolution_output_bytes(layer);
-        next.to.first_channel = band.channel;
-        next.to.channel_count = MIN(layer->channels - band.channel, lanes);
-        next.to.output = to.output + offset;
-        next.to.residual = to.residual == NULL ? NULL : to.residual + offset;
-        job->kernels->spread(&band);
-        job->kernels->depthwise(&next);
-        next.weights = (const char *)next.weights + job->vector_weight_bytes;
+    for (size_t x = first; x < end; x++, pixel += pixel_bytes) {
+        line[x] = pixel;
     }
+    for (size_t x = end, limit = job->line_pixels; x < limit; x++) {
+        line[x] = job->padding;
+    }
+}
+
+/* Lists the lines of a band's rows, at the start of the scratch. */
+static void list_lines(const depthwise_job *job, int first_y, int height, char *scratch) {
+    const window *frame = &job->layer.frame;
+    const size_t line_step = (size_t)job->form.taps * frame->x.dilation;
+    pixel_line *lines = (pixel_line *)scratch;
+    for (int row = first_y; row < first_y + height; row++, lines += job->line_count) {
+        size_t count = 0;
+        for (int tap = 0; tap < frame->y.kernel; tap++) {
+            const int y = window_tap(&frame->y, row, tap);
+            const pixel_line line =
+                y >= 0 && y < frame->y.input ? slot_line(job, scratch, y) : NULL;
+            for (size_t cut = 0; cut < job->row_lines; cut++) {
+                lines[count++] = line != NULL ? line + cut * line_step : job->padding_line;
+            }
+        }
+        while (count < job->line_count) {
+            lines[count++] = job->padding_line;
+        }
+    }
+}
+
+/* A piece is whole rows, or a part of one. */
+static void convolve_piece(const depthwise_job *job, depthwise_product *piece, size_t first_pixel,
+                           char *output) {
+    const convolution *layer = &job->layer;
+    const kernel_set *kernels = layer->work->kernels;
+    const size_t step =
+        job->stores_sums ? (size_t)kernels->panel_vectors * kernels->lanes : layer->filters;
+    for (size_t first = 0; first < layer->filters; first += step) {
+        piece->to = convolution_destination(layer, first_pixel, output, first,
+                                            MIN(layer->filters - first, step));
+        piece->to.rule = &job->rule;
+        kernels->products[job->kind].depthwise(piece);
+        if (job->stores_sums) {
+            kernels->finish(&piece->to, piece->sums, NULL, piece->height * piece->width);
+        }
+    }
+    convolution_activate(layer, &(destination){.output = output, .channel_count = layer->filters},
+                         piece->height * piece->width);
 }
 
 static void depthwise_rows(const void *state, const strip *rows, int worker) {
     const depthwise_job *job = state;
     const convolution *layer = &job->layer;
-    const window_axis *x = &layer->frame.x;
-    size_t count = (size_t)(rows->end - rows->first);
-    size_t band_count = (size_t)divide_up((int64_t)count, job->band_rows);
-    size_t pixel_bytes = layer->filters * convolution_output_bytes(layer);
-    for (size_t index = 0; index < band_count; index++) {
-        span band = span_of(count, band_count, index);
-        char *output = rows->output + band.first * job->form.output_row_bytes;
-        band = (span){rows->first + band.first, rows->first + band.end};
-        size_t pixel = (rows->image * layer->frame.y.output + band.first) * x->output;
-        for (int first_x = 0; first_x < MIN(x->dilation, x->output); first_x++) {
-            convolve_band(job, &rows->input, band, first_x,
-                          convolution_destination(layer, pixel + first_x,
-                                                  output + first_x * pixel_bytes, 0,
-                                                  layer->filters),
-                          plan_scratch(layer->work, worker));
+    const window_axis *y = &layer->frame.y;
+    const size_t width = (size_t)layer->frame.x.output;
+    char *scratch = plan_scratch(layer->work, worker);
+    depthwise_product piece = job->form;
+    piece.lines = (const pixel_line *)scratch;
+    piece.sums = job->stores_sums ? scratch + job->sums_at : NULL;
+    int next_input = 0;
+    for (int first = rows->first; first < rows->end; first += job->band_rows) {
+        const int height = MIN(rows->end - first, job->band_rows);
+        const int end_input = MIN(window_tap(y, first + height - 1, y->kernel - 1) + 1, y->input);
+        for (next_input = MAX(next_input, window_tap(y, first, 0)); next_input < end_input;
+             next_input++) {
+            fill_slot(job, &rows->input, next_input, scratch);
         }
-        convolution_activate(layer,
-                             &(destination){.output = output, .channel_count = layer->filters},
-                             (band.end - band.first) * x->output);
+        list_lines(job, first, height, scratch);
+        piece.height = (size_t)height;
+        for (piece.first_x = 0; piece.first_x < width; piece.first_x += job->piece_width) {
+            piece.width = MIN(width - piece.first_x, job->piece_width);
+            const size_t pixel = (size_t)(first - rows->first) * width + piece.first_x;
+            convolve_piece(job, &piece, (rows->image * y->output + rows->first) * width + pixel,
+                           rows->output + pixel * layer->output_pixel_bytes);
+        }
     }
 }
 
-static void put_weight(const depthwise_job *job, size_t channel, size_t source, char *word,
-                       int element) {
+/* Taps that are not adjacent, or that no neighbouring output shares, are each a line. */
+static int line_taps(const window_axis *x) {
+    int best = 1;
+    for (int taps = 3; taps <= TAP_LIMIT && x->dilation == 1 && x->stride <= 2; taps += 2) {
+        /* A line costs about as much as two more taps. */
+        if (divide_up(x->kernel, taps) * (taps + 2) < divide_up(x->kernel, best) * (best + 2)) {
+            best = taps;
+        }
+    }
+    return x->kernel <= x->stride ? 1 : best;
+}
+
+static depthwise_job describe_depthwise(const convolution *layer) {
+    const window *frame = &layer->frame;
+    const epilogue *rule = &layer->rule;
+    depthwise_job job = {.layer = *layer,
+                         .kind = convolution_product(layer),
+                         .form = {.taps = line_taps(&frame->x), .step = (size_t)frame->x.stride},
+                         .rule = *rule,
+                         .stores_sums =
+                             rule->general != NULL || layer->has_residual ||
+                             (layer->is_integer && !(rule->writes_bytes && rule->is_bounded))};
+
+    /* `finish` takes a panel at a time, which must be whole blocks. */
+    if (job.stores_sums && product_depth(job.kind) > layer->work->kernels->panel_vectors) {
+        job.kind = PRODUCT_INT16;
+    }
+    const size_t depth = (size_t)product_depth(job.kind);
+    job.row_lines = (size_t)divide_up(frame->x.kernel, job.form.taps);
+    const size_t lines = frame->y.kernel * job.row_lines;
+    job.form.stride = job.form.taps == 1 ? 1 : frame->x.stride;
+    job.form.has_flat_line = lines % depth == 1 && job.form.taps > 1;
+    job.form.stack_count = (lines - job.form.has_flat_line + depth - 1) / depth;
+    job.line_count = job.form.stack_count * depth + job.form.has_flat_line;
+    return job;
+}
+
+static void put_weight(const depthwise_job *job, size_t filter, size_t source, void *word,
+                       size_t element) {
     const convolution *layer = &job->layer;
     if (job->kind == PRODUCT_FLOAT) {
         *(float *)word = ((const float *)layer->weights)[source];
     } else if (job->kind == PRODUCT_BYTES) {
         ((int8_t *)word)[element] = ((const int8_t *)layer->weights)[source];
     } else {
-        int shift = layer->weight_shifts == NULL ? 0 : layer->weight_shifts[channel];
+        int shift = layer->weight_shifts == NULL ? 0 : layer->weight_shifts[filter];
         ((int16_t *)word)[element] = (int16_t)(((const int8_t *)layer->weights)[source] + shift);
     }
 }
 
-static void pack_taps(plan *work, depthwise_job *job) {
-    const window *frame = &job->layer.frame;
-    size_t lanes = (size_t)work->kernels->lanes;
-    int depth = product_depth(job->kind);
-    size_t place_words = (size_t)depthwise_words(job->kind, job->form.taps);
-    job->vector_weight_bytes = job->form.segment_count * depth * place_words * lanes * WORD_BYTES;
-    char *weights = arena_allocate(&work->memory, (job->layer.channels + lanes - 1) / lanes,
-                                   job->vector_weight_bytes);
-    job->form.weights = weights;
-    int segment_taps = job->row_segments == 1 ? frame->x.kernel : CUT_TAPS;
-    size_t source = 0;
-    for (size_t channel = 0; channel < job->layer.channels && weights != NULL; channel++) {
-        char *lane =
-            weights + channel / lanes * job->vector_weight_bytes + channel % lanes * WORD_BYTES;
-        for (int i = 0; i < frame->y.kernel * frame->x.kernel; i++, source++) {
-            int x = i % frame->x.kernel;
-            size_t segment = i / frame->x.kernel * job->row_segments + x / segment_taps;
-            for (int place = 0; place < depth; place++) {
-                int position = place + x % segment_taps;
-                size_t word = (segment * depth + place) * place_words + position / depth;
-                put_weight(job, channel, source, lane + word * lanes * WORD_BYTES,
-                           position % depth);
-            }
+/* `words` is the filter's first, and the others follow `pitch` apart. */
+static void pack_filter(const depthwise_job *job, size_t filter, char *words, size_t pitch) {
+    const convolution *layer = &job->layer;
+    const window *frame = &layer->frame;
+    uint32_t bias;
+    memcpy(&bias, (const char *)layer->rule.biases + filter * sizeof bias, sizeof bias);
+    if (layer->is_integer) {
+        const int offset = layer->work->kernels->products[job->kind].input_offset;
+        bias += (uint32_t)offset * (uint32_t)layer->weight_sums[filter];
+        memcpy(words + pitch, &layer->rule.multipliers[filter], sizeof(float));
+    }
+    memcpy(words, &bias, sizeof bias);
+    words += (layer->is_integer ? 2 : 1) * pitch;
+
+    const uint32_t depth = (uint32_t)product_depth(job->kind);
+    const uint32_t taps = (uint32_t)job->form.taps;
+    size_t source = filter * frame->y.kernel * frame->x.kernel;
+    for (uint32_t line = 0; line < frame->y.kernel * job->row_lines; line++) {
+        const bool is_flat = line / depth == job->form.stack_count;
+        const uint32_t count = MIN(taps, frame->x.kernel - line % (uint32_t)job->row_lines * taps);
+        for (uint32_t t = 0; t < count; t++) {
+            const size_t word = line / depth * taps + (is_flat ? t / depth : t);
+            put_weight(job, filter, source++, words + word * pitch, (is_flat ? t : line) % depth);
         }
     }
 }
 
-static void reserve_scratch(plan *work, depthwise_job *job) {
-    const window *frame = &job->layer.frame;
-    size_t row_bytes =
-        spread_word_count(job, (size_t)divide_up(frame->x.output, frame->x.dilation)) *
-        work->kernels->lanes * WORD_BYTES;
-    int fitting = (int)(BAND_BYTES / (row_bytes * frame->y.stride));
-    job->band_rows = MIN(MAX(fitting, BAND_LEAST_ROWS * frame->y.dilation), frame->y.output);
-    size_t extent = (size_t)band_extent(job, (size_t)job->band_rows);
+/* Returns the weights' size. */
+static size_t pack_blocks(plan *work, depthwise_job *job) {
+    const size_t lanes = (size_t)work->kernels->lanes;
+    const size_t depth = (size_t)product_depth(job->kind);
+    const size_t channels = depth * lanes;
+    const size_t pitch = channels * WORD_BYTES;
+    const size_t block_bytes = depthwise_block_words(job->kind, &job->form) * pitch;
+    const size_t block_count = (job->layer.filters + channels - 1) / channels;
+    char *weights = arena_allocate(&work->memory, block_count, block_bytes);
+    for (size_t filter = 0; filter < job->layer.filters && weights != NULL; filter++) {
+        pack_filter(job, filter,
+                    weights + filter / channels * block_bytes +
+                        depthwise_place(filter % channels, depth, lanes) * WORD_BYTES,
+                    pitch);
+    }
+    job->form.weights = weights;
+    if (job->stores_sums) {
+        job->rule.biases = arena_allocate(&work->memory, block_count, pitch);
+    }
+    return block_count * block_bytes;
+}
+
+/* Floats need no line of padding, as the kernels pass over one that is NULL. */
+static void make_padding(plan *work, depthwise_job *job) {
+    const convolution *layer = &job->layer;
+    uint8_t *pixel = arena_allocate(
+        &work->memory, layer->filters * convolution_input_bytes(layer) + KERNEL_SLACK_BYTES, 1);
+    job->padding = (const char *)pixel;
+    if (!layer->is_integer) {
+        return;
+    }
+    for (size_t i = 0; i < layer->filters && pixel != NULL; i++) {
+        pixel[i] = layer->zero_points == NULL
+                       ? layer->zero_point
+                       : layer->zero_points[i / (layer->filters / layer->channels)];
+    }
+    const char **line = arena_allocate(&work->memory, job->line_pixels, sizeof *line);
+    for (size_t x = 0; x < job->line_pixels && line != NULL; x++) {
+        line[x] = job->padding;
+    }
+    job->padding_line = line;
+}
+
+static void lay_out_scratch(plan *work, depthwise_job *job) {
+    const convolution *layer = &job->layer;
+    const window_axis *x = &layer->frame.x;
+    const size_t width = (size_t)x->output;
+    const size_t pixel_bytes =
+        job->stores_sums ? (size_t)work->kernels->panel_vectors * work->kernels->lanes * WORD_BYTES
+                         : layer->filters * convolution_output_bytes(layer);
+    const size_t piece_pixels = MAX(PIECE_BYTES / pixel_bytes / PIECE_GRAIN, 1) * PIECE_GRAIN;
+    job->piece_width = MIN(width, piece_pixels);
+    job->band_rows = (int)CLAMP(piece_pixels / width, 1, BAND_ROW_LIMIT);
+
+    window_axis band = layer->frame.y;
+    band.output = MIN(job->band_rows, band.output);
+    job->slot_count = MAX(MIN(window_extent(&band), band.input), 1);
+    job->line_pixels = (width + DEPTHWISE_OVERRUN) * x->stride +
+                       job->row_lines * job->form.taps * x->dilation + product_depth(job->kind);
+    if (layer->filters > layer->channels) {
+        job->repeated_row_bytes = x->input * layer->filters * convolution_input_bytes(layer);
+    }
     size_t total = 0;
-    scratch_piece(&total, job->band_rows * job->form.segment_count * sizeof(char *));
-    job->origins_at = scratch_piece(&total, job->form.segment_count * sizeof(int));
-    job->rows_at = scratch_piece(&total, extent * sizeof(char *));
-    job->spread_at = scratch_piece(&total, job->layer.is_integer ? extent * row_bytes : 0);
+    scratch_piece(&total, job->band_rows * job->line_count * sizeof(pixel_line));
+    job->slots_at = scratch_piece(&total, job->slot_count * job->line_pixels * sizeof(char *));
+    job->repeated_at = scratch_piece(&total, job->slot_count * job->repeated_row_bytes);
+    job->sums_at = scratch_piece(&total, job->stores_sums ? piece_pixels * pixel_bytes : 0);
     plan_reserve_scratch(work, total);
 }
 
 static void depthwise_prepare(plan *work, const convolution *layer, int variant,
                               operation_info *info) {
     (void)variant;
-    const window *frame = &layer->frame;
-    bool is_cut = frame->x.kernel > TAP_LIMIT;
+    depthwise_job job = describe_depthwise(layer);
+    lay_out_scratch(work, &job);
+    make_padding(work, &job);
     row_rule rows = convolution_rows(layer);
-    depthwise_job job = {.layer = *layer,
-                         .kind = convolution_product(layer),
-                         .form = {.taps = is_cut ? CUT_TAPS + 1 : MAX(frame->x.kernel | 1, 3),
-                                  .stride = frame->x.stride,
-                                  .output_row_bytes = rows.output_row_bytes},
-                         .row_segments = is_cut ? (size_t)divide_up(frame->x.kernel, CUT_TAPS) : 1};
-    job.kernels = &work->kernels->products[job.kind];
-    job.form.segment_count = frame->y.kernel * job.row_segments;
-    pack_taps(work, &job);
-    reserve_scratch(work, &job);
     rows.run = depthwise_rows;
-    rows.weight_bytes = layer->channels * job.vector_weight_bytes / work->kernels->lanes;
+    rows.weight_bytes = pack_blocks(work, &job);
+
+    /* Each strip would repeat the channels of all the rows that it reads. */
+    rows.needs_whole_input = rows.needs_whole_output = job.repeated_row_bytes > 0;
     info->product = job.kind;
     plan_add_rows(work, *info, rows, &job, sizeof job);
 }
 
-const convolution_method depthwise_method = {"depthwise",          depthwise_estimate,
-                                             depthwise_prepare,    0,
-                                             LAYOUT_CHANNELS_LAST, LAYOUT_CHANNELS_LAST};
+const convolution_method depthwise_method = {.name = "depthwise",
+                                             .estimate = depthwise_estimate,
+                                             .prepare = depthwise_prepare,
+                                             .reads = LAYOUT_CHANNELS_LAST,
+                                             .writes = LAYOUT_CHANNELS_LAST,
+                                             .takes_slices = true};

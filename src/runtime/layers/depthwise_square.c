@@ -17,8 +17,9 @@ static double square_estimate(const convolution *layer, int variant) {
     const window *frame = &layer->frame;
     bool fits = layer->work->kernels->depthwise_square != NULL && convolution_is_depthwise(layer) &&
                 convolution_product(layer) == PRODUCT_BYTES && frame->y.kernel == 3 &&
-                frame->x.kernel == 3 && frame->x.dilation == 1 && layer->rule.writes_bytes &&
-                layer->rule.is_bounded && !layer->has_residual;
+                frame->x.kernel == 3 && frame->x.dilation == 1 && frame->x.stride <= 2 &&
+                layer->filters == layer->channels && layer->zero_points == NULL &&
+                layer->rule.writes_bytes && layer->rule.is_bounded && !layer->has_residual;
     return fits ? 0 : INFINITY;
 }
 
@@ -36,7 +37,8 @@ static void square_rows(const void *state, const strip *rows, int worker) {
             inputs[i] =
                 row >= 0 && row < y->input ? image_row(&rows->input, row) : job->padding_row;
         }
-        char *output = rows->output + (first - rows->first) * next.width * job->layer.filters;
+        char *output =
+            rows->output + (first - rows->first) * next.width * job->layer.output_pixel_bytes;
         next.to = convolution_destination(&job->layer, 0, output, 0, job->layer.filters);
         job->layer.work->kernels->depthwise_square(&next);
         convolution_activate(&job->layer, &next.to, next.height * next.width);
@@ -53,7 +55,8 @@ static void square_prepare(plan *work, const convolution *layer, int variant,
     int8_t *weights = arena_allocate(&work->memory, rows.weight_bytes + KERNEL_SLACK_BYTES, 1);
     square_job job = {
         .layer = *layer,
-        .form = {.width = rows.width,
+        .form = {.input_pixel_bytes = layer->input_pixel_bytes,
+                 .width = rows.width,
                  .stride = x->stride,
                  .first_pixel = -x->pad_begin,
                  .pixel_limit = x->input,
@@ -71,5 +74,9 @@ static void square_prepare(plan *work, const convolution *layer, int variant,
     plan_add_rows(work, *info, rows, &job, sizeof job);
 }
 
-const convolution_method depthwise_square_method = {
-    "depthwise3x3", square_estimate, square_prepare, 0, LAYOUT_CHANNELS_LAST, LAYOUT_CHANNELS_LAST};
+const convolution_method depthwise_square_method = {.name = "depthwise3x3",
+                                                    .estimate = square_estimate,
+                                                    .prepare = square_prepare,
+                                                    .reads = LAYOUT_CHANNELS_LAST,
+                                                    .writes = LAYOUT_CHANNELS_LAST,
+                                                    .takes_slices = true};
