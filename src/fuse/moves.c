@@ -4,6 +4,7 @@
 #include "ops/indices.h"
 #include "ops/movement.h"
 #include "ops/op.h"
+#include "ops/resize.h"
 
 #include <string.h>
 
@@ -108,8 +109,10 @@ static size_t strided_move_row(const graph_node *node) {
     return row;
 }
 
+/* A Resize to the size that it has already is one too. */
 static bool is_reshape(const graph_node *node) {
-    return node->op->is_view && node->output_count == 1;
+    return node->op == &op_resize ? resize_mapping_of(node).is_copy
+                                  : node->op->is_view && node->output_count == 1;
 }
 
 bool node_is_move(const graph_node *node) {

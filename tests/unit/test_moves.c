@@ -1,5 +1,7 @@
 /* Chains of moves, views and slices against the reference operators, and the copies they spare. */
+#include "fuse/moves.h"
 #include "ops/infer.h"
+#include "runtime/engine.h"
 #include "support/check.h"
 #include "support/random_network.h"
 #include "support/wide_kernels.h"
@@ -325,9 +327,126 @@ static void random_moves_agree_with_the_reference(void **state) {
     }
 }
 
+/* The blocks of well-known networks. Each reads an image of 16 channels and 12 x 8 pixels. */
+
+static graph_value *pointwise(sketch *net, graph_value *image, int64_t filters) {
+    return sketch_relu(net, sketch_conv(net, "pointwise", image, filters, 1));
+}
+
+static graph_value *yolo_c2f(sketch *net, graph_value *image) {
+    graph_value **halves = split(net, pointwise(net, image, 32), 1, 16);
+    graph_value *inner = sketch_relu(net, sketch_conv(net, "inner", halves[1], 16, 3));
+    graph_value *sum = sketch_apply(net, &op_add, INPUTS(halves[1], inner));
+    return concat(net, 1, INPUTS(halves[0], halves[1], sum));
+}
+
+static graph_value *yolo_sppf(sketch *net, graph_value *image) {
+    graph_value *once = max_pool(net, image);
+    return concat(net, 1, INPUTS(image, once, max_pool(net, once)));
+}
+
+static graph_value *dense_block(sketch *net, graph_value *image) {
+    graph_value *parts[4] = {image};
+    for (size_t i = 1; i < ARRAY_COUNT(parts); i++) {
+        parts[i] = sketch_conv(net, "growth", i == 1 ? image : concat(net, 1, parts, i), 16, 3);
+    }
+    return concat(net, 1, parts, ARRAY_COUNT(parts));
+}
+
+static graph_value *shuffle_unit(sketch *net, graph_value *image) {
+    graph_value *kept = slice(net, image, 1, 0, 8, 1);
+    graph_value *branch = pointwise(net, slice(net, image, 1, 8, 16, 1), 8);
+    return shuffle(net, concat(net, 1, INPUTS(kept, branch)), 2);
+}
+
+static graph_value *token_layer(sketch *net, graph_value *tokens) {
+    graph_value *weights = sketch_constant(net, "dense", SHAPE(16, 16), -0.3, 0.3);
+    return sketch_apply(net, &op_matmul, INPUTS(tokens, weights));
+}
+
+static graph_value *token_round_trip(sketch *net, graph_value *image) {
+    graph_value *tokens = transpose(net, reshape(net, image, SHAPE(1, 16, 96)), SHAPE(0, 2, 1));
+    return reshape(net, transpose(net, token_layer(net, tokens), SHAPE(0, 2, 1)),
+                   image->tensor.shape);
+}
+
+static graph_value *shifted_windows(sketch *net, graph_value *image) {
+    const shape swap = SHAPE(0, 2, 1, 3, 4);
+    graph_value *pixels = transpose(net, image, SHAPE(0, 2, 3, 1));
+    pixels = reshape(net, roll(net, roll(net, pixels, 1, 2), 2, 2), SHAPE(3, 4, 2, 4, 16));
+    graph_value *windows = reshape(net, transpose(net, pixels, swap), SHAPE(6, 16, 16));
+    windows = reshape(net, token_layer(net, windows), SHAPE(3, 2, 4, 4, 16));
+    pixels = reshape(net, transpose(net, windows, swap), SHAPE(1, 12, 8, 16));
+    return transpose(net, roll(net, roll(net, pixels, 1, 10), 2, 6), SHAPE(0, 3, 1, 2));
+}
+
+static graph_value *pixel_shuffle(sketch *net, graph_value *image) {
+    graph_value *cut = reshape(net, image, SHAPE(1, 4, 2, 2, 12, 8));
+    graph_value *large =
+        reshape(net, transpose(net, cut, SHAPE(0, 1, 4, 2, 5, 3)), SHAPE(1, 4, 24, 16));
+    return sketch_apply(net, &op_tanh, INPUTS(large));
+}
+
+static graph_value *input_joined_again(sketch *net, graph_value *image) {
+    return concat(net, 1, INPUTS(net->input, image));
+}
+
+static void blocks_take_few_copies(void **state) {
+    (void)state;
+    static const struct {
+        const char *name;
+        graph_value *(*build)(sketch *net, graph_value *image);
+        size_t copy_count;
+    } blocks[] = {
+        {"C2f", yolo_c2f, 0},
+        {"SPPF", yolo_sppf, 0},
+        {"DenseNet", dense_block, 0},
+        {"ShuffleNet", shuffle_unit, 1},
+        {"tokens", token_round_trip, 0},
+        {"Swin", shifted_windows, 2},
+        {"pixel shuffle", pixel_shuffle, 1},
+        {"input joined again", input_joined_again, 0},
+    };
+    const size_t reorder_count = 2; /* Of the input and of the output. */
+    for (size_t i = 0; i < ARRAY_COUNT(blocks); i++) {
+        sketch net = start_with(i, SHAPE(1, 4, 12, 8));
+        graph_value *image = blocks[i].build(&net, pointwise(&net, net.input, 16));
+        graph_add_output(net.model.graph, pointwise(&net, image, 5));
+        const size_t count = check_against_reference(&net, blocks[i].name, i);
+        require(count == reorder_count + blocks[i].copy_count, "%s: %zu copies and reorders",
+                blocks[i].name, count);
+    }
+}
+
+/* SmoothQuant's factors and a quantizer after a window partition, whose shape is asked for. */
+static void quantizers_rise_above_moves(void **state) {
+    (void)state;
+    sketch net = start_with(1, SHAPE(1, 12, 8, 16));
+    graph_value *pixels = reshape(&net, roll(&net, net.input, 1, 2), SHAPE(3, 4, 2, 4, 16));
+    graph_value *windows =
+        reshape(&net, transpose(&net, pixels, SHAPE(0, 2, 1, 3, 4)), SHAPE(6, 16, 16));
+    graph_value *factors = sketch_constant(&net, "factors", SHAPE(1, 1, 16), 0.5, 2);
+    graph_value *scaled = sketch_apply(&net, &op_mul, INPUTS(windows, factors));
+    graph_add_output(net.model.graph, quantize(&net, scaled));
+    graph_add_output(net.model.graph, sketch_apply(&net, &op_shape, INPUTS(scaled)));
+
+    pare_engine *engine;
+    assert_ok(compile_model(&net.model, &(compile_options){0}, &engine, &test_error));
+    const graph *lowered = engine->model.graph;
+    for (size_t i = 0; i < lowered->node_count; i++) {
+        const graph_node *node = lowered->nodes[i];
+        require(!node_is_move(node) || op_output(node)->type == PARE_UINT8, "%s moves floats",
+                node->name);
+    }
+    pare_engine_free(engine);
+    check_against_reference(&net, "windows", 1);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(random_moves_agree_with_the_reference),
+        cmocka_unit_test(blocks_take_few_copies),
+        cmocka_unit_test(quantizers_rise_above_moves),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -143,11 +143,25 @@ INLINE void transpose_plainly(size_t bytes, const char *restrict input, block_si
     }
 }
 
+INLINE void separate_colours(size_t bytes, const char *restrict input, size_t count,
+                             char *restrict red, char *restrict green, char *restrict blue) {
+    for (size_t i = 0; i < count; i++) {
+        memcpy(red + i * bytes, input + 3 * i * bytes, bytes);
+        memcpy(green + i * bytes, input + (3 * i + 1) * bytes, bytes);
+        memcpy(blue + i * bytes, input + (3 * i + 2) * bytes, bytes);
+    }
+}
+
 /* With the three channels of a colour image spelled out, the compiler uses shuffles. */
 INLINE bool transpose_colours(size_t bytes, const char *input, block_size size, char *output,
                               size_t output_stride) {
     if (size.rows == 3 && output_stride == 3) {
         transpose_plainly(bytes, input, (block_size){3, size.columns, size.stride}, output, 3);
+        return true;
+    }
+    if (size.columns == 3 && size.stride == 3) {
+        separate_colours(bytes, input, size.rows, output, output + output_stride * bytes,
+                         output + 2 * output_stride * bytes);
         return true;
     }
     return false;

@@ -1,4 +1,4 @@
-/* Changes between an image's planes and its pixels. */
+/* Changes between an image's planes and its pixels. The pixels may be a slice. */
 #include "runtime/layers/layers.h"
 
 /* Pixels that are turned at a time, so that both sides stay in the first-level cache. */
@@ -12,6 +12,8 @@ typedef struct reorder_job {
     size_t width;
     size_t pixels;
     size_t element_bytes; /* In the planes. */
+    size_t pixel_bytes;   /* From one pixel to the next, */
+    size_t pixel_step;    /* and the same in elements. */
     bool quantizes;
     float scale;
     rounding rule;
@@ -26,7 +28,6 @@ static char *first_plane(const reorder_job *job, const strip *rows) {
 static void interleave_rows(const void *state, const strip *rows, int worker) {
     const reorder_job *job = state;
     size_t count = (rows->end - rows->first) * job->width;
-    size_t pixel_bytes = job->channels * (job->quantizes ? 1 : job->element_bytes);
     for (size_t pixel = 0; pixel < count; pixel += BLOCK_PIXELS) {
         const char *planes = first_plane(job, rows) + pixel * job->element_bytes;
         block_size size = {job->channels, MIN(count - pixel, BLOCK_PIXELS), job->pixels};
@@ -40,36 +41,53 @@ static void interleave_rows(const void *state, const strip *rows, int worker) {
             planes = bytes;
             size.stride = BLOCK_PIXELS;
         }
-        job->kernels->transpose(planes, size, rows->output + pixel * pixel_bytes, job->channels);
+        job->kernels->transpose(planes, size, rows->output + pixel * job->pixel_bytes,
+                                job->pixel_step);
     }
 }
 
-/* Its input is whole and its output is planes, so it ignores where the strip's output is. */
+/* Its output is planes, so it ignores where the strip's output is. */
 static void separate_rows(const void *state, const strip *rows, int worker) {
     (void)worker;
     const reorder_job *job = state;
-    size_t count = (rows->end - rows->first) * job->width;
-    const char *pixels = image_row(&rows->input, rows->first);
-    for (size_t pixel = 0; pixel < count; pixel += BLOCK_PIXELS) {
-        job->kernels->transpose(
-            pixels + pixel * job->channels * job->element_bytes,
-            (block_size){MIN(count - pixel, BLOCK_PIXELS), job->channels, job->channels},
-            first_plane(job, rows) + pixel * job->element_bytes, job->pixels);
+    const int ring_rows = rows->input.ring_rows;
+    for (strip part = *rows; part.first < rows->end; part.first = part.end) {
+        part.end = MIN(rows->end, part.first + ring_rows - part.first % ring_rows);
+        const block_size size = {(part.end - part.first) * job->width, job->channels,
+                                 job->pixel_step};
+        job->kernels->transpose(image_row(&rows->input, part.first), size, first_plane(job, &part),
+                                job->pixels);
     }
 }
 
 static void add_reorder(plan *work, reorder_job job, const graph_value *value, row_rule rows) {
+    if (rows.input == NULL || rows.output == NULL) {
+        return;
+    }
+    const bool separates = rows.run == separate_rows;
     const int64_t *dims = value->tensor.shape.dims;
     job.work = work;
+    job.planes = separates ? rows.output : rows.input;
     job.kernels = element_kernels_for(work, value->tensor.type);
     job.channels = (size_t)dims[1];
     job.width = rows.width = (size_t)dims[3];
     job.pixels = (size_t)(dims[2] * dims[3]);
+    job.element_bytes = job.quantizes ? sizeof(float) : type_bytes(value->tensor.type);
+
+    /* Where both layouts are the same, a buffer's own pixels are those of the plain one. */
+    const buffer *interleaved = separates ? rows.input : rows.output;
+    job.pixel_step = buffer_is_slice(interleaved)
+                         ? interleaved->pixel_bytes / type_bytes(value->tensor.type)
+                         : job.channels;
+    job.pixel_bytes = job.pixel_step * type_bytes(value->tensor.type);
+
+    const size_t plane_row_bytes = job.width * job.channels * job.element_bytes;
     rows.images = (size_t)dims[0];
     rows.y = window_axis_of_rows(dims[2]);
-    rows.input_row_bytes = job.channels * job.width * job.element_bytes;
-    rows.output_row_bytes = job.channels * job.width * type_bytes(value->tensor.type);
-    rows.needs_whole_input = true;
+    rows.input_row_bytes = separates ? job.width * job.pixel_bytes : plane_row_bytes;
+    rows.output_row_bytes = separates ? plane_row_bytes : job.width * job.pixel_bytes;
+    rows.needs_whole_input = !separates;
+    rows.needs_whole_output = separates;
     plan_add_rows(
         work,
         (operation_info){.name = value->name, .method = job.quantizes ? "quantize" : "reorder"},
@@ -78,25 +96,19 @@ static void add_reorder(plan *work, reorder_job job, const graph_value *value, r
 
 void plan_reorder(plan *work, const graph_value *value, const buffer *source, const buffer *target,
                   layout wanted) {
-    bool separates = wanted == LAYOUT_PLAIN;
-    reorder_job job = {.planes = separates ? target : source,
-                       .element_bytes = type_bytes(value->tensor.type)};
-    add_reorder(work, job, value,
-                (row_rule){.run = separates ? separate_rows : interleave_rows,
+    add_reorder(work, (reorder_job){0}, value,
+                (row_rule){.run = wanted == LAYOUT_PLAIN ? separate_rows : interleave_rows,
                            .input = source,
-                           .output = target,
-                           .needs_whole_output = separates});
+                           .output = target});
 }
 
 void quantize_planes_emit(plan *work, const planned_layer *self) {
     const chain *fused = &self->match->chain;
-    reorder_job job = {.planes = self->inputs[0].memory,
-                       .element_bytes = sizeof(float),
-                       .quantizes = true,
-                       .scale = fused->output.scale,
-                       .rule = chain_rounding(fused)};
+    const reorder_job job = {
+        .quantizes = true, .scale = fused->output.scale, .rule = chain_rounding(fused)};
     plan_reserve_scratch(work, (size_t)fused->output.value->tensor.shape.dims[1] * BLOCK_PIXELS);
-    add_reorder(
-        work, job, fused->output.value,
-        (row_rule){.run = interleave_rows, .input = job.planes, .output = self->outputs[0].memory});
+    add_reorder(work, job, fused->output.value,
+                (row_rule){.run = interleave_rows,
+                           .input = self->inputs[0].memory,
+                           .output = self->outputs[0].memory});
 }

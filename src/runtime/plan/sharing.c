@@ -34,15 +34,16 @@ static tenant *tenant_of(const tenancy *all, const graph_value *value, layout ch
         chosen > LAYOUT_CHANNELS_LAST) {
         return NULL;
     }
-    tenant *found = &all->tenants[value->index][layout_distinct(&value->tensor.shape, chosen)];
+    const layout own = layout_distinct(&value->tensor.shape, chosen);
+    tenant *found = &all->tenants[value->index][own];
     if (found->home == NULL) {
         const plan *work = all->order->work;
-        *found = (tenant){.home = plan_home(all->order->work, value, chosen),
-                          .owner = found,
-                          .needs_dense =
-                              value->tensor.shape.rank == 4 && layouts_agree(&value->tensor.shape),
-                          .is_pinned = value->kind == VALUE_INPUT || value->is_output ||
-                                       work->tap_observer.see != NULL};
+        const bool is_port = value->kind == VALUE_INPUT || value->is_output;
+        *found = (tenant){
+            .home = plan_home(all->order->work, value, chosen),
+            .owner = found,
+            .needs_dense = value->tensor.shape.rank == 4 && layouts_agree(&value->tensor.shape),
+            .is_pinned = (is_port && own == LAYOUT_PLAIN) || work->tap_observer.see != NULL};
     }
     return found->home == NULL ? NULL : found;
 }
@@ -51,14 +52,15 @@ static tenant *tenant_at(const tenancy *all, const layer_port *port) {
     return tenant_of(all, port->value, port->layout);
 }
 
-/* Reorders are between dense tensors. */
+/* A reorder needs dense planes, and codes are packed from dense pixels. */
 static void note_port(const tenancy *all, const layer_port *port) {
     tenant *found = tenant_at(all, port);
     if (found == NULL) {
         return;
     }
-    const unsigned layouts = all->order->layouts[port->value->index];
-    const bool is_reordered = port->value->tensor.shape.rank == 4 && layouts != 1U << port->layout;
+    const layout other = port->layout == LAYOUT_PLAIN ? LAYOUT_CHANNELS_LAST : LAYOUT_PACKED;
+    const bool is_reordered =
+        port->value->tensor.shape.rank == 4 && schedule_has(all->order, port->value, other);
     found->needs_dense |= !port->takes_slice || is_reordered || found->is_pinned;
 }
 
