@@ -14,4 +14,10 @@ static inline span span_of(size_t total, size_t count, size_t index) {
     return (span){total * index / count, total * (index + 1) / count};
 }
 
+/* The same, where all pieces but the last are whole units. */
+static inline span span_in_units(size_t total, size_t unit, size_t count, size_t index) {
+    const span units = span_of((total + unit - 1) / unit, count, index);
+    return (span){units.first * unit, units.end * unit < total ? units.end * unit : total};
+}
+
 #endif

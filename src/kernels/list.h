@@ -11,6 +11,7 @@
 #include "kernels/copies.h"
 #include "kernels/images.h"
 #include "kernels/rows.h"
+#include "kernels/winograd.h"
 
 /* An emitted library keeps or drops a group as a whole. So each must serve only layers or methods
  * that the library then leaves out with it. */
@@ -68,13 +69,8 @@ typedef enum kernel_group {
 #define ELEMENT_KERNEL_LIST(KERNEL)                                                                \
     IMAGE_ELEMENT_KERNEL_LIST(KERNEL)                                                              \
     COPY_ELEMENT_KERNEL_LIST(KERNEL)                                                               \
-    /* Transforms one tile. Reads one pixel pointer for each point, and writes the channels of     \
-     * point p, rounded up to whole vectors, at output + p * point_bytes. Bytes become int16. */   \
-    KERNEL(winograd_input, GROUP_WINOGRAD, winograd_kind kind, const void *const *pixels,          \
-           size_t channel_count, char *output, size_t point_bytes)                                 \
-    /* Reads vector_count vectors of point p at input + p * point_bytes, and writes the top left   \
-     * height x width sums, in that order and densely. Integer sums come out exact. */             \
-    KERNEL(winograd_output, GROUP_WINOGRAD, winograd_kind kind, const char *input,                 \
-           size_t point_bytes, int vector_count, int height, int width, void *sums)
+    /* B' and A'. Integers come in as bytes, go on as int16, and come back as int32. */            \
+    KERNEL(winograd_input, GROUP_WINOGRAD, const winograd_pass *pass)                              \
+    KERNEL(winograd_output, GROUP_WINOGRAD, const winograd_pass *pass)
 
 #endif

@@ -34,14 +34,19 @@ typedef struct panel {
 panel_set panel_set_of(const product_kernels *row, size_t filters, size_t segment_count,
                        size_t word_count);
 
+static inline bool panel_has_paired_tail(const panel_set *panels, const panel *columns) {
+    return columns->vector_count <= panels->paired_vector_limit &&
+           columns->filter_count + panels->lanes / 2 <= columns->columns;
+}
+
 static inline panel panel_of(const panel_set *panels, size_t index) {
     const span vectors = span_of(panels->vector_count, panels->count, index);
     const int count = (int)(vectors.end - vectors.first);
     const size_t first = vectors.first * panels->lanes;
     const size_t end = vectors.end * panels->lanes;
-    return (panel){first, MIN(end, panels->filters) - first, end - first, count,
-                   count <= panels->paired_vector_limit &&
-                       panels->filters + panels->lanes / 2 <= end};
+    panel columns = {first, MIN(end, panels->filters) - first, end - first, count, false};
+    columns.has_paired_tail = panel_has_paired_tail(panels, &columns);
+    return columns;
 }
 
 /* Cuts the panels so that each thread can have an equal share of them. False if there are too few

@@ -3,7 +3,6 @@
 #define PARE_KERNELS_PRODUCTS_H
 
 #include "kernels/finish.h"
-#include "kernels/winograd_matrices.h"
 
 /* Every product consumes 32-bit words of input and of weights, and adds into 32-bit sums. */
 #define WORD_BYTES 4

@@ -212,7 +212,7 @@ INLINE void multiply_tile(product_kind kind, int rows, int vectors, bool is_pair
 }
 
 INLINE void start_tiling(product_kind kind, int vectors, bool is_paired, const product *job,
-                         size_t tile_count, tiling *shared) {
+                         tiling *shared) {
     shared->job = job;
     shared->is_finished_here =
         job->sums == NULL && finishes_in_registers(kind, job->to.rule, job->to.channel_count);
@@ -224,8 +224,6 @@ INLINE void start_tiling(product_kind kind, int vectors, bool is_paired, const p
     shared->bytes = shared->is_finished_here && product_is_integer(kind)
                         ? byte_rounding_of(job->to.rule)
                         : (byte_rounding){0};
-    shared->fetcher = weight_fetcher_of(
-        job, tile_count * job->segment_count * (job->word_count / 2), fetch_count(kind, vectors));
     batch_init(&shared->batch, job);
 }
 
@@ -257,7 +255,10 @@ INLINE size_t count_tiles(uint8_t heights, size_t rows, tile_cut cut, size_t row
         job->vector_count == (vectors) && job->has_paired_tail == (is_paired)) {                   \
         const tile_cut cut = tile_cut_of(job->row_count, TILE_ROWS(vectors));                      \
         tiling shared;                                                                             \
-        start_tiling(kind, vectors, is_paired, job, cut.count, &shared);                           \
+        start_tiling(kind, vectors, is_paired, job, &shared);                                      \
+        shared.fetcher =                                                                           \
+            weight_fetcher_of(job, cut.count * job->segment_count * (job->word_count / 2),         \
+                              fetch_count(kind, vectors));                                         \
         size_t row = 0;                                                                            \
         MULTIPLY_TILES(kind, vectors, is_paired, 8)                                                \
         MULTIPLY_TILES(kind, vectors, is_paired, 7)                                                \

@@ -4,9 +4,6 @@
 /* The words of each row that one vector of a quad holds. */
 #define RUN_WORDS (LANES / QUAD_ROWS)
 
-/* Lines of upcoming weights to ask for in each group: enough for 16 rows to fetch them all. */
-#define PAIRED_FETCH_LINES(kind) ((GROUP_RUNS(kind) * RUN_WORDS * LANES / 8 * PAIRED_QUADS + 3) / 4)
-
 #if LANES == 8
 #define REPEATED_QUAD 0, 1, 2, 3, 0, 1, 2, 3
 #else
@@ -193,7 +190,17 @@ INLINE void pack_quads_of(product_kind kind, bool widens, row_packing job) {
     }
 }
 
-typedef words paired_sums[PAIRED_QUADS * QUAD_ROWS][PAIRED_PANEL_VECTORS];
+typedef words paired_sums[TILE_ROW_LIMIT][PANEL_VECTORS];
+
+/* Paired products have few loads to spare, so this asks for no more lines than it must. */
+INLINE void fetch_step(weight_fetcher *fetcher) {
+    const char *line = fetcher->next;
+    fetcher->next += fetcher->step;
+    __builtin_prefetch(line, 0, 2);
+    while (__builtin_expect((line += CACHE_LINE_BYTES) < fetcher->next, false)) {
+        __builtin_prefetch(line, 0, 2);
+    }
+}
 
 /* The place of a tile in its rows and its weights. */
 typedef struct paired_cursor {
@@ -263,12 +270,11 @@ INLINE void multiply_runs(product_kind kind, int rows, int vectors, const paired
 
 /* The sums of some quads, from `first` on. Unless `pairs`, all words are multiplied as usual. */
 INLINE void paired_tile(product_kind kind, int rows, int vectors, bool pairs, const product *job,
-                        const char *first, weight_fetcher *fetcher, char *output) {
+                        const char *first, weight_fetcher *fetcher, paired_sums sums) {
     const size_t group_words = (size_t)GROUP_RUNS(kind) * RUN_WORDS;
     const words *panel_header = job->weights;
     paired_cursor at = {.weights = (const char *)(panel_header + PANEL_HEADER_WORDS * vectors)};
     const quad_header *headers[PAIRED_QUADS];
-    paired_sums sums;
     UNROLL for (int r = 0; r < rows; r++) {
         const int quad = r / QUAD_ROWS;
         headers[quad] = (const quad_header *)(first + quad * quad_bytes(job->word_count));
@@ -287,7 +293,7 @@ INLINE void paired_tile(product_kind kind, int rows, int vectors, bool pairs, co
     const char *groups_end = pairs ? end - job->word_count % group_words * row_bytes : at.weights;
     weight_fetcher ahead = *fetcher;
     while (at.weights != groups_end) {
-        fetch_weights(&ahead, PAIRED_FETCH_LINES(kind));
+        fetch_step(&ahead);
         UNROLL for (int word = 0; word < RUN_WORDS; word++) {
             multiply_runs(kind, rows, vectors, &at, word, sums);
         }
@@ -305,59 +311,95 @@ INLINE void paired_tile(product_kind kind, int rows, int vectors, bool pairs, co
                 sums[r][v] = (words)((floats)sums[r][v] * scale *
                                      (floats)panel_header[PANEL_SCALES * vectors + v]);
             }
-            store(output + r * row_bytes + v * VECTOR_BYTES, sums[r][v]);
         }
     }
 }
 
-/* Computes again the rows of a quad that cannot be paired. */
-INLINE void replace_plain_rows(product_kind kind, int vectors, const product *job, const char *quad,
-                               char *output) {
-    const uint32_t *is_plain = ((const quad_header *)quad)->is_plain;
-    const bool has_room =
-        kind == PRODUCT_FLOAT || ((const words *)job->weights)[PANEL_SCALES * vectors][0] != 0;
-    if (kind == PRODUCT_FLOAT ? (is_plain[0] | is_plain[1] | is_plain[2] | is_plain[3]) == 0
-                              : has_room) {
-        return;
+/* Whether some row of these quads, or the panel, cannot be paired. */
+INLINE bool has_plain_rows(product_kind kind, int rows, int vectors, const product *job,
+                           const char *first) {
+    if (kind != PRODUCT_FLOAT) {
+        return kind == PRODUCT_INT16 &&
+               ((const words *)job->weights)[PANEL_SCALES * vectors][0] == 0;
     }
-    words plain[QUAD_ROWS * PAIRED_PANEL_VECTORS];
-    paired_tile(kind, QUAD_ROWS, vectors, false, job, quad, &(weight_fetcher){0}, (char *)plain);
-    for (int r = 0; r < QUAD_ROWS; r++) {
-        if (!has_room || is_plain[r] != 0) {
-            memcpy(output + VECTOR_BYTES * r * vectors, &plain[r * vectors],
-                   vectors * VECTOR_BYTES);
+    uint32_t any = 0;
+    UNROLL for (int r = 0; r < rows; r++) {
+        any |= ((const quad_header *)(first + r / QUAD_ROWS * quad_bytes(job->word_count)))
+                   ->is_plain[r % QUAD_ROWS];
+    }
+    return any != 0;
+}
+
+/* Computes those rows again, into their stored sums. The others keep theirs, so that a row's result
+ * does not depend on its neighbours. */
+INLINE void replace_plain_rows(product_kind kind, int rows, int vectors, const product *job,
+                               const char *quad, words *output) {
+    for (int row = 0; row < rows; row += QUAD_ROWS, quad += quad_bytes(job->word_count)) {
+        paired_sums sums;
+        paired_tile(kind, QUAD_ROWS, vectors, false, job, quad, &(weight_fetcher){0}, sums);
+        UNROLL for (int i = 0; i < QUAD_ROWS * vectors; i++) {
+            if (kind != PRODUCT_FLOAT || ((const quad_header *)quad)->is_plain[i / vectors] != 0) {
+                output[row * vectors + i] = sums[i / vectors][i % vectors];
+            }
         }
     }
+}
+
+INLINE void finish_paired_tile(product_kind kind, int rows, int vectors, tiling *shared, size_t row,
+                               paired_sums sums) {
+    UNROLL for (int i = 0; i < rows * vectors; i++) {
+        words *sum = &sums[i / vectors][i % vectors];
+        const words biases = shared->initial_sums[i % vectors];
+        *sum = kind == PRODUCT_FLOAT ? add_elements(kind, *sum, biases) : *sum + biases;
+    }
+    if (shared->job->to.residual == NULL) {
+        finish_tile(kind, rows, vectors, false, shared, row, sums);
+    } else {
+        finish_tile(kind, rows, vectors, true, shared, row, sums);
+    }
+    shared->batch.first_row = row + rows;
 }
 
 /* Tiles of this many rows, from `row` on, while more than a quad less than that are left. */
-INLINE size_t paired_tiles(product_kind kind, int rows, int vectors, size_t row,
-                           weight_fetcher *fetcher, sum_batch *batch) {
-    const product *job = batch->job;
+INLINE size_t paired_tiles(product_kind kind, int rows, int vectors, size_t row, tiling *shared) {
+    const product *job = shared->job;
     const size_t step = quad_bytes(job->word_count);
     for (; row + rows - QUAD_ROWS < job->row_count; row += rows) {
         const char *first = job->input + row / QUAD_ROWS * step;
-        char *output = batch_start_rows(batch, vectors, row, rows);
-        paired_tile(kind, rows, vectors, true, job, first, fetcher, output);
-        for (int quad = 0; quad < rows / QUAD_ROWS && kind != PRODUCT_BYTES; quad++) {
-            replace_plain_rows(kind, vectors, job, first + quad * step,
-                               output + VECTOR_BYTES * quad * QUAD_ROWS * vectors);
+        words *output = (words *)batch_start_rows(&shared->batch, vectors, row, rows);
+        paired_sums sums;
+        paired_tile(kind, rows, vectors, true, job, first, &shared->fetcher, sums);
+        const bool is_mixed = has_plain_rows(kind, rows, vectors, job, first);
+
+        /* Only the commonest tile is worth the code of an epilogue. */
+        if (rows == PAIRED_QUADS * QUAD_ROWS && vectors == PAIRED_PANEL_VECTORS &&
+            shared->is_finished_here && !is_mixed && row == shared->batch.first_row &&
+            row + rows <= job->row_count) {
+            finish_paired_tile(kind, rows, vectors, shared, row, sums);
+            continue;
         }
-        batch_end_rows(batch, row + rows);
+        UNROLL for (int i = 0; i < rows * vectors; i++) {
+            output[i] = sums[i / vectors][i % vectors];
+        }
+        if (__builtin_expect(is_mixed, false)) {
+            replace_plain_rows(kind, rows, vectors, job, first, output);
+        }
+        batch_end_rows(&shared->batch, row + rows);
     }
     return row;
 }
 
 INLINE void multiply_quads_by(product_kind kind, int vectors, const product *job) {
     const int rows = PAIRED_QUADS * QUAD_ROWS;
-    const size_t group_count = job->word_count / ((size_t)GROUP_RUNS(kind) * RUN_WORDS);
-    weight_fetcher fetcher = weight_fetcher_of(
-        job, (job->row_count + rows - 1) / rows * group_count, PAIRED_FETCH_LINES(kind));
-    sum_batch batch;
-    batch_init(&batch, job);
-    const size_t row = paired_tiles(kind, rows, vectors, 0, &fetcher, &batch);
+    const int group_words = GROUP_RUNS(kind) * RUN_WORDS;
+    const size_t tile_count = (job->row_count + rows - 1) / rows;
+    tiling shared;
+    start_tiling(kind, vectors, false, job, &shared);
+    shared.fetcher =
+        weight_fetcher_of(job, tile_count * (job->word_count / group_words), group_words * vectors);
+    const size_t row = paired_tiles(kind, rows, vectors, 0, &shared);
     if (rows > QUAD_ROWS) {
-        paired_tiles(kind, QUAD_ROWS, vectors, row, &fetcher, &batch);
+        paired_tiles(kind, QUAD_ROWS, vectors, row, &shared);
     }
 }
 

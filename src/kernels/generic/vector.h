@@ -27,7 +27,13 @@
 #define UNROLL
 #else
 #define INLINE static inline __attribute__((always_inline))
+#ifdef __clang__
+/* Given a count, Clang unrolls too late to keep the sums in registers. */
+#pragma clang diagnostic ignored "-Wpass-failed"
+#define UNROLL _Pragma("clang loop unroll(full)")
+#else
 #define UNROLL _Pragma("GCC unroll 32")
+#endif
 #endif
 #define OUT_OF_LINE static __attribute__((noinline))
 

@@ -12,6 +12,14 @@ product_kind convolution_product(const convolution *layer) {
                : PRODUCT_INT16;
 }
 
+/* Half a word of bf16 would take in a neighbour's bits, which may be NaN. */
+bool convolution_suits_bfloat16(const convolution *layer) {
+    const plan *work = layer->work;
+    return work->allows_bfloat16 && !layer->is_integer &&
+           layer->channels / layer->groups % 2 == 0 &&
+           kernel_set_can_multiply(work->kernels, work->features, PRODUCT_BFLOAT16);
+}
+
 row_rule convolution_rows(const convolution *layer) {
     const window_axis *x = &layer->frame.x;
     return (row_rule){.input = layer->input,

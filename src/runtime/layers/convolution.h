@@ -81,7 +81,9 @@ typedef struct convolution_method {
 extern const convolution_method bfloat16_method, depthwise_method, depthwise_square_method,
     direct_method, lookup_method, narrow_method, paired_method, popcount_method, sparse_deep_method,
     sparse_method, winograd2_method, winograd4_method, winograd_folded_method,
-    winograd_strided_method;
+    winograd_strided_method, winograd4_strided_method, winograd2_paired_method,
+    winograd4_paired_method, winograd_strided_paired_method, winograd4_strided_paired_method,
+    winograd2_bfloat16_method;
 
 /* Whether the binary methods take a Conv of this shape. */
 bool binary_takes_shape(const graph_node *conv);
@@ -120,6 +122,9 @@ bool convolution_is_depthwise(const convolution *layer);
 
 /* The fastest kind of product that is exact for the layer. */
 product_kind convolution_product(const convolution *layer);
+
+/* Whether the engine, the CPU and the layer allow products in bf16. */
+bool convolution_suits_bfloat16(const convolution *layer);
 
 /* How the layer runs a strip at a time, all but the function and the weights' size. */
 row_rule convolution_rows(const convolution *layer);

@@ -12,12 +12,26 @@
 #define TRANSPOSED_GROWTH_LIMIT 16.0
 
 /* An emitted library has zeros in place of those that it leaves out. */
-static const convolution_method *const convolution_methods[] = {
-    &direct_method,           &winograd2_method,       &winograd4_method,
-    &winograd_strided_method, &winograd_folded_method, &depthwise_square_method,
-    &depthwise_method,        &bfloat16_method,        &sparse_method,
-    &sparse_deep_method,      &lookup_method,          &popcount_method,
-    &paired_method,           &narrow_method};
+static const convolution_method *const convolution_methods[] = {&direct_method,
+                                                                &winograd2_method,
+                                                                &winograd4_method,
+                                                                &winograd_strided_method,
+                                                                &winograd_folded_method,
+                                                                &depthwise_square_method,
+                                                                &depthwise_method,
+                                                                &bfloat16_method,
+                                                                &sparse_method,
+                                                                &sparse_deep_method,
+                                                                &lookup_method,
+                                                                &popcount_method,
+                                                                &paired_method,
+                                                                &narrow_method,
+                                                                &winograd4_strided_method,
+                                                                &winograd2_paired_method,
+                                                                &winograd4_paired_method,
+                                                                &winograd_strided_paired_method,
+                                                                &winograd4_strided_paired_method,
+                                                                &winograd2_bfloat16_method};
 
 /* A planned layer's details. */
 typedef struct method_choice {

@@ -124,14 +124,6 @@ static char *panel_weights(const direct_job *job, size_t group, const panel *col
            columns->first_filter * job->panels.column_bytes;
 }
 
-/* Half a word of bf16 would take in a neighbour's bits, which may be NaN. */
-static bool suits_bfloat16(const convolution *layer) {
-    const plan *work = layer->work;
-    return work->allows_bfloat16 && !layer->is_integer &&
-           layer->channels / layer->groups % 2 == 0 &&
-           kernel_set_can_multiply(work->kernels, work->features, PRODUCT_BFLOAT16);
-}
-
 static bool suits_pairs(const convolution *layer) {
     const product_kind kind = convolution_product(layer);
     return layer->groups == 1 && pairing_kernels(layer->work, kind) != NULL &&
@@ -143,7 +135,7 @@ static double direct_estimate(const convolution *layer, int variant) {
                                  ? narrow_least_run(layer)
                                  : 0;
     if (convolution_is_depthwise(layer) ||
-        (variant == ROUNDED_TO_BFLOAT16 && !suits_bfloat16(layer)) ||
+        (variant == ROUNDED_TO_BFLOAT16 && !convolution_suits_bfloat16(layer)) ||
         (variant == PAIRED && !suits_pairs(layer)) || (variant == NARROW && least_run == 0)) {
         return INFINITY;
     }
@@ -151,8 +143,8 @@ static double direct_estimate(const convolution *layer, int variant) {
     const double pixels = (double)layer->images * layer->frame.y.output * layer->frame.x.output;
     const double weight_bytes = (double)(layer->groups * job.panels.bytes);
     if (variant == PAIRED) {
-        return pairing_cycles(layer->work, job.kind, &job.panels,
-                              (double)round_up((int64_t)pixels, QUAD_ROWS), weight_bytes);
+        return pairing_cycles(layer->work, job.kind, (double)round_up((int64_t)pixels, QUAD_ROWS),
+                              (double)job.panels.word_count, job.panels.vector_count, weight_bytes);
     }
 
     /* Ending a run of narrow products costs about a word. Most are twice the shortest possible. */
@@ -293,9 +285,7 @@ static void multiply_panels(const direct_job *job, product next, span indices, s
 
 /* Piece `index` of `count` near-equal pieces of some pixels. Paired products get whole quads. */
 static span pixel_span(const direct_job *job, size_t pixel_count, size_t count, size_t index) {
-    const size_t unit = job->paired != NULL ? QUAD_ROWS : 1;
-    const span units = span_of((pixel_count + unit - 1) / unit, count, index);
-    return (span){units.first * unit, MIN(units.end * unit, pixel_count)};
+    return span_in_units(pixel_count, job->paired != NULL ? QUAD_ROWS : 1, count, index);
 }
 
 /* Some panels of at most task_pixels pixels of one image. The first of those goes to `output`. */
@@ -438,7 +428,7 @@ static void pack_weights(plan *work, direct_job *job) {
         const paired_matrix matrix = {job->kind,
                                       &job->panels,
                                       job->weights,
-                                      .count = 1,
+                                      .filter_bytes = job->panels.column_bytes,
                                       .largest_input = UINT8_MAX,
                                       .shifts = job->packing.shifts};
         job->packing.word_scales = pairing_prepare(work, &matrix);
@@ -522,8 +512,12 @@ static void direct_prepare(plan *work, const convolution *layer, int variant,
     plan_add(work, next, &job, sizeof job);
 }
 
-#define DIRECT_METHOD(method_name, kind) \
-    { .name = (method_name), .estimate = direct_estimate, .prepare = direct_prepare, .variant = (kind), .reads = LAYOUT_CHANNELS_LAST, .writes = LAYOUT_CHANNELS_LAST, .takes_slices = true }
+#define DIRECT_METHOD(method_name, kind)                                                           \
+    {                                                                                              \
+        .name = (method_name), .estimate = direct_estimate, .prepare = direct_prepare,             \
+        .variant = (kind), .reads = LAYOUT_CHANNELS_LAST, .writes = LAYOUT_CHANNELS_LAST,          \
+        .takes_slices = true                                                                       \
+    }
 
 const convolution_method direct_method = DIRECT_METHOD("direct", PLAIN);
 const convolution_method bfloat16_method = DIRECT_METHOD("bfloat16", ROUNDED_TO_BFLOAT16);

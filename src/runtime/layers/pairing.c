@@ -22,22 +22,21 @@ panel_set pairing_panels(const plan *work, size_t filters, size_t word_count) {
 }
 
 /* Over the plain kernel, as timed on Zen 3 for 8 lanes and on Zen 5 for 16. */
-static double pairing_speedup(const plan *work, product_kind kind) {
+static double pairing_speedup(const plan *work) {
     if ((work->features & CPU_SPARE_ADDERS) == 0) {
         return 0.75;
     }
-    return work->kernels->lanes == 16 ? 1.4 : kind == PRODUCT_FLOAT ? 1.2 : 1.12;
+    return work->kernels->lanes == 16 ? 1.4 : 1.12;
 }
 
-double pairing_cycles(const plan *work, product_kind kind, const panel_set *panels, double rows,
-                      double weight_bytes) {
+double pairing_cycles(const plan *work, product_kind kind, double rows, double words,
+                      size_t vector_count, double weight_bytes) {
     /* A tile's first and last steps cost about as much as its header's words and as many more. */
-    const double words = (double)(panels->word_count + PANEL_HEADER_WORDS);
+    const double products = rows * (words + PANEL_HEADER_WORDS) * (double)vector_count;
     const double vector_cycles = kind == PRODUCT_FLOAT ? 3.5 : 1.5;
     const double row_cycles = kind == PRODUCT_FLOAT ? 10 : 4;
-    return product_cycles(rows * words * (double)panels->vector_count / pairing_speedup(work, kind),
-                          weight_bytes) +
-           rows * (words / (double)panels->lanes * vector_cycles + row_cycles);
+    return product_cycles(products / pairing_speedup(work), weight_bytes) +
+           rows * (words / work->kernels->lanes * vector_cycles + row_cycles);
 }
 
 /* One panel of a matrix. */
@@ -51,8 +50,8 @@ typedef struct paired_panel {
 
 static paired_panel paired_panel_of(const paired_matrix *matrix, size_t index) {
     const panel own = panel_of(matrix->panels, index);
-    const size_t place = own.first_filter * matrix->count + own.columns * matrix->index;
-    uint32_t *header = (uint32_t *)(matrix->weights + place * matrix->panels->column_bytes);
+    uint32_t *header = (uint32_t *)(matrix->weights + own.first_filter * matrix->filter_bytes +
+                                    own.columns * matrix->filter_start);
     return (paired_panel){own.columns, matrix->panels->word_count - PANEL_HEADER_WORDS,
                           header + PANEL_TERMS * own.columns, header + PANEL_SCALES * own.columns,
                           header + PANEL_HEADER_WORDS * own.columns};

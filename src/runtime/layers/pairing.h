@@ -10,20 +10,20 @@ const paired_kernels *pairing_kernels(const plan *work, product_kind kind);
 /* The panels for filters of this many words. Each column has its header before them. */
 panel_set pairing_panels(const plan *work, size_t filters, size_t word_count);
 
-/* Rough cycles for packing this many rows and multiplying them by all the panels, of which
- * weight_bytes come from memory. */
-double pairing_cycles(const plan *work, product_kind kind, const panel_set *panels, double rows,
-                      double weight_bytes);
+/* Rough cycles for packing some rows and multiplying them by some vectors of columns. The words
+ * include a column's header. */
+double pairing_cycles(const plan *work, product_kind kind, double rows, double words,
+                      size_t vector_count, double weight_bytes);
 
 /* One matrix of weights, as [word][column] after each panel's header. */
 typedef struct paired_matrix {
     product_kind kind;
     const panel_set *panels;
 
-    /* It is one of several that lie as [panel][matrix]. */
+    /* It may be one of several that lie as [panel][matrix]. */
     char *weights;
-    size_t index;
-    size_t count;
+    size_t filter_bytes; /* Of one filter in them all, */
+    size_t filter_start; /* and in those before this one. */
 
     int largest_input; /* Of int16. A panel that leaves no room for it is not paired. */
     byte_shifts shifts;

@@ -1,15 +1,12 @@
 /* Convolution by Winograd's method. A task transforms a block of tiles, multiplies each of their
  * points by that point's weights, and transforms each panel of results back while it is still in
- * the cache. In integers it gives exactly the sums of the direct method.
- *
- * A 7x7 first layer of stride 2 is folded: each 2x2 pixels count as one with four times the
- * channels, under a 4x4 filter of stride 1. */
-#include "runtime/layers/convolution.h"
+ * the cache. In integers it gives exactly the sums of the direct method. */
+#include "runtime/layers/winograd.h"
+
+#include "runtime/layers/pairing.h"
 
 #include <math.h>
 #include <string.h>
-
-#define POINT_LIMIT (WINOGRAD_SIDE_LIMIT * WINOGRAD_SIDE_LIMIT)
 
 /* A block's transformed input should stay in the second-level cache; but the fewer its tiles, the
  * more often the weights are read. */
@@ -17,418 +14,480 @@
 #define BLOCK_TILE_LIMIT 48
 #define BLOCK_TILE_FLOOR 24
 
-/* Transformed weights are up to eight times the bytes. With few tiles to use them, they would
+/* What lies between the two passes of a transform should stay in the first-level cache. */
+#define RUN_BYTES 16384
+
+/* Transformed weights are up to eighteen times the bytes. With few tiles to use them, they would
  * double the memory and the start-up time of a ResNet-50 for 2% of its speed. */
 #define LARGE_WEIGHT_BYTES 2000000
 #define LARGE_WEIGHT_LEAST_TILES 50
 
-/* With more, the direct method is efficient enough. */
-#define FOLDED_CHANNEL_LIMIT 4
+/* A method's variant is one of the shapes, with any of the flags after them. */
+enum {
+    SMALL_TILES, /* 3x3 filters of stride 1, */
+    LARGE_TILES,
+    SMALL_STRIDED_TILES, /* 3x3 and 4x4 ones of stride 2, */
+    LARGE_STRIDED_TILES,
+    FOLDED, /* and larger ones of stride 2. */
+    SHAPE_MASK = 7,
+    IN_PAIRS = 8,
+    IN_BFLOAT16 = 16,
+};
 
-/* Tiles whose sums are finished together. */
-#define GROUP_TILES 4
-
-typedef struct winograd_job {
-    convolution layer;
-    winograd_kind kind;
-    const winograd_form *form;
-    int size;
-    size_t channels; /* After folding. */
-    size_t point_count;
-    size_t tile_columns;
-    size_t image_tiles;
-    size_t tile_bytes; /* One point of one transformed tile. */
-    panel_set panels;  /* Of one point. */
-    char *weights;     /* [panel][point][word][column] */
-    char *padding;     /* One pixel of it. */
-    size_t *tile_offsets;
-
-    task_grid grid;
-    size_t input_point_bytes;
-    size_t product_point_bytes;
-    size_t inputs_at; /* In the scratch. */
-    size_t products_at;
-    size_t sums_at;
-} winograd_job;
-
-static product_kind product_of(const convolution *layer) {
-    return layer->is_integer ? PRODUCT_INT16 : PRODUCT_FLOAT;
+static winograd_kind kind_of_variant(const convolution *layer, int variant) {
+    static const winograd_kind kinds[] = {WINOGRAD_2_3, WINOGRAD_4_3, WINOGRAD_2_2, WINOGRAD_4_2,
+                                          WINOGRAD_3_4};
+    return (variant & SHAPE_MASK) == FOLDED && layer->frame.x.kernel < 7
+               ? WINOGRAD_4_3
+               : kinds[variant & SHAPE_MASK];
 }
 
-static winograd_job describe_winograd(const convolution *layer, winograd_kind kind) {
+static int stride_of_variant(int variant) {
+    return (variant & SHAPE_MASK) >= SMALL_STRIDED_TILES ? 2 : 1;
+}
+
+static product_kind product_of_variant(const convolution *layer, int variant) {
+    return (variant & IN_BFLOAT16) != 0 ? PRODUCT_BFLOAT16
+           : layer->is_integer          ? PRODUCT_INT16
+                                        : PRODUCT_FLOAT;
+}
+
+static void describe_points(winograd_job *job) {
+    const plan *work = job->layer.work;
+    const int side = job->form->side;
+    for (int point = 0; point < side * side; point++) {
+        const size_t phases = (size_t)winograd_phase_count(job, point / side);
+        const size_t words = winograd_phase_words(job, point % side);
+        const panel_set panels = job->paired != NULL
+                                     ? pairing_panels(work, job->layer.filters, phases * words)
+                                     : panel_set_of(&work->kernels->products[job->product],
+                                                    job->layer.filters, phases, words);
+        *(panel_set *)winograd_point_panels(job, point / side, point % side) = panels;
+        job->point_starts[point + 1] = job->point_starts[point] + panels.column_bytes;
+    }
+}
+
+static winograd_job describe_winograd(const convolution *layer, int variant) {
     const kernel_set *kernels = layer->work->kernels;
-    const winograd_form *form = winograd_form_of(kind);
-    int size = form->size;
     winograd_job job = {.layer = *layer,
-                        .kind = kind,
-                        .form = form,
-                        .size = size,
-                        .channels = layer->channels * (kind == WINOGRAD_WIDE ? 4 : 1),
-                        .point_count = (size_t)form->side * form->side};
-    job.tile_columns = (size_t)divide_up(layer->frame.x.output, size);
-    job.image_tiles = job.tile_columns * (size_t)divide_up(layer->frame.y.output, size);
-    const size_t word_count = layer->is_integer ? (job.channels + 1) / 2 : job.channels;
-    job.tile_bytes = (size_t)round_up((int64_t)word_count, kernels->lanes) * WORD_BYTES;
-    job.panels = panel_set_of(&kernels->products[product_of(layer)], layer->filters, 1, word_count);
+                        .kind = kind_of_variant(layer, variant),
+                        .stride = stride_of_variant(variant),
+                        .product = product_of_variant(layer, variant),
+                        .element_bytes = layer->is_integer ? sizeof(int16_t) : sizeof(float)};
+    job.form = winograd_form_of(job.kind);
+    job.point_count = (size_t)job.form->side * job.form->side;
+    job.tile_columns = (size_t)divide_up(layer->frame.x.output, job.form->size);
+    job.image_tiles = job.tile_columns * (size_t)divide_up(layer->frame.y.output, job.form->size);
+    job.paired = (variant & IN_PAIRS) != 0 ? &kernels->paired[job.product] : NULL;
+    job.multiply =
+        job.paired != NULL ? job.paired->multiply : kernels->products[job.product].multiply;
+    job.phase_bytes = (size_t)round_up((int64_t)(job.stride * layer->channels * job.element_bytes),
+                                       (int64_t)kernels->lanes * WORD_BYTES);
+    job.phase_offsets[1] = job.phase_bytes;
+    describe_points(&job);
     return job;
 }
 
-static char *winograd_panel_weights(const winograd_job *job, const panel *columns) {
-    return job->weights + columns->first_filter * job->point_count * job->panels.column_bytes;
-}
-
-static size_t weight_bytes(const winograd_job *job) {
-    return job->point_count * job->panels.bytes;
-}
-
-static bool suits_axis(const window_axis *axis, winograd_kind kind) {
-    return axis->kernel == (kind == WINOGRAD_WIDE ? 7 : 3) && axis->dilation == 1 &&
-           axis->stride == (kind == WINOGRAD_STRIDED || kind == WINOGRAD_WIDE ? 2 : 1);
-}
-
-static bool suits_layer(const convolution *layer, winograd_kind kind) {
-    /* Byte products are twice as fast as those of int16, which is more than the strided form saves.
-     */
-    if ((kind == WINOGRAD_STRIDED && convolution_product(layer) == PRODUCT_BYTES) ||
-        (kind == WINOGRAD_WIDE && (layer->is_integer || layer->channels > FOLDED_CHANNEL_LIMIT))) {
+static bool suits_layer(const convolution *layer, int variant) {
+    const window *frame = &layer->frame;
+    const winograd_form *form = winograd_form_of(kind_of_variant(layer, variant));
+    const int stride = stride_of_variant(variant);
+    if (((variant & IN_PAIRS) != 0 &&
+         pairing_kernels(layer->work, product_of_variant(layer, variant)) == NULL) ||
+        ((variant & IN_BFLOAT16) != 0 && !convolution_suits_bfloat16(layer))) {
         return false;
     }
-    return suits_axis(&layer->frame.y, kind) && suits_axis(&layer->frame.x, kind) &&
-           layer->groups == 1 && layer->weight_shifts == NULL &&
-           layer->largest_sum <= INT32_MAX >> winograd_form_of(kind)->gain_shift;
+    return frame->y.kernel == frame->x.kernel && divide_up(frame->x.kernel, stride) == form->taps &&
+           frame->y.stride == stride && frame->x.stride == stride && frame->y.dilation == 1 &&
+           frame->x.dilation == 1 && layer->groups == 1 && layer->weight_shifts == NULL &&
+           layer->largest_sum <= INT32_MAX >> form->gain_shift;
 }
 
 static double winograd_estimate(const convolution *layer, int variant) {
-    if (layer->work->kernels->floats.winograd_input == NULL ||
-        !suits_layer(layer, (winograd_kind)variant)) {
+    if (layer->work->kernels->floats.winograd_input == NULL || !suits_layer(layer, variant)) {
         return INFINITY;
     }
-    winograd_job job = describe_winograd(layer, (winograd_kind)variant);
-    if (convolution_product(layer) == PRODUCT_BYTES && weight_bytes(&job) > LARGE_WEIGHT_BYTES &&
+    const winograd_job job = describe_winograd(layer, variant);
+    const double weight_bytes = (double)winograd_weight_bytes(&job);
+    if (convolution_product(layer) == PRODUCT_BYTES && weight_bytes > LARGE_WEIGHT_BYTES &&
         layer->images * job.image_tiles < LARGE_WEIGHT_LEAST_TILES) {
         return INFINITY;
     }
-    double points = (double)(layer->images * job.image_tiles * job.point_count);
-    double input_vectors = (double)job.tile_bytes / (double)(job.panels.lanes * WORD_BYTES);
-    double output_vectors = (double)job.panels.vector_count;
-    double point_cycles = job.size == 2 ? 3 : 4;
-    return product_cycles(points * (double)job.panels.word_count * output_vectors,
-                          (double)weight_bytes(&job)) +
-           points * (input_vectors + output_vectors) * point_cycles;
+    const panel_set *panels = &job.panels[0][0];
+    const double tiles = (double)round_up((int64_t)(layer->images * job.image_tiles),
+                                          job.paired != NULL ? QUAD_ROWS : 1);
+    const double points = tiles * (double)job.point_count;
+    const double words =
+        (double)job.point_starts[job.point_count] / (double)(job.point_count * WORD_BYTES);
+    const double input_vectors =
+        (double)job.stride * (double)job.phase_bytes / (double)(panels->lanes * WORD_BYTES);
+
+    /* Each vector of each point takes about this many cycles to transform, and to store as a sum.
+     */
+    const double transforming = points * (3.5 * input_vectors + 4 * (double)panels->vector_count);
+    return transforming +
+           (job.paired != NULL
+                ? pairing_cycles(layer->work, job.product, points, words, panels->vector_count,
+                                 weight_bytes)
+                : product_cycles(points * words * (double)panels->vector_count, weight_bytes));
 }
 
-typedef struct tile_place {
+/* Adjacent tiles of one row of tiles. */
+typedef struct tile_run {
+    size_t index; /* Of the first, in its block. */
+    size_t count;
     size_t image;
     int y; /* Of its first output. */
     int x;
-} tile_place;
+} tile_run;
 
-static tile_place place_of(const winograd_job *job, size_t tile) {
-    size_t within = tile % job->image_tiles;
-    return (tile_place){tile / job->image_tiles, (int)(within / job->tile_columns) * job->size,
-                        (int)(within % job->tile_columns) * job->size};
-}
-
-static void step_to_next_tile(const winograd_job *job, tile_place *place) {
-    place->x += job->size;
-    if (place->x >= job->layer.frame.x.output) {
-        place->x = 0;
-        place->y += job->size;
+/* Moves on to the block's next run, of at most `limit` tiles. A run starts as {0}. */
+static bool next_run(const winograd_job *job, span block, size_t limit, tile_run *run) {
+    run->index += run->count;
+    const size_t tile = block.first + run->index;
+    if (tile == block.end) {
+        return false;
     }
-    if (place->y >= job->layer.frame.y.output) {
-        place->y = 0;
-        place->image++;
-    }
+    const size_t within = tile % job->image_tiles;
+    const size_t column = within % job->tile_columns;
+    run->count = MIN(MIN(block.end - tile, job->tile_columns - column), limit);
+    run->image = tile / job->image_tiles;
+    run->y = (int)(within / job->tile_columns) * job->form->size;
+    run->x = (int)column * job->form->size;
+    return true;
 }
 
 static const element_kernels *transforms_of(const convolution *layer) {
-    return element_kernels_for(layer->work, layer->is_integer ? PARE_UINT8 : PARE_FLOAT32);
+    return layer->is_integer ? &layer->work->kernels->bytes : &layer->work->kernels->floats;
 }
 
-typedef float folded_pixel[4 * FOLDED_CHANNEL_LIMIT];
+static size_t vector_bytes_of(const winograd_job *job) {
+    return job->panels[0][0].lanes * WORD_BYTES;
+}
 
-/* The folded pixel whose top left is at this tap of the tile. */
-static void fold_pixel(const winograd_job *job, const float *image, tile_place place, int y, int x,
-                       folded_pixel target) {
-    const window *frame = &job->layer.frame;
-    size_t channels = job->layer.channels;
-    int64_t first = window_pixel(frame, place.y, place.x, y, x);
-    if (first >= 0 && window_pixel(frame, place.y, place.x, y + 1, x + 1) >= 0) {
-        /* A copy of a fixed size is one instruction, and what it writes too much does no harm. */
-        memcpy(target, image + first * channels, sizeof(folded_pixel) / 2);
-        memcpy(target + 2 * channels, image + (first + frame->x.input) * channels,
-               sizeof(folded_pixel) / 2);
+/* How many pixels of each row so many tiles read. */
+static size_t pixels_of_tiles(const winograd_job *job, size_t count) {
+    return (count * job->form->size + job->form->taps - 1) * job->stride;
+}
+
+/* B' down some columns of pixels, into the band. Rows that are NULL are padding. It may write a
+ * vector past its last pixel. */
+static void transform_columns(const winograd_job *job, const char *const *rows, span columns,
+                              char *band) {
+    const convolution *layer = &job->layer;
+    const size_t count = columns.end - columns.first;
+    if (count == 0) {
         return;
     }
-    for (int i = 0; i < 4; i++) {
-        int64_t pixel = window_pixel(frame, place.y, place.x, y + i / 2, x + i % 2);
-        memcpy(target + i * channels,
-               pixel < 0 ? (const float *)job->padding : image + pixel * channels,
-               channels * sizeof *image);
+    const size_t pixel_bytes = layer->channels * job->element_bytes;
+    const bool is_dense =
+        layer->input_pixel_bytes == layer->channels * convolution_input_bytes(layer);
+    winograd_pass pass = {.kind = job->kind,
+                          .output = band + columns.first * pixel_bytes,
+                          .output_step = job->band_row_bytes,
+                          .vector_count =
+                              ((is_dense ? count : 1) * pixel_bytes - 1) / vector_bytes_of(job) + 1,
+                          .count = is_dense ? 1 : count,
+                          .input_stride = layer->input_pixel_bytes,
+                          .output_stride = pixel_bytes};
+    for (int i = 0; i < job->form->side; i++) {
+        pass.inputs[i] = rows[i] != NULL ? rows[i] : job->padding;
     }
+    transforms_of(layer)->winograd_input(&pass);
 }
 
-static void transform_tiles(const winograd_job *job, span tiles, char *target) {
+/* Fills the band, [row of points][pixel][channel], from one phase of the rows that a run reads. */
+static void transform_down(const winograd_job *job, const tile_run *run, int phase, char *band) {
+    static const char *const only_padding[WINOGRAD_SIDE_LIMIT] = {0};
     const convolution *layer = &job->layer;
     const window *frame = &layer->frame;
-    size_t pixel_bytes = layer->channels * convolution_input_bytes(layer);
-    size_t image_bytes = pixel_bytes * frame->y.input * frame->x.input;
-    int side = job->form->side;
-    _Alignas(MEMORY_ALIGNMENT) folded_pixel folded[POINT_LIMIT] = {{0}};
-    tile_place place = place_of(job, tiles.first);
-    for (size_t tile = tiles.first; tile < tiles.end; tile++, target += job->tile_bytes) {
-        const char *image = (char *)layer->input->data + place.image * image_bytes;
-        const void *pixels[POINT_LIMIT];
-        int64_t first = window_pixel(frame, place.y, place.x, 0, 0);
-        bool is_inside =
-            first >= 0 && window_pixel(frame, place.y, place.x, side - 1, side - 1) >= 0;
-        for (int y = 0, point = 0; y < side; y++) {
-            for (int x = 0; x < side; x++, point++) {
-                if (job->kind == WINOGRAD_WIDE) {
-                    fold_pixel(job, (const float *)image, place, 2 * y, 2 * x, folded[point]);
-                    pixels[point] = folded[point];
-                    continue;
-                }
-                int64_t pixel = is_inside ? first + (int64_t)y * frame->x.input + x
-                                          : window_pixel(frame, place.y, place.x, y, x);
-                pixels[point] = pixel < 0 ? job->padding : image + pixel * pixel_bytes;
-            }
+    const int64_t count = (int64_t)pixels_of_tiles(job, run->count);
+    const int64_t left = window_tap(&frame->x, run->x, 0);
+    const span inside = {(size_t)CLAMP(-left, 0, count),
+                         (size_t)CLAMP(frame->x.input - left, 0, count)};
+    const char *rows[WINOGRAD_SIDE_LIMIT] = {0};
+    for (int i = 0; i < job->form->side && inside.first < inside.end; i++) {
+        const int y = window_tap(&frame->y, run->y + i, phase);
+        if (y >= 0 && y < frame->y.input) {
+            const size_t pixel = (run->image * frame->y.input + y) * frame->x.input + MAX(left, 0);
+            rows[i] = (char *)layer->input->data + pixel * layer->input_pixel_bytes;
         }
-        transforms_of(layer)->winograd_input(job->kind, pixels, job->channels, target,
-                                             job->input_point_bytes);
-        step_to_next_tile(job, &place);
+    }
+    transform_columns(job, only_padding, (span){0, inside.first}, band);
+    transform_columns(job, rows, inside, band);
+    transform_columns(job, only_padding, (span){inside.end, (size_t)count}, band);
+}
+
+/* B' along the band's rows, which gives one row phase of the run's tiles. */
+static void transform_across(const winograd_job *job, const tile_run *run, int phase,
+                             const char *band, char *points) {
+    const int side = job->form->side;
+    const size_t folded_bytes = job->stride * job->layer.channels * job->element_bytes;
+    winograd_pass pass = {.kind = job->kind,
+                          .is_second = true,
+                          .output = points + (run->index * job->stride + phase) * job->phase_bytes,
+                          .output_step = job->input_point_bytes,
+                          .vector_count = job->phase_bytes / vector_bytes_of(job),
+                          .count = run->count,
+                          .input_stride = job->form->size * folded_bytes,
+                          .output_stride = job->stride * job->phase_bytes};
+    for (int y = 0; y < side && phase < winograd_phase_count(job, y); y++) {
+        for (int x = 0; x < side; x++) {
+            pass.inputs[x] = band + y * job->band_row_bytes + x * folded_bytes;
+        }
+        transforms_of(&job->layer)->winograd_input(&pass);
+        pass.output += side * job->input_point_bytes;
     }
 }
 
-static void multiply_points(const winograd_job *job, const panel *columns, size_t tile_count,
-                            char *scratch) {
-    static const size_t no_offset = 0;
-    size_t point_bytes = columns->columns * job->panels.column_bytes;
-    const char *weights = winograd_panel_weights(job, columns);
-    const char *weights_end = job->weights + weight_bytes(job);
-    multiply_fn *multiply = job->layer.work->kernels->products[product_of(&job->layer)].multiply;
+/* Products that take their rows in another form get them in the place of the point before. */
+static bool repacks(const winograd_job *job) {
+    return job->paired != NULL || job->product == PRODUCT_BFLOAT16;
+}
+
+static void repack_point(const winograd_job *job, int y, int x, size_t tile_count, char *place) {
+    const char *input = place + job->input_point_bytes;
+    if (job->paired == NULL) {
+        job->layer.work->kernels->products[job->product].convert(
+            input, tile_count * job->phase_bytes / sizeof(float), place);
+        return;
+    }
+    job->paired->pack_rows(&(row_packing){.input = input,
+                                          .row_offsets = job->tile_offsets,
+                                          .row_count = tile_count,
+                                          .segment_offsets = job->phase_offsets,
+                                          .segment_count = (size_t)winograd_phase_count(job, y),
+                                          .segment_bytes = winograd_phase_count(job, x) *
+                                                           job->layer.channels * job->element_bytes,
+                                          .word_scales = job->word_scales[y * job->form->side + x],
+                                          .output = place});
+}
+
+/* Multiplies one row of points by a panel, and applies A' along it. That gives a row of the halves,
+ * which lie as [row of points][tile][column of outputs][filter]. */
+static void multiply_row(const winograd_job *job, size_t index, bool is_first_panel, int y,
+                         size_t tile_count, char *scratch) {
+    const int side = job->form->side;
+    const panel columns = panel_of(&job->panels[0][0], index);
+    const size_t row_bytes = columns.columns * WORD_BYTES;
+    const char *weights_end = job->weights + winograd_weight_bytes(job);
+    winograd_pass pass = {.kind = job->kind,
+                          .output = scratch + job->halves_at + y * job->half_row_bytes,
+                          .output_step = row_bytes,
+                          .vector_count = (size_t)columns.vector_count,
+                          .count = tile_count,
+                          .input_stride = row_bytes,
+                          .output_stride = job->form->size * row_bytes};
     product next = {.row_offsets = job->tile_offsets,
                     .row_count = tile_count,
-                    .segment_offsets = &no_offset,
-                    .segment_count = 1,
-                    .word_count = job->panels.word_count,
-                    .vector_count = columns->vector_count,
-                    .has_paired_tail = columns->has_paired_tail};
-    for (size_t point = 0; point < job->point_count; point++, weights += point_bytes) {
-        next.input = scratch + job->inputs_at + point * job->input_point_bytes;
-        next.weights = weights;
-        next.sums = scratch + job->products_at + point * job->product_point_bytes;
-        next.upcoming = weights + point_bytes;
-        next.upcoming_bytes = MIN(point_bytes, (size_t)(weights_end - next.upcoming));
-        multiply(&next);
-    }
-}
-
-static void finish_pixels(const convolution *layer, const panel *columns, const void *sums,
-                          const uint32_t *pixels, size_t count) {
-    destination to = convolution_destination(layer, 0, layer->output->data, columns->first_filter,
-                                             columns->filter_count);
-    layer->work->kernels->finish(&to, sums, pixels, count);
-    bool activates = layer->table != NULL || layer->activation.kind != ACTIVATION_NONE;
-    for (size_t first = 0, end = 1; activates && first < count; first = end++) {
-        while (end < count && pixels[end] == pixels[end - 1] + 1) {
-            end++;
+                    .segment_offsets = job->phase_offsets,
+                    .vector_count = columns.vector_count};
+    for (int x = 0; x < side; x++) {
+        const size_t point = (size_t)y * side + x;
+        const panel_set *panels = winograd_point_panels(job, y, x);
+        char *input = scratch + job->inputs_at + point * job->input_point_bytes;
+        if (is_first_panel && repacks(job)) {
+            repack_point(job, y, x, tile_count, input);
         }
-        destination run = to;
-        run.output += pixels[first] * to.pixel_bytes;
-        convolution_activate(layer, &run, end - first);
+        next.input = input;
+        next.segment_count = panels->segment_count;
+        next.word_count = panels->word_count - (job->paired != NULL ? PANEL_HEADER_WORDS : 0);
+        next.has_paired_tail = panel_has_paired_tail(panels, &columns);
+        next.weights = winograd_point_weights(job, &columns, point);
+        next.sums = scratch + job->products_at + x * job->product_point_bytes;
+        next.upcoming = winograd_point_weights(job, &columns, point + 1);
+        next.upcoming_bytes = MIN(columns.columns * job->panels[0][0].column_bytes,
+                                  (size_t)(weights_end - next.upcoming));
+        job->multiply(&next);
+        pass.inputs[x] = next.sums;
     }
+    transforms_of(&job->layer)->winograd_output(&pass);
 }
 
-static void finish_tiles(const winograd_job *job, const panel *columns, span tiles, char *scratch) {
+/* A run's outputs: some filters of `width` pixels in each of `height` rows. */
+typedef struct output_patch {
+    destination to;
+    size_t width;
+    int height;
+} output_patch;
+
+static output_patch patch_of(const winograd_job *job, const tile_run *run, span filters) {
     const convolution *layer = &job->layer;
     const window *frame = &layer->frame;
-    size_t row_bytes = columns->columns * WORD_BYTES;
-    char *sums = scratch + job->sums_at;
-    uint32_t pixels[GROUP_TILES * POINT_LIMIT];
-    size_t count = 0;
-    tile_place place = place_of(job, tiles.first);
-    for (size_t i = 0; i < tiles.end - tiles.first; i++) {
-        int height = MIN(job->size, frame->y.output - place.y);
-        int width = MIN(job->size, frame->x.output - place.x);
-        transforms_of(layer)->winograd_output(job->kind, scratch + job->products_at + i * row_bytes,
-                                              job->product_point_bytes, columns->vector_count,
-                                              height, width, sums + count * row_bytes);
-        for (int y = 0; y < height; y++) {
-            size_t row = place.image * frame->y.output + place.y + y;
-            for (int x = 0; x < width; x++) {
-                pixels[count++] = (uint32_t)(row * frame->x.output + place.x + x);
-            }
-        }
-        if ((i + 1) % GROUP_TILES == 0 || i + 1 == tiles.end - tiles.first) {
-            finish_pixels(layer, columns, sums, pixels, count);
-            count = 0;
-        }
-        step_to_next_tile(job, &place);
+    const size_t pixel = (run->image * frame->y.output + run->y) * frame->x.output + run->x;
+    return (output_patch){
+        convolution_destination(layer, pixel,
+                                (char *)layer->output->data + pixel * layer->output_pixel_bytes,
+                                filters.first, filters.end - filters.first),
+        MIN(run->count * job->form->size, (size_t)(frame->x.output - run->x)),
+        MIN(job->form->size, frame->y.output - run->y)};
+}
+
+/* A' down a run's halves, which leaves the sums of its rows of outputs in their place. */
+static void finish_run(const winograd_job *job, const panel *columns, const tile_run *run,
+                       char *halves) {
+    const convolution *layer = &job->layer;
+    output_patch patch = patch_of(
+        job, run, (span){columns->first_filter, columns->first_filter + columns->filter_count});
+    winograd_pass pass = {.kind = job->kind,
+                          .is_second = true,
+                          .output =
+                              halves + run->index * job->form->size * columns->columns * WORD_BYTES,
+                          .output_step = job->half_row_bytes,
+                          .vector_count = patch.width * columns->vector_count,
+                          .count = 1};
+    for (int y = 0; y < job->form->side; y++) {
+        pass.inputs[y] = pass.output + y * job->half_row_bytes;
     }
+    transforms_of(layer)->winograd_output(&pass);
+    for (int y = 0; y < patch.height; y++) {
+        const destination to = destination_at(&patch.to, (size_t)y * layer->frame.x.output, 0);
+        layer->work->kernels->finish(&to, pass.inputs[y], NULL, patch.width);
+    }
+}
+
+static void activate_run(const winograd_job *job, const tile_run *run, span filters) {
+    const output_patch patch = patch_of(job, run, filters);
+    for (int y = 0; y < patch.height; y++) {
+        const destination to = destination_at(&patch.to, (size_t)y * job->layer.frame.x.output, 0);
+        convolution_activate(&job->layer, &to, patch.width);
+    }
+}
+
+/* Paired products get whole quads of tiles. */
+static size_t tile_unit(const winograd_job *job) {
+    return job->paired != NULL ? QUAD_ROWS : 1;
 }
 
 static void winograd_task(void *state, size_t task, int worker) {
     const winograd_job *job = state;
-    span tiles = span_of(job->layer.images * job->image_tiles, job->grid.row_blocks,
-                         task / job->grid.panel_blocks);
-    span indices =
-        span_of(job->panels.count, job->grid.panel_blocks, task % job->grid.panel_blocks);
-    char *scratch = plan_scratch(job->layer.work, worker);
-    transform_tiles(job, tiles, scratch + job->inputs_at);
-    for (size_t index = indices.first; index < indices.end; index++) {
-        panel columns = panel_of(&job->panels, index);
-        multiply_points(job, &columns, tiles.end - tiles.first, scratch);
-        finish_tiles(job, &columns, tiles, scratch);
-    }
-}
-
-/* The widest panel of any kernel set. */
-#define COLUMN_LIMIT 64
-
-/* One tap of one channel, both after folding, of all a panel's filters. */
-static void read_tap(const winograd_job *job, const panel *columns, size_t channel, int y, int x,
-                     float *taps) {
     const convolution *layer = &job->layer;
-    int kernel = layer->frame.x.kernel;
-    if (job->kind == WINOGRAD_WIDE) {
-        y = 2 * y + (int)(channel / layer->channels / 2);
-        x = 2 * x + (int)(channel / layer->channels % 2);
-        channel %= layer->channels;
-    }
-    size_t step = layer->channels * kernel * kernel;
-    size_t index = columns->first_filter * step + (channel * kernel + y) * kernel + x;
-    if (y >= kernel || x >= kernel) {
-        memset(taps, 0, columns->filter_count * sizeof *taps);
-        return;
-    }
-    for (size_t i = 0; i < columns->filter_count; i++, index += step) {
-        taps[i] = layer->is_integer ? (float)((const int8_t *)layer->weights)[index]
-                                    : ((const float *)layer->weights)[index];
-    }
-}
-
-static void weigh_taps(const int16_t *factors, float taps[WINOGRAD_TAP_LIMIT][COLUMN_LIMIT],
-                       size_t count, float scale, float *sums) {
-    for (size_t i = 0; i < count; i++) {
-        sums[i] = (factors[0] * taps[0][i] + factors[1] * taps[1][i] + factors[2] * taps[2][i] +
-                   factors[3] * taps[3][i]) *
-                  scale;
-    }
-}
-
-/* Each entry is for all a panel's filters. Taps that a form does not have stay zero. */
-typedef struct filter_stages {
-    float taps[WINOGRAD_TAP_LIMIT][WINOGRAD_TAP_LIMIT][COLUMN_LIMIT]; /* g, as [x][y] */
-    float row[WINOGRAD_TAP_LIMIT][COLUMN_LIMIT];                      /* One row of G g */
-    float points[POINT_LIMIT][COLUMN_LIMIT];                          /* G g G' */
-} filter_stages;
-
-/* G g G' for one input channel of all a panel's filters. Floats hold the integers exactly. */
-static void transform_filters(const winograd_job *job, const panel *columns, size_t channel,
-                              filter_stages *stages) {
-    const winograd_form *form = job->form;
-    for (int i = 0; i < form->taps * form->taps; i++) {
-        read_tap(job, columns, channel, i / form->taps, i % form->taps,
-                 stages->taps[i % form->taps][i / form->taps]);
-    }
-    for (int y = 0; y < form->side; y++) {
-        for (int x = 0; x < form->taps; x++) {
-            weigh_taps(form->filter_transform[y], stages->taps[x], columns->filter_count, 1,
-                       stages->row[x]);
+    const panel_set *panels = &job->panels[0][0];
+    const span block = span_in_units(layer->images * job->image_tiles, tile_unit(job),
+                                     job->grid.row_blocks, task / job->grid.panel_blocks);
+    const span indices =
+        span_of(panels->count, job->grid.panel_blocks, task % job->grid.panel_blocks);
+    char *scratch = plan_scratch(layer->work, worker);
+    char *points = scratch + job->inputs_at + (repacks(job) ? job->input_point_bytes : 0);
+    for (tile_run run = {0}; next_run(job, block, job->input_run, &run);) {
+        for (int phase = 0; phase < job->stride; phase++) {
+            transform_down(job, &run, phase, scratch + job->band_at);
+            transform_across(job, &run, phase, scratch + job->band_at, points);
         }
-        for (int x = 0; x < form->side; x++) {
-            weigh_taps(form->filter_transform[x], stages->row, columns->filter_count,
-                       job->layer.is_integer ? 1 : 1 / (float)form->gain,
-                       stages->points[y * form->side + x]);
+    }
+
+    span filters = {.first = panel_of(panels, indices.first).first_filter};
+    for (size_t index = indices.first; index < indices.end; index++) {
+        const panel columns = panel_of(panels, index);
+        for (int y = 0; y < job->form->side; y++) {
+            multiply_row(job, index, index == indices.first, y, block.end - block.first, scratch);
+        }
+        for (tile_run run = {0}; next_run(job, block, job->output_run, &run);) {
+            finish_run(job, &columns, &run, scratch + job->halves_at);
+        }
+        filters.end = columns.first_filter + columns.filter_count;
+    }
+    if (layer->table != NULL || layer->activation.kind != ACTIVATION_NONE) {
+        for (tile_run run = {0}; next_run(job, block, SIZE_MAX, &run);) {
+            activate_run(job, &run, filters);
         }
     }
 }
 
-static void pack_panel(const winograd_job *job, const panel *columns) {
-    char *weights = winograd_panel_weights(job, columns);
-    bool is_integer = job->layer.is_integer;
-    filter_stages stages = {0};
-    for (size_t channel = 0; channel < job->channels; channel++) {
-        transform_filters(job, columns, channel, &stages);
-        for (size_t point = 0; point < job->point_count; point++) {
-            size_t word = point * job->panels.word_count + (is_integer ? channel / 2 : channel);
-            char *target = weights + word * columns->columns * WORD_BYTES;
-            if (!is_integer) {
-                memcpy(target, stages.points[point], columns->filter_count * sizeof(float));
-                continue;
-            }
-            for (size_t i = 0; i < columns->filter_count; i++) {
-                ((uint32_t *)target)[i] |= ((uint32_t)(int32_t)stages.points[point][i] & 0xFFFF)
-                                           << (channel % 2 * 16);
-            }
-        }
-    }
-    for (size_t point = 0; point < job->point_count; point++) {
-        panel_pack(&job->panels, columns,
-                   weights + point * columns->columns * job->panels.column_bytes);
-    }
-}
-
-/* An odd number of cache lines, so that the points of a tile fall into different cache sets. */
-static size_t point_stride(size_t bytes) {
+/* An odd number of cache lines, so that the elements of a pass fall into different cache sets. */
+static size_t odd_lines(size_t bytes) {
     return ((size_t)divide_up((int64_t)bytes, MEMORY_ALIGNMENT) | 1) * MEMORY_ALIGNMENT;
 }
 
-static void lay_out_tiles(plan *work, winograd_job *job) {
-    size_t tiles = job->layer.images * job->image_tiles;
-    size_t fitting = BLOCK_INPUT_BYTES / (job->point_count * job->tile_bytes);
-    size_t blocks =
+/* Sets the grid, and returns the most tiles in a block. */
+static size_t cut_into_tasks(const plan *work, winograd_job *job) {
+    const size_t tiles = job->layer.images * job->image_tiles;
+    const size_t fitting = BLOCK_INPUT_BYTES / (job->point_count * job->stride * job->phase_bytes);
+    const size_t blocks =
         (size_t)divide_up((int64_t)tiles, CLAMP(fitting, BLOCK_TILE_FLOOR, BLOCK_TILE_LIMIT));
-    bool splits_weights = job->layer.filters > 4 * tiles &&
-                          panel_set_share_out(&job->panels, (size_t)work->thread_count);
-    job->grid = task_grid_of(work, 1, tiles, blocks, job->panels.count, splits_weights);
+    const bool splits_weights = job->layer.filters > 4 * tiles &&
+                                panel_set_share_out(&job->panels[0][0], (size_t)work->thread_count);
+    job->panels[0][1].count = job->panels[1][0].count = job->panels[1][1].count =
+        job->panels[0][0].count;
+    job->grid = task_grid_of(work, 1, tiles, blocks, job->panels[0][0].count, splits_weights);
+    return (size_t)round_up(divide_up((int64_t)tiles, (int64_t)job->grid.row_blocks),
+                            (int64_t)tile_unit(job));
+}
 
-    size_t block_tiles = (size_t)divide_up((int64_t)tiles, (int64_t)job->grid.row_blocks);
-    size_t row_bytes = job->panels.widest * WORD_BYTES;
-    job->input_point_bytes = point_stride(block_tiles * job->tile_bytes);
-    job->product_point_bytes = point_stride(block_tiles * row_bytes);
+static void lay_out_scratch(plan *work, winograd_job *job, size_t block_tiles) {
+    const winograd_form *form = job->form;
+    const size_t tile_bytes = job->stride * job->phase_bytes;
+    const size_t pixel_bytes = job->layer.channels * job->element_bytes;
+    const size_t row_bytes = job->panels[0][0].widest * WORD_BYTES;
+    const size_t run_bytes = RUN_BYTES / (form->side * form->size);
+    job->input_run = CLAMP(run_bytes / (job->stride * pixel_bytes), 2, BLOCK_TILE_LIMIT);
+    job->output_run = MAX(run_bytes / row_bytes, 4);
+    job->band_row_bytes =
+        odd_lines(pixels_of_tiles(job, job->input_run) * pixel_bytes + KERNEL_SLACK_BYTES);
+    job->input_point_bytes = odd_lines(
+        job->paired == NULL
+            ? block_tiles * tile_bytes
+            : block_tiles / QUAD_ROWS * quad_bytes(tile_bytes / WORD_BYTES) + QUAD_SLACK_BYTES);
+    job->product_point_bytes = odd_lines(block_tiles * row_bytes);
+    job->half_row_bytes = odd_lines(block_tiles * form->size * row_bytes);
+
     size_t total = 0;
-    job->inputs_at = scratch_piece(&total, job->point_count * job->input_point_bytes);
-    job->products_at = scratch_piece(&total, job->point_count * job->product_point_bytes);
-    job->sums_at = scratch_piece(&total, row_bytes * GROUP_TILES * job->size * job->size);
+    job->band_at = scratch_piece(&total, form->side * job->band_row_bytes);
+    job->inputs_at =
+        scratch_piece(&total, (job->point_count + repacks(job)) * job->input_point_bytes);
+    job->products_at = scratch_piece(&total, form->side * job->product_point_bytes);
+    job->halves_at = scratch_piece(&total, form->side * job->half_row_bytes);
     plan_reserve_scratch(work, total);
 }
 
 static void winograd_prepare(plan *work, const convolution *layer, int variant,
                              operation_info *info) {
-    winograd_job job = describe_winograd(layer, (winograd_kind)variant);
-    size_t padding_bytes = layer->channels * sizeof(float) + KERNEL_SLACK_BYTES;
-    job.weights = arena_allocate(&work->memory, weight_bytes(&job), 1);
+    winograd_job job = describe_winograd(layer, variant);
+    const size_t block_tiles = cut_into_tasks(work, &job);
+    lay_out_scratch(work, &job, block_tiles);
+    const size_t padding_bytes =
+        pixels_of_tiles(&job, job.input_run) * layer->input_pixel_bytes + KERNEL_SLACK_BYTES;
+    job.weights = arena_allocate(&work->memory, winograd_weight_bytes(&job), 1);
     job.padding = arena_allocate(&work->memory, padding_bytes, 1);
-    job.tile_offsets = arena_allocate(&work->memory, BLOCK_TILE_LIMIT, sizeof(size_t));
+    job.tile_offsets = arena_allocate(&work->memory, block_tiles, sizeof(size_t));
     if (job.weights == NULL || job.padding == NULL || job.tile_offsets == NULL) {
         return;
     }
     memset(job.padding, layer->zero_point, padding_bytes);
-    for (size_t tile = 0; tile < BLOCK_TILE_LIMIT; tile++) {
-        job.tile_offsets[tile] = tile * job.tile_bytes;
+    for (size_t tile = 0; tile < block_tiles; tile++) {
+        job.tile_offsets[tile] =
+            tile * job.stride * job.phase_bytes / (job.product == PRODUCT_BFLOAT16 ? 2 : 1);
     }
-    lay_out_tiles(work, &job);
-    for (size_t index = 0; index < job.panels.count; index++) {
-        panel columns = panel_of(&job.panels, index);
-        pack_panel(&job, &columns);
-    }
+    winograd_pack_weights(work, &job);
 
-    info->product = product_of(layer);
+    info->product = job.product;
     plan_add_tasks(work, *info, winograd_task, job.grid.row_blocks * job.grid.panel_blocks, &job,
                    sizeof job);
 }
 
-const convolution_method winograd2_method = {"winograd2",          winograd_estimate,
-                                             winograd_prepare,     WINOGRAD_2,
-                                             LAYOUT_CHANNELS_LAST, LAYOUT_CHANNELS_LAST};
-const convolution_method winograd4_method = {"winograd4",          winograd_estimate,
-                                             winograd_prepare,     WINOGRAD_4,
-                                             LAYOUT_CHANNELS_LAST, LAYOUT_CHANNELS_LAST};
-const convolution_method winograd_strided_method = {"winograd_strided",   winograd_estimate,
-                                                    winograd_prepare,     WINOGRAD_STRIDED,
-                                                    LAYOUT_CHANNELS_LAST, LAYOUT_CHANNELS_LAST};
-const convolution_method winograd_folded_method = {"winograd_folded",    winograd_estimate,
-                                                   winograd_prepare,     WINOGRAD_WIDE,
-                                                   LAYOUT_CHANNELS_LAST, LAYOUT_CHANNELS_LAST};
+#define WINOGRAD_METHOD(method_name, kind)                                                         \
+    {                                                                                              \
+        .name = (method_name), .estimate = winograd_estimate, .prepare = winograd_prepare,         \
+        .variant = (kind), .reads = LAYOUT_CHANNELS_LAST, .writes = LAYOUT_CHANNELS_LAST,          \
+        .takes_slices = true                                                                       \
+    }
+
+const convolution_method winograd2_method = WINOGRAD_METHOD("winograd2", SMALL_TILES);
+const convolution_method winograd4_method = WINOGRAD_METHOD("winograd4", LARGE_TILES);
+const convolution_method winograd_strided_method =
+    WINOGRAD_METHOD("winograd_strided", SMALL_STRIDED_TILES);
+const convolution_method winograd4_strided_method =
+    WINOGRAD_METHOD("winograd4_strided", LARGE_STRIDED_TILES);
+const convolution_method winograd_folded_method = WINOGRAD_METHOD("winograd_folded", FOLDED);
+const convolution_method winograd2_paired_method =
+    WINOGRAD_METHOD("winograd2_paired", SMALL_TILES | IN_PAIRS);
+const convolution_method winograd4_paired_method =
+    WINOGRAD_METHOD("winograd4_paired", LARGE_TILES | IN_PAIRS);
+const convolution_method winograd_strided_paired_method =
+    WINOGRAD_METHOD("winograd_strided_paired", SMALL_STRIDED_TILES | IN_PAIRS);
+const convolution_method winograd4_strided_paired_method =
+    WINOGRAD_METHOD("winograd4_strided_paired", LARGE_STRIDED_TILES | IN_PAIRS);
+
+/* Larger tiles would multiply the error of bf16 by ten. */
+const convolution_method winograd2_bfloat16_method =
+    WINOGRAD_METHOD("winograd2_bfloat16", SMALL_TILES | IN_BFLOAT16);
