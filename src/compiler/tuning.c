@@ -21,8 +21,9 @@
 #define PATIENCE_SECONDS 4
 #define LEAST_ROUND_COUNT 3
 
-/* One for each method, and the untuned choice. */
-#define PLAN_LIMIT 16
+/* In the first plan, each layer has the method with the least estimate; in the second, the next;
+ * and so on. Each plan holds all the weights. */
+#define PLAN_LIMIT 5
 
 typedef struct trial {
     pare_context *context;
@@ -93,17 +94,12 @@ static pare_status time_methods(const pare_engine *engine, context_options optio
     if (is_covered(cache, trials[0].context)) {
         return PARE_OK;
     }
-    unsigned untried = 0;
-    for (size_t i = 0; i < context_operation_count(trials[0].context); i++) {
-        unsigned choices = context_operation(trials[0].context, i)->method_choices;
-        untried |= (choices & (choices - 1)) != 0 ? choices : 0;
-    }
     size_t count = 1;
-    for (size_t method = 0; count < PLAN_LIMIT && context_method_name(method) != NULL; method++) {
-        if ((untried >> method & 1) != 0) {
-            options.method = context_method_name(method);
-            TRY(trial_start(&trials[count++], engine, &options, error));
-        }
+    for (size_t i = 0; i < context_operation_count(trials[0].context); i++) {
+        count = CLAMP(context_operation(trials[0].context, i)->contender_count, count, PLAN_LIMIT);
+    }
+    for (options.method_rank = 1; options.method_rank < count; options.method_rank++) {
+        TRY(trial_start(&trials[options.method_rank], engine, &options, error));
     }
     double end = clock_seconds() + PATIENCE_SECONDS;
     for (size_t turn = 0; turn < ROUND_COUNT * count; turn++) {

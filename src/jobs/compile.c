@@ -30,8 +30,8 @@ static const char *default_name(const char *path, arena *memory) {
 
 /* Kernels of an earlier model or target would be compiled along with the new ones. */
 static const char *const *name_kernel_files(const char *name, arena *memory) {
-    static const char *const sets[] = {"portable",    "neon",   "avx2",
-                                       "avx2_sparse", "avx512", "avx512_sparse"};
+    static const char *const sets[] = {"portable", "neon",           "avx2",   "avx2_sparse",
+                                       "avxvnni",  "avxvnni_sparse", "avx512", "avx512_sparse"};
     const char **files = arena_allocate(memory, ARRAY_COUNT(sets) + 1, sizeof *files);
     for (size_t i = 0; files != NULL && i < ARRAY_COUNT(sets); i++) {
         files[i] = arena_format(memory, "%s_%s.c", name, sets[i]);

@@ -53,10 +53,6 @@ static inline size_t depthwise_block_words(product_kind kind, const depthwise_pr
            (size_t)(job->has_flat_line ? (job->taps + depth - 1) / depth : 0);
 }
 
-typedef struct spread_block {
-    char unused;
-} spread_block;
-
 /* A shorter way for the commonest depthwise layer: 3 x 3 on bytes, with a bounded epilogue that
  * writes bytes and has no residual. */
 typedef struct depthwise_square {

@@ -43,7 +43,6 @@ typedef struct product_kernels {
 
     multiply_fn *multiply;
     void (*depthwise)(const depthwise_product *job);
-    void (*spread)(const spread_block *block);
 
     /* Turns `count` elements of an image, bytes or floats, into those of this kind. */
     void (*convert)(const void *input, size_t count, void *output);

@@ -40,6 +40,7 @@ typedef enum kernel_group {
     GROUP_SPARSE_BLOCKS = 1 << 20,
     GROUP_NARROW = 1 << 25,
     GROUP_PAIRED = 1 << 26, /* Moved up by the kind of product. */
+    GROUPS_PAIRED = 15 * GROUP_PAIRED,
 } kernel_group;
 
 #define KERNEL_LIST(KERNEL)                                                                        \

@@ -126,6 +126,7 @@ static pare_status build_plan(const pare_context *context, const context_options
     work->strips = options->strips;
     work->tap_observer = options->tap_observer;
     work->forced_method = options->method;
+    work->method_rank = options->method_rank;
     for (size_t i = 0; i < engine->hint_count; i++) {
         name_map_put(&work->hinted_methods, &work->memory, engine->hints[i].shape_key,
                      (void *)engine->hints[i].method);

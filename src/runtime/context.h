@@ -36,8 +36,11 @@ typedef struct context_options {
     int thread_count;
     const shape *input_shapes; /* One for each input, in place of batch_size; or NULL. */
 
-    /* For tuning and tests: the method to take wherever it applies, whatever the hints say. */
+    /* For tracing and tests: the method to take wherever it applies, whatever the hints say. */
     const char *method;
+
+    /* For tuning: layers without a hint pass over this many of their most promising methods. */
+    size_t method_rank;
 
     /* Other kernels than the fastest, which the CPU must be able to run. */
     const kernel_set *kernels;
@@ -74,6 +77,7 @@ typedef struct operation_info {
     const char *method;
     const char *shape_key;   /* Set for a convolution or dense layer. Equal for like layers. */
     unsigned method_choices; /* Bit i is set if context_method_name(i) could compute it. */
+    size_t contender_count;  /* How many of those are worth timing. */
     bool is_integer;
     bool is_binary;
     product_kind product; /* That its multiply-accumulates run on. */

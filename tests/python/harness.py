@@ -16,7 +16,7 @@ FASHION_MNIST = Path("/usr/share/datasets/fashion-mnist")
 
 
 # Each caps the kernels, so on a lesser CPU some repeat others.
-INSTRUCTION_SETS = ("portable", "avx2", "avx512")
+INSTRUCTION_SETS = ("portable", "avx2", "avxvnni", "avx512")
 
 
 def skip_outside_ci(reason):

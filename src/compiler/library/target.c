@@ -25,6 +25,19 @@ static const instruction_set avx2 = {
     .tile = {.lanes = 8, .panel_vectors = 2, .rows = 6, .narrow_rows = 8},
     .has_sparse = true,
     .adds_byte_pairs = true,
+    .has_paired = true,
+    .has_narrow = true,
+    .has_lookup = true};
+
+/* Its own instructions are in assembly, which the compiler need not know. */
+static const instruction_set avxvnni = {
+    .name = "avxvnni",
+    .features = "avx2,fma",
+    .machine = "__x86_64__",
+    .tile = {.lanes = 8, .panel_vectors = 2, .rows = 6, .narrow_rows = 8},
+    .has_sparse = true,
+    .has_bytes = true,
+    .has_paired = true,
     .has_lookup = true};
 
 static const instruction_set avx512 = {
@@ -37,6 +50,7 @@ static const instruction_set avx512 = {
     .has_depthwise_square = true,
     .has_bytes = true,
     .has_bfloat16 = true,
+    .has_paired = true,
     .has_lookup = true,
     .has_popcount = true};
 
@@ -53,6 +67,7 @@ static const library_target targets[] = {
     {"x86-64", "x86_64", "-march=x86-64", {&portable}},
     {"x86-64-v2", "x86_64", "-march=x86-64-v2", {&portable}},
     {"x86-64-v3", "x86_64", "-march=x86-64-v3", {&avx2}},
+    {"x86-64-v3-vnni", "x86_64", "-march=x86-64-v3", {&avxvnni}},
     {"x86-64-v4", "x86_64", "-march=x86-64-v3", {&avx512, &avx2}},
     {"aarch64", "aarch64", NULL, {&neon}},
 };

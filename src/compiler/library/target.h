@@ -19,6 +19,8 @@ typedef struct instruction_set {
     bool has_bytes;
     bool may_lack_bytes; /* Only some of its CPUs have byte products. */
     bool has_bfloat16;   /* Likewise. */
+    bool has_paired;     /* Only some of its CPUs gain from these. */
+    bool has_narrow;
     bool has_lookup;
     bool has_popcount; /* Beside lookup, only on some of its CPUs. */
 } instruction_set;
@@ -32,7 +34,8 @@ typedef struct library_target {
     const instruction_set *sets[TARGET_SET_LIMIT];
 } library_target;
 
-#define TARGET_NAMES "native", "x86-64", "x86-64-v2", "x86-64-v3", "x86-64-v4", "aarch64"
+#define TARGET_NAMES                                                                               \
+    "native", "x86-64", "x86-64-v2", "x86-64-v3", "x86-64-v3-vnni", "x86-64-v4", "aarch64"
 
 /* "native" has just the kernels that this machine uses. */
 pare_status library_target_find(const char *name, library_target *out, pare_error *error);

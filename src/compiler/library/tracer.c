@@ -43,9 +43,13 @@ KERNEL_LIST(GROUP_TRACER)
 ELEMENT_KERNEL_LIST(GROUP_TRACER)
 SPARSE_KERNEL_LIST(GROUP_TRACER)
 
-GROUP_TRACER(spread, GROUP_ALWAYS, const spread_block *block)
 GROUP_TRACER(convert, GROUP_ALWAYS, const void *input, size_t count, void *output)
 GROUP_TRACER(square, GROUP_SQUARE, const depthwise_square *job)
+GROUP_TRACER(narrow, GROUP_NARROW, const product *job)
+GROUP_TRACER(pack_rows, GROUP_ALWAYS, const row_packing *job)
+GROUP_TRACER(paired_floats, GROUP_PAIRED << PRODUCT_FLOAT, const product *job)
+GROUP_TRACER(paired_shorts, GROUP_PAIRED << PRODUCT_INT16, const product *job)
+GROUP_TRACER(paired_bytes, GROUP_PAIRED << PRODUCT_BYTES, const product *job)
 GROUP_TRACER(stage, GROUP_ALWAYS, const uint8_t *packed, size_t pixel_count, size_t pixel_bytes,
              void *output)
 GROUP_TRACER(lookup, GROUP_LOOKUP, const binary_product *job)
@@ -74,17 +78,24 @@ void tracer_start(tracer *self, const instruction_set *set, bool is_least) {
 
     product_kernels *rows = self->kernels.products;
     rows[PRODUCT_FLOAT] =
-        (product_kernels){0, set->tile, 0, multiply_floats, depthwise_floats, NULL, NULL};
-    rows[PRODUCT_INT16] = (product_kernels){
-        0, set->tile, 0, multiply_shorts, depthwise_shorts, trace_spread, trace_convert};
+        (product_kernels){0, set->tile, 0, multiply_floats, depthwise_floats, NULL};
+    rows[PRODUCT_INT16] =
+        (product_kernels){0, set->tile, 0, multiply_shorts, depthwise_shorts, trace_convert};
     if (set->has_bytes && !(is_least && set->may_lack_bytes)) {
         rows[PRODUCT_BYTES] =
-            (product_kernels){0, set->tile, 0, multiply_bytes, depthwise_bytes, trace_spread, NULL};
+            (product_kernels){0, set->tile, 0, multiply_bytes, depthwise_bytes, NULL};
     }
     if (set->has_bfloat16 && !is_least) {
         rows[PRODUCT_BFLOAT16] = (product_kernels){
-            0, set->tile, 0, multiply_bfloat16, depthwise_bfloat16, NULL, trace_convert};
+            0, set->tile, 0, multiply_bfloat16, depthwise_bfloat16, trace_convert};
     }
+    if (set->has_paired && !is_least) {
+        paired_kernels *paired = self->kernels.paired;
+        paired[PRODUCT_FLOAT] = (paired_kernels){3, trace_pack_rows, trace_paired_floats};
+        paired[PRODUCT_INT16] = (paired_kernels){3, trace_pack_rows, trace_paired_shorts};
+        paired[PRODUCT_BYTES] = (paired_kernels){3, trace_pack_rows, trace_paired_bytes};
+    }
+    self->kernels.multiply_narrow = set->has_narrow ? trace_narrow : NULL;
     binary_form_kernels *forms = self->kernels.binary_forms;
     if (set->has_lookup) {
         forms[BINARY_LOOKUP] = (binary_form_kernels){0, trace_stage, trace_lookup};

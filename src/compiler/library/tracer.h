@@ -21,7 +21,7 @@ typedef struct tracer {
 } tracer;
 
 /* Until the next call, what this thread does with `kernels` goes into `trace`. With `is_least`,
- * they lack what only some CPUs of the set have. */
+ * they lack what only some CPUs of the set have, or gain from. */
 void tracer_start(tracer *self, const instruction_set *set, bool is_least);
 
 #endif

@@ -18,7 +18,7 @@
 
 /* A second set of kernels is for few CPUs, and shares the first one's budget. Planning
  * passes over these methods where their kernels are missing. */
-#define SPARED_GROUPS (GROUP_SPARSE | GROUP_WINOGRAD)
+#define SPARED_GROUPS (GROUP_SPARSE | GROUP_WINOGRAD | GROUP_NARROW | GROUPS_PAIRED)
 #define SPARE_SET_WEIGHT 0.1
 
 /* Of a run's products. Below it, a tile is not worth its code. */
@@ -106,6 +106,8 @@ static pare_status trace_set(usage_job *job, const instruction_set *set, bool is
         tracer spy;
         tracer_start(&spy, set, is_least);
         if (set != job->target->sets[0]) {
+            memset(spy.kernels.paired, 0, sizeof spy.kernels.paired);
+            spy.kernels.multiply_narrow = NULL;
             spy.sparse.gather = NULL;
             spy.kernels.floats.winograd_input = NULL;
         }
@@ -180,6 +182,7 @@ static pare_status trace_target(usage_job *job, pare_error *error) {
         const instruction_set *set = target->sets[i];
         TRY(trace_set(job, set, false, &job->traces[i], error));
         if ((set->may_lack_bytes && job->has_integers) ||
+            (job->traces[i].groups & GROUPS_PAIRED) != 0 ||
             (set->has_lookup && (job->traces[i].groups & GROUP_POPCOUNT) != 0) ||
             (set->has_bfloat16 && job->engine->allows_bfloat16)) {
             TRY(trace_set(job, set, true, &job->traces[i], error));
@@ -205,6 +208,14 @@ pare_status library_usage_of(const pare_engine *engine, const library_target *ta
     return status;
 }
 
+static bool has_operator(const graph *network, const char *name) {
+    bool is_used = false;
+    for (size_t i = 0; i < network->node_count && !is_used; i++) {
+        is_used = strcmp(network->nodes[i]->op->name, name) == 0;
+    }
+    return is_used;
+}
+
 bool library_usage_has(const library_usage *usage, const char *type, const char *name) {
     if (strcmp(type, "layer_type") == 0) {
         return (usage->layers & bit_of_name(context_layer_name, name)) != 0;
@@ -212,9 +223,11 @@ bool library_usage_has(const library_usage *usage, const char *type, const char 
     if (strcmp(type, "convolution_method") == 0) {
         return (usage->methods & bit_of_name(context_method_name, name)) != 0;
     }
-    bool is_used = strcmp(type, "op_def") != 0;
-    for (size_t i = 0; i < usage->network->node_count; i++) {
-        is_used |= strcmp(usage->network->nodes[i]->op->name, name) == 0;
+    if (strcmp(type, "op_def") != 0 || has_operator(usage->network, name)) {
+        return true;
     }
-    return is_used;
+    /* Planning adds these two when it leaves out a transformer's unread tokens. */
+    return (strcmp(name, "Slice") == 0 || strcmp(name, "Reshape") == 0) &&
+           has_operator(usage->network, "MatMul") &&
+           (has_operator(usage->network, "Gather") || has_operator(usage->network, "Slice"));
 }

@@ -71,16 +71,6 @@ INLINE shorts load_bytes_as_shorts(const uint8_t *source) {
     return (shorts)_mm256_cvtepu8_epi16(_mm_loadu_si128((const __m128i_u *)source));
 }
 
-#ifdef HAS_BYTE_PRODUCTS
-INLINE words load_interleaved(const uint8_t *const sources[4]) {
-    const __m128i first = _mm_unpacklo_epi8(_mm_loadu_si64(sources[0]), _mm_loadu_si64(sources[1]));
-    const __m128i second =
-        _mm_unpacklo_epi8(_mm_loadu_si64(sources[2]), _mm_loadu_si64(sources[3]));
-    return (words)_mm256_set_m128i(_mm_unpackhi_epi16(first, second),
-                                   _mm_unpacklo_epi16(first, second));
-}
-#endif
-
 INLINE __m256i pack_pair(const ints *vectors, int count, shorts zero_point) {
     __m256i both = _mm256_packs_epi32((__m256i)vectors[0], (__m256i)vectors[count > 1]);
     return __builtin_constant_p(zero_point[0]) && zero_point[0] == 0

@@ -65,15 +65,6 @@ INLINE __m512i transpose_words(__m512i vector) {
         (__m512i)(ints){0, 4, 8, 12, 1, 5, 9, 13, 2, 6, 10, 14, 3, 7, 11, 15}, vector);
 }
 
-INLINE words load_interleaved(const uint8_t *const sources[4]) {
-    __m512i all = _mm512_castsi128_si512(_mm_loadu_si128((const __m128i_u *)sources[0]));
-    all = _mm512_inserti32x4(all, _mm_loadu_si128((const __m128i_u *)sources[1]), 1);
-    all = _mm512_inserti32x4(all, _mm_loadu_si128((const __m128i_u *)sources[2]), 2);
-    all = _mm512_inserti32x4(all, _mm_loadu_si128((const __m128i_u *)sources[3]), 3);
-    return (words)_mm512_shuffle_epi8(
-        transpose_words(all), _mm512_set4_epi32(0x0F0B0703, 0x0E0A0602, 0x0D090501, 0x0C080400));
-}
-
 INLINE __m512i pack_pair(const ints *vectors, int count, shorts zero_point) {
     __m512i both = _mm512_packs_epi32((__m512i)vectors[0], (__m512i)vectors[count > 1]);
     return __builtin_constant_p(zero_point[0]) && zero_point[0] == 0

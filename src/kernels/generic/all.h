@@ -19,13 +19,9 @@ static void depthwise_bytes(const depthwise_product *job) {
     depthwise(PRODUCT_BYTES, job);
 }
 
-static void spread_bytes(const spread_block *block) {
-    spread(PRODUCT_BYTES, *block);
-}
-
 #define BYTE_KERNELS(features, offset)                                                             \
-    .products[PRODUCT_BYTES] = {features,        GENERIC_TILE, offset, multiply_bytes,             \
-                                depthwise_bytes, spread_bytes, NULL}
+    .products[PRODUCT_BYTES] = {features,       GENERIC_TILE,    offset,                           \
+                                multiply_bytes, depthwise_bytes, NULL}
 #endif
 
 #define GENERIC_TILE                                                                               \
@@ -44,6 +40,5 @@ static void spread_bytes(const spread_block *block) {
     .products[PRODUCT_INT16] = {.tile = GENERIC_TILE,                                              \
                                 .multiply = multiply_shorts,                                       \
                                 .depthwise = depthwise_shorts,                                     \
-                                .spread = spread_shorts,                                           \
                                 .convert = widen},                                                 \
     KERNEL_LIST(KERNEL_ROW) ELEMENT_KERNEL_LIST(ELEMENT_KERNEL_ROW)

@@ -263,15 +263,6 @@ INLINE void depthwise(product_kind kind, const depthwise_product *job) {
     }
 }
 
-INLINE void spread(product_kind kind, spread_block block) {
-    (void)kind;
-    (void)block;
-}
-
-static void spread_shorts(const spread_block *block) {
-    spread(PRODUCT_INT16, *block);
-}
-
 static void depthwise_floats(const depthwise_product *job) {
     depthwise(PRODUCT_FLOAT, job);
 }

@@ -155,11 +155,6 @@ INLINE ints round_to_ints(floats vector);
 INLINE ints load_bytes_as_ints(const uint8_t *source);
 INLINE shorts load_bytes_as_shorts(const uint8_t *source);
 
-#ifdef HAS_BYTE_PRODUCTS
-/* LANES bytes from each of four places; lane i gets the four bytes number i. */
-INLINE words load_interleaved(const uint8_t *const sources[4]);
-#endif
-
 /* The elements of the first `count` vectors, in order, plus the zero point, saturated to uint8. */
 INLINE words pack(const ints *vectors, int count, shorts zero_point);
 

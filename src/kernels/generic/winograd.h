@@ -95,7 +95,7 @@ INLINE void run_pass(pass_variant variant, const winograd_form *form, winograd_p
         char *output = pass.output;
         for (size_t offset = start; offset != end; offset += read_bytes, output += VECTOR_BYTES) {
             words before[WINOGRAD_SIDE_LIMIT];
-            words after[WINOGRAD_SIDE_LIMIT];
+            words after[WINOGRAD_SIDE_LIMIT] = {0};
             UNROLL for (int i = 0; i < side; i++) {
                 const char *source = pass.inputs[i] + offset;
                 before[i] = variant.reads_bytes

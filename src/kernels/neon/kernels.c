@@ -58,12 +58,6 @@ INLINE ints load_bytes_as_ints(const uint8_t *source) {
     return vmovl_s16(vget_low_s16(load_bytes_as_shorts(source)));
 }
 
-INLINE words load_interleaved(const uint8_t *const sources[4]) {
-    octets first = vzip1q_u8((octets)load(sources[0]), (octets)load(sources[1]));
-    octets second = vzip1q_u8((octets)load(sources[2]), (octets)load(sources[3]));
-    return (words)vzip1q_s16((shorts)first, (shorts)second);
-}
-
 INLINE shorts pack_pair(const ints *vectors, int count, shorts zero_point) {
     return vqaddq_s16(vqmovn_high_s32(vqmovn_s32(vectors[0]), vectors[count > 1]), zero_point);
 }

@@ -67,16 +67,6 @@ INLINE shorts load_bytes_as_shorts(const uint8_t *source) {
     return vector;
 }
 
-#ifdef HAS_BYTE_PRODUCTS
-INLINE words load_interleaved(const uint8_t *const sources[4]) {
-    words vector = {0};
-    UNROLL for (int i = 0; i < 4; i++) {
-        vector |= (words)load_bytes_as_ints(sources[i]) << 8 * i;
-    }
-    return vector;
-}
-#endif
-
 INLINE words pack(const ints *vectors, int count, shorts zero_point) {
     octets bytes = {0};
     for (int i = 0; i < count * LANES; i++) {

@@ -11,6 +11,11 @@
  * strides or dilations far past the kernel, it would be nearly all zeros. */
 #define TRANSPOSED_GROWTH_LIMIT 16.0
 
+/* Estimates are rough. Tuning tries the methods that come within this ratio of the least, and in
+ * any case the best two. */
+#define CONTENDER_RATIO 1.5
+#define LEAST_CONTENDERS 2
+
 /* An emitted library has zeros in place of those that it leaves out. */
 static const convolution_method *const convolution_methods[] = {&direct_method,
                                                                 &winograd2_method,
@@ -117,27 +122,48 @@ static const char *shape_key_of(plan *work, const convolution *layer) {
         layer->is_integer && !layer->is_binary && layer->input_top < UINT8_MAX ? " narrow" : "");
 }
 
-/* The one that was asked for, if it can compute the layer; else the one with the least estimate. */
+/* The place of a method among those that can compute a layer, from 0 for the least estimate. */
+static size_t rank_of(const double *cycles, size_t index) {
+    size_t rank = 0;
+    for (size_t i = 0; i < ARRAY_COUNT(convolution_methods); i++) {
+        rank += cycles[i] < cycles[index] || (cycles[i] == cycles[index] && i < index);
+    }
+    return rank;
+}
+
+/* The one that was asked for by name, if it can compute the layer. Else the contender of the rank
+ * that was asked for, or the last one. */
 static const convolution_method *choose_method(plan *work, const convolution *layer,
                                                operation_info *info) {
     const char *asked = work->forced_method != NULL
                             ? work->forced_method
                             : name_map_get(&work->hinted_methods, info->shape_key);
-    size_t best = 0;
+    double cycles[ARRAY_COUNT(convolution_methods)];
     double least = INFINITY;
     for (size_t i = 0; i < ARRAY_COUNT(convolution_methods); i++) {
         const convolution_method *method = convolution_methods[i];
-        if (method->name == NULL || (method->reads == LAYOUT_PACKED) != layer->is_binary) {
-            continue;
-        }
-        double cycles = method->estimate(layer, method->variant);
-        if (isfinite(cycles)) {
+        const bool applies =
+            method->name != NULL && (method->reads == LAYOUT_PACKED) == layer->is_binary;
+        cycles[i] = applies ? method->estimate(layer, method->variant) : INFINITY;
+        least = fmin(least, cycles[i]);
+    }
+    for (size_t i = 0; i < ARRAY_COUNT(convolution_methods); i++) {
+        if (isfinite(cycles[i])) {
             info->method_choices |= 1U << i;
-            cycles = asked != NULL && strcmp(asked, method->name) == 0 ? -1 : cycles;
+            info->contender_count +=
+                cycles[i] <= CONTENDER_RATIO * least || rank_of(cycles, i) < LEAST_CONTENDERS;
         }
-        if (cycles < least) {
+    }
+    size_t best = 0;
+    for (size_t i = 0; i < ARRAY_COUNT(convolution_methods); i++) {
+        if (isfinite(cycles[i]) && asked != NULL &&
+            strcmp(asked, convolution_methods[i]->name) == 0) {
             best = i;
-            least = cycles;
+            break;
+        }
+        if (isfinite(cycles[i]) &&
+            rank_of(cycles, i) == MIN(work->method_rank, info->contender_count - 1)) {
+            best = i;
         }
     }
     work->parts.methods |= 1U << best;

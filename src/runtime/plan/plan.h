@@ -129,6 +129,7 @@ struct plan {
     unsigned features;
     int thread_count;
     const char *forced_method;
+    size_t method_rank;
     name_map hinted_methods;
     bool allows_bfloat16;
     strip_policy strips;
