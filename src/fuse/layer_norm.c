@@ -72,7 +72,7 @@ static const graph_value *under_centering(const graph_value *value, unsigned axe
                : NULL;
 }
 
-static bool read_axes(unsigned axes, int rank, layer_norm_parts *out) {
+static bool read_normalized_axes(unsigned axes, int rank, layer_norm_parts *out) {
     out->first_axis = axes == 0 ? 0 : __builtin_ctz(axes);
     out->end_axis = rank == 4 && axes == 1U << 1 ? 2 : rank;
     return axes != 0 && axes == (1U << out->end_axis) - (1U << out->first_axis);
@@ -95,7 +95,7 @@ static bool read_spelled_out(const graph_value *dividend, const graph_value *rai
     out->centers = out->input != NULL && out->input == under_centering(squared, axes);
     out->input = out->centers ? out->input : dividend;
     return (out->centers || squared == dividend) &&
-           read_axes(axes, dividend->tensor.shape.rank, out);
+           read_normalized_axes(axes, dividend->tensor.shape.rank, out);
 }
 
 static bool add_affine_step(layer_norm_parts *parts, const tensor *numbers, bool multiplies) {

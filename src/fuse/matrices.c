@@ -320,8 +320,8 @@ static matrix_view view_through(const node_series *moves, const matrix_request *
 
 /* Whether the matrices can be read from the series' start, with one rounding at most. A quantizer
  * that comes before all moves is left to the layer before it. */
-static bool read_operand(const node_series *series, const matrix_request *request,
-                         matrix_stack *out) {
+static bool read_traced_matrices(const node_series *series, const matrix_request *request,
+                                 matrix_stack *out) {
     step_list list = {0};
     step_reader reader = {.list = &list};
     open_step(&reader);
@@ -375,7 +375,7 @@ static bool trace_operand(const graph_value *value, const matrix_request *reques
         series.values[series.count++] = series.start;
         series.start = input;
     }
-    while (!read_operand(&series, request, out)) {
+    while (!read_traced_matrices(&series, request, out)) {
         if (series.count == 0) {
             return false;
         }

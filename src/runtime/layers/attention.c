@@ -15,8 +15,8 @@
 
 /* Before values that are bytes, float weights can be whole numbers of 0 to INT16_MAX, the largest
  * of each query's at the top. With up to this many keys no sum passes an int32, and all their
- * rounding errors together are at most 0.4% of the weights' sum. It is done where a quantizer
- * follows. */
+ * rounding errors together are at most 0.4% of the weights' sum. More keys are taken in runs, each
+ * with a scale of its own. It is done where a quantizer follows. */
 #define SHORT_WEIGHT_KEY_LIMIT 257
 
 /* A panel's scores are read several times, so narrower panels keep them in the cache. */
@@ -42,13 +42,14 @@ typedef struct attention_job {
     rescaling weight_packing;
     bool divides_output;
     step_list output_steps;
+    size_t run_keys; /* 0 unless short weights need several runs. It is even. */
 
     size_t head_count;
     panel_set panels;
     size_t task_count;
     matrix_scratch scratch;
     size_t keys_at, key_zeros_at, values_at, value_zeros_at, panel_at, scores_at, sums_at;
-    size_t largest_at, inverse_sums_at;
+    size_t largest_at, inverse_sums_at, run_factors_at, run_sums_at;
 } attention_job;
 
 /* What the panels of one head share. */
@@ -78,9 +79,9 @@ static void zero_nan_columns(const matrix_block *powers, float *inverse_sums) {
     }
 }
 
-/* From a block of scores to the panel of the second product, which is returned. */
-static const void *weigh_scores(const attention_job *job, const matrix_task *task,
-                                matrix_block *scores, float *inverse_sums) {
+/* From scores to weights, in place. They may still lack the block's column factors. */
+static void weigh_scores(const attention_job *job, const matrix_task *task, matrix_block *scores,
+                         float *inverse_sums) {
     float *largest = (float *)(task->scratch + job->largest_at);
     const block_size size = {job->keys.rows, scores->width, scores->width};
     matrix_apply_steps(task, job->score_steps.steps, job->score_steps.count, scores, largest);
@@ -91,20 +92,66 @@ static const void *weigh_scores(const attention_job *job, const matrix_task *tas
     }
     scores->column_factors = job->divides_output ? NULL : inverse_sums;
     matrix_apply_steps(task, job->weight_steps.steps, job->weight_steps.count, scores, NULL);
+}
+
+/* Returns the panel of the second product. */
+static const void *pack_weight_panel(const attention_job *job, const matrix_task *task,
+                                     const matrix_block *weights) {
     if (job->mixing.kind == PRODUCT_FLOAT && !job->weight_packing.rounds) {
-        return scores->data;
+        return weights->data;
     }
     char *packed = task->scratch + job->panel_at;
+    const size_t key_count = weights->part.rows.end - weights->part.rows.first;
     task->kernels->pack_across(&(word_packing){.kind = job->mixing.kind,
-                                               .input.data = scores->data,
-                                               .size = size,
+                                               .input.data = weights->data,
+                                               .size = {key_count, weights->width, weights->width},
                                                .step = job->weight_packing,
                                                .zero_point = job->mixing.panel_zero_point,
                                                .is_signed = true,
                                                .output = packed,
-                                               .output_row_bytes = scores->width * WORD_BYTES,
-                                               .column_factors = scores->column_factors});
+                                               .output_row_bytes = weights->width * WORD_BYTES,
+                                               .column_factors = weights->column_factors});
     return packed;
+}
+
+/* The second product with short weights, a run of keys at a time. Leaves floats. */
+static void mix_in_runs(const attention_job *job, const matrix_task *task,
+                        const matrix_block *weights, matrix_block *sums) {
+    char *scratch = task->scratch;
+    const size_t width = weights->width;
+    float *largest = (float *)(scratch + job->largest_at);
+    float *factors = (float *)(scratch + job->run_factors_at);
+    void *const blocks[] = {sums->data, scratch + job->run_sums_at};
+    for (size_t first = 0; first < job->keys.rows; first += job->run_keys) {
+        const size_t count = MIN(job->keys.rows - first, job->run_keys);
+        const matrix_block run = {.part.rows = {first, first + count},
+                                  .width = width,
+                                  .data = (float *)weights->data + first * width,
+                                  .column_factors = factors};
+        task->kernels->rescale(&(rescale_block){
+            .data = run.data, .size = {count, width, width}, .step.factor = 1, .largest = largest});
+        for (size_t column = 0; column < width; column++) {
+            factors[column] = largest[column] > 0 ? 1 / largest[column] : 0;
+        }
+
+        /* Each run's sums take in the total so far, so the two blocks take turns. */
+        multiplication how = job->mixing;
+        how.word_count = (count + 1) / 2;
+        const float *total = sums->data;
+        sums->data = blocks[first / job->run_keys % 2];
+        matrix_multiply(&how, scratch + job->values_at + first * sizeof(int16_t), NULL,
+                        pack_weight_panel(job, task, &run), sums);
+        task->kernels->rescale(&(rescale_block){.data = sums->data,
+                                                .size = {job->values.rows, width, width},
+                                                .is_integer = true,
+                                                .column_factors = largest,
+                                                .step.factor = 1,
+                                                .kind = first == 0 ? COMBINE_FIRST : COMBINE_ADD,
+                                                .terms = total,
+                                                .term_row_step = (ptrdiff_t)width,
+                                                .term_factor = 1});
+    }
+    sums->is_integer = false;
 }
 
 static void attend_panel(const attention_job *job, const matrix_task *task, size_t head,
@@ -122,13 +169,18 @@ static void attend_panel(const attention_job *job, const matrix_task *task, size
                     scratch + job->panel_at, &scores);
 
     float *inverse_sums = (float *)(scratch + job->inverse_sums_at);
-    const void *weights = weigh_scores(job, task, &scores, inverse_sums);
+    weigh_scores(job, task, &scores, inverse_sums);
 
     matrix_block sums = {.part = {head, {0, job->values.rows}, queries},
                          .width = columns.columns,
                          .data = scratch + job->sums_at,
                          .column_factors = job->divides_output ? inverse_sums : NULL};
-    matrix_multiply(&job->mixing, scratch + job->values_at, packed->value_zeros, weights, &sums);
+    if (job->run_keys > 0) {
+        mix_in_runs(job, task, &scores, &sums);
+    } else {
+        matrix_multiply(&job->mixing, scratch + job->values_at, packed->value_zeros,
+                        pack_weight_panel(job, task, &scores), &sums);
+    }
     matrix_write(task, &job->output_steps, &sums, &job->output);
 }
 
@@ -178,8 +230,11 @@ static product_kind plan_weights(attention_job *job, const matrix_stack *values)
             last->scaling.rounds = false;
         }
     }
-    if (job->divides_output && matrix_stack_is_whole(values) && has_rounding(&job->output_steps) &&
-        values->rows <= SHORT_WEIGHT_KEY_LIMIT) {
+    if (job->divides_output && matrix_stack_is_whole(values) && has_rounding(&job->output_steps)) {
+        if (values->rows > SHORT_WEIGHT_KEY_LIMIT) {
+            const int64_t run_count = divide_up(values->rows, SHORT_WEIGHT_KEY_LIMIT - 1);
+            job->run_keys = (size_t)round_up(divide_up(values->rows, run_count), 2);
+        }
         job->weight_packing = (rescaling){INT16_MAX, true, {0, INT16_MAX, 0}};
         step_list_scale(&job->output_steps, 1.0F / INT16_MAX);
         return PRODUCT_INT16;
@@ -232,6 +287,8 @@ static void plan_panels(plan *work, attention_job *job) {
     job->sums_at = scratch_piece(total, (width + 1) * columns * WORD_BYTES);
     job->largest_at = scratch_piece(total, columns * sizeof(float));
     job->inverse_sums_at = scratch_piece(total, columns * sizeof(float));
+    job->run_factors_at = scratch_piece(total, columns * sizeof(float));
+    job->run_sums_at = scratch_piece(total, width * columns * WORD_BYTES);
     plan_reserve_scratch(work, *total);
 }
 

@@ -346,6 +346,30 @@ void matrix_apply_steps(const matrix_task *task, const element_step *steps, size
     }
 }
 
+/* Writes each column of a block as bytes, `stride` apart. Where they fill whole words, they are
+ * rounded first, which leaves a quarter as much to turn. */
+static void write_turned_bytes(const matrix_task *task, word_packing job, size_t stride) {
+    const kernel_set *kernels = task->kernels;
+    const block_size size = job.size;
+    char *spare = task->scratch + task->layout->spare_at;
+    if (size.rows % WORD_BYTES == 0 && stride % WORD_BYTES == 0) {
+        char *target = job.output;
+        job.output = spare;
+        job.output_row_bytes = size.stride * WORD_BYTES;
+        kernels->pack_across(&job);
+        kernels->floats.transpose(spare,
+                                  (block_size){size.rows / WORD_BYTES, size.columns, size.stride},
+                                  target, stride / WORD_BYTES);
+        return;
+    }
+    const size_t turned_stride = whole_vectors(kernels, size.rows);
+    kernels->floats.transpose(job.input.data, size, spare, turned_stride);
+    job.input.data = spare;
+    job.size = (block_size){size.columns, size.rows, turned_stride};
+    job.output_row_bytes = stride;
+    kernels->pack_along(&job);
+}
+
 void matrix_write(const matrix_task *task, const step_list *steps, matrix_block *block,
                   const matrix_port *output) {
     const kernel_set *kernels = task->kernels;
@@ -365,19 +389,14 @@ void matrix_write(const matrix_task *task, const step_list *steps, matrix_block 
     }
     matrix_apply_steps(task, own.steps, own.count, block, NULL);
 
-    size_t stride = (size_t)output->view.row_step;
-    if (output->view.column_step != 1 || (job.size.columns == 1 && stride == 1)) {
-        stride = (size_t)output->view.column_step;
-        if (!output->is_bytes) {
-            kernels->floats.transpose(block->data, job.size, job.output, stride);
-            return;
-        }
-        char *turned = task->scratch + task->layout->spare_at;
-        const size_t turned_stride = whole_vectors(kernels, job.size.rows);
-        kernels->floats.transpose(block->data, job.size, turned, turned_stride);
-        job.input.data = turned;
-        job.size = (block_size){job.size.columns, job.size.rows, turned_stride};
+    if (output->view.column_step == 1 && (job.size.columns > 1 || output->view.row_step != 1)) {
+        job.output_row_bytes =
+            (size_t)output->view.row_step * (output->is_bytes ? 1 : sizeof(float));
+        kernels->pack_along(&job);
+    } else if (output->is_bytes) {
+        write_turned_bytes(task, job, (size_t)output->view.column_step);
+    } else {
+        kernels->floats.transpose(block->data, job.size, job.output,
+                                  (size_t)output->view.column_step);
     }
-    job.output_row_bytes = stride * (output->is_bytes ? 1 : sizeof(float));
-    kernels->pack_along(&job);
 }
