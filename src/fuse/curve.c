@@ -152,15 +152,19 @@ void curve_tabulate(const curve *bytes, uint8_t table[CURVE_POINTS]) {
 /* Whether the kernels' activation gives `expected` at `points`. */
 static bool activation_fits(const activation *rule, const float *points, const float *expected,
                             float tolerance) {
-    float actual[CURVE_POINTS];
-    kernel_sets[kernel_set_count - 1]->activate(rule, points, (block_size){1, CURVE_POINTS, 0},
-                                                actual);
-    size_t same = 0;
-    while (same < CURVE_POINTS &&
-           fabsf(actual[same] - expected[same]) <= tolerance * fmaxf(fabsf(actual[same]), 1)) {
-        same++;
+    /* Most candidates fail on the first few points. */
+    float actual[8];
+    for (size_t i = 0; i < CURVE_POINTS; i++) {
+        const size_t k = i % ARRAY_COUNT(actual);
+        if (k == 0) {
+            kernel_sets[kernel_set_count - 1]->activate(
+                rule, points + i, (block_size){1, ARRAY_COUNT(actual), 0}, actual);
+        }
+        if (!(fabsf(actual[k] - expected[i]) <= tolerance * fmaxf(fabsf(actual[k]), 1))) {
+            return false;
+        }
     }
-    return same == CURVE_POINTS;
+    return true;
 }
 
 /* Tries each kind of activation, with the last node's settings if it is of that kind. */

@@ -1,6 +1,28 @@
-/* Activations. Their products and sums are rounded one by one, never fused, so every instruction
- * set gives the same bits, and the same bytes where a quantizer follows. */
+/* Activations. Every instruction set gives the same bits, and so the same bytes where a quantizer
+ * follows: an operation is rounded by itself, unless it is `fused` on all of them. */
+#include "kernels/generic/short_rows.h"
+
 #include <math.h>
+
+#ifdef PARE_KERNELS_PORTABLE_PRIMITIVES_H
+/* a * b + c with one rounding, where multiply_add has two. A double holds the product exactly.
+ * Rounding the sum twice can only go wrong where it first lands half way between two floats, so
+ * only then is fmaf needed, which is very slow without an instruction for it. */
+OUT_OF_LINE floats fused(floats a, floats b, floats c) {
+    const uint64_t half = 1U << 28; /* Of a float's last place, in the bits of a double. */
+    for (int i = 0; i < LANES; i++) {
+        const double sum = (double)a[i] * b[i] + c[i];
+        uint64_t bits;
+        memcpy(&bits, &sum, sizeof bits);
+        c[i] = bits % (2 * half) == half ? fmaf(a[i], b[i], c[i]) : (float)sum;
+    }
+    return c;
+}
+#else
+INLINE floats fused(floats a, floats b, floats c) {
+    return (floats)multiply_add(PRODUCT_FLOAT, (words)c, (words)a, (words)b);
+}
+#endif
 
 INLINE floats product_plus(floats a, floats b, float addend) {
     return (floats)multiply_add(PRODUCT_FLOAT, (words)broadcast_float(addend), (words)a, (words)b);
@@ -31,20 +53,24 @@ typedef struct quotient {
     floats denominator;
 } quotient;
 
-/* 2^t = 2^n 2^r, with |r| at most 1/2 and 2^r = (r^2 + b + a r) / (r^2 + b - a r). That is Pade's
- * form, with a and b fitted for the least relative error, which is 4.4e-7. */
-INLINE quotient power_of_two(floats t) {
-    t = clamp_floats(t, -120, 120);
-    const floats shifted = t + ROUNDER; /* Which leaves n in the last bits. */
-    const floats r = t - (shifted - ROUNDER);
-    const floats even = r * r + 25.0391132F;
-    const floats odd = r * 8.67784107F;
-    return (quotient){(floats)((words)(even + odd) + ((words)shifted << 23)), even - odd};
+/* 2^(x * factor) = 2^n 2^r, with |r| at most 1/2 and 2^r = (r^2 + b + a r) / (r^2 + b - a r). That
+ * is Pade's form, with a and b fitted for the least relative error, which is 4.4e-7. */
+INLINE quotient power_of_two(floats x, float factor) {
+    const float a = 8.67784107F;
+    const float b = 25.0391132F;
+    const float limit = 120 / fabsf(factor);
+    const floats factors = broadcast_float(factor);
+    x = clamp_floats(x, -limit, limit);
+    const floats shifted = fused(x, factors, broadcast_float(ROUNDER)); /* Its last bits are n. */
+    const floats r = fused(x, factors, ROUNDER - shifted);
+    const floats even = fused(r, r, broadcast_float(b));
+    return (quotient){(floats)((words)fused(r, broadcast_float(a), even) + ((words)shifted << 23)),
+                      fused(r, broadcast_float(-a), even)};
 }
 
-/* 1 / (1 + 2^t). */
-INLINE floats falling_sigmoid(floats t) {
-    const quotient power = power_of_two(t);
+/* 1 / (1 + 2^(x * factor)). */
+INLINE floats falling_sigmoid(floats x, float factor) {
+    const quotient power = power_of_two(x, factor);
     return power.denominator / (power.denominator + power.numerator);
 }
 
@@ -57,7 +83,7 @@ INLINE floats gelu(floats x) {
     const floats size = smaller(broadcast_float(10), (floats)((words)x & INT32_MAX));
     floats sum = broadcast_float(5.62132577e-06F);
     UNROLL for (size_t i = 0; i < ARRAY_COUNT(series); i++) {
-        sum = sum * size + series[i];
+        sum = fused(sum, size, broadcast_float(series[i]));
     }
     UNROLL for (int i = 0; i < 4; i++) {
         sum *= sum;
@@ -70,12 +96,12 @@ INLINE floats hyperbolic_tangent(floats x) {
     const floats square = x * x;
     const floats series = x * (square * (square * (2.0F / 15) - 1.0F / 3) + 1);
     return (floats)choose((words)(square < 0.01F), (words)series,
-                          (words)(1 - 2 * falling_sigmoid(x * (float)(2 * M_LOG2E))));
+                          (words)(1 - 2 * falling_sigmoid(x, (float)(2 * M_LOG2E))));
 }
 
 /* With e = exp(x) = p / q and n = (1 + e)^2 - 1, it is n / (n + 2); from 20 on, that is 1. */
 INLINE floats tanh_of_softplus(floats x) {
-    const quotient e = power_of_two(smaller(broadcast_float(20), x) * (float)M_LOG2E);
+    const quotient e = power_of_two(smaller(broadcast_float(20), x), (float)M_LOG2E);
     const floats twice_q = e.denominator + e.denominator;
     const floats n = e.numerator * (e.numerator + twice_q);
     return n / (n + twice_q * e.denominator);
@@ -88,11 +114,11 @@ INLINE floats activated(activation_kind kind, floats x, float alpha, float beta)
     case ACTIVATION_LEAKY_RELU:
         return (floats)choose((words)(x < 0), (words)(x * alpha), (words)x);
     case ACTIVATION_SIGMOID:
-        return falling_sigmoid(x * (float)-M_LOG2E);
+        return falling_sigmoid(x, (float)-M_LOG2E);
     case ACTIVATION_TANH:
         return hyperbolic_tangent(x);
     case ACTIVATION_SWISH:
-        return x * falling_sigmoid(x * (alpha * (float)-M_LOG2E));
+        return x * falling_sigmoid(x, alpha * (float)-M_LOG2E);
     case ACTIVATION_HARD_SIGMOID:
         return clamp_floats(x * alpha + beta, 0, 1);
     case ACTIVATION_HARD_SWISH:
@@ -102,7 +128,7 @@ INLINE floats activated(activation_kind kind, floats x, float alpha, float beta)
     case ACTIVATION_GELU:
         return gelu(x);
     case ACTIVATION_GELU_BY_TANH:
-        return x * falling_sigmoid(x * (x * x * (float)(0.044715 * slope) + (float)slope));
+        return x * falling_sigmoid(x * (x * x * 0.044715F + 1), (float)slope);
     case ACTIVATION_NONE:
     case ACTIVATION_LEVELS:
         break;
@@ -110,28 +136,41 @@ INLINE floats activated(activation_kind kind, floats x, float alpha, float beta)
     return x;
 }
 
-/* Whole vectors. The output may be the input. */
-__attribute__((unused)) OUT_OF_LINE void
-activate_vectors(const activation *rule, const float *input, size_t vector_count, float *output) {
+/* Rows of whole vectors. The output may be the input. */
+__attribute__((unused)) OUT_OF_LINE void activate_rows(const activation *rule, const float *input,
+                                                       block_size size, float *output) {
     const activation copy = *rule;
+    const size_t end =
+        size.rows * size.columns == 0 ? 0 : (size.rows - 1) * size.stride + size.columns;
     UNROLL for (activation_kind kind = ACTIVATION_NONE + 1; kind < ACTIVATION_LEVELS; kind++) {
-        for (size_t i = 0; i < vector_count * LANES && copy.kind == kind; i += LANES) {
+        /* As one loop, so that a short row costs no more than its vectors. */
+        for (size_t i = 0, row_end = size.columns; i < end && copy.kind == kind;) {
             store(output + i,
                   (words)activated(kind, (floats)load(input + i), copy.alpha, copy.beta));
+            i += LANES;
+            if (i == row_end) {
+                row_end += size.stride;
+                i = row_end - size.columns;
+            }
         }
     }
+}
+
+INLINE void activate_vectors(const activation *rule, const float *input, size_t vector_count,
+                             float *output) {
+    activate_rows(rule, input, (block_size){1, vector_count * LANES, vector_count * LANES}, output);
+}
+
+INLINE void activate_gathered(const void *rule, words *vectors, size_t count) {
+    activate_vectors(rule, (const float *)vectors, count, (float *)vectors);
 }
 
 __attribute__((unused)) static void activate(const activation *rule, const float *input,
                                              block_size size, float *output) {
     const size_t whole = size.columns / LANES * LANES;
-    const size_t rest_bytes = (size.columns - whole) * sizeof(float);
-    for (size_t row = 0; row < size.rows; row++, input += size.stride, output += size.stride) {
-        activate_vectors(rule, input, whole / LANES, output);
-        if (rest_bytes > 0) {
-            words rest = load_part(input + whole, rest_bytes);
-            activate_vectors(rule, (const float *)&rest, 1, (float *)&rest);
-            store_part(output + whole, rest, rest_bytes);
-        }
-    }
+    const size_t step = size.stride * sizeof(float);
+    activate_rows(rule, input, (block_size){size.rows, whole, MAX(size.stride, whole)}, output);
+    map_short_rows(activate_gathered, rule, (const char *)(input + whole),
+                   (block_size){size.rows, (size.columns - whole) * sizeof(float), step},
+                   (char *)(output + whole), step);
 }

@@ -68,20 +68,36 @@ INLINE bool is_one_run(const slot_part *part, ptrdiff_t row_bytes, size_t elemen
                                (size_t)row_bytes == part->columns * element_bytes);
 }
 
+/* `count` vectors, each so far from the last in the source and in the slot. */
+INLINE void fill_vectors(type_mix mix, number_format format, const char *data, ptrdiff_t data_bytes,
+                         size_t count, float *slot, size_t slot_floats) {
+    _Pragma("GCC unroll 2") for (size_t i = 0; i < count;
+                                 i++, data += data_bytes, slot += slot_floats) {
+        const floats value = load_numbers(mix, format, data, 0);
+        store(slot, (words)(mix == ALL_BYTES ? value * format.factor : value));
+    }
+}
+
 INLINE void fill_slot(type_mix mix, program_term source, const char *data, size_t rows,
                       size_t row_floats, float *slot) {
+    const ptrdiff_t vector_bytes = mix == ALL_BYTES ? LANES : VECTOR_BYTES;
+
+    /* The inner loop takes the longer way. */
+    if (!source.is_repeated && rows > row_floats / LANES) {
+        for (size_t i = 0; i < row_floats; i += LANES, data += vector_bytes) {
+            fill_vectors(mix, source.format, data, source.row_bytes, rows, slot + i, row_floats);
+        }
+        return;
+    }
     for (size_t row = 0; row < rows; row++, data += source.row_bytes, slot += row_floats) {
-        if (source.is_repeated) {
-            const floats value = broadcast_float(load_numbers(mix, source.format, data, 0)[0] *
-                                                 source.format.factor);
-            for (size_t i = 0; i < row_floats; i += LANES) {
-                store(slot + i, (words)value);
-            }
+        if (!source.is_repeated) {
+            fill_vectors(mix, source.format, data, vector_bytes, row_floats / LANES, slot, LANES);
             continue;
         }
-        _Pragma("GCC unroll 2") for (size_t i = 0; i < row_floats; i += LANES) {
-            const floats value = load_numbers(mix, source.format, data, i);
-            store(slot + i, (words)(mix == ALL_BYTES ? value * source.format.factor : value));
+        const floats value =
+            broadcast_float(load_numbers(mix, source.format, data, 0)[0] * source.format.factor);
+        for (size_t i = 0; i < row_floats; i += LANES) {
+            store(slot + i, (words)value);
         }
     }
 }
@@ -153,22 +169,23 @@ INLINE void run_step(program_step step, const float *const *slots, size_t count,
     }
 }
 
+/* Where the output has gaps, bytes are first rounded as the slot holds them, and then copied. */
 INLINE void write_result(const element_program *program, const float *result, const slot_part *part,
                          bool is_run, char *output) {
-    const size_t count = is_run ? part->rows * part->columns : part->columns;
-    for (size_t row = 0; row < (is_run ? 1 : part->rows); row++) {
-        if (!program->writes_bytes) {
-            for (size_t i = 0; i < count; i += LANES) {
-                store_part((float *)output + i, load(result + i),
-                           MIN(count - i, LANES) * sizeof(float));
-            }
-        } else if (program->divisor == 1) {
-            round_to_bytes(false, result, count, 1, program->rule, (uint8_t *)output);
-        } else {
-            round_to_bytes(true, result, count, program->divisor, program->rule, (uint8_t *)output);
-        }
-        result += part->row_floats;
-        output += program->output_row_bytes;
+    const size_t element_bytes = program->writes_bytes ? 1 : sizeof(float);
+    const size_t count = (part->rows - 1) * part->row_floats + part->columns;
+    uint8_t rounded[SLOT_FLOATS];
+    uint8_t *bytes = is_run ? (uint8_t *)output : rounded;
+    if (program->writes_bytes && program->divisor == 1) {
+        round_to_bytes(false, result, count, 1, program->rule, bytes);
+    } else if (program->writes_bytes) {
+        round_to_bytes(true, result, count, program->divisor, program->rule, bytes);
+    }
+    if (!is_run || !program->writes_bytes) {
+        copy_short_rows(program->writes_bytes ? (const char *)rounded : (const char *)result,
+                        (block_size){part->rows, part->columns * element_bytes,
+                                     part->row_floats * element_bytes},
+                        output, (size_t)program->output_row_bytes);
     }
 }
 
@@ -230,16 +247,33 @@ static void combine(const combine_block *block) {
     }
 }
 
-OUT_OF_LINE void look_up_apart(const uint8_t table[256], const uint8_t *input, block_size size,
-                               uint8_t *output, size_t output_stride) {
+/* Rows of whole vectors. */
+OUT_OF_LINE void look_up_rows(const uint8_t table[256], const uint8_t *input, block_size size,
+                              uint8_t *output, size_t output_stride) {
     uint8_t copy[256]; /* Which no store can change, so it may stay in registers. */
     memcpy(copy, table, sizeof copy);
     for (size_t row = 0; row < size.rows; row++, input += size.stride, output += output_stride) {
         for (size_t column = 0; column < size.columns; column += VECTOR_BYTES) {
-            const size_t count = MIN(size.columns - column, VECTOR_BYTES);
-            store_part(output + column, translate(copy, load_part(input + column, count)), count);
+            store(output + column, translate(copy, load(input + column)));
         }
     }
+}
+
+INLINE void look_up_gathered(const void *table, words *vectors, size_t count) {
+    look_up_rows(table, (const uint8_t *)vectors, (block_size){1, count * VECTOR_BYTES, 0},
+                 (uint8_t *)vectors, 0);
+}
+
+OUT_OF_LINE void look_up_apart(const uint8_t table[256], const uint8_t *input, block_size size,
+                               uint8_t *output, size_t output_stride) {
+    const size_t whole = size.columns / VECTOR_BYTES * VECTOR_BYTES;
+    if (whole > 0) {
+        look_up_rows(table, input, (block_size){size.rows, whole, size.stride}, output,
+                     output_stride);
+    }
+    map_short_rows(look_up_gathered, table, (const char *)input + whole,
+                   (block_size){size.rows, size.columns - whole, size.stride},
+                   (char *)output + whole, output_stride);
 }
 
 static void look_up(const uint8_t table[256], const uint8_t *input, block_size size,

@@ -144,6 +144,17 @@ __attribute__((unused)) OUT_OF_LINE void finish(const destination *to, const voi
         finish_general(to, sums, pixels, row_count, to->rule->biases);
         return;
     }
+
+    /* By far the commonest case has no clamp before its rounding, and no store of a part. */
+    if (to->rule->writes_bytes && to->rule->is_bounded &&
+        to->channel_count == (size_t)PANEL_VECTORS * LANES) {
+        destination whole = *to;
+        whole.channel_count = (size_t)PANEL_VECTORS * LANES;
+        finish_rows((finish_form){PANEL_VECTORS, .is_integer = true, .writes_bytes = true,
+                                  .is_bounded = true},
+                    whole, sums, pixels, row_count);
+        return;
+    }
     UNROLL for (int vectors = PANEL_VECTORS; vectors > 0; vectors--) {
         if ((to->channel_count + LANES - 1) / LANES != (size_t)vectors) {
             continue;
