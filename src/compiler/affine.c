@@ -4,70 +4,12 @@
 #include "compiler/lower.h"
 
 #include "fuse/linear.h"
+#include "graph/affine_node.h"
 #include "graph/edit.h"
 #include "graph/rules.h"
 #include "ops/op.h"
 
 #include <math.h>
-
-/* A node that gives x * factor + offset. */
-typedef struct affine_node {
-    graph_node *node;
-    graph_value *x;
-    const tensor *numbers; /* NULL for a batch norm. */
-    int axis;              /* Of the channels; NO_AXIS where one number serves all. */
-} affine_node;
-
-static bool read_affine(graph_node *node, affine_node *out) {
-    if (op_output(node)->type != PARE_FLOAT32) {
-        return false;
-    }
-    if (node->op == &op_batch_normalization) {
-        bool is_constant = node->output_count == 1;
-        for (size_t i = 1; i < node->input_count; i++) {
-            is_constant &= value_is_constant(node->inputs[i]);
-        }
-        *out = (affine_node){node, node->inputs[0], NULL, 1};
-        return is_constant;
-    }
-    const bool commutes = node->op == &op_add || node->op == &op_mul;
-    if (!commutes && node->op != &op_sub && node->op != &op_div) {
-        return false;
-    }
-    const size_t side = commutes && value_is_constant(node->inputs[0]) ? 0 : 1;
-    *out = (affine_node){node, node->inputs[1 - side], op_input(node, side), NO_AXIS};
-    const shape *dims = &out->numbers->shape;
-    const shape *full = &out->x->tensor.shape;
-    for (int axis = 0; axis < dims->rank; axis++) {
-        if (dims->dims[axis] > 1 && dims->dims[axis] == shape_count(dims)) {
-            out->axis = axis + full->rank - dims->rank;
-        }
-    }
-    return value_is_constant(node->inputs[side]) && shape_equal(full, &op_output(node)->shape) &&
-           (out->axis != NO_AXIS || shape_count(dims) == 1);
-}
-
-static channel_affine affine_at(const affine_node *affine, int64_t channel) {
-    const op_def *op = affine->node->op;
-    if (affine->numbers == NULL) {
-        return batch_normalization_affine(affine->node, channel);
-    }
-    const double number = tensor_get(affine->numbers, affine->axis == NO_AXIS ? 0 : channel);
-    if (op == &op_add || op == &op_sub) {
-        return (channel_affine){1, op == &op_add ? number : -number};
-    }
-    return (channel_affine){op == &op_mul ? number : 1 / number, 0};
-}
-
-/* Whether its channels are those of this axis, and its constants finite. */
-static bool follows_axis(const affine_node *affine, int axis) {
-    bool fits = affine->axis == NO_AXIS || affine->axis == axis;
-    for (int64_t i = 0; fits && i < affine->x->tensor.shape.dims[axis]; i++) {
-        const channel_affine next = affine_at(affine, i);
-        fits = isfinite((float)next.factor) && isfinite((float)next.offset);
-    }
-    return fits;
-}
 
 /* Whether a value is a constant, or constants behind DequantizeLinear. */
 static bool is_stored(const graph_value *value) {
@@ -114,7 +56,8 @@ static bool fold_into_normalization(graph *network, const affine_node *affine) {
     const shape *dims = &affine->x->tensor.shape;
     const int last = dims->rank - 1;
     if (norm == NULL || norm->output_count != 1 || op_axis(norm, -1, dims->rank) != last ||
-        !follows_axis(affine, last) || !is_channel_vector(norm->inputs[1], dims->dims[last]) ||
+        !affine_follows_axis(affine, last) ||
+        !is_channel_vector(norm->inputs[1], dims->dims[last]) ||
         !is_channel_vector(node_input(norm, 2), dims->dims[last])) {
         return false;
     }
@@ -170,7 +113,7 @@ static bool fold_into_layer(graph *network, const affine_node *affine) {
     const graph_value *bias;
     const graph_node *core = linear_core_of(last, &bias);
     if (core == NULL || core->op == &op_conv_transpose || node_int(core, BINARY_ATTRIBUTE, 0) ||
-        !is_stored(core->inputs[1]) || !follows_axis(affine, linear_channel_axis(core))) {
+        !is_stored(core->inputs[1]) || !affine_follows_axis(affine, linear_channel_axis(core))) {
         return false;
     }
     graph_node *layer = core->outputs[0]->producer;
@@ -233,7 +176,7 @@ pare_status lower_affine_nodes(graph *network, pare_error *error) {
     const size_t node_count = network->node_count;
     for (size_t i = 0; i < node_count; i++) {
         affine_node affine;
-        if (read_affine(network->nodes[i], &affine) && affine.x->producer != NULL &&
+        if (affine_node_read(network->nodes[i], &affine) && affine.x->producer != NULL &&
             value_sole_consumer(affine.x) != NULL && !fold_into_normalization(network, &affine) &&
             !fold_into_layer(network, &affine)) {
             fold_into_quantizer(network, &affine);

@@ -1,8 +1,11 @@
 /* Simplifies and lowers a model's graph, and tunes the engine. */
 #include "compiler/compile.h"
 
+#include "compiler/branches.h"
 #include "compiler/hoist.h"
 #include "compiler/lower.h"
+#include "compiler/projections.h"
+#include "compiler/upsampling.h"
 #include "graph/edit.h"
 #include "passes/simplify.h"
 #include "runtime/feed.h"
@@ -23,7 +26,10 @@ static pare_status lower(model *subject, const compile_options *options, pare_er
     TRY(options->keeps_graph ? model_infer_typical(subject, error) : pass_simplify(subject, error));
     TRY(lower_low_bit(network, error));
     TRY(lower_integer_products(network, error));
+    TRY(branches_merge(network, error));
     TRY(lower_affine_nodes(network, error));
+    TRY(options->keeps_layers ? PARE_OK : projections_join(network, error));
+    TRY(upsampling_postpone(network, error));
 
     /* Before a Concat's quantizer goes to its parts, and again once curves of bytes show. */
     TRY(hoist_above_moves(network, error));

@@ -9,7 +9,8 @@ typedef struct compile_options {
     bool tune; /* Time the methods that could serve each layer, and record the fastest. */
     tuning_options tuning;
     bool allows_bfloat16;
-    bool keeps_graph; /* Does not simplify it, so as to check simplification. */
+    bool keeps_graph;  /* Does not simplify it, so as to check simplification. */
+    bool keeps_layers; /* Joins no layers into one, so that each can be timed. */
 
     /* Tensors that become outputs, after the model's own. */
     const char *const *taps;

@@ -94,12 +94,23 @@ static int axis_after(const graph_node *node, int axis) {
                                                           : NO_AXIS;
 }
 
+/* Whether the axis lasts through the views and Transposes that alone follow the node. If not, the
+ * dequantizer would end up among them, and cut in two what is otherwise one copy or none. */
+static bool axis_lasts(const graph_node *node, int axis) {
+    const graph_node *next = value_sole_consumer(node->outputs[0]);
+    while (axis != NO_AXIS && next != NULL && (next->op->is_view || next->op == &op_transpose)) {
+        axis = axis_after(next, axis);
+        next = value_sole_consumer(next->outputs[0]);
+    }
+    return axis != NO_AXIS;
+}
+
 static void sink_dequantizer(graph *network, graph_node *node) {
     const operand input =
         node_keeps_levels(node) ? wide_operand_behind(node->inputs[0]) : (operand){0};
     if (input.by_channel != NULL) {
         const int axis = axis_after(node, input.channel_axis);
-        if (axis != NO_AXIS && has_constant_settings(input.by_channel)) {
+        if (axis_lasts(node, axis) && has_constant_settings(input.by_channel)) {
             move_bytes(network, node, 1, axis);
         }
     } else if (input.is_quantized) {

@@ -9,6 +9,10 @@
 
 #include <math.h>
 
+/* With at most so many filters for each channel, every kernel set uses its depthwise method. Only
+ * that one pads with a zero point for each channel. */
+#define DEPTHWISE_MULTIPLIER_LIMIT 3
+
 bool scaled_constant_of(const graph_value *value, scaled_constant *out) {
     const graph_node *node = value->producer;
     if (node == NULL || node->op != &op_dequantize_linear) {
@@ -144,10 +148,9 @@ static bool suits_channel_scales(const graph_match *found) {
         found->inputs[LINEAR_INPUT].channel_axis != 1) {
         return false;
     }
-    const window frame = window_of(core);
-    const bool pads =
-        (frame.y.pad_begin | frame.y.pad_end | frame.x.pad_begin | frame.x.pad_end) != 0;
-    return !pads || operand_has_one_zero_point(&found->inputs[LINEAR_INPUT]);
+    const int64_t groups = conv_groups(core);
+    return operand_has_one_zero_point(&found->inputs[LINEAR_INPUT]) ||
+           (groups > 1 && op_output(core)->shape.dims[1] / groups <= DEPTHWISE_MULTIPLIER_LIMIT);
 }
 
 /* Whether the input and the weights are bytes, and no sum can pass an int32. */
@@ -228,10 +231,7 @@ static bool match_sum(graph_match *found, const graph_value *own, const graph_va
         return is_addend(other, core);
     }
     const operand residual = wide_operand_behind(other);
-
-    /* The depthwise kernels step through the residual and the output by the same offsets. */
-    const bool is_alike = residual.is_quantized == found->chain.output.is_quantized;
-    if (!follows_filters(&residual, core) || (conv_groups(core) > 1 && !is_alike)) {
+    if (!follows_filters(&residual, core)) {
         return false;
     }
     found->inputs[LINEAR_RESIDUAL] = residual;

@@ -97,21 +97,6 @@ typedef struct program_block {
     void *scratch; /* Aligned to a vector. */
 } program_block;
 
-typedef struct term {
-    const char *data;
-    number_format format;
-} term;
-
-/* One row of sums, as floats. */
-typedef struct combine_block {
-    combination kind;
-    term terms[2];
-    block_size size;
-    float divisor;
-    rounding rule;
-    char *output;
-} combine_block;
-
 /* The rows of a table of statistics. Steps are the squared differences within pairs of rows. */
 enum {
     STATISTIC_LOWS,
@@ -132,7 +117,6 @@ enum {
     /* output = input / scale, rounded. */                                                         \
     KERNEL(quantize, GROUP_ALWAYS, const float *input, size_t count, float scale,                  \
            const rounding *rule, uint8_t *output)                                                  \
-    KERNEL(combine, GROUP_ALWAYS, const combine_block *block)                                      \
     KERNEL(run_program, GROUP_CHAIN, const element_program *program, const program_block *block)   \
     /* Within 1e-6 of the larger of its result and 1. The output may be the input. */              \
     KERNEL(activate, GROUP_ALWAYS, const activation *rule, const float *input, block_size size,    \

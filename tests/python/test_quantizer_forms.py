@@ -116,7 +116,7 @@ def depthwise_with_a_scale_for_each_channel(net):
 def depthwise_with_a_zero_point_for_each_channel(net):
     zeros = net.random.integers(90, 160, CHANNELS)
     made = net.rounded(net.layer(net.rounded("x"), side=1), net.scales(), zeros)
-    return net.rounded(net.layer(made, side=1, groups=CHANNELS))
+    return net.rounded(net.layer(made, groups=CHANNELS))
 
 
 @form(layers=2)

@@ -236,17 +236,6 @@ __attribute__((unused)) static void run_program(const element_program *program,
     }
 }
 
-static void combine(const combine_block *block) {
-    const term a = block->terms[0];
-    const term b = block->terms[1];
-    for (size_t i = 0; i < block->size.columns; i += LANES) {
-        const floats sum = load_numbers(ANY_TYPES, a.format, a.data, i) * a.format.factor +
-                           load_numbers(ANY_TYPES, b.format, b.data, i) * b.format.factor;
-        store_numbers(false, block->rule, block->output, i, sum,
-                      MIN(block->size.columns - i, LANES));
-    }
-}
-
 /* Rows of whole vectors. */
 OUT_OF_LINE void look_up_rows(const uint8_t table[256], const uint8_t *input, block_size size,
                               uint8_t *output, size_t output_stride) {
