@@ -6,6 +6,7 @@
 #include "fuse/moves.h"
 #include "graph/edit.h"
 #include "ops/op.h"
+#include "ops/resize.h"
 
 /* Each round takes a chain past one curve: an activation, a factor, a quantizer, and a Clip of its
  * bytes. */
@@ -62,6 +63,16 @@ static graph_value *rearranged_source(const move_chain *moves) {
                : NULL;
 }
 
+/* Whether a node only repeats pixels, so that a curve has less to do before it. */
+static bool enlarges_by_repeating(const graph_node *node) {
+    if (node->op != &op_resize || op_input(node, 0)->data != NULL) {
+        return false;
+    }
+    const resize_mapping mapping = resize_mapping_of(node);
+    return mapping.method == RESIZE_METHOD_NEAREST && !mapping.crops &&
+           shape_count(&mapping.output) > shape_count(&mapping.input);
+}
+
 /* The axis of a move's inputs that becomes this one of its output, whole and in order; or -1. */
 static int axis_before(const graph_node *move, int axis) {
     const shape *from = &move->inputs[0]->tensor.shape;
@@ -69,6 +80,10 @@ static int axis_before(const graph_node *move, int axis) {
     slice_region taken;
     if (move->op == &op_transpose) {
         return transpose_source_axis(move, axis);
+    }
+    if (move->op == &op_resize) {
+        const resize_mapping mapping = resize_mapping_of(move);
+        return resize_keeps_axis(&mapping, axis) ? axis : -1;
     }
     if (move->op == &op_concat) {
         return op_axis(move, 0, to->rank) == axis ? -1 : axis;
@@ -207,21 +222,25 @@ static bool hoist_curve(graph *network, const graph_node *last, bool *is_stale) 
     for (size_t i = 0; i < last->input_count; i++) {
         const graph_node *maker = value_producer(last->inputs[i]);
         if (maker != NULL && is_stale[maker->index]) {
-            is_stale[last->index] = op_is_elementwise(last->op) || node_is_move(last);
+            is_stale[last->index] =
+                op_is_elementwise(last->op) || node_is_move(last) || last->op == &op_resize;
             return false;
         }
     }
     curve part;
     if (!op_is_elementwise(last->op) || node_is_in_tail(last) || !find_curve(last, &part) ||
-        part.source->producer == NULL || !node_is_move(part.source->producer)) {
+        part.source->producer == NULL) {
         return false;
     }
-    move_chain moves = move_chain_ending_at(part.source->producer);
+    const graph_node *maker = part.source->producer;
+    const bool enlarges = enlarges_by_repeating(maker);
+    move_chain moves = node_is_move(maker) ? move_chain_ending_at(maker)
+                                           : (move_chain){{maker}, .node_count = enlarges};
     for (; moves.node_count > 0; moves.node_count--) {
-        graph_value *source = rearranged_source(&moves);
+        graph_value *source = enlarges ? maker->inputs[0] : rearranged_source(&moves);
         if (source != NULL && can_read(&part, &moves, source)) {
             swap_with_moves(network, &part, &moves, source);
-            is_stale[last->index] = is_stale[moves.nodes[0]->index] = true;
+            is_stale[last->index] = is_stale[maker->index] = true;
             return true;
         }
     }

@@ -98,6 +98,12 @@ static graph_value *quantize(sketch *net, graph_value *floats) {
     return sketch_apply(net, &op_quantize_linear, INPUTS(floats, scale, zero));
 }
 
+static graph_value *upsample(sketch *net, graph_value *image) {
+    graph_value *scales = graph_add_constant(net->model.graph, "scales", PARE_FLOAT32, SHAPE(4),
+                                             (float[]){1, 1, 2, 2});
+    return sketch_apply(net, &op_resize, INPUTS(image, NULL, scales));
+}
+
 static graph_value *max_pool(sketch *net, graph_value *image) {
     const window_axis axis = {
         .kernel = 3, .stride = 1, .dilation = 1, .pad_begin = 1, .pad_end = 1};
@@ -327,6 +333,49 @@ static void random_moves_agree_with_the_reference(void **state) {
     }
 }
 
+/* A quantizer with a scale for each index of some axis, or factors along it and a plain one. The
+ * factors are powers of two, so that no order of the steps rounds differently. */
+static graph_value *quantize_along_any_axis(sketch *net, graph_value *floats) {
+    graph *network = net->model.graph;
+    const shape *dims = &floats->tensor.shape;
+    const int axis = sketch_pick(net, 0, dims->rank - 1);
+    const bool has_factors = sketch_pick(net, 0, 1) == 0;
+    shape own = {.rank = has_factors ? dims->rank - axis : 1};
+    for (int i = 0; i < own.rank; i++) {
+        own.dims[i] = i == 0 ? dims->dims[axis] : 1;
+    }
+    graph_value *numbers = graph_add_constant(network, "numbers", PARE_FLOAT32, own, NULL);
+    graph_value *zeros = graph_add_constant(network, "zeros", PARE_UINT8, own, NULL);
+    for (int64_t i = 0; i < own.dims[0]; i++) {
+        tensor_set(&numbers->tensor, i, (has_factors ? 2.0 : 0.05) / (1 << sketch_pick(net, 0, 3)));
+        tensor_set(&zeros->tensor, i, sketch_pick(net, 100, 150));
+    }
+    return has_factors ? quantize(net, sketch_apply(net, &op_mul, INPUTS(floats, numbers)))
+                       : with_attribute(net, &op_quantize_linear, INPUTS(floats, numbers, zeros),
+                                        "axis", axis);
+}
+
+static void channel_scales_follow_their_axis(void **state) {
+    (void)state;
+    for (uint64_t seed = 0; seed < RANDOM_GRAPH_COUNT / 2; seed++) {
+        sketch net = start_with(seed, SHAPE(2, 4, 4, 6));
+        graph_value *value = net.input;
+        for (int left = sketch_pick(&net, 1, 4); left > 0; left--) {
+            const shape *dims = &value->tensor.shape;
+            const int axis = sketch_pick(&net, 0, dims->rank - 1);
+            const int choice = sketch_pick(&net, 0, 2);
+            value = choice == 0   ? reshape(&net, value, random_shape_like(&net, dims))
+                    : choice == 1 ? transpose(&net, value, random_order(&net, dims->rank))
+                                  : roll(&net, value, axis, dims->dims[axis] / 2);
+        }
+        if (value->tensor.shape.rank == 4 && seed % 2 == 0) {
+            value = upsample(&net, value);
+        }
+        graph_add_output(net.model.graph, quantize_along_any_axis(&net, value));
+        check_against_reference(&net, "quantizer", seed);
+    }
+}
+
 /* The blocks of well-known networks. Each reads an image of 16 channels and 12 x 8 pixels. */
 
 static graph_value *pointwise(sketch *net, graph_value *image, int64_t filters) {
@@ -442,11 +491,30 @@ static void quantizers_rise_above_moves(void **state) {
     check_against_reference(&net, "windows", 1);
 }
 
+/* Bytes change their scale for a Concat, as in the neck of a YOLO. */
+static void tables_rise_above_upsampling(void **state) {
+    (void)state;
+    sketch net = start_with(2, SHAPE(1, 16, 3, 5));
+    graph_value *scale =
+        graph_add_constant(net.model.graph, "scale", PARE_FLOAT32, (shape){0}, &(float){0.013F});
+    graph_value *pooled = max_pool(&net, quantize(&net, net.input));
+    graph_value *floats = sketch_apply(&net, &op_dequantize_linear, INPUTS(pooled, scale));
+    graph_add_output(net.model.graph, quantize(&net, upsample(&net, floats)));
+
+    pare_engine *engine;
+    assert_ok(compile_model(&net.model, &(compile_options){0}, &engine, &test_error));
+    assert_ptr_equal(engine->model.graph->outputs[0]->producer->op, &op_resize);
+    pare_engine_free(engine);
+    check_against_reference(&net, "neck", 2);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(random_moves_agree_with_the_reference),
+        cmocka_unit_test(channel_scales_follow_their_axis),
         cmocka_unit_test(blocks_take_few_copies),
         cmocka_unit_test(quantizers_rise_above_moves),
+        cmocka_unit_test(tables_rise_above_upsampling),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
