@@ -73,6 +73,21 @@ typedef struct sparse_filter {
     uint16_t single_count;
 } sparse_filter;
 
+/* The most filters of one product. As bytes, they fill the widest vector. */
+#define SPARSE_BLOCK_FILTERS 64
+
+/* The kernels look this far past the end of a list of filters. */
+#define SPARSE_SPARE_FILTERS 2
+
+/* Where the sums of a product's filters go, through an epilogue that is not the general one. */
+typedef struct tile_destination {
+    const epilogue *rule;
+    const float *multipliers; /* Of these filters, if the sums are integers. */
+    size_t filter_count;      /* Bytes are made in whole words. */
+    char *output;             /* A tile. */
+    const char *residual;     /* NULL, or a tile like the output. */
+} tile_destination;
+
 /* sums[filter] += input[offset] * weights, for each entry of each filter in turn. */
 typedef struct sparse_product {
     const sparse_filter *filters;
@@ -84,21 +99,14 @@ typedef struct sparse_product {
     char *sums;
     size_t pitch;
     int vector_count;
+
+    /* If this has a rule, the sums are finished in their registers, and not stored. All filters of
+     * each word of the output must then be listed. */
+    tile_destination to;
 } sparse_product;
 
-/* Where a tile of sums goes, through an epilogue that is not the general one. */
-typedef struct tile_destination {
-    const epilogue *rule;
-    size_t first_filter; /* Into the multipliers. */
-    size_t filter_count; /* Bytes are made in whole words. */
-    int vector_count;
-    size_t pitch;
-    char *output;
-    const char *residual; /* NULL, or a tile like the output. */
-} tile_destination;
-
 /* Rows as those of list.h. */
-#define SPARSE_KERNEL_LIST(KERNEL)                                                                 \
+#define COMMON_SPARSE_KERNEL_LIST(KERNEL)                                                          \
     /* Word w from byte `offset` of each of vector_count * lanes pixels goes to                    \
      * output + w * pitch, for square_count * lanes words. */                                      \
     KERNEL(gather, GROUP_SPARSE, const char *const *pixels, int vector_count, size_t offset,       \
@@ -112,10 +120,13 @@ typedef struct tile_destination {
     KERNEL(multiply_sparse_bytes, GROUP_SPARSE, const sparse_product *job)                         \
     /* Here each of `filters` stands for SHARING_FILTERS adjacent ones. It has single entries, in  \
      * which a word of weights for each of those goes with one offset. */                          \
-    KERNEL(multiply_shared_floats, GROUP_SPARSE_BLOCKS, const sparse_product *job)                 \
-    KERNEL(multiply_shared_bytes, GROUP_SPARSE_BLOCKS, const sparse_product *job)                  \
-    /* The sums hold their biases. */                                                              \
-    KERNEL(finish_tile, GROUP_SPARSE, const tile_destination *to, const char *sums)
+    KERNEL(multiply_shared_floats, GROUP_SPARSE_BLOCKS, const sparse_product *job)
+
+/* A set that adds bytes in pairs lacks the last, as pairing entries gains more than sharing them.
+ */
+#define SPARSE_KERNEL_LIST(KERNEL)                                                                 \
+    COMMON_SPARSE_KERNEL_LIST(KERNEL)                                                              \
+    KERNEL(multiply_shared_bytes, GROUP_SPARSE_BLOCKS, const sparse_product *job)
 
 #define SPARSE_MEMBER(name, group, ...) void (*name)(__VA_ARGS__);
 

@@ -10,7 +10,7 @@
 #define LANES 16
 #define PANEL_VECTORS 4
 #define HAS_MASKED_STORES true
-#define SHARED_VECTORS(kind) 4
+#define SHARED_VECTORS 4
 
 #include "kernels/portable/primitives.h"
 
@@ -28,17 +28,28 @@ INLINE words multiply_floats(words sum, words input, words weights) {
     return multiply_add(PRODUCT_FLOAT, sum, input, weights);
 }
 
-INLINE words multiply_quads(words sum, words input, words weights) {
-    return multiply_add(PRODUCT_BYTES, sum, input, weights);
+INLINE ints byte_of_words(words vector, size_t number) {
+    return (ints)(vector >> 8 * (uint32_t)number & UINT8_MAX);
 }
 
-INLINE words pack_quads(const ints vectors[4], shorts zero_point) {
-    const octets in_order = (octets)pack(vectors, 4, zero_point);
-    octets bytes = {0};
-    for (int i = 0; i < 4 * LANES; i++) {
-        bytes[i] = in_order[i % 4 * LANES + i / 4];
+INLINE words pack_mixed(const ints *vectors, int count, shorts zero_point) {
+    return pack(vectors, count, zero_point);
+}
+
+INLINE void interleave_mixed(words rows[4]) {
+    uint8_t bytes[4 * VECTOR_BYTES];
+    for (size_t i = 0; i < sizeof bytes; i++) {
+        bytes[i] = ((octets)rows[i % 4])[i / 4];
     }
-    return (words)bytes;
+    memcpy(rows, bytes, sizeof bytes);
+}
+
+INLINE words order_mixed(words bytes) {
+    octets ordered = {0};
+    for (int i = 0; i < 4 * LANES; i++) {
+        ordered[i] = ((octets)bytes)[i % 4 * LANES + i / 4];
+    }
+    return (words)ordered;
 }
 
 #include "kernels/generic/sparse.h"

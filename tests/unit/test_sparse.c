@@ -104,15 +104,44 @@ static void narrow_activations(model *subject, int top) {
     assert_ok(graph_tidy(network, &test_error));
 }
 
-/* In float, in INT8, and with narrow activations. Releases the model. */
+/* Takes away the quantizers between layers and their Adds. */
+static void add_unrounded(model *subject) {
+    graph *network = subject->graph;
+    for (size_t i = 0; i < network->node_count; i++) {
+        graph_node *node = network->nodes[i];
+        if (node->op == &op_add && node->inputs[0]->producer->op == &op_dequantize_linear) {
+            const graph_node *quantizer = node->inputs[0]->producer->inputs[0]->producer;
+            node_set_input(network, node, 0, quantizer->inputs[0]);
+        }
+    }
+    assert_ok(graph_tidy(network, &test_error));
+}
+
+/* Values in units of these scales are past what can be rounded before it is clamped. */
+static void shrink_scales_of_sums(model *subject) {
+    const graph *network = subject->graph;
+    for (size_t i = 0; i < network->node_count; i++) {
+        const graph_node *node = network->nodes[i];
+        if (node->op == &op_add && node->inputs[0]->producer->op == &op_dequantize_linear) {
+            const tensor *scale = &node->inputs[0]->producer->inputs[1]->tensor;
+            tensor_set(scale, 0, tensor_get(scale, 0) * 1e-8);
+        }
+    }
+}
+
+/* In float, and in one of several forms of INT8. Releases the model. */
 static void check_model(uint64_t seed, model *subject, int batch_size) {
     size_t count;
     float *input = random_input(subject, batch_size, seed);
     float *expected = run_reference(subject, batch_size, input, &count);
     check_sparse_methods(seed, subject, batch_size, input, expected, count);
     quantize_on(subject, batch_size, input);
-    if (seed % 5 == 4) {
-        assert_ok(model_infer(subject, batch_size, &test_error));
+    assert_ok(model_infer(subject, batch_size, &test_error));
+    if (seed % 5 == 2) {
+        shrink_scales_of_sums(subject);
+    } else if (seed % 5 == 3) {
+        add_unrounded(subject);
+    } else if (seed % 5 == 4) {
         narrow_activations(subject, 130 + (int)seed);
     }
     check_sparse_methods(seed, subject, batch_size, input, NULL, count);

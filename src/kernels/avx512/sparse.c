@@ -1,7 +1,7 @@
 /* Sparse kernels for AVX-512 with VNNI. */
 #include "kernels/avx512/primitives.h"
 
-#define SHARED_VECTORS(kind) 4
+#define SHARED_VECTORS 4
 
 INLINE void transpose_vectors(words vectors[LANES]) {
     __m512i pairs[LANES];
@@ -28,18 +28,38 @@ INLINE void transpose_vectors(words vectors[LANES]) {
 }
 
 INLINE words multiply_floats(words sum, words input, words weights) {
-    return (words)_mm512_fmadd_ps((__m512)input, (__m512)weights, (__m512)sum);
+    __asm__("vfmadd231ps %2, %1, %0" : "+v"(sum) : "v"(weights), "vm"(input));
+    return sum;
 }
 
-INLINE words multiply_quads(words sum, words input, words weights) {
-    return multiply_add(PRODUCT_BYTES, sum, input, weights);
+INLINE ints byte_of_words(words vector, size_t number) {
+    const words indices = (words){0, 4, 8, 12, 0, 4, 8, 12, 0, 4, 8, 12, 0, 4, 8, 12} +
+                          (0x80808000 + (uint32_t)number);
+    return (ints)_mm512_shuffle_epi8((__m512i)vector, (__m512i)indices);
 }
 
-INLINE words pack_quads(const ints vectors[4], shorts zero_point) {
-    __m512i bytes = _mm512_packus_epi16(pack_pair(vectors, 2, zero_point),
-                                        pack_pair(vectors + 2, 2, zero_point));
-    return (words)_mm512_shuffle_epi8(
-        bytes, _mm512_set4_epi32(0x0F0B0703, 0x0E0A0602, 0x0D090501, 0x0C080400));
+/* In each 16 bytes, four elements of each vector. */
+INLINE words pack_mixed(const ints *vectors, int count, shorts zero_point) {
+    const __m512i low = pack_pair(vectors, count, zero_point);
+    return (words)_mm512_packus_epi16(low, count > 2 ? pack_pair(vectors + 2, count - 2, zero_point)
+                                                     : low);
+}
+
+INLINE void interleave_mixed(words rows[4]) {
+    __m512i pairs[4];
+    UNROLL for (int i = 0; i < 4; i += 2) {
+        pairs[i] = _mm512_unpacklo_epi8((__m512i)rows[i], (__m512i)rows[i + 1]);
+        pairs[i + 1] = _mm512_unpackhi_epi8((__m512i)rows[i], (__m512i)rows[i + 1]);
+    }
+    UNROLL for (int i = 0; i < 4; i += 2) {
+        rows[i] = (words)_mm512_unpacklo_epi16(pairs[i / 2], pairs[i / 2 + 2]);
+        rows[i + 1] = (words)_mm512_unpackhi_epi16(pairs[i / 2], pairs[i / 2 + 2]);
+    }
+}
+
+INLINE words order_mixed(words bytes) {
+    const __m128i order = _mm_set_epi32(0x0F0B0703, 0x0E0A0602, 0x0D090501, 0x0C080400);
+    return (words)_mm512_shuffle_epi8((__m512i)bytes, _mm512_broadcast_i32x4(order));
 }
 
 #include "kernels/generic/sparse.h"

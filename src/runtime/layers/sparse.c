@@ -13,12 +13,8 @@
 
 /* The variant is a chunk's size. One in the first-level cache is read fastest; a larger one gives
  * each filter more entries for each time that its sums are loaded and stored. */
-#define SMALL_CHUNK_BYTES 24576
+#define SMALL_CHUNK_BYTES 32768
 #define LARGE_CHUNK_BYTES 163840
-
-/* Filters that are turned round together. As bytes, they fill the widest vector. */
-#define BLOCK_FILTERS 64
-#define BLOCK_GROUPS (BLOCK_FILTERS / SPARSE_GROUP_FILTERS)
 
 /* A tile's most pixels where no image is in tiles. The layer may then get strips of few pixels. */
 #define UNTILED_PIXELS 64
@@ -28,12 +24,7 @@ typedef struct sparse_job {
     sparse_shape cut;
     sparse_weights weights;
     sparse_windows windows;
-    bool has_tiles; /* Whether one of its images is in tiles. */
-
-    /* Whether the sums are finished as they lie. If not, they are turned round first. */
-    bool finishes_tiles;
-
-    size_t block_count;
+    bool has_tiles;     /* Whether one of its images is in tiles. */
     size_t block_parts; /* How many tasks share a tile. */
 
     /* In the scratch, after the chunk. The last two hold a block's words. */
@@ -41,6 +32,11 @@ typedef struct sparse_job {
     size_t residual_at;
     size_t output_at;
 } sparse_job;
+
+/* Whether the sums are finished as they lie. For the general epilogue they are turned round. */
+static bool finishes_tiles(const convolution *layer) {
+    return layer->rule.general == NULL;
+}
 
 static size_t untiled_count(size_t pixel_count) {
     return (size_t)divide_up((int64_t)pixel_count, UNTILED_PIXELS);
@@ -55,7 +51,7 @@ static sparse_shape sparse_shape_of(const convolution *layer, int chunk_bytes, b
     sparse_shape cut = {
         .lanes = (size_t)lanes,
         .tap_words = word_count_of(layer->channels * convolution_input_bytes(layer)),
-        .group_count = (size_t)divide_up((int64_t)layer->filters, SPARSE_GROUP_FILTERS),
+        .block_count = (size_t)divide_up((int64_t)layer->filters, SPARSE_BLOCK_FILTERS),
         .pixel_count = layer->images * layer->frame.y.output * layer->frame.x.output};
     cut.tiles = pixel_tiles_of(lanes, cut.pixel_count);
     if (!has_tiles) {
@@ -80,12 +76,14 @@ static double sparse_estimate(const convolution *layer, int chunk_bytes) {
         sparse_shape_of(layer, SMALL_CHUNK_BYTES, false).chunk_count == 1) {
         return INFINITY;
     }
-    /* In cycles for each vector, as measured on a Zen 3. */
-    const double entry = (layer->is_integer && kernels->adds_byte_pairs ? 1.4 : 0.7) +
-                         (chunk_bytes == LARGE_CHUNK_BYTES ? 0.4 : 0);
+    /* In cycles for each vector, as measured on a Zen 3. Where bytes are added in pairs, the
+     * multipliers are too slow to notice the cache, and wide bytes take more entries. */
+    const double reading = chunk_bytes == LARGE_CHUNK_BYTES ? 0.95 : 0.75;
+    const double pairing = layer->input_top == UINT8_MAX ? 1.3 : 1.05;
+    const double entry = layer->is_integer && kernels->adds_byte_pairs ? pairing : reading;
     const double words = (double)(cut.square_count * cut.lanes);
     const double vectors = fmax(ceil((double)cut.pixel_count / (double)cut.lanes), 4);
-    const double filter = words * layer->density * entry + 2.5 * (double)cut.chunk_count + 2;
+    const double filter = words * layer->density * entry + 2 * (double)cut.chunk_count + 1;
     return vectors * (2.5 * words + (double)layer->filters * filter);
 }
 
@@ -123,66 +121,43 @@ static const char *residual_tile(const sparse_job *job, const sparse_block *bloc
     return turned;
 }
 
-/* Adds one chunk's products to the sums of a group of filters. */
-static void multiply_group(const sparse_job *job, sparse_product next, size_t chunk, size_t group) {
-    static const uint32_t no_biases[SPARSE_GROUP_FILTERS];
-    const sparse_product *packed = &job->weights.products[chunk * job->cut.group_count + group];
-    next.filters = packed->filters;
-    next.filter_count = packed->filter_count;
-    next.offsets = packed->offsets;
-    next.weights = packed->weights;
-    if (chunk == 0) {
-        /* The kernel that finishes pixels adds the biases itself. */
-        const uint32_t *biases = job->layer.rule.biases;
-        next.biases = job->finishes_tiles ? biases + group * SPARSE_GROUP_FILTERS : no_biases;
-    }
-    job->weights.multiply(&next);
-}
-
-static void multiply_block(const sparse_job *job, const sparse_block *block, sparse_product next,
+/* Adds one chunk's products to the block's sums. */
+static void multiply_block(const sparse_job *job, const sparse_block *block, sparse_product *next,
                            size_t chunk) {
-    for (size_t first = 0; first < block->to.channel_count; first += SPARSE_GROUP_FILTERS) {
-        multiply_group(job, next, chunk, (block->to.first_channel + first) / SPARSE_GROUP_FILTERS);
-        next.sums += SPARSE_GROUP_FILTERS * next.pitch;
-    }
+    static const uint32_t no_biases[SPARSE_BLOCK_FILTERS];
+    const size_t first = block->to.first_channel;
+    const sparse_product *packed =
+        &job->weights.products[chunk * job->cut.block_count + first / SPARSE_BLOCK_FILTERS];
+    next->filters = packed->filters;
+    next->filter_count = packed->filter_count;
+    next->offsets = packed->offsets;
+    next->weights = packed->weights;
+
+    /* The kernel that finishes pixels adds the biases itself. */
+    const uint32_t *biases = job->layer.rule.biases;
+    next->biases = chunk > 0 ? NULL : finishes_tiles(&job->layer) ? biases + first : no_biases;
+    job->weights.multiply(next);
 }
 
-static void activate_tile(const convolution *layer, char *tile, block_size size) {
-    const kernel_set *kernels = layer->work->kernels;
-    if (layer->table != NULL) {
-        kernels->look_up(layer->table, (uint8_t *)tile, size, (uint8_t *)tile);
-    } else if (layer->activation.kind != ACTIVATION_NONE) {
-        kernels->activate(&layer->activation, (float *)tile, size, (float *)tile);
-    }
-}
-
-/* Multiplies the last chunk, and finishes each group of filters while its sums are in the cache. */
+/* Multiplies the last chunk, and finishes the sums in their registers. */
 static void finish_as_tile(const sparse_job *job, const sparse_block *block, sparse_product next) {
     const convolution *layer = &job->layer;
     const sparse_kernels *kernels = layer->work->kernels->sparse;
     const size_t bytes = convolution_output_bytes(layer);
     char *output = layer->output->is_tiled ? block_in_tiles(job, block, layer->output)
                                            : block->scratch + job->output_at;
-    const char *residual = residual_tile(job, block);
-    for (size_t first = 0; first < block->to.channel_count; first += SPARSE_GROUP_FILTERS) {
-        const size_t at = first * bytes / WORD_BYTES * next.pitch;
-        const tile_destination to = {.rule = &layer->rule,
-                                     .first_filter = block->to.first_channel + first,
-                                     .filter_count =
-                                         MIN(block->to.channel_count - first, SPARSE_GROUP_FILTERS),
-                                     .vector_count = next.vector_count,
-                                     .pitch = next.pitch,
-                                     .output = output + at,
-                                     .residual = residual == NULL ? NULL : residual + at};
-        multiply_group(job, next, job->cut.chunk_count - 1, to.first_filter / SPARSE_GROUP_FILTERS);
-        kernels->finish_tile(&to, next.sums);
-        next.sums += job->cut.chunk_count > 1 ? SPARSE_GROUP_FILTERS * next.pitch : 0;
-    }
+    next.to = (tile_destination){
+        .rule = &layer->rule,
+        .multipliers = layer->is_integer ? layer->rule.multipliers + block->to.first_channel : NULL,
+        .filter_count = block->to.channel_count,
+        .output = output,
+        .residual = residual_tile(job, block)};
+    multiply_block(job, block, &next, job->cut.chunk_count - 1);
     const size_t width = block->to.channel_count * bytes;
-    activate_tile(layer, output,
-                  (block_size){word_count_of(width),
-                               next.vector_count * job->cut.lanes * WORD_BYTES / bytes,
-                               next.pitch / bytes});
+    convolution_activate_block(layer, output,
+                               (block_size){word_count_of(width),
+                                            next.vector_count * job->cut.lanes * WORD_BYTES / bytes,
+                                            next.pitch / bytes});
     if (!layer->output->is_tiled) {
         kernels->scatter(output, next.pitch,
                          (block_size){block->pixel_count, width, block->to.pixel_bytes},
@@ -218,17 +193,17 @@ static void convolve_tile(const sparse_job *job, sparse_tile tile, span blocks, 
     for (size_t chunk = 0; chunk < cut->chunk_count; chunk++) {
         next.input = sparse_windows_read(&job->windows, layer, cut, &tile, chunk, block.scratch);
         for (size_t i = blocks.first; i < blocks.end; i++) {
-            const size_t first = i * BLOCK_FILTERS;
+            const size_t first = i * SPARSE_BLOCK_FILTERS;
             block.to = convolution_destination(layer, tile.pixels.first, tile.output, first,
-                                               MIN(layer->filters - first, BLOCK_FILTERS));
+                                               MIN(layer->filters - first, SPARSE_BLOCK_FILTERS));
             next.sums =
                 block.scratch + job->sums_at + (cut->chunk_count > 1 ? first * cut->pitch : 0);
             if (chunk + 1 < cut->chunk_count) {
-                multiply_block(job, &block, next, chunk);
-            } else if (job->finishes_tiles) {
+                multiply_block(job, &block, &next, chunk);
+            } else if (finishes_tiles(&job->layer)) {
                 finish_as_tile(job, &block, next);
             } else {
-                multiply_block(job, &block, next, chunk);
+                multiply_block(job, &block, &next, chunk);
                 finish_as_pixels(job, &block, next.sums);
             }
         }
@@ -254,8 +229,8 @@ static void sparse_task(void *state, size_t task, int worker) {
     tile.pixels = job->has_tiles ? (span){first, MIN(first + cut->tiles.pixels, cut->pixel_count)}
                                  : untiled_pixels(job, cut->pixel_count, tile.number);
     tile.output = (char *)layer->output->data + tile.pixels.first * layer->output_pixel_bytes;
-    convolve_tile(job, tile, span_of(job->block_count, job->block_parts, task % job->block_parts),
-                  worker);
+    convolve_tile(job, tile,
+                  span_of(job->cut.block_count, job->block_parts, task % job->block_parts), worker);
 }
 
 static void sparse_rows(const void *state, const strip *rows, int worker) {
@@ -271,7 +246,7 @@ static void sparse_rows(const void *state, const strip *rows, int worker) {
                                   .first_image = rows->image,
                                   .output =
                                       rows->output + pixels.first * layer->output_pixel_bytes};
-        convolve_tile(job, tile, (span){0, job->block_count}, worker);
+        convolve_tile(job, tile, (span){0, job->cut.block_count}, worker);
     }
 }
 
@@ -286,21 +261,21 @@ static bool fits_tiles(const plan *work, const layer_port *port) {
 
 static void sparse_offer_tiles(const convolution *layer, planned_layer *self) {
     self->inputs[LINEAR_INPUT].takes_tiles = fits_tiles(layer->work, &self->inputs[LINEAR_INPUT]);
-    self->outputs[0].takes_tiles = layer->rule.general == NULL;
+    self->outputs[0].takes_tiles = finishes_tiles(layer);
     if (layer->has_residual) {
-        self->inputs[LINEAR_RESIDUAL].takes_tiles = layer->rule.general == NULL;
+        self->inputs[LINEAR_RESIDUAL].takes_tiles = finishes_tiles(layer);
     }
 }
 
 static void reserve_sparse_scratch(plan *work, sparse_job *job) {
     const sparse_shape *cut = &job->cut;
-    const size_t block_bytes = BLOCK_FILTERS * cut->pitch;
+    const size_t block_bytes = SPARSE_BLOCK_FILTERS * cut->pitch;
     const size_t chunk_squares =
         (size_t)divide_up((int64_t)cut->square_count, (int64_t)cut->chunk_count);
     size_t total = 0;
     scratch_piece(&total, chunk_squares * cut->lanes * cut->pitch);
     job->sums_at =
-        scratch_piece(&total, (cut->chunk_count > 1 ? job->block_count : 1) * block_bytes);
+        scratch_piece(&total, (cut->chunk_count > 1 ? job->cut.block_count : 1) * block_bytes);
     job->residual_at = scratch_piece(&total, block_bytes);
     job->output_at = scratch_piece(&total, block_bytes);
     plan_reserve_scratch(work, total);
@@ -308,15 +283,9 @@ static void reserve_sparse_scratch(plan *work, sparse_job *job) {
 
 static void sparse_prepare(plan *work, const convolution *layer, int chunk_bytes,
                            operation_info *info) {
-    const bool ends_in_tiles =
-        layer->output->is_tiled || (layer->residual != NULL && layer->residual->is_tiled);
-    sparse_job job = {.layer = *layer,
-                      .has_tiles = ends_in_tiles || layer->input->is_tiled,
-                      .block_count = (size_t)divide_up((int64_t)layer->filters, BLOCK_FILTERS),
-                      .block_parts = 1};
-
-    /* Bytes are a quarter of the work to turn round that their sums are. */
-    job.finishes_tiles = ends_in_tiles || (layer->rule.general == NULL && layer->rule.writes_bytes);
+    const bool has_tiles = layer->input->is_tiled || layer->output->is_tiled ||
+                           (layer->residual != NULL && layer->residual->is_tiled);
+    sparse_job job = {.layer = *layer, .has_tiles = has_tiles, .block_parts = 1};
     job.cut = sparse_shape_of(layer, chunk_bytes, job.has_tiles);
     job.weights = sparse_weights_pack(work, layer, &job.cut);
     job.windows = sparse_windows_of(work, layer, &job.cut);
@@ -325,7 +294,7 @@ static void sparse_prepare(plan *work, const convolution *layer, int chunk_bytes
     const size_t threads = (size_t)work->thread_count;
     const size_t tile_count = job.cut.tiles.count;
     while (tile_count * job.block_parts % threads != 0 &&
-           tile_count * job.block_parts < 4 * threads && job.block_parts < job.block_count) {
+           tile_count * job.block_parts < 4 * threads && job.block_parts < job.cut.block_count) {
         job.block_parts++;
     }
     info->product = convolution_product(layer);

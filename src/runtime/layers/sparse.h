@@ -8,25 +8,22 @@
 /* Of the widest vectors. */
 #define TILE_PIXEL_LIMIT (TILE_VECTOR_LIMIT * 16)
 
-/* Filters whose sums are made, and then finished, in one call. */
-#define SPARSE_GROUP_FILTERS 32
-
 /* A filter is a row of words, tap after tap, with each tap's channels padded to whole squares of
- * `lanes` words. Squares are cut into chunks, whose input fits a cache, and filters into groups. */
+ * `lanes` words. Squares are cut into chunks, whose input fits a cache, and filters into blocks. */
 typedef struct sparse_shape {
     size_t lanes;
     size_t tap_words;
     size_t tap_squares;
     size_t square_count;
     size_t chunk_count;
-    size_t group_count;
+    size_t block_count;
     size_t pixel_count; /* Of the output, in the whole batch. */
     pixel_tiles tiles;
     size_t pitch;
 } sparse_shape;
 
 typedef struct sparse_weights {
-    /* [chunk][group], with only the filters, the offsets and the weights set. */
+    /* [chunk][block], with only the filters, the offsets and the weights set. */
     const sparse_product *products;
     void (*multiply)(const sparse_product *job);
     size_t bytes;

@@ -34,7 +34,7 @@ typedef struct sparse_packer {
      * to, and their negative ones. Else 0. */
     int pair_limit;
 
-    sparse_entry *spare; /* Room for each filter of a group, and one more. */
+    sparse_entry *spare; /* Room for each filter of a block, and one more. */
     size_t filter_capacity;
     byte_writer filters;
     byte_writer offsets;
@@ -84,15 +84,10 @@ static uint64_t past_pair_limit(const sparse_packer *job, uint64_t sums) {
 /* Moves bytes to a second entry, so that no pair of products can pass an int16. Returns whether
  * there were any. */
 static bool split_entry(const sparse_packer *job, sparse_entry *whole, sparse_entry *excess) {
-    uint32_t moved = 0;
-    excess->offset = whole->offset;
-    for (size_t f = 0; f < job->sharing; f++) {
-        const uint64_t past = past_pair_limit(job, pair_sums(whole->weights[f]));
-        const uint32_t bytes = ((uint32_t)past != 0 ? 0xFF : 0) | (past >> 32 != 0 ? 0xFF0000 : 0);
-        excess->weights[f] = whole->weights[f] & bytes;
-        whole->weights[f] &= ~bytes;
-        moved |= bytes;
-    }
+    const uint64_t past = past_pair_limit(job, pair_sums(whole->weights[0]));
+    const uint32_t moved = ((uint32_t)past != 0 ? 0xFF : 0) | (past >> 32 != 0 ? 0xFF0000 : 0);
+    *excess = (sparse_entry){{whole->weights[0] & moved}, whole->offset};
+    whole->weights[0] &= ~moved;
     return moved != 0;
 }
 
@@ -125,7 +120,7 @@ static inline size_t list_entries(const sparse_packer *job, size_t sharing, size
 
 /* Brings to the front, two by two, the entries whose products fit an int16 together. */
 static size_t pair_entries(const sparse_packer *job, sparse_entry *entries, size_t count) {
-    sparse_entry *singles = job->spare + SPARSE_GROUP_FILTERS * job->filter_capacity;
+    sparse_entry *singles = job->spare + SPARSE_BLOCK_FILTERS * job->filter_capacity;
     size_t single_count = 0;
     size_t paired = 0;
     for (size_t i = 0; i < count; i++) {
@@ -180,17 +175,19 @@ static size_t entry_count_of(const sparse_filter *filter) {
 }
 
 /* Returns how many filters it lists. Those are sorted by length, so that the CPU foresees where
- * most of their loops end. The first chunk starts the sums, of whole words of bytes. */
-static size_t write_group(sparse_packer *job, size_t chunk, size_t group) {
+ * most of their loops end. The first chunk starts the sums, and the last ends them, so those list
+ * all filters, in whole words of bytes. */
+static size_t write_block(sparse_packer *job, size_t chunk, size_t block) {
     const span squares = span_of(job->cut->square_count, job->cut->chunk_count, chunk);
-    const size_t first = group * SPARSE_GROUP_FILTERS;
+    const size_t first = block * SPARSE_BLOCK_FILTERS;
     const size_t end =
-        MIN((size_t)round_up((int64_t)(job->layer->filters - first), 4), SPARSE_GROUP_FILTERS);
-    filter_entries rows[SPARSE_GROUP_FILTERS];
+        MIN((size_t)round_up((int64_t)(job->layer->filters - first), 4), SPARSE_BLOCK_FILTERS);
+    filter_entries rows[SPARSE_BLOCK_FILTERS];
     size_t count = 0;
     for (size_t number = 0; number < end; number += job->sharing) {
         rows[count] = list_filter(job, first, number, squares);
-        count += chunk == 0 || entry_count_of(&rows[count].filter) > 0;
+        count += chunk == 0 || chunk + 1 == job->cut->chunk_count ||
+                 entry_count_of(&rows[count].filter) > 0;
     }
     qsort(rows, count, sizeof *rows, compare_longer_first);
     for (size_t i = 0; i < count; i++) {
@@ -256,13 +253,13 @@ static size_t keep_products(plan *work, const sparse_packer *job, sparse_product
 
 sparse_weights sparse_weights_pack(plan *work, const convolution *layer, const sparse_shape *cut) {
     const sparse_kernels *kernels = work->kernels->sparse;
-    const size_t count = cut->chunk_count * cut->group_count;
+    const size_t count = cut->chunk_count * cut->block_count;
     sparse_packer job = {.layer = layer, .cut = cut, .sharing = 1};
     if (layer->is_integer && kernels->adds_byte_pairs) {
         job.pair_limit = INT16_MAX / MAX(layer->input_top, 1);
     }
     job.filter_capacity = (cut->square_count / cut->chunk_count + 1) * cut->lanes * 2 + 1;
-    job.spare = malloc((SPARSE_GROUP_FILTERS + 1) * job.filter_capacity * sizeof *job.spare);
+    job.spare = malloc((SPARSE_BLOCK_FILTERS + 1) * job.filter_capacity * sizeof *job.spare);
     sparse_product *products = arena_allocate(&work->memory, count, sizeof *products);
     sparse_weights packed = {products, layer->is_integer ? kernels->multiply_shared_bytes
                                                          : kernels->multiply_shared_floats};
@@ -271,16 +268,18 @@ sparse_weights sparse_weights_pack(plan *work, const convolution *layer, const s
         free(job.spare);
         return packed;
     }
-    if (packed.multiply != NULL && shares_zeros(job)) {
+    if (packed.multiply != NULL && job.pair_limit == 0 && shares_zeros(job)) {
         job.sharing = SHARING_FILTERS;
     } else {
         packed.multiply =
             layer->is_integer ? kernels->multiply_sparse_bytes : kernels->multiply_sparse_floats;
     }
     for (size_t i = 0; i < count; i++) {
-        products[i].filter_count = write_group(&job, i / cut->group_count, i % cut->group_count);
+        products[i].filter_count = write_block(&job, i / cut->block_count, i % cut->block_count);
     }
     free(job.spare);
+    static const sparse_filter spares[SPARSE_SPARE_FILTERS];
+    bytes_write(&job.filters, spares, sizeof spares);
     packed.bytes = keep_products(work, &job, products, count);
     return packed;
 }
