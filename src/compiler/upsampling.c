@@ -230,7 +230,7 @@ static graph_value *convolve_before_resize(graph *network, const part_list *part
 }
 
 static graph_value *convolve_the_rest(graph *network, const part_list *parts, graph_value *bias) {
-    graph_value *rest[PART_LIMIT];
+    graph_value *rest[PART_LIMIT] = {0};
     size_t count = 0;
     for (size_t i = 0; i < parts->count; i++) {
         rest[count] = parts->values[i];
@@ -250,7 +250,7 @@ static graph_value *convolve_the_rest(graph *network, const part_list *parts, gr
 static void split_convolution(graph *network, const part_list *parts) {
     graph_node *conv = parts->conv;
     graph_value *bias = node_input(conv, 2);
-    graph_value *terms[PART_LIMIT];
+    graph_value *terms[PART_LIMIT] = {0};
     size_t count = 0;
     for (size_t i = 0; i < parts->count; i++) {
         if ((parts->moved >> i & 1) != 0) {

@@ -67,6 +67,16 @@ def test_it_runs_after_onnx_runtimes_optimizer(exported, tmp_path):
     assert_agree(session(check_file(tmp_path / "plain.onnx")).run(None, {"x": images}), expected)
 
 
+def test_its_attention_runs_as_one_layer(exported, tmp_path):
+    """A product of computed matrices would be a part of one."""
+    pare("compile", exported[0], "-o", tmp_path / "model.engine", "--no-tune")
+    quick = ["--iterations", 1, "--warmup", 0, "--no-processing"]
+    profile = pare("bench", tmp_path / "model.engine", "--profile", *quick)["profile"]
+    methods = {row["method"] for row in profile}
+    has_none = exported[0].name.split("-")[0] in ("yolov8n", "convnext_v2", "crnn")
+    assert ("attention" in methods) != has_none and "matmul" not in methods
+
+
 def test_it_exports_and_compiles(exported, tmp_path):
     path, images, expected = exported
     pare("export", path, "-o", tmp_path / "exported.onnx")

@@ -63,12 +63,15 @@ static graph_value *times(sketch *net, graph_value *x, float factor) {
                : sketch_apply(net, &op_div, INPUTS(x, number_of(net, 1 / factor)));
 }
 
+/* In place of a chance: always, and never narrow. */
+#define ALWAYS_WIDE 101
+
 /* A quantizer for about low .. high, which is sometimes narrow; with this chance in a hundred. */
 static graph_value *quantized(sketch *net, graph_value *x, int chance, double low, double high) {
     if (sketch_pick(net, 0, 99) >= chance) {
         return x;
     }
-    const int top = sketch_pick(net, 0, 4) == 0 ? 150 : UINT8_MAX;
+    const int top = sketch_pick(net, 0, 4) == 0 && chance != ALWAYS_WIDE ? 150 : UINT8_MAX;
     const double step = (high - low) / top * random_uniform(&net->random, 0.9, 1.1);
     graph_value *scale = number_of(net, (float)step);
     graph_value *zero_point = byte_of(net, (int)lround(-low / (high - low) * top));
@@ -89,9 +92,25 @@ static graph_value *dense(sketch *net, graph_value *x, int64_t outputs) {
 
 /* Checking. */
 
+/* A last bit can tip a rounding. That moves a few outputs by some steps, or, with more layers after
+ * it, all of them a little. */
+typedef enum rounding_depth {
+    ROUNDS_NOWHERE,
+    ROUNDS_IN_ONE_LAYER,
+    ROUNDS_IN_MANY_LAYERS
+} rounding_depth;
+
+static rounding_depth one_layer_if(bool rounds) {
+    return rounds ? ROUNDS_IN_ONE_LAYER : ROUNDS_NOWHERE;
+}
+
+static rounding_depth many_layers_if(bool rounds) {
+    return rounds ? ROUNDS_IN_MANY_LAYERS : ROUNDS_NOWHERE;
+}
+
 typedef struct expectation {
     const char *methods; /* Of the operations, each after a space; NULL for any. */
-    bool is_quantized;
+    rounding_depth rounding;
 } expectation;
 
 static int64_t describe_plan(const pare_engine *engine, int batch_size, char *methods,
@@ -113,8 +132,8 @@ static int64_t describe_plan(const pare_engine *engine, int batch_size, char *me
     return macs;
 }
 
-/* A last bit can tip a rounding, which moves a few outputs by some steps and leaves the others. */
-static bool is_close(const float *actual, const float *expected, size_t count, bool is_quantized) {
+static bool is_close(const float *actual, const float *expected, size_t count,
+                     rounding_depth rounds) {
     float largest = 0;
     size_t moved = 0;
     for (size_t i = 0; i < count; i++) {
@@ -123,7 +142,8 @@ static bool is_close(const float *actual, const float *expected, size_t count, b
     for (size_t i = 0; i < count; i++) {
         moved += !(fabsf(actual[i] - expected[i]) <= 2e-5F * largest);
     }
-    return moved == 0 || (is_quantized && moved <= 2 + count / 25 &&
+    return moved == 0 || ((rounds == ROUNDS_IN_MANY_LAYERS ||
+                           (rounds == ROUNDS_IN_ONE_LAYER && moved <= 2 + count / 25)) &&
                           relative_error(actual, expected, count) < 0.06);
 }
 
@@ -147,12 +167,16 @@ static int64_t check_network(const char *label, uint64_t seed, sketch *net, grap
         context_options options = {
             .batch_size = batch_size, .thread_count = 1, .kernels = testable_kernels(set)};
         float *actual = run_engine(engine, &options, input);
-        require(is_close(actual, expected, count, wanted.is_quantized), "%s %d, %s: off by %g",
-                label, (int)seed, options.kernels->name, relative_error(actual, expected, count));
+        require(is_close(actual, expected, count, wanted.rounding), "%s %d, %s: off by %g", label,
+                (int)seed, options.kernels->name, relative_error(actual, expected, count));
         options.planned_thread_count = 2 + (int)(seed % 4);
         float *shared = run_engine(engine, &options, input);
-        require(memcmp(actual, shared, count * sizeof *actual) == 0, "%s %d, %s: threads matter",
-                label, (int)seed, options.kernels->name);
+
+        /* A float layer may take another method on more threads. */
+        require(strstr(methods, " layer ") != NULL && wanted.rounding == ROUNDS_NOWHERE
+                    ? is_close(shared, expected, count, ROUNDS_NOWHERE)
+                    : memcmp(actual, shared, count * sizeof *actual) == 0,
+                "%s %d, %s: threads matter", label, (int)seed, options.kernels->name);
         free(actual);
         free(shared);
     }
@@ -187,6 +211,8 @@ static graph_value *add_masks(sketch *net, graph_value *x, const head_sizes *siz
     if (form == 2) {
         graph_value *row = slice(net, slice(net, net->input, 1, 0, 1), 3, 0, 1);
         row = transpose(net, slice(net, row, 2, 0, sizes->keys), SHAPE(0, 1, 3, 2));
+        row = graph_apply(net->model.graph, &op_identity, "row", INPUTS(row));
+        assert_ok(node_infer(row->producer, &test_error));
         x = sketch_apply(net, &op_add, INPUTS(row, x));
     }
     if (form == 3) {
@@ -280,7 +306,31 @@ static void attention_is_one_layer_in_any_spelling(void **state) {
                              INPUTS(x, sketch_constant(&net, "smooth", row, 0.5, 1)));
         }
         x = quantized(&net, x, sizes.chance, -1, 2);
-        check_network("attention", seed, &net, x, (expectation){" attention", sizes.chance > 0});
+        check_network("attention", seed, &net, x,
+                      (expectation){" attention", one_layer_if(sizes.chance > 0)});
+    }
+}
+
+/* Only the values and the output have quantizers. Some queries give whole runs of keys no weight.
+ */
+static void long_sequences_mix_bytes_as_the_graph_says(void **state) {
+    (void)state;
+    static const int64_t key_counts[] = {257, 258, 513, 1370};
+    for (uint64_t seed = 0; seed < 2 * ARRAY_COUNT(key_counts); seed++) {
+        const int64_t keys = key_counts[seed / 2];
+        sketch net = sketch_start(seed, 2, keys, 8 + (int64_t)(seed % 2));
+        graph_value *mask = sketch_constant(&net, "mask", SHAPE(21, keys), -6, 6);
+        for (int64_t i = 0; i < 3 * keys; i++) {
+            tensor_set(&mask->tensor, i, i % keys < keys - 2 ? -INFINITY : 0);
+        }
+        graph_value *x = sketch_apply(&net, &op_matmul,
+                                      INPUTS(slice(&net, net.input, 2, 0, 21),
+                                             transpose(&net, net.input, SHAPE(0, 1, 3, 2))));
+        x = apply_along(&net, &op_softmax, -1,
+                        INPUTS(sketch_apply(&net, &op_add, INPUTS(x, mask))));
+        x = sketch_apply(&net, &op_matmul, INPUTS(x, quantized(&net, net.input, 100, -1, 2)));
+        check_network("long", seed, &net, quantized(&net, x, 100, -1, 2),
+                      (expectation){" attention", ROUNDS_IN_ONE_LAYER});
     }
 }
 
@@ -302,7 +352,7 @@ static void attention_works_within_channels_last_images(void **state) {
         graph_value *x = attend(&net, parts[0], parts[1], parts[2], &sizes);
         x = reshape(&net, transpose(&net, x, SHAPE(0, 1, 3, 2)), SHAPE(0, -1, 5, 7));
         check_network("image attention", seed, &net, sketch_conv(&net, "mix", x, 1, 1),
-                      (expectation){" layer attention layer", false});
+                      (expectation){" layer attention layer", ROUNDS_NOWHERE});
     }
 }
 
@@ -320,7 +370,7 @@ static void a_query_that_sees_no_key_gives_zeros_behind_a_guard(void **state) {
     graph_value *test = sketch_apply(&net, &op_is_nan, INPUTS(x));
     x = sketch_apply(&net, &op_where, INPUTS(test, number_of(&net, 0), x));
     check_network("guard", 0, &net, sketch_apply(&net, &op_matmul, INPUTS(x, net.input)),
-                  (expectation){" attention", false});
+                  (expectation){" attention", ROUNDS_NOWHERE});
 }
 
 /* It normalizes over the queries, so the weights of one query are no softmax. */
@@ -331,7 +381,7 @@ static void a_softmax_along_the_other_axis_is_no_attention(void **state) {
     x = apply_along(&net, &op_softmax, 2,
                     INPUTS(sketch_apply(&net, &op_matmul, INPUTS(net.input, x))));
     check_network("other axis", 0, &net, sketch_apply(&net, &op_matmul, INPUTS(x, net.input)),
-                  (expectation){" matmul softmax matmul", false});
+                  (expectation){" matmul softmax matmul", ROUNDS_NOWHERE});
 }
 
 /* bf16 keeps 8 bits of each factor. */
@@ -384,7 +434,8 @@ static void products_of_computed_matrices_agree(void **state) {
             x = transpose(&net, x, SHAPE(0, 3, 1, 2));
         }
         x = quantized(&net, x, sizes.chance / 2, -3, 3 + (double)sizes.depth / 2);
-        check_network("product", seed, &net, x, (expectation){" matmul", sizes.chance > 0});
+        check_network("product", seed, &net, x,
+                      (expectation){" matmul", one_layer_if(sizes.chance > 0)});
     }
 }
 
@@ -404,7 +455,8 @@ static void softmax_agrees_along_every_axis(void **state) {
         if (chance == 0 && sketch_pick(&net, 0, 1)) {
             x = sketch_conv(&net, "after", x, 3, 1);
         }
-        check_network("softmax", seed, &net, x, (expectation){" softmax", chance > 0});
+        check_network("softmax", seed, &net, x,
+                      (expectation){" softmax", one_layer_if(chance > 0)});
     }
 }
 
@@ -457,7 +509,8 @@ static void layer_norm_agrees_in_any_spelling(void **state) {
             x = form == 3 ? x : sketch_apply(&net, &op_add, INPUTS(x, biases));
         }
         x = quantized(&net, seed % 7 == 0 ? sketch_relu(&net, x) : x, sizes.chance, -3, 4);
-        check_network("norm", seed, &net, x, (expectation){" layer_norm", sizes.chance > 0});
+        check_network("norm", seed, &net, x,
+                      (expectation){" layer_norm", one_layer_if(sizes.chance > 0)});
     }
 }
 
@@ -477,13 +530,193 @@ static void layer_norm_takes_in_a_sum_that_no_layer_makes(void **state) {
     graph_value *x = dense(&net, layer_norm(&net, sum), 21);
     x = layer_norm(&net, sketch_apply(&net, &op_add, INPUTS(x, sum)));
     x = sketch_apply(&net, &op_mul, INPUTS(x, layer_norm(&net, sum)));
-    check_network("sums", 1, &net, x,
-                  (expectation){"copy layer_norm layer layer_norm layer_norm multiply", false});
+    check_network(
+        "sums", 1, &net, x,
+        (expectation){"copy layer_norm layer layer_norm layer_norm multiply", ROUNDS_NOWHERE});
+}
+
+/* Whole blocks. */
+
+/* Weights of int8, with one scale or one for each filter, where `chance` is not 0. */
+static graph_value *projected(sketch *net, graph_value *x, int64_t outputs, int chance) {
+    if (chance == 0) {
+        return dense(net, x, outputs);
+    }
+    const int64_t inputs = shape_row_length(&x->tensor.shape);
+    graph_value *stored =
+        graph_add_constant(net->model.graph, "w", PARE_INT8, SHAPE(inputs, outputs), NULL);
+    for (int64_t i = 0; i < inputs * outputs; i++) {
+        tensor_set_integer(&stored->tensor, i, sketch_pick(net, -127, 127));
+    }
+    const double step = 1 / sqrt((double)inputs) / 127;
+    graph_value *scales = sketch_constant(
+        net, "s", sketch_pick(net, 0, 1) ? SHAPE(outputs) : (shape){0}, step / 2, step);
+    x = sketch_apply(net, &op_matmul,
+                     INPUTS(x, apply_along(net, &op_dequantize_linear, 1, INPUTS(stored, scales))));
+    x = quantized(net, x, chance == 100 ? ALWAYS_WIDE : 0, -3, 3);
+    return sketch_apply(net, &op_add, INPUTS(sketch_constant(net, "b", SHAPE(outputs), -1, 1), x));
+}
+
+/* As torch.nn.MultiheadAttention has it, the batch may come after the tokens, and the two may be
+ * one axis of the projection's rows. */
+static graph_value *merge_heads(sketch *net, graph_value *x, int64_t tokens, int64_t width,
+                                int chance) {
+    const bool has_tokens_first = sketch_pick(net, 0, 1);
+    x = transpose(net, x, has_tokens_first ? SHAPE(2, 0, 1, 3) : SHAPE(0, 2, 1, 3));
+    const shape apart = has_tokens_first ? SHAPE(tokens, -1, width) : SHAPE(-1, tokens, width);
+    x = reshape(net, x, sketch_pick(net, 0, 1) ? SHAPE(-1, width) : apart);
+    x = reshape(net, projected(net, quantized(net, x, chance > 0 ? 100 : 0, -2, 2), width, chance),
+                apart);
+    return has_tokens_first ? transpose(net, x, SHAPE(1, 0, 2)) : x;
+}
+
+/* One block of a ViT on [batch, tokens, heads * depth]. A chance of 100 has ONNX Runtime's
+ * quantizers around the dense layers, and a lesser one has them on their inputs alone. */
+static graph_value *encoder_block(sketch *net, graph_value *x, const head_sizes *sizes) {
+    const int64_t width = sizes->heads * sizes->depth;
+    const int before = sizes->chance > 0 ? 100 : 0;
+    graph_value *normal = quantized(net, layer_norm(net, x), before, -4, 4);
+    graph_value *parts[3];
+    for (size_t i = 0; i < 3; i++) {
+        graph_value *own = projected(net, normal, width, sizes->chance);
+        own = reshape(net, quantized(net, own, sizes->chance == 100 ? ALWAYS_WIDE : 0, -4, 4),
+                      SHAPE(0, 0, sizes->heads, sizes->depth));
+        parts[i] = transpose(net, own, SHAPE(0, 2, 1, 3));
+    }
+    graph_value *mixed = attend(net, parts[0], parts[1], parts[2], sizes);
+    x = sketch_apply(net, &op_add,
+                     INPUTS(x, merge_heads(net, mixed, sizes->queries, width, sizes->chance)));
+
+    graph_value *y =
+        sketch_pick(net, 0, 1) ? layer_norm(net, x) : spell_out_norm(net, x, SHAPE(-1), false);
+    y = projected(net, quantized(net, y, before, -4, 4), 2 * width, sizes->chance);
+    graph_value *gate = sketch_apply(net, &op_sigmoid, INPUTS(slice(net, y, 2, 0, width)));
+    y = sketch_apply(net, &op_mul, INPUTS(gate, slice(net, y, 2, width, 2 * width)));
+    y = projected(net, quantized(net, y, before, -2, 2), width, sizes->chance);
+    return sketch_apply(net, &op_add, INPUTS(y, x));
+}
+
+static head_sizes pick_block_sizes(uint64_t seed) {
+    head_sizes sizes = pick_sizes(seed);
+    sizes.queries = sizes.keys = 6 + sizes.keys % 40;
+    sizes.depth = sizes.width = 3 + sizes.depth % 20;
+    return sizes;
+}
+
+static void tokens_that_no_output_reads_are_not_computed(void **state) {
+    (void)state;
+    for (uint64_t seed = 0; seed < 100; seed++) {
+        const head_sizes sizes = pick_block_sizes(seed);
+        const int64_t tokens = sizes.queries;
+        const int64_t width = sizes.heads * sizes.depth;
+        sketch net = sketch_start(seed, 1, tokens, width);
+        graph_value *all =
+            encoder_block(&net, reshape(&net, net.input, SHAPE(0, tokens, width)), &sizes);
+
+        const int64_t first = sketch_pick(&net, 0, (int)tokens - 3);
+        const int64_t kept[] = {1, 3, 2, tokens, tokens};
+        graph_value *const outputs[] = {
+            pick(&net, all, 1, first - tokens), slice(&net, all, 1, first, first + 3),
+            sketch_apply(&net, &op_sub,
+                         INPUTS(pick(&net, all, 1, first + 1), pick(&net, all, 1, first))),
+            slice(&net, all, 1, 1, tokens),
+            sketch_apply(&net, &op_sub,
+                         INPUTS(slice(&net, all, 1, 0, 1), mean_along(&net, all, SHAPE(1))))};
+        const int64_t macs =
+            check_network("tokens", seed, &net, outputs[seed % 5],
+                          (expectation){" attention", many_layers_if(sizes.chance > 0)});
+
+        /* Queries, keys and values are made for all, or the queries only for those that are kept.
+         */
+        const int64_t rest = kept[seed % 5] * width * (2 * tokens + 4 * width);
+        const int64_t batch_size = 1 + (int64_t)(seed % 3);
+        require(macs == batch_size * (rest + 3 * tokens * width * width) ||
+                    macs == batch_size * (rest + (2 * tokens + kept[seed % 5]) * width * width),
+                "%d takes %d multiplications", (int)seed, (int)macs);
+    }
+}
+
+static void queries_keys_and_values_are_one_product(void **state) {
+    (void)state;
+    for (uint64_t seed = 0; seed < 60; seed++) {
+        head_sizes sizes = pick_block_sizes(seed);
+        const int64_t width = sizes.heads * sizes.depth;
+        sketch net = sketch_start(seed, 1, sizes.queries, width);
+        graph_value *x = reshape(&net, net.input, SHAPE(0, sizes.queries, width));
+        x = encoder_block(&net, x, &sizes);
+
+        /* A mask that is cut from the input may need a copy. */
+        const char *start = graph_find_value(net.model.graph, "row") == NULL
+                                ? " layer_norm layer attention"
+                                : " attention";
+        check_network("projections", seed, &net, x,
+                      (expectation){start, many_layers_if(sizes.chance > 0)});
+    }
+}
+
+/* Decoders. */
+
+static graph_value *upsample(sketch *net, graph_value *x, int64_t height, int64_t width) {
+    static const char *const modes[] = {"nearest", "linear", "cubic"};
+    const shape *dims = &x->tensor.shape;
+    graph *network = net->model.graph;
+    graph_value *output;
+    if (sketch_pick(net, 0, 1)) {
+        graph_value *front = slice(net, sketch_apply(net, &op_shape, INPUTS(x)), 0, 0, 2);
+        graph_value *sizes =
+            apply_along(net, &op_concat, 0, INPUTS(front, list_of(net, SHAPE(height, width))));
+        output = graph_apply(network, &op_resize, "resize", INPUTS(x, NULL, NULL, sizes));
+    } else {
+        const float scales[] = {1, 1, (float)height / (float)dims->dims[2],
+                                (float)width / (float)dims->dims[3]};
+        output = graph_apply(
+            network, &op_resize, "resize",
+            INPUTS(x, NULL, graph_add_constant(network, "scales", PARE_FLOAT32, SHAPE(4), scales)));
+    }
+    node_set_text(network, output->producer, "mode", modes[sketch_pick(net, 0, 2)]);
+    assert_ok(node_infer(output->producer, &test_error));
+    return output;
+}
+
+/* As in SegFormer's head, where dense layers make the parts, and in YOLO's neck. */
+static void a_pointwise_layer_goes_before_upsampling(void **state) {
+    (void)state;
+    const int64_t wide = 64;
+    for (uint64_t seed = 0; seed < 30; seed++) {
+        sketch net = sketch_start(seed, 3, 4, 8);
+        const int64_t filters = seed % 2 == 0 ? wide : 7;
+        graph_value *parts[3];
+        const size_t count = (size_t)sketch_pick(&net, 1, 3);
+        int64_t macs = 0;
+        for (size_t i = 0; i < count; i++) {
+            const int form = i == count / 2 ? sketch_pick(&net, 0, 1) : sketch_pick(&net, 0, 2);
+            const int64_t rows = form == 2 ? 4 : 2;
+            graph_value *x = slice(&net, slice(&net, net.input, 2, 0, rows), 3, 0, 2 * rows);
+            const int64_t pixels = 2 * rows * rows;
+            if (form == 0) {
+                x = dense(&net, transpose(&net, reshape(&net, x, SHAPE(0, 3, -1)), SHAPE(0, 2, 1)),
+                          wide);
+                x = reshape(&net, transpose(&net, x, SHAPE(0, 2, 1)),
+                            SHAPE(0, wide, rows, 2 * rows));
+            } else {
+                x = sketch_relu(&net, sketch_conv(&net, "part", x, wide, 1));
+            }
+            parts[i] = form == 2 ? x : upsample(&net, x, 4, 8);
+            macs += pixels * wide * (3 + (form == 0 && filters == wide ? 0 : filters));
+        }
+        graph_value *x = count == 1 ? parts[0] : apply_along(&net, &op_concat, 1, parts, count);
+        x = sketch_conv(&net, "fuse", x, filters, 1);
+        const int64_t planned = check_network(
+            "upsampling", seed, &net, seed % 4 < 2 ? sketch_relu(&net, x) : x, (expectation){0});
+        require(planned == macs * (1 + (int64_t)(seed % 3)), "%d takes %d multiplications",
+                (int)seed, (int)planned);
+    }
 }
 
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(attention_is_one_layer_in_any_spelling),
+        cmocka_unit_test(long_sequences_mix_bytes_as_the_graph_says),
         cmocka_unit_test(attention_works_within_channels_last_images),
         cmocka_unit_test(a_query_that_sees_no_key_gives_zeros_behind_a_guard),
         cmocka_unit_test(a_softmax_along_the_other_axis_is_no_attention),
@@ -492,6 +725,9 @@ int main(void) {
         cmocka_unit_test(softmax_agrees_along_every_axis),
         cmocka_unit_test(layer_norm_agrees_in_any_spelling),
         cmocka_unit_test(layer_norm_takes_in_a_sum_that_no_layer_makes),
+        cmocka_unit_test(tokens_that_no_output_reads_are_not_computed),
+        cmocka_unit_test(queries_keys_and_values_are_one_product),
+        cmocka_unit_test(a_pointwise_layer_goes_before_upsampling),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -63,6 +63,7 @@ static void normalization_emit(plan *work, const planned_layer *self) {
     const shape *dims = &parts->input->tensor.shape;
     const size_t count = (size_t)shape_count(dims);
     const size_t length = (size_t)shape_product(dims, parts->first_axis, parts->end_axis);
+    const size_t row_count = count / MAX(length, 1);
     const buffer *scales = plan_constant(work, length * sizeof(float));
     const buffer *biases = plan_constant(work, length * sizeof(float));
     if (scales == NULL || biases == NULL) {
@@ -86,14 +87,14 @@ static void normalization_emit(plan *work, const planned_layer *self) {
                    .result = PROGRAM_TERM_LIMIT},
         .sum = found->output_count > 1 ? self->outputs[1].memory : NULL,
         .output = self->outputs[0].memory,
-        .whole = {.size = {count / length, length, length},
+        .whole = {.size = {row_count, length, length},
                   .centers = parts->centers,
                   .epsilon = parts->epsilon,
                   .scales = scales->data,
                   .biases = biases->data,
                   .writes_bytes = output.is_bytes,
                   .rule = chain_rounding(&found->chain)},
-        .task_count = plan_task_count(work, count, count / length)};
+        .task_count = plan_task_count(work, count, row_count)};
 
     /* Bytes need not be scaled, as the division by their deviation undoes that. */
     if (job.sum == NULL) {
