@@ -85,17 +85,20 @@ INLINE words pack(const ints *vectors, int count, shorts zero_point) {
                                               (__m256i)(ints){0, 4, 1, 5, 2, 6, 3, 7});
 }
 
-/* Sixteen entries at a time. The saturating sum sets the top bit of every other index, for which
- * the shuffle gives zero. */
+/* Sixteen entries at a time, in each half of the table. A shuffle gives zero once its index is
+ * negative, so the differences from one row of entries to the next add up to the index's own row.
+ * The compiler takes those differences out of the caller's loop. */
 INLINE words translate(const uint8_t table[256], words bytes) {
-    __m256i result = _mm256_setzero_si256();
-    UNROLL for (int first = 0; first < 256; first += 16) {
-        __m256i indices = _mm256_adds_epu8((__m256i)bytes, _mm256_set1_epi8(0x70));
-        __m128i entries = _mm_loadu_si128((const __m128i_u *)(table + first));
-        result |= _mm256_shuffle_epi8(_mm256_broadcastsi128_si256(entries), indices);
-        bytes = (words)((octets)bytes - 16);
+    octets indices = (octets)bytes & 127;
+    __m256i halves[2] = {0};
+    UNROLL for (int first = 0; first < 128; first += 16, indices -= 16) {
+        UNROLL for (int half = 0; half < 2; half++) {
+            const __m128i_u *row = (const __m128i_u *)(table + half * 128 + first);
+            const __m128i change = _mm_loadu_si128(row) ^ (first == 0 ? (__m128i){0} : _mm_loadu_si128(row - 1));
+            halves[half] ^= _mm256_shuffle_epi8(_mm256_broadcastsi128_si256(change), (__m256i)indices);
+        }
     }
-    return (words)result;
+    return (words)_mm256_blendv_epi8(halves[0], halves[1], (__m256i)bytes);
 }
 
 INLINE words load_table(const uint8_t *table) {
