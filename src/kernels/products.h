@@ -24,6 +24,20 @@ static inline bool product_is_integer(product_kind kind) {
     return kind == PRODUCT_INT16 || kind == PRODUCT_BYTES;
 }
 
+/* What becomes of a narrow product's 16-bit sums after a piece. */
+typedef enum narrow_ending {
+    NARROW_GOES_ON,
+    NARROW_WIDENS, /* One more word could make them overflow. */
+    NARROW_ENDS,
+} narrow_ending;
+
+/* Adjacent words of one segment. */
+typedef struct narrow_piece {
+    uint32_t offset; /* In bytes, from a row's start. */
+    uint16_t word_count;
+    uint16_t ending;
+} narrow_piece;
+
 /* sums[r][c] = the sum over segments s and words k of
  *     input[row_offsets[r] + segment_offsets[s]][k] * weights[s][k][c]
  * for each row r and each of vector_count * lanes columns c. Offsets count bytes. */
@@ -42,9 +56,9 @@ typedef struct product {
      * comes first in its segment, and is paired with zeros. Only up to paired_vector_limit. */
     bool has_paired_tail;
 
-    /* For multiply_narrow: each segment's words, in runs of this many, have sums of their first
-     * and of their second halves that fit an int16. */
-    size_t run_words;
+    /* For multiply_narrow, in place of the segments. */
+    const narrow_piece *pieces;
+    size_t piece_count;
 
     /* The sums are stored, aligned and dense; or, if this is NULL, row r is finished as pixel r. */
     void *sums;

@@ -82,6 +82,16 @@ INLINE void fetch_weights(weight_fetcher *fetcher, int lines) {
     fetcher->next += fetcher->step;
 }
 
+/* The same, for kernels with few loads to spare: it asks for no more lines than it must. */
+INLINE void fetch_step(weight_fetcher *fetcher) {
+    const char *line = fetcher->next;
+    fetcher->next += fetcher->step;
+    __builtin_prefetch(line, 0, 2);
+    while (__builtin_expect((line += CACHE_LINE_BYTES) < fetcher->next, false)) {
+        __builtin_prefetch(line, 0, 2);
+    }
+}
+
 /* Sums that are not finished in their registers wait here, so that `finish` gets many rows. */
 #define BATCH_ROWS 32
 
@@ -132,9 +142,9 @@ typedef struct tiling {
     sum_batch batch;
 } tiling;
 
-INLINE void finish_tile(product_kind kind, int rows, int vectors, bool has_residual,
-                        const tiling *shared, size_t first_row,
-                        words sums[TILE_ROW_LIMIT][PANEL_VECTORS]) {
+INLINE void finish_tile_rows(product_kind kind, int rows, int vectors, bool has_residual,
+                             const tiling *shared, size_t first_row,
+                             words sums[TILE_ROW_LIMIT][PANEL_VECTORS]) {
     bool is_integer = product_is_integer(kind);
     finish_form form = {vectors, is_integer, is_integer, has_residual, .is_bounded = true};
     destination to = shared->job->to;
@@ -148,6 +158,17 @@ INLINE void finish_tile(product_kind kind, int rows, int vectors, bool has_resid
         output += to.pixel_bytes;
         residual = has_residual ? residual + residual_step : NULL;
     }
+}
+
+/* From sums that hold their biases, and have none waiting before them. */
+INLINE void finish_tile(product_kind kind, int rows, int vectors, tiling *shared, size_t first_row,
+                        words sums[TILE_ROW_LIMIT][PANEL_VECTORS]) {
+    if (shared->job->to.residual == NULL) {
+        finish_tile_rows(kind, rows, vectors, false, shared, first_row, sums);
+    } else {
+        finish_tile_rows(kind, rows, vectors, true, shared, first_row, sums);
+    }
+    shared->batch.first_row = first_row + rows;
 }
 
 /* One tile of rows x vectors sums, held in registers. */
@@ -196,10 +217,8 @@ INLINE void multiply_tile(product_kind kind, int rows, int vectors, bool is_pair
         }
     }
 
-    if (shared->is_finished_here && job->to.residual == NULL) {
-        finish_tile(kind, rows, vectors, false, shared, first_row, sums);
-    } else if (shared->is_finished_here) {
-        finish_tile(kind, rows, vectors, true, shared, first_row, sums);
+    if (shared->is_finished_here) {
+        finish_tile(kind, rows, vectors, shared, first_row, sums);
     } else {
         char *output = batch_place(&shared->batch, vectors, first_row);
         UNROLL for (int r = 0; r < rows; r++) {

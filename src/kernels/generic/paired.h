@@ -192,16 +192,6 @@ INLINE void pack_quads_of(product_kind kind, bool widens, row_packing job) {
 
 typedef words paired_sums[TILE_ROW_LIMIT][PANEL_VECTORS];
 
-/* Paired products have few loads to spare, so this asks for no more lines than it must. */
-INLINE void fetch_step(weight_fetcher *fetcher) {
-    const char *line = fetcher->next;
-    fetcher->next += fetcher->step;
-    __builtin_prefetch(line, 0, 2);
-    while (__builtin_expect((line += CACHE_LINE_BYTES) < fetcher->next, false)) {
-        __builtin_prefetch(line, 0, 2);
-    }
-}
-
 /* The place of a tile in its rows and its weights. */
 typedef struct paired_cursor {
     const char *quads[PAIRED_QUADS];
@@ -352,12 +342,7 @@ INLINE void finish_paired_tile(product_kind kind, int rows, int vectors, tiling 
         const words biases = shared->initial_sums[i % vectors];
         *sum = kind == PRODUCT_FLOAT ? add_elements(kind, *sum, biases) : *sum + biases;
     }
-    if (shared->job->to.residual == NULL) {
-        finish_tile(kind, rows, vectors, false, shared, row, sums);
-    } else {
-        finish_tile(kind, rows, vectors, true, shared, row, sums);
-    }
-    shared->batch.first_row = row + rows;
+    finish_tile(kind, rows, vectors, shared, row, sums);
 }
 
 /* Tiles of this many rows, from `row` on, while more than a quad less than that are left. */

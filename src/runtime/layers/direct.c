@@ -20,7 +20,7 @@
 #define PACKED_LEAST_PIXELS 64
 
 /* A pixel of a slice is copied in pieces of this size, which overshoot it. */
-#define PIECE_BYTES 32
+#define PIXEL_COPY_BYTES 32
 
 enum {
     PLAIN,
@@ -28,6 +28,11 @@ enum {
     PAIRED,
     NARROW
 };
+
+typedef struct narrow_pieces {
+    const narrow_piece *items;
+    size_t count;
+} narrow_pieces;
 
 typedef struct direct_job {
     convolution layer;
@@ -49,7 +54,7 @@ typedef struct direct_job {
 
     panel_set panels; /* Of one group. */
     char *weights;
-    uint8_t *run_words; /* For narrow products: those of each panel. */
+    narrow_pieces *pieces; /* For narrow products: those of each panel. */
 
     const paired_kernels *paired; /* NULL for other products. */
     row_packing packing;          /* All but the rows. */
@@ -140,6 +145,9 @@ static double direct_estimate(const convolution *layer, int variant) {
         return INFINITY;
     }
     const direct_job job = describe_direct(layer, variant);
+    if (variant == NARROW && window_extent(&layer->frame.y) * job.row_bytes > UINT32_MAX) {
+        return INFINITY;
+    }
     const double pixels = (double)layer->images * layer->frame.y.output * layer->frame.x.output;
     const double weight_bytes = (double)(layer->groups * job.panels.bytes);
     if (variant == PAIRED) {
@@ -147,8 +155,9 @@ static double direct_estimate(const convolution *layer, int variant) {
                               (double)job.panels.word_count, job.panels.vector_count, weight_bytes);
     }
 
-    /* Ending a run of narrow products costs about a word. Most are twice the shortest possible. */
-    const double words_per_word = variant == NARROW ? 1 + 0.5 / (double)least_run : 1;
+    /* Ending a run of narrow products costs about a word. Most are six times the shortest possible.
+     */
+    const double words_per_word = variant == NARROW ? 1 + 0.2 / (double)least_run : 1;
     return product_cycles(words_per_word * pixels * weight_bytes /
                               (double)(job.panels.lanes * WORD_BYTES),
                           weight_bytes);
@@ -164,7 +173,7 @@ static void fill_padding(const direct_job *job, char *target, size_t count) {
     }
 }
 
-/* May write up to PIECE_BYTES past the last pixel. */
+/* May write up to PIXEL_COPY_BYTES past the last pixel. */
 static void copy_pixels(const direct_job *job, const char *source, size_t count, char *target) {
     const convolution *layer = &job->layer;
     const size_t step = layer->input_pixel_bytes;
@@ -182,8 +191,8 @@ static void copy_pixels(const direct_job *job, const char *source, size_t count,
             job->convert(source, layer->channels, target);
             continue;
         }
-        for (size_t done = 0; done < bytes; done += PIECE_BYTES) {
-            memcpy(target + done, source + done, PIECE_BYTES);
+        for (size_t done = 0; done < bytes; done += PIXEL_COPY_BYTES) {
+            memcpy(target + done, source + done, PIXEL_COPY_BYTES);
         }
     }
 }
@@ -270,7 +279,10 @@ static void multiply_panels(const direct_job *job, product next, span indices, s
         next.weights = panel_weights(job, group, &columns);
         next.vector_count = columns.vector_count;
         next.has_paired_tail = columns.has_paired_tail;
-        next.run_words = job->run_words == NULL ? 0 : job->run_words[index];
+        if (job->pieces != NULL) {
+            next.pieces = job->pieces[index].items;
+            next.piece_count = job->pieces[index].count;
+        }
         next.to = convolution_destination(layer, first_pixel, output,
                                           group * job->panels.filters + columns.first_filter,
                                           columns.filter_count);
@@ -404,8 +416,10 @@ static void pack_weights(plan *work, direct_job *job) {
         &scratch, job->panels.widest * job->panels.column_bytes + KERNEL_SLACK_BYTES, 1);
     job->weights =
         arena_allocate(&work->memory, layer->groups * job->panels.bytes + KERNEL_SLACK_BYTES, 1);
+    const size_t words = job->panels.column_bytes / WORD_BYTES;
+    narrow_piece *pieces =
+        job->pieces != NULL ? arena_allocate(&scratch, words, sizeof *pieces) : NULL;
     work->memory.failed |= scratch.failed;
-    size_t words = job->panels.column_bytes / WORD_BYTES;
     for (size_t index = 0; !work->memory.failed && index < layer->groups * job->panels.count;
          index++) {
         size_t group = index / job->panels.count;
@@ -417,10 +431,12 @@ static void pack_weights(plan *work, direct_job *job) {
         work->kernels->floats.transpose(filters, (block_size){columns.filter_count, words, words},
                                         panel_weights(job, group, &columns), columns.columns);
         panel_pack(&job->panels, &columns, panel_weights(job, group, &columns));
-        if (job->run_words != NULL) {
-            job->run_words[index] =
-                narrow_run_words(&job->panels, &columns,
-                                 (int8_t *)panel_weights(job, group, &columns), layer->input_top);
+        if (job->pieces != NULL) {
+            const size_t count =
+                narrow_cut(&job->panels, &columns, job->segment_offsets,
+                           (int8_t *)panel_weights(job, group, &columns), layer->input_top, pieces);
+            job->pieces[index] =
+                (narrow_pieces){arena_copy(&work->memory, pieces, count, sizeof *pieces), count};
         }
     }
     arena_release(&scratch);
@@ -492,14 +508,15 @@ static void direct_prepare(plan *work, const convolution *layer, int variant,
         job.segment_offsets[i] = first_tap / frame->x.kernel * frame->y.dilation * job.row_bytes +
                                  first_tap % frame->x.kernel * frame->x.dilation * job.pixel_bytes;
     }
-    if (variant == NARROW) {
-        job.run_words = arena_allocate(&work->memory, layer->groups, job.panels.count);
-    } else if (variant == PAIRED && job.kind == PRODUCT_BYTES) {
-        narrow_can_pair(layer, &job.packing.shifts);
-    }
     job.is_large = layer->groups * job.panels.count > 1 && layer->output != NULL &&
                    layer->output->bytes > LARGE_OUTPUT_BYTES;
     size_t task_count = lay_out_tasks(work, &job);
+    if (variant == NARROW) {
+        job.pieces =
+            arena_allocate(&work->memory, layer->groups * job.panels.count, sizeof *job.pieces);
+    } else if (variant == PAIRED && job.kind == PRODUCT_BYTES) {
+        narrow_can_pair(layer, &job.packing.shifts);
+    }
     pack_weights(work, &job);
     info->product = variant == NARROW ? PRODUCT_INT16 : job.kind;
     operation next = {.info = *info,

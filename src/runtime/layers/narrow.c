@@ -3,9 +3,6 @@
 
 #include <string.h>
 
-/* Runs are powers of two. Longer ones than this would save under 3%. */
-#define RUN_LEVELS 5
-
 /* The int16 sums of a panel of multiply_narrow: two for each of 16 columns. */
 #define HALF_WORD_LIMIT 32
 
@@ -81,35 +78,38 @@ static signed_totals totals_of_word(const int8_t *word, size_t half_count) {
     return totals;
 }
 
-uint8_t narrow_run_words(const panel_set *panels, const panel *columns, const int8_t *weights,
-                         int input_top) {
-    /* A word that ends a run of 2^level joins the run of twice that length, and so on up. */
-    signed_totals open[RUN_LEVELS] = {0};
-    signed_totals largest[RUN_LEVELS] = {0};
-    for (size_t index = 0; index < panels->segment_count * panels->word_count; index++) {
-        const size_t words_done = index % panels->word_count + 1;
-        open[0] =
-            totals_of_word(weights + index * columns->columns * WORD_BYTES, 2 * columns->columns);
-        for (int level = 1; level < RUN_LEVELS; level++) {
-            for (size_t i = 0; i < ARRAY_COUNT(open[0].of); i++) {
-                open[level].of[i] = (int16_t)(open[level].of[i] + open[level - 1].of[i]);
-                largest[level].of[i] = MAX(largest[level].of[i], open[level].of[i]);
+/* Adds a word to the totals. False if some sum could then overflow. */
+static bool add_word(signed_totals *totals, const signed_totals *word, int16_t limit) {
+    int16_t largest = 0;
+    for (size_t i = 0; i < ARRAY_COUNT(totals->of); i++) {
+        totals->of[i] = (int16_t)(totals->of[i] + word->of[i]);
+        largest = MAX(largest, totals->of[i]);
+    }
+    return largest <= limit;
+}
+
+size_t narrow_cut(const panel_set *panels, const panel *columns, const size_t *segment_offsets,
+                  const int8_t *weights, int input_top, narrow_piece *pieces) {
+    /* With inputs of 1 at most, the totals themselves would overflow. */
+    const int16_t limit = (int16_t)(INT16_MAX / MAX(input_top, 2));
+    signed_totals totals = {0};
+    size_t count = 0;
+    for (size_t segment = 0; segment < panels->segment_count; segment++) {
+        for (size_t word = 0; word < panels->word_count;
+             word++, weights += columns->columns * WORD_BYTES) {
+            const signed_totals own = totals_of_word(weights, 2 * columns->columns);
+            const bool widens = !add_word(&totals, &own, limit) && count > 0;
+            if (widens) {
+                pieces[count - 1].ending = NARROW_WIDENS;
+                totals = own;
             }
-            open[level - 1] = (signed_totals){0};
-            if (words_done % (1U << level) != 0 && words_done < panels->word_count) {
-                break;
+            if (widens || word == 0 || pieces[count - 1].word_count == UINT16_MAX) {
+                pieces[count++] = (narrow_piece){
+                    .offset = (uint32_t)(segment_offsets[segment] + word * WORD_BYTES)};
             }
-        }
-        if (words_done % (1U << (RUN_LEVELS - 1)) == 0 || words_done == panels->word_count) {
-            open[RUN_LEVELS - 1] = (signed_totals){0};
+            pieces[count - 1].word_count++;
         }
     }
-    for (int level = 1; level < RUN_LEVELS; level++) {
-        for (size_t i = 0; i < ARRAY_COUNT(largest[0].of); i++) {
-            if (largest[level].of[i] * input_top > INT16_MAX) {
-                return (uint8_t)(1 << (level - 1));
-            }
-        }
-    }
-    return 1 << (RUN_LEVELS - 1);
+    pieces[count - 1].ending = NARROW_ENDS;
+    return count;
 }

@@ -11,8 +11,9 @@ bool narrow_can_pair(const convolution *layer, byte_shifts *shifts);
  * even one word's do. */
 size_t narrow_least_run(const convolution *layer);
 
-/* The longest runs that the weights of this packed panel allow: a product's run_words. */
-uint8_t narrow_run_words(const panel_set *panels, const panel *columns, const int8_t *weights,
-                         int input_top);
+/* Cuts a packed panel's words into the longest pieces that its weights allow, and returns how many.
+ * There must be room for as many pieces as words. */
+size_t narrow_cut(const panel_set *panels, const panel *columns, const size_t *segment_offsets,
+                  const int8_t *weights, int input_top, narrow_piece *pieces);
 
 #endif

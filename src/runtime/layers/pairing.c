@@ -5,8 +5,8 @@
 
 #include <math.h>
 
-/* Scales stay within this factor of 1, so that no product of three of them overflows. */
-#define SCALE_LIMIT 0x1p40F
+/* Scales stay within this factor of 1, so that they and their inverses are normal floats. */
+#define SCALE_LIMIT 0x1p120F
 
 #define PAIRED_COLUMN_LIMIT (16 * PAIRED_PANEL_VECTORS)
 
@@ -127,13 +127,13 @@ static const float *scale_floats(plan *work, const paired_matrix *matrix) {
 }
 
 /* Of the products of two words, for each column or for each of its elements. */
-typedef union pair_sums {
+typedef union pair_totals {
     double floats[PAIRED_COLUMN_LIMIT];
     uint32_t integers[PAIRED_COLUMN_LIMIT * WORD_BYTES];
-} pair_sums;
+} pair_totals;
 
-static void add_pair(const paired_matrix *matrix, size_t columns, void *restrict first,
-                     void *restrict second, pair_sums *restrict sums) {
+static void add_weight_pair(const paired_matrix *matrix, size_t columns, void *restrict first,
+                            void *restrict second, pair_totals *restrict sums) {
     const byte_shifts shifts = matrix->shifts;
     for (size_t i = 0; i < columns && matrix->kind == PRODUCT_FLOAT; i++) {
         sums->floats[i] += (double)((float *)first)[i] * ((float *)second)[i];
@@ -157,11 +157,11 @@ static void set_terms(const plan *work, const paired_matrix *matrix, const paire
     const size_t run_words = matrix->panels->lanes / QUAD_ROWS;
     const size_t group_words = run_words * (size_t)work->kernels->paired[matrix->kind].group_runs;
     const size_t depth = (size_t)product_depth(matrix->kind);
-    pair_sums sums = {.integers = {0}};
+    pair_totals sums = {.integers = {0}};
     for (size_t group = 0; group + group_words <= part->word_count; group += group_words) {
         for (size_t word = group; word < group + run_words; word++) {
-            add_pair(matrix, part->columns, part->words + word * part->columns,
-                     part->words + (word + run_words) * part->columns, &sums);
+            add_weight_pair(matrix, part->columns, part->words + word * part->columns,
+                            part->words + (word + run_words) * part->columns, &sums);
         }
     }
     for (size_t c = 0; c < part->columns && matrix->kind == PRODUCT_FLOAT; c++) {

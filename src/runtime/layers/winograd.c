@@ -3,6 +3,7 @@
  * the cache. In integers it gives exactly the sums of the direct method. */
 #include "runtime/layers/winograd.h"
 
+#include "runtime/layers/narrow.h"
 #include "runtime/layers/pairing.h"
 
 #include <math.h>
@@ -18,7 +19,8 @@
 #define RUN_BYTES 16384
 
 /* Transformed weights are up to eighteen times the bytes. With few tiles to use them, they would
- * double the memory and the start-up time of a ResNet-50 for 2% of its speed. */
+ * double the memory and the start-up time of a ResNet-50 for 2% of its speed. Only a model whose
+ * inputs were narrowed has asked for speed at any price. */
 #define LARGE_WEIGHT_BYTES 2000000
 #define LARGE_WEIGHT_LEAST_TILES 50
 
@@ -109,7 +111,8 @@ static double winograd_estimate(const convolution *layer, int variant) {
     }
     const winograd_job job = describe_winograd(layer, variant);
     const double weight_bytes = (double)winograd_weight_bytes(&job);
-    if (convolution_product(layer) == PRODUCT_BYTES && weight_bytes > LARGE_WEIGHT_BYTES &&
+    if (convolution_product(layer) == PRODUCT_BYTES && !narrow_can_pair(layer, &(byte_shifts){0}) &&
+        weight_bytes > LARGE_WEIGHT_BYTES &&
         layer->images * job.image_tiles < LARGE_WEIGHT_LEAST_TILES) {
         return INFINITY;
     }
@@ -265,8 +268,8 @@ static void repack_point(const winograd_job *job, int y, int x, size_t tile_coun
 
 /* Multiplies one row of points by a panel, and applies A' along it. That gives a row of the halves,
  * which lie as [row of points][tile][column of outputs][filter]. */
-static void multiply_row(const winograd_job *job, size_t index, bool is_first_panel, int y,
-                         size_t tile_count, char *scratch) {
+static void multiply_point_row(const winograd_job *job, size_t index, bool is_first_panel, int y,
+                               size_t tile_count, char *scratch) {
     const int side = job->form->side;
     const panel columns = panel_of(&job->panels[0][0], index);
     const size_t row_bytes = columns.columns * WORD_BYTES;
@@ -380,7 +383,8 @@ static void winograd_task(void *state, size_t task, int worker) {
     for (size_t index = indices.first; index < indices.end; index++) {
         const panel columns = panel_of(panels, index);
         for (int y = 0; y < job->form->side; y++) {
-            multiply_row(job, index, index == indices.first, y, block.end - block.first, scratch);
+            multiply_point_row(job, index, index == indices.first, y, block.end - block.first,
+                               scratch);
         }
         for (tile_run run = {0}; next_run(job, block, job->output_run, &run);) {
             finish_run(job, &columns, &run, scratch + job->halves_at);
@@ -414,7 +418,7 @@ static size_t cut_into_tasks(const plan *work, winograd_job *job) {
                             (int64_t)tile_unit(job));
 }
 
-static void lay_out_scratch(plan *work, winograd_job *job, size_t block_tiles) {
+static void lay_out_tiles(plan *work, winograd_job *job, size_t block_tiles) {
     const winograd_form *form = job->form;
     const size_t tile_bytes = job->stride * job->phase_bytes;
     const size_t pixel_bytes = job->layer.channels * job->element_bytes;
@@ -444,7 +448,7 @@ static void winograd_prepare(plan *work, const convolution *layer, int variant,
                              operation_info *info) {
     winograd_job job = describe_winograd(layer, variant);
     const size_t block_tiles = cut_into_tasks(work, &job);
-    lay_out_scratch(work, &job, block_tiles);
+    lay_out_tiles(work, &job, block_tiles);
     const size_t padding_bytes =
         pixels_of_tiles(&job, job.input_run) * layer->input_pixel_bytes + KERNEL_SLACK_BYTES;
     job.weights = arena_allocate(&work->memory, winograd_weight_bytes(&job), 1);
