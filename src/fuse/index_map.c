@@ -108,7 +108,7 @@ static void narrow_axis(index_map *axis, int64_t start, int64_t step, int64_t co
     *axis = part;
 }
 
-int64_t gathered_index(const graph_node *node) {
+int64_t node_gathered_index(const graph_node *node) {
     const shape *dims = &op_input(node, 0)->shape;
     const tensor *indices = op_input(node, 1);
     if (indices->data == NULL || shape_count(&indices->shape) != 1) {
@@ -125,7 +125,7 @@ bool node_rearranges(const graph_node *node) {
 
 bool node_moves_by_index(const graph_node *node) {
     return node_rearranges(node) || node->op == &op_slice || node->op == &op_split ||
-           node->op == &op_expand || (node->op == &op_gather && gathered_index(node) >= 0);
+           node->op == &op_expand || (node->op == &op_gather && node_gathered_index(node) >= 0);
 }
 
 static void narrow_axes(const graph_value *output, index_map axes[RANK_LIMIT]) {
@@ -141,7 +141,7 @@ static void narrow_axes(const graph_value *output, index_map axes[RANK_LIMIT]) {
     }
     const int axis = op_axis(node, 0, rank);
     if (node->op == &op_gather) {
-        narrow_axis(&axes[axis], gathered_index(node), 1, 1);
+        narrow_axis(&axes[axis], node_gathered_index(node), 1, 1);
         return;
     }
     int64_t start = 0;

@@ -31,7 +31,7 @@ index_map index_map_of(const shape *dims, const strides *layout);
 int64_t index_map_offset(const index_map *map, int64_t index);
 
 /* The one index that a Gather takes, counted from the front; -1 for any other Gather. */
-int64_t gathered_index(const graph_node *node);
+int64_t node_gathered_index(const graph_node *node);
 
 /* Whether index_map_follow takes the node; and index_map_follow_back. */
 bool node_moves_by_index(const graph_node *node);

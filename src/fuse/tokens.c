@@ -65,10 +65,10 @@ static slice_region region_of_slice(const graph_node *node) {
 /* What a Gather of one index, or a Slice along one axis, takes of its input. */
 static token_range picked_tokens(const graph_node *node) {
     const shape *dims = &op_input(node, 0)->shape;
-    if (node->op == &op_gather && gathered_index(node) >= 0) {
+    if (node->op == &op_gather && node_gathered_index(node) >= 0) {
         const int axis = op_axis(node, 0, dims->rank);
         return (token_range){shape_product(dims, axis + 1, dims->rank), dims->dims[axis],
-                             gathered_index(node), gathered_index(node) + 1};
+                             node_gathered_index(node), node_gathered_index(node) + 1};
     }
     const slice_region region = node->op == &op_slice ? region_of_slice(node) : (slice_region){0};
     token_range range = ALL_TOKENS;
