@@ -46,6 +46,23 @@ static void select_channels(graph *network, graph_node *conversion, int axis, in
     }
 }
 
+static bool has_constant_settings(const graph_node *node) {
+    bool is_constant = true;
+    for (size_t i = 1; i < node->input_count; i++) {
+        is_constant &= node->inputs[i] == NULL || value_is_constant(node->inputs[i]);
+    }
+    return is_constant;
+}
+
+/* Where a Slice with constant bounds starts along an axis; -1 unless it takes adjacent indices. */
+static int64_t slice_start(const graph_node *node, int axis) {
+    slice_region region;
+    return has_constant_settings(node) && slice_read(node, &region, NULL) == PARE_OK &&
+                   region.steps[axis] == 1 && region.sizes.dims[axis] > 0
+               ? region.starts[axis]
+               : -1;
+}
+
 /* Moves the bytes of its first inputs, and dequantizes afterwards. `axis` is that of the outputs'
  * channels, if those have a scale each. */
 static void move_bytes(graph *network, graph_node *node, size_t input_count, int axis) {
@@ -58,7 +75,7 @@ static void move_bytes(graph *network, graph_node *node, size_t input_count, int
     if (node->op == &op_pad) {
         node_set_input(network, node, 2, node_input(dequantizer, 2));
     }
-    int64_t first_channel = 0;
+    int64_t first_channel = node->op == &op_slice && axis != NO_AXIS ? slice_start(node, axis) : 0;
     for (size_t i = 0; i < node->output_count; i++) {
         graph_value *floats = node->outputs[i];
         graph_value *bytes = graph_add_value(network, floats->name);
@@ -77,17 +94,10 @@ static void move_bytes(graph *network, graph_node *node, size_t input_count, int
     }
 }
 
-static bool has_constant_settings(const graph_node *node) {
-    bool is_constant = true;
-    for (size_t i = 1; i < node->input_count; i++) {
-        is_constant &= node->inputs[i] == NULL || value_is_constant(node->inputs[i]);
-    }
-    return is_constant;
-}
-
-/* Where a node that moves values puts an axis whose indices it leaves as they are; or NO_AXIS. */
+/* Where a node that moves values puts an axis whose indices it at most cuts; or NO_AXIS. */
 static int axis_after(const graph_node *node, int axis) {
-    if (node->op == &op_split || (node->op->pooling != POOLING_NONE && axis == 1)) {
+    if (node->op == &op_split || (node->op->pooling != POOLING_NONE && axis == 1) ||
+        (node->op == &op_slice && slice_start(node, axis) >= 0)) {
         return axis;
     }
     return node->op->is_view || node->op == &op_transpose ? node_route_axis(node, 0, axis).axis
@@ -130,6 +140,55 @@ static void sink_below_concat(graph *network, graph_node *node) {
     }
     if (is_alike) {
         move_bytes(network, node, node->input_count, NO_AXIS);
+    }
+}
+
+/* Whether a Conv sets how many channels a value has, so that no input's shape can change that. */
+static bool has_layer_channels(const graph_value *value) {
+    const graph_node *maker = value->producer;
+    while (maker != NULL && op_is_elementwise(maker->op) &&
+           shape_equal(&op_input(maker, 0)->shape, &value->tensor.shape)) {
+        maker = maker->inputs[0]->producer;
+    }
+    return maker != NULL && maker->op == &op_conv;
+}
+
+static bool joins_quantized_channels(const graph_node *node) {
+    bool fits = node->op == &op_concat && op_axis(node, 0, op_output(node)->shape.rank) == 1;
+    for (size_t i = 0; i < node->input_count && fits; i++) {
+        const operand part = wide_operand_behind(node->inputs[i]);
+        fits = part.is_quantized && (part.by_channel == NULL || part.channel_axis == 1) &&
+               has_constant_settings(node->inputs[i]->producer) && has_layer_channels(part.value);
+    }
+    return fits;
+}
+
+/* The same for parts that differ, with a scale for each channel afterwards. Depthwise layers and
+ * arithmetic read such bytes as they are. */
+static void sink_below_mixed_concat(graph *network, graph_node *node) {
+    if (!joins_quantized_channels(node)) {
+        return;
+    }
+    const shape dims = SHAPE(op_output(node)->shape.dims[1]);
+    graph_value *scales = graph_add_constant(network, node->name, PARE_FLOAT32, dims, NULL);
+    graph_value *zero_points = graph_add_constant(network, node->name, PARE_UINT8, dims, NULL);
+    if (scales == NULL || zero_points == NULL) {
+        return;
+    }
+    int64_t channel = 0;
+    for (size_t i = 0; i < node->input_count; i++) {
+        const operand part = wide_operand_behind(node->inputs[i]);
+        for (size_t own = 0; own < (size_t)op_input(node, i)->shape.dims[1]; own++, channel++) {
+            tensor_set(&scales->tensor, channel, operand_scale(&part, own));
+            tensor_set_integer(&zero_points->tensor, channel, operand_zero_point(&part, own));
+        }
+    }
+    const graph_value *floats = node->outputs[0];
+    move_bytes(network, node, node->input_count, NO_AXIS);
+    if (!network->memory.failed) {
+        node_set_input(network, floats->producer, 1, scales);
+        node_set_input(network, floats->producer, 2, zero_points);
+        node_set_int(network, floats->producer, "axis", 1);
     }
 }
 
@@ -217,12 +276,14 @@ static bool raise_quantizer(graph *network, graph_node *node) {
     return true;
 }
 
-static pare_status sink_and_merge(graph *network, pare_error *error) {
-    static void (*const rewrites[])(graph *, graph_node *) = {sink_dequantizer, sink_below_concat,
-                                                              drop_round_trip, merge_twin};
+/* `is_last` says that no quantizer can rise any more, which would be better for a mixed Concat. */
+static pare_status sink_and_merge(graph *network, bool is_last, pare_error *error) {
+    static void (*const rewrites[])(graph *, graph_node *) = {
+        sink_dequantizer, sink_below_concat, drop_round_trip, merge_twin, sink_below_mixed_concat};
+    const size_t rewrite_count = ARRAY_COUNT(rewrites) - !is_last;
     const size_t node_count = network->node_count;
     for (size_t i = 0; i < node_count; i++) {
-        for (size_t k = 0; k < ARRAY_COUNT(rewrites) && !network->nodes[i]->is_removed; k++) {
+        for (size_t k = 0; k < rewrite_count && !network->nodes[i]->is_removed; k++) {
             rewrites[k](network, network->nodes[i]);
             TRY(graph_check(network, error));
         }
@@ -232,7 +293,7 @@ static pare_status sink_and_merge(graph *network, pare_error *error) {
 
 pare_status lower_quantization(graph *network, pare_error *error) {
     TRY(lower_signed_activations(network, error));
-    TRY(sink_and_merge(network, error));
+    TRY(sink_and_merge(network, false, error));
     for (int round = 0; round < RISE_LIMIT; round++) {
         bool has_risen = false;
         const size_t node_count = network->node_count;
@@ -244,8 +305,9 @@ pare_status lower_quantization(graph *network, pare_error *error) {
             break;
         }
         TRY(graph_tidy(network, error));
-        TRY(sink_and_merge(network, error));
+        TRY(sink_and_merge(network, false, error));
     }
+    TRY(sink_and_merge(network, true, error));
     TRY(graph_refresh(network, error));
     return lower_byte_tops(network, error);
 }

@@ -12,15 +12,15 @@
 /* A tensor as the kernels see it: floats, or uint8 that stand for (byte - zero_point) * scale. */
 typedef struct operand {
     const graph_value *value;
-    bool is_quantized;
     float scale;
     int32_t zero_point;
+    bool is_quantized;
     uint8_t top; /* The largest byte that it can hold. */
 
     /* Only in wide operands and chains: a conversion that has a scale and a zero point for each
      * index of `channel_axis`. Those above are then the first channel's. */
-    const graph_node *by_channel;
     int channel_axis;
+    const graph_node *by_channel;
 } operand;
 
 /* A value, and what may follow it: an activation; or a clamp, then QuantizeLinear, a Clip of its

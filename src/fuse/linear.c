@@ -205,9 +205,17 @@ static bool match_own_term(graph_match *found, const graph_value *own) {
     }
     const chain narrow = chain_ending_at(maker);
     const chain inner = chain_widened(&narrow, maker);
-    return !inner.has_curve && operands_round_alike(&made, &inner.output) &&
-           match_core(found, &inner) && found->inner.core->op != &op_conv_transpose &&
-           follows_filters(&found->chain.output, found->inner.core);
+    if (inner.has_curve || made.is_quantized != inner.output.is_quantized ||
+        !match_core(found, &inner)) {
+        return false;
+    }
+    const graph_node *core = found->inner.core;
+    bool fits = core->op != &op_conv_transpose && follows_filters(&made, core) &&
+                follows_filters(&found->chain.output, core);
+    for (size_t i = 0, count = linear_output_channels(core); i < count && fits; i++) {
+        fits = operand_zero_point(&made, i) == operand_zero_point(&inner.output, i);
+    }
+    return fits;
 }
 
 static bool is_addend(const graph_value *value, const graph_node *core) {
@@ -254,6 +262,13 @@ const graph_value *linear_addend(const graph_match *found) {
         return NULL;
     }
     return sum->inputs[shape_equal(&op_input(sum, 0)->shape, &op_output(sum)->shape)];
+}
+
+operand linear_own_term(const graph_match *found) {
+    const operand first = wide_operand_behind(found->chain.core->inputs[0]);
+    return first.value == found->inner.output.value
+               ? first
+               : wide_operand_behind(found->chain.core->inputs[1]);
 }
 
 static bool is_known_vector(const tensor *values, int64_t count) {

@@ -27,6 +27,10 @@ bool match_linear(graph_match *found);
  * Runtime's quantizer rounds a MatMul's output before it adds the bias. */
 const graph_value *linear_addend(const graph_match *found);
 
+/* The layer's output as such a sum reads it. Its scales may differ from those of the layer's own
+ * quantizer, where that one also scales the channels. */
+operand linear_own_term(const graph_match *found);
+
 /* A binary Conv and the rounding to codes after it; or, where it gives floats, a residual and an
  * activation. */
 bool match_binary(graph_match *found);

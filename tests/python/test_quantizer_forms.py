@@ -249,6 +249,22 @@ def channel_scales_through_concat_and_split(net):
     return net.rounded(net.op("Add", first, net.layer(second, groups=CHANNELS)))
 
 
+@form(layers=3, others=None)
+def parts_with_their_own_scales_before_a_depthwise_layer(net):
+    x = net.rounded("x")
+    parts = net.rounded(net.layer(x), 0.03, 100), net.rounded(net.layer(x), net.scales())
+    middle = net.op("Slice", net.op("Concat", *parts, axis=1), [8], [8 + CHANNELS], [1])
+    return net.rounded(net.layer(middle, groups=CHANNELS))
+
+
+@form()
+def residual_after_a_quantizer_that_scales_channels(net):
+    x = net.rounded("x")
+    zeros = np.full(CHANNELS, 30, np.uint8)
+    integers = net.op("QuantizeLinear", net.silu(net.layer(x)), net.scales(), zeros)
+    return net.rounded(net.op("Add", x, net.op("DequantizeLinear", integers, STEP, zeros[0])), 0.05)
+
+
 @form(others=["multiply"])
 def bytes_times_a_float_gate(net):
     gate = net.op("Expand", net.random.uniform(0, 1, (2, CHANNELS, 1, 1)), list(SHAPE))

@@ -40,6 +40,11 @@ static graph_value *rounded(sketch *net, graph_value *x, bool by_channel) {
         graph_value *top = repeated(net, type, (shape){0}, least + 120, least + 160);
         bytes = sketch_apply(net, &op_clip, INPUTS(bytes, bottom, top));
     }
+    if (variety < 2 && sketch_pick(net, 0, 3) == 0) {
+        /* With other scales on the way back, the pair also scales the channels. */
+        scale = sketch_constant(net, "scale", (shape){0}, STEP / 2, STEP);
+        zero = repeated(net, type, (shape){0}, middle, middle);
+    }
     return sketch_apply(net, &op_dequantize_linear, INPUTS(bytes, scale, zero));
 }
 
@@ -188,7 +193,7 @@ static void trees_of_arithmetic_follow_their_nodes(void **state) {
     (void)state;
     static const op_def *const kinds[] = {&op_add, &op_sub, &op_mul, &op_max, &op_min};
     const window pair = {{.kernel = 1, .stride = 1}, {.kernel = 2, .stride = 1, .pad_end = 1}};
-    for (int seed = 0; seed < 300; seed++) {
+    for (int seed = 0; seed < 600; seed++) {
         sketch net = start_image(seed, seed % 16 == 5 ? 700 : 40);
 
         /* Pooling leaves the image channels-last. */
@@ -196,7 +201,7 @@ static void trees_of_arithmetic_follow_their_nodes(void **state) {
         graph_value *x =
             pools ? sketch_window(&net, &op_max_pool, net.input, 0, 0, pair) : net.input;
         graph_value *y = perhaps_rounded(&net, x);
-        const int length = sketch_pick(&net, 1, 7);
+        const int length = seed % 2 == 0 ? 1 : sketch_pick(&net, 2, 7);
         for (int i = 0; i < length; i++) {
             graph_value *terms[] = {y, random_term(&net, x)};
             const int first = sketch_pick(&net, 0, 1);

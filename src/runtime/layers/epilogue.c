@@ -71,9 +71,9 @@ static bool suits_simple_epilogue(const convolution *layer) {
     if (!ends_in_sum(layer)) {
         return rounds_channels_alike(outer);
     }
-    const bool has_channel_scales = inner->output.by_channel != NULL ||
-                                    residual->by_channel != NULL ||
-                                    outer->output.by_channel != NULL;
+    const bool has_channel_scales =
+        inner->output.by_channel != NULL || linear_own_term(layer->match).by_channel != NULL ||
+        residual->by_channel != NULL || outer->output.by_channel != NULL;
     return layer->has_residual && !has_activation(inner) && !has_channel_scales &&
            residual->is_quantized == writes_bytes &&
            (inner->output.is_quantized == writes_bytes || adds_unrounded(layer));
@@ -91,8 +91,8 @@ static void describe_simple(convolution *layer) {
         const float scale = found->chain.output.scale;
         const bool rounds = found->inner.output.is_quantized;
         rule->sum =
-            (quantized_sum){rounds ? found->inner.output.scale / scale : 1, residual->scale / scale,
-                            residual->zero_point, rounds ? ROUNDER : 0};
+            (quantized_sum){rounds ? linear_own_term(found).scale / scale : 1,
+                            residual->scale / scale, residual->zero_point, rounds ? ROUNDER : 0};
         rule->is_bounded = (rule->sum.a_ratio + rule->sum.b_ratio) * 256 < ROUNDING_LIMIT;
     }
 }
@@ -147,6 +147,7 @@ static operand other_term(const graph_match *found) {
 
 static void describe_sum(plan *work, const convolution *layer, general_epilogue *rule) {
     const graph_match *found = layer->match;
+    const operand own = linear_own_term(found);
     const operand other = other_term(found);
 
     /* As where the sum runs by itself, two terms of bytes take the output's scale into theirs. */
@@ -161,7 +162,7 @@ static void describe_sum(plan *work, const convolution *layer, general_epilogue 
     }
     for (size_t i = 0; i < layer->filters; i++) {
         const float unit = is_scaled ? operand_scale(&found->chain.output, i) : 1;
-        own_factors[i] = operand_scale(&found->inner.output, i) / unit;
+        own_factors[i] = operand_scale(&own, i) / unit;
         other_factors[i] = operand_scale(&other, i) / unit;
         zero_points[i] = operand_zero_point(&other, i);
         if (!layer->has_residual) {
