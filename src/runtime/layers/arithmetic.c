@@ -130,6 +130,13 @@ static void arithmetic_assign(schedule *order, planned_layer *self) {
     if (self->details == NULL || largest->tensor.shape.rank != 4 || dims->rank != 4) {
         return;
     }
+
+    /* The caller gets planes, and bytes are less work to reorder than floats. */
+    const graph_value *output = self->outputs[0].value;
+    if (output->is_output && output->consumer_count == 0 && math.input_count == 1 &&
+        math.inputs[0].is_quantized && !math.program.writes_bytes) {
+        return;
+    }
     if (schedule_layout_at_hand(order, largest) == LAYOUT_PLAIN) {
         if (only_quantizes_planes(&math, dims)) {
             self->outputs[0].layout = LAYOUT_CHANNELS_LAST;
