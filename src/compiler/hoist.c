@@ -229,7 +229,7 @@ static bool hoist_curve(graph *network, const graph_node *last, bool *is_stale) 
     }
     curve part;
     if (!op_is_elementwise(last->op) || node_is_in_tail(last) || !find_curve(last, &part) ||
-        part.source->producer == NULL) {
+        value_producer(part.source) == NULL) {
         return false;
     }
     const graph_node *maker = part.source->producer;

@@ -196,7 +196,7 @@ static void convolutions_go_before_upsampling(void **state) {
     (void)state;
     for (uint64_t seed = 0; seed < SEED_COUNT / 3; seed++) {
         sketch net = sketch_start(seed, 3, 8, 4);
-        graph_value *parts[4];
+        graph_value *parts[4] = {0};
         const int count = sketch_pick(&net, 1, 4);
         const int small = sketch_pick(&net, 0, count - 1);
         for (int i = 0; i < count; i++) {

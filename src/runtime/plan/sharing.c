@@ -231,7 +231,11 @@ void schedule_share_memory(const schedule *order) {
     plan *work = order->work;
     arena memory = {0};
     tenancy all = {order, arena_allocate(&memory, work->graph->value_count, sizeof *all.tenants)};
-    for (size_t i = 0; i < order->layer_count && all.tenants != NULL; i++) {
+    if (all.tenants == NULL) {
+        work->memory.failed = true;
+        return;
+    }
+    for (size_t i = 0; i < order->layer_count; i++) {
         const planned_layer *self = &order->layers[i];
         for (size_t k = 0; k < self->match->input_count; k++) {
             note_port(&all, &self->inputs[k]);
@@ -240,7 +244,6 @@ void schedule_share_memory(const schedule *order) {
             note_port(&all, &self->outputs[k]);
         }
     }
-    work->memory.failed |= memory.failed;
 
     /* Views first, as they are sure to spare a whole copy. Then the last Concat has the first
      * choice: in a DenseNet it has all the parts of the earlier ones, which become views of it. */
