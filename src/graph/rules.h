@@ -22,6 +22,7 @@ typedef enum scale_rule {
     SCALE_STOPS,      /* The operator computes something else then. */
     SCALE_PASSES,     /* The output's channel has it too, if it is on all the tensors that go in. */
     SCALE_MULTIPLIES, /* The output's channel has it too, whatever the other input has. */
+    SCALE_IS_SET, /* It stops, but the output's channel has any that inputs 1 and 2 are given. */
 } scale_rule;
 
 /* Whether the output can be negative. */

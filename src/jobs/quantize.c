@@ -1,5 +1,5 @@
-/* Quantizes a model: finds its ranges, rounds its layers, checks the outputs, and leaves the worst
- * layers in float if they are too far off. */
+/* Quantizes a model: finds its ranges, rounds its layers, and checks the outputs. If they are too
+ * far off, the worst layers stay in float; if there is room, it is spent on speed. */
 #include "jobs/quantize.h"
 
 #include "base/file.h"
@@ -11,7 +11,9 @@
 #include "models/model_file.h"
 #include "ops/op.h"
 #include "quant/cache.h"
+#include "quant/drift.h"
 #include "quant/equalize.h"
+#include "quant/gains.h"
 #include "quant/layer_errors.h"
 #include "quant/quantize.h"
 #include "quant/search.h"
@@ -25,6 +27,15 @@
 #define NOTABLE_SLOWDOWN 1.1
 #define CLOCK_NOISE_SECONDS 2e-6
 
+/* Attention on bytes may multiply the outputs' error by this much, without and with --fast. */
+#define ATTENTION_GROWTH 1.25
+#define FAST_ATTENTION_GROWTH 1.5
+
+/* With --fast, the error stays within this share of a conventional quantizer's, as it is measured
+ * on few images; and it grows at most so many times, as on some networks that one is useless. */
+#define CONVENTIONAL_SHARE 0.9
+#define FAST_GROWTH 2.5
+
 #define CHECKED_IMAGES 16
 #define CHECKED_STAND_INS 8
 
@@ -35,6 +46,7 @@ typedef struct quantization {
     const sample_source *samples; /* NULL without data. */
     quant_scheme scheme;
     quant_choices choices;
+    rounding_data rounding;
     paired_comparison meter;
     float_search search;
     model quantized;
@@ -44,6 +56,10 @@ typedef struct quantization {
     judged_tensors judged;
     recording exact;
     output_difference difference;
+
+    /* With --fast, as relative errors. */
+    double conventional_error;
+    double budget;
 
     /* By node index. */
     bool *is_excluded;
@@ -111,27 +127,73 @@ static void drop_empty_ranges(const graph *network, const quant_profile *profile
     }
 }
 
-static pare_status make_plan(quantization *job, pare_error *error) {
+static pare_status place(quantization *job, pare_error *error) {
+    graph *network = job->source.model.graph;
+    job->choices = (quant_choices){.profile = &job->source.profile, .scheme = &job->scheme};
+    TRY(quant_place(network, &job->source.profile, &job->scheme, job->is_excluded,
+                    &job->choices.places, error));
+    for (size_t i = 0; i < network->node_count; i++) {
+        if (job->choices.places.runs_in_integers[i]) {
+            return PARE_OK;
+        }
+    }
+    return error_set(error, PARE_INVALID_ARGUMENT, "no layer is left to quantize");
+}
+
+static pare_status equalize(quantization *job, pare_error *error) {
     graph *network = job->source.model.graph;
     quant_profile *profile = &job->source.profile;
-    quant_choices choices = {.profile = profile, .scheme = &job->scheme};
+    if (!job->scheme.has_one_weight_scale) {
+        TRY(quant_add_gains(&job->source.model, profile, &job->choices.places, &job->is_excluded,
+                            error));
+        TRY(place(job, error));
+    }
+    shortcuts_assume_narrow(network, &job->choices, job->scheme.is_fast);
+    TRY(quant_equalize(network, profile, &job->scheme, &job->choices.places, error));
+    shortcuts_assume_narrow(network, &job->choices, false);
+    return PARE_OK;
+}
+
+/* The error with a quantizer after every node, the nearest weights, and no correction. */
+static pare_status measure_conventional_error(quantization *job, pare_error *error) {
+    static const quant_scheme conventional = {.target = TARGET_ONNXRUNTIME, .is_quiet = true};
+    const model *source = &job->source.model;
+    model copy;
+    judged_tensors judged;
+    recording exact = {0};
+    output_difference worst;
+    pare_status status;
+    TRY_OR_DONE(model_clone(source, CLONE_SHARE_CONSTANTS, &copy, error));
+    TRY_OR_DONE(model_infer_typical(&copy, error));
+    TRY_OR_DONE(
+        quantize_model(&copy, &job->source.profile, &conventional, job->is_excluded, error));
+    TRY_OR_DONE(judged_tensors_find(source->graph, copy.graph, &judged, error));
+    TRY_OR_DONE(
+        recording_init_judged(&exact, source, &judged, &job->checked, job->thread_count, error));
+    TRY_OR_DONE(recording_compare(&exact, &copy, &worst, error));
+    job->conventional_error = difference_relative(&worst);
+done:
+    arena_release(&exact.memory);
+    model_release(&copy);
+    return status;
+}
+
+static pare_status make_plan(quantization *job, pare_error *error) {
     if (!job->scheme.is_dynamic) {
-        drop_empty_ranges(network, profile);
+        drop_empty_ranges(job->source.model.graph, &job->source.profile);
     }
-    TRY(quant_place(network, profile, &job->scheme, job->is_excluded, &choices.places, error));
-    bool has_layer = false;
-    for (size_t i = 0; i < network->node_count; i++) {
-        has_layer |= choices.places.runs_in_integers[i];
-    }
-    if (!has_layer) {
-        return error_set(error, PARE_INVALID_ARGUMENT, "no layer is left to quantize");
+    TRY(place(job, error));
+    if (job->scheme.is_fast && !job->request->max_drop.is_set) {
+        TRY(measure_conventional_error(job, error));
     }
     if (VALUE_OR(job->request->equalizes, true) && !job->scheme.is_dynamic) {
-        TRY(quant_equalize(network, profile, &job->scheme, &choices.places, error));
+        TRY(equalize(job, error));
     }
-    TRY(quant_round_layers(&job->source.model, &choices, job->samples, job->thread_count, error));
-    job->choices = choices;
-    return PARE_OK;
+    job->rounding.source = job->samples;
+    TRY(quant_measure_drift(&job->source.model, &job->choices, job->samples, job->thread_count,
+                            error));
+    return quant_round_layers(&job->source.model, &job->choices, &job->rounding, job->thread_count,
+                              error);
 }
 
 static pare_status choose_checked_inputs(quantization *job, pare_error *error) {
@@ -162,20 +224,62 @@ static pare_status measure_error(void *exact, const model *candidate, double *pe
     return PARE_OK;
 }
 
+static pare_status assemble_and_compare(quantization *job, pare_error *error) {
+    TRY(assemble(job, error));
+    return recording_compare(&job->exact, &job->quantized, &job->difference, error);
+}
+
 /* The search leaves the fewest layers in float that keep what `measure` gives within the limit. */
 static pare_status search_float_layers(quantization *job, pare_error *error) {
     job->search.layer_errors = job->errors;
     TRY(float_search_run(&job->search, &job->source.model, &job->choices, job->is_excluded, error));
     job->is_excluded = job->search.trials[job->search.best].is_excluded;
-    TRY(assemble(job, error));
-    return recording_compare(&job->exact, &job->quantized, &job->difference, error);
+    return assemble_and_compare(job, error);
+}
+
+static pare_status round_attention(quantization *job, pare_error *error) {
+    shortcut_list list = {0};
+    if (job->scheme.target == TARGET_CPU && !job->scheme.is_dynamic &&
+        !job->scheme.has_wide_weights) {
+        TRY(shortcuts_find_attention(job->source.model.graph, &job->choices, job->is_excluded,
+                                     &list, error));
+    }
+    return shortcut_search_run(&job->search, &job->source.model, &job->choices, job->is_excluded,
+                               &list, error);
+}
+
+static pare_status narrow_layers(quantization *job, pare_error *error) {
+    const model *source = &job->source.model;
+    shortcut_list list;
+    TRY(shortcuts_find_narrow(source, &job->choices, &job->rounding, job->thread_count, &list,
+                              error));
+    return shortcut_search_run(&job->search, source, &job->choices, job->is_excluded, &list, error);
+}
+
+/* For a model that is within the tolerance with every layer in integers. */
+static pare_status spend_error_on_speed(quantization *job, double tolerance, pare_error *error) {
+    const double least = difference_relative(&job->difference);
+    const bool is_fast = job->scheme.is_fast;
+    job->budget = fmin(
+        tolerance, is_fast ? fmin(CONVENTIONAL_SHARE * job->conventional_error, FAST_GROWTH * least)
+                           : INFINITY);
+    const double growth = is_fast ? FAST_ATTENTION_GROWTH : ATTENTION_GROWTH;
+    job->search = (float_search){.measure = measure_error,
+                                 .user = &job->exact,
+                                 .drop_limit = 100 * fmin(job->budget, growth * least)};
+    TRY(round_attention(job, error));
+    if (is_fast) {
+        job->search.drop_limit = 100 * job->budget;
+        TRY(narrow_layers(job, error));
+    }
+    return job->search.trial_count > 0 ? assemble_and_compare(job, error) : PARE_OK;
 }
 
 static pare_status keep_within_tolerance(quantization *job, pare_error *error) {
     const double tolerance = VALUE_OR(job->request->tolerance, DEFAULT_TOLERANCE);
     TRY(recording_compare(&job->exact, &job->quantized, &job->difference, error));
     if (difference_relative(&job->difference) <= tolerance) {
-        return PARE_OK;
+        return spend_error_on_speed(job, tolerance, error);
     }
     log_note("with every layer in integers the outputs would be %s off, so the worst stay in float",
              percent_text(difference_relative(&job->difference)).text);
@@ -216,7 +320,15 @@ static pare_status check_and_mend(quantization *job, pare_error *error) {
                                  .exact = job->exact};
     TRY(comparison_init_drop(&job->meter, source, &request->source.samples, &job->source.data,
                              &job->judged, error));
-    return search_float_layers(job, error);
+    TRY(search_float_layers(job, error));
+    if (!job->search.is_met || job->search.trials[job->search.best].float_count > 0) {
+        return PARE_OK;
+    }
+    TRY(round_attention(job, error));
+    if (VALUE_OR(request->is_fast, true) && scheme_can_narrow(&job->scheme)) {
+        TRY(narrow_layers(job, error));
+    }
+    return assemble_and_compare(job, error);
 }
 
 static pare_status warn_if_slower(const quantization *job, pare_error *error) {
@@ -235,11 +347,40 @@ static bool is_quantized(const quantization *job, const bool *is_excluded, size_
     return job->choices.layers[index].integers != NULL && !is_excluded[index];
 }
 
+typedef struct narrow_totals {
+    json_int_t count;
+    double share; /* Of the multiplications of the layers that run in integers. */
+} narrow_totals;
+
+static narrow_totals total_narrow_layers(const quantization *job) {
+    const graph *network = job->source.model.graph;
+    narrow_totals narrow = {0};
+    double products = DBL_MIN;
+    for (size_t i = 0; i < network->node_count; i++) {
+        const graph_node *node = network->nodes[i];
+        if (is_quantized(job, job->is_excluded, i)) {
+            const bool is_narrow = layer_is_narrow(&job->choices, node);
+            products += (double)node->op->count_macs(node);
+            narrow.share += is_narrow ? (double)node->op->count_macs(node) : 0;
+            narrow.count += is_narrow;
+        }
+    }
+    narrow.share /= products;
+    return narrow;
+}
+
+/* An attention's products have no weights, but count as layers. */
+static bool stays_in_float(const quantization *job, const bool *is_excluded,
+                           const graph_node *node) {
+    return node->op->count_macs != NULL && !is_quantized(job, is_excluded, node->index) &&
+           !profile_of(&job->source.profile, node->inputs[1])->is_rounded_for_attention;
+}
+
 static json_t *list_float_layers(const quantization *job, const bool *is_excluded) {
     const graph *network = job->source.model.graph;
     json_t *names = json_array();
     for (size_t i = 0; i < network->node_count; i++) {
-        if (network->nodes[i]->op->count_macs != NULL && !is_quantized(job, is_excluded, i)) {
+        if (stays_in_float(job, is_excluded, network->nodes[i])) {
             json_push(&names, json_text(network->nodes[i]->name));
         }
     }
@@ -258,6 +399,13 @@ static json_t *describe_layers(const quantization *job) {
         json_t *entry =
             json_pack("{s:o, s:o, s:b}", "name", json_text(network->nodes[i]->name), "error",
                       json_finite(job->errors[i]), "is_quantized", !job->is_excluded[i]);
+        if (layer_is_narrow(&job->choices, network->nodes[i])) {
+            const int limit = placement_record(&job->choices.places, &job->source.profile,
+                                               network->nodes[i]->inputs[0])
+                                  ->narrow_weight_limit;
+            json_merge(&entry, json_pack("{s:i, s:i}", "input_top", UINT8_MAX - 2 * limit,
+                                         "weight_limit", limit));
+        }
         if (sensitivities != NULL) {
             json_merge(&entry, json_pack("{s:o}", "sensitivity", json_finite(sensitivities[i])));
         }
@@ -278,9 +426,10 @@ static json_t *describe_search(const quantization *job) {
     const float_search *search = &job->search;
     json_t *trials = json_array();
     for (size_t i = 0; i < search->trial_count; i++) {
-        json_push(&trials, json_pack("{s:o, s:f}", "float_layers",
-                                     list_float_layers(job, search->trials[i].is_excluded), "drop",
-                                     search->trials[i].drop));
+        json_push(&trials, json_pack("{s:o, s:I, s:f}", "float_layers",
+                                     list_float_layers(job, search->trials[i].is_excluded),
+                                     "narrow_layers", (json_int_t)search->trials[i].narrow_count,
+                                     "drop", search->trials[i].drop));
     }
     return json_pack("{s:s, s:f, s:f, s:f, s:b, s:o}", "metric", job->meter.metric, "baseline",
                      job->meter.baseline_points, "drop", search->trials[search->best].drop,
@@ -301,7 +450,15 @@ static pare_status describe(const quantization *job, json_t **result, pare_error
                   job->samples != NULL, "layers", describe_layers(job));
     json_merge(result, json_pack("{s:o}", job->samples != NULL ? "output_error" : "stand_in_error",
                                  json_finite(difference_relative(&job->difference))));
+    const narrow_totals narrow = total_narrow_layers(job);
+    json_merge(result, json_pack("{s:I, s:f}", "narrow_layers", narrow.count, "narrow_share",
+                                 narrow.share));
     if (!job->request->max_drop.is_set) {
+        if (job->scheme.is_fast) {
+            json_merge(result, json_pack("{s:o, s:o}", "conventional_error",
+                                         json_finite(job->conventional_error), "error_budget",
+                                         json_finite(job->budget)));
+        }
         return PARE_OK;
     }
     json_merge(result, describe_search(job));
@@ -317,6 +474,11 @@ static pare_status describe(const quantization *job, json_t **result, pare_error
         job->search.drop_limit, output, job->search.trials[job->search.best].drop, table_path);
 }
 
+static pare_status find_layer_errors(const quantization *job, pare_error *error) {
+    return quant_layer_errors(&job->source.model, &job->choices, job->samples, job->thread_count,
+                              job->errors, error);
+}
+
 static pare_status quantize(quantization *job, json_t **result, pare_error *error) {
     const quantize_request *request = job->request;
     const model *source = &job->source.model;
@@ -324,15 +486,19 @@ static pare_status quantize(quantization *job, json_t **result, pare_error *erro
     job->samples = request->source.samples.path != NULL ? &job->source.data.source : NULL;
     job->is_excluded =
         arena_allocate(&source->graph->memory, source->graph->node_count, sizeof(bool));
-    job->errors = arena_allocate(&source->graph->memory, source->graph->node_count, sizeof(double));
+
     TRY(graph_check(source->graph, error));
     TRY(mark_excluded(request->excluded, source->graph, job->is_excluded, error));
     TRY(find_ranges(job, error));
     TRY(choose_checked_inputs(job, error));
     TRY(make_plan(job, error));
-    TRY(quant_layer_errors(source, &job->choices, job->samples, job->thread_count, job->errors,
-                           error));
+    job->errors = arena_allocate(&source->graph->memory, source->graph->node_count, sizeof(double));
+    TRY(graph_check(source->graph, error));
+    TRY(find_layer_errors(job, error));
     TRY(check_and_mend(job, error));
+    if (total_narrow_layers(job).count > 0) {
+        TRY(find_layer_errors(job, error));
+    }
     TRY(model_save(&job->quantized, request->output_path, error));
     if (job->scheme.target == TARGET_CPU) {
         TRY(warn_if_slower(job, error));
@@ -342,9 +508,12 @@ static pare_status quantize(quantization *job, json_t **result, pare_error *erro
 
 pare_status job_quantize(const quantize_request *request, json_t **result, pare_error *error) {
     quantization job = {request, request->source.model.thread_count, .scheme = request->scheme};
+    job.scheme.shares_ranges = true;
+    job.scheme.is_fast = VALUE_OR(request->is_fast, false);
     job.scheme.corrects_biases = VALUE_OR(request->corrects_biases, true);
     const pare_status status = quantize(&job, result, error);
     model_release(&job.quantized);
+    arena_release(&job.rounding.memory);
     arena_release(&job.exact.memory);
     comparison_release(&job.meter);
     prepared_model_release(&job.source);

@@ -10,7 +10,7 @@
 typedef struct quantize_request {
     calibration_request source;
     const char *output_path;
-    quant_scheme scheme; /* All but corrects_biases. */
+    quant_scheme scheme; /* All but corrects_biases, is_fast and shares_ranges. */
     text_span excluded;  /* Nodes to leave in float: by name, pattern or operator. */
 
     /* Both are on where the channels' statistics are known; if set, those must be. */
@@ -21,6 +21,10 @@ typedef struct quantize_request {
      * the outputs' relative error is within the tolerance. */
     optional_number max_drop;
     optional_number tolerance;
+
+    /* Layers become narrow while the error is within a conventional quantizer's, or the drop within
+     * max_drop. Unless this is false, max_drop alone narrows them too. */
+    optional_flag is_fast;
 } quantize_request;
 
 /* *result becomes a new object. When max_drop is missed, that is a failure which still has a

@@ -133,13 +133,6 @@ typedef struct calibration {
     size_t part_count;
 } calibration;
 
-/* Pixels have no outliers, and a model's largest outputs are the ones that count. */
-static bool may_clip(const calibration *job, size_t index) {
-    const tensor_profile *record = &job->profile->tensors[index];
-    return record->channels != NULL && !record->is_final &&
-           job->subject->graph->values[index]->kind != VALUE_INPUT;
-}
-
 static void count_task(void *argument, size_t part, int worker) {
     (void)worker;
     const calibration *job = argument;
@@ -202,7 +195,7 @@ static pare_status clip_by_histograms(calibration *job, const sample_source *sou
     job->tensor_count = 0;
     for (size_t i = 0; i < job->profile->tensor_count; i++) {
         tensor_profile *record = &job->profile->tensors[i];
-        if (may_clip(job, i)) {
+        if (profile_may_clip(job->profile, job->subject->graph->values[i])) {
             names[job->tensor_count] = record->name;
             job->histograms[job->tensor_count].seen = record->range;
             job->tensors[job->tensor_count++] = record;
@@ -236,8 +229,9 @@ static pare_status clip_by_importance(calibration *job, pare_error *error) {
     job->profile->has_estimated_ranges = true;
     for (size_t i = 0; i < job->profile->tensor_count; i++) {
         tensor_profile *record = &job->profile->tensors[i];
-        if (may_clip(job, i)) {
-            record->range = importance_best_range(job->profile, record, importance[i]);
+        if (profile_may_clip(job->profile, job->subject->graph->values[i])) {
+            record->range =
+                importance_best_range(job->profile, record, importance[i], (value_range){0, 0});
         }
     }
     return PARE_OK;

@@ -5,6 +5,7 @@
 #include "quant/equalize.h"
 
 #include "graph/edit.h"
+#include "quant/gains.h"
 #include "quant/importance.h"
 
 #include <float.h>
@@ -28,6 +29,9 @@ static const float steps[] = {1, 1, 1, 0.5F, 0.5F, 0.5F, 0.25F, 0.25F, 0.5F, 0.1
 
 /* A wide round is repeated while some group would go further still. */
 #define REPEAT_LIMIT 5
+
+/* So many times, the ranges are fitted to the factors and the factors to the ranges. */
+#define REFIT_COUNT 2
 
 /* One channel of one tensor. All but `parent` count only for a group's root. */
 typedef struct slot {
@@ -59,6 +63,8 @@ typedef struct equalizer {
     double *variances; /* With the factors, and for all taps. */
     double *noises;
     double *reaches;
+
+    channel_importance *scaled; /* For each channel of the tensor at hand, with the factors. */
 } equalizer;
 
 static slot *group_of(const equalizer *job, const graph_value *value, size_t channel) {
@@ -80,16 +86,16 @@ static void pin(const equalizer *job, const graph_value *value) {
     }
 }
 
-static void tie(const equalizer *job, const graph_node *node, size_t input) {
+static void tie(const equalizer *job, const graph_node *node, size_t input, size_t output) {
     const graph_value *value = node->inputs[input];
-    const channel_route route = profile_route(job->profile, node, input);
+    const channel_route route = profile_route(job->profile, node, input, output);
     if (route.repeat == 0 || count_channels(job, value) == 0) {
         pin(job, value);
-        pin(job, node->outputs[0]);
+        pin(job, node->outputs[output]);
     }
-    for (size_t i = 0; i < count_channels(job, value) * route.repeat; i++) {
-        slot *kept = group_of(job, value, i / route.repeat);
-        slot *joined = group_of(job, node->outputs[0], route.offset + i);
+    for (size_t i = 0; i < route.count * route.repeat; i++) {
+        slot *kept = group_of(job, value, route.first + i / route.repeat);
+        slot *joined = group_of(job, node->outputs[output], route.offset + i);
         joined->parent = kept->parent;
         kept->limit = fminf(kept->limit, joined->limit);
     }
@@ -112,16 +118,51 @@ static void limit_by_clamp(const equalizer *job, const graph_node *node) {
 }
 
 static bool can_rescale(const equalizer *job, const graph_node *node) {
-    return job->places->runs_in_integers[node->index] && layer_is_quantizable(node) &&
-           layer_reads_channels(job->profile, node);
+    return (job->places->runs_in_integers[node->index] ||
+            profile_of(job->profile, node->outputs[0])->is_in_gate) &&
+           layer_is_quantizable(node) && layer_reads_channels(job->profile, node);
+}
+
+/* Whether the node has constants that can give its output any factors. */
+static bool sets_factors(const equalizer *job, const graph_node *node) {
+    return profile_of(job->profile, node->outputs[0])->has_gains ||
+           node_sets_scale(job->profile, node);
+}
+
+/* Which input of a product is a gate with gains, for the same channels as the other; or -1. */
+static int gate_with_gains(const equalizer *job, const graph_node *node) {
+    for (int side = 0; side < 2 && rules_of(node)->scale_rule == SCALE_MULTIPLIES; side++) {
+        const tensor_profile *gate = profile_of(job->profile, node->inputs[side]);
+        if (gate->has_gains && gate->is_in_gate &&
+            value_sole_consumer(node->inputs[side]) == node &&
+            profile_route(job->profile, node, 0, 0).repeat == 1 &&
+            profile_route(job->profile, node, 1, 0).repeat == 1) {
+            return side;
+        }
+    }
+    return -1;
+}
+
+/* Such a gate makes up for the difference between the factors on the product's two sides. */
+static void bridge_by_gate(const equalizer *job, const graph_node *node) {
+    const int side = gate_with_gains(job, node);
+    for (size_t i = 0; side >= 0 && i < count_channels(job, node->outputs[0]); i++) {
+        group_of(job, node->inputs[side], i)->factor =
+            group_of(job, node->outputs[0], i)->factor /
+            group_of(job, node->inputs[1 - side], i)->factor;
+    }
 }
 
 static void link_node(const equalizer *job, const graph_node *node) {
     const op_rules *rules = rules_of(node);
-    if (can_rescale(job, node) || node->op->reads_only_shapes) {
+    if (can_rescale(job, node) || node->op->reads_only_shapes || gate_with_gains(job, node) >= 0) {
         return;
     }
-    const bool passes = rules->scale_rule != SCALE_STOPS && node->output_count == 1;
+    if (sets_factors(job, node)) {
+        pin(job, node->inputs[0]);
+        return;
+    }
+    const bool passes = rules->scale_rule == SCALE_PASSES || rules->scale_rule == SCALE_MULTIPLIES;
 
     /* Of a product, the larger term carries the factor, and its gate none. */
     size_t first = 0;
@@ -132,7 +173,9 @@ static void link_node(const equalizer *job, const graph_node *node) {
     }
     for (size_t i = 0; i < node->input_count; i++) {
         if (i >= first && i < end) {
-            tie(job, node, i);
+            for (size_t k = 0; k < node->output_count; k++) {
+                tie(job, node, i, k);
+            }
         } else {
             pin(job, node->inputs[i]);
         }
@@ -201,7 +244,8 @@ static void cost_filters(const equalizer *job, const graph_node *node, size_t fi
                                               job->inverses + layer_first_channel(&layer, filter),
                                               layer.channels));
     }
-    const double step = (double)largest / scheme_weight_limit(job->scheme);
+    const double step =
+        (double)largest / placement_weight_limit(job->places, job->profile, job->scheme, node);
     double cost = 0;
     double norm = DBL_MIN;
     for (size_t filter = first; filter < end; filter++) {
@@ -263,7 +307,7 @@ static void cost_layer(const equalizer *job, const graph_node *node) {
 static void cost_tensor(const equalizer *job, const graph_value *value, const float *changes) {
     const tensor_profile *record = profile_of(job->profile, value);
     const byte_grid grid = placement_grid(job->places, job->profile, job->scheme, value);
-    const value_range range = grid_range(grid);
+    const value_range range = grid_range(grid, placement_top(job->places, job->profile, value));
     for (size_t i = 0; i < record->channel_count; i++) {
         const channel_importance *channel = &job->importance[value->index][i];
         slot *group = group_of(job, value, i);
@@ -310,12 +354,13 @@ static bool run_round(const equalizer *job, float step) {
         changes[2 * i] = 1 / changes[2 * i - 1];
     }
     for (size_t i = 0; i < network->node_count; i++) {
-        if (job->magnitudes[i] != NULL) {
+        if (job->magnitudes[i] != NULL && job->places->runs_in_integers[i]) {
             cost_layer(job, network->nodes[i]);
         }
     }
     for (size_t i = 0; i < job->profile->tensor_count; i++) {
-        if (job->places->tensors[i].range == i) {
+        if (placement_rounds(job->places, network->values[i]) &&
+            !job->places->tensors[i].is_only_moved) {
             cost_tensor(job, network->values[i], changes);
         }
     }
@@ -353,6 +398,25 @@ static void rescale_layer(const equalizer *job, graph_node *node) {
     }
 }
 
+static void rescale_constants(const equalizer *job, graph_node *node) {
+    for (size_t input = 1; input < MIN(node->input_count, 3); input++) {
+        const graph_value *own =
+            node->inputs[input] == NULL ? NULL : node_own_constant(job->network, node, input);
+        for (size_t i = 0; own != NULL && i < count_channels(job, node->outputs[0]); i++) {
+            ((float *)own->tensor.data)[i] *= group_of(job, node->outputs[0], i)->factor;
+        }
+    }
+}
+
+static void scale_statistics(channel_statistics *channel, float factor) {
+    channel->low *= factor;
+    channel->high *= factor;
+    channel->usual_low *= factor;
+    channel->usual_high *= factor;
+    channel->mean *= factor;
+    channel->variance *= factor * factor;
+}
+
 /* A range that this placement does not use must still fit, for a placement that does. */
 static void rescale_statistics(const equalizer *job, const graph_value *value) {
     tensor_profile *record = profile_of(job->profile, value);
@@ -361,12 +425,7 @@ static void rescale_statistics(const equalizer *job, const graph_value *value) {
     for (size_t i = 0; record->channels != NULL && i < record->channel_count; i++) {
         channel_statistics *channel = &record->channels[i];
         const float factor = group_of(job, value, i)->factor;
-        channel->low *= factor;
-        channel->high *= factor;
-        channel->usual_low *= factor;
-        channel->usual_high *= factor;
-        channel->mean *= factor;
-        channel->variance *= factor * factor;
+        scale_statistics(channel, factor);
         whole = range_union(whole, (value_range){channel->low, channel->high});
         has_changed |= factor != 1;
     }
@@ -392,6 +451,51 @@ static void widen_range(const equalizer *job, const graph_value *value) {
     record->range = has_free_channel ? fixed : record->range;
 }
 
+/* All channels have one zero point, and each can grow only until one of its ends is reached. After
+ * SiLU, the lower end of the largest channel's range would keep the small ones from growing at all.
+ * So where all are free, zero goes where they would lose least if each filled the range. */
+static void move_zero(const equalizer *job, const graph_value *value) {
+    tensor_profile *record = profile_of(job->profile, value);
+    const channel_importance *channels = job->importance[value->index];
+    bool is_free = record->channels != NULL && record->range.low < 0 && record->range.high > 0;
+    for (size_t i = 0; i < record->channel_count && is_free; i++) {
+        is_free = group_of(job, value, i)->limit >= 1;
+    }
+    const float width = record->range.high - record->range.low;
+    double least = INFINITY;
+    for (int zero = 1; zero < UINT8_MAX && is_free; zero += 1 + zero / 16) {
+        const float share = (float)zero / UINT8_MAX;
+        double cost = 0;
+        for (size_t i = 0; i < record->channel_count; i++) {
+            const channel_statistics *own = &channels[i].effective;
+            const double needed = fmaxf(-(own->low + own->usual_low) / share,
+                                        (own->high + own->usual_high) / (1 - share));
+            cost += channels[i].weight * needed * needed;
+        }
+        if (cost < least) {
+            least = cost;
+            record->range = (value_range){-share * width, (1 - share) * width};
+        }
+    }
+}
+
+/* Where other tensors of their groups bound the factors, a tensor may have come to need less range.
+ */
+static void refit_range(const equalizer *job, const graph_value *value) {
+    tensor_profile *record = profile_of(job->profile, value);
+    if (job->places->tensors[value->index].range != value->index ||
+        !profile_may_clip(job->profile, value)) {
+        return;
+    }
+    for (size_t i = 0; i < record->channel_count; i++) {
+        const float factor = group_of(job, value, i)->factor;
+        job->scaled[i] = job->importance[value->index][i];
+        job->scaled[i].weight /= (double)factor * factor;
+        scale_statistics(&job->scaled[i].effective, factor);
+    }
+    record->range = importance_best_range(job->profile, record, job->scaled, record->range);
+}
+
 static bool allocate(equalizer *job, arena *memory) {
     const graph *network = job->network;
     size_t widest = 0;
@@ -407,6 +511,7 @@ static bool allocate(equalizer *job, arena *memory) {
     job->variances = arena_allocate(memory, widest, sizeof(double));
     job->noises = arena_allocate(memory, widest, sizeof(double));
     job->reaches = arena_allocate(memory, widest, sizeof(double));
+    job->scaled = arena_allocate(memory, widest, sizeof *job->scaled);
     job->magnitudes = arena_allocate(memory, network->node_count, sizeof(float *));
     for (size_t i = 0; i < network->node_count && !memory->failed; i++) {
         if (can_rescale(job, network->nodes[i])) {
@@ -414,6 +519,36 @@ static bool allocate(equalizer *job, arena *memory) {
         }
     }
     return !memory->failed;
+}
+
+static void run_rounds(const equalizer *job, size_t first) {
+    for (size_t i = first; i < ARRAY_COUNT(steps); i++) {
+        int count = 1;
+        while (run_round(job, steps[i]) && i + PER_FILTER_ROUNDS == ARRAY_COUNT(steps) &&
+               count < REPEAT_LIMIT) {
+            count++;
+        }
+    }
+}
+
+/* Ranges that the user's method chose are left as they are. */
+static void choose_factors(const equalizer *job) {
+    graph_value *const *values = job->network->values;
+    const size_t free_count = job->profile->has_estimated_ranges ? job->profile->tensor_count : 0;
+    const size_t last_rounds = ARRAY_COUNT(steps) - PER_FILTER_ROUNDS;
+    for (size_t i = 0; i < free_count; i++) {
+        widen_range(job, values[i]);
+        if (job->places->tensors[i].range == i) {
+            move_zero(job, values[i]);
+        }
+    }
+    run_rounds(job, job->scheme->has_one_weight_scale ? 0 : last_rounds);
+    for (int refit = 0; refit < REFIT_COUNT && free_count > 0; refit++) {
+        for (size_t i = 0; i < free_count; i++) {
+            refit_range(job, values[i]);
+        }
+        run_rounds(job, last_rounds + 1);
+    }
 }
 
 static void equalize(const equalizer *job) {
@@ -427,20 +562,15 @@ static void equalize(const equalizer *job) {
     for (size_t i = 0; i < network->node_count; i++) {
         link_node(job, network->nodes[i]);
     }
-    for (size_t i = 0; i < job->profile->tensor_count && job->profile->has_estimated_ranges; i++) {
-        widen_range(job, network->values[i]);
-    }
-    for (size_t i = job->scheme->has_one_weight_scale ? 0 : ARRAY_COUNT(steps) - PER_FILTER_ROUNDS;
-         i < ARRAY_COUNT(steps); i++) {
-        int count = 1;
-        while (run_round(job, steps[i]) && i + PER_FILTER_ROUNDS == ARRAY_COUNT(steps) &&
-               count < REPEAT_LIMIT) {
-            count++;
-        }
+    choose_factors(job);
+    for (size_t i = 0; i < network->node_count; i++) {
+        bridge_by_gate(job, network->nodes[i]);
     }
     for (size_t i = 0; i < network->node_count; i++) {
         if (job->magnitudes[i] != NULL) {
             rescale_layer(job, network->nodes[i]);
+        } else if (sets_factors(job, network->nodes[i])) {
+            rescale_constants(job, network->nodes[i]);
         }
     }
     for (size_t i = 0; i < job->profile->tensor_count; i++) {

@@ -4,6 +4,7 @@
 #include "quant/importance.h"
 
 #include "kernels/kernels.h"
+#include "quant/gains.h"
 
 #include <float.h>
 
@@ -14,11 +15,17 @@
 #define LEAST_SHARE 0.004
 
 /* Large values come in clusters, and their errors add up where those of rounding cancel. These
- * factors gave the three networks above their least error. Around a smooth activation, where no
- * zeros are exact, rounding costs more and so a tail counts for less. */
-#define TAIL_FACTOR 32
+ * factors gave ResNets and the networks above their least error on unseen images. Around a smooth
+ * activation, where no zeros are exact, rounding costs more and so a tail counts for less. */
+#define TAIL_FACTOR 64
 #define CURVE_TAIL_FACTOR 4
 #define BODY_FACTOR 2
+
+/* For expect_rare_peaks. They halved the squared error of EfficientNet-B0 on unseen images, after
+ * 63 for calibration. */
+#define PEAK_PULL 5.2
+#define PEAK_RARITY_POWER 2.5
+#define PEAK_OVER_MEAN 1.4
 
 /* An activation is flat where it stays within half a step of a quantized sigmoid. */
 #define FLAT_TOLERANCE 0.002F
@@ -117,13 +124,10 @@ static void spread_evenly(const estimator *job, const graph_value *value, double
     }
 }
 
-static double total_weight(const estimator *job, const graph_node *node) {
+static double total_weight(const estimator *job, const graph_value *value) {
     double total = 0;
-    for (size_t i = 0; i < node->output_count; i++) {
-        const graph_value *output = node->outputs[i];
-        for (size_t k = 0; k < profile_of(job->profile, output)->channel_count; k++) {
-            total += job->tensors[output->index][k].weight;
-        }
+    for (size_t i = 0; i < profile_of(job->profile, value)->channel_count; i++) {
+        total += job->tensors[value->index][i].weight;
     }
     return total;
 }
@@ -153,7 +157,9 @@ static void pass_curve(const estimator *job, const graph_value *output) {
     for (size_t i = 0; i < source->channel_count; i++) {
         channel_importance *channel = &job->tensors[result->curve_source][i];
         const channel_statistics input = profile_channel(source, i);
-        channel->weight += job->tensors[output->index][has_same_channels ? i : 0].weight *
+        const size_t own = has_same_channels ? i : 0;
+        const double gain = result->has_gains ? gains_of(output)[own] : 1;
+        channel->weight += job->tensors[output->index][own].weight * gain * gain *
                            (mean_squared_slope(&result->curve, &input) + LEAST_SLOPE);
         if (source->feeds_only_curve) {
             confine(&channel->effective, unsaturated);
@@ -167,10 +173,19 @@ static double squared_slope(const estimator *job, const graph_node *node, size_t
     const tensor_profile *own = profile_of(job->profile, node->inputs[input]);
     const tensor_profile *result = profile_of(job->profile, node->outputs[0]);
     if (rules_of(node)->scale_rule == SCALE_MULTIPLIES) {
+        const tensor *factors = op_input(node, 1 - input);
+        const size_t count = (size_t)shape_count(&factors->shape);
+        if (factors->data != NULL && (count == 1 || count == own->channel_count)) {
+            return pow(tensor_get(factors, (int64_t)(channel % count)), 2);
+        }
         const tensor_profile *other = profile_of(job->profile, node->inputs[1 - input]);
         const bool is_known = other->channels != NULL && other->axis == own->axis &&
                               other->channel_count == own->channel_count;
         return is_known ? mean_square(other->channels[channel]) : 1;
+    }
+    if (node_sets_scale(job->profile, node) && result->channels != NULL) {
+        return result->channels[channel].variance /
+               fmax(profile_channel(own, channel).variance, FLT_MIN);
     }
     return node->op->pooling == POOLING_AVERAGE ? result->pixel_count / own->pixel_count : 1;
 }
@@ -195,18 +210,22 @@ static void confine_term(const estimator *job, const graph_node *node, size_t in
 
 static void pass_input(const estimator *job, const graph_node *node, size_t input) {
     const graph_value *value = node->inputs[input];
-    const channel_route route = profile_route(job->profile, node, input);
-    if (route.repeat == 0 || node->op->count_macs != NULL) {
-        spread_evenly(job, value, total_weight(job, node));
-        return;
-    }
-    const channel_importance *results = job->tensors[node->outputs[0]->index] + route.offset;
-    for (size_t i = 0; i < profile_of(job->profile, value)->channel_count * route.repeat; i++) {
-        job->tensors[value->index][i / route.repeat].weight +=
-            results[i].weight * squared_slope(job, node, input, i / route.repeat);
-    }
-    if (node_is_residual_add(node)) {
-        confine_term(job, node, input);
+    for (size_t output = 0; output < node->output_count; output++) {
+        const channel_route route = profile_route(job->profile, node, input, output);
+        if (route.repeat == 0 || node->op->count_macs != NULL) {
+            spread_evenly(job, value, total_weight(job, node->outputs[output]));
+            continue;
+        }
+        const channel_importance *results =
+            job->tensors[node->outputs[output]->index] + route.offset;
+        for (size_t i = 0; i < route.count * route.repeat; i++) {
+            const size_t channel = route.first + i / route.repeat;
+            job->tensors[value->index][channel].weight +=
+                results[i].weight * squared_slope(job, node, input, channel);
+        }
+        if (node_is_residual_add(node)) {
+            confine_term(job, node, input);
+        }
     }
 }
 
@@ -260,6 +279,28 @@ static void pass_node(const estimator *job, const graph_node *node) {
     }
 }
 
+/* Where a tensor's channels reach far more in a few images than in most, those that stayed small
+ * may only have missed their image. Their extremes are drawn towards the others'. */
+static void expect_rare_peaks(const quant_profile *profile, const tensor_profile *record,
+                              channel_importance *channels) {
+    double usual = 0;
+    double extreme = DBL_MIN;
+    float largest = 0;
+    for (size_t i = 0; i < record->channel_count; i++) {
+        usual += fmaxf(channels[i].effective.usual_high, 0);
+        extreme += fmaxf(channels[i].effective.high, 0);
+        largest = fmaxf(channels[i].effective.high, largest);
+    }
+    const double rarity = 1 - usual / extreme;
+    const double pull =
+        fmin(PEAK_PULL * pow(rarity, PEAK_RARITY_POWER) / log((double)profile->image_count + 2), 1);
+    const double typical = fmin(PEAK_OVER_MEAN * extreme / (double)record->channel_count, largest);
+    for (size_t i = 0; i < record->channel_count; i++) {
+        float *high = &channels[i].effective.high;
+        *high *= *high > 0 && *high < typical ? (float)pow(typical / *high, pull) : 1;
+    }
+}
+
 channel_importance **importance_estimate(const graph *network, const quant_profile *profile,
                                          arena *memory) {
     const estimator job = {
@@ -269,6 +310,9 @@ channel_importance **importance_estimate(const graph *network, const quant_profi
         job.tensors[i] = arena_allocate(memory, record->channel_count, sizeof **job.tensors);
         for (size_t k = 0; k < record->channel_count && !memory->failed; k++) {
             job.tensors[i][k].effective = profile_channel(record, k);
+        }
+        if (!memory->failed && record->channels != NULL) {
+            expect_rare_peaks(profile, record, job.tensors[i]);
         }
         if (!memory->failed && stands_for_output(&job, network->values[i])) {
             seed(&job, network->values[i]);
@@ -289,7 +333,7 @@ static double excess(double mean, double variance, double usual, double extreme,
     const double pixel_count = record->pixel_count;
     const bool is_at_curve = record->feeds_only_curve || record->curve.kind != ACTIVATION_NONE;
     const double reach = fmax(usual - mean, FLT_MIN);
-    const double decay = (extreme - usual) / log(image_count + 1) + reach / 2 / image_count;
+    const double decay = (extreme - usual) / log(image_count + 1) + reach * 0.5 / image_count;
     const double depth = usual - limit;
     if (extreme <= 0 || depth < -20 * decay) {
         return 0;
@@ -315,8 +359,8 @@ double clipping_error(const quant_profile *profile, const tensor_profile *record
 }
 
 value_range importance_best_range(const quant_profile *profile, const tensor_profile *record,
-                                  const channel_importance *channels) {
-    value_range whole = {0, 0};
+                                  const channel_importance *channels, value_range allowed) {
+    value_range whole = allowed;
     double total = 0;
     for (size_t i = 0; i < record->channel_count; i++) {
         whole = range_union(whole,

@@ -22,8 +22,9 @@ channel_importance **importance_estimate(const graph *network, const quant_profi
 double clipping_error(const quant_profile *profile, const tensor_profile *record,
                       const channel_statistics *channel, value_range kept);
 
-/* The range of a measured tensor that costs the outputs least, in rounding and clipping. */
+/* The range of a measured tensor that costs the outputs least, in rounding and clipping. It lies
+ * within the channels' extremes and `allowed`. */
 value_range importance_best_range(const quant_profile *profile, const tensor_profile *record,
-                                  const channel_importance *channels);
+                                  const channel_importance *channels, value_range allowed);
 
 #endif

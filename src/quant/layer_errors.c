@@ -13,17 +13,8 @@ static bool is_integer_layer(const quant_choices *choices, size_t index) {
     return choices->places.runs_in_integers[index] && choices->layers[index].integers != NULL;
 }
 
-static double mean_square(const tensor_profile *record) {
-    double sum = 0;
-    for (size_t i = 0; i < record->channel_count; i++) {
-        const channel_statistics channel = profile_channel(record, i);
-        sum += (double)channel.mean * channel.mean + channel.variance;
-    }
-    return sum / (double)record->channel_count;
-}
-
 static double relative_error(double noise, const tensor_profile *result) {
-    return noise == 0 ? 0 : sqrt(noise / fmax(mean_square(result), noise));
+    return noise == 0 ? 0 : sqrt(noise / fmax(profile_mean_square(result), noise));
 }
 
 /* Of an element that is not zero. A dynamic range is guessed from the channels' spread. */
@@ -31,7 +22,7 @@ static double rounding_noise(const quant_choices *choices, const graph_value *va
     const double step =
         placement_rounds(&choices->places, value)
             ? placement_grid(&choices->places, choices->profile, choices->scheme, value).scale
-            : 16 * sqrt(mean_square(profile_of(choices->profile, value))) / UINT8_MAX;
+            : 16 * sqrt(profile_mean_square(profile_of(choices->profile, value))) / UINT8_MAX;
     return step * step / 12;
 }
 
@@ -118,6 +109,9 @@ static graph_value *add_twin(graph *network, const quant_choices *choices, const
         twin = quant_round_tensor(network, choices, twin, clamped);
     }
     twin = repeat_on_twin(network, result, clamped, twin);
+    if (result != clamped && choices->places.tensors[result->index].is_made_as_integer) {
+        twin = quant_round_tensor(network, choices, twin, result);
+    }
     return graph_apply(network, &op_sub, "difference", INPUTS(twin, result));
 }
 
@@ -155,7 +149,7 @@ static pare_status measure(model *copy, const quant_choices *choices, const samp
         if (is_integer_layer(choices, i)) {
             const tensor_profile *difference = &records[2 * i + 1];
             errors[i] = difference->has_range
-                            ? relative_error(mean_square(difference), &records[2 * i])
+                            ? relative_error(profile_mean_square(difference), &records[2 * i])
                             : 1;
         }
     }

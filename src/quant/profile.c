@@ -39,6 +39,15 @@ channel_statistics profile_channel(const tensor_profile *record, size_t channel)
     return (channel_statistics){.variance = deviation > 0 ? deviation * deviation : 1, .active = 1};
 }
 
+double profile_mean_square(const tensor_profile *record) {
+    double sum = 0;
+    for (size_t i = 0; i < record->channel_count; i++) {
+        const channel_statistics channel = profile_channel(record, i);
+        sum += (double)channel.mean * channel.mean + channel.variance;
+    }
+    return sum / (double)record->channel_count;
+}
+
 bool profile_is_uneven(const tensor_profile *record) {
     float least = INFINITY;
     value_range whole = {0, 0};
@@ -51,22 +60,37 @@ bool profile_is_uneven(const tensor_profile *record) {
     return least * UNEVEN_RATIO < whole.high - whole.low;
 }
 
-channel_route profile_route(const quant_profile *profile, const graph_node *node, size_t input) {
+static bool node_splits(const graph_node *node) {
+    return node_only_moves(node) && node->output_count > 1;
+}
+
+channel_route profile_route(const quant_profile *profile, const graph_node *node, size_t input,
+                            size_t output) {
     const graph_value *value = node->inputs[input];
     const tensor_profile *from = profile_of(profile, value);
-    const tensor_profile *to = profile_of(profile, node->outputs[0]);
-    const shape *dims = &op_output(node)->shape;
+    const tensor_profile *to = profile_of(profile, node->outputs[output]);
+    const shape *dims = &node->outputs[output]->tensor.shape;
+    channel_route route = {.count = from->channel_count, .repeat = 1};
     if (from->axis == NO_AXIS || to->axis == NO_AXIS) {
         return (channel_route){0};
     }
+    if (node_splits(node)) {
+        for (size_t i = 0; i < output && op_axis(node, 0, dims->rank) == from->axis; i++) {
+            route.first += (size_t)node->outputs[i]->tensor.shape.dims[from->axis];
+        }
+        route.count = to->channel_count;
+        return from->axis == to->axis ? route : (channel_route){0};
+    }
     if (node->op->is_view && to->axis == dims->rank - 1 &&
         shape_product(&value->tensor.shape, 0, from->axis) == shape_product(dims, 0, to->axis)) {
-        return (channel_route){0, to->channel_count / MAX(from->channel_count, 1)};
+        route.repeat = to->channel_count / MAX(from->channel_count, 1);
+        return route;
     }
-    const axis_route route = node_route_axis(node, input, from->axis);
-    const bool fits = route.axis == to->axis && route.offset >= 0 &&
-                      (size_t)route.offset + from->channel_count <= to->channel_count;
-    return fits ? (channel_route){(size_t)route.offset, 1} : (channel_route){0};
+    const axis_route moved = node_route_axis(node, input, from->axis);
+    route.offset = (size_t)moved.offset;
+    const bool fits = output == 0 && moved.axis == to->axis && moved.offset >= 0 &&
+                      route.offset + from->channel_count <= to->channel_count;
+    return fits ? route : (channel_route){0};
 }
 
 static int channel_axis_of(const quant_profile *profile, const graph_value *value) {
@@ -74,7 +98,8 @@ static int channel_axis_of(const quant_profile *profile, const graph_value *valu
     if (maker != NULL && layer_is_quantizable(maker)) {
         return layer_view_of(maker).channel_axis;
     }
-    int axis = NO_AXIS;
+    int axis =
+        maker != NULL && node_splits(maker) ? profile_of(profile, maker->inputs[0])->axis : NO_AXIS;
     for (size_t i = 0; maker != NULL && i < maker->input_count && maker->outputs[0] == value; i++) {
         const graph_value *input = maker->inputs[i];
         if (axis == NO_AXIS && value_is_activation(input)) {
@@ -135,6 +160,23 @@ static void mark_inputs_before_layers(quant_profile *profile, const graph_node *
     }
 }
 
+static bool has_one_pixel(const quant_profile *profile, const graph_value *value) {
+    return value_is_activation(value) && profile_of(profile, value)->axis != NO_AXIS &&
+           profile_of(profile, value)->pixel_count == 1;
+}
+
+/* A gate is followed back from the product that applies it. */
+static void mark_gate_inputs(quant_profile *profile, const graph_node *node) {
+    const tensor_profile *result = profile_of(profile, node->outputs[0]);
+    const bool applies_gate =
+        rules_of(node)->scale_rule == SCALE_MULTIPLIES && result->pixel_count > 1;
+    for (size_t i = 0; i < node->input_count && (applies_gate || result->is_in_gate); i++) {
+        if (has_one_pixel(profile, node->inputs[i])) {
+            profile_of(profile, node->inputs[i])->is_in_gate = true;
+        }
+    }
+}
+
 static pare_status check_layers(const graph *network, pare_error *error) {
     if (graph_is_quantized(network)) {
         return error_set(error, PARE_UNSUPPORTED, "it is quantized already");
@@ -175,7 +217,24 @@ pare_status quant_prepare(model *subject, quant_profile *out, pare_error *error)
     for (size_t i = 0; i < network->node_count; i++) {
         describe_tensors(out, network->nodes[i]->outputs, network->nodes[i]->output_count);
     }
+    for (size_t i = network->node_count; i-- > 0;) {
+        const tensor_profile *result = profile_of(out, network->nodes[i]->outputs[0]);
+        out->has_inner_curves |= result->curve.kind != ACTIVATION_NONE && !result->is_final;
+        mark_gate_inputs(out, network->nodes[i]);
+    }
     return PARE_OK;
+}
+
+bool node_sets_scale(const quant_profile *profile, const graph_node *node) {
+    const tensor_profile *result = profile_of(profile, node->outputs[0]);
+    const int axis = node->op == &op_layer_normalization ? op_output(node)->shape.rank - 1 : 1;
+    bool fits = rules_of(node)->scale_rule == SCALE_IS_SET && result->axis == axis;
+    for (size_t i = 1; i < MIN(node->input_count, 3) && fits; i++) {
+        fits = node->inputs[i] == NULL ||
+               (value_is_constant(node->inputs[i]) &&
+                shape_equal(&op_input(node, i)->shape, &SHAPE((int64_t)result->channel_count)));
+    }
+    return fits;
 }
 
 bool layer_reads_channels(const quant_profile *profile, const graph_node *node) {

@@ -52,10 +52,24 @@ typedef struct tensor_profile {
     size_t curve_source;
     bool is_inside_curve;
     bool feeds_only_curve;
+    bool has_gains; /* The curve's last node multiplies each channel by a constant: see gains.h. */
+
+    /* One number for each channel, on the way from a pooled image to the factors by which that
+     * image is multiplied: squeeze-and-excite. */
+    bool is_in_gate;
+
+    /* Above 0, its bytes end at 255 less twice this, and the weights that read it reach this far.
+     */
+    int narrow_weight_limit;
+
+    bool is_rounded_for_attention; /* It is queries, keys or values, which are to be bytes. */
 
     bool has_range;
     value_range range;
     channel_statistics *channels; /* NULL until it is calibrated, and after a cache without them. */
+
+    /* Of the error that rounding it causes, or NULL: see drift.h. */
+    const channel_statistics *drift;
 } tensor_profile;
 
 /* Lives in the prepared graph's arena, and serves that graph's clones too. */
@@ -63,6 +77,7 @@ typedef struct quant_profile {
     tensor_profile *tensors; /* By value index. */
     size_t tensor_count;
     size_t image_count;
+    bool has_inner_curves;     /* Between its layers are activations other than ReLU and Clip. */
     bool has_estimated_ranges; /* They were weighed for the channels as they are now. */
 
     /* What the ranges depend on, beside the images. */
@@ -77,20 +92,35 @@ static inline tensor_profile *profile_of(const quant_profile *profile, const gra
     return &profile->tensors[value->index];
 }
 
+/* Pixels have no outliers, and a model's largest outputs are the ones that count. */
+static inline bool profile_may_clip(const quant_profile *profile, const graph_value *value) {
+    const tensor_profile *record = profile_of(profile, value);
+    return record->channels != NULL && !record->is_final && value->kind != VALUE_INPUT;
+}
+
 /* A guess from the range where the channel was not measured. */
 channel_statistics profile_channel(const tensor_profile *record, size_t channel);
+
+double profile_mean_square(const tensor_profile *record);
 
 /* Whether some channel has less than a sixteenth of the whole tensor's range. */
 bool profile_is_uneven(const tensor_profile *record);
 
-/* Channel c of a node's input goes to the `repeat` channels of its output from offset + c * repeat
- * on. The repeat is 0 where they do not correspond. */
+/* The `count` channels of a node's input from `first` on go to its output from `offset` on, each to
+ * `repeat` adjacent ones. The repeat is 0 where they do not correspond. */
 typedef struct channel_route {
+    size_t first;
+    size_t count;
     size_t offset;
     size_t repeat;
 } channel_route;
 
-channel_route profile_route(const quant_profile *profile, const graph_node *node, size_t input);
+channel_route profile_route(const quant_profile *profile, const graph_node *node, size_t input,
+                            size_t output);
+
+/* Whether the node is a normalization that gives each of the profile's channels a constant scale
+ * and bias. */
+bool node_sets_scale(const quant_profile *profile, const graph_node *node);
 
 /* Whether the profile of the layer's input is by the channels that the layer reads. */
 bool layer_reads_channels(const quant_profile *profile, const graph_node *node);

@@ -4,6 +4,7 @@
 
 #include "graph/edit.h"
 #include "passes/shapes.h"
+#include "quant/gains.h"
 
 #define SIGN_OFFSET 128
 
@@ -26,6 +27,15 @@ graph_value *quant_round_tensor(graph *network, const quant_choices *choices, gr
     graph_value *integers =
         graph_apply(network, &op_quantize_linear, suffixed(network, name, "quantized"),
                     INPUTS(floats, scale, zero_point));
+    const uint8_t top = (uint8_t)placement_top(&choices->places, choices->profile, placed_like);
+    if (top < UINT8_MAX) {
+        graph_value *low = graph_add_constant(network, suffixed(network, name, "bottom"),
+                                              PARE_UINT8, (shape){0}, NULL);
+        graph_value *high = graph_add_constant(network, suffixed(network, name, "top"), PARE_UINT8,
+                                               (shape){0}, &top);
+        integers = graph_apply(network, &op_clip, suffixed(network, name, "narrow"),
+                               INPUTS(integers, low, high));
+    }
     return graph_apply(network, &op_dequantize_linear, suffixed(network, name, "dequantized"),
                        INPUTS(integers, scale, zero_point));
 }
@@ -55,6 +65,43 @@ static void add_pair(graph *network, const quant_choices *choices, graph_value *
             }
         }
     }
+}
+
+static bool are_all_one(const float *numbers, size_t count) {
+    size_t same = 0;
+    while (same < count && numbers[same] == 1) {
+        same++;
+    }
+    return same == count;
+}
+
+/* Gives the quantizer after a tensor's gains a scale for each channel, and takes them out. They
+ * stay where floats are read too. */
+static void fold_gains(graph *network, const tensor_profile *record, const graph_value *value) {
+    graph_node *scaling = value->producer;
+    graph_node *quantizer = value_sole_consumer(value);
+    const float *gains = gains_of(value);
+    if (are_all_one(gains, record->channel_count)) {
+        graph_bypass_node(network, scaling, scaling->inputs[0]);
+        return;
+    }
+    if (quantizer == NULL || quantizer->op != &op_quantize_linear) {
+        return;
+    }
+    const shape dims = SHAPE((int64_t)record->channel_count);
+    graph_value *scales = graph_add_constant(network, suffixed(network, value->name, "scales"),
+                                             PARE_FLOAT32, dims, NULL);
+    graph_value *zero_points =
+        graph_add_constant(network, suffixed(network, value->name, "zero_points"),
+                           op_input(quantizer, 2)->type, dims, NULL);
+    for (int64_t i = 0; i < dims.dims[0] && !network->memory.failed; i++) {
+        tensor_set(&scales->tensor, i, tensor_get(op_input(quantizer, 1), 0) / gains[i]);
+        tensor_set(&zero_points->tensor, i, tensor_get(op_input(quantizer, 2), 0));
+    }
+    quantizer->inputs[0] = scaling->inputs[0];
+    quantizer->inputs[1] = scales;
+    quantizer->inputs[2] = zero_points;
+    node_set_int(network, quantizer, "axis", record->axis);
 }
 
 /* `dims` is that of the scales: one for each index of the axis, or one in all. */
@@ -112,10 +159,28 @@ void quant_replace_parameters(graph *network, const quant_choices *choices, grap
     graph_value *weights = dequantize(
         network, rounded_like->inputs[1]->name, quant_add_integers(network, choices, rounded_like),
         dims, rounded->scales, rounded->zero_point, layer_view_of(rounded_like).filter_axis);
-    if (rounded->biases != NULL) {
+    if (rounded->biases != NULL && layer_view_of(rounded_like).takes_bias) {
         node_set_input(network, layer, 2, add_bias(network, choices, rounded_like, dims));
     }
     node_set_input(network, layer, 1, weights);
+}
+
+/* A MatMul's bias is a term of the Add after it. */
+static void correct_added_bias(graph *network, const graph_node *layer, const float *corrections) {
+    const layer_view view = layer_view_of(layer);
+    graph_node *sum =
+        view.takes_bias || corrections == NULL ? NULL : layer->outputs[0]->consumers[0];
+    graph_value *bias =
+        sum == NULL
+            ? NULL
+            : graph_add_constant(network, suffixed(network, view.bias->name, "corrected"),
+                                 PARE_FLOAT32, view.bias->tensor.shape, view.bias->tensor.data);
+    for (size_t i = 0; bias != NULL && i < view.filters; i++) {
+        ((float *)bias->tensor.data)[i] += corrections[i];
+    }
+    if (bias != NULL) {
+        sum->inputs[sum->inputs[1] == view.bias] = bias;
+    }
 }
 
 /* Layers that read one tensor share its quantizer. NULL when out of memory. */
@@ -212,6 +277,7 @@ static pare_status quant_assemble(model *subject, const quant_choices *choices, 
                                 node->outputs[0]);
             node->is_removed = true;
         } else {
+            correct_added_bias(network, node, choices->layers[i].biases);
             quant_replace_parameters(network, choices, node, node);
         }
         TRY(graph_check(network, error));
@@ -219,6 +285,13 @@ static pare_status quant_assemble(model *subject, const quant_choices *choices, 
     for (size_t i = 0; i < choices->profile->tensor_count; i++) {
         if (placement_rounds(&choices->places, network->values[i])) {
             add_pair(network, choices, network->values[i]);
+        }
+    }
+    TRY(graph_check(network, error));
+    graph_link(network);
+    for (size_t i = 0; i < choices->profile->tensor_count && !network->memory.failed; i++) {
+        if (choices->profile->tensors[i].has_gains) {
+            fold_gains(network, &choices->profile->tensors[i], network->values[i]);
         }
     }
     if (choices->scheme->target != TARGET_TENSORRT && !choices->scheme->is_dynamic) {

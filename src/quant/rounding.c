@@ -13,6 +13,7 @@
 
 #include "base/log.h"
 #include "measure/layer_sampler.h"
+#include "ops/strides.h"
 #include "ops/window.h"
 
 /* Leaves the other half of an int32 for the sum of products. */
@@ -22,14 +23,20 @@
 #define SEARCH_SIZE_LIMIT 256
 #define SEARCH_TRIALS 32
 
+/* A narrow filter tries up to so many scales, each this share of the last. */
+#define SHRINK_TRIALS 8
+#define SHRINK_STEP 0.93F
+
 #define ZERO_POINT_TRIALS 64
 #define GUESSED_CORRELATION 0.5F
 
 /* Adaptive rounding takes so many weights of each filter at a time. */
 #define ADAPTIVE_BLOCK 64
 
-/* The covariance comes from a sample, whose weakest directions look weaker than they are. */
+/* The covariance comes from a sample, whose weakest directions look weaker than they are, and the
+ * more so the fewer windows it has for each of their elements. */
 #define DAMPING 0.05F
+#define DAMPING_BY_SIZE 0.25F
 
 /* In steps. The weights of an input that hardly varied would otherwise be moved without bound. */
 #define MOVE_LIMIT 1.5F
@@ -45,6 +52,8 @@ typedef struct rounder {
     layer_view layer;
     rounded_layer *result;
     const input_statistics *windows; /* Measured only for adaptive rounding. */
+    bool is_factored;                /* Their covariance, by an earlier rounding. */
+    int limit;                       /* Of the stored weights. */
     integer_bounds bounds;
 
     channel_statistics *inputs; /* With the correlation between neighbouring taps. */
@@ -98,7 +107,7 @@ static double least_scale(const rounder *job, size_t filter) {
 
 /* Returns the sum of the scales' squares. */
 static double set_scales(rounder *job, int zero_point) {
-    const int limit = scheme_weight_limit(job->choices->scheme);
+    const int limit = job->limit;
     job->bounds = (integer_bounds){(float)MAX(-limit - zero_point, -INT16_MAX),
                                    (float)MIN(limit - zero_point, INT16_MAX)};
     job->result->zero_point = zero_point;
@@ -119,7 +128,7 @@ static double set_scales(rounder *job, int zero_point) {
 }
 
 static void choose_scales(rounder *job) {
-    const int limit = scheme_weight_limit(job->choices->scheme);
+    const int limit = job->limit;
     int best = 0;
     double least = set_scales(job, 0);
     for (int i = -ZERO_POINT_TRIALS;
@@ -166,13 +175,18 @@ static double round_filter(const rounder *job, size_t filter, float scale) {
     return cost * scale * scale;
 }
 
+static bool is_narrow(const rounder *job) {
+    return job->limit < scheme_weight_limit(job->choices->scheme);
+}
+
 static float search_scale(const rounder *job, size_t filter) {
+    /* Each trial moves the largest weight by half a step, or by that of 8 bits if it is narrow. */
+    const float levels = is_narrow(job) ? 2 * WEIGHT_LIMIT : job->bounds.high - job->bounds.low;
     const float first = job->result->scales[filter];
     float best = first;
     double least = INFINITY;
     for (int i = 0; i < SEARCH_TRIALS; i++) {
-        /* Each trial moves the largest weight by half a step. */
-        const float scale = first * (1 + (float)i / (job->bounds.high - job->bounds.low));
+        const float scale = first * (1 + (float)i / levels);
         const double trial = round_filter(job, filter, scale);
         best = trial < least ? scale : best;
         least = fmin(trial, least);
@@ -180,19 +194,41 @@ static float search_scale(const rounder *job, size_t filter) {
     return best;
 }
 
+/* With few levels, it pays to clip a filter's largest weights. */
+static float shrink_scale(const rounder *job, size_t filter) {
+    float best = job->result->scales[filter];
+    double least = round_filter(job, filter, best);
+    for (int i = 0; i < SHRINK_TRIALS; i++) {
+        const float scale = fmaxf(best * SHRINK_STEP, (float)least_scale(job, filter));
+        const double trial = round_filter(job, filter, scale);
+        if (trial >= least) {
+            break;
+        }
+        best = scale;
+        least = trial;
+    }
+    return best;
+}
+
+/* Of the filter's output: the float one less the quantized one. */
 static double mean_error(const rounder *job, size_t filter) {
     const layer_view *layer = &job->layer;
-    const channel_statistics *inputs = job->inputs + layer_first_channel(layer, filter);
+    const size_t first = layer_first_channel(layer, filter);
+    const channel_statistics *drift =
+        profile_of(job->choices->profile, job->node->inputs[0])->drift;
     const float scale = job->result->scales[filter];
     double sum = 0;
     for (size_t channel = 0; channel < layer->channels; channel++) {
         const size_t at = layer_kernel_at(layer, filter, channel);
         float own = 0;
+        float gain = 0;
         for (size_t tap = 0; tap < layer->taps; tap++) {
-            own += job->shares[tap] *
-                   (layer->weights[at + tap] - (float)job->result->integers[at + tap] * scale);
+            const float rounded = (float)job->result->integers[at + tap] * scale;
+            own += job->shares[tap] * (layer->weights[at + tap] - rounded);
+            gain += job->shares[tap] * rounded;
         }
-        sum += own * inputs[channel].mean;
+        sum += own * job->inputs[first + channel].mean;
+        sum -= drift == NULL ? 0 : gain * drift[first + channel].mean;
     }
     return sum;
 }
@@ -210,6 +246,8 @@ static void factor_hessian(const rounder *job) {
     const gram *covariance = &job->windows->covariance;
     const size_t size = covariance->values.rows;
     float *hessian = covariance->values.floats;
+    const float damping =
+        DAMPING + DAMPING_BY_SIZE * (float)size / (float)MAX(covariance->count, 1);
     double total = 0;
     for (size_t i = 0; i < size; i++) {
         hessian[i * size + i] += step * step / 12;
@@ -220,7 +258,7 @@ static void factor_hessian(const rounder *job) {
     }
     for (size_t i = 0; i < size; i++) {
         float *diagonal = &hessian[i * size + i];
-        *diagonal = fabsf(*diagonal) * (1 + DAMPING) + (float)(1e-6 * total / (double)size + 1e-30);
+        *diagonal = fabsf(*diagonal) * (1 + damping) + (float)(1e-6 * total / (double)size + 1e-30);
     }
     gram_factor(covariance, DAMPING / 2);
 }
@@ -271,7 +309,9 @@ static void round_adaptively(rounder *job) {
     const matrix sums = matrix_allocate(&memory, covariance.kernels, filters, ADAPTIVE_BLOCK);
     job->lacks_memory = memory.failed;
     if (!job->lacks_memory) {
-        factor_hessian(job);
+        if (!job->is_factored) {
+            factor_hessian(job);
+        }
         job->result->noise = 0;
         for (size_t block = (covariance.rows + ADAPTIVE_BLOCK - 1) / ADAPTIVE_BLOCK; block-- > 0;) {
             job->result->noise +=
@@ -292,9 +332,11 @@ static void round_task(void *argument, size_t index, int worker) {
         return;
     }
     choose_scales(job);
-    const bool searches = scheme->rounding != ROUND_NEAREST && !scheme->has_one_weight_scale &&
-                          layer->channels * layer->taps <= SEARCH_SIZE_LIMIT;
+    const bool is_free = scheme->rounding != ROUND_NEAREST && !scheme->has_one_weight_scale;
+    const bool shrinks = is_free && is_narrow(job);
+    const bool searches = is_free && layer->channels * layer->taps <= SEARCH_SIZE_LIMIT;
     for (size_t i = 0; i < layer->filters; i++) {
+        result->scales[i] = shrinks ? shrink_scale(job, i) : result->scales[i];
         result->scales[i] = searches ? search_scale(job, i) : result->scales[i];
         result->noise += round_filter(job, i, result->scales[i]) / (double)layer->filters;
     }
@@ -332,21 +374,30 @@ static void describe_taps(rounder *job, bool is_measured) {
     }
 }
 
+static bool has_added_bias(const layer_view *layer) {
+    return value_is_constant(layer->bias) &&
+           (size_t)shape_count(&layer->bias->tensor.shape) == layer->filters &&
+           (size_t)shape_row_length(&layer->bias->tensor.shape) == layer->filters;
+}
+
 static void rounder_init(rounder *job, const quant_choices *choices, const graph_node *node,
                          arena *memory, arena *scratch) {
     const layer_view layer = layer_view_of(node);
     const bool is_measured = profile_of(choices->profile, node->inputs[0])->channels != NULL &&
                              layer_reads_channels(choices->profile, node);
-    *job = (rounder){.choices = choices,
-                     .node = node,
-                     .layer = layer,
-                     .result = &choices->layers[node->index],
-                     .inputs = layer_input_statistics(choices->profile, node, scratch),
-                     .corrects_biases =
-                         choices->scheme->corrects_biases && is_measured && layer.takes_bias,
-                     .extremes = arena_allocate(scratch, layer.filters, sizeof(value_range)),
-                     .shares = arena_allocate(scratch, layer.taps, sizeof(float)),
-                     .carried = arena_allocate(scratch, layer.taps, sizeof(float))};
+    *job = (rounder){
+        .choices = choices,
+        .node = node,
+        .layer = layer,
+        .result = &choices->layers[node->index],
+        .limit = placement_weight_limit(&choices->places, choices->profile, choices->scheme, node),
+        .inputs = layer_input_statistics(choices->profile, node, scratch),
+        .corrects_biases =
+            choices->scheme->corrects_biases && is_measured &&
+            (layer.takes_bias || (!choices->scheme->is_dynamic && has_added_bias(&layer))),
+        .extremes = arena_allocate(scratch, layer.filters, sizeof(value_range)),
+        .shares = arena_allocate(scratch, layer.taps, sizeof(float)),
+        .carried = arena_allocate(scratch, layer.taps, sizeof(float))};
     job->result->integers =
         arena_allocate(memory, layer.filters * layer.channels * layer.taps, sizeof(int16_t));
     job->result->scales = arena_allocate(memory, layer.filters, sizeof(float));
@@ -379,33 +430,40 @@ static pare_status report(const quant_choices *choices, const rounder *jobs, siz
     return PARE_OK;
 }
 
-pare_status quant_round_layers(const model *subject, quant_choices *choices,
-                               const sample_source *source, int thread_count, pare_error *error) {
+pare_status quant_round_layers(const model *subject, quant_choices *choices, rounding_data *data,
+                               int thread_count, pare_error *error) {
     arena scratch = {0};
     pare_status status = PARE_OK;
     graph *network = subject->graph;
     choices->layers =
         arena_allocate(&network->memory, network->node_count, sizeof *choices->layers);
     rounder *jobs = arena_allocate(&scratch, network->node_count, sizeof *jobs);
-    input_statistics *windows = arena_allocate(&scratch, network->node_count, sizeof *windows);
+    const bool is_adaptive = choices->scheme->rounding == ROUND_ADAPTIVE;
+    const bool is_factored = is_adaptive && data->windows != NULL;
+    arena *kept = is_adaptive ? &data->memory : &scratch;
+    input_statistics *windows =
+        is_factored ? data->windows : arena_allocate(kept, network->node_count, sizeof *windows);
     size_t count = 0;
 
     /* The last layers are the largest, and so should start first. */
-    for (size_t i = network->node_count; i-- > 0 && choices->layers != NULL && !scratch.failed;) {
+    for (size_t i = network->node_count;
+         i-- > 0 && choices->layers != NULL && !scratch.failed && !kept->failed;) {
         if (choices->places.runs_in_integers[i] && layer_is_quantizable(network->nodes[i])) {
             rounder_init(&jobs[count], choices, network->nodes[i], &network->memory, &scratch);
             windows[count].layer = network->nodes[i];
             jobs[count].windows = &windows[count];
+            jobs[count].is_factored = is_factored;
             count++;
         }
     }
-    if (scratch.failed || network->memory.failed) {
+    if (scratch.failed || kept->failed || network->memory.failed) {
         status = error_out_of_memory(error);
         goto done;
     }
-    if (choices->scheme->rounding == ROUND_ADAPTIVE) {
-        TRY_OR_DONE(layers_sample_inputs(windows, count, SAMPLE_WINDOWS, subject, source,
-                                         thread_count, &scratch, error));
+    if (is_adaptive && !is_factored) {
+        data->windows = windows;
+        TRY_OR_DONE(layers_sample_inputs(windows, count, SAMPLE_WINDOWS, subject, data->source,
+                                         thread_count, kept, error));
     }
     thread_pool *pool;
     TRY_OR_DONE(thread_pool_create(thread_count, &pool, error));

@@ -2,7 +2,7 @@
 #ifndef PARE_QUANT_ROUNDING_H
 #define PARE_QUANT_ROUNDING_H
 
-#include "compiler/observer.h"
+#include "measure/layer_sampler.h"
 #include "quant/placement.h"
 
 typedef struct rounded_layer {
@@ -10,7 +10,7 @@ typedef struct rounded_layer {
     int16_t *integers;
     float *scales;  /* For each filter, even where all have the same. */
     int zero_point; /* One for all filters, as ONNX Runtime's convolutions take no more. */
-    float *biases;  /* NULL for a layer that has none. */
+    float *biases;  /* NULL for a layer that has none. For a MatMul, only their corrections. */
 
     /* Over all filters, the variance that the rounding adds to an output. An estimate. */
     double noise;
@@ -24,10 +24,18 @@ typedef struct quant_choices {
     rounded_layer *layers; /* By node index. They also serve a placement with fewer layers. */
 } quant_choices;
 
-/* Fills in choices->layers, in the graph's arena. Only adaptive rounding needs the source. A weight
+/* What adaptive rounding knows of the layers' inputs. It is measured on first use, and then serves
+ * any placement of the same layers. Release its memory whatever happens. */
+typedef struct rounding_data {
+    const sample_source *source;
+    arena memory;
+    input_statistics *windows;
+} rounding_data;
+
+/* Fills in choices->layers, in the graph's arena. Only adaptive rounding needs the data. A weight
  * of zero stays zero. Warns of filters that are all zeros. */
-pare_status quant_round_layers(const model *subject, quant_choices *choices,
-                               const sample_source *source, int thread_count, pare_error *error);
+pare_status quant_round_layers(const model *subject, quant_choices *choices, rounding_data *data,
+                               int thread_count, pare_error *error);
 
 /* A layer's rounded weights as a constant of the scheme's type, with the zero point added. */
 graph_value *quant_add_integers(graph *network, const quant_choices *choices,

@@ -7,6 +7,8 @@
 typedef enum quant_target {
     TARGET_CPU,
     TARGET_TENSORRT,
+    TARGET_ONNXRUNTIME, /* It runs a convolution in integers only if its output is rounded at once.
+                         */
 } quant_target;
 
 typedef enum rounding_method {
@@ -27,6 +29,8 @@ typedef struct quant_scheme {
     bool has_one_weight_scale;
     bool reduces_range;
     bool corrects_biases;
+    bool is_fast;       /* It is to be narrowed, which only pare's engine gains from. */
+    bool shares_ranges; /* A Concat's range may also be that of parts which have other readers. */
     rounding_method rounding;
     bool is_quiet; /* Warns of no filters that are all zeros. */
 } quant_scheme;
@@ -49,7 +53,7 @@ static inline int scheme_weight_limit(const quant_scheme *scheme) {
 /* Elsewhere biases stay float: sums of 16-bit weights leave them no room in an int32, TensorRT
  * takes no others, and a dynamic scale is not known in time. */
 static inline bool scheme_has_integer_biases(const quant_scheme *scheme) {
-    return !scheme->has_wide_weights && !scheme->is_dynamic && scheme->target == TARGET_CPU;
+    return !scheme->has_wide_weights && !scheme->is_dynamic && scheme->target != TARGET_TENSORRT;
 }
 
 /* As for uint8. Signed activations have 128 less in their zero point. */
@@ -61,8 +65,22 @@ static inline byte_grid scheme_grid(const quant_scheme *scheme, value_range rang
     return (byte_grid){reach / INT8_MAX, INT8_MAX + 1};
 }
 
-static inline value_range grid_range(byte_grid grid) {
-    return (value_range){-grid.zero_point * grid.scale, (UINT8_MAX - grid.zero_point) * grid.scale};
+/* Whether activations may have fewer than 256 levels, and weights as few as go with those. */
+static inline bool scheme_can_narrow(const quant_scheme *scheme) {
+    return scheme->target == TARGET_CPU && !scheme->is_dynamic && !scheme->has_signed_activations &&
+           !scheme->has_symmetric_activations && !scheme->has_wide_weights &&
+           !scheme->has_asymmetric_weights && !scheme->reduces_range;
+}
+
+/* The same range on the bytes from 0 to `top`. */
+static inline byte_grid grid_narrowed(byte_grid grid, int top) {
+    const float share = (float)top / UINT8_MAX;
+    return (byte_grid){grid.scale / share, rintf(grid.zero_point * share)};
+}
+
+static inline value_range grid_range(byte_grid grid, int top) {
+    return (value_range){-grid.zero_point * grid.scale,
+                         ((float)top - grid.zero_point) * grid.scale};
 }
 
 #endif

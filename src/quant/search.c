@@ -70,33 +70,46 @@ static bool meets_limit(const float_search *search, const float_trial *trial) {
     return trial->drop <= search->drop_limit + 1e-9;
 }
 
-static pare_status run_trial(searcher *job, bool *is_met, pare_error *error) {
-    float_search *search = job->search;
-    arena *memory = &job->subject->graph->memory;
-    float_trial trial = {.is_excluded =
-                             arena_copy(memory, job->is_excluded, job->node_count, sizeof(bool))};
-    for (size_t i = 0; i < job->layer_count; i++) {
-        trial.float_count += job->is_excluded[job->layers[i]];
+/* Adds a trial of the choices as they are. */
+static pare_status measure_trial(float_search *search, const model *subject,
+                                 const quant_choices *choices, const bool *is_excluded,
+                                 pare_error *error) {
+    graph *network = subject->graph;
+    float_trial trial = {.is_excluded = arena_copy(&network->memory, is_excluded,
+                                                   network->node_count, sizeof(bool))};
+    for (size_t i = 0; i < network->node_count; i++) {
+        if (choices->layers[i].integers != NULL) {
+            trial.float_count += is_excluded[i];
+            trial.narrow_count += layer_is_narrow(choices, network->nodes[i]);
+        }
     }
-    search->trials = arena_grow(memory, search->trials, search->trial_count, sizeof trial);
-    TRY(graph_check(job->subject->graph, error));
+    search->trials =
+        arena_grow(&network->memory, search->trials, search->trial_count, sizeof trial);
+    TRY(graph_check(network, error));
     model candidate;
-    pare_status status =
-        quant_assemble_copy(job->subject, job->choices, job->is_excluded, &candidate, error);
+    pare_status status = quant_assemble_copy(subject, choices, is_excluded, &candidate, error);
     if (status == PARE_OK) {
         status = search->measure(search->user, &candidate, &trial.drop, error);
     }
     model_release(&candidate);
     search->trials[search->trial_count++] = trial;
+
+    return status;
+}
+
+static pare_status run_trial(searcher *job, bool *is_met, pare_error *error) {
+    float_search *search = job->search;
+    TRY(measure_trial(search, job->subject, job->choices, job->is_excluded, error));
+    const float_trial *trial = &search->trials[search->trial_count - 1];
     const float_trial *best = &search->trials[search->best];
-    *is_met = meets_limit(search, &trial);
-    if (meets_limit(search, best) ? *is_met && trial.float_count < best->float_count
-                                  : trial.drop < best->drop) {
+    *is_met = meets_limit(search, trial);
+    if (meets_limit(search, best) ? *is_met && trial->float_count < best->float_count
+                                  : trial->drop < best->drop) {
         search->best = search->trial_count - 1;
     }
     search->is_met |= *is_met;
     progress_update(&job->bar, (int64_t)search->trial_count, NULL);
-    return status;
+    return PARE_OK;
 }
 
 static pare_status try_first(searcher *job, size_t count, bool *is_met, pare_error *error) {
@@ -157,4 +170,25 @@ pare_status float_search_run(float_search *search, const model *subject,
     const pare_status status = search_counts(&job, error);
     progress_finish(&job.bar);
     return status;
+}
+
+pare_status shortcut_search_run(float_search *search, const model *subject,
+                                const quant_choices *choices, const bool *is_excluded,
+                                const shortcut_list *list, pare_error *error) {
+    size_t possible = 0;
+    size_t too_many = list->count + 1;
+
+    /* Most models can take all, so that is tried first. */
+    for (size_t count = list->count; count > possible; count = (possible + too_many) / 2) {
+        shortcuts_take(list, count, subject->graph, choices);
+        TRY(measure_trial(search, subject, choices, is_excluded, error));
+        if (meets_limit(search, &search->trials[search->trial_count - 1])) {
+            search->best = search->trial_count - 1;
+            possible = count;
+        } else {
+            too_many = count;
+        }
+    }
+    shortcuts_take(list, possible, subject->graph, choices);
+    return PARE_OK;
 }

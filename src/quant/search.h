@@ -1,13 +1,15 @@
-/* Finds the fewest layers that must stay float for a quantized model to lose little enough. */
+/* Finds the fewest layers that must stay float for a quantized model to lose little enough, or the
+ * most shortcuts that it can take. */
 #ifndef PARE_QUANT_SEARCH_H
 #define PARE_QUANT_SEARCH_H
 
 #include "compiler/recording.h"
-#include "quant/rounding.h"
+#include "quant/shortcuts.h"
 
 typedef struct float_trial {
-    bool *is_excluded;  /* By node index. */
-    size_t float_count; /* Of the layers that the search chose. */
+    bool *is_excluded;   /* By node index. */
+    size_t float_count;  /* Of the layers that the search chose. */
+    size_t narrow_count; /* Of the layers. */
     double drop;
 } float_trial;
 
@@ -37,5 +39,11 @@ typedef struct float_search {
 pare_status float_search_run(float_search *search, const model *subject,
                              const quant_choices *choices, const bool *is_excluded,
                              pare_error *error);
+
+/* Takes as many of the list's first shortcuts as meet the limit, which the model does without them.
+ * The trials are added to the search's, and `best` becomes the last that met it, if any did. */
+pare_status shortcut_search_run(float_search *search, const model *subject,
+                                const quant_choices *choices, const bool *is_excluded,
+                                const shortcut_list *list, pare_error *error);
 
 #endif

@@ -12,10 +12,13 @@ static const step_option options[] = {
     {.name = "data",
      .type = OPTION_INPUT,
      .help = "instead of a cache: a data set, a folder of images, or an .npy of ready inputs"},
+    {.name = "fast",
+     .type = OPTION_FLAG,
+     .help = "spend accuracy for speed, up to the error of a conventional 8-bit quantizer"},
     {.name = "max-drop",
      .type = OPTION_NUMBER,
      .max = 100,
-     .help = "leave the fewest layers in float that lose at most this many points of accuracy"},
+     .help = "make the fastest model that loses at most this many points of accuracy"},
     {.name = "tolerance",
      .type = OPTION_NUMBER,
      .excludes_min = true,
@@ -29,9 +32,9 @@ static const step_option options[] = {
      .help = "a node to leave in float: its name, a pattern, or its operator"},
     {.name = "target",
      .type = OPTION_CHOICE,
-     .choices = NAMES("cpu", "tensorrt"),
+     .choices = NAMES("cpu", "tensorrt", "onnxruntime"),
      .fallback = "cpu",
-     .help = "what will run the model; cpu suits pare, ONNX Runtime and OpenVINO"},
+     .help = "what will run the model; cpu suits pare and OpenVINO, and ONNX Runtime runs it too"},
     {.name = "dynamic",
      .type = OPTION_FLAG,
      .help = "find activations' ranges on each run, and so need no data"},
@@ -63,7 +66,8 @@ static const step_option options[] = {
      .type = OPTION_CHOICE,
      .choices = NAMES("nearest", "balanced", "adaptive"),
      .fallback = "balanced",
-     .help = "how weights are rounded; adaptive is slower, and needs --data"},
+     .help = "how weights are rounded; adaptive is slower, needs --data, and is the default with "
+             "--fast"},
     {.name = "equalize",
      .type = OPTION_FLAG,
      .fallback = "true",
@@ -80,17 +84,20 @@ static const step_option options[] = {
 
 static quant_scheme quantize_scheme_of(const step_call *call) {
     const quant_target target = (quant_target)step_choice(call, "target");
-    return (quant_scheme){.target = target,
-                          .is_dynamic = step_flag(call, "dynamic"),
-                          .has_signed_activations =
-                              step_choice(call, "activations") == 1 || target == TARGET_TENSORRT,
-                          .has_symmetric_activations =
-                              step_flag(call, "symmetric") || target == TARGET_TENSORRT,
-                          .has_wide_weights = step_choice(call, "weights") == 1,
-                          .has_asymmetric_weights = !step_flag(call, "symmetric-weights"),
-                          .has_one_weight_scale = !step_flag(call, "per-channel"),
-                          .reduces_range = step_flag(call, "reduce-range"),
-                          .rounding = (rounding_method)step_choice(call, "rounding")};
+    const bool prefers_adaptive =
+        step_flag(call, "fast") && step_given(call, "data") && !step_given(call, "rounding");
+    return (quant_scheme){
+        .target = target,
+        .is_dynamic = step_flag(call, "dynamic"),
+        .has_signed_activations =
+            step_choice(call, "activations") == 1 || target == TARGET_TENSORRT,
+        .has_symmetric_activations = step_flag(call, "symmetric") || target == TARGET_TENSORRT,
+        .has_wide_weights = step_choice(call, "weights") == 1,
+        .has_asymmetric_weights = !step_flag(call, "symmetric-weights"),
+        .has_one_weight_scale = !step_flag(call, "per-channel"),
+        .reduces_range = step_flag(call, "reduce-range"),
+        .rounding =
+            prefers_adaptive ? ROUND_ADAPTIVE : (rounding_method)step_choice(call, "rounding")};
 }
 
 static pare_status check_scheme(const step_call *call, const quant_scheme *scheme,
@@ -104,6 +111,12 @@ static pare_status check_scheme(const step_call *call, const quant_scheme *schem
         return error_set(
             error, PARE_INVALID_ARGUMENT,
             "--target tensorrt takes only static, symmetric int8 activations and weights");
+    }
+    if (step_flag(call, "fast") && !scheme_can_narrow(scheme)) {
+        return error_set(error, PARE_INVALID_ARGUMENT,
+                         "--fast chooses the integers' ranges itself, so it takes only --target "
+                         "cpu, static uint8 activations that are not symmetric, and symmetric int8 "
+                         "weights without --reduce-range");
     }
     if (scheme->is_dynamic && (scheme->has_signed_activations ||
                                scheme->has_symmetric_activations || scheme->has_wide_weights)) {
@@ -154,6 +167,7 @@ static pare_status quantize_run(step_call *call, json_t **result, pare_error *er
         .excluded = step_texts(call, "exclude"),
         .equalizes = step_optional_flag(call, "equalize"),
         .corrects_biases = step_optional_flag(call, "bias-correction"),
+        .is_fast = step_optional_flag(call, "fast"),
         .max_drop = step_optional_number(call, "max-drop"),
         .tolerance = step_optional_number(call, "tolerance"),
     };
@@ -186,11 +200,12 @@ static void render_layers(const json_t *result, FILE *out) {
 static void render_search(const json_t *result, FILE *out) {
     const json_t *trials = json_at(result, "trials");
     text_table table = {0};
-    text_table_columns(&table, NAMES(">trial", ">float layers", ">drop"));
+    text_table_columns(&table, NAMES(">trial", ">float layers", ">narrow layers", ">drop"));
     for (size_t i = 0; i < json_array_size(trials); i++) {
         const json_t *trial = json_array_get(trials, i);
         text_table_cell(&table, "%zu", i + 1);
         text_table_cell(&table, "%zu", json_array_size(json_at(trial, "float_layers")));
+        text_table_cell(&table, "%lld", json_integer_at(trial, "narrow_layers"));
         text_table_cell(&table, "%.2f", json_number_at(trial, "drop"));
     }
     fputc('\n', out);
@@ -218,6 +233,16 @@ static void quantize_render(const json_t *result, FILE *out) {
         fprintf(out, "On made-up inputs, the outputs are %s off the float model's\n",
                 percent_text(json_number_at(result, "stand_in_error")).text);
     }
+    if (json_at(result, "error_budget") != NULL) {
+        fprintf(out, "A conventional quantizer's would be %s off, and these may be %s off\n",
+                percent_text(json_number_at(result, "conventional_error")).text,
+                percent_text(json_number_at(result, "error_budget")).text);
+    }
+    if (json_integer_at(result, "narrow_layers") > 0) {
+        fprintf(out, "Narrow layers: %lld, with %s of the multiplications\n",
+                json_integer_at(result, "narrow_layers"),
+                percent_text(json_number_at(result, "narrow_share")).text);
+    }
     fprintf(out, "Wrote %s: %lld layers with %s weights, %s\n", json_text_at(result, "output"),
             json_integer_at(result, "int8_layers"), json_text_at(result, "weights"),
             bytes_text(json_number_at(result, "file_bytes")).text);
@@ -225,7 +250,7 @@ static void quantize_render(const json_t *result, FILE *out) {
 
 const step_def step_quantize = {
     .name = "quantize",
-    .version = 3,
+    .version = 4,
     .summary = "Convert a model to INT8, as standard ONNX",
     .example = "model.onnx --data flowers -o int8.onnx",
     .options = options,

@@ -346,6 +346,17 @@ static void blocks_append_gradient(gradient_builder *builder, const graph_node *
     gradient_add(builder, x, gradient_reshape(builder, x, blocks, x->tensor.shape));
 }
 
+/* An axis that is sliced may keep its length and yet be reversed. */
+static axis_route slice_route_axis(const graph_node *node, size_t input, int axis) {
+    const tensor *steps = op_input(node, 4);
+    bool is_kept =
+        input == 0 && op_input(node, 0)->shape.dims[axis] == op_output(node)->shape.dims[axis];
+    for (int64_t i = 0; steps != NULL && i < shape_count(&steps->shape) && is_kept; i++) {
+        is_kept = steps->data != NULL && tensor_get(steps, i) > 0;
+    }
+    return (axis_route){.axis = is_kept ? axis : NO_AXIS};
+}
+
 #define KEEPS_RANGE .quant_rule = QUANT_KEEP_RANGE, .sign_rule = SIGN_KEPT
 #define PAD_RULES .link_channels = pad_link_channels, .route_axis = pad_route_axis
 #define RESIZE_RULES                                                                               \
@@ -357,9 +368,10 @@ const op_rules movement_rules[] = {
      .route_axis = concat_route_axis, .quant_rule = QUANT_OWN_RANGE, .scale_rule = SCALE_PASSES,
      .sign_rule = SIGN_KEPT, .move_rule = MOVE_JOINS},
     {&op_split, split_append_gradient, .link_channels = joint_link_channels, KEEPS_RANGE,
-     .move_rule = MOVE_PICKS},
-    {&op_slice, spreading_append_gradient, .gradient_op = &op_slice_gradient,
-     .link_channels = slice_link_channels, KEEPS_RANGE, .move_rule = MOVE_PICKS},
+     .scale_rule = SCALE_PASSES, .move_rule = MOVE_PICKS},
+    {&op_slice, spreading_append_gradient, .route_axis = slice_route_axis,
+     .gradient_op = &op_slice_gradient, .link_channels = slice_link_channels, KEEPS_RANGE,
+     .scale_rule = SCALE_PASSES, .move_rule = MOVE_PICKS},
     {&op_gather, spreading_append_gradient, .gradient_op = &op_gather_gradient,
      .move_rule = MOVE_PICKS},
     {&op_resize, .applies = resizes_a_crop, .link_channels = resize_link_channels},

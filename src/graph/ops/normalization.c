@@ -228,10 +228,13 @@ static void row_link_channels(channel_links *links, const graph_node *node) {
 
 const op_rules normalization_rules[] = {
     {&op_batch_normalization, batch_normalization_append_gradient,
-     .parameter_inputs = 1U << 1 | 1U << 2, .link_channels = batch_normalization_link_channels},
-    {&op_instance_normalization, .link_channels = batch_normalization_link_channels},
+     .parameter_inputs = 1U << 1 | 1U << 2, .link_channels = batch_normalization_link_channels,
+     .scale_rule = SCALE_IS_SET},
+    {&op_instance_normalization, .link_channels = batch_normalization_link_channels,
+     .scale_rule = SCALE_IS_SET},
     {&op_layer_normalization, layer_normalization_append_gradient,
-     .parameter_inputs = 1U << 1 | 1U << 2, .link_channels = row_link_channels},
+     .parameter_inputs = 1U << 1 | 1U << 2, .link_channels = row_link_channels,
+     .scale_rule = SCALE_IS_SET},
     {&op_softmax, .link_channels = row_link_channels},
     {0},
 };
