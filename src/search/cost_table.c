@@ -140,7 +140,8 @@ static pare_status compile_probe(timing_job *job, probe *next, pare_error *error
     pare_status status;
     TRY_OR_DONE(make_variant(job, next, &variant, error));
     TRY_OR_DONE(quantize_for_timing(&variant, error));
-    TRY_OR_DONE(compile_model(&variant, &(compile_options){0}, &next->engine, error));
+    TRY_OR_DONE(
+        compile_model(&variant, &(compile_options){.keeps_layers = true}, &next->engine, error));
 
 done:
     model_release(&variant);

@@ -34,7 +34,7 @@ static void calibrate_render(const json_t *result, FILE *out) {
 
 const step_def step_calibrate = {
     .name = "calibrate",
-    .version = 3,
+    .version = 4,
     .summary = "Measure the range of each tensor on real data, for quantization",
     .example = "model.onnx --data flowers -o ranges.cache",
     .options = options,

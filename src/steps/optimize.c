@@ -145,7 +145,7 @@ static void optimize_render(const json_t *result, FILE *out) {
 
 const step_def step_optimize = {
     .name = "optimize",
-    .version = 2,
+    .version = 3,
     .summary = "Find the fastest model within a budget of accuracy, latency or size",
     .example = "model.onnx --data flowers --max-drop 1 -o out",
     .options = options,

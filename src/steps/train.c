@@ -479,7 +479,7 @@ static void train_render(const json_t *result, FILE *out) {
 
 const step_def step_train = {
     .name = "train",
-    .version = 3,
+    .version = 4,
     .summary = "Train a network from scratch, or fine-tune a model",
     .example = "resnet18.onnx --data flowers --size 160 -o model.onnx",
     .options = options,

@@ -68,9 +68,9 @@ def test_each_runtime_gives_the_float_models_answers(tmp_path):
         expected.append(run_onnxruntime(source, unseen))
         # Without VNNI, OpenVINO's sums of products of 8-bit weights saturate.
         pare("quantize", source, "--data", tmp_path / "seen.npy", "--reduce-range", "-o", paths[-1])
-        # The image, the patches, and the inputs of three dense layers; a stem adds two.
+        # The image, the inputs of three dense layers, and Q, K and V; a stem adds its result.
         operators = [node.op_type for node in onnx.load(paths[-1]).graph.node]
-        assert operators.count("QuantizeLinear") == 5 + 2 * (index % 2), name
+        assert operators.count("QuantizeLinear") == 7 + index % 2, name
     for path, wanted, theirs in zip(paths, expected, run_openvino(paths, unseen), strict=True):
         (ours,) = run_pare(path, unseen, folder=tmp_path)
         for actual in (ours, run_onnxruntime(path, unseen), theirs):
