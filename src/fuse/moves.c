@@ -1,7 +1,7 @@
 /* Finds chains of moves, and traces each element of their outputs back to where it comes from. */
 #include "fuse/moves.h"
 
-#include "ops/indices.h"
+#include "fuse/index_map.h"
 #include "ops/movement.h"
 #include "ops/op.h"
 #include "ops/resize.h"
@@ -47,22 +47,13 @@ static grid_part split_part(const graph_node *node, const graph_value *output) {
     return part;
 }
 
-/* -1 unless a Gather has one known index, which is in range. */
-static int64_t gathered_index(const graph_node *node) {
-    const shape *dims = &node->inputs[0]->tensor.shape;
-    const tensor *indices = &node->inputs[1]->tensor;
-    return indices->data != NULL && shape_count(&indices->shape) == 1
-               ? indices_resolve(indices, 0, dims->dims[op_axis(node, 0, dims->rank)])
-               : -1;
-}
-
 static grid_part gathered_part(const graph_node *node, const graph_value *output) {
     (void)output;
     shape dims = node->inputs[0]->tensor.shape;
     const int axis = op_axis(node, 0, dims.rank);
     dims.dims[axis] = 1;
     grid_part part = grid_part_whole(&dims, dense_strides(node->inputs[0]));
-    part.first = gathered_index(node) * part.steps.steps[axis];
+    part.first = node_gathered_index(node) * part.steps.steps[axis];
     return part;
 }
 
@@ -125,7 +116,7 @@ bool node_is_move(const graph_node *node) {
                (op_input(node, 2) == NULL || op_input(node, 2)->type == output->type);
     }
     if (node->op == &op_gather) {
-        return gathered_index(node) >= 0;
+        return node_gathered_index(node) >= 0;
     }
     if (node->op == &op_tile) {
         return 2 * output->shape.rank <= RANK_LIMIT;
