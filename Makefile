@@ -146,9 +146,15 @@ accept: everything arm peers argo
 	grep -qw avx512_bf16 /proc/cpuinfo || \
 	    tests/emulate/avx512.sh $(BUILD)/test_engine $(BUILD)/test_binary $(BUILD)/test_train_backend
 
-bench: all peers
+$(VENV)/bench/installed: bench/requirements.txt $(VENV)/tests.installed
+	$(PYTHON) -m venv $(@D)
+	$(@D)/bin/python -m pip install --quiet --no-compile -r $<
+	touch $@
+
+bench: all peers $(VENV)/bench/installed
 	@$(INSTALL) time
-	$(PYTHON) bench/compare.py --pare $(BUILD)/pare --folder $(BUILD)/zoo $(BENCH_FLAGS)
+	$(PYTHON) bench/compare.py --pare $(BUILD)/pare --folder $(BUILD)/zoo \
+	    --peers $(VENV)/bench/bin/python $(BENCH_FLAGS)
 
 lint: everything $(VENV)/tests.installed
 	@$(INSTALL) clang-format clang-tidy libomp-dev libc6-dev-arm64-cross

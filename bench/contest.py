@@ -1,6 +1,7 @@
 """Times contenders fairly: each in its own process, in short alternating rounds with pauses."""
 
 import json
+import math
 import statistics
 import subprocess
 import sys
@@ -39,15 +40,18 @@ class Pare:
 
 
 @contextmanager
-def peer(kind: str, seconds: float, **settings: object) -> Iterator[Turn]:
+def peer(kind: str, seconds: float, python: Path, **settings: object) -> Iterator[Turn]:
+    """One that refuses the model, or crashes on it, takes an infinite time."""
     script = Path(__file__).with_name("peer.py")
-    command = [sys.executable, str(script), kind, json.dumps(settings, default=str)]
+    command = [str(python), str(script), kind, json.dumps(settings, default=str)]
     with subprocess.Popen(
         command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True
     ) as child:
         requests, answers = child.stdin, child.stdout
         if requests is None or answers is None or answers.readline() != "ready\n":
-            sys.exit(f"{kind} did not start")
+            print(f"{kind} did not start", file=sys.stderr)
+            yield lambda: Timing(math.inf, math.inf)
+            return
 
         def turn() -> Timing:
             print(seconds, file=requests, flush=True)

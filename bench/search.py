@@ -7,6 +7,7 @@ search.py grid FOLDER --data DIR      `pare tune` beside a full grid, in a new f
 
 import argparse
 import json
+import sys
 from pathlib import Path
 from typing import Any
 
@@ -34,7 +35,9 @@ def speed(pare: Pare, folder: Path) -> None:
     exported = folder / "rounds" / "exported.onnx"
     pare("export", folder / "original.onnx", "-o", exported)
     shape = pare("analyze", exported)["inputs"][0]["shape"]
-    with peer("ONNX Runtime", TURN_SECONDS, model=exported, threads=1, shape=shape) as theirs:
+    with peer(
+        "ONNX Runtime", TURN_SECONDS, Path(sys.executable), model=exported, threads=1, shape=shape
+    ) as theirs:
         best, original = contest([ours, theirs], ROUNDS)
     result = result_of(folder)
     errors = [

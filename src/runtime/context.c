@@ -132,6 +132,9 @@ static pare_status build_plan(const pare_context *context, const context_options
                      (void *)engine->hints[i].method);
     }
     TRY(plan_build(work, error));
+
+    /* Reading one layer's scales also maps the pages around them, which hold packed weights. */
+    mapped_file_evict(work->file, work->file->data, work->file->size);
     if (graph_pixel_mask(work->graph) != NULL) {
         feed_fill_mask(&graph_pixel_mask(work->graph)->tensor);
     }

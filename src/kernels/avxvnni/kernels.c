@@ -9,7 +9,7 @@
 
 #include "kernels/generic/paired.h"
 
-extern const sparse_kernels sparse_avx2;
+extern const sparse_kernels sparse_avxvnni;
 
 const kernel_set kernels_avxvnni = {.name = "avxvnni",
                                     .needs = CPU_AVX2 | CPU_AVX_VNNI,
@@ -17,6 +17,6 @@ const kernel_set kernels_avxvnni = {.name = "avxvnni",
                                     PAIRED_KERNELS(float, PRODUCT_FLOAT),
                                     PAIRED_KERNELS(short, PRODUCT_INT16),
                                     PAIRED_KERNELS(byte, PRODUCT_BYTES),
-                                    .sparse = &sparse_avx2,
+                                    .sparse = &sparse_avxvnni,
                                     LOOKUP_KERNELS,
                                     GENERIC_KERNELS};

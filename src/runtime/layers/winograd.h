@@ -77,7 +77,7 @@ static inline size_t winograd_weight_bytes(const winograd_job *job) {
            job->point_starts[job->point_count];
 }
 
-/* winograd_weights.c: fills in the weights, which are zeros at first. */
+/* winograd_weights.c: fills in the weights. */
 void winograd_pack_weights(plan *work, winograd_job *job);
 
 #endif
