@@ -132,21 +132,21 @@ static bool ends_linear_layer(const graph_node *last, const chain *fused) {
     return match_linear(&trial);
 }
 
-static uint8_t read_value(formula_reader *reader, const graph_value *value, int depth);
+static uint8_t read_subtree(formula_reader *reader, const graph_value *value, int depth);
 
 /* A chain's core, or else its start, and its activation. */
 static uint8_t read_unclamped(formula_reader *reader, const chain *fused, int depth) {
     const graph_node *core = fused->core;
     const combination kind = combination_of(core);
-    uint8_t slot = kind == COMBINE_FIRST ? read_value(reader, fused->start, depth)
-                                         : read_value(reader, core->inputs[0], depth);
+    uint8_t slot = kind == COMBINE_FIRST ? read_subtree(reader, fused->start, depth)
+                                         : read_subtree(reader, core->inputs[0], depth);
     if (kind == COMBINE_AFFINE) {
         const uint8_t factors = add_constants(reader, TERM_FACTORS, core, 1);
         const uint8_t offsets = add_constants(reader, TERM_OFFSETS, core, 1);
         slot = add_step(reader,
                         (program_step){STEP_COMBINE, kind, .operands = {slot, factors, offsets}});
     } else if (kind != COMBINE_FIRST) {
-        slot = add_pair(reader, kind, slot, read_value(reader, core->inputs[1], depth));
+        slot = add_pair(reader, kind, slot, read_subtree(reader, core->inputs[1], depth));
     }
     reader->result.core = kind == COMBINE_FIRST ? reader->result.core : core;
     if (fused->activation.kind != ACTIVATION_NONE) {
@@ -166,7 +166,7 @@ static uint8_t add_clamp(formula_reader *reader, const chain *fused, uint8_t slo
 
 /* The nodes that make a value join the formula if nothing else needs them, they have as many
  * elements as its output, and no linear layer can take them. */
-static uint8_t read_value(formula_reader *reader, const graph_value *value, int depth) {
+static uint8_t read_subtree(formula_reader *reader, const graph_value *value, int depth) {
     const graph_node *maker = private_producer(value);
     if (maker != NULL && depth > 0 && shape_equal(&value->tensor.shape, reader->dims)) {
         const chain fused = chain_ending_at(maker);
