@@ -143,9 +143,7 @@ def compare_forms(bench: Bench, title: str, networks: list[str], forms: list[str
             )
         print_row(title_of(network), *cells)
     mean = statistics.geometric_mean(ratios)
-    print(
-        f"\nOver {len(ratios)} files, the geometric mean is {mean:.2f} and the least {min(ratios):.2f}."
-    )
+    print(f"\n{len(ratios)} files: geometric mean {mean:.2f}, least {min(ratios):.2f}")
 
 
 def compare_capped(bench: Bench) -> None:

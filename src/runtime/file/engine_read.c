@@ -59,7 +59,7 @@ static pare_status read_type_and_shape(byte_reader *in, bool may_be_dynamic, ten
     return shape_check(&least, error);
 }
 
-static pare_status read_value(engine_sections *sections, graph *network, pare_error *error) {
+static pare_status read_stored_value(engine_sections *sections, graph *network, pare_error *error) {
     byte_reader *in = &sections->graph;
     const char *name = bytes_read_text(in, &network->memory);
     uint32_t kind = bytes_read_u32(in);
@@ -176,7 +176,7 @@ static pare_status read_inputs(byte_reader *in, graph *network, pare_error *erro
 static pare_status read_graph(engine_sections *sections, graph *network, pare_error *error) {
     byte_reader *in = &sections->graph;
     for (size_t count = bytes_read_count(in, 8); count > 0; count--) {
-        TRY(read_value(sections, network, error));
+        TRY(read_stored_value(sections, network, error));
     }
     for (size_t count = bytes_read_count(in, 20); count > 0; count--) {
         TRY(graph_check_node_count(count, error));

@@ -126,7 +126,7 @@ typedef struct moved_output {
     pare_type type;
 } moved_output;
 
-static tenant *source_of(const moved_output *output, size_t index) {
+static tenant *shared_source_of(const moved_output *output, size_t index) {
     const size_t source = output->pieces->items[index].source;
     return source == MOVE_FROM_ZEROS ? NULL
                                      : tenant_at(output->all, &output->layer->inputs[source]);
@@ -134,7 +134,7 @@ static tenant *source_of(const moved_output *output, size_t index) {
 
 static move_piece placed_piece(const moved_output *output, size_t index) {
     return piece_in_owners(&output->pieces->items[index], output->target->home,
-                           source_of(output, index)->home, output->type);
+                           shared_source_of(output, index)->home, output->type);
 }
 
 /* How far apart a piece puts, on its other side, the rows that it has on this one. */
@@ -152,7 +152,7 @@ static int64_t other_row_step(move_piece piece, piece_side side, int64_t width) 
 /* Puts the owner on one side of piece `index` into that on the other, if this piece and those
  * after it that agree with it move all of it. */
 static void try_to_nest(const moved_output *output, size_t index, piece_side side) {
-    const tenant *source = source_of(output, index);
+    const tenant *source = shared_source_of(output, index);
     if (source == NULL || source->owner == output->target->owner) {
         return;
     }
@@ -163,7 +163,7 @@ static void try_to_nest(const moved_output *output, size_t index, piece_side sid
     int64_t offset = 0;
     size_t moved_bytes = 0;
     for (size_t i = index; i < output->pieces->count && row_step >= width; i++) {
-        const tenant *next = source_of(output, i);
+        const tenant *next = shared_source_of(output, i);
         if (next == NULL || next->owner != source->owner) {
             continue;
         }
@@ -186,7 +186,7 @@ static void try_to_nest(const moved_output *output, size_t index, piece_side sid
 
 static bool is_all_in_place(const moved_output *output) {
     for (size_t i = 0; i < output->pieces->count; i++) {
-        const tenant *source = source_of(output, i);
+        const tenant *source = shared_source_of(output, i);
         if (source == NULL) {
             return false;
         }
