@@ -16,9 +16,22 @@ const graph_value *squared_value(const graph_node *node) {
     return squares ? node->inputs[0] : NULL;
 }
 
+static bool pools_globally(const graph_node *node) {
+    return node->op == &op_global_average_pool || node->op == &op_global_max_pool;
+}
+
+unsigned reduction_axes(const graph_node *node) {
+    return pools_globally(node) ? (1U << op_output(node)->shape.rank) - 4 : reduce_axes(node);
+}
+
+bool reduction_averages(const graph_node *node) {
+    return node->op == &op_reduce_mean || node->op == &op_global_average_pool;
+}
+
 reduction_kind reduction_kind_of(const graph_node *node) {
-    if (node->op == &op_reduce_max || node->op == &op_reduce_min) {
-        return node->op == &op_reduce_max ? REDUCTION_MAXIMUM : REDUCTION_MINIMUM;
+    if (node->op == &op_reduce_max || node->op == &op_global_max_pool ||
+        node->op == &op_reduce_min) {
+        return node->op == &op_reduce_min ? REDUCTION_MINIMUM : REDUCTION_MAXIMUM;
     }
     if (node->op == &op_reduce_prod) {
         return REDUCTION_PRODUCT;
@@ -32,7 +45,8 @@ reduction_kind reduction_kind_of(const graph_node *node) {
 
 bool match_reduction(graph_match *found) {
     const graph_node *node = found->last;
-    if (!node->op->is_reduction || op_output(node)->type != PARE_FLOAT32) {
+    if (!(node->op->is_reduction || pools_globally(node)) ||
+        op_output(node)->type != PARE_FLOAT32) {
         return false;
     }
     const reduction_kind kind = reduction_kind_of(node);

@@ -9,9 +9,6 @@
 
 #define GRID_AXIS_LIMIT 3
 
-/* Farther out, a float has no fraction left, and an index could overflow. */
-#define GRID_REACH 0x1p30F
-
 pare_status grid_sampler_read(const graph_node *node, grid_sampler *out, pare_error *error) {
     int method;
     int padding;
@@ -60,9 +57,7 @@ static int64_t grid_pixel(const grid_sampler *sampler, int64_t pixel, int64_t si
 /* Extends the taps of the earlier axes by one axis. */
 static void grid_taps_extend(const grid_sampler *sampler, const grid_taps *from, float coordinate,
                              int64_t size, grid_taps *to) {
-    float place = sampler->aligns_corners ? (coordinate + 1) / 2 * (float)(size - 1)
-                                          : ((coordinate + 1) * (float)size - 1) / 2;
-    place = place > -GRID_REACH ? MIN(place, GRID_REACH) : -GRID_REACH; /* NaN goes there too. */
+    float place = grid_place(sampler, coordinate, size);
     place = sampler->method == GRID_NEAREST ? rintf(place) : place;
     const float below = floorf(place);
     const bool is_cubic = sampler->method == GRID_CUBIC;

@@ -7,6 +7,9 @@
 
 #define GRID_TAP_LIMIT 64 /* Four along each axis. */
 
+/* Farther out, a float has no fraction left, and an index could overflow. */
+#define GRID_REACH 0x1p30F
+
 typedef enum grid_method {
     GRID_LINEAR,
     GRID_CUBIC,
@@ -34,6 +37,13 @@ typedef struct grid_taps {
 } grid_taps;
 
 pare_status grid_sampler_read(const graph_node *node, grid_sampler *out, pare_error *error);
+
+/* A coordinate in pixels, along an axis that has `size` of them. NaN lies far before the first. */
+static inline float grid_place(const grid_sampler *sampler, float coordinate, int64_t size) {
+    const float place = sampler->aligns_corners ? (coordinate + 1) / 2 * (float)(size - 1)
+                                                : ((coordinate + 1) * (float)size - 1) / 2;
+    return place > -GRID_REACH ? MIN(place, GRID_REACH) : -GRID_REACH;
+}
 
 /* The taps of one point in an input of this shape. */
 void grid_taps_of(const grid_sampler *sampler, const shape *dims, const float *point,

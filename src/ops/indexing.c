@@ -224,26 +224,35 @@ static pare_status gather_infer(const graph_node *node, pare_error *error) {
     return transfer_infer(node, listed, error);
 }
 
-static bool gather_forward(const graph_node *node) {
-    const transfer job = {TRANSFER_LOAD, &node->inputs[0]->tensor, op_output(node)};
-    const tensor *indices = &node->inputs[1]->tensor;
-    const shape *data = &job.indexed->shape;
-    const int axis = op_axis(node, 0, data->rank);
-    const int64_t size = data->dims[axis];
-    const int64_t count = shape_count(&indices->shape);
-    const int64_t length = shape_product(data, axis + 1, data->rank);
-    const size_t bytes = type_bytes(job.indexed->type);
-    for (int64_t outer = 0; outer < shape_product(data, 0, axis); outer++) {
-        for (int64_t i = 0; i < count; i++) {
-            const int64_t index = indices_resolve(indices, i, size);
+/* Inlined where the size of a slice is known, it copies that with no call. */
+static inline bool gather_slices(const graph_node *node, int axis, size_t slice_bytes) {
+    const tensor *data = &node->inputs[0]->tensor;
+    const tensor indices = node->inputs[1]->tensor;
+    const int64_t size = data->shape.dims[axis];
+    const int64_t count = shape_count(&indices.shape);
+    const char *source = data->data;
+    char *target = op_output(node)->data;
+    for (int64_t left = shape_product(&data->shape, 0, axis); left > 0; left--) {
+        for (int64_t i = 0; i < count; i++, target += slice_bytes) {
+            const int64_t index = indices_resolve(&indices, i, size);
             if (index < 0) {
                 return false;
             }
-            transfer_run(&job, (outer * size + index) * length, (outer * count + i) * length,
-                         length, bytes);
+            memcpy(target, source + index * slice_bytes, slice_bytes);
         }
+        source += size * slice_bytes;
     }
     return true;
+}
+
+static bool gather_forward(const graph_node *node) {
+    const tensor *data = &node->inputs[0]->tensor;
+    const int axis = op_axis(node, 0, data->shape.rank);
+    const size_t bytes =
+        shape_product(&data->shape, axis + 1, data->shape.rank) * type_bytes(data->type);
+    return bytes == sizeof(float) ? gather_slices(node, axis, sizeof(float))
+           : bytes == 1           ? gather_slices(node, axis, 1)
+                                  : gather_slices(node, axis, bytes);
 }
 
 const op_def op_gather = {

@@ -78,35 +78,51 @@ static pare_status indexed_pool_infer(const graph_node *node, pare_error *error)
 }
 
 /* The first pixel that holds a window's maximum, or -1 if all of the window is padding. */
-static int64_t largest_pixel(const window *frame, const tensor *input, int64_t start, int y,
-                             int x) {
+static inline int64_t largest_pixel(const window *frame, const tensor *input, int64_t start, int y,
+                                    int x) {
     int64_t best = -1;
-    for (int tap = 0; tap < frame->y.kernel * frame->x.kernel; tap++) {
-        const int64_t pixel =
-            window_pixel(frame, y, x, tap / frame->x.kernel, tap % frame->x.kernel);
-        if (pixel >= 0 &&
-            (best < 0 || tensor_get(input, start + pixel) > tensor_get(input, start + best))) {
-            best = pixel;
+    float largest = 0;
+    for (int ky = 0; ky < frame->y.kernel; ky++) {
+        for (int kx = 0; kx < frame->x.kernel; kx++) {
+            const int64_t pixel = window_pixel(frame, y, x, ky, kx);
+            if (pixel < 0) {
+                continue;
+            }
+            const float value = input->type == PARE_FLOAT32
+                                    ? ((const float *)input->data)[start + pixel]
+                                    : (float)tensor_get(input, start + pixel);
+            if (best < 0) {
+                best = pixel;
+                largest = value;
+            }
+
+            /* As arithmetic, since no CPU can predict which pixel is the largest. */
+            best += (pixel - best) * isgreater(value, largest);
+            largest = MAX(value, largest);
         }
     }
     return best;
 }
 
 static bool indexed_pool_forward(const graph_node *node) {
-    const tensor *input = &node->inputs[0]->tensor;
+    const tensor input = node->inputs[0]->tensor;
+    const tensor output = *op_output(node);
     const window frame = window_of(node);
     const bool counts_by_column = node_int(node, "storage_order", 0) != 0;
     int64_t *indices = node->outputs[1]->tensor.data;
     int64_t done = 0;
-    for (int64_t start = 0; start < shape_count(&input->shape);
-         start += shape_product(&input->shape, 2, 4)) {
-        for (int i = 0; i < frame.y.output * frame.x.output; i++) {
-            const int64_t pixel =
-                largest_pixel(&frame, input, start, i / frame.x.output, i % frame.x.output);
+    for (int64_t row = 0; row < shape_product(&output.shape, 0, 3); row++) {
+        const int64_t start = row / frame.y.output * frame.y.input * frame.x.input;
+        for (int x = 0, y = (int)(row % frame.y.output); x < frame.x.output; x++) {
+            const int64_t pixel = largest_pixel(&frame, &input, start, y, x);
             if (pixel < 0) {
                 return false;
             }
-            tensor_copy_element(op_output(node), done, input, start + pixel);
+            if (input.type == PARE_FLOAT32) {
+                ((float *)output.data)[done] = ((const float *)input.data)[start + pixel];
+            } else {
+                tensor_copy_element(&output, done, &input, start + pixel);
+            }
             indices[done++] = start + (counts_by_column ? pixel % frame.x.input * frame.y.input +
                                                               pixel / frame.x.input
                                                         : pixel);

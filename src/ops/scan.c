@@ -19,27 +19,49 @@ static pare_status scan_infer(const graph_node *node, pare_error *error) {
     return op_infer_any_like_input(node, error);
 }
 
-static bool scan_forward(const graph_node *node) {
+/* Lines that lie side by side are followed so many at a time. */
+#define SCAN_LINE_LIMIT 64
+
+/* `length` places, `step` apart, of `count` lines. */
+static void scan_lines(const graph_node *node, int64_t place, int64_t step, int64_t length,
+                       int64_t count) {
     const tensor *input = &node->inputs[0]->tensor;
+    const tensor *output = op_output(node);
+    const bool multiplies = node->op == &op_cum_prod;
+    const bool is_exclusive = node_int(node, "exclusive", 0) != 0;
+    const bool is_float = input->type == PARE_FLOAT32;
+    double totals[SCAN_LINE_LIMIT];
+    for (int64_t i = 0; i < count; i++) {
+        totals[i] = multiplies;
+    }
+    for (; length > 0; length--, place += step) {
+        for (int64_t i = 0; i < count; i++) {
+            const double value =
+                is_float ? ((const float *)input->data)[place + i] : tensor_get(input, place + i);
+            const double next = multiplies ? totals[i] * value : totals[i] + value;
+            if (is_float) {
+                ((float *)output->data)[place + i] = (float)(is_exclusive ? totals[i] : next);
+            } else {
+                tensor_set(output, place + i, is_exclusive ? totals[i] : next);
+            }
+            totals[i] = next;
+        }
+    }
+}
+
+static bool scan_forward(const graph_node *node) {
+    const shape *dims = &node->inputs[0]->tensor.shape;
     int axis;
     if (read_scan_axis(node, &axis, NULL) != PARE_OK) {
         return false;
     }
-    const bool multiplies = node->op == &op_cum_prod;
-    const bool is_exclusive = node_int(node, "exclusive", 0) != 0;
     const bool is_reversed = node_int(node, "reverse", 0) != 0;
-    const int64_t length = input->shape.dims[axis];
-    const int64_t step = shape_product(&input->shape, axis + 1, input->shape.rank);
-    for (int64_t block = 0; block < shape_count(&input->shape); block += length * step) {
-        for (int64_t start = block; start < block + step; start++) {
-            double total = multiplies;
-            for (int64_t i = 0; i < length; i++) {
-                const int64_t place = start + (is_reversed ? length - 1 - i : i) * step;
-                const double next = multiplies ? total * tensor_get(input, place)
-                                               : total + tensor_get(input, place);
-                tensor_set(op_output(node), place, is_exclusive ? total : next);
-                total = next;
-            }
+    const int64_t length = dims->dims[axis];
+    const int64_t step = shape_product(dims, axis + 1, dims->rank);
+    for (int64_t block = 0; block < shape_count(dims); block += length * step) {
+        for (int64_t line = 0; line < step; line += SCAN_LINE_LIMIT) {
+            scan_lines(node, block + line + (is_reversed ? (length - 1) * step : 0),
+                       is_reversed ? -step : step, length, MIN(step - line, SCAN_LINE_LIMIT));
         }
     }
     return true;

@@ -70,13 +70,29 @@ static void ranking_add(ranking *heap, const lane *line, int64_t position) {
     slots[hole * heap->step] = position;
 }
 
+/* The first position from `position` on whose key is not up to `floor`, or else the length. Once a
+ * ranking is full, nearly all the time goes here. */
+static int64_t next_above(const lane *line, int64_t position, double floor) {
+    if (line->values->type == PARE_FLOAT32 && line->step == 1) {
+        const float *values = (const float *)line->values->data + line->first;
+        while (position < line->length && line->sign * values[position] <= floor) {
+            position++;
+        }
+    }
+    while (position < line->length && lane_key(line, position) <= floor) {
+        position++;
+    }
+    return position;
+}
+
 /* Lists, best first, up to `limit` positions that rank after `previous`, which is -1 at first.
  * Keys up to `floor` are left out; NaN leaves out none. */
 static void ranking_fill(ranking *best, const lane *line, int64_t limit, int64_t previous,
                          double floor) {
     best->count = 0;
-    for (int64_t i = 0; i < line->length && limit > 0; i++) {
-        if (lane_key(line, i) <= floor || (previous >= 0 && !ranks_before(line, previous, i))) {
+    for (int64_t i = next_above(line, 0, floor); i < line->length && limit > 0;
+         i = next_above(line, i + 1, floor)) {
+        if (previous >= 0 && !ranks_before(line, previous, i)) {
             continue;
         }
         if (best->count < limit) {

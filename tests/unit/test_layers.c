@@ -315,6 +315,41 @@ static void wide_pooling_windows_agree(void **state) {
     }
 }
 
+/* Such as masks and depth maps. */
+static void images_of_few_channels_blend(void **state) {
+    (void)state;
+    for (int seed = 0; seed < 24; seed++) {
+        sketch net = sketch_start((uint64_t)seed, 1 + seed % 4, 3 + seed * 7 % 50, 30 - seed);
+        graph_value *x = sketch_pick(&net, 0, 1) ? quantized(&net, net.input, 99) : net.input;
+        const bool averages = seed % 3 == 0;
+        const bool is_rounded = x == net.input && sketch_pick(&net, 0, 1);
+        graph_value *y;
+        if (averages) {
+            const window_axis axis = {.kernel = 3, .stride = 1 + seed % 2, .pad_begin = 1};
+            y = sketch_window(&net, &op_average_pool, x, 0, 0, (window){axis, axis});
+        } else {
+            graph_value *scales = graph_add_constant(net.model.graph, "scales", PARE_FLOAT32,
+                                                     SHAPE(4), (float[]){1, 1, 2.5F, 3});
+            graph_node *node = start_node(&net, &op_resize, INPUTS(x, NULL, scales));
+            node_set_text(net.model.graph, node, "mode", seed % 3 == 1 ? "linear" : "cubic");
+            y = finish_node(node);
+        }
+        check_layer(&net, is_rounded ? quantized(&net, y, 99) : y, seed,
+                    (expectation){averages ? "average_pool" : "resize", is_rounded, true});
+    }
+}
+
+static void lines_pool_globally(void **state) {
+    (void)state;
+    for (int seed = 0; seed < 8; seed++) {
+        sketch net = start_image(seed, 1);
+        graph_value *x = reshaped(&net, sketch_relu(&net, net.input), SHAPE(0, 0, -1));
+        const op_def *op = seed % 3 == 0 ? &op_global_max_pool : &op_global_average_pool;
+        check_layer(&net, sketch_apply(&net, op, INPUTS(x)), seed,
+                    (expectation){"reduce", false, true});
+    }
+}
+
 static graph_value *joined(sketch *net, graph_value *first, graph_value *second) {
     graph_node *node = start_node(net, &op_concat, INPUTS(first, second));
     node_set_int(net->model.graph, node, "axis", 1);
@@ -412,6 +447,34 @@ static void depthwise_layers_agree(void **state) {
                               (window){{.kernel = 1, .stride = 1}, {.kernel = 1, .stride = 1}});
         }
         check_layer(&net, y, seed, (expectation){"depthwise", is_rounded, is_integer});
+    }
+}
+
+/* Groups that are wide enough for Winograd's method, and narrower ones. */
+static void grouped_layers_agree(void **state) {
+    (void)state;
+    for (int seed = 0; seed < 24; seed++) {
+        const int groups = 2 + seed % 3;
+        const int64_t channels = groups * (int64_t)(seed % 6 == 5 ? 2 + seed / 6 * 2 : 30 + seed);
+        sketch net = sketch_start((uint64_t)seed, channels, 7 + seed % 5, 12 - seed % 4);
+        const bool is_integer = sketch_pick(&net, 0, 1);
+        graph_value *x = is_integer ? quantized(&net, net.input, 99) : net.input;
+        const window_axis axis = {.kernel = 3,
+                                  .stride = 1 + (seed % 5 == 0),
+                                  .dilation = 1,
+                                  .pad_begin = 1,
+                                  .pad_end = 1};
+        const int64_t filters = seed % 2 == 0 ? channels : groups * sketch_pick(&net, 1, 40);
+        graph_value *y = sketch_window(&net, &op_conv, x, filters, groups, (window){axis, axis});
+        if (is_integer) {
+            quantize_filters(&net, y->producer, false, true);
+        }
+        if (shape_equal(&y->tensor.shape, &x->tensor.shape)) {
+            y = sketch_apply(&net, &op_add, INPUTS(y, x));
+        }
+        y = sketch_pick(&net, 0, 1) ? sketch_apply(&net, &op_hard_swish, INPUTS(y)) : y;
+        check_layer(&net, is_integer ? quantized(&net, y, 99) : y, seed,
+                    (expectation){"", is_integer, is_integer});
     }
 }
 
@@ -589,7 +652,10 @@ int main(void) {
         cmocka_unit_test(searches_agree),
         cmocka_unit_test(pads_agree),
         cmocka_unit_test(wide_pooling_windows_agree),
+        cmocka_unit_test(images_of_few_channels_blend),
+        cmocka_unit_test(lines_pool_globally),
         cmocka_unit_test(depthwise_layers_agree),
+        cmocka_unit_test(grouped_layers_agree),
         cmocka_unit_test(grid_samples_agree),
         cmocka_unit_test(recurrent_layers_agree),
         cmocka_unit_test(unary_operators_run_on_the_kernels),

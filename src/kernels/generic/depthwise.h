@@ -19,6 +19,7 @@
 #define ZIPPED_BYTES(part, n)                                                                      \
     FOUR_BYTE_PAIRS(16 * (part) + (n)), FOUR_BYTE_PAIRS(16 * (part) + (n) + 4)
 #define FOUR_FROM(first) (first), (first) + 1, (first) + 2, (first) + 3
+#define PART_FROM(part, n) FOUR_FROM(4 * (part) + (n))
 #define ZIPPED_PARTS(part, n) FOUR_FROM(((part) + (n)) % 2 * LANES + ((part) + (n)) / 2 * 4)
 
 /* Where `pack` leaves word i of the pixels' bytes, as the channels were in depthwise_place. */
@@ -159,15 +160,18 @@ INLINE void store_block(depthwise_form form, const depthwise_output *to, words (
         return;
     }
     words results[DEPTHWISE_TILE_LIMIT];
-    UNROLL for (int x = 0; x < form.width; x += together) {
-        results[x / together] = rounded_block(form, to, sums, x, multipliers);
+    UNROLL for (int x = 0; x < form.width; x++) {
+        results[x] = x % together == 0 ? rounded_block(form, to, sums, x, multipliers)
+                                       : __builtin_shufflevector(results[x - 1], results[x - 1],
+                                                                 EACH_PART(PART_FROM, LANES / 2));
     }
     for (size_t x = 0; x < count; x++, output += to->pixel_bytes) {
-        const char *result = (const char *)results + x * block_bytes;
         if (bytes >= block_bytes) {
-            memcpy(output, result, block_bytes);
+            memcpy(output, &results[x], block_bytes);
+        } else if (bytes == block_bytes / 2) {
+            memcpy(output, &results[x], block_bytes / 2);
         } else {
-            store_part(output, load(result), bytes);
+            store_part(output, results[x], bytes);
         }
     }
 }

@@ -1,8 +1,14 @@
 /* Pooling and resizing. Each output pixel comes from some taps along each image axis. */
+#include "fuse/moves.h"
 #include "fuse/patterns.h"
 #include "ops/op.h"
 #include "ops/resize.h"
 #include "runtime/layers/layers.h"
+
+/* Pixels of up to this many channels would leave most lanes empty. So the second pass of a blend
+ * takes a band of rows at a time, turned so that their pixels at one place are side by side. */
+#define FEW_CHANNELS 3
+#define TURNED_ROWS 16
 
 /* Output i has taps starts[i] .. starts[i + 1] - 1. */
 typedef struct axis_taps {
@@ -25,28 +31,71 @@ typedef struct pool_job {
     block_size input_pixels;
     pool_row column_maxima; /* Has a width if a maximum is taken so. */
     size_t line_at;
+
+    size_t turned_at;
+    size_t turned_output_at;
 } pool_job;
+
+/* Lists the rows that output row y comes from, at the start of the scratch, and counts them. A
+ * blend adds them up into `line`. */
+static size_t gather_rows(const pool_job *job, const image_rows *image, int y, char *scratch,
+                          char *line) {
+    const char **inputs = (const char **)scratch;
+    float *weights = (float *)(inputs + job->row_limit);
+    const pool_tap *taps = &job->y.taps[job->y.starts[y]];
+    const size_t row_count = job->y.starts[y + 1] - job->y.starts[y];
+    for (size_t i = 0; i < row_count; i++) {
+        inputs[i] = image_row(image, (int)taps[i].offset);
+        weights[i] = taps[i].weight;
+    }
+    if (job->blends) {
+        job->work->kernels->blend_rows(inputs, weights, row_count, job->format, job->input_pixels,
+                                       (float *)line);
+    }
+    return row_count;
+}
+
+static void blend_turned_rows(const void *state, const strip *rows, int worker) {
+    const pool_job *job = state;
+    const kernel_set *kernels = job->work->kernels;
+    const element_kernels *results = job->form.writes_bytes ? &kernels->bytes : &kernels->floats;
+    const size_t line_count = job->input_pixels.rows * job->input_pixels.columns;
+    const size_t row_bytes = job->form.width * job->form.output_pixel_bytes;
+    char *scratch = plan_scratch(job->work, worker);
+    float *lines = (float *)(scratch + job->line_at);
+    const char *turned = scratch + job->turned_at;
+    pool_row band = job->form;
+    band.rows = &turned;
+    band.row_count = 1;
+    band.channel_count *= TURNED_ROWS;
+    band.output_pixel_bytes *= TURNED_ROWS;
+    band.output = scratch + job->turned_output_at;
+    for (int first = rows->first; first < rows->end; first += TURNED_ROWS) {
+        const size_t height = (size_t)MIN(rows->end - first, TURNED_ROWS);
+        for (size_t i = 0; i < height; i++) {
+            gather_rows(job, &rows->input, first + (int)i, scratch,
+                        (char *)(lines + i * line_count));
+        }
+        kernels->floats.transpose(lines, (block_size){height, line_count, line_count},
+                                  scratch + job->turned_at, TURNED_ROWS);
+        kernels->blend_taps(&band);
+        const size_t count = job->form.width * job->form.channel_count;
+        results->transpose(band.output, (block_size){count, height, TURNED_ROWS},
+                           rows->output + (size_t)(first - rows->first) * row_bytes, count);
+    }
+}
 
 static void pool_rows(const void *state, const strip *rows, int worker) {
     const pool_job *job = state;
     const char **inputs = (const char **)plan_scratch(job->work, worker);
-    float *weights = (float *)(inputs + job->row_limit);
     char *line = (char *)inputs + job->line_at;
     const bool has_line = job->blends || job->column_maxima.width > 0;
     pool_row next = job->form;
     next.rows = has_line ? (const char *const *)&line : inputs;
     next.output = rows->output;
     for (int y = rows->first; y < rows->end; y++) {
-        const pool_tap *taps = &job->y.taps[job->y.starts[y]];
-        const size_t row_count = job->y.starts[y + 1] - job->y.starts[y];
-        for (size_t i = 0; i < row_count; i++) {
-            inputs[i] = image_row(&rows->input, (int)taps[i].offset);
-            weights[i] = taps[i].weight;
-        }
-        if (job->blends) {
-            job->work->kernels->blend_rows(inputs, weights, row_count, job->format,
-                                           job->input_pixels, (float *)line);
-        } else if (has_line) {
+        const size_t row_count = gather_rows(job, &rows->input, y, (char *)inputs, line);
+        if (job->column_maxima.width > 0) {
             pool_row columns = job->column_maxima;
             columns.rows = inputs;
             columns.row_count = row_count;
@@ -129,7 +178,7 @@ static bool always_touches_input(const window_axis *axis) {
 
 static bool pool_match(graph_match *found) {
     const graph_node *core = found->chain.core;
-    if (!match_pool(found) || row_axis(core) == 0) {
+    if (node_is_move(found->last) || !match_pool(found) || row_axis(core) == 0) {
         return false;
     }
     const window frame = frame_of(core);
@@ -137,11 +186,21 @@ static bool pool_match(graph_match *found) {
            (always_touches_input(&frame.y) && always_touches_input(&frame.x));
 }
 
+static size_t channel_count_of(const graph_node *core) {
+    return (size_t)op_output(core)->shape.dims[row_axis(core) == 2 ? 1 : 3];
+}
+
+static bool turns_bands(const graph_node *core) {
+    return pool_blends(core) && channel_count_of(core) <= FEW_CHANNELS;
+}
+
 static void pool_assign(schedule *order, planned_layer *self) {
     (void)order;
-    const bool has_channels_first = row_axis(self->match->chain.core) == 2;
+    const graph_node *core = self->match->chain.core;
+    const bool has_channels_first = row_axis(core) == 2;
     assign_layout(self, has_channels_first ? LAYOUT_CHANNELS_LAST : LAYOUT_PLAIN);
-    self->inputs[0].takes_slice = self->outputs[0].takes_slice = has_channels_first;
+    self->inputs[0].takes_slice = has_channels_first;
+    self->outputs[0].takes_slice = has_channels_first && !turns_bands(core);
 }
 
 /* Sets the first of two passes, where there are two. Returns the bytes from one pixel to the next
@@ -155,7 +214,7 @@ static size_t choose_passes(plan *work, const planned_layer *self, const window 
     const size_t width = (size_t)frame->x.input;
     job->input_pixels = (block_size){width, channels, pixel_bytes / element_bytes};
     if (job->blends) {
-        return channels * sizeof(float);
+        return channels * sizeof(float) * (turns_bands(core) ? TURNED_ROWS : 1);
     }
     if (core->op != &op_max_pool || frame->y.kernel < 3 || frame->x.kernel < frame->x.stride + 2) {
         return pixel_bytes;
@@ -181,7 +240,7 @@ static void pool_emit(plan *work, const planned_layer *self) {
                     .kernel = blends ? work->kernels->blend_taps
                                      : element_kernels_for(work, input->type)->maximum,
                     .form = {.width = (size_t)frame.x.output,
-                             .channel_count = (size_t)input->shape.dims[axis == 2 ? 1 : 3],
+                             .channel_count = channel_count_of(core),
                              .output_pixel_bytes = self->outputs[0].memory->pixel_bytes,
                              .writes_bytes = found->chain.output.is_quantized,
                              .rule = chain_rounding(&found->chain)},
@@ -199,9 +258,13 @@ static void pool_emit(plan *work, const planned_layer *self) {
     scratch_piece(&total, job.row_limit * (sizeof(char *) + sizeof(float)));
     job.line_at =
         scratch_piece(&total, blends || job.column_maxima.width > 0 ? frame.x.input * unit : 0);
+    if (turns_bands(core)) {
+        job.turned_at = scratch_piece(&total, frame.x.input * unit);
+        job.turned_output_at = scratch_piece(&total, frame.x.output * unit);
+    }
     plan_reserve_scratch(work, total);
 
-    const row_rule rows = {.run = pool_rows,
+    const row_rule rows = {.run = turns_bands(core) ? blend_turned_rows : pool_rows,
                            .input = self->inputs[0].memory,
                            .output = self->outputs[0].memory,
                            .images = (size_t)input->shape.dims[0],
@@ -209,7 +272,8 @@ static void pool_emit(plan *work, const planned_layer *self) {
                            .width = job.form.width,
                            .input_row_bytes = frame.x.input * self->inputs[0].memory->pixel_bytes,
                            .output_row_bytes = job.form.width * job.form.output_pixel_bytes,
-                           .needs_whole_input = core->op == &op_resize};
+                           .needs_whole_input = core->op == &op_resize || turns_bands(core),
+                           .needs_whole_output = turns_bands(core)};
     const char *method = core->op == &op_resize ? "resize" : blends ? "average_pool" : "max_pool";
     const operation_info info = {
         .name = core->name, .method = method, .is_integer = input->type != PARE_FLOAT32};

@@ -124,14 +124,14 @@ static void reduction_task(void *state, size_t task, int worker) {
 }
 
 static void reduction_assign(schedule *order, planned_layer *self) {
-    assign_reducing(order, self, reduce_axes(self->match->last));
+    assign_reducing(order, self, reduction_axes(self->match->last));
 }
 
 static void reduction_emit(plan *work, const planned_layer *self) {
     const graph_node *node = self->match->last;
     const layer_port *input = &self->inputs[0];
     shape dims = layout_shape(&input->value->tensor.shape, input->layout);
-    unsigned axes = axes_in_memory(reduce_axes(node), &dims, input->layout);
+    unsigned axes = axes_in_memory(reduction_axes(node), &dims, input->layout);
     const size_t result_count = (size_t)shape_count(&op_output(node)->shape);
     const float mean_factor = (float)((double)result_count / (double)shape_count(&dims));
     const operation_info info = {.name = node->name, .method = "reduce"};
@@ -148,7 +148,7 @@ static void reduction_emit(plan *work, const planned_layer *self) {
         const bool is_last = count == result_count;
         pass.output =
             is_last ? self->outputs[0].memory : plan_temporary(work, count * sizeof(float));
-        pass.rule.factor = is_last && node->op == &op_reduce_mean ? mean_factor : 1;
+        pass.rule.factor = is_last && reduction_averages(node) ? mean_factor : 1;
         plan_add_tasks(work, info, reduction_task,
                        pass.sharing.block_parts * pass.sharing.column_parts, &pass, sizeof pass);
         if (is_last) {

@@ -28,6 +28,33 @@ typedef struct sample_job {
     size_t task_count;
 } sample_job;
 
+/* Returns how many taps the point has. Most are linear, and lie between four pixels. */
+static uint32_t list_taps(const sample_job *job, const float *point, size_t pixel_bytes,
+                          pool_tap *taps) {
+    const int64_t height = job->dims.dims[2];
+    const int64_t width = job->dims.dims[3];
+    const float x = grid_place(&job->sampler, point[0], width);
+    const float y = grid_place(&job->sampler, point[1], height);
+    const int64_t left = (int64_t)x;
+    const int64_t top = (int64_t)y;
+    if (job->sampler.method == GRID_LINEAR && x >= 0 && y >= 0 && left + 1 < width &&
+        top + 1 < height) {
+        const float across[] = {1 - (x - (float)left), x - (float)left};
+        const float down[] = {1 - (y - (float)top), y - (float)top};
+        for (int i = 0; i < 4; i++) {
+            taps[i] = (pool_tap){(size_t)((top + i / 2) * width + left + i % 2) * pixel_bytes,
+                                 down[i / 2] * across[i % 2]};
+        }
+        return 4;
+    }
+    grid_taps all;
+    grid_taps_of(&job->sampler, &job->dims, point, &all);
+    for (int i = 0; i < all.count; i++) {
+        taps[i] = (pool_tap){(size_t)all.offsets[i] * pixel_bytes, all.weights[i]};
+    }
+    return (uint32_t)all.count;
+}
+
 /* At most POINT_BATCH points of one image, counted over all images. */
 static void sample_points(const sample_job *job, span points) {
     const size_t channels = (size_t)job->dims.dims[1];
@@ -36,11 +63,7 @@ static void sample_points(const sample_job *job, span points) {
     uint32_t starts[POINT_BATCH + 1] = {0};
     uint32_t count = 0;
     for (size_t i = points.first; i < points.end; i++) {
-        grid_taps own;
-        grid_taps_of(&job->sampler, &job->dims, (float *)job->grid->data + 2 * i, &own);
-        for (int k = 0; k < own.count; k++) {
-            taps[count++] = (pool_tap){(size_t)own.offsets[k] * pixel_bytes, own.weights[k]};
-        }
+        count += list_taps(job, (float *)job->grid->data + 2 * i, pixel_bytes, taps + count);
         starts[i - points.first + 1] = count;
     }
     const size_t index = points.first / job->point_count;
