@@ -75,7 +75,7 @@ static bool read_groups(const graph_node *node, const shape *dims, image_norm *o
 
     /* A dequantizer may stand on either side of the first Reshape. */
     out->input = operand_behind(node->inputs[0]);
-    const graph_node *reshape = out->input.value->producer;
+    const graph_node *reshape = value_producer(out->input.value);
     if (!shape_equal(own, dims) && reshape != NULL && reshape->op->is_view &&
         shape_equal(&op_input(reshape, 0)->shape, dims)) {
         out->input.value = reshape->inputs[0];

@@ -13,7 +13,7 @@
 
 /* Rows are widened towards a multiple of this many elements, and threads share them in such parts.
  */
-#define COLUMN_GRAIN 64
+#define NORM_COLUMN_GRAIN 64
 #define WIDENED_ROW_LIMIT 1024
 
 /* An activation or a table follows in pieces of this many elements, which are still in the cache.
@@ -64,12 +64,13 @@ static void moments_task(void *state, size_t task, int worker) {
     const size_t run = task / job->column_parts / job->chunk_count;
     const size_t chunk = task / job->column_parts % job->chunk_count;
     const span rows = span_of(job->run_rows, job->chunk_count, chunk);
-    const span grains = span_of((job->columns + COLUMN_GRAIN - 1) / COLUMN_GRAIN, job->column_parts,
-                                task % job->column_parts);
-    const size_t first = grains.first * COLUMN_GRAIN;
+    const span grains = span_of((job->columns + NORM_COLUMN_GRAIN - 1) / NORM_COLUMN_GRAIN,
+                                job->column_parts, task % job->column_parts);
+    const size_t first = grains.first * NORM_COLUMN_GRAIN;
     const size_t start = (run * job->run_rows + rows.first) * job->columns + first;
     const block_size size = {rows.end - rows.first,
-                             MIN(grains.end * COLUMN_GRAIN, job->columns) - first, job->columns};
+                             MIN(grains.end * NORM_COLUMN_GRAIN, job->columns) - first,
+                             job->columns};
     (job->format.is_bytes ? &job->kernels->bytes : &job->kernels->floats)
         ->moments((char *)job->input->data + start * number_bytes(job->format.is_bytes), size,
                   moments_of_chunk(job, run, chunk) + first, job->pitch);
@@ -197,9 +198,10 @@ static void image_norm_rows(const void *state, const strip *lines, int worker) {
 static size_t pixels_in_row(size_t line_pixels, size_t pixel_channels) {
     size_t best = 1;
     double best_share = 0;
-    for (size_t count = 1; count <= COLUMN_GRAIN; count++) {
+    for (size_t count = 1; count <= NORM_COLUMN_GRAIN; count++) {
         const size_t columns = count * pixel_channels;
-        const double share = (double)columns / (double)round_up((int64_t)columns, COLUMN_GRAIN);
+        const double share =
+            (double)columns / (double)round_up((int64_t)columns, NORM_COLUMN_GRAIN);
         if (count == 1 || (line_pixels % count == 0 && columns <= WIDENED_ROW_LIMIT &&
                            share > best_share * 1.1)) {
             best = count;
@@ -243,7 +245,7 @@ static row_rule lay_out_runs(const plan *work, const image_norm *norm, const sha
     job->column_parts =
         runs * job->chunk_count % wanted == 0 || runs * job->chunk_count > 4 * wanted
             ? 1
-            : MIN(wanted, (job->columns + COLUMN_GRAIN - 1) / COLUMN_GRAIN);
+            : MIN(wanted, (job->columns + NORM_COLUMN_GRAIN - 1) / NORM_COLUMN_GRAIN);
     return (row_rule){.run = image_norm_rows,
                       .images = runs,
                       .y = window_axis_of_rows((int64_t)lines),

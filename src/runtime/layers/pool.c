@@ -8,7 +8,7 @@
 /* Pixels of up to this many channels would leave most lanes empty. So the second pass of a blend
  * takes a band of rows at a time, turned so that their pixels at one place are side by side. */
 #define FEW_CHANNELS 3
-#define TURNED_ROWS 16
+#define BLEND_BAND_ROWS 16
 
 /* Output i has taps starts[i] .. starts[i + 1] - 1. */
 typedef struct axis_taps {
@@ -67,20 +67,20 @@ static void blend_turned_rows(const void *state, const strip *rows, int worker) 
     pool_row band = job->form;
     band.rows = &turned;
     band.row_count = 1;
-    band.channel_count *= TURNED_ROWS;
-    band.output_pixel_bytes *= TURNED_ROWS;
+    band.channel_count *= BLEND_BAND_ROWS;
+    band.output_pixel_bytes *= BLEND_BAND_ROWS;
     band.output = scratch + job->turned_output_at;
-    for (int first = rows->first; first < rows->end; first += TURNED_ROWS) {
-        const size_t height = (size_t)MIN(rows->end - first, TURNED_ROWS);
+    for (int first = rows->first; first < rows->end; first += BLEND_BAND_ROWS) {
+        const size_t height = (size_t)MIN(rows->end - first, BLEND_BAND_ROWS);
         for (size_t i = 0; i < height; i++) {
             gather_rows(job, &rows->input, first + (int)i, scratch,
                         (char *)(lines + i * line_count));
         }
         kernels->floats.transpose(lines, (block_size){height, line_count, line_count},
-                                  scratch + job->turned_at, TURNED_ROWS);
+                                  scratch + job->turned_at, BLEND_BAND_ROWS);
         kernels->blend_taps(&band);
         const size_t count = job->form.width * job->form.channel_count;
-        results->transpose(band.output, (block_size){count, height, TURNED_ROWS},
+        results->transpose(band.output, (block_size){count, height, BLEND_BAND_ROWS},
                            rows->output + (size_t)(first - rows->first) * row_bytes, count);
     }
 }
@@ -214,7 +214,7 @@ static size_t choose_passes(plan *work, const planned_layer *self, const window 
     const size_t width = (size_t)frame->x.input;
     job->input_pixels = (block_size){width, channels, pixel_bytes / element_bytes};
     if (job->blends) {
-        return channels * sizeof(float) * (turns_bands(core) ? TURNED_ROWS : 1);
+        return channels * sizeof(float) * (turns_bands(core) ? BLEND_BAND_ROWS : 1);
     }
     if (core->op != &op_max_pool || frame->y.kernel < 3 || frame->x.kernel < frame->x.stride + 2) {
         return pixel_bytes;

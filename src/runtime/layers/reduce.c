@@ -10,7 +10,7 @@
 #define PART_ELEMENTS 16384
 
 /* Threads share a row in whole vectors of any width. */
-#define COLUMN_GRAIN 64
+#define REDUCTION_GRAIN 64
 
 /* ArgMax along rows turns this many of them at a time into columns. */
 #define TURNED_ROWS 32
@@ -71,7 +71,7 @@ typedef struct block_sharing {
 static block_sharing share_blocks(const plan *work, const axis_split *split, size_t block_count) {
     const size_t wanted =
         plan_task_count(work, split->outer * split->length * split->inner, SIZE_MAX);
-    const size_t grains = (split->inner + COLUMN_GRAIN - 1) / COLUMN_GRAIN;
+    const size_t grains = (split->inner + REDUCTION_GRAIN - 1) / REDUCTION_GRAIN;
     const size_t column_parts = block_count < wanted ? MIN((size_t)work->thread_count, grains) : 1;
     return (block_sharing){block_count, MIN(wanted, block_count), column_parts};
 }
@@ -81,9 +81,9 @@ static span shared_blocks(const block_sharing *sharing, size_t task) {
 }
 
 static span shared_columns(const block_sharing *sharing, size_t inner, size_t task) {
-    const span grains = span_of((inner + COLUMN_GRAIN - 1) / COLUMN_GRAIN, sharing->column_parts,
-                                task % sharing->column_parts);
-    return (span){grains.first * COLUMN_GRAIN, MIN(grains.end * COLUMN_GRAIN, inner)};
+    const span grains = span_of((inner + REDUCTION_GRAIN - 1) / REDUCTION_GRAIN,
+                                sharing->column_parts, task % sharing->column_parts);
+    return (span){grains.first * REDUCTION_GRAIN, MIN(grains.end * REDUCTION_GRAIN, inner)};
 }
 
 /* Its output is [outer][part_count][inner]. */
