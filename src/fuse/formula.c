@@ -16,16 +16,31 @@ typedef struct formula_reader {
 } formula_reader;
 
 static const op_def *const combination_ops[] = {
-    [COMBINE_ADD] = &op_add,      [COMBINE_SUBTRACT] = &op_sub,
-    [COMBINE_MULTIPLY] = &op_mul, [COMBINE_DIVIDE] = &op_div,
-    [COMBINE_MAXIMUM] = &op_max,  [COMBINE_MINIMUM] = &op_min,
-    [COMBINE_SLOPE] = &op_prelu,  [COMBINE_AFFINE] = &op_batch_normalization,
+    [COMBINE_ADD] = &op_add,
+    [COMBINE_SUBTRACT] = &op_sub,
+    [COMBINE_MULTIPLY] = &op_mul,
+    [COMBINE_DIVIDE] = &op_div,
+    [COMBINE_MAXIMUM] = &op_max,
+    [COMBINE_MINIMUM] = &op_min,
+    [COMBINE_SLOPE] = &op_prelu,
+    [COMBINE_AFFINE] = &op_batch_normalization,
+    [COMBINE_EQUAL] = &op_equal,
+    [COMBINE_GREATER] = &op_greater,
+    [COMBINE_GREATER_OR_EQUAL] = &op_greater_or_equal,
+    [COMBINE_LESS] = &op_less,
+    [COMBINE_LESS_OR_EQUAL] = &op_less_or_equal,
+    [COMBINE_CHOOSE] = &op_where,
 };
 
 combination combination_of(const graph_node *node) {
     combination kind = ARRAY_COUNT(combination_ops) - 1;
     while (kind != COMBINE_FIRST && (node == NULL || combination_ops[kind] != node->op)) {
         kind--;
+    }
+    if (kind == COMBINE_CHOOSE) {
+        return op_input(node, 0)->type == PARE_BOOL && op_output(node)->type == PARE_FLOAT32
+                   ? kind
+                   : COMBINE_FIRST;
     }
     bool fits = kind != COMBINE_FIRST && (kind == COMBINE_AFFINE || node->input_count == 2) &&
                 op_require_floats(node, NULL) == PARE_OK;
@@ -83,12 +98,21 @@ static uint8_t add_pair(formula_reader *reader, combination kind, uint8_t a, uin
     return add_step(reader, (program_step){STEP_COMBINE, kind, .operands = {a, b, b}});
 }
 
-/* Models that take pixels as they are cast them first, which is to dequantize with a scale of 1. */
-static operand numbers_behind(const graph_value *value) {
+/* What a float was cast from, if that has this type; otherwise the value itself. */
+static const graph_value *before_cast(const graph_value *value, pare_type type) {
     const graph_node *maker = value->producer;
-    if (maker != NULL && maker->op == &op_cast && value->tensor.type == PARE_FLOAT32 &&
-        maker->inputs[0]->tensor.type == PARE_UINT8) {
-        return (operand){.value = maker->inputs[0], .is_quantized = true, .scale = 1};
+    return maker != NULL && maker->op == &op_cast && value->tensor.type == PARE_FLOAT32 &&
+                   maker->inputs[0]->tensor.type == type
+               ? maker->inputs[0]
+               : value;
+}
+
+/* Truth values, and the pixels of models that take them as they are, are bytes with a scale of 1.
+ */
+static operand numbers_behind(const graph_value *value) {
+    const graph_value *bytes = before_cast(before_cast(value, PARE_UINT8), PARE_BOOL);
+    if (bytes != value || value->tensor.type == PARE_BOOL) {
+        return (operand){.value = bytes, .is_quantized = true, .scale = 1};
     }
     const operand numbers = wide_operand_behind(value);
     return numbers.by_channel != NULL && value->tensor.data != NULL ? (operand){.value = value}
@@ -145,6 +169,11 @@ static uint8_t read_unclamped(formula_reader *reader, const chain *fused, int de
         const uint8_t offsets = add_constants(reader, TERM_OFFSETS, core, 1);
         slot = add_step(reader,
                         (program_step){STEP_COMBINE, kind, .operands = {slot, factors, offsets}});
+    } else if (kind == COMBINE_CHOOSE) {
+        const uint8_t chosen = read_subtree(reader, core->inputs[1], depth);
+        const uint8_t other = read_subtree(reader, core->inputs[2], depth);
+        slot =
+            add_step(reader, (program_step){STEP_COMBINE, kind, .operands = {slot, chosen, other}});
     } else if (kind != COMBINE_FIRST) {
         slot = add_pair(reader, kind, slot, read_subtree(reader, core->inputs[1], depth));
     }
@@ -167,6 +196,7 @@ static uint8_t add_clamp(formula_reader *reader, const chain *fused, uint8_t slo
 /* The nodes that make a value join the formula if nothing else needs them, they have as many
  * elements as its output, and no linear layer can take them. */
 static uint8_t read_subtree(formula_reader *reader, const graph_value *value, int depth) {
+    value = private_producer(value) != NULL ? before_cast(value, PARE_BOOL) : value;
     const graph_node *maker = private_producer(value);
     if (maker != NULL && depth > 0 && shape_equal(&value->tensor.shape, reader->dims)) {
         const chain fused = chain_ending_at(maker);
@@ -240,7 +270,11 @@ static void read_formula(formula_reader *reader, const chain *fused, int depth) 
     const uint8_t slot = read_unclamped(reader, fused, depth);
     program->divisor = 1;
     program->writes_bytes = fused->output.is_quantized;
-    if (!program->writes_bytes) {
+    if (fused->output.value->tensor.type == PARE_BOOL) {
+        program->result = slot;
+        program->writes_bytes = true;
+        program->rule = (rounding){0, 1, 0};
+    } else if (!program->writes_bytes) {
         program->result = add_clamp(reader, fused, slot);
     } else if (fused->output.by_channel != NULL) {
         program->result = add_channel_quantizer(reader, fused, slot);
@@ -264,9 +298,9 @@ formula formula_of(const graph_match *found) {
 bool match_arithmetic(graph_match *found) {
     found->chain = chain_widened(&found->chain, found->last);
     const chain *fused = &found->chain;
-    const bool does_work = fused->core != found->last ||
-                           combination_of(found->last) != COMBINE_FIRST ||
-                           numbers_behind(fused->start).is_quantized;
+    const bool does_work =
+        fused->core != found->last || combination_of(found->last) != COMBINE_FIRST ||
+        (op_output(found->last)->type != PARE_BOOL && numbers_behind(fused->start).is_quantized);
     if (fused->has_curve || !does_work) {
         return false;
     }

@@ -1,6 +1,6 @@
 /* Formulas: trees of element-wise nodes that the kernels compute in one pass over memory. They have
- * arithmetic with broadcasting, batch norms, activations and clamps; their inputs may be bytes, and
- * so may their output. In a match, the chain is wide. */
+ * arithmetic with broadcasting, comparisons and Where, batch norms, activations and clamps; their
+ * inputs may be bytes, and so may their output. In a match, the chain is wide. */
 #ifndef PARE_FUSE_FORMULA_H
 #define PARE_FUSE_FORMULA_H
 

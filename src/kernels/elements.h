@@ -35,7 +35,13 @@ typedef enum combination {
     COMBINE_DIVIDE,
     COMBINE_MAXIMUM,
     COMBINE_MINIMUM,
-    COMBINE_SLOPE,  /* a < 0 ? a * b : a */
+    COMBINE_SLOPE, /* a < 0 ? a * b : a */
+    COMBINE_EQUAL, /* The comparisons give 1 or 0. */
+    COMBINE_GREATER,
+    COMBINE_GREATER_OR_EQUAL,
+    COMBINE_LESS,
+    COMBINE_LESS_OR_EQUAL,
+    COMBINE_CHOOSE, /* a != 0 ? b : c */
     COMBINE_AFFINE, /* a * b + c */
 } combination;
 

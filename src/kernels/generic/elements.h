@@ -137,6 +137,18 @@ INLINE floats combined(combination kind, floats a, floats b, const float *c) {
         return smaller(a, b);
     case COMBINE_SLOPE:
         return (floats)choose((words)(a < 0), (words)(a * b), (words)a);
+    case COMBINE_EQUAL:
+        return to_floats(-(a == b));
+    case COMBINE_GREATER:
+        return to_floats(-(a > b));
+    case COMBINE_GREATER_OR_EQUAL:
+        return to_floats(-(a >= b));
+    case COMBINE_LESS:
+        return to_floats(-(a < b));
+    case COMBINE_LESS_OR_EQUAL:
+        return to_floats(-(a <= b));
+    case COMBINE_CHOOSE:
+        return (floats)choose((words)(a != 0), (words)b, load(c));
     case COMBINE_AFFINE:
         return a * b + (floats)load(c);
     default:

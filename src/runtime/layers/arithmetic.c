@@ -14,9 +14,14 @@ _Static_assert(PROGRAM_TERM_LIMIT < WALK_TENSOR_LIMIT,
                "a walk has room for the output and all the terms");
 
 static const char *const combination_methods[] = {
-    [COMBINE_FIRST] = "convert",     [COMBINE_ADD] = "add",       [COMBINE_SUBTRACT] = "subtract",
-    [COMBINE_MULTIPLY] = "multiply", [COMBINE_DIVIDE] = "divide", [COMBINE_MAXIMUM] = "maximum",
-    [COMBINE_MINIMUM] = "minimum",   [COMBINE_SLOPE] = "slope",   [COMBINE_AFFINE] = "affine",
+    [COMBINE_FIRST] = "convert",     [COMBINE_ADD] = "add",
+    [COMBINE_SUBTRACT] = "subtract", [COMBINE_MULTIPLY] = "multiply",
+    [COMBINE_DIVIDE] = "divide",     [COMBINE_MAXIMUM] = "maximum",
+    [COMBINE_MINIMUM] = "minimum",   [COMBINE_SLOPE] = "slope",
+    [COMBINE_AFFINE] = "affine",     [COMBINE_EQUAL] = "compare",
+    [COMBINE_GREATER] = "compare",   [COMBINE_GREATER_OR_EQUAL] = "compare",
+    [COMBINE_LESS] = "compare",      [COMBINE_LESS_OR_EQUAL] = "compare",
+    [COMBINE_CHOOSE] = "where",
 };
 
 typedef struct arithmetic_job {
