@@ -478,6 +478,32 @@ static void grouped_layers_agree(void **state) {
     }
 }
 
+/* Quantized values make ties. A mask is used once or twice, and may be broadcast. */
+static void masks_agree(void **state) {
+    (void)state;
+    static const op_def *const comparisons[] = {&op_equal, &op_greater, &op_greater_or_equal,
+                                                &op_less, &op_less_or_equal};
+    for (int seed = 0; seed < 40; seed++) {
+        sketch net = start_image(seed, 1);
+        graph_value *x = quantized(&net, in_either_layout(&net), 128);
+        graph_value *tested = seed % 3 == 0 ? reduced(&net, &op_reduce_min, x, 2, true) : x;
+        graph_value *bound =
+            seed % 3 == 1 ? reduced(&net, &op_reduce_max, x, 4, true) : number(&net, -9 * STEP);
+        graph_value *mask = sketch_apply(&net, comparisons[seed % 5], INPUTS(tested, bound));
+        const int uses = sketch_pick(&net, 1, 3);
+        graph_value *y = sketch_apply(&net, &op_add, INPUTS(x, number(&net, 9)));
+        if ((uses & 1) != 0) {
+            y = sketch_apply(&net, &op_where, INPUTS(mask, y, number(&net, 2)));
+        }
+        if ((uses & 2) != 0) {
+            graph_node *cast = start_node(&net, &op_cast, INPUTS(mask));
+            node_set_int(net.model.graph, cast, "to", PARE_FLOAT32);
+            y = sketch_apply(&net, &op_sub, INPUTS(y, finish_node(cast)));
+        }
+        check_layer(&net, y, seed, (expectation){"", false, true});
+    }
+}
+
 /* The grid is a constant for each image, so that the batch may grow. Every other case samples the
  * heads of tokens. */
 static void grid_samples_agree(void **state) {
@@ -656,6 +682,7 @@ int main(void) {
         cmocka_unit_test(lines_pool_globally),
         cmocka_unit_test(depthwise_layers_agree),
         cmocka_unit_test(grouped_layers_agree),
+        cmocka_unit_test(masks_agree),
         cmocka_unit_test(grid_samples_agree),
         cmocka_unit_test(recurrent_layers_agree),
         cmocka_unit_test(unary_operators_run_on_the_kernels),
