@@ -131,6 +131,7 @@ static pare_status time_level(study *job, size_t level, pare_error *error) {
                                      .strips = STRIPS_NEVER};
     const compile_options tuned = {
         .tune = true,
+        .keeps_layers = true,
         .tuning = {.batch_size = options.batch_size, .thread_count = options.thread_count}};
     TRY_OR_DONE(compile_model(&copy, &tuned, &engine, error));
     TRY_OR_DONE(context_create(engine, &options, &context, error));

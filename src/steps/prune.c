@@ -36,8 +36,7 @@ static const step_option options[] = {
      .type = OPTION_TEXT,
      .fallback = "unstructured",
      .help = "of those zeros: unstructured, which speeds up fp32; block4, for INT8; block4x4, "
-             "which is fastest in both but costs more accuracy; or N:M, such "
-             "as 2:4"},
+             "which is faster with VNNI and costs more accuracy; or N:M, such as 2:4"},
     {.name = "data",
      .type = OPTION_INPUT,
      .help = "images or an .npy of inputs, on which what stays is fitted to make up for what goes"},

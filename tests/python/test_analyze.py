@@ -50,7 +50,7 @@ def test_a_saved_analysis_is_shown_again(tmp_path):
         assert message in pare_error("analyze", saved)
 
 
-@pytest.mark.parametrize("pattern", ["unstructured", "block4"])
+@pytest.mark.parametrize("pattern", ["unstructured", "block4", "block4x4"])
 def test_sensitivity_is_the_divergence_from_the_dense_model(tmp_path, pattern):
     source = write_classifier(tmp_path / "m.onnx")
     inputs = np.random.default_rng(0).normal(size=(37, 3, 16, 16)).astype(np.float32)
@@ -63,10 +63,12 @@ def test_sensitivity_is_the_divergence_from_the_dense_model(tmp_path, pattern):
     for level in layer["levels"]:
         model = onnx.load(source)
         head = numpy_helper.to_array(model.graph.initializer[1])
-        length = 4 if pattern == "block4" else 1
+        length = 1 if pattern == "unstructured" else 4
         scores = np.abs(head).reshape(-1, length, 7).mean(1)
+        widths = [4, 3] if pattern == "block4x4" else [1] * 7
+        scores = np.add.reduceat(scores, np.cumsum(widths) - widths, 1) / widths
         limit = np.sort(scores, axis=None)[round(level["sparsity"] * scores.size)]
-        pruned = head * np.repeat(scores >= limit, length, 0)
+        pruned = head * (scores >= limit).repeat(length, 0).repeat(widths, 1)
         model.graph.initializer[1].CopyFrom(numpy_helper.from_array(pruned, "head"))
         onnx.save(model, tmp_path / "pruned.onnx")
         sparse = np.exp(run_onnxruntime(tmp_path / "pruned.onnx", inputs).astype(np.float64))

@@ -285,7 +285,8 @@ def test_torchvisions_networks_prune_and_train(tmp_path, name):
 
 
 @pytest.mark.parametrize(
-    "pattern, block, share", [("unstructured", 1, 0.8), ("block4", 4, 0.7), ("2:4", 1, 0.5)]
+    "pattern, block, share",
+    [("unstructured", 1, 0.8), ("block4", 4, 0.7), ("block4x4", 4, 0.75), ("2:4", 1, 0.5)],
 )
 def test_correction_on_data_beats_magnitude(tmp_path, pattern, block, share):
     network = network_of(
@@ -305,6 +306,7 @@ def test_correction_on_data_beats_magnitude(tmp_path, pattern, block, share):
             if name.endswith("weight") and name != "stem.weight":
                 zeros = zero_blocks(array, block)
                 assert zeros.sum() == round(share * zeros.size), name
+                assert pattern != "block4x4" or np.array_equal(zeros, zeros[::4].repeat(4, 0))
                 assert pattern != "2:4" or np.all(
                     zeros.reshape(len(zeros), -1, 4, zeros.shape[2]).sum(2) == 2
                 )

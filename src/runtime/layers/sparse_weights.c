@@ -201,8 +201,7 @@ static size_t write_block(sparse_packer *job, size_t chunk, size_t block) {
     return count;
 }
 
-/* Whether adjacent filters have their zeros in common, as pruning in blocks of several leaves them.
- */
+/* Whether adjacent filters have their zeros in common, as the pattern block4x4 leaves them. */
 static bool shares_zeros(sparse_packer job) {
     const span squares = span_of(job.cut->square_count, job.cut->chunk_count, 0);
     const size_t run_count = (size_t)divide_up((int64_t)job.layer->filters, SHARING_FILTERS);
@@ -261,8 +260,9 @@ sparse_weights sparse_weights_pack(plan *work, const convolution *layer, const s
     job.filter_capacity = (cut->square_count / cut->chunk_count + 1) * cut->lanes * 2 + 1;
     job.spare = malloc((SPARSE_BLOCK_FILTERS + 1) * job.filter_capacity * sizeof *job.spare);
     sparse_product *products = arena_allocate(&work->memory, count, sizeof *products);
-    sparse_weights packed = {products, layer->is_integer ? kernels->multiply_shared_bytes
-                                                         : kernels->multiply_shared_floats};
+    sparse_weights packed = {.products = products,
+                             .multiply = layer->is_integer ? kernels->multiply_shared_bytes
+                                                           : kernels->multiply_shared_floats};
     if (job.spare == NULL || products == NULL) {
         work->memory.failed = true;
         free(job.spare);
