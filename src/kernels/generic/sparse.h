@@ -389,8 +389,13 @@ static void multiply_sparse_floats(const sparse_product *job) {
     multiply_sparse(PRODUCT_FLOAT, job);
 }
 
+/* An emitted library keeps some tiles for integers if its model has any integer layer. */
+#define KEEPS_INTEGERS (KEPT_TILES(PRODUCT_INT16) != 0)
+
 static void multiply_sparse_bytes(const sparse_product *job) {
-    multiply_sparse(PRODUCT_BYTES, job);
+    if (KEEPS_INTEGERS) {
+        multiply_sparse(PRODUCT_BYTES, job);
+    }
 }
 
 /* Each vector of input is loaded once for four filters. */
@@ -459,7 +464,9 @@ static void multiply_shared_floats(const sparse_product *job) {
 #define GENERIC_SPARSE_KERNELS .adds_byte_pairs = true, COMMON_SPARSE_KERNEL_LIST(SPARSE_ROW)
 #else
 static void multiply_shared_bytes(const sparse_product *job) {
-    multiply_shared(PRODUCT_BYTES, *job);
+    if (KEEPS_INTEGERS) {
+        multiply_shared(PRODUCT_BYTES, *job);
+    }
 }
 
 #define GENERIC_SPARSE_KERNELS SPARSE_KERNEL_LIST(SPARSE_ROW)
