@@ -117,16 +117,20 @@ static void add_unrounded(model *subject) {
     assert_ok(graph_tidy(network, &test_error));
 }
 
-/* Values in units of these scales are past what can be rounded before it is clamped. */
+/* Makes the quantizers after Adds get values that no int32 holds. */
 static void shrink_scales_of_sums(model *subject) {
-    const graph *network = subject->graph;
+    graph *network = subject->graph;
+    graph_value *tiny = graph_add_constant(network, "tiny", PARE_FLOAT32, (shape){0}, NULL);
+    tensor_set(&tiny->tensor, 0, 1e-11);
     for (size_t i = 0; i < network->node_count; i++) {
-        const graph_node *node = network->nodes[i];
-        if (node->op == &op_add && node->inputs[0]->producer->op == &op_dequantize_linear) {
-            const tensor *scale = &node->inputs[0]->producer->inputs[1]->tensor;
-            tensor_set(scale, 0, tensor_get(scale, 0) * 1e-8);
+        graph_node *node = network->nodes[i];
+        const graph_node *source =
+            node->op == &op_quantize_linear ? node->inputs[0]->producer : NULL;
+        if (source != NULL && source->op == &op_add) {
+            node_set_input(network, node, 1, tiny);
         }
     }
+    assert_ok(graph_tidy(network, &test_error));
 }
 
 /* In float, and in one of several forms of INT8. Releases the model. */
