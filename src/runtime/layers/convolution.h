@@ -53,9 +53,6 @@ typedef struct convolution {
     const buffer *output;
 } convolution;
 
-/* A method's definition may leave out the last members. */
-#pragma GCC diagnostic ignored "-Wmissing-field-initializers"
-
 typedef struct convolution_method {
     const char *name;
 
