@@ -14,6 +14,7 @@
 #ifndef PARE_KERNELS_PAIRED_H
 #define PARE_KERNELS_PAIRED_H
 
+#include "base/span.h"
 #include "kernels/products.h"
 
 /* Rows are packed four at a time, as a quad: its header, and then [word][row]. */

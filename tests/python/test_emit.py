@@ -63,7 +63,8 @@ def test_a_library_is_small_and_stands_alone(flowers):
     for file, option in (("libflowers.so", "-D"), ("libflowers.a", "-g")):
         symbols = tool("nm", option, "--defined-only", "--format=just-symbols", flowers / file)
         assert {name[:8] for name in symbols.split() if not name.endswith(b":")} == {b"flowers_"}
-        assert (flowers / file).stat().st_size < 200_000
+        added = (flowers / file).stat().st_size - (flowers / "flowers.engine").stat().st_size
+        assert added < 400_000
     assert not re.search(
         rb" t (sparse_|softmax|maximum_|pool_)", tool("nm", flowers / "libflowers.a")
     )

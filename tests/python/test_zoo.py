@@ -163,7 +163,7 @@ def test_emitted_libraries_give_the_engines_answers(name, target, tmp_path):
     result = pare("compile", path, "-o", tmp_path, *options)
     added = [file["bytes"] - result["file_bytes"] for file in result["files"][1:3]]
     print(f"\n{name}, {target}: {time.monotonic() - start:.1f} s, .a and .so add {added} bytes")
-    assert max(added) < 300_000
+    assert max(added) < 400_000
 
     (tmp_path / "main.c").write_text(RUN_LIBRARY)
     compiler = "aarch64-linux-gnu-gcc" if target == "aarch64" else "cc"

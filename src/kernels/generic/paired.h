@@ -4,6 +4,11 @@
 /* The words of each row that one vector of a quad holds. */
 #define RUN_WORDS (LANES / QUAD_ROWS)
 
+/* Long panels are taken in chunks of at least this size, each of which stays in the first-level
+ * cache while up to so many rows pass. */
+#define CHUNK_BYTES (1536 * LANES)
+#define CHUNK_ROWS 112
+
 #if LANES == 8
 #define REPEATED_QUAD 0, 1, 2, 3, 0, 1, 2, 3
 #else
@@ -258,29 +263,37 @@ INLINE void multiply_runs(product_kind kind, int rows, int vectors, const paired
     }
 }
 
-/* The sums of some quads, from `first` on. Unless `pairs`, all words are multiplied as usual. */
-INLINE void paired_tile(product_kind kind, int rows, int vectors, bool pairs, const product *job,
-                        const char *first, weight_fetcher *fetcher, paired_sums sums) {
-    const size_t group_words = (size_t)GROUP_RUNS(kind) * RUN_WORDS;
-    const words *panel_header = job->weights;
-    paired_cursor at = {.weights = (const char *)(panel_header + PANEL_HEADER_WORDS * vectors)};
-    const quad_header *headers[PAIRED_QUADS];
+INLINE const quad_header *header_of_row(const product *job, const char *first, int row) {
+    return (const quad_header *)(first + row / QUAD_ROWS * quad_bytes(job->word_count));
+}
+
+/* Sums start as the terms of their row and their column. */
+INLINE void start_sums(product_kind kind, int rows, int vectors, const product *job,
+                       const char *first, paired_sums sums) {
+    const words *terms = (const words *)job->weights + PANEL_TERMS * vectors;
     UNROLL for (int r = 0; r < rows; r++) {
-        const int quad = r / QUAD_ROWS;
-        headers[quad] = (const quad_header *)(first + quad * quad_bytes(job->word_count));
-        at.quads[quad] = (const char *)(headers[quad] + 1);
-        const words own = broadcast_word(&headers[quad]->terms[r % QUAD_ROWS]);
+        const words own = broadcast_word(&header_of_row(job, first, r)->terms[r % QUAD_ROWS]);
         UNROLL for (int v = 0; v < vectors; v++) {
-            const words other = panel_header[PANEL_TERMS * vectors + v];
-            sums[r][v] = !pairs                  ? (words){0}
-                         : kind == PRODUCT_FLOAT ? add_elements(kind, own, other)
-                                                 : own + other;
+            sums[r][v] = kind == PRODUCT_FLOAT ? add_elements(kind, own, terms[v]) : own + terms[v];
         }
     }
+}
 
+/* Adds some words of the quads from `first` on. The first word starts a group. Unless `pairs`, all
+ * are multiplied as usual. */
+INLINE void add_words(product_kind kind, int rows, int vectors, bool pairs, const product *job,
+                      const char *first, span chunk, weight_fetcher *fetcher, paired_sums sums) {
+    const size_t group_words = (size_t)GROUP_RUNS(kind) * RUN_WORDS;
     const size_t row_bytes = vectors * VECTOR_BYTES;
-    const char *end = at.weights + job->word_count * row_bytes;
-    const char *groups_end = pairs ? end - job->word_count % group_words * row_bytes : at.weights;
+    paired_cursor at = {.weights = (const char *)job->weights +
+                                   (PANEL_HEADER_WORDS + chunk.first) * row_bytes};
+    UNROLL for (int quad = 0; quad < rows / QUAD_ROWS; quad++) {
+        at.quads[quad] = (const char *)(header_of_row(job, first, quad * QUAD_ROWS) + 1) +
+                         chunk.first * QUAD_WORD_BYTES;
+    }
+    const size_t count = chunk.end - chunk.first;
+    const char *end = at.weights + count * row_bytes;
+    const char *groups_end = pairs ? end - count % group_words * row_bytes : at.weights;
     weight_fetcher ahead = *fetcher;
     while (at.weights != groups_end) {
         fetch_step(&ahead);
@@ -293,14 +306,15 @@ INLINE void paired_tile(product_kind kind, int rows, int vectors, bool pairs, co
     for (; at.weights != end; advance(&at, rows, vectors, 1)) {
         multiply_single_word(kind, rows, vectors, &at, 0, sums);
     }
+}
 
+INLINE void undo_scales(int rows, int vectors, const product *job, const char *first,
+                        paired_sums sums) {
+    const floats *scales = (const floats *)job->weights + PANEL_SCALES * vectors;
     UNROLL for (int r = 0; r < rows; r++) {
-        const floats scale = broadcast_float(headers[r / QUAD_ROWS]->scales[r % QUAD_ROWS]);
+        const floats own = broadcast_float(header_of_row(job, first, r)->scales[r % QUAD_ROWS]);
         UNROLL for (int v = 0; v < vectors; v++) {
-            if (kind == PRODUCT_FLOAT) {
-                sums[r][v] = (words)((floats)sums[r][v] * scale *
-                                     (floats)panel_header[PANEL_SCALES * vectors + v]);
-            }
+            sums[r][v] = (words)((floats)sums[r][v] * own * scales[v]);
         }
     }
 }
@@ -314,8 +328,7 @@ INLINE bool has_plain_rows(product_kind kind, int rows, int vectors, const produ
     }
     uint32_t any = 0;
     UNROLL for (int r = 0; r < rows; r++) {
-        any |= ((const quad_header *)(first + r / QUAD_ROWS * quad_bytes(job->word_count)))
-                   ->is_plain[r % QUAD_ROWS];
+        any |= header_of_row(job, first, r)->is_plain[r % QUAD_ROWS];
     }
     return any != 0;
 }
@@ -326,7 +339,14 @@ INLINE void replace_plain_rows(product_kind kind, int rows, int vectors, const p
                                const char *quad, words *output) {
     for (int row = 0; row < rows; row += QUAD_ROWS, quad += quad_bytes(job->word_count)) {
         paired_sums sums;
-        paired_tile(kind, QUAD_ROWS, vectors, false, job, quad, &(weight_fetcher){0}, sums);
+        UNROLL for (int i = 0; i < QUAD_ROWS * vectors; i++) {
+            sums[i / vectors][i % vectors] = (words){0};
+        }
+        add_words(kind, QUAD_ROWS, vectors, false, job, quad, (span){0, job->word_count},
+                  &(weight_fetcher){0}, sums);
+        if (kind == PRODUCT_FLOAT) {
+            undo_scales(QUAD_ROWS, vectors, job, quad, sums);
+        }
         UNROLL for (int i = 0; i < QUAD_ROWS * vectors; i++) {
             if (kind != PRODUCT_FLOAT || ((const quad_header *)quad)->is_plain[i / vectors] != 0) {
                 output[row * vectors + i] = sums[i / vectors][i % vectors];
@@ -345,46 +365,86 @@ INLINE void finish_paired_tile(product_kind kind, int rows, int vectors, tiling 
     finish_tile(kind, rows, vectors, shared, row, sums);
 }
 
-/* Tiles of this many rows, from `row` on, while more than a quad less than that are left. */
-INLINE size_t paired_tiles(product_kind kind, int rows, int vectors, size_t row, tiling *shared) {
+/* From the complete sums of a tile to where they belong. */
+INLINE void deliver_tile(product_kind kind, int rows, int vectors, tiling *shared, size_t row,
+                         const char *first, paired_sums sums) {
     const product *job = shared->job;
-    const size_t step = quad_bytes(job->word_count);
-    for (; row + rows - QUAD_ROWS < job->row_count; row += rows) {
-        const char *first = job->input + row / QUAD_ROWS * step;
-        words *output = (words *)batch_start_rows(&shared->batch, vectors, row, rows);
-        paired_sums sums;
-        paired_tile(kind, rows, vectors, true, job, first, &shared->fetcher, sums);
-        const bool is_mixed = has_plain_rows(kind, rows, vectors, job, first);
-
-        /* Only the commonest tile is worth the code of an epilogue. */
-        if (rows == PAIRED_QUADS * QUAD_ROWS && vectors == PAIRED_PANEL_VECTORS &&
-            shared->is_finished_here && !is_mixed && row == shared->batch.first_row &&
-            row + rows <= job->row_count) {
-            finish_paired_tile(kind, rows, vectors, shared, row, sums);
-            continue;
-        }
-        UNROLL for (int i = 0; i < rows * vectors; i++) {
-            output[i] = sums[i / vectors][i % vectors];
-        }
-        if (__builtin_expect(is_mixed, false)) {
-            replace_plain_rows(kind, rows, vectors, job, first, output);
-        }
-        batch_end_rows(&shared->batch, row + rows);
+    const bool is_mixed = has_plain_rows(kind, rows, vectors, job, first);
+    if (kind == PRODUCT_FLOAT) {
+        undo_scales(rows, vectors, job, first, sums);
     }
-    return row;
+
+    /* Only the commonest tile is worth the code of an epilogue. */
+    if (rows == PAIRED_QUADS * QUAD_ROWS && vectors == PAIRED_PANEL_VECTORS &&
+        shared->is_finished_here && !is_mixed && row == shared->batch.first_row &&
+        row + rows <= job->row_count) {
+        finish_paired_tile(kind, rows, vectors, shared, row, sums);
+        return;
+    }
+    words *output = (words *)batch_place(&shared->batch, vectors, row);
+    UNROLL for (int i = 0; i < rows * vectors; i++) {
+        output[i] = sums[i / vectors][i % vectors];
+    }
+    if (__builtin_expect(is_mixed, false)) {
+        replace_plain_rows(kind, rows, vectors, job, first, output);
+    }
+    batch_end_rows(&shared->batch, row + rows);
+}
+
+/* One chunk of words of one tile. Its sums wait in `partial` for the next chunk. */
+INLINE void paired_tile(product_kind kind, int rows, int vectors, tiling *shared, size_t row,
+                        span chunk, words *partial) {
+    const product *job = shared->job;
+    const char *first = job->input + row / QUAD_ROWS * quad_bytes(job->word_count);
+    paired_sums sums;
+    if (chunk.first == 0) {
+        start_sums(kind, rows, vectors, job, first, sums);
+    } else {
+        UNROLL for (int i = 0; i < rows * vectors; i++) {
+            sums[i / vectors][i % vectors] = partial[i];
+        }
+    }
+    if (chunk.end == job->word_count && job->fetches_destination) {
+        fetch_destination(rows, vectors, &job->to, row);
+    }
+    add_words(kind, rows, vectors, true, job, first, chunk, &shared->fetcher, sums);
+    if (chunk.end == job->word_count) {
+        deliver_tile(kind, rows, vectors, shared, row, first, sums);
+        return;
+    }
+    UNROLL for (int i = 0; i < rows * vectors; i++) {
+        partial[i] = sums[i / vectors][i % vectors];
+    }
 }
 
 INLINE void multiply_quads_by(product_kind kind, int vectors, const product *job) {
     const int rows = PAIRED_QUADS * QUAD_ROWS;
     const int group_words = GROUP_RUNS(kind) * RUN_WORDS;
     const size_t tile_count = (job->row_count + rows - 1) / rows;
+    const size_t group_count = job->word_count / group_words;
+    const size_t chunk_count =
+        MAX(group_count * group_words * vectors * VECTOR_BYTES / CHUNK_BYTES, 1);
+    const size_t chunk_words = (group_count + chunk_count - 1) / chunk_count * group_words;
     tiling shared;
     start_tiling(kind, vectors, false, job, &shared);
-    shared.fetcher =
-        weight_fetcher_of(job, tile_count * (job->word_count / group_words), group_words * vectors);
-    const size_t row = paired_tiles(kind, rows, vectors, 0, &shared);
-    if (rows > QUAD_ROWS) {
-        paired_tiles(kind, QUAD_ROWS, vectors, row, &shared);
+    shared.fetcher = weight_fetcher_of(job, tile_count * group_count, group_words * vectors);
+    words partial[CHUNK_ROWS * PAIRED_PANEL_VECTORS];
+    for (size_t first_row = 0; first_row < job->row_count; first_row += CHUNK_ROWS) {
+        const size_t end_row = MIN(first_row + CHUNK_ROWS, job->row_count);
+        for (span chunk = {0}; chunk.end < job->word_count; chunk.first = chunk.end) {
+            chunk.end = chunk.first + chunk_words + group_words > job->word_count
+                            ? job->word_count
+                            : chunk.first + chunk_words;
+            size_t row = first_row;
+            for (; row + rows - QUAD_ROWS < end_row; row += rows) {
+                paired_tile(kind, rows, vectors, &shared, row, chunk,
+                            &partial[(row - first_row) * vectors]);
+            }
+            if (rows > QUAD_ROWS && row < end_row) {
+                paired_tile(kind, QUAD_ROWS, vectors, &shared, row, chunk,
+                            &partial[(row - first_row) * vectors]);
+            }
+        }
     }
 }
 

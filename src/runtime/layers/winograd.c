@@ -24,6 +24,9 @@
 #define LARGE_WEIGHT_BYTES 2000000
 #define LARGE_WEIGHT_LEAST_TILES 50
 
+/* With fewer channels in a group, the transforms cost more than they save. */
+#define GROUP_LEAST_CHANNELS 16
+
 /* A method's variant is one of the shapes, with any of the flags after them. */
 enum {
     SMALL_TILES, /* 3x3 filters of stride 1, */
@@ -76,6 +79,8 @@ static winograd_job describe_winograd(const convolution *layer, int variant) {
                         .stride = stride_of_variant(variant),
                         .product = product_of_variant(layer, variant),
                         .element_bytes = layer->is_integer ? sizeof(int16_t) : sizeof(float)};
+    job.layer.channels /= layer->groups;
+    job.layer.filters /= layer->groups;
     job.form = winograd_form_of(job.kind);
     job.point_count = (size_t)job.form->side * job.form->side;
     job.tile_columns = (size_t)divide_up(layer->frame.x.output, job.form->size);
@@ -83,8 +88,9 @@ static winograd_job describe_winograd(const convolution *layer, int variant) {
     job.paired = (variant & IN_PAIRS) != 0 ? &kernels->paired[job.product] : NULL;
     job.multiply =
         job.paired != NULL ? job.paired->multiply : kernels->products[job.product].multiply;
-    job.phase_bytes = (size_t)round_up((int64_t)(job.stride * layer->channels * job.element_bytes),
-                                       (int64_t)kernels->lanes * WORD_BYTES);
+    job.phase_bytes =
+        (size_t)round_up((int64_t)(job.stride * job.layer.channels * job.element_bytes),
+                         (int64_t)kernels->lanes * WORD_BYTES);
     job.phase_offsets[1] = job.phase_bytes;
     describe_points(&job);
     return job;
@@ -101,8 +107,9 @@ static bool suits_layer(const convolution *layer, int variant) {
     }
     return frame->y.kernel == frame->x.kernel && divide_up(frame->x.kernel, stride) == form->taps &&
            frame->y.stride == stride && frame->x.stride == stride && frame->y.dilation == 1 &&
-           frame->x.dilation == 1 && layer->groups == 1 && layer->weight_shifts == NULL &&
-           layer->largest_sum <= INT32_MAX >> form->gain_shift;
+           frame->x.dilation == 1 &&
+           (layer->groups == 1 || layer->channels / layer->groups >= GROUP_LEAST_CHANNELS) &&
+           layer->weight_shifts == NULL && layer->largest_sum <= INT32_MAX >> form->gain_shift;
 }
 
 static double winograd_estimate(const convolution *layer, int variant) {
@@ -128,11 +135,12 @@ static double winograd_estimate(const convolution *layer, int variant) {
     /* Each vector of each point takes about this many cycles to transform, and to store as a sum.
      */
     const double transforming = points * (3.5 * input_vectors + 4 * (double)panels->vector_count);
-    return transforming +
-           (job.paired != NULL
-                ? pairing_cycles(layer->work, job.product, points, words, panels->vector_count,
-                                 weight_bytes)
-                : product_cycles(points * words * (double)panels->vector_count, weight_bytes));
+    return (double)layer->groups *
+           (transforming +
+            (job.paired != NULL
+                 ? pairing_cycles(layer->work, job.product, points, words, panels->vector_count,
+                                  weight_bytes)
+                 : product_cycles(points * words * (double)panels->vector_count, weight_bytes)));
 }
 
 /* Adjacent tiles of one row of tiles. */
@@ -213,7 +221,8 @@ static void transform_down(const winograd_job *job, const tile_run *run, int pha
         const int y = window_tap(&frame->y, run->y + i, phase);
         if (y >= 0 && y < frame->y.input) {
             const size_t pixel = (run->image * frame->y.input + y) * frame->x.input + MAX(left, 0);
-            rows[i] = (char *)layer->input->data + pixel * layer->input_pixel_bytes;
+            rows[i] = (char *)layer->input->data + pixel * layer->input_pixel_bytes +
+                      job->group * layer->channels * convolution_input_bytes(layer);
         }
     }
     transform_columns(job, only_padding, (span){0, inside.first}, band);
@@ -319,9 +328,9 @@ static output_patch patch_of(const winograd_job *job, const tile_run *run, span 
     const window *frame = &layer->frame;
     const size_t pixel = (run->image * frame->y.output + run->y) * frame->x.output + run->x;
     return (output_patch){
-        convolution_destination(layer, pixel,
-                                (char *)layer->output->data + pixel * layer->output_pixel_bytes,
-                                filters.first, filters.end - filters.first),
+        convolution_destination(
+            layer, pixel, (char *)layer->output->data + pixel * layer->output_pixel_bytes,
+            job->group * layer->filters + filters.first, filters.end - filters.first),
         MIN(run->count * job->form->size, (size_t)(frame->x.output - run->x)),
         MIN(job->form->size, frame->y.output - run->y)};
 }
@@ -364,6 +373,9 @@ static size_t tile_unit(const winograd_job *job) {
 
 static void winograd_task(void *state, size_t task, int worker) {
     const winograd_job *job = state;
+    const size_t group_tasks = job->grid.row_blocks * job->grid.panel_blocks;
+    job += task / group_tasks;
+    task %= group_tasks;
     const convolution *layer = &job->layer;
     const panel_set *panels = &job->panels[0][0];
     const span block = span_in_units(layer->images * job->image_tiles, tile_unit(job),
@@ -413,7 +425,8 @@ static size_t cut_into_tasks(const plan *work, winograd_job *job) {
                                 panel_set_share_out(&job->panels[0][0], (size_t)work->thread_count);
     job->panels[0][1].count = job->panels[1][0].count = job->panels[1][1].count =
         job->panels[0][0].count;
-    job->grid = task_grid_of(work, 1, tiles, blocks, job->panels[0][0].count, splits_weights);
+    job->grid = task_grid_of(work, job->layer.groups, tiles, blocks, job->panels[0][0].count,
+                             splits_weights);
     return (size_t)round_up(divide_up((int64_t)tiles, (int64_t)job->grid.row_blocks),
                             (int64_t)tile_unit(job));
 }
@@ -451,10 +464,10 @@ static void winograd_prepare(plan *work, const convolution *layer, int variant,
     lay_out_tiles(work, &job, block_tiles);
     const size_t padding_bytes =
         pixels_of_tiles(&job, job.input_run) * layer->input_pixel_bytes + KERNEL_SLACK_BYTES;
-    job.weights = arena_allocate(&work->memory, winograd_weight_bytes(&job), 1);
+    winograd_job *jobs = arena_allocate(&work->memory, layer->groups, sizeof job);
     job.padding = arena_allocate(&work->memory, padding_bytes, 1);
     job.tile_offsets = arena_allocate(&work->memory, block_tiles, sizeof(size_t));
-    if (job.weights == NULL || job.padding == NULL || job.tile_offsets == NULL) {
+    if (jobs == NULL || job.padding == NULL || job.tile_offsets == NULL) {
         return;
     }
     memset(job.padding, layer->zero_point, padding_bytes);
@@ -462,11 +475,23 @@ static void winograd_prepare(plan *work, const convolution *layer, int variant,
         job.tile_offsets[tile] =
             tile * job.stride * job.phase_bytes / (job.product == PRODUCT_BFLOAT16 ? 2 : 1);
     }
-    winograd_pack_weights(work, &job);
+    const size_t group_weights =
+        job.layer.filters * job.layer.channels * layer->frame.y.kernel * layer->frame.x.kernel;
+    for (; job.group < layer->groups; job.group++) {
+        job.layer.weights = (const char *)layer->weights +
+                            job.group * group_weights * convolution_input_bytes(layer);
+        job.weights = arena_allocate(&work->memory, winograd_weight_bytes(&job), 1);
+        if (job.weights == NULL) {
+            return;
+        }
+        winograd_pack_weights(work, &job);
+        jobs[job.group] = job;
+    }
 
     info->product = job.product;
-    plan_add_tasks(work, *info, winograd_task, job.grid.row_blocks * job.grid.panel_blocks, &job,
-                   sizeof job);
+    plan_add_tasks(work, *info, winograd_task,
+                   layer->groups * job.grid.row_blocks * job.grid.panel_blocks, jobs,
+                   layer->groups * sizeof job);
 }
 
 #define WINOGRAD_METHOD(method_name, kind)                                                         \

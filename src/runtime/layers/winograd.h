@@ -12,7 +12,10 @@
 #define WINOGRAD_POINT_LIMIT (WINOGRAD_SIDE_LIMIT * WINOGRAD_SIDE_LIMIT)
 
 typedef struct winograd_job {
+    /* Each group of a layer has a job, which sees it as a layer between slices of the images. */
     convolution layer;
+    size_t group;
+
     winograd_kind kind;
     const winograd_form *form;
     int stride;
