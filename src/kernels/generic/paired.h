@@ -11,7 +11,10 @@
 
 #if LANES == 8
 #define REPEATED_QUAD 0, 1, 2, 3, 0, 1, 2, 3
+#define UNROLL_RUN UNROLL
 #else
+/* Unrolled, a run of the larger tile makes GCC copy its sums from register to register. */
+#define UNROLL_RUN _Pragma("GCC unroll 1")
 #define REPEATED_QUAD 0, 1, 2, 3, 0, 1, 2, 3, 0, 1, 2, 3, 0, 1, 2, 3
 #endif
 
@@ -221,45 +224,34 @@ INLINE void advance(paired_cursor *at, int rows, int vectors, int word_count) {
     at->weights += VECTOR_BYTES * word_count * vectors;
 }
 
-INLINE void multiply_plainly(product_kind kind, int vectors, words input, const words *columns,
-                             words *sums) {
-    UNROLL for (int v = 0; v < vectors; v++) {
-        sums[v] = multiply_add(kind, sums[v], input, columns[v]);
-    }
-}
-
-INLINE void multiply_single_word(product_kind kind, int rows, int vectors, const paired_cursor *at,
-                                 int word, paired_sums sums) {
+/* One word of the rows from `first` to `end`, as usual. */
+INLINE void multiply_plainly(product_kind kind, int first, int end, int vectors, const paired_cursor *at, int word, paired_sums sums) {
     words columns[PAIRED_PANEL_VECTORS];
     load_columns(at, vectors, word, columns);
-    UNROLL for (int r = 0; r < rows; r++) {
-        multiply_plainly(kind, vectors, quad_word(at, r, word), columns, sums[r]);
+    UNROLL for (int r = first; r < end; r++) {
+        const words input = quad_word(at, r, word);
+        UNROLL for (int v = 0; v < vectors; v++) {
+            sums[r][v] = multiply_add(kind, sums[r][v], input, columns[v]);
+        }
     }
 }
 
-/* This word of each of a group's runs. With 32 registers, the third run's goes row by row with the
- * pair, so that neither kind of pipe waits for long. */
-INLINE void multiply_runs(product_kind kind, int rows, int vectors, const paired_cursor *at,
-                          int word, paired_sums sums) {
-    const bool mixes = GROUP_RUNS(kind) == 3 && PAIRED_QUADS > 1;
-    words columns[3][PAIRED_PANEL_VECTORS];
-    UNROLL for (int run = 0; run < 2 + mixes; run++) {
-        load_columns(at, vectors, word + run * RUN_WORDS, columns[run]);
-    }
+/* The next word of each of a group's runs. A quad's third follows its pairs at once, so that neither
+ * kind of pipe waits for long. */
+INLINE void multiply_runs(product_kind kind, int rows, int vectors, const paired_cursor *at, paired_sums sums) {
+    words w0[PAIRED_PANEL_VECTORS];
+    words w1[PAIRED_PANEL_VECTORS];
+    load_columns(at, vectors, 0, w0);
+    load_columns(at, vectors, RUN_WORDS, w1);
     UNROLL for (int r = 0; r < rows; r++) {
-        const words first = quad_word(at, r, word);
-        const words second = quad_word(at, r, word + RUN_WORDS);
+        const words a0 = quad_word(at, r, 0);
+        const words a1 = quad_word(at, r, RUN_WORDS);
         UNROLL for (int v = 0; v < vectors; v++) {
-            sums[r][v] = multiply_add(kind, sums[r][v], add_elements(kind, first, columns[1][v]),
-                                      add_elements(kind, second, columns[0][v]));
+            sums[r][v] = multiply_add(kind, sums[r][v], add_elements(kind, a0, w1[v]), add_elements(kind, a1, w0[v]));
         }
-        if (mixes) {
-            multiply_plainly(kind, vectors, quad_word(at, r, word + 2 * RUN_WORDS), columns[2],
-                             sums[r]);
+        if (GROUP_RUNS(kind) == 3 && (r + 1) % QUAD_ROWS == 0) {
+            multiply_plainly(kind, r + 1 - QUAD_ROWS, r + 1, vectors, at, 2 * RUN_WORDS, sums);
         }
-    }
-    if (GROUP_RUNS(kind) == 3 && !mixes) {
-        multiply_single_word(kind, rows, vectors, at, word + 2 * RUN_WORDS, sums);
     }
 }
 
@@ -297,14 +289,15 @@ INLINE void add_words(product_kind kind, int rows, int vectors, bool pairs, cons
     weight_fetcher ahead = *fetcher;
     while (at.weights != groups_end) {
         fetch_step(&ahead);
-        UNROLL for (int word = 0; word < RUN_WORDS; word++) {
-            multiply_runs(kind, rows, vectors, &at, word, sums);
+        UNROLL_RUN for (int word = 0; word < RUN_WORDS; word++) {
+            multiply_runs(kind, rows, vectors, &at, sums);
+            advance(&at, rows, vectors, 1);
         }
-        advance(&at, rows, vectors, (int)group_words);
+        advance(&at, rows, vectors, (int)group_words - RUN_WORDS);
     }
     *fetcher = ahead;
     for (; at.weights != end; advance(&at, rows, vectors, 1)) {
-        multiply_single_word(kind, rows, vectors, &at, 0, sums);
+        multiply_plainly(kind, 0, rows, vectors, &at, 0, sums);
     }
 }
 
