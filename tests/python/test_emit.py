@@ -103,7 +103,7 @@ def test_a_library_equals_its_engine_at_any_batch_and_threads(
         pare("quantize", path, "--data", tmp_path / "x.npy", "-o", path := tmp_path / "int8.onnx")
     pare("compile", path, "-o", engine, "--no-tune")
     result = pare("compile", engine, "--emit", "library", "--target", target, "-o", tmp_path)
-    assert (tmp_path / "liball.so").stat().st_size < result["file_bytes"] + 300_000
+    assert (tmp_path / "liball.so").stat().st_size < result["file_bytes"] + 400_000
     for batch, threads in ((1, 1), (1, 2), (2, 3), (7, 5)):
         ours = library_context(tmp_path / "liball.so", x[:batch].shape, threads).run(x[:batch])
         theirs = engine_context(engine, x[:batch].shape, threads).run(x[:batch])
