@@ -144,7 +144,7 @@ accept: everything arm peers argo
 	@$(INSTALL) dataset-fashion-mnist dpkg-dev file git qemu-user time
 	PARE_BUILD=$(BUILD) PYTEST="$(PYTHON) -m pytest" scripts/accept.sh $(ONLY)
 	grep -qw avx512_bf16 /proc/cpuinfo || \
-	    tests/emulate/avx512.sh $(BUILD)/test_engine $(BUILD)/test_binary $(BUILD)/test_train_backend
+	    tests/emulate/avx512.sh $(addprefix $(BUILD)/test_,engine products binary train_backend)
 
 $(VENV)/bench/installed: bench/requirements.txt $(VENV)/tests.installed
 	$(PYTHON) -m venv $(@D)

@@ -59,6 +59,8 @@ busybox mount -t devtmpfs devtmpfs /dev
 exec </dev/null >/dev/ttyS1 2>&1
 busybox stty -F /dev/ttyS1 raw 115200
 $(for name in "${!PARE_@}" "${!ONEDNN_@}"; do printf 'export %s=%q\n' "$name" "${!name}"; done)
+# Under Bochs, binding a symbol on its first call can fault as it restores the vector registers.
+export LD_BIND_NOW=1
 cd $(printf %q "$root")
 status=125
 if busybox grep -q avx512_vnni /proc/cpuinfo; then

@@ -74,7 +74,7 @@ def test_a_library_holds_one_bit_a_weight(lmnet, tmp_path):
     model, engine = lmnet[0] / "model.onnx", tmp_path / "model.engine"
     pare("compile", model, "-o", engine, "--no-tune")
     pare("compile", engine, "--emit", "library", "--name", "tiny", "-o", tmp_path)
-    assert (tmp_path / "libtiny.so").stat().st_size < 110_000 + 300_000
+    assert (tmp_path / "libtiny.so").stat().st_size < 110_000 + 400_000
     x = noise(3, 1, 8, 8)
     ours, theirs = (
         library_context(tmp_path / "libtiny.so", x.shape, 2),

@@ -4,6 +4,12 @@
 
 #include "kernels/generic/vector.h"
 
+/* Every x86-64 has these, and without them the integer kernels are five times as large. */
+#if defined(__SSE2__) && LANES == 4
+#include <emmintrin.h>
+#define USES_SSE2
+#endif
+
 INLINE words low_shorts(words vector) {
     return (words)((ints)(vector << 16) >> 16);
 }
@@ -26,8 +32,12 @@ INLINE words multiply_add(product_kind kind, words sum, words input, words weigh
         }
         return sum;
     }
+#ifdef USES_SSE2
+    return sum + (words)_mm_madd_epi16((__m128i)input, (__m128i)weights);
+#else
     return sum + low_shorts(input) * low_shorts(weights) +
            high_shorts(input) * high_shorts(weights);
+#endif
 }
 
 INLINE floats larger(floats a, floats b) {
@@ -60,20 +70,29 @@ INLINE ints load_bytes_as_ints(const uint8_t *source) {
 }
 
 INLINE shorts load_bytes_as_shorts(const uint8_t *source) {
-    shorts vector = {0};
-    UNROLL for (int i = 0; i < 2 * LANES; i++) {
-        vector[i] = source[i];
-    }
-    return vector;
+    typedef uint8_t half_octets __attribute__((vector_size(VECTOR_BYTES / 2)));
+    half_octets bytes;
+    memcpy(&bytes, source, sizeof bytes);
+    return __builtin_convertvector(bytes, shorts);
 }
 
 INLINE words pack(const ints *vectors, int count, shorts zero_point) {
+#ifdef USES_SSE2
+    __m128i halves[2];
+    UNROLL for (int i = 0; i < 2; i++) {
+        const __m128i both = _mm_packs_epi32((__m128i)vectors[MIN(2 * i, count - 1)],
+                                             (__m128i)vectors[MIN(2 * i + 1, count - 1)]);
+        halves[i] = _mm_adds_epi16(both, (__m128i)zero_point);
+    }
+    return (words)_mm_packus_epi16(halves[0], halves[1]);
+#else
     octets bytes = {0};
     for (int i = 0; i < count * LANES; i++) {
         int32_t value = vectors[i / LANES][i % LANES] + zero_point[0];
         bytes[i] = (uint8_t)CLAMP(value, 0, UINT8_MAX);
     }
     return (words)bytes;
+#endif
 }
 
 INLINE words translate(const uint8_t table[256], words bytes) {
