@@ -31,15 +31,13 @@ typedef enum kernel_group {
     GROUP_ATTENTION = 1 << 11,
     GROUP_IMAGE_NORM = 1 << 12,
     GROUP_REDUCE = 1 << 13,
-    GROUP_SAMPLE = 1 << 14,
-    GROUP_RECURRENT = 1 << 15,
-    GROUP_UNARY = 1 << 16,
-    GROUP_SELECT = 1 << 17,
-    GROUP_COPY = 1 << 18,
-    GROUP_CHAIN = 1 << 19,
-    GROUP_SPARSE_BLOCKS = 1 << 20,
-    GROUP_NARROW = 1 << 25,
-    GROUP_PAIRED = 1 << 26, /* Moved up by the kind of product. */
+    GROUP_RECURRENT = 1 << 14,
+    GROUP_UNARY = 1 << 15,
+    GROUP_SELECT = 1 << 16,
+    GROUP_CHAIN = 1 << 17,
+    GROUP_SPARSE_BLOCKS = 1 << 18,
+    GROUP_NARROW = 1 << 19,
+    GROUP_PAIRED = 1 << 20, /* Moved up by the kind of product. */
     GROUPS_PAIRED = 15 * GROUP_PAIRED,
 } kernel_group;
 

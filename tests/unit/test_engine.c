@@ -112,7 +112,8 @@ static void layers_of_many_tasks_agree(void **state) {
     } cases[] = {{3, 9, 70, 61, 3, 1},  {70, 5, 33, 40, 1, 1},  {130, 131, 3, 5, 3, 1},
                  {2, 3, 1, 1500, 3, 1}, {3, 35, 45, 38, 7, 2},  {4, 8, 9, 30, 7, 2},
                  {1, 70, 20, 5, 7, 2},  {19, 70, 30, 27, 3, 2}, {5, 9, 21, 18, 4, 2},
-                 {3, 16, 19, 22, 5, 2}, {3, 17, 30, 24, 6, 2},  {17, 8, 13, 9, 8, 2}};
+                 {3, 16, 19, 22, 5, 2}, {3, 17, 30, 24, 6, 2},  {17, 8, 13, 9, 8, 2},
+                 {7, 20, 11, 14, 2, 1}, {6, 9, 10, 7, 4, 1}};
     for (size_t i = 0; i < ARRAY_COUNT(cases); i++) {
         sketch net = sketch_start(i, cases[i].channels, cases[i].height, cases[i].width);
         window_axis axis = {.kernel = cases[i].kernel, .stride = cases[i].stride, .dilation = 1};

@@ -78,9 +78,8 @@ typedef struct convolution_method {
 extern const convolution_method bfloat16_method, depthwise_method, depthwise_square_method,
     direct_method, lookup_method, narrow_method, paired_method, popcount_method, sparse_deep_method,
     sparse_method, winograd2_method, winograd4_method, winograd_folded_method,
-    winograd_strided_method, winograd4_strided_method, winograd2_paired_method,
-    winograd4_paired_method, winograd_strided_paired_method, winograd4_strided_paired_method,
-    winograd2_bfloat16_method;
+    winograd_strided_method, winograd2_paired_method, winograd4_paired_method,
+    winograd_strided_paired_method, winograd_folded_paired_method, winograd2_bfloat16_method;
 
 /* Whether the binary methods take a Conv of this shape. */
 bool binary_takes_shape(const graph_node *conv);

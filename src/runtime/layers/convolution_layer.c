@@ -31,11 +31,10 @@ static const convolution_method *const convolution_methods[] = {&direct_method,
                                                                 &popcount_method,
                                                                 &paired_method,
                                                                 &narrow_method,
-                                                                &winograd4_strided_method,
                                                                 &winograd2_paired_method,
                                                                 &winograd4_paired_method,
                                                                 &winograd_strided_paired_method,
-                                                                &winograd4_strided_paired_method,
+                                                                &winograd_folded_paired_method,
                                                                 &winograd2_bfloat16_method};
 
 /* A planned layer's details. */

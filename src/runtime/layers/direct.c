@@ -1,8 +1,8 @@
 /* Direct convolution. With channels last, the taps of a kernel row are adjacent in memory, so a
  * filter is a few long segments and the product reads the image where it lies. Only padding, or a
  * change of type, makes a task first copy the rows that it needs. */
-#include "ops/half.h"
-#include "runtime/layers/convolution.h"
+#include "runtime/layers/direct.h"
+
 #include "runtime/layers/narrow.h"
 #include "runtime/layers/pairing.h"
 
@@ -29,46 +29,6 @@ enum {
     NARROW
 };
 
-typedef struct narrow_pieces {
-    const narrow_piece *items;
-    size_t count;
-} narrow_pieces;
-
-typedef struct direct_job {
-    convolution layer;
-    product_kind kind;
-    multiply_fn *multiply;
-    void (*convert)(const void *input, size_t count, void *output); /* NULL to copy as it is. */
-    size_t element_bytes; /* Of the image, or of its copy. So are the next. */
-    size_t pixel_bytes;
-    bool copies_input;
-    size_t row_bytes;
-
-    size_t segment_taps;
-    size_t segment_words;
-    size_t *segment_offsets;
-
-    /* For a layer that maps pixel to pixel, and so takes its batch as one image: those of any run.
-     */
-    size_t *pixel_offsets;
-
-    panel_set panels; /* Of one group. */
-    char *weights;
-    narrow_pieces *pieces; /* For narrow products: those of each panel. */
-
-    const paired_kernels *paired; /* NULL for other products. */
-    row_packing packing;          /* All but the rows. */
-    size_t packed_pixels;
-    size_t packed_at;
-
-    bool is_large; /* Its output has several panels, and is too much for the cache. */
-    size_t image_pixels;
-    task_grid grid;
-    size_t task_pixels; /* At most. */
-    size_t offsets_at;  /* In the scratch. */
-    size_t copy_at;
-} direct_job;
-
 static bool has_padding(const window_axis *axis) {
     return axis->pad_begin > 0 || window_extent(axis) > axis->input;
 }
@@ -76,10 +36,6 @@ static bool has_padding(const window_axis *axis) {
 static bool is_pointwise(const window_axis *axis) {
     return axis->kernel == 1 && axis->stride == 1 && axis->pad_begin == 0 &&
            axis->output == axis->input;
-}
-
-static size_t weight_element_bytes(const direct_job *job) {
-    return WORD_BYTES / product_depth(job->kind);
 }
 
 static direct_job describe_direct(const convolution *layer, int variant) {
@@ -99,7 +55,7 @@ static direct_job describe_direct(const convolution *layer, int variant) {
         job.convert = row->convert;
     }
     job.element_bytes =
-        job.convert != NULL ? weight_element_bytes(&job) : convolution_input_bytes(layer);
+        job.convert != NULL ? direct_weight_element_bytes(&job) : convolution_input_bytes(layer);
 
     /* In a slice, the taps of a kernel row are not adjacent. */
     const bool is_slice =
@@ -114,7 +70,7 @@ static direct_job describe_direct(const convolution *layer, int variant) {
     job.segment_taps = layer->groups == 1 && frame->x.dilation == 1 ? frame->x.kernel : 1;
     job.packing.segment_count = (size_t)frame->y.kernel * frame->x.kernel / job.segment_taps;
     job.packing.segment_bytes =
-        job.segment_taps * (layer->channels / layer->groups) * weight_element_bytes(&job);
+        job.segment_taps * (layer->channels / layer->groups) * direct_weight_element_bytes(&job);
     job.packing.widens = job.kind == PRODUCT_INT16;
     job.segment_words = (job.packing.segment_bytes + WORD_BYTES - 1) / WORD_BYTES;
     job.panels = variant == PAIRED ? pairing_panels(layer->work, layer->filters,
@@ -122,11 +78,6 @@ static direct_job describe_direct(const convolution *layer, int variant) {
                                    : panel_set_of(row, layer->filters / layer->groups,
                                                   job.packing.segment_count, job.segment_words);
     return job;
-}
-
-static char *panel_weights(const direct_job *job, size_t group, const panel *columns) {
-    return job->weights + group * job->panels.bytes +
-           columns->first_filter * job->panels.column_bytes;
 }
 
 static bool suits_pairs(const convolution *layer) {
@@ -276,7 +227,7 @@ static void multiply_panels(const direct_job *job, product next, span indices, s
         panel columns = panel_of(&job->panels, index % job->panels.count);
         size_t panel_bytes = columns.columns * job->panels.column_bytes;
         next.input = input + group * (layer->channels / layer->groups) * job->element_bytes;
-        next.weights = panel_weights(job, group, &columns);
+        next.weights = direct_panel_weights(job, group, &columns);
         next.vector_count = columns.vector_count;
         next.has_paired_tail = columns.has_paired_tail;
         if (job->pieces != NULL) {
@@ -373,84 +324,6 @@ static void direct_rows(const void *state, const strip *rows, int worker) {
     }
 }
 
-/* One tap of a filter, for all its channels. */
-static void copy_weights(const direct_job *job, size_t filter, size_t first, size_t step,
-                         size_t count, void *target) {
-    const float *floats = (const float *)job->layer.weights + (job->layer.is_integer ? 0 : first);
-    const int8_t *bytes = (const int8_t *)job->layer.weights + first;
-    int shift = job->layer.weight_shifts == NULL ? 0 : job->layer.weight_shifts[filter];
-    for (size_t c = 0; c < count && job->kind == PRODUCT_FLOAT; c++) {
-        ((float *)target)[c] = floats[c * step];
-    }
-    for (size_t c = 0; c < count && job->kind == PRODUCT_BFLOAT16; c++) {
-        ((uint16_t *)target)[c] = bfloat16_narrow(floats[c * step]);
-    }
-    for (size_t c = 0; c < count && job->kind == PRODUCT_INT16; c++) {
-        ((int16_t *)target)[c] = (int16_t)(bytes[c * step] + shift);
-    }
-    if (job->kind == PRODUCT_BYTES && step == 1) {
-        memcpy(target, bytes, count);
-    } else if (job->kind == PRODUCT_BYTES) {
-        for (size_t c = 0; c < count; c++) {
-            ((int8_t *)target)[c] = bytes[c * step];
-        }
-    }
-}
-
-/* Puts a filter in the order of its segments: channels last, each segment padded to whole words. */
-static void arrange_filter(const direct_job *job, size_t filter, char *column) {
-    size_t channels = job->layer.channels / job->layer.groups;
-    size_t taps = job->packing.segment_count * job->segment_taps;
-    column += job->paired != NULL ? PANEL_HEADER_WORDS * WORD_BYTES : 0;
-    for (size_t index = 0; index < taps; index++) {
-        copy_weights(job, filter, filter * channels * taps + index, taps, channels,
-                     column + index / job->segment_taps * job->segment_words * WORD_BYTES +
-                         index % job->segment_taps * channels * weight_element_bytes(job));
-    }
-}
-
-static void pack_weights(plan *work, direct_job *job) {
-    const convolution *layer = &job->layer;
-    arena scratch = {0};
-    char *filters = arena_allocate(
-        &scratch, job->panels.widest * job->panels.column_bytes + KERNEL_SLACK_BYTES, 1);
-    job->weights =
-        arena_allocate(&work->memory, layer->groups * job->panels.bytes + KERNEL_SLACK_BYTES, 1);
-    const size_t words = job->panels.column_bytes / WORD_BYTES;
-    narrow_piece *pieces =
-        job->pieces != NULL ? arena_allocate(&scratch, words, sizeof *pieces) : NULL;
-    work->memory.failed |= scratch.failed;
-    for (size_t index = 0; !work->memory.failed && index < layer->groups * job->panels.count;
-         index++) {
-        size_t group = index / job->panels.count;
-        panel columns = panel_of(&job->panels, index % job->panels.count);
-        for (size_t i = 0; i < columns.filter_count; i++) {
-            arrange_filter(job, group * job->panels.filters + columns.first_filter + i,
-                           filters + i * job->panels.column_bytes);
-        }
-        work->kernels->floats.transpose(filters, (block_size){columns.filter_count, words, words},
-                                        panel_weights(job, group, &columns), columns.columns);
-        panel_pack(&job->panels, &columns, panel_weights(job, group, &columns));
-        if (job->pieces != NULL) {
-            const size_t count =
-                narrow_cut(&job->panels, &columns, job->segment_offsets,
-                           (int8_t *)panel_weights(job, group, &columns), layer->input_top, pieces);
-            job->pieces[index] =
-                (narrow_pieces){arena_copy(&work->memory, pieces, count, sizeof *pieces), count};
-        }
-    }
-    arena_release(&scratch);
-    if (job->paired != NULL && !work->memory.failed) {
-        const paired_matrix matrix = {job->kind,
-                                      &job->panels,
-                                      job->weights,
-                                      .filter_bytes = job->panels.column_bytes,
-                                      .largest_input = UINT8_MAX,
-                                      .shifts = job->packing.shifts};
-        job->packing.word_scales = pairing_prepare(work, &matrix);
-    }
-}
-
 /* Returns the number of tasks. */
 static size_t lay_out_tasks(plan *work, direct_job *job) {
     const convolution *layer = &job->layer;
@@ -517,7 +390,7 @@ static void direct_prepare(plan *work, const convolution *layer, int variant,
     } else if (variant == PAIRED && job.kind == PRODUCT_BYTES) {
         narrow_can_pair(layer, &job.packing.shifts);
     }
-    pack_weights(work, &job);
+    direct_pack_weights(work, &job);
     info->product = variant == NARROW ? PRODUCT_INT16 : job.kind;
     operation next = {.info = *info,
                       .task = direct_task,

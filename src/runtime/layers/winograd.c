@@ -27,28 +27,26 @@
 /* With fewer channels in a group, the transforms cost more than they save. */
 #define GROUP_LEAST_CHANNELS 16
 
-/* A method's variant is one of the shapes, with any of the flags after them. */
+/* A method's variant is any of these flags. */
 enum {
-    SMALL_TILES, /* 3x3 filters of stride 1, */
-    LARGE_TILES,
-    SMALL_STRIDED_TILES, /* 3x3 and 4x4 ones of stride 2, */
-    LARGE_STRIDED_TILES,
-    FOLDED, /* and larger ones of stride 2. */
-    SHAPE_MASK = 7,
-    IN_PAIRS = 8,
-    IN_BFLOAT16 = 16,
+    SMALL_TILES = 0,
+    LARGE_TILES = 1,
+    STRIDED = 2,
+    IN_PAIRS = 4,
+    IN_BFLOAT16 = 8,
 };
 
-static winograd_kind kind_of_variant(const convolution *layer, int variant) {
-    static const winograd_kind kinds[] = {WINOGRAD_2_3, WINOGRAD_4_3, WINOGRAD_2_2, WINOGRAD_4_2,
-                                          WINOGRAD_3_4};
-    return (variant & SHAPE_MASK) == FOLDED && layer->frame.x.kernel < 7
-               ? WINOGRAD_4_3
-               : kinds[variant & SHAPE_MASK];
+static int stride_of_variant(int variant) {
+    return (variant & STRIDED) != 0 ? 2 : 1;
 }
 
-static int stride_of_variant(int variant) {
-    return (variant & SHAPE_MASK) >= SMALL_STRIDED_TILES ? 2 : 1;
+/* The form for the layer's taps after folding, or else one with other taps. */
+static winograd_kind kind_of_variant(const convolution *layer, int variant) {
+    const int64_t taps = divide_up(layer->frame.x.kernel, stride_of_variant(variant));
+    if ((variant & LARGE_TILES) == 0) {
+        return taps == 2 ? WINOGRAD_2_2 : WINOGRAD_2_3;
+    }
+    return taps == 2 ? WINOGRAD_4_2 : taps == 3 ? WINOGRAD_4_3 : WINOGRAD_3_4;
 }
 
 static product_kind product_of_variant(const convolution *layer, int variant) {
@@ -504,18 +502,17 @@ static void winograd_prepare(plan *work, const convolution *layer, int variant,
 const convolution_method winograd2_method = WINOGRAD_METHOD("winograd2", SMALL_TILES);
 const convolution_method winograd4_method = WINOGRAD_METHOD("winograd4", LARGE_TILES);
 const convolution_method winograd_strided_method =
-    WINOGRAD_METHOD("winograd_strided", SMALL_STRIDED_TILES);
-const convolution_method winograd4_strided_method =
-    WINOGRAD_METHOD("winograd4_strided", LARGE_STRIDED_TILES);
-const convolution_method winograd_folded_method = WINOGRAD_METHOD("winograd_folded", FOLDED);
+    WINOGRAD_METHOD("winograd_strided", STRIDED | SMALL_TILES);
+const convolution_method winograd_folded_method =
+    WINOGRAD_METHOD("winograd_folded", STRIDED | LARGE_TILES);
 const convolution_method winograd2_paired_method =
     WINOGRAD_METHOD("winograd2_paired", SMALL_TILES | IN_PAIRS);
 const convolution_method winograd4_paired_method =
     WINOGRAD_METHOD("winograd4_paired", LARGE_TILES | IN_PAIRS);
 const convolution_method winograd_strided_paired_method =
-    WINOGRAD_METHOD("winograd_strided_paired", SMALL_STRIDED_TILES | IN_PAIRS);
-const convolution_method winograd4_strided_paired_method =
-    WINOGRAD_METHOD("winograd4_strided_paired", LARGE_STRIDED_TILES | IN_PAIRS);
+    WINOGRAD_METHOD("winograd_strided_paired", STRIDED | SMALL_TILES | IN_PAIRS);
+const convolution_method winograd_folded_paired_method =
+    WINOGRAD_METHOD("winograd_folded_paired", STRIDED | LARGE_TILES | IN_PAIRS);
 
 /* Larger tiles would multiply the error of bf16 by ten. */
 const convolution_method winograd2_bfloat16_method =
