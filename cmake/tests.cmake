@@ -4,7 +4,7 @@ pkg_check_modules(CMOCKA REQUIRED IMPORTED_TARGET cmocka)
 file(GLOB support_sources CONFIGURE_DEPENDS tests/support/*.c)
 add_library(test_support STATIC ${support_sources})
 # No function that takes wide vectors is called from another file.
-set_source_files_properties(tests/support/wide_kernels.c PROPERTIES COMPILE_OPTIONS "-Wno-psabi;-O2")
+set_source_files_properties(tests/support/wide_kernels.c tests/support/sparse_wide.c PROPERTIES COMPILE_OPTIONS "-Wno-psabi;-O2")
 target_include_directories(test_support PUBLIC tests)
 target_link_libraries(test_support PUBLIC pare_cli PkgConfig::CMOCKA)
 target_compile_definitions(test_support PUBLIC FIXTURE_FOLDER="${PROJECT_SOURCE_DIR}/tests/fixtures")

@@ -1,7 +1,5 @@
 /* The sparse kernels on 16 lanes of plain C, shaped as those of AVX-512. */
 
-#pragma GCC diagnostic ignored "-Wpsabi"
-
 /* Without forced inlining, this compiles in seconds. */
 #ifndef PARE_SANITIZE
 #define PARE_SANITIZE
