@@ -94,7 +94,7 @@ INLINE void run_pass(pass_variant variant, const winograd_form *form, winograd_p
         const size_t end = start + pass.vector_count * read_bytes;
         char *output = pass.output;
         for (size_t offset = start; offset != end; offset += read_bytes, output += VECTOR_BYTES) {
-            words before[WINOGRAD_SIDE_LIMIT];
+            words before[WINOGRAD_SIDE_LIMIT] = {0};
             words after[WINOGRAD_SIDE_LIMIT] = {0};
             UNROLL for (int i = 0; i < side; i++) {
                 const char *source = pass.inputs[i] + offset;
