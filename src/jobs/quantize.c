@@ -259,16 +259,20 @@ static pare_status narrow_layers(quantization *job, pare_error *error) {
 /* For a model that is within the tolerance with every layer in integers. */
 static pare_status spend_error_on_speed(quantization *job, double tolerance, pare_error *error) {
     const double least = difference_relative(&job->difference);
-    const bool is_fast = job->scheme.is_fast;
-    job->budget = fmin(
-        tolerance, is_fast ? fmin(CONVENTIONAL_SHARE * job->conventional_error, FAST_GROWTH * least)
-                           : INFINITY);
-    const double growth = is_fast ? FAST_ATTENTION_GROWTH : ATTENTION_GROWTH;
-    job->search = (float_search){.measure = measure_error,
-                                 .user = &job->exact,
-                                 .drop_limit = 100 * fmin(job->budget, growth * least)};
+    job->budget =
+        fmin(tolerance, fmin(CONVENTIONAL_SHARE * job->conventional_error, FAST_GROWTH * least));
+    const bool has_room = job->scheme.is_fast && least <= job->budget;
+    if (job->scheme.is_fast && !has_room) {
+        log_note("at 8 bits the outputs are %s off already, so no layer becomes narrow; --max-drop "
+                 "sets another budget",
+                 percent_text(least).text);
+    }
+    const double attention_limit = has_room ? fmin(job->budget, FAST_ATTENTION_GROWTH * least)
+                                            : fmin(tolerance, ATTENTION_GROWTH * least);
+    job->search = (float_search){
+        .measure = measure_error, .user = &job->exact, .drop_limit = 100 * attention_limit};
     TRY(round_attention(job, error));
-    if (is_fast) {
+    if (has_room) {
         job->search.drop_limit = 100 * job->budget;
         TRY(narrow_layers(job, error));
     }
@@ -281,8 +285,11 @@ static pare_status keep_within_tolerance(quantization *job, pare_error *error) {
     if (difference_relative(&job->difference) <= tolerance) {
         return spend_error_on_speed(job, tolerance, error);
     }
-    log_note("with every layer in integers the outputs would be %s off, so the worst stay in float",
-             percent_text(difference_relative(&job->difference)).text);
+    log_note(
+        "with every layer in integers the outputs would be %s off, so the worst stay in float%s",
+        percent_text(difference_relative(&job->difference)).text,
+        job->scheme.is_fast ? " and none becomes narrow" : "");
+    job->budget = tolerance;
     job->search = (float_search){.measure = measure_error,
                                  .user = &job->exact,
                                  .drop_limit = 100 * tolerance,
@@ -484,6 +491,9 @@ static pare_status quantize(quantization *job, json_t **result, pare_error *erro
     const model *source = &job->source.model;
     TRY(prepared_model_open(&request->source, &job->source, error));
     job->samples = request->source.samples.path != NULL ? &job->source.data.source : NULL;
+    if (request->source.cache_path == NULL) {
+        TRY(quant_postpone_upsampling(&job->source.model, &job->source.profile, error));
+    }
     job->is_excluded =
         arena_allocate(&source->graph->memory, source->graph->node_count, sizeof(bool));
 
@@ -508,7 +518,7 @@ static pare_status quantize(quantization *job, json_t **result, pare_error *erro
 
 pare_status job_quantize(const quantize_request *request, json_t **result, pare_error *error) {
     quantization job = {request, request->source.model.thread_count, .scheme = request->scheme};
-    job.scheme.shares_ranges = true;
+    job.scheme.shares_ranges = job.scheme.bounds_pairs = true;
     job.scheme.is_fast = VALUE_OR(request->is_fast, false);
     job.scheme.corrects_biases = VALUE_OR(request->corrects_biases, true);
     const pare_status status = quantize(&job, result, error);

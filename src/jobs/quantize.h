@@ -10,7 +10,7 @@
 typedef struct quantize_request {
     calibration_request source;
     const char *output_path;
-    quant_scheme scheme; /* All but corrects_biases, is_fast and shares_ranges. */
+    quant_scheme scheme; /* The job sets the flags after reduces_range. */
     text_span excluded;  /* Nodes to leave in float: by name, pattern or operator. */
 
     /* Both are on where the channels' statistics are known; if set, those must be. */

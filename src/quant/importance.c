@@ -17,7 +17,7 @@
 /* Large values come in clusters, and their errors add up where those of rounding cancel. These
  * factors gave ResNets and the networks above their least error on unseen images. Around a smooth
  * activation, where no zeros are exact, rounding costs more and so a tail counts for less. */
-#define TAIL_FACTOR 64
+#define TAIL_FACTOR 32
 #define CURVE_TAIL_FACTOR 4
 #define BODY_FACTOR 2
 

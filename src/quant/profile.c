@@ -1,6 +1,7 @@
 /* Finds each tensor's channels, and the activations among the nodes. */
 #include "quant/profile.h"
 
+#include "compiler/upsampling.h"
 #include "fuse/curve.h"
 #include "graph/measure.h"
 #include "passes/dense.h"
@@ -11,6 +12,10 @@
 #include <string.h>
 
 #define UNEVEN_RATIO 16
+
+/* Postponed upsampling adds sums and roundings, and so must leave at most this share of the MACs.
+ */
+#define POSTPONED_SHARE 0.8
 
 bool layer_is_quantizable(const graph_node *node) {
     if (layer_weights(node) == NULL || rules_of(node)->quant_rule != QUANT_WEIGHTED ||
@@ -223,6 +228,30 @@ pare_status quant_prepare(model *subject, quant_profile *out, pare_error *error)
         mark_gate_inputs(out, network->nodes[i]);
     }
     return PARE_OK;
+}
+
+pare_status quant_postpone_upsampling(model *subject, quant_profile *profile, pare_error *error) {
+    const graph *network = subject->graph;
+    bool has_resize = false;
+    for (size_t i = 0; i < network->node_count; i++) {
+        has_resize |= network->nodes[i]->op == &op_resize;
+    }
+    if (!has_resize) {
+        return PARE_OK;
+    }
+    model trial;
+    pare_status status;
+    TRY_OR_DONE(model_clone(subject, CLONE_COPY_CONSTANTS, &trial, error));
+    TRY_OR_DONE(model_infer_typical(&trial, error));
+    TRY_OR_DONE(upsampling_postpone(trial.graph, error));
+    if ((double)graph_measure(trial.graph).macs <
+        POSTPONED_SHARE * (double)graph_measure(network).macs) {
+        TRY_OR_DONE(upsampling_postpone(subject->graph, error));
+        status = quant_prepare(subject, profile, error);
+    }
+done:
+    model_release(&trial);
+    return status;
 }
 
 bool node_sets_scale(const quant_profile *profile, const graph_node *node) {

@@ -88,6 +88,11 @@ typedef struct quant_profile {
 /* The same model always gives the same profile. Each observed tensor has a range, of zeros. */
 pare_status quant_prepare(model *subject, quant_profile *out, pare_error *error);
 
+/* Where it saves a good share of a prepared model's work, puts 1x1 convolutions before upsampling,
+ * as the compiler does only for float layers, and prepares the model again. No cache fits it then.
+ */
+pare_status quant_postpone_upsampling(model *subject, quant_profile *profile, pare_error *error);
+
 static inline tensor_profile *profile_of(const quant_profile *profile, const graph_value *value) {
     return &profile->tensors[value->index];
 }

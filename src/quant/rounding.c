@@ -72,11 +72,30 @@ static float round_within(float steps, integer_bounds bounds) {
     return round_small(CLAMP(steps, bounds.low, bounds.high));
 }
 
+/* Without VNNI, other runtimes add the products of two adjacent channels in 16 bits. The lean form
+ * fills its bytes so well that this would often saturate. It cannot if the sum of the two weights
+ * fits a byte too, which costs them about a third of a bit. */
+static value_range pair_extremes(const rounder *job, size_t filter) {
+    const layer_view *layer = &job->layer;
+    const quant_scheme *scheme = job->choices->scheme;
+    const bool can_saturate = scheme->bounds_pairs && job->choices->places.is_lean &&
+                              job->limit == WEIGHT_LIMIT && !scheme->has_asymmetric_weights;
+    value_range sums = {0, 0};
+    for (size_t channel = 1; channel < layer->channels && can_saturate; channel += 2) {
+        const float *even = layer->weights + layer_kernel_at(layer, filter, channel - 1);
+        const float *odd = layer->weights + layer_kernel_at(layer, filter, channel);
+        for (size_t tap = 0; tap < layer->taps; tap++) {
+            sums = range_union(sums, (value_range){even[tap] + odd[tap], even[tap] + odd[tap]});
+        }
+    }
+    return sums;
+}
+
 static void find_extremes(rounder *job) {
     const layer_view *layer = &job->layer;
     float poison = 0; /* Becomes NaN once any weight is not finite. */
     for (size_t filter = 0; filter < layer->filters; filter++) {
-        value_range own = {0, 0};
+        value_range own = pair_extremes(job, filter);
         for (size_t channel = 0; channel < layer->channels; channel++) {
             const float *kernel = layer->weights + layer_kernel_at(layer, filter, channel);
             for (size_t tap = 0; tap < layer->taps; tap++) {

@@ -14,6 +14,7 @@ from test_quantize import (
     quantize,
     residual_network,
     start_sketch,
+    weights_of,
 )
 from test_transformers import GELUS, INPUTS, write_transformer
 
@@ -68,6 +69,9 @@ def test_a_gated_network_rounds_only_what_is_stored(tmp_path):
     assert error_of(lean, source) < min(0.03, error_of(fused, source) / 2)
     (actual,) = run_pare(lean, UNSEEN, folder=tmp_path)
     assert rms_error(actual, run_onnxruntime(lean, UNSEEN)) < 0.005
+    for weights in (w.astype(int) for w in weights_of(lean) if w.dtype == np.int8):
+        pairs = weights.shape[1] // 2 * 2
+        assert np.abs(weights[:, 0:pairs:2] + weights[:, 1:pairs:2]).max(initial=0) <= 130
 
 
 def test_biases_make_up_for_a_common_value_between_two_levels(tmp_path):
@@ -105,11 +109,8 @@ def test_fast_narrows_layers_within_its_budget(network, tmp_path):
 
 
 def test_openvino_runs_narrow_layers_and_scales_for_each_channel(tmp_path):
-    """Without VNNI, OpenVINO's sums of products saturate unless the weights are small."""
     source = gated_network(tmp_path / "float.onnx")
-    paths = [
-        quantize(source, flag, name=f"{flag[2:]}.onnx")[0] for flag in ("--fast", "--reduce-range")
-    ]
+    paths = [quantize(source, flag, name=f"{flag[2:]}.onnx")[0] for flag in ("--fast", "--no-fast")]
     for path, theirs in zip(paths, run_openvino(paths, UNSEEN), strict=True):
         assert rms_error(theirs, run_pare(path, UNSEEN, folder=tmp_path)[0]) < 0.02, path.name
 
@@ -159,3 +160,17 @@ def test_fast_refuses_other_integers(option, tmp_path):
     np.save(tmp_path / "seen.npy", SEEN)
     options = ["--data", "seen.npy", "--fast", *option.split(), "-o", "q.onnx"]
     assert "--fast chooses" in pare_error("quantize", source, *options, status=2, cwd=tmp_path)
+
+
+def test_a_wide_layer_goes_before_its_upsampling(tmp_path):
+    sketch = start_sketch()
+    small = sketch.node("Relu", sketch.conv("x", 64))
+    large = sketch.node("Resize", small, "", [1.0, 1.0, 4.0, 4.0], mode="linear", size=(64, 48, 52))
+    top = sketch.conv(sketch.node("Relu", sketch.conv(large, 64)), 2)
+    source = sketch.save(tmp_path / "float.onnx", [top])
+    path, result = quantize(source)
+    order = [n.op_type for n in onnx.load(path).graph.node if n.op_type in ("Conv", "Resize")]
+    assert order == ["Conv", "Conv", "Resize", "Conv"] and result["float_layers"] == []
+    pare("calibrate", source, "--data", tmp_path / "seen.npy", "-o", cache := tmp_path / "cache")
+    unmoved, _ = quantize(source, "--calibration", cache, name="unmoved.onnx")
+    assert error_of(path, source) < 1.5 * error_of(unmoved, source) < 0.1
