@@ -129,9 +129,9 @@ static void drop_empty_ranges(const graph *network, const quant_profile *profile
 
 static pare_status place(quantization *job, pare_error *error) {
     graph *network = job->source.model.graph;
-    job->choices = (quant_choices){.profile = &job->source.profile, .scheme = &job->scheme};
-    TRY(quant_place(network, &job->source.profile, &job->scheme, job->is_excluded,
-                    &job->choices.places, error));
+    quant_placement places;
+    TRY(quant_place(network, &job->source.profile, &job->scheme, job->is_excluded, &places, error));
+    job->choices = (quant_choices){&job->source.profile, &job->scheme, places, NULL};
     for (size_t i = 0; i < network->node_count; i++) {
         if (job->choices.places.runs_in_integers[i]) {
             return PARE_OK;

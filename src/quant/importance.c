@@ -185,7 +185,7 @@ static double squared_slope(const estimator *job, const graph_node *node, size_t
     }
     if (node_sets_scale(job->profile, node) && result->channels != NULL) {
         return result->channels[channel].variance /
-               fmax(profile_channel(own, channel).variance, FLT_MIN);
+               (double)fmaxf(profile_channel(own, channel).variance, FLT_MIN);
     }
     return node->op->pooling == POOLING_AVERAGE ? result->pixel_count / own->pixel_count : 1;
 }

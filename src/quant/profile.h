@@ -58,8 +58,8 @@ typedef struct tensor_profile {
      * image is multiplied: squeeze-and-excite. */
     bool is_in_gate;
 
-    /* Above 0, its bytes end at 255 less twice this, and the weights that read it reach this far.
-     */
+    /* Above 0, it is narrow: the weights that read it lie within this limit of zero, and its
+     * largest byte is 255 - 2 * limit. */
     int narrow_weight_limit;
 
     bool is_rounded_for_attention; /* It is queries, keys or values, which are to be bytes. */

@@ -30,10 +30,12 @@ typedef struct quant_scheme {
     bool reduces_range;
     bool corrects_biases;
     bool is_fast; /* It is to be narrowed, which only pare's engine gains from. */
+
     /* In the lean form, where training does not have to imitate them: a Concat's range may also be
      * that of parts which have other readers, and the sum of two adjacent weights fits a byte. */
     bool shares_ranges;
     bool bounds_pairs;
+
     rounding_method rounding;
     bool is_quiet; /* Warns of no filters that are all zeros. */
 } quant_scheme;
