@@ -125,10 +125,19 @@ bool product_ending_at(const graph_node *last, product_parts *out) {
            series_result(&series, &frame, &out->output_steps, &out->terms, &out->output);
 }
 
-/* The rows are the softmax's axis. The columns are the axes after it, or else those before. */
+/* With fewer channels, empty lanes cost more than turning the image round. */
+#define SOFTMAX_LEAST_CHANNELS 4
+
+/* The rows are the softmax's axis. The columns are the axes after it, or else those before. Along
+ * the width of a convolution's image they are its channels, which suits either layout. */
 static matrix_frame frame_of_softmax(const graph_node *node) {
     const shape *dims = &op_output(node)->shape;
     const int axis = op_axis(node, -1, dims->rank);
+    const graph_node *source = node->inputs[0]->producer;
+    if (dims->rank == 4 && axis == 3 && dims->dims[1] >= SOFTMAX_LEAST_CHANNELS && source != NULL &&
+        source->op == &op_conv) {
+        return (matrix_frame){*dims, *dims, 3, 1};
+    }
     const int64_t inner = shape_product(dims, axis + 1, dims->rank);
     const int64_t last = shape_row_length(dims);
     const int64_t columns = inner > 1 && last >= SOFTMAX_LEAST_COLUMNS ? last : MAX(inner, 1);
