@@ -11,6 +11,9 @@
 
 #include <math.h>
 
+/* The sums of a filter whose integers have this norm are so large that half a step is nothing. */
+#define LEAST_FINE_NORM 32
+
 /* Whether a value is a constant, or constants behind DequantizeLinear. */
 static bool is_stored(const graph_value *value) {
     const graph_node *maker = value_made_by(value, &op_dequantize_linear);
@@ -107,6 +110,32 @@ static void scale_integer_weights(graph *network, const affine_node *affine, gra
     }
 }
 
+/* An integer layer rounds its bias to a step of its sums. Whether that would spoil an offset, as it
+ * does for a filter of zeros or of ternary weights. */
+static bool rounds_offsets_coarsely(const affine_node *affine, const graph_node *layer) {
+    scaled_constant weights;
+    if (value_is_constant(layer->inputs[1]) ||
+        value_made_by(layer->inputs[0], &op_dequantize_linear) == NULL ||
+        !scaled_constant_of(layer->inputs[1], &weights)) {
+        return false;
+    }
+    const filter_layout filters =
+        filter_layout_along(&weights.stored->shape, linear_filter_axis(layer));
+    for (int64_t filter = 0; filter < filters.count; filter++) {
+        const double zero_point = (double)scaled_constant_zero_point(&weights, (size_t)filter);
+        double lack = affine_at(affine, filter).offset == 0 ? 0 : LEAST_FINE_NORM * LEAST_FINE_NORM;
+        for (int64_t i = 0; i < filters.size && lack > 0; i++) {
+            const double weight =
+                tensor_get(weights.stored, filter_element(filters, filter, i)) - zero_point;
+            lack -= weight * weight;
+        }
+        if (lack > 0) {
+            return true;
+        }
+    }
+    return false;
+}
+
 /* MatMul has its bias in an Add, which this makes of the affine node if there is none yet. */
 static bool fold_into_layer(graph *network, const affine_node *affine) {
     graph_node *last = affine->x->producer;
@@ -119,7 +148,8 @@ static bool fold_into_layer(graph *network, const affine_node *affine) {
     graph_node *layer = core->outputs[0]->producer;
     const int64_t filters = (int64_t)linear_output_channels(layer);
     const bool lacks_add = layer->op == &op_matmul && layer == last;
-    if (!is_channel_vector(bias, filters) || (lacks_add && affine->node->op == &op_add)) {
+    if (!is_channel_vector(bias, filters) || (lacks_add && affine->node->op == &op_add) ||
+        rounds_offsets_coarsely(affine, layer)) {
         return false;
     }
     graph_value *new_bias = transform_vector(network, affine, bias, filters, true);

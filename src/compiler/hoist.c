@@ -1,6 +1,7 @@
 /* Swaps a curve with the chain of moves that leads to it, where those only rearrange one tensor. */
 #include "compiler/hoist.h"
 
+#include "compiler/free_axes.h"
 #include "compiler/shape_readers.h"
 #include "fuse/curve.h"
 #include "fuse/moves.h"
@@ -171,7 +172,8 @@ static bool can_read(const curve *part, const move_chain *moves, const graph_val
             }
         }
     }
-    return axis < 0 || axis_in_source(moves, axis) >= 0;
+    const int source_axis = axis < 0 ? -1 : axis_in_source(moves, axis);
+    return axis < 0 || (source_axis >= 0 && !axis_is_free(source, source_axis));
 }
 
 static void replace_input(graph *network, const graph_node *node, size_t input_count,
@@ -247,17 +249,31 @@ static bool hoist_curve(graph *network, const graph_node *last, bool *is_stale) 
     return false;
 }
 
+static bool has_channel_constants_after_move(const graph *network) {
+    for (size_t i = 0; i < network->node_count; i++) {
+        const graph_node *node = network->nodes[i];
+        const graph_node *maker = value_producer(node_input(node, 0));
+        if (maker != NULL && !node_is_in_tail(node) && own_channel_axis(node) >= 0 &&
+            node_is_move(maker)) {
+            return true;
+        }
+    }
+    return false;
+}
+
 pare_status hoist_above_moves(graph *network, pare_error *error) {
     TRY(shape_readers_prefer_bytes(network, error));
     bool has_changed = true;
     for (int round = 0; round < ROUND_LIMIT && has_changed; round++) {
         bool *is_stale = arena_allocate(&network->memory, network->node_count + 1, sizeof(bool));
         TRY(graph_check(network, error));
+        const bool needs_marks = has_channel_constants_after_move(network);
+        TRY(needs_marks ? free_axes_mark(network, error) : PARE_OK);
         has_changed = false;
         for (size_t i = 0; i < network->node_count; i++) {
             has_changed |= hoist_curve(network, network->nodes[i], is_stale);
         }
-        if (has_changed) {
+        if (has_changed || needs_marks) {
             TRY(graph_refresh(network, error));
         }
     }

@@ -3,6 +3,7 @@
  * can take them in. Where the two meet and undo each other, both go. */
 #include "compiler/lower.h"
 
+#include "compiler/free_axes.h"
 #include "fuse/chain.h"
 #include "graph/binarize.h"
 #include "graph/edit.h"
@@ -25,6 +26,7 @@ static graph_value *convert_like(graph *network, const graph_node *pattern, grap
     }
     node_redirect_input(network, output->producer, 0, input);
     output->tensor = (tensor){.type = type, .shape = input->tensor.shape};
+    output->varying_axes = input->varying_axes;
     return output;
 }
 
@@ -100,8 +102,10 @@ static int axis_after(const graph_node *node, int axis) {
         (node->op == &op_slice && slice_start(node, axis) >= 0)) {
         return axis;
     }
-    return node->op->is_view || node->op == &op_transpose ? node_route_axis(node, 0, axis).axis
-                                                          : NO_AXIS;
+    const int routed = node->op->is_view || node->op == &op_transpose
+                           ? node_route_axis(node, 0, axis).axis
+                           : NO_AXIS;
+    return routed == NO_AXIS || axis_is_free(node->outputs[0], routed) ? NO_AXIS : routed;
 }
 
 /* Whether the axis lasts through the views and Transposes that alone follow the node. If not, the
@@ -243,7 +247,11 @@ static graph_node *clip_after(const graph_value *bytes) {
  * values, so the largest byte is that of the largest float. */
 static size_t rising_input_count(const graph_node *node, const operand *output) {
     if (node->op == &op_concat) {
-        return node->input_count;
+        bool has_fixed_channels = true;
+        for (size_t i = 0; i < node->input_count && output->by_channel != NULL; i++) {
+            has_fixed_channels &= !axis_is_free(node->inputs[i], output->channel_axis);
+        }
+        return has_fixed_channels ? node->input_count : 0;
     }
     const bool picks =
         node_only_moves(node) && (node->op->pooling != POOLING_NONE || node->op == &op_resize);
@@ -291,8 +299,19 @@ static pare_status sink_and_merge(graph *network, bool is_last, pare_error *erro
     return graph_tidy(network, error);
 }
 
+static bool has_conversion(const graph *network) {
+    for (size_t i = 0; i < network->node_count; i++) {
+        const op_def *op = network->nodes[i]->op;
+        if (op == &op_quantize_linear || op == &op_dequantize_linear) {
+            return true;
+        }
+    }
+    return false;
+}
+
 pare_status lower_quantization(graph *network, pare_error *error) {
     TRY(lower_signed_activations(network, error));
+    TRY(has_conversion(network) ? free_axes_mark(network, error) : PARE_OK);
     TRY(sink_and_merge(network, false, error));
     for (int round = 0; round < RISE_LIMIT; round++) {
         bool has_risen = false;

@@ -34,7 +34,12 @@ static bool read_shapes_from_bytes(const graph_node *conversion) {
 pare_status shape_readers_prefer_bytes(graph *network, pare_error *error) {
     bool has_changed = false;
     for (size_t i = 0; i < network->node_count; i++) {
-        has_changed |= can_stand_in(network->nodes[i]) && read_shapes_from_bytes(network->nodes[i]);
+        graph_node *node = network->nodes[i];
+        if (node->op == &op_eye_like) {
+            /* Otherwise it takes the type of what it reads. */
+            node_set_int(network, node, "dtype", op_output(node)->type);
+        }
+        has_changed |= can_stand_in(node) && read_shapes_from_bytes(node);
     }
     return has_changed ? graph_refresh(network, error) : PARE_OK;
 }

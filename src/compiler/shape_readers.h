@@ -5,7 +5,8 @@
 
 #include "ops/graph.h"
 
-/* Has such Shape nodes read the bytes instead. Takes and leaves an inferred graph. */
+/* Has such Shape nodes read the bytes instead. Afterwards, any node that reads only a shape
+ * may be given a tensor of another type. Takes and leaves an inferred graph. */
 pare_status shape_readers_prefer_bytes(graph *network, pare_error *error);
 
 #endif

@@ -44,11 +44,11 @@ static const graph_node *upsampler_of(const graph_value *part) {
     }
     const resize_mapping mapping = resize_mapping_of(node);
     const int64_t *axes;
-    bool names_only_pixels = true;
+    bool spares_channels = true;
     for (size_t i = 0, count = node_ints(node, "axes", &axes); i < count; i++) {
-        names_only_pixels &= (axes[i] + 4) % 4 >= 2;
+        spares_channels &= (axes[i] + 4) % 4 != 1;
     }
-    return names_only_pixels && !mapping.crops && resize_keeps_axis(&mapping, 0) &&
+    return spares_channels && !mapping.crops && resize_keeps_axis(&mapping, 0) &&
                    resize_keeps_axis(&mapping, 1) &&
                    strcmp(node_text(node, "keep_aspect_ratio_policy", "stretch"), "stretch") == 0 &&
                    shape_count(&mapping.output) >= shape_count(&mapping.input)
@@ -64,7 +64,7 @@ typedef struct part_list {
     unsigned moved; /* A bit for each that has an upsampler. */
 } part_list;
 
-/* False unless a part gets at least twice the pixels. */
+/* False unless a part gets at least twice the pixels, and none is empty. */
 static bool read_parts(graph_node *conv, part_list *out) {
     const graph_node *maker = private_producer(conv->inputs[0]);
     *out = (part_list){.conv = conv, .values = conv->inputs, .count = 1};
@@ -75,6 +75,9 @@ static bool read_parts(graph_node *conv, part_list *out) {
     }
     bool grows = false;
     for (size_t i = 0; i < out->count; i++) {
+        if (shape_count(&out->values[i]->tensor.shape) == 0) {
+            return false;
+        }
         const graph_node *resize = upsampler_of(out->values[i]);
         out->moved |= (unsigned)(resize != NULL) << i;
         grows |= resize != NULL && shape_count(&op_output(resize)->shape) >=
@@ -206,14 +209,11 @@ static graph_value *resize_like(graph *network, const graph_node *resize, graph_
     node_copy_attributes(network, node, resize);
     graph_value *sizes = node_input(resize, 3);
     if (sizes != NULL && shape_count(&sizes->tensor.shape) == 4) {
-        graph_value *bounds[2];
-        for (int64_t i = 0; i < 2; i++) {
-            bounds[i] = graph_add_constant(network, resize->name, PARE_INT64, SHAPE(1),
-                                           &(int64_t){2 + 2 * i});
-        }
-        sizes = graph_apply(network, &op_slice, resize->name, INPUTS(sizes, bounds[0], bounds[1]));
+        static const int64_t axes[] = {0, 2, 3};
+        graph_value *places = graph_add_constant(network, resize->name, PARE_INT64, SHAPE(3), axes);
+        sizes = graph_apply(network, &op_gather, resize->name, INPUTS(sizes, places));
         node_set_input(network, node, 3, sizes);
-        node_set_ints(network, node, "axes", (const int64_t[]){2, 3}, 2);
+        node_set_ints(network, node, "axes", axes, ARRAY_COUNT(axes));
     }
     return output;
 }

@@ -286,13 +286,17 @@ static void read_formula(formula_reader *reader, const chain *fused, int depth) 
     }
 }
 
-formula formula_of(const graph_match *found) {
-    /* One node with its conversions always fits. */
+/* Even one node can be too long: a Where with a scale and a zero point for each channel. */
+static formula_reader read_deepest_formula(const graph_match *found) {
     formula_reader reader = {.is_too_long = true};
     for (int depth = DEPTH_LIMIT; depth >= 0 && reader.is_too_long; depth--) {
         read_formula(&reader, &found->chain, depth);
     }
-    return reader.result;
+    return reader;
+}
+
+formula formula_of(const graph_match *found) {
+    return read_deepest_formula(found).result;
 }
 
 bool match_arithmetic(graph_match *found) {
@@ -304,9 +308,9 @@ bool match_arithmetic(graph_match *found) {
     if (fused->has_curve || !does_work) {
         return false;
     }
-    const formula result = formula_of(found);
-    for (size_t i = 0; i < result.input_count; i++) {
-        found->inputs[i] = result.inputs[i];
+    const formula_reader reader = read_deepest_formula(found);
+    for (size_t i = 0; i < reader.result.input_count; i++) {
+        found->inputs[i] = reader.result.inputs[i];
     }
-    return true;
+    return !reader.is_too_long;
 }

@@ -45,13 +45,24 @@ static bool is_needed(const graph_node *node, const value_demand *demands) {
     return false;
 }
 
+/* Whether a pattern has appended an output that an earlier match makes. */
+static bool makes_output_twice(const graph_match *found, const value_demand *demands) {
+    bool is_made = false;
+    for (size_t i = found->last->output_count; i < found->output_count; i++) {
+        is_made |= demands[found->outputs[i]->index].is_made;
+    }
+    return is_made;
+}
+
 /* Leaves `found` as the first pattern that takes the node made it, or as it was. */
-static void try_patterns(graph_match *found, match_pattern *const *patterns, size_t pattern_count) {
+static void try_patterns(graph_match *found, match_pattern *const *patterns, size_t pattern_count,
+                         const value_demand *demands) {
     found->chain = chain_ending_at(found->last);
     for (size_t i = 0; i < pattern_count; i++) {
         graph_match attempt = *found;
         attempt.pattern = i;
-        if (patterns[i] != NULL && patterns[i](&attempt)) {
+        if (patterns[i] != NULL && patterns[i](&attempt) &&
+            !makes_output_twice(&attempt, demands)) {
             *found = attempt;
             return;
         }
@@ -80,7 +91,7 @@ static bool match_node(const graph_node *node, match_pattern *const *patterns, s
     found->are_outputs_read = are_read;
     memcpy(found->outputs, node->outputs, node->output_count * sizeof(graph_value *));
     if (!node_is_in_tail(node) && !has_empty_tensor(node) && !has_known_inputs(node)) {
-        try_patterns(found, patterns, pattern_count);
+        try_patterns(found, patterns, pattern_count, demands);
     }
     bool reads_own_inputs = node_is_in_tail(node) || !node->op->reads_only_shapes;
     for (size_t i = 0; i < found->input_count; i++) {
