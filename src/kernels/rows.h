@@ -89,6 +89,7 @@ typedef struct normalize_block {
      * factor; and 1 / the sum of each column. The output may be the input. */                     \
     KERNEL(exponentiate, GROUP_SOFTMAX, const float *input, block_size size, const float *largest, \
            float factor, float *output, float *inverse_sums)                                       \
-    KERNEL(normalize, GROUP_NORMALIZE, const normalize_block *block)
+    /* At another shape, its layer may take in a sum, which is a program. */                       \
+    KERNEL(normalize, GROUP_NORMALIZE | GROUP_CHAIN, const normalize_block *block)
 
 #endif

@@ -350,6 +350,22 @@ static void lines_pool_globally(void **state) {
     }
 }
 
+/* Added one by one in float, the terms would be rounded the same way nearly every time. */
+static void long_sums_keep_their_digits(void **state) {
+    (void)state;
+    for (int is_mean = 0; is_mean < 2; is_mean++) {
+        sketch net = is_mean ? sketch_start(0, 2, 250, 260) : sketch_start(0, 1, 1, 60000);
+        graph_value *x = sketch_apply(&net, &op_mul, INPUTS(net.input, number(&net, 1e-5F)));
+        graph_value *levels =
+            sketch_constant(&net, "levels", SHAPE(is_mean ? 260 : 60000), 0.7, 0.7);
+        tensor_set(&levels->tensor, 0, 0.8);
+        x = sketch_apply(&net, &op_add, INPUTS(x, levels));
+        check_layer(&net,
+                    sketch_apply(&net, is_mean ? &op_global_average_pool : &op_softmax, INPUTS(x)),
+                    0, (expectation){.method = is_mean ? "average" : "softmax"});
+    }
+}
+
 static graph_value *joined(sketch *net, graph_value *first, graph_value *second) {
     graph_node *node = start_node(net, &op_concat, INPUTS(first, second));
     node_set_int(net->model.graph, node, "axis", 1);
@@ -447,6 +463,38 @@ static void depthwise_layers_agree(void **state) {
                               (window){{.kernel = 1, .stride = 1}, {.kernel = 1, .stride = 1}});
         }
         check_layer(&net, y, seed, (expectation){"depthwise", is_rounded, is_integer});
+    }
+}
+
+/* AVX-512 has a kernel for these alone, which takes 64 channels, or 32 of two rows. */
+static void square_depthwise_layers_read_and_write_slices(void **state) {
+    (void)state;
+    static const int64_t channel_counts[] = {5, 32, 40, 70};
+    const window_axis axis = {
+        .kernel = 3, .stride = 1, .dilation = 1, .pad_begin = 1, .pad_end = 1};
+    for (int seed = 0; seed < (int)ARRAY_COUNT(channel_counts); seed++) {
+        const int64_t channels = channel_counts[seed];
+        sketch net = sketch_start((uint64_t)seed, channels, 3 + seed, 4);
+        const window pairs = {{.kernel = 1, .stride = 1}, {.kernel = 2, .stride = 1}};
+        graph_value *x =
+            sketch_window(&net, &op_max_pool, quantized(&net, net.input, 99), 0, 0, pairs);
+        x = quantized(&net, x, 99);
+        graph_value *y = sketch_window(&net, &op_conv, x, channels, channels, (window){axis, axis});
+        quantize_filters(&net, y->producer, false, true);
+        y = quantized(&net, joined(&net, quantized(&net, y, 99), x), 99);
+        check_layer(&net, sketch_window(&net, &op_max_pool, y, 0, 0, pairs), seed,
+                    (expectation){"depthwise", true, true});
+    }
+}
+
+/* An emitted library keeps only the kernels that ran at the size that it was made for. */
+static void an_image_of_one_pixel_is_quantized_as_larger_ones_are(void **state) {
+    (void)state;
+    for (int side = 1; side <= 3; side++) {
+        sketch net = sketch_start((uint64_t)side, 3, side, side);
+        graph_value *y = sketch_conv(&net, "layer", quantized(&net, net.input, 99), 8, 3);
+        quantize_filters(&net, y->producer, false, true);
+        check_layer(&net, y, side, (expectation){"quantize", false, true});
     }
 }
 
@@ -680,7 +728,10 @@ int main(void) {
         cmocka_unit_test(wide_pooling_windows_agree),
         cmocka_unit_test(images_of_few_channels_blend),
         cmocka_unit_test(lines_pool_globally),
+        cmocka_unit_test(long_sums_keep_their_digits),
         cmocka_unit_test(depthwise_layers_agree),
+        cmocka_unit_test(square_depthwise_layers_read_and_write_slices),
+        cmocka_unit_test(an_image_of_one_pixel_is_quantized_as_larger_ones_are),
         cmocka_unit_test(grouped_layers_agree),
         cmocka_unit_test(masks_agree),
         cmocka_unit_test(grid_samples_agree),

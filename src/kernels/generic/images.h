@@ -8,6 +8,10 @@
  * stream, and that they fit one set of the cache. */
 #define STREAM_ROWS 8
 
+/* A long sum of floats is added up in parts of this many terms. A total would lose the digits of
+ * terms that are far smaller than it. */
+#define PARTIAL_SUM_TERMS 512
+
 INLINE floats magnitude_of(floats vector) {
     return (floats)((words)vector & INT32_MAX);
 }

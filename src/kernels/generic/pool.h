@@ -133,21 +133,33 @@ static void blend_taps(const pool_row *job) {
     }
 }
 
+INLINE words add_sums(bool is_bytes, words a, words b) {
+    return is_bytes ? a + b : (words)((floats)a + (floats)b);
+}
+
 INLINE void sum_pixels(bool is_bytes, const char *input, block_size size, float factor,
                        char *output) {
-    words sums[PANEL_VECTORS] = {{0}};
-    for (size_t start = 0; start < size.rows * size.stride; start += size.stride) {
-        UNROLL for (size_t v = 0; v < PANEL_VECTORS; v++) {
-            size_t index = start + v * LANES;
-            if (v * LANES < size.columns && is_bytes) {
-                sums[v] += (words)load_bytes_as_ints((const uint8_t *)input + index);
-            } else if (v * LANES < size.columns) {
-                sums[v] = (words)((floats)sums[v] + (floats)load(input + index * sizeof(float)));
+    words totals[PANEL_VECTORS] = {{0}};
+    for (size_t first = 0; first < size.rows; first += PARTIAL_SUM_TERMS) {
+        words sums[PANEL_VECTORS] = {{0}};
+        for (size_t row = first; row < MIN(first + PARTIAL_SUM_TERMS, size.rows); row++) {
+            UNROLL for (size_t v = 0; v < PANEL_VECTORS; v++) {
+                const size_t index = row * size.stride + v * LANES;
+                if (v * LANES < size.columns) {
+                    sums[v] = add_sums(
+                        is_bytes, sums[v],
+                        is_bytes ? (words)load_bytes_as_ints((const uint8_t *)input + index)
+                                 : load(input + index * sizeof(float)));
+                }
             }
+        }
+        UNROLL for (size_t v = 0; v < PANEL_VECTORS; v++) {
+            totals[v] = add_sums(is_bytes, totals[v], sums[v]);
         }
     }
     UNROLL for (size_t v = 0; v < PANEL_VECTORS; v++) {
-        store(output + v * VECTOR_BYTES, is_bytes ? sums[v] : (words)((floats)sums[v] * factor));
+        store(output + v * VECTOR_BYTES,
+              is_bytes ? totals[v] : (words)((floats)totals[v] * factor));
     }
 }
 

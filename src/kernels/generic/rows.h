@@ -260,14 +260,19 @@ static void exponentiate(const float *input, block_size size, const float *large
     const floats least_gap = broadcast_float(LEAST_EXPONENT / factor);
     for (size_t column = 0; column < size.columns; column += LANES) {
         const floats top = (floats)load(largest + column);
-        floats sum = {0};
-        for (size_t i = column; i < size.rows * size.stride; i += size.stride) {
-            const floats gap = (floats)load(input + i) - top;
-            const words power = (words)two_to_the(gap, rate) & ~(words)(gap < least_gap);
-            store(output + i, power);
-            sum += (floats)power;
+        floats total = {0};
+        for (size_t first = 0; first < size.rows; first += PARTIAL_SUM_TERMS) {
+            const size_t end = MIN(first + PARTIAL_SUM_TERMS, size.rows) * size.stride;
+            floats sum = {0};
+            for (size_t i = first * size.stride + column; i < end; i += size.stride) {
+                const floats gap = (floats)load(input + i) - top;
+                const words power = (words)two_to_the(gap, rate) & ~(words)(gap < least_gap);
+                store(output + i, power);
+                sum += (floats)power;
+            }
+            total += sum;
         }
-        store(inverse_sums + column, (words)(1 / sum));
+        store(inverse_sums + column, (words)(1 / total));
     }
 }
 

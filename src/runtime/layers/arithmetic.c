@@ -142,10 +142,13 @@ static void arithmetic_assign(schedule *order, planned_layer *self) {
         math.inputs[0].is_quantized && !math.program.writes_bytes) {
         return;
     }
-    if (schedule_layout_at_hand(order, largest) == LAYOUT_PLAIN) {
-        if (only_quantizes_planes(&math, dims)) {
-            self->outputs[0].layout = LAYOUT_CHANNELS_LAST;
-        }
+
+    /* One pixel counts as planes too: a library that was made for larger images may lack programs.
+     */
+    const bool has_planes = only_quantizes_planes(&math, dims);
+    if (schedule_layout_at_hand(order, largest) == LAYOUT_PLAIN ||
+        (has_planes && dims->dims[1] > 1 && layouts_agree(dims))) {
+        self->outputs[0].layout = has_planes ? LAYOUT_CHANNELS_LAST : LAYOUT_PLAIN;
         return;
     }
     assign_layout(self, LAYOUT_CHANNELS_LAST);
