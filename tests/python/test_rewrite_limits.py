@@ -97,6 +97,11 @@ def upsampling_to_a_fixed_batch(sketch):
     return sketch.conv(sketch.node("Resize", sketch.conv("x", 64), "", "", sizes), 5)
 
 
+@case
+def softmax_along_the_width_between_convolutions(sketch):
+    return sketch.conv(sketch.node("Softmax", sketch.conv("x", 19)), 5)
+
+
 @pytest.mark.parametrize("build", CASES)
 def test_results_agree(build, tmp_path):
     sketch = Sketch(1)
