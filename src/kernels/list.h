@@ -39,6 +39,10 @@ typedef enum kernel_group {
     GROUP_NARROW = 1 << 19,
     GROUP_PAIRED = 1 << 20, /* Moved up by the kind of product. */
     GROUPS_PAIRED = 15 * GROUP_PAIRED,
+
+    /* Likewise: the epilogue in a tile's registers, without which sums go through `finish`. */
+    GROUP_EPILOGUE = 1 << 24,
+    GROUPS_EPILOGUE = 15 * GROUP_EPILOGUE,
 } kernel_group;
 
 #define KERNEL_LIST(KERNEL)                                                                        \

@@ -8,7 +8,15 @@
 /* Kernels take no argument of the caller's own. */
 static _Thread_local tracer *current;
 
+static void note_epilogue(product_kind kind, const product *job) {
+    if (job->sums == NULL && job->row_count > 1 && job->to.rule->general == NULL &&
+        job->to.rule->writes_bytes == product_is_integer(kind)) {
+        current->trace.groups |= (uint32_t)GROUP_EPILOGUE << kind;
+    }
+}
+
 static void note_product(product_kind kind, const product *job) {
+    note_epilogue(kind, job);
     const tile_shape *tile = &current->kernels.products[kind].tile;
     const int limit = job->vector_count == tile->panel_vectors ? tile->rows : tile->narrow_rows;
     const tile_cut cut = tile_cut_of(job->row_count, (size_t)limit);
@@ -34,6 +42,17 @@ static void note_product(product_kind kind, const product *job) {
         current->trace.groups |= (group);                                                          \
     }
 
+#define SPECIAL_PRODUCT_TRACER(name, group, kind)                                                  \
+    static void trace_##name(const product *job) {                                                 \
+        current->trace.groups |= (group);                                                          \
+        note_epilogue(kind, job);                                                                  \
+    }
+
+SPECIAL_PRODUCT_TRACER(narrow, GROUP_NARROW, PRODUCT_BYTES)
+SPECIAL_PRODUCT_TRACER(paired_floats, GROUP_PAIRED << PRODUCT_FLOAT, PRODUCT_FLOAT)
+SPECIAL_PRODUCT_TRACER(paired_shorts, GROUP_PAIRED << PRODUCT_INT16, PRODUCT_INT16)
+SPECIAL_PRODUCT_TRACER(paired_bytes, GROUP_PAIRED << PRODUCT_BYTES, PRODUCT_BYTES)
+
 PRODUCT_TRACERS(floats, PRODUCT_FLOAT)
 PRODUCT_TRACERS(bfloat16, PRODUCT_BFLOAT16)
 PRODUCT_TRACERS(shorts, PRODUCT_INT16)
@@ -45,11 +64,7 @@ SPARSE_KERNEL_LIST(GROUP_TRACER)
 
 GROUP_TRACER(convert, GROUP_ALWAYS, const void *input, size_t count, void *output)
 GROUP_TRACER(square, GROUP_SQUARE, const depthwise_square *job)
-GROUP_TRACER(narrow, GROUP_NARROW, const product *job)
 GROUP_TRACER(pack_rows, GROUP_ALWAYS, const row_packing *job)
-GROUP_TRACER(paired_floats, GROUP_PAIRED << PRODUCT_FLOAT, const product *job)
-GROUP_TRACER(paired_shorts, GROUP_PAIRED << PRODUCT_INT16, const product *job)
-GROUP_TRACER(paired_bytes, GROUP_PAIRED << PRODUCT_BYTES, const product *job)
 GROUP_TRACER(stage, GROUP_ALWAYS, const uint8_t *packed, size_t pixel_count, size_t pixel_bytes,
              void *output)
 GROUP_TRACER(lookup, GROUP_LOOKUP, const binary_product *job)

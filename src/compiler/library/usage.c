@@ -12,13 +12,16 @@
 #define SUM_BUDGET 260
 #define TILE_OVERHEAD_SUMS 3
 #define DEPTHWISE_VARIANT_SUMS 15
+#define PAIRED_SUMS 40
+#define ATTENTION_SUMS 150
 #define SPARSE_SUMS 120
 #define SPARSE_SUMS_WITH_SPARE_SET 160
 #define LEAST_TILE_SUMS 100
 
 /* A second set of kernels is for few CPUs, and shares the first one's budget. Planning
  * passes over these methods where their kernels are missing. */
-#define SPARED_GROUPS (GROUP_SPARSE | GROUP_WINOGRAD | GROUP_NARROW | GROUPS_PAIRED)
+#define SPARED_GROUPS                                                                              \
+    (GROUP_SPARSE | GROUP_WINOGRAD | GROUP_NARROW | GROUPS_PAIRED | GROUPS_EPILOGUE)
 #define SPARE_SET_WEIGHT 0.1
 
 /* Of a run's products. Below it, a tile is not worth its code. */
@@ -142,8 +145,11 @@ static int tile_cost(int tile) {
 static void keep_busiest_tiles(usage_job *job) {
     const kernel_usage *first = &job->usage->kernels[0];
     const int sparse_sums = job->target->sets[1] == NULL ? SPARSE_SUMS : SPARSE_SUMS_WITH_SPARE_SET;
-    const int spent = DEPTHWISE_VARIANT_SUMS * __builtin_popcount(first->depthwise) +
-                      ((first->groups & GROUP_SPARSE) != 0 ? sparse_sums : 0);
+    const int spent =
+        DEPTHWISE_VARIANT_SUMS * __builtin_popcount(first->depthwise) +
+        PAIRED_SUMS * __builtin_popcount(first->groups & (GROUPS_PAIRED | GROUP_NARROW)) +
+        ((first->groups & GROUP_ATTENTION) != 0 ? ATTENTION_SUMS : 0) +
+        ((first->groups & GROUP_SPARSE) != 0 ? sparse_sums : 0);
     for (int budget = MAX(SUM_BUDGET - spent, LEAST_TILE_SUMS);;) {
         uint64_t *best_mask = NULL;
         int best_tile = 0;

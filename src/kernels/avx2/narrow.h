@@ -40,7 +40,8 @@ INLINE void narrow_tile(int rows, int vectors, size_t first_row, tiling *shared)
 
     /* Only the commonest tiles are worth the code of an epilogue. */
     const bool finishes = vectors == PANEL_VECTORS && rows + 1 >= TILE_ROWS(vectors) &&
-                          shared->is_finished_here && first_row == shared->batch.first_row;
+                          finishes_here(PRODUCT_BYTES, shared) &&
+                          first_row == shared->batch.first_row;
     const char *inputs[TILE_ROW_LIMIT];
     words sums[TILE_ROW_LIMIT][PANEL_VECTORS];
     UNROLL for (int r = 0; r < rows; r++) {

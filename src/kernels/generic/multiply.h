@@ -44,24 +44,27 @@ INLINE words add_pairs(product_kind kind, words vector) {
     return __builtin_shufflevector(vector, vector, EVEN_LANES, EVEN_LANES);
 }
 
-/* A tile's pixels are too far apart for the CPU to guess, and would stall the epilogue. */
-INLINE void fetch_pixels(const char *first, size_t step, bool is_bytes, int rows, int vectors) {
-    const size_t bytes = is_bytes ? (size_t)vectors * LANES : vectors * VECTOR_BYTES;
-    for (size_t offset = 0; offset < bytes; offset += CACHE_LINE_BYTES) {
-        UNROLL for (int r = 0; r < rows; r++) {
-            __builtin_prefetch(first + offset + r * step, 0, 3);
+INLINE void fetch_pixels(const char *first, size_t step, size_t bytes, int rows) {
+    for (; rows > 0; rows--, first += step) {
+        for (size_t offset = 0; offset < bytes; offset += CACHE_LINE_BYTES) {
+            __builtin_prefetch(first + offset, 0, 3);
         }
     }
 }
 
-INLINE void fetch_destination(int rows, int vectors, const destination *to, size_t first_row) {
-    fetch_pixels(to->output + first_row * to->pixel_bytes, to->pixel_bytes, to->rule->writes_bytes,
-                 rows, vectors);
+/* A tile's pixels are too far apart for the CPU to guess, and would stall the epilogue. */
+OUT_OF_LINE void fetch_destination(int rows, const destination *to, size_t first_row) {
+    const size_t count = to->channel_count;
+    fetch_pixels(to->output + first_row * to->pixel_bytes, to->pixel_bytes,
+                 to->rule->writes_bytes ? count : count * sizeof(float), rows);
     if (to->residual != NULL) {
         const size_t step = destination_residual_step(to);
-        fetch_pixels(to->residual + first_row * step, step, epilogue_reads_bytes(to->rule), rows,
-                     vectors);
+        fetch_pixels(to->residual + first_row * step, step,
+                     epilogue_reads_bytes(to->rule) ? count : count * sizeof(float), rows);
     }
+
+    /* GCC takes a function of prefetches alone for one without effect. */
+    __asm__ volatile("");
 }
 
 /* Asks for the upcoming weights a little at a time, evenly over all tiles of a product. */
@@ -114,7 +117,7 @@ INLINE char *batch_place(sum_batch *batch, int vectors, size_t row) {
 /* Where the sums of these rows go. Their destination is fetched meanwhile. */
 INLINE char *batch_start_rows(sum_batch *batch, int vectors, size_t row, int rows) {
     if (batch->job->fetches_destination) {
-        fetch_destination(rows, vectors, &batch->job->to, row);
+        fetch_destination(rows, &batch->job->to, row);
     }
     return batch_place(batch, vectors, row);
 }
@@ -141,6 +144,15 @@ typedef struct tiling {
     weight_fetcher fetcher;
     sum_batch batch;
 } tiling;
+
+INLINE bool keeps_epilogue(product_kind kind) {
+    return (KEPT_GROUPS & (uint32_t)GROUP_EPILOGUE << kind) != 0;
+}
+
+/* In this form, the compiler drops the epilogues that a library leaves out. */
+INLINE bool finishes_here(product_kind kind, const tiling *shared) {
+    return keeps_epilogue(kind) && shared->is_finished_here;
+}
 
 INLINE void finish_tile_rows(product_kind kind, int rows, int vectors, bool has_residual,
                              const tiling *shared, size_t first_row,
@@ -175,17 +187,19 @@ INLINE void finish_tile(product_kind kind, int rows, int vectors, tiling *shared
 INLINE void multiply_tile(product_kind kind, int rows, int vectors, bool is_paired, tiling *shared,
                           size_t first_row) {
     const product *job = shared->job;
+    if (job->fetches_destination) {
+        fetch_destination(rows, &job->to, first_row);
+    }
+
+    /* Tiles of one row are too rare for the code of an epilogue. They come last. */
+    const bool finishes = rows > 1 && finishes_here(kind, shared);
     words sums[TILE_ROW_LIMIT][PANEL_VECTORS];
     const char *inputs[TILE_ROW_LIMIT];
     UNROLL for (int r = 0; r < rows; r++) {
         inputs[r] = job->input + job->row_offsets[first_row + r];
         UNROLL for (int v = 0; v < vectors; v++) {
-            sums[r][v] = shared->initial_sums[v];
+            sums[r][v] = rows > 1 ? shared->initial_sums[v] : (words){0};
         }
-    }
-
-    if (job->fetches_destination) {
-        fetch_destination(rows, vectors, &job->to, first_row);
     }
 
     const char *weights = job->weights;
@@ -217,7 +231,7 @@ INLINE void multiply_tile(product_kind kind, int rows, int vectors, bool is_pair
         }
     }
 
-    if (shared->is_finished_here) {
+    if (finishes) {
         finish_tile(kind, rows, vectors, shared, first_row, sums);
     } else {
         char *output = batch_place(&shared->batch, vectors, first_row);
@@ -233,8 +247,8 @@ INLINE void multiply_tile(product_kind kind, int rows, int vectors, bool is_pair
 INLINE void start_tiling(product_kind kind, int vectors, bool is_paired, const product *job,
                          tiling *shared) {
     shared->job = job;
-    shared->is_finished_here =
-        job->sums == NULL && finishes_in_registers(kind, job->to.rule, job->to.channel_count);
+    shared->is_finished_here = keeps_epilogue(kind) && job->sums == NULL &&
+                               finishes_in_registers(kind, job->to.rule, job->to.channel_count);
     UNROLL for (int v = 0; v < vectors; v++) {
         const words biases = shared->is_finished_here ? load_biases(&job->to, v) : (words){0};
         shared->initial_sums[v] =

@@ -188,7 +188,7 @@ INLINE void deliver_tile(product_kind kind, int rows, int vectors, tiling *share
 
     /* Only the commonest tile is worth the code of an epilogue. */
     if (rows == PAIRED_QUADS * QUAD_ROWS && vectors == PAIRED_PANEL_VECTORS &&
-        shared->is_finished_here && !is_mixed && row == shared->batch.first_row &&
+        finishes_here(kind, shared) && !is_mixed && row == shared->batch.first_row &&
         row + rows <= job->row_count) {
         finish_paired_tile(kind, rows, vectors, shared, row, sums);
         return;
@@ -208,6 +208,9 @@ INLINE void paired_tile(product_kind kind, int rows, int vectors, tiling *shared
                         span chunk, words *partial) {
     const product *job = shared->job;
     const char *first = job->input + row / QUAD_ROWS * quad_bytes(job->word_count);
+    if (chunk.end == job->word_count && job->fetches_destination) {
+        fetch_destination(rows, &job->to, row);
+    }
     paired_sums sums;
     if (chunk.first == 0) {
         start_sums(kind, rows, vectors, job, first, sums);
@@ -215,9 +218,6 @@ INLINE void paired_tile(product_kind kind, int rows, int vectors, tiling *shared
         UNROLL for (int i = 0; i < rows * vectors; i++) {
             sums[i / vectors][i % vectors] = partial[i];
         }
-    }
-    if (chunk.end == job->word_count && job->fetches_destination) {
-        fetch_destination(rows, vectors, &job->to, row);
     }
     add_words(kind, rows, vectors, true, job, first, chunk, &shared->fetcher, sums);
     if (chunk.end == job->word_count) {
