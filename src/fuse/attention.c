@@ -138,10 +138,6 @@ static matrix_frame frame_of_softmax(const graph_node *node) {
         source->op == &op_conv) {
         return (matrix_frame){*dims, *dims, 3, 1};
     }
-    const graph_node *maker = node->inputs[0]->producer;
-    if (maker != NULL && maker->op == &op_conv && axis == 3 && dims->dims[1] > 1) {
-        return (matrix_frame){*dims, *dims, axis, 1};
-    }
     const int64_t inner = shape_product(dims, axis + 1, dims->rank);
     const int64_t last = shape_row_length(dims);
     const int64_t columns = inner > 1 && last >= SOFTMAX_LEAST_COLUMNS ? last : MAX(inner, 1);

@@ -45,13 +45,14 @@ static const char *compiler_of(const library_request *request, const build_optio
 }
 
 /* The runtime, which comes first, is made small; its few busy loops ask for speed themselves. So
- * are the kernels that only stand in for others. */
+ * are the kernels that only stand in for others. At -O3 the others would be a sixth larger, for 3%
+ * at most. */
 static const char *level_for(const library_request *request, const char *source, size_t index) {
     const instruction_set *spare = request->target.sets[1];
     return index == 0 ||
                    (spare != NULL && strstr(source + strlen(request->name), spare->name) != NULL)
                ? "-Os"
-               : "-O3";
+               : "-O2";
 }
 
 static pare_status run_commands(const library_request *request, const char *compiler,
