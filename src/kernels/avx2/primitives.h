@@ -94,8 +94,10 @@ INLINE words translate(const uint8_t table[256], words bytes) {
     UNROLL for (int first = 0; first < 128; first += 16, indices -= 16) {
         UNROLL for (int half = 0; half < 2; half++) {
             const __m128i_u *row = (const __m128i_u *)(table + half * 128 + first);
-            const __m128i change = _mm_loadu_si128(row) ^ (first == 0 ? (__m128i){0} : _mm_loadu_si128(row - 1));
-            halves[half] ^= _mm256_shuffle_epi8(_mm256_broadcastsi128_si256(change), (__m256i)indices);
+            const __m128i change =
+                _mm_loadu_si128(row) ^ (first == 0 ? (__m128i){0} : _mm_loadu_si128(row - 1));
+            halves[half] ^=
+                _mm256_shuffle_epi8(_mm256_broadcastsi128_si256(change), (__m256i)indices);
         }
     }
     return (words)_mm256_blendv_epi8(halves[0], halves[1], (__m256i)bytes);
