@@ -102,13 +102,12 @@ static pare_status time_methods(const pare_engine *engine, context_options optio
         TRY(trial_start(&trials[options.method_rank], engine, &options, error));
     }
     double end = clock_seconds() + PATIENCE_SECONDS;
-    for (size_t turn = 0; turn < ROUND_COUNT * count; turn++) {
-        if (turn % count == 0 && turn >= LEAST_ROUND_COUNT * count && clock_seconds() > end) {
-            break;
+    for (int round = 0;
+         round < ROUND_COUNT && (round < LEAST_ROUND_COUNT || clock_seconds() <= end); round++) {
+        for (size_t i = 0; i < count; i++) {
+            TRY(latency_profile(trials[i].context, TURN_LEAST_RUNS, TURN_SECONDS,
+                                trials[i].least_seconds, error));
         }
-        trial *next = &trials[turn % count];
-        TRY(latency_profile(next->context, TURN_LEAST_RUNS, TURN_SECONDS, next->least_seconds,
-                            error));
     }
     record_fastest(cache, trials, count);
     return cache->memory.failed ? error_out_of_memory(error) : PARE_OK;

@@ -93,8 +93,8 @@ static bool read_response(const graph_value *x, const graph_value *gate, image_n
     const graph_node *root = quotient == NULL ? NULL : maker_if(quotient->inputs[0], &op_sqrt);
     const graph_node *sum = root == NULL ? NULL : maker_if(root->inputs[0], &op_reduce_sum);
     const graph_node *raised = sum == NULL ? NULL : maker_if(quotient->inputs[1], &op_add);
-    if (raised == NULL || computed_input(raised) == NULL || x->tensor.shape.rank != 4 ||
-        squared_value(sum->inputs[0]->producer) != x) {
+    if (x == NULL || raised == NULL || computed_input(raised) == NULL ||
+        x->tensor.shape.rank != 4 || squared_value(sum->inputs[0]->producer) != x) {
         return false;
     }
     const graph_node *mean = maker_if(computed_input(raised), &op_reduce_mean);

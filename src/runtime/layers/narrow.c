@@ -53,7 +53,8 @@ size_t narrow_least_run(const convolution *layer) {
     if (!find_range(layer, 2 * (INT16_MAX / pair_top), &range)) {
         return 0;
     }
-    return (size_t)(INT16_MAX / (pair_top * MAX(MAX(range.most, -range.least), 1)));
+    const int largest = MAX(range.most, -range.least);
+    return (size_t)(INT16_MAX / pair_top / MAX(largest, 1));
 }
 
 /* For each int16 sum, the total of its positive weights and that of its negative ones' sizes. */

@@ -73,7 +73,7 @@ static float inverse_or_zero(float scale) {
 static void scale_columns(const paired_panel *part, float *word_squares) {
     float *values = (float *)part->words;
     double squares[PAIRED_COLUMN_LIMIT] = {0};
-    float inverses[PAIRED_COLUMN_LIMIT];
+    float inverses[PAIRED_COLUMN_LIMIT] = {0};
     for (size_t word = 0; word < part->word_count; word++) {
         for (size_t c = 0; c < part->columns; c++) {
             squares[c] +=
