@@ -111,7 +111,7 @@ static void scale_integer_weights(graph *network, const affine_node *affine, gra
 }
 
 /* An integer layer rounds its bias to a step of its sums. Whether that would spoil an offset, as it
- * does for a filter of zeros or of ternary weights. */
+ * does for a filter of zeros, or of binary or ternary weights however many. */
 static bool rounds_offsets_coarsely(const affine_node *affine, const graph_node *layer) {
     scaled_constant weights;
     if (value_is_constant(layer->inputs[1]) ||
@@ -127,7 +127,7 @@ static bool rounds_offsets_coarsely(const affine_node *affine, const graph_node 
         for (int64_t i = 0; i < filters.size && lack > 0; i++) {
             const double weight =
                 tensor_get(weights.stored, filter_element(filters, filter, i)) - zero_point;
-            lack -= weight * weight;
+            lack -= fabs(weight) > 1 ? weight * weight : 0;
         }
         if (lack > 0) {
             return true;

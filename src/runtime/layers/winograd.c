@@ -83,9 +83,11 @@ static winograd_job describe_winograd(const convolution *layer, int variant) {
     job.point_count = (size_t)job.form->side * job.form->side;
     job.tile_columns = (size_t)divide_up(layer->frame.x.output, job.form->size);
     job.image_tiles = job.tile_columns * (size_t)divide_up(layer->frame.y.output, job.form->size);
-    job.paired = (variant & IN_PAIRS) != 0 ? &kernels->paired[job.product] : NULL;
-    job.multiply =
-        job.paired != NULL ? job.paired->multiply : kernels->products[job.product].multiply;
+    job.multiply = kernels->products[job.product].multiply;
+    if ((variant & IN_PAIRS) != 0) {
+        job.paired = &kernels->paired[job.product];
+        job.multiply = job.paired->multiply;
+    }
     job.phase_bytes =
         (size_t)round_up((int64_t)(job.stride * job.layer.channels * job.element_bytes),
                          (int64_t)kernels->lanes * WORD_BYTES);
