@@ -111,12 +111,11 @@ static void scale_integer_weights(graph *network, const affine_node *affine, gra
 }
 
 /* An integer layer rounds its bias to a step of its sums. Whether that would spoil an offset, as it
- * does for a filter of zeros, or of binary or ternary weights however many. */
+ * does for a filter of zeros, or of binary or ternary weights however many. Its input may
+ * become integers only later, when quantizers cross the moves before it. */
 static bool rounds_offsets_coarsely(const affine_node *affine, const graph_node *layer) {
     scaled_constant weights;
-    if (value_is_constant(layer->inputs[1]) ||
-        value_made_by(layer->inputs[0], &op_dequantize_linear) == NULL ||
-        !scaled_constant_of(layer->inputs[1], &weights)) {
+    if (value_is_constant(layer->inputs[1]) || !scaled_constant_of(layer->inputs[1], &weights)) {
         return false;
     }
     const filter_layout filters =
