@@ -37,6 +37,8 @@ OTHER_NETWORKS = [
     "fastvit_t8",
 ]
 
+UNQUANTIZABLE = ["rt_detr-nncf"]
+
 # For each of pare's caps: the CPU feature that it needs, and OpenVINO's name for it.
 CAPS = {"avx2": ("avx2", "AVX2"), "avxvnni": ("avx_vnni", "AVX2_VNNI")}
 
@@ -132,7 +134,11 @@ def compare_forms(bench: Bench, title: str, networks: list[str], forms: list[str
     ratios = []
     for network in networks:
         cells = []
-        for case in bench.zoo(*(f"{network}-{form}".rstrip("-") for form in forms)):
+        for name in (f"{network}-{form}".rstrip("-") for form in forms):
+            if name in UNQUANTIZABLE:
+                cells.append("NNCF fails")
+                continue
+            (case,) = bench.zoo(name)
             timings = time_inference(bench, case)
             ours, ratio = timings[0].least * 1e3, speedup(timings)
             ratios += [ratio] * math.isfinite(ratio)

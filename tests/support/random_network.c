@@ -194,7 +194,9 @@ sketch sketch_random_network(uint64_t seed) {
 float *random_input(model *subject, int batch_size, uint64_t seed) {
     assert_ok(model_infer(subject, batch_size, &test_error));
     size_t count = (size_t)shape_count(&subject->graph->inputs[0]->tensor.shape);
-    float *values = calloc(count, sizeof *values);
+
+    /* An engine may read a lent array a little past its end, which the sanitizer would report. */
+    float *values = calloc(count + KERNEL_SLACK_BYTES / sizeof *values, sizeof *values);
     require(values != NULL, "out of memory");
     random_stream noise = random_open(seed, "input", 0, 0);
     for (size_t i = 0; i < count; i++) {
