@@ -38,6 +38,7 @@ class Case:
     theirs: list[Path]
     shape: tuple[int, ...] = (3, 224, 224)
     is_bf16: bool = False
+    takes_batches: bool = True
 
 
 def same_file(name: str, path: Path, shape: tuple[int, ...] = (3, 224, 224)) -> Case:
@@ -99,7 +100,10 @@ def fast_case(pare: Pare, folder: Path, peer_python: Path, name: str) -> Case:
             photos = unpacked(folder, "coco-sample.tar")
         pare("quantize", source, "--data", photos, "--subset", 32, "--fast", "-o", path)
     theirs = zoo_cases(folder, peer_python, [f"{name}-int8", f"{name}-nncf"])
-    return Case(title_of(name), path, [case.ours for case in theirs], shape_of(name))
+    files = [case.ours for case in theirs]
+    return Case(
+        title_of(name), path, files, shape_of(name), takes_batches=name in TRAINED_CLASSIFIERS
+    )
 
 
 def pipeline_cases(pare: Pare, folder: Path, images: Path, run: Path | None) -> list[Case]:

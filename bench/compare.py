@@ -121,11 +121,11 @@ def compare_inference(bench: Bench, title: str, chosen: list[Case], scales: bool
     print_heading(f"{title}: least (median) ms", "Model", "pare", *PEERS, "Speedup", *more)
     for case in chosen:
         timings = time_inference(bench, case)
-        ratios = [
-            speedup(timings),
-            *(speedup(time_inference(bench, case, *each)) for each in more.values()),
-        ]
-        print_row(case.name, *map(cell, timings), *(f"{ratio:.2f}" for ratio in ratios))
+        cells = [*map(cell, timings), f"{speedup(timings):.2f}"]
+        for threads, batch in more.values():
+            if batch == 1 or case.takes_batches:
+                cells.append(f"{speedup(time_inference(bench, case, threads, batch)):.2f}")
+        print_row(case.name, *cells)
 
 
 def compare_forms(bench: Bench, title: str, networks: list[str], forms: list[str]) -> None:
