@@ -147,9 +147,15 @@ static bool fold_into_layer(graph *network, const affine_node *affine) {
     graph_node *layer = core->outputs[0]->producer;
     const int64_t filters = (int64_t)linear_output_channels(layer);
     const bool lacks_add = layer->op == &op_matmul && layer == last;
-    if (!is_channel_vector(bias, filters) || (lacks_add && affine->node->op == &op_add) ||
-        rounds_offsets_coarsely(affine, layer)) {
+    if (!is_channel_vector(bias, filters) || (lacks_add && affine->node->op == &op_add)) {
         return false;
+    }
+    if (rounds_offsets_coarsely(affine, layer)) {
+        /* Dense layers may yet be joined into new nodes, which would lose the attribute. */
+        if (layer->op != &op_conv) {
+            return false;
+        }
+        node_set_int(network, layer, FLOAT_BIAS_ATTRIBUTE, 1);
     }
     graph_value *new_bias = transform_vector(network, affine, bias, filters, true);
     (value_is_constant(layer->inputs[1]) ? scale_float_weights

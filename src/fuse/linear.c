@@ -105,7 +105,7 @@ bool linear_biases_fit(const graph_match *found) {
     scaled_constant weights;
     scaled_constant_of(core->inputs[1], &weights);
     const double room = INT32_MAX - largest_product_sum(core, &weights);
-    bool fits = true;
+    bool fits = node_int(core, FLOAT_BIAS_ATTRIBUTE, 0) == 0;
     for (size_t i = 0, count = linear_output_channels(core); i < count && fits; i++) {
         fits = fabs(linear_integer_bias(found, i)) <= room;
     }

@@ -9,6 +9,9 @@
  * are 1 and -1, each behind DequantizeLinear, and it has a shape that the kernels take. */
 #define BINARY_ATTRIBUTE "is_binary"
 
+/* And this one when rounding its bias to a step of its integer sums would be too coarse. */
+#define FLOAT_BIAS_ATTRIBUTE "has_float_bias"
+
 /* And a Levels node this one when such a Conv reads its codes, which are then packed at once. */
 #define PACKING_ATTRIBUTE "is_packed"
 
@@ -74,7 +77,7 @@ float linear_sum_scale(const graph_match *found, size_t channel);
 /* The input channel whose scale and zero point go with an output channel. */
 size_t linear_input_channel(const graph_match *found, size_t channel);
 
-/* Whether no sum can pass an int32 with its bias in it. */
+/* Whether the biases may be rounded, and no sum can then pass an int32. */
 bool linear_biases_fit(const graph_match *found);
 
 #endif
